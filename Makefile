@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: MIT
+#
+# `make help` lists the targets. Everything is built under $(BUILD).
+
+BUILD	?= build
+CACHE	?= build/cache
+CFLAGS	?= -O2 -g
+DIR	?= /usr/include
+OBJCOPY	?= objcopy
+
+MAKEFLAGS += --no-print-directory
+JOBS	:= $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+Q	:= $(if $(V),,@)
+say	= $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,@printf '  %-7s %s\n' $(1) $@)
+
+WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	    -Wvla $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	      -fno-omit-frame-pointer)
+PUBLIC	:= -std=gnu11 -D_GNU_SOURCE= -I$(CURDIR)/userlib/include
+PRIVATE	:= -I$(CURDIR)/userlib -I$(CURDIR)/liburing-glue -I$(CURDIR)/kmod/uapi
+COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+
+SOURCES	:= $(wildcard liburing-glue/*.c $(patsubst %,userlib/%/*.c,watch loop fs net pool))
+OBJECTS	:= $(SOURCES:%.c=$(BUILD)/obj/%.o)
+LIBS	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so
+EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
+
+.DELETE_ON_ERROR:
+.PHONY: all help kmod demo demo-vm test test-host test-vm lint bench selftests clean
+
+all: $(LIBS) $(EXAMPLES)
+
+help:
+	@echo 'make              the libraries and examples, in $(BUILD)/; installs nothing'
+	@echo 'make demo         count the files under DIR=, then replay the incident'
+	@echo 'make demo-vm      the same with the module, in QEMU, and a stopped process too'
+	@echo 'make test         test-host and test-vm'
+	@echo 'make test-host    the tests here, plain and sanitized; ONLY=COLLECTION for fewer'
+	@echo 'make test-vm      the tests in QEMU, on Debian 6.1 and 6.12 or the built tree KDIR='
+	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
+	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
+	@echo 'make bench        file reads beside libuv'
+	@echo 'make clean        remove $(BUILD)/, but for its downloads'
+	@echo
+	@echo 'The demo, test, lint and bench targets install what they lack, after saying so.'
+
+$(BUILD)/obj/%.o: %.c Makefile
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -MMD -c $< -o $@
+
+# One object, so that the archive can hide the internal names as the shared library does.
+$(BUILD)/obj/libfinloop.o: $(OBJECTS)
+	$(Q)$(CC) -r -nostdlib $^ -o $@
+	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='fin_*' $@
+
+$(BUILD)/lib/libfinloop.a: $(BUILD)/obj/libfinloop.o
+	$(call say,AR)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(AR) rcs $@ $^
+
+$(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o
+	$(call say,LD)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $^ -luring -o $@
+
+$(BUILD)/examples/%: userlib/examples/%.c $(BUILD)/lib/libfinloop.a
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ -luring -o $@
+
+$(BUILD)/bench/%: selftests/bench/%.c $(BUILD)/lib/libfinloop.a
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) $(LDFLAGS) $^ -luring -luv -o $@
+
+-include $(OBJECTS:.o=.d)
+
+# Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
+# BTF, which needs a vmlinux that they do not ship.
+kmod:
+	$(Q)mkdir -p $(BUILD)/kmod
+	$(Q)cp -rsf $(CURDIR)/Kbuild $(CURDIR)/kmod $(BUILD)/kmod/
+	$(Q)$(MAKE) -C $(or $(KDIR),/lib/modules/$(shell uname -r)/build) M=$(abspath $(BUILD)/kmod) \
+		CONFIG_DEBUG_INFO_BTF_MODULES= modules
+
+# kselftest's runner preloads stdbuf, and a shared sanitizer runtime insists on coming first.
+STATIC_RUNTIME := $(if $(SANITIZE),-static-libasan -static-libubsan -static-libtsan)
+
+# The tests, installed in kselftest's layout under $(BUILD)/kselftest. KSRC is a kernel source tree.
+selftests: all
+	$(Q)$(MAKE) -C selftests KSRC=$(abspath $(or $(KSRC),$(CACHE)/kselftest)) \
+		BUILD=$(abspath $(BUILD)) CC='$(CC)' \
+		TEST_CFLAGS='$(PUBLIC) $(PRIVATE) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)' \
+		TEST_LDFLAGS='$(STATIC_RUNTIME) $(LDFLAGS)'
+
+export BUILD CACHE
+
+demo:
+	@scripts/need.sh build
+	@$(MAKE) -s $(JOBS) all
+	@scripts/demo.sh $(BUILD)/examples "$$DIR"
+demo: export DIR := $(DIR)
+
+demo-vm:
+	+@selftests/run.sh demo
+
+test:
+	+@selftests/run.sh host vm
+
+test-host test-vm:
+	+@selftests/run.sh $(@:test-%=%)
+
+lint:
+	+@scripts/lint.sh $(PUBLIC) $(PRIVATE)
+
+bench:
+	@scripts/need.sh build bench
+	@$(MAKE) -s $(JOBS) $(BUILD)/bench/files
+	@$(BUILD)/bench/files $(BUILD)/bench $(BENCH_ARGS)
+
+clean:
+	rm -rf $(filter-out $(CACHE),$(wildcard $(BUILD)/*))

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT
+/* The one system call of an iteration, and the completions that it brings. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "ring.h"
+
+#define NS_PER_SEC 1000000000
+
+/* How long to leave the kernel alone when it has no memory for a request. */
+#define SHORTAGE_WAIT_NS 1000000
+
+void ring_finish(struct ring *ring, struct io *io, int result)
+{
+	io->result = result;
+	io->state = IO_DONE;
+	list_move_to_end(&ring->engine.done, &io->task.link);
+}
+
+static void try_again(struct ring *ring, struct io *io, struct list *queue)
+{
+	if (io->cancelled) {
+		ring_finish(ring, io, -ECANCELED);
+		return;
+	}
+	io->state = IO_QUEUED;
+	list_append(queue, &io->task.link);
+}
+
+/*
+ * The ring opens a FIFO without waiting for a writer, and until one comes it reads as empty. Only
+ * a poll tells that from the end of the data.
+ */
+static bool awaits_first_writer(const struct io *io)
+{
+	struct pollfd fifo = { .fd = io->fd };
+	struct stat st;
+
+	if (io->kind != IO_READ || io->offset != IO_POSITION || !io->len)
+		return false;
+	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0);
+}
+
+static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
+{
+	ring->writes_running -= io_may_raise_sigpipe(io);
+
+	if (flags & IORING_CQE_F_BUFFER) {
+		io->addr = ring_take_buffer(ring, flags >> IORING_CQE_BUFFER_SHIFT);
+		io->drained = !(flags & IORING_CQE_F_SOCK_NONEMPTY);
+		if (result <= 0)
+			ring_put_buffer(&ring->engine, io->addr);
+	}
+
+	if (io->polling && result >= 0) {
+		io->polling = false;
+		try_again(ring, io, &ring->queued);
+	} else if (!result && awaits_first_writer(io)) {
+		io->polling = true;
+		try_again(ring, io, &ring->queued);
+	} else if (result == -ENOBUFS && io->kind == IO_RECV_LENT) {
+		io->drained = false;
+		try_again(ring, io, &ring->parked);
+	} else {
+		/* A cancel interrupts a kernel worker as a signal would. */
+		ring_finish(ring, io, result == -EINTR && io->cancelled ? -ECANCELED : result);
+	}
+}
+
+static void handle_cqe(struct ring *ring, const struct io_uring_cqe *cqe)
+{
+	size_t tag = cqe->user_data & RING_FENCE_TAG;
+	struct io *io = (struct io *)((char *)io_uring_cqe_get_data(cqe) - tag);
+
+	if (tag)
+		complete(ring, io, io->result, 0);
+	else if (io_is_fenced(io))
+		io->result = cqe->res;
+	else
+		complete(ring, io, cqe->res, cqe->flags);
+}
+
+static void harvest(struct ring *ring)
+{
+	struct io_uring_cqe *cqe;
+	unsigned int head, seen = 0;
+
+	io_uring_for_each_cqe(&ring->uring, head, cqe)
+	{
+		/* One without data is a cancel that came too late. */
+		if (cqe->user_data)
+			handle_cqe(ring, cqe);
+		seen++;
+	}
+	io_uring_cq_advance(&ring->uring, seen);
+}
+
+static bool kernel_flag(const struct ring *ring, unsigned int flags)
+{
+	return IO_URING_READ_ONCE(*ring->uring.sq.kflags) & flags;
+}
+
+/* liburing's own calls cannot pass the flag that keeps an idle loop out of iowait. */
+static int enter(struct ring *ring, unsigned int to_submit, uint64_t timeout_ns)
+{
+	struct __kernel_timespec timeout = {
+		.tv_sec = (int64_t)(timeout_ns / NS_PER_SEC),
+		.tv_nsec = (int64_t)(timeout_ns % NS_PER_SEC),
+	};
+	struct io_uring_getevents_arg arg = { 0 };
+	unsigned int flags = ring->enter_flags | IORING_ENTER_GETEVENTS;
+
+	if (!timeout_ns || timeout_ns == UINT64_MAX)
+		return io_uring_enter2(ring->uring.ring_fd, to_submit, !!timeout_ns, flags, NULL,
+				       0);
+	arg.ts = (uintptr_t)&timeout;
+	return io_uring_enter2(ring->uring.ring_fd, to_submit, 1, flags | IORING_ENTER_EXT_ARG,
+			       (sigset_t *)&arg, sizeof(arg));
+}
+
+static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
+{
+	struct io_uring_sq *sq = &ring->uring.sq;
+	unsigned int to_submit;
+	int ret;
+
+	sq->sqe_head = sq->sqe_tail;
+	io_uring_smp_store_release(sq->ktail, sq->sqe_tail);
+	to_submit = io_uring_sq_ready(&ring->uring);
+	if (!to_submit && !timeout_ns &&
+	    !kernel_flag(ring, IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW))
+		return 0;
+
+	ret = enter(ring, to_submit, timeout_ns);
+	/* The entries stay in the queue, for the next try. */
+	if (ret == -EAGAIN || ret == -EBUSY || ret == -ENOMEM)
+		ret = enter(ring, 0, SHORTAGE_WAIT_NS);
+	return ret >= 0 || ret == -ETIME || ret == -EINTR ? 0 : ret;
+}
+
+/*
+ * A write to a pipe with no reader raises SIGPIPE on this thread, and unlike a send it has no flag
+ * against that. So the signal is held back while such a write could run, and then discarded.
+ */
+static int submit_and_wait_without_sigpipe(struct ring *ring, uint64_t timeout_ns)
+{
+	const struct timespec no_wait = { 0 };
+	sigset_t sigpipe, before;
+	int err;
+
+	sigemptyset(&sigpipe);
+	sigaddset(&sigpipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+	err = submit_and_wait(ring, timeout_ns);
+	if (!sigismember(&before, SIGPIPE)) {
+		sigtimedwait(&sigpipe, NULL, &no_wait);
+		pthread_sigmask(SIG_UNBLOCK, &sigpipe, NULL);
+	}
+	return err;
+}
+
+static bool has_work(const struct ring *ring)
+{
+	return !list_empty(&ring->engine.done) ||
+	       (!list_empty(&ring->parked) && ring->buffers.available);
+}
+
+int ring_wait(struct engine *engine, uint64_t timeout_ns)
+{
+	struct ring *ring = to_ring(engine);
+	int err = ring->enabled ? 0 : ring_enable(ring);
+
+	if (err)
+		return err;
+	ring_unpark(ring);
+
+	/* One round, unless either queue was too small. */
+	for (;;) {
+		bool all_in = ring_fill(ring);
+		uint64_t wait_ns = all_in && !has_work(ring) ? timeout_ns : 0;
+
+		if (ring->writes_running)
+			err = submit_and_wait_without_sigpipe(ring, wait_ns);
+		else
+			err = submit_and_wait(ring, wait_ns);
+		harvest(ring);
+
+		if (err)
+			return err;
+		if (kernel_flag(ring, IORING_SQ_CQ_OVERFLOW))
+			timeout_ns = 0;
+		else if (all_in || io_uring_sq_ready(&ring->uring))
+			return 0;
+	}
+}

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The engine seam. Code above it describes an operation in a struct io and gets one result; an
+ * engine carries it out. Generations, deadlines and resuming short writes are not its business.
+ */
+#ifndef GLUE_ENGINE_H
+#define GLUE_ENGINE_H
+
+#include <stdint.h>
+
+#include "list.h"
+
+/* Something to run later. It is on at most one queue, and leaves it by list_remove(). */
+struct task {
+	struct list link;
+	void (*run)(struct task *task);
+};
+
+/* Beside each kind are the fields that it reads besides fd. The result is the system call's. */
+enum io_kind {
+	IO_OPEN, /* addr: path; flags; len: mode */
+	IO_CLOSE,
+	IO_READ,  /* addr, len, offset */
+	IO_WRITE, /* addr, len, offset */
+	IO_FSYNC,
+	IO_POLL, /* flags: events */
+	IO_ACCEPT,
+	IO_CONNECT,   /* addr, len: the peer */
+	IO_RECV_LENT, /* on success, addr is a buffer of the engine's: see put_buffer() */
+	IO_SEND,      /* addr, len */
+	IO_SENDMSG,   /* addr: struct msghdr */
+	IO_NR_KINDS
+};
+
+enum io_state {
+	IO_IDLE,    /* its owner's */
+	IO_QUEUED,  /* the engine's, and the kernel has not seen it */
+	IO_RUNNING, /* the kernel's */
+	IO_DONE,    /* on the done list, with its result */
+};
+
+#define IO_POSITION UINT64_MAX	/* as an offset: use and advance the file's own */
+#define IO_MAX_LEN  0x7ffff000U /* the most that Linux moves in one call */
+
+/* The io, its descriptor and all that it points to must stay valid until its task runs. */
+struct io {
+	struct task task;
+	uint8_t kind;
+	uint8_t state;
+	bool cancelled : 1; /* a cancel was asked for, whether or not it won */
+	bool drained : 1;   /* the last receive emptied the socket, so the next will have to wait */
+	bool polling : 1;   /* private to the engine: waiting for readiness before another try */
+	int fd;
+	void *addr;
+	uint64_t offset;
+	uint32_t len;
+	uint32_t flags;
+	int result;
+};
+
+struct engine;
+
+struct engine_ops {
+	const char *name;
+	/* Cannot fail. The operation starts no later than the next wait(). */
+	void (*submit)(struct engine *engine, struct io *io);
+	/* The io still completes, with -ECANCELED or its real result. */
+	void (*cancel)(struct engine *engine, struct io *io);
+	/*
+	 * Start what is queued, wait up to @timeout_ns (UINT64_MAX: for ever) if the done list is
+	 * empty, and add to that list. May return early. The first call binds the engine to its
+	 * thread. Input leaves a socket only in here, so between calls a peek sees whatever no
+	 * IO_DONE receive holds.
+	 */
+	int (*wait)(struct engine *engine, uint64_t timeout_ns);
+	void (*put_buffer)(struct engine *engine, void *buffer);
+	/* Nothing may be queued or running. */
+	void (*destroy)(struct engine *engine);
+};
+
+struct engine {
+	const struct engine_ops *ops;
+	struct list done; /* the tasks of completed ios, oldest first */
+};
+
+struct engine_config {
+	uint32_t entries;
+	uint32_t buffer_count; /* a power of two */
+	uint32_t buffer_size;
+	uint32_t kernel_workers;
+};
+
+/* Why there is no ring, where errno alone would mislead. */
+enum ring_refusal {
+	RING_NOT_REFUSED,
+	RING_SECCOMP,
+	RING_SYSCTL,
+	RING_OLD_KERNEL,
+	RING_MEMLOCK,
+};
+
+int ring_create(struct engine **engine, const struct engine_config *config,
+		enum ring_refusal *refusal);
+
+#endif

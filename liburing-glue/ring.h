@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The io_uring engine's state, shared by the files of this folder.
+ *
+ * An io waits on a list of ours until wait() copies it into the submission queue. So submitting
+ * cannot fail, a queue of any size serves any number of operations, and most cancels never reach
+ * the kernel.
+ */
+#ifndef GLUE_RING_H
+#define GLUE_RING_H
+
+#include <liburing.h>
+
+#include "engine.h"
+
+/* Linux 6.15, and newer than the oldest headers that we build with. */
+#define RING_FEAT_NO_IOWAIT  (1U << 17)
+#define RING_ENTER_NO_IOWAIT (1U << 7)
+
+#define RING_BUFFER_GROUP 0
+
+struct ring_buffers {
+	struct io_uring_buf_ring *ring; /* the start of one mapping that holds the buffers too */
+	size_t mapped;
+	char *base;
+	size_t stride;
+	uint32_t size;
+	uint32_t count;
+	uint32_t available;
+};
+
+struct ring {
+	struct engine engine;
+	struct io_uring uring;
+	struct ring_buffers buffers;
+	struct list queued;	 /* IO_QUEUED, in order */
+	struct list parked;	 /* IO_QUEUED receives that found no buffer */
+	struct list cancels;	 /* IO_RUNNING, with a cancel still to send */
+	uint32_t writes_running; /* those that could raise SIGPIPE */
+	uint32_t enter_flags;
+	uint32_t kernel_workers;
+	bool enabled;
+};
+
+static inline struct ring *to_ring(struct engine *engine)
+{
+	return container_of(engine, struct ring, engine);
+}
+
+static inline struct io *to_io(struct list *link)
+{
+	return container_of(link, struct io, task.link);
+}
+
+static inline bool io_may_raise_sigpipe(const struct io *io)
+{
+	return io->kind == IO_WRITE;
+}
+
+/*
+ * A kernel worker lets go of a file a moment after it has posted the completion. A close in that
+ * moment leaves the file open for writing, and executing it fails with ETXTBSY. A linked request
+ * starts only once the worker has let go, so these are followed by a no-op, and end with it.
+ */
+static inline bool io_is_fenced(const struct io *io)
+{
+	return io->kind == IO_WRITE || io->kind == IO_FSYNC;
+}
+
+#define RING_FENCE_TAG 1 /* added to the io's address, for the no-op */
+
+/* setup.c */
+int ring_enable(struct ring *ring);
+
+/* submit.c */
+int ring_opcode(enum io_kind kind);
+void ring_submit(struct engine *engine, struct io *io);
+void ring_cancel(struct engine *engine, struct io *io);
+bool ring_fill(struct ring *ring);
+
+/* complete.c */
+void ring_finish(struct ring *ring, struct io *io, int result);
+int ring_wait(struct engine *engine, uint64_t timeout_ns);
+
+/* buffers.c */
+int ring_buffers_init(struct ring *ring, uint32_t count, uint32_t size);
+void ring_buffers_free(struct ring *ring);
+void *ring_take_buffer(struct ring *ring, uint32_t id);
+void ring_put_buffer(struct engine *engine, void *buffer);
+void ring_unpark(struct ring *ring);
+
+#endif

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT
+/* Creating the ring, probing it, and finding out why when the kernel says no. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "ring.h"
+
+/*
+ * Completions are posted only while the loop's thread waits for them, which saves an interrupt
+ * each. The ring starts disabled so that its single issuer is the thread that first waits, not
+ * the one that creates it. SQPOLL is left out: it is slower at low depth, and it keeps the old
+ * credentials after a process drops its privileges.
+ */
+#define SETUP_FLAGS                                                                            \
+	(IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG | \
+	 IORING_SETUP_R_DISABLED | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE)
+
+#define NEEDED_FEATURES \
+	(IORING_FEAT_NODROP | IORING_FEAT_FAST_POLL | IORING_FEAT_EXT_ARG | IORING_FEAT_CQE_SKIP)
+
+#define MIN_ENTRIES    8
+#define CQES_PER_SQE   4
+#define PROBED_OPCODES 256
+
+static int probe_opcodes(struct ring *ring)
+{
+	struct io_uring_probe *probe;
+	int err;
+
+	probe = calloc(1, sizeof(*probe) + PROBED_OPCODES * sizeof(probe->ops[0]));
+	if (!probe)
+		return -ENOMEM;
+	err = io_uring_register_probe(&ring->uring, probe, PROBED_OPCODES);
+	for (int kind = 0; !err && kind < IO_NR_KINDS; kind++) {
+		if (!io_uring_opcode_supported(probe, ring_opcode(kind)))
+			err = -EINVAL;
+	}
+	free(probe);
+	return err;
+}
+
+static int open_ring(struct ring *ring, const struct engine_config *config)
+{
+	struct io_uring_params params = {
+		.flags = SETUP_FLAGS,
+		.cq_entries = config->entries * CQES_PER_SQE,
+	};
+	int err;
+
+	err = io_uring_queue_init_params(config->entries, &ring->uring, &params);
+	if (err)
+		return err;
+	if (params.features & RING_FEAT_NO_IOWAIT)
+		ring->enter_flags = RING_ENTER_NO_IOWAIT;
+
+	err = (params.features & NEEDED_FEATURES) == NEEDED_FEATURES ? 0 : -EINVAL;
+	if (!err)
+		err = probe_opcodes(ring);
+	if (!err)
+		err = ring_buffers_init(ring, config->buffer_count, config->buffer_size);
+	if (err)
+		io_uring_queue_exit(&ring->uring);
+	return err;
+}
+
+/* Some kernels charge the queues to RLIMIT_MEMLOCK. A small ring is slower, but it works. */
+static int open_largest_ring(struct ring *ring, struct engine_config config)
+{
+	if (config.entries < MIN_ENTRIES)
+		config.entries = MIN_ENTRIES;
+	for (;;) {
+		int err = open_ring(ring, &config);
+
+		if (err != -ENOMEM || config.entries < 2 * MIN_ENTRIES)
+			return err;
+		config.entries /= 2;
+	}
+}
+
+static bool disabled_by_sysctl(void)
+{
+	FILE *file = fopen("/proc/sys/kernel/io_uring_disabled", "re");
+	bool disabled;
+
+	if (!file)
+		return false;
+	disabled = fgetc(file) != '0';
+	fclose(file);
+	return disabled;
+}
+
+static enum ring_refusal explain(int err)
+{
+	bool filtered = prctl(PR_GET_SECCOMP) > 0;
+	struct rlimit limit;
+
+	switch (err) {
+	case -EPERM:
+		if (disabled_by_sysctl())
+			return RING_SYSCTL;
+		return filtered ? RING_SECCOMP : RING_NOT_REFUSED;
+	case -ENOSYS:
+		return filtered ? RING_SECCOMP : RING_OLD_KERNEL;
+	case -EINVAL:
+		return RING_OLD_KERNEL;
+	case -ENOMEM:
+		if (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+			return RING_MEMLOCK;
+		return RING_NOT_REFUSED;
+	default:
+		return RING_NOT_REFUSED;
+	}
+}
+
+/* Kernel workers belong to a thread, so their cap too has to wait until we know which. */
+int ring_enable(struct ring *ring)
+{
+	unsigned int caps[2] = { ring->kernel_workers, ring->kernel_workers };
+	int err;
+
+	/* liburing 2.3 declares io_uring_enable_rings(), but does not export it. */
+	err = io_uring_register(ring->uring.ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
+	if (err)
+		return err;
+	ring->enabled = true;
+	return io_uring_register_iowq_max_workers(&ring->uring, caps);
+}
+
+static void ring_destroy(struct engine *engine)
+{
+	struct ring *ring = to_ring(engine);
+
+	io_uring_queue_exit(&ring->uring);
+	ring_buffers_free(ring);
+	free(ring);
+}
+
+static const struct engine_ops ring_ops = {
+	.name = "uring",
+	.submit = ring_submit,
+	.cancel = ring_cancel,
+	.wait = ring_wait,
+	.put_buffer = ring_put_buffer,
+	.destroy = ring_destroy,
+};
+
+int ring_create(struct engine **engine, const struct engine_config *config,
+		enum ring_refusal *refusal)
+{
+	struct ring *ring = calloc(1, sizeof(*ring));
+	int err;
+
+	*refusal = RING_NOT_REFUSED;
+	if (!ring)
+		return -ENOMEM;
+	err = open_largest_ring(ring, *config);
+	if (err) {
+		*refusal = explain(err);
+		free(ring);
+		return err;
+	}
+	ring->engine.ops = &ring_ops;
+	ring->kernel_workers = config->kernel_workers;
+	list_init(&ring->engine.done);
+	list_init(&ring->queued);
+	list_init(&ring->parked);
+	list_init(&ring->cancels);
+	*engine = &ring->engine;
+	return 0;
+}

@@ -1,0 +1,73 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+#
+# Unpack parts of Debian's kernel packages into a folder. Needs no root, and installs nothing.
+#
+#   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
+#   fetch.sh source DIR           the whole source tree
+#   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
+set -euo pipefail
+
+SOURCE=linux-source-6.12
+
+what=$1
+dir=$(realpath -m "$2")
+[ ! -e "$dir" ] || exit 0
+if ! command -v apt-get >/dev/null; then
+	echo "No apt-get to fetch the $what with: name a kernel tree in KSRC= or KDIR=" >&2
+	exit 1
+fi
+
+# Package lists of our own, since the system's may be absent or too old to download from.
+work=$dir.part
+rm -rf "$work"
+mkdir -p "$work/lists/partial" "$work/out"
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+apt=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
+apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true
+
+download() {
+	echo "Downloading into $dir: $*"
+	apt-get "${apt[@]}" download "$@"
+}
+
+unpack_source() {
+	download $SOURCE
+	dpkg-deb --fsys-tarfile ./*.deb | tar -xO ./usr/src/$SOURCE.tar.xz | xz -dT0 |
+		tar -x -C out --strip-components=1 --wildcards "${@/#/$SOURCE/}"
+}
+
+# The dependency of package $1 whose name matches $2.
+dependency() {
+	apt-cache "${apt[@]}" depends "$1" | grep -om1 "Depends: $2.*" | cut -d' ' -f2 ||
+		{ echo "apt has no package $1" >&2 && false; }
+}
+
+unpack_kernel() {
+	local series='' headers common kbuild deb
+
+	# Debian 12's own kernel goes without a version in its meta-packages' names.
+	[ "$1" = 6.1 ] || series=$1-
+	headers=$(dependency "linux-headers-${series}cloud-amd64" "linux-headers-$1\\.")
+	common=$(dependency "$headers" 'linux-headers-.*common')
+	kbuild=$(dependency "$headers" linux-kbuild)
+	download "${headers/headers/image}" "$headers" "$common" "$kbuild"
+	for deb in ./*.deb; do
+		dpkg-deb -x "$deb" out
+	done
+	mv out/boot/vmlinuz-* out/vmlinuz
+	rm -rf out/boot out/lib out/usr/share
+	sed -i "s|include /usr/src|include $dir/usr/src|" "out/usr/src/$headers/Makefile"
+	ln -s "usr/src/$headers" out/build
+}
+
+case $what in
+kselftest)
+	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
+		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}
+	;;
+source) unpack_source '*' ;;
+kernel) unpack_kernel "$3" ;;
+esac
+mv out "$dir"

@@ -1,0 +1,36 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+#
+# lint.sh CFLAGS... - every static check, on all code. Run it as `make lint`.
+set -euo pipefail
+
+ksrc=${KSRC:-$CACHE/kselftest}
+kdir=${KDIR:-$CACHE/linux-6.12/build}
+scripts/need.sh build test kmod lint bench
+[ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$ksrc"
+[ -n "${KDIR:-}" ] || scripts/fetch.sh kernel "$CACHE/linux-6.12" 6.12
+
+files() {
+	git ls-files --cached --others --exclude-standard "$@"
+}
+
+echo "clang-format"
+files '*.[ch]' | xargs clang-format --dry-run --Werror
+
+echo "shellcheck"
+files '*.sh' .ci/run | xargs shellcheck -x -P SCRIPTDIR
+
+echo "checkpatch"
+files 'kmod/*.[ch]' | xargs "$ksrc/scripts/checkpatch.pl" --no-tree --quiet --strict --terse \
+	--show-types --ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON,SPDX_LICENSE_TAG --file
+
+echo "sparse, and the module with warnings as errors"
+make -s kmod BUILD="$BUILD/lint" KDIR="$kdir" W=1 C=2 CF=-Wsparse-error KCFLAGS=-Werror
+
+echo "user space with warnings as errors"
+make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests "$BUILD/lint/bench/files"
+
+echo "clang-tidy"
+files '*.c' ':!kmod' ':!selftests/vm' | xargs -P"$(nproc)" -I{} \
+	clang-tidy --quiet {} -- "$@" -Iselftests/lib -isystem "$ksrc/tools/testing/selftests" 2>&1 |
+	{ ! grep -v 'warnings\? generated'; }

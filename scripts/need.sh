@@ -1,0 +1,77 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+#
+# need.sh GROUP... - get what a make target lacks.
+#
+# Installs with apt where it can, after saying so. Otherwise lists what is missing, and fails.
+set -u
+
+# shellcheck disable=SC2317 # called by name, from the table
+{
+	program() { command -v "$1" >/dev/null; }
+	header() { echo "#include <$1>" | ${CC:-cc} -E - >/dev/null 2>&1; }
+	library() { [ -e "$(${CC:-cc} -print-file-name="$1" 2>/dev/null)" ]; }
+}
+
+# group, Debian package, how to tell that it is there
+table() {
+	cat <<-END
+		build	gcc		program ${CC:-cc}
+		build	libc6-dev	header stdio.h
+		build	liburing-dev	header liburing.h
+		test	xz-utils	program xz
+		test	rsync		program rsync
+		host	strace		program strace
+		host	libasan8	library libasan.a
+		host	libubsan1	library libubsan.a
+		kmod	libelf1		library libelf.so.1
+		kmod	libssl3		library libcrypto.so.3
+		vm	qemu-system-x86	program qemu-system-x86_64
+		vm	busybox-static	program busybox
+		vm	cpio		program cpio
+		kernel	bc		program bc
+		kernel	bison		program bison
+		kernel	flex		program flex
+		kernel	libelf-dev	header gelf.h
+		lint	clang-format	program clang-format
+		lint	clang-tidy	program clang-tidy
+		lint	shellcheck	program shellcheck
+		lint	sparse		program sparse
+		lint	perl		program perl
+		lint	git		program git
+		bench	libuv1-dev	header uv.h
+	END
+}
+
+missing() {
+	local group package probe argument
+
+	table | while read -r group package probe argument; do
+		[[ " $* " != *" $group "* ]] || "$probe" "$argument" || echo "$package"
+	done
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install() {
+	local package available=()
+
+	echo "Installing with apt-get: $*"
+	as_root apt-get update -qq || return
+	for package; do
+		! apt-cache show "$package" >/dev/null 2>&1 || available+=("$package")
+	done
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --no-install-recommends "${available[@]}" >/dev/null
+}
+
+mapfile -t packages < <(missing "$@")
+if [ ${#packages[@]} != 0 ] && command -v apt-get >/dev/null; then
+	install "${packages[@]}"
+	mapfile -t packages < <(missing "$@")
+fi
+[ ${#packages[@]} != 0 ] || exit 0
+echo "Please install these (by their Debian names): ${packages[*]}" >&2
+exit 1

@@ -1,0 +1,66 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+
+count=$PWD/examples/count
+
+# The kernel's headers come with libc's, so they are there; repeat them if there are too few.
+headers() {
+	find /usr/include -name '*.h' -type f | sort | awk '
+		{ names[NR] = $0 } END { for (i = 0; i < 3000; i++) print names[i % NR + 1] }'
+}
+
+agrees() {
+	local ours=0 theirs=0
+
+	"$count" "$@" >"$tmp/ours" 2>"$tmp/errors" || ours=$?
+	wc -lc "$@" >"$tmp/theirs" 2>/dev/null || theirs=$?
+	diff "$tmp/theirs" "$tmp/ours"
+	[ $ours = $theirs ]
+}
+
+test_it_agrees_with_wc_on_3000_headers() {
+	mapfile -t files < <(headers)
+	agrees "${files[@]}"
+	[ "$(wc -l <"$tmp/ours")" = 3001 ]
+}
+
+test_it_agrees_with_wc_on_odd_files() {
+	: >"$tmp/empty"
+	printf 'no end of line' >"$tmp/with space"
+	seq 500000 >"$tmp/large"
+	agrees /proc/version
+	agrees "$tmp/empty"
+	agrees /proc/version "$tmp/empty" "$tmp/with space" "$tmp/large"
+	agrees /dev/null "$tmp/large"
+	[ "$(seq 3 | "$count" -)" = "$(seq 3 | wc -lc -)" ]
+}
+
+test_each_unreadable_file_gets_its_own_error() {
+	agrees "$tmp/missing" /proc/version "$tmp"
+	grep -x "count: $tmp/missing: No such file or directory" "$tmp/errors"
+	grep -x "count: $tmp: Is a directory" "$tmp/errors"
+}
+
+test_it_works_with_few_descriptors() {
+	mapfile -t files < <(headers)
+	ulimit -n 32
+	agrees "${files[@]}"
+}
+
+test_it_starts_no_thread_and_calls_no_read() {
+	command -v strace >/dev/null || skip "needs strace"
+	mapfile -t files < <(headers)
+	# The leak check cannot run under a tracer.
+	ASAN_OPTIONS=detect_leaks=0 strace -f -y -o "$tmp/trace" "$count" "${files[@]}" /proc/version \
+		>/dev/null
+	grep -q io_uring_enter "$tmp/trace"
+	[ "$(grep -cE '^[0-9]+ +(clone|v?fork)' "$tmp/trace")" = 0 ]
+	[ "$(grep -cE '^[0-9]+ +(p?read|open|mmap).*(/usr/include|/proc/version)' "$tmp/trace")" = 0 ]
+	# 3,000 files take four operations each, and an iteration's all share one call.
+	[ "$(grep -c io_uring_enter "$tmp/trace")" -lt 6000 ]
+}
+
+run_tests

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# What every collection's Makefile ends with. Each NAME_test.c beside it is a test program.
+
+TEST_GEN_PROGS := $(patsubst %.c,%,$(wildcard *_test.c))
+
+# The rig stands between the library and these calls: see lib/alloc.c.
+WRAPPED := malloc calloc reallocarray _exit
+
+CFLAGS := $(TEST_CFLAGS) -Wno-sign-compare -Wno-missing-prototypes -I../lib -isystem $(KSELFTEST)
+LDFLAGS := $(TEST_LDFLAGS) $(WRAPPED:%=-Wl,--wrap=%) -Wl,--undefined=__wrap__exit
+LDLIBS := $(RIG) $(BUILD)/lib/libfinloop.a $(RIG) -luring -pthread
+LOCAL_HDRS := $(wildcard *.h ../lib/*.h) $(RIG) $(BUILD)/lib/libfinloop.a
+
+include $(KSELFTEST)/lib.mk
+
+msg :=

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Looking at the test's own process, and restricting it. */
+#include <dirent.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "support.h"
+
+#define NOBODY 65534
+
+int64_t must(int64_t result, const char *what, const char *file, int line)
+{
+	if (result >= 0)
+		return result;
+	fprintf(stderr, "# %s:%d: %s failed: %lld, errno %d\n", file, line, what, (long long)result,
+		errno);
+	abort();
+}
+
+/* Only there may a test change settings of the whole machine. */
+bool in_test_vm(void)
+{
+	return !access("/finwatch.ko", F_OK) && getenv("FINLOOP_TEST_DIVISOR");
+}
+
+int count_fds(void)
+{
+	DIR *dir = opendir("/proc/self/fd");
+	int count = 0;
+
+	CHECK(dir);
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
+}
+
+int count_threads(const char *name_prefix)
+{
+	DIR *dir = opendir("/proc/self/task");
+	char path[300], name[32];
+	struct dirent *entry;
+	int count = 0;
+
+	CHECK(dir);
+	while ((entry = readdir(dir))) {
+		snprintf(path, sizeof(path), "/proc/self/task/%s/comm", entry->d_name);
+		if (entry->d_name[0] != '.' && file_read(path, name, sizeof(name)) > 0)
+			count += !strncmp(name, name_prefix, strlen(name_prefix));
+	}
+	closedir(dir);
+	return count;
+}
+
+uint64_t cpu_time_ns(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return FIN_SEC(used.tv_sec) + used.tv_nsec;
+}
+
+size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+
+size_t heap_in_use(void)
+{
+	struct mallinfo2 info = mallinfo2();
+
+	if (__sanitizer_get_current_allocated_bytes)
+		return __sanitizer_get_current_allocated_bytes();
+	return info.uordblks + info.hblkhd;
+}
+
+/* Leave exactly @spare numbers free under the limit. */
+void limit_fds(int spare)
+{
+	struct rlimit limit;
+	int fd = 0;
+
+	MUST(getrlimit(RLIMIT_NOFILE, &limit));
+	for (int left = spare; left > 0; fd++)
+		left -= fcntl(fd, F_GETFD) < 0;
+	limit.rlim_cur = spare < 0 ? limit.rlim_max : (rlim_t)fd;
+	MUST(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* Does nothing unless we are root. */
+void become_nobody(void)
+{
+	if (geteuid())
+		return;
+	MUST(setgid(NOBODY));
+	MUST(setuid(NOBODY));
+	/* The leak check traces its own process. */
+	MUST(prctl(PR_SET_DUMPABLE, 1));
+}
+
+void refuse_syscall(int number, int error)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
+
+	MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+/* The harness does not see what fails in a child, so tests have to look. */
+int exit_status(pid_t pid)
+{
+	int status;
+
+	MUST(waitpid(pid, &status, 0));
+	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}

@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Judge the output of run_kselftest.sh, which itself exits 0 whatever happens. Prints a line for each
+# program, the log of each failure and the reason for each skip. Appends "PASSED FAILED SKIPPED" to
+# the file named by `counts`. A skip that matches `must_run` is a failure.
+
+function fail(what) {
+	printf "%s  FAIL %s\n", log_, what
+	log_ = ""
+	failed++
+}
+
+function start_program() {
+	planned = -1
+	ran = 0
+	failed_before = failed
+	log_ = ""
+}
+
+BEGIN { start_program() }
+{ sub(/\r$/, "") }
+
+/^1\.\.[0-9]+$/ { programs_planned += substr($0, 4); next }
+/^# 1\.\.[0-9]+$/ { planned = substr($0, 6) + 0; next }
+
+/^# (not )?ok [0-9]+ / {
+	name = $0
+	sub(/^# (not )?ok [0-9]+ /, "", name)
+	ran++
+	if ($2 == "not" || (must_run != "" && name ~ /# SKIP/ && name ~ must_run)) {
+		fail(name)
+	} else if (name ~ /# SKIP/) {
+		sub(/.*# SKIP */, "", name)
+		skips[name]++
+		skipped++
+	} else {
+		passed++
+	}
+	log_ = ""
+	next
+}
+
+/^(not )?ok [0-9]+ selftests: / {
+	name = $0
+	sub(/^(not )?ok [0-9]+ selftests: /, "", name)
+	programs++
+	if (failed == failed_before && ($1 == "not" || ran != planned))
+		fail(name ": ended after " ran " of its tests")
+	printf "  %-4s %s (%d)\n", failed == failed_before ? "ok" : "FAIL", name, ran
+	for (reason in skips)
+		printf "       %d skipped: %s\n", skips[reason], reason
+	split("", skips)
+	fflush()
+	start_program()
+	next
+}
+
+# What the VM's runner has found wrong with the machine itself.
+/^Bail out! / { fail(substr($0, 11)); next }
+
+{ log_ = log_ "    " $0 "\n" }
+
+END {
+	if (!programs || programs != programs_planned)
+		fail("only " programs + 0 " of " programs_planned + 0 " test programs reported")
+	print passed + 0, failed + 0, skipped + 0 >> counts
+	exit failed > 0
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Helpers for all tests. Those that set something up end the test if they fail. */
+#ifndef SELFTESTS_SUPPORT_H
+#define SELFTESTS_SUPPORT_H
+
+#include <finloop/finloop.h>
+
+/* The longest that a test waits for something that should happen at once. */
+#define PATIENCE_NS FIN_SEC(20)
+
+/* For set-up, and for callbacks, where the harness's assertions are out of reach. */
+#define MUST(expr)  must((expr), #expr, __FILE__, __LINE__)
+#define CHECK(cond) ((void)must((cond) ? 0 : -1, #cond, __FILE__, __LINE__))
+int64_t must(int64_t result, const char *what, const char *file, int line);
+
+/* alloc.c */
+extern size_t allocations;		    /* so far, by the library and the test */
+void fail_allocations(unsigned int one_in); /* at random; 1 for all, 0 for none */
+
+/* data.c */
+extern uint64_t random_state; /* seeded alike in every test */
+uint32_t random_below(uint32_t limit);
+int rounds(int on_hardware);
+void pattern_fill(void *buf, size_t len, size_t offset);
+bool pattern_matches(const void *buf, size_t len, size_t offset);
+void file_write(const char *path, const void *data, size_t len);
+ssize_t file_read(const char *path, char *buf, size_t size);
+void scratch_enter(void);
+void scratch_remove(void);
+
+/* process.c */
+bool in_test_vm(void);
+int count_fds(void);
+int count_threads(const char *name_prefix);
+uint64_t cpu_time_ns(void);
+size_t heap_in_use(void);
+void limit_fds(int spare); /* or -1 to lift the limit */
+void become_nobody(void);
+void refuse_syscall(int number, int error);
+int exit_status(pid_t pid);
+
+/* peer.c: the far end of connections, as plain blocking sockets */
+int peer_listen(struct fin_addr *addr, const char *where);
+int peer_connect(const struct fin_addr *addr);
+void peer_pair(int fds[2], const char *where);
+void peer_reset(int fd);
+void shrink_buffers(int sender, int receiver);
+int tcp_state(int fd);
+bool await_state(int fd, int state);
+bool await_readable(int fd);
+bool is_readable(int fd);
+
+#endif

@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: GPL-2.0
+
+include ../lib/collection.mk
+
+$(OUTPUT)/wheel_test: $(BUILD)/obj/userlib/loop/wheel.o

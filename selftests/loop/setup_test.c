@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Making a loop: options, refusals, and whose it is. */
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#include <kselftest_harness.h>
+
+#include "rig.h"
+
+RIG_FIXTURE(setup);
+
+static int try_loop(const struct fin_loop_opts *opts)
+{
+	struct fin_loop *other;
+	int err = fin_loop_new(&other, opts);
+
+	if (err)
+		return err;
+	MUST(fin_immediate(other, NULL, NULL));
+	MUST(fin_loop_run(other, FIN_RUN_DEFAULT));
+	return fin_loop_close(other);
+}
+
+TEST_F(setup, options_out_of_range_are_refused)
+{
+	EXPECT_EQ(-EINVAL, try_loop(&(struct fin_loop_opts){ .ring_entries = 8 }));
+	EXPECT_EQ(-EINVAL, try_loop(FIN_OPTS(fin_loop_opts, .ring_entries = 16385)));
+	EXPECT_EQ(-EINVAL, try_loop(FIN_OPTS(fin_loop_opts, .buffer_count = 3)));
+	EXPECT_EQ(-EINVAL, try_loop(FIN_OPTS(fin_loop_opts, .buffer_size = 2 << 20)));
+	EXPECT_EQ(0, try_loop(FIN_OPTS(fin_loop_opts, .ring_entries = 1, .buffer_count = 1)));
+}
+
+TEST_F(setup, options_of_older_and_newer_programs_work)
+{
+	struct {
+		struct fin_loop_opts known;
+		uint64_t unknown;
+	} newer = { .known.size = sizeof(newer) };
+
+	EXPECT_EQ(0, try_loop(&newer.known));
+	newer.unknown = 1;
+	EXPECT_EQ(-E2BIG, try_loop(&newer.known));
+	EXPECT_EQ(0,
+		  try_loop(&(struct fin_loop_opts){ .size = sizeof(size_t), .buffer_count = 3 }));
+}
+
+TEST_F(setup, the_engine_variable_is_read_as_people_type_it)
+{
+	setenv("FINLOOP_ENGINE", " URing\n", 1);
+	EXPECT_EQ(0, try_loop(NULL));
+	setenv("FINLOOP_ENGINE", "", 1);
+	EXPECT_EQ(0, try_loop(NULL));
+	setenv("FINLOOP_ENGINE", "kqueue", 1);
+	EXPECT_EQ(-FIN_EENGINE, try_loop(NULL));
+	EXPECT_NE(NULL, strstr(fin_strerror(-FIN_EENGINE), "FINLOOP_ENGINE"));
+}
+
+TEST_F(setup, a_seccomp_filter_is_named)
+{
+	refuse_syscall(__NR_io_uring_setup, EPERM);
+	EXPECT_EQ(-FIN_ESECCOMP, try_loop(NULL));
+	refuse_syscall(__NR_io_uring_setup, ENOSYS);
+	EXPECT_EQ(-FIN_ESECCOMP, try_loop(NULL));
+	EXPECT_NE(NULL, strstr(fin_strerror(-FIN_ESECCOMP), "seccomp"));
+}
+
+TEST_F(setup, a_kernel_that_rejects_the_flags_is_called_too_old)
+{
+	refuse_syscall(__NR_io_uring_setup, EINVAL);
+	EXPECT_EQ(-FIN_EKERNEL, try_loop(NULL));
+}
+
+TEST_F(setup, the_sysctl_is_named)
+{
+	const char *sysctl = "/proc/sys/kernel/io_uring_disabled";
+	int err;
+
+	if (!in_test_vm() || access(sysctl, W_OK))
+		SKIP(return, "changes a sysctl of Linux 6.6, so runs only in such a VM");
+	file_write(sysctl, "2", 1);
+	err = try_loop(NULL);
+	file_write(sysctl, "0", 1);
+	EXPECT_EQ(-FIN_ESYSCTL, err);
+}
+
+/* Linux charges the queues to this limit only from 6.14 on, so on older kernels all succeed. */
+TEST_F(setup, a_low_locked_memory_limit_gives_a_smaller_ring_or_is_named)
+{
+	pid_t pid = MUST(fork());
+
+	if (!pid) {
+		struct rlimit limit;
+		int err;
+
+		become_nobody();
+		MUST(getrlimit(RLIMIT_MEMLOCK, &limit));
+		limit.rlim_cur = 1 << 20;
+		MUST(setrlimit(RLIMIT_MEMLOCK, &limit));
+		CHECK(!try_loop(FIN_OPTS(fin_loop_opts, .ring_entries = 16384)));
+		limit.rlim_cur = 0;
+		MUST(setrlimit(RLIMIT_MEMLOCK, &limit));
+		err = try_loop(NULL);
+		_exit(err && err != -FIN_EMEMLOCK);
+	}
+	EXPECT_EQ(0, exit_status(pid));
+}
+
+TEST_F(setup, a_child_of_fork_gets_a_clear_error_and_the_parent_goes_on)
+{
+	int fds[2];
+	char byte;
+	fin_op op;
+	pid_t pid;
+
+	MUST(pipe(fds));
+	op = fin_fs_read(loop, own(fds[0]), &byte, 1, FIN_POSITION, record, &waited);
+	run_iterations(1);
+	pid = MUST(fork());
+	if (!pid) {
+		CHECK(fin_immediate(loop, NULL, NULL) == -FIN_EFORKED);
+		fin_op_cancel(loop, op);
+		CHECK(fin_loop_run(loop, FIN_RUN_DEFAULT) == -FIN_EFORKED);
+		CHECK(fin_loop_close(loop) == -FIN_EFORKED);
+		_exit(try_loop(NULL) != 0);
+	}
+	EXPECT_EQ(0, exit_status(pid));
+	ASSERT_EQ(1, write(own(fds[1]), "x", 1));
+	EXPECT_EQ(1, AWAIT(op));
+}
+
+static void fork_now(void *pid, ssize_t result)
+{
+	*(pid_t *)pid = MUST(fork());
+}
+
+TEST_F(setup, a_child_forked_in_a_callback_runs_no_more_of_them)
+{
+	struct outcome next = { 0 };
+	pid_t pid;
+	int result;
+
+	fin_immediate(loop, fork_now, &pid);
+	fin_immediate(loop, record, &next);
+	result = fin_loop_run(loop, FIN_RUN_DEFAULT);
+	if (!pid)
+		_exit(result != -FIN_EFORKED || next.calls);
+	EXPECT_EQ(0, exit_status(pid));
+	EXPECT_EQ(1, next.calls);
+}
+
+static void *run_elsewhere(void *outcome)
+{
+	record(outcome, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	if (!((struct outcome *)outcome)->result)
+		rig_close_loop();
+	return NULL;
+}
+
+static ssize_t run_on_another_thread(void)
+{
+	struct outcome outcome = { 0 };
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, run_elsewhere, &outcome));
+	CHECK(!pthread_join(thread, NULL));
+	return outcome.result;
+}
+
+TEST_F(setup, a_loop_belongs_to_the_thread_that_first_runs_it)
+{
+	struct outcome read = { 0 };
+	char byte;
+
+	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, record, &read);
+	EXPECT_EQ(0, run_on_another_thread());
+	EXPECT_EQ(1, read.result);
+
+	rig_reopen(NULL);
+	run_iterations(1);
+	EXPECT_EQ(-FIN_ETHREAD, run_on_another_thread());
+}
+
+static void run_idle_server(uint64_t duration_ns)
+{
+	struct fin_listener *listener;
+	struct fin_addr addr;
+
+	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
+	MUST(fin_listen(loop, &listener, &addr, NULL, NULL, NULL));
+	run_for(duration_ns);
+}
+
+TEST_F(setup, an_idle_server_does_not_wake_up)
+{
+	struct outcome iterations = { 0 };
+	struct fin_hook *hook;
+
+	MUST(fin_hook_new(loop, &hook, FIN_PHASE_PREPARE, count_call, &iterations));
+	fin_hook_start(hook);
+	run_idle_server(FIN_MS(300));
+	EXPECT_LE(iterations.calls, 2);
+}
+
+static long blocked_in_io(void)
+{
+	static char stat[1 << 16];
+
+	MUST(file_read("/proc/stat", stat, sizeof(stat)));
+	return strtol(strstr(stat, "procs_blocked") + strlen("procs_blocked"), NULL, 10);
+}
+
+static void *find_least_blocked(void *least)
+{
+	*(long *)least = 1;
+	for (int i = 0; i < 50; i++) {
+		usleep(5000);
+		if (i >= 10 && !blocked_in_io())
+			*(long *)least = 0;
+	}
+	return NULL;
+}
+
+TEST_F(setup, an_idle_server_is_not_counted_as_waiting_for_io)
+{
+	struct utsname name;
+	pthread_t thread;
+	long least;
+
+	uname(&name);
+	if (strverscmp(name.release, "6.15") < 0)
+		SKIP(return, "staying out of iowait needs Linux 6.15");
+	ASSERT_EQ(0, pthread_create(&thread, NULL, find_least_blocked, &least));
+	run_idle_server(FIN_SEC(1));
+	pthread_join(thread, NULL);
+	if (least && blocked_in_io())
+		SKIP(return, "other programs are waiting for I/O");
+	EXPECT_EQ(0, least);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A stream's input: pausing, buffers, and the end. */
+#include <kselftest_harness.h>
+
+#include "rig.h"
+
+RIG_FIXTURE(read);
+
+static struct fin_stream *stream;
+static struct sink sink;
+static int peer;
+
+static void start(void)
+{
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	fin_stream_read(stream, collect, &sink);
+}
+
+/* Send the pattern from *offset on, as far as the socket takes it. Returns whether it took any. */
+static bool flood(int fd, size_t *offset, size_t limit)
+{
+	char buf[16 << 10];
+	size_t len = limit - *offset < sizeof(buf) ? limit - *offset : sizeof(buf);
+	ssize_t sent;
+
+	pattern_fill(buf, len, *offset);
+	sent = send(fd, buf, len, MSG_DONTWAIT);
+	*offset += sent > 0 ? sent : 0;
+	return sent > 0;
+}
+
+TEST_F(read, bytes_then_the_end_arrive_and_writing_goes_on)
+{
+	start();
+	ASSERT_EQ(5, write(own(peer), "hello", 5));
+	shutdown(peer, SHUT_WR);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_STREQ("hello", sink.text);
+	EXPECT_TRUE(sink.ends == 1 && sink.end == 0);
+
+	fin_stream_resume(stream);
+	fin_stream_write(stream, "bye", 3, NULL, NULL);
+	EXPECT_TRUE(peer_receives(peer, "bye"));
+}
+
+TEST_F(read, a_reset_is_an_error)
+{
+	start();
+	peer_reset(peer);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(-ECONNRESET, sink.end);
+}
+
+TEST_F(read, a_close_with_a_receive_pending_reaches_the_peer_and_not_the_next_owner)
+{
+	struct outcome closed = { 0 };
+	struct sink next = { 0 };
+	int fd, fds[2];
+	char byte;
+
+	start();
+	run_iterations(1);
+	fd = fin_stream_fd(stream);
+	fin_stream_write(stream, "stale", 5, NULL, NULL);
+	fin_on_close(stream, count_call, &closed);
+	fin_close(stream);
+	EXPECT_EQ(-FIN_ECLOSED, fin_stream_read(stream, collect, &next));
+	RUN_UNTIL(closed.calls);
+	ASSERT_TRUE(await_readable(own(peer)));
+	EXPECT_EQ(0, read(peer, &byte, 1));
+
+	peer_pair(fds, "127.0.0.1:0");
+	own(dup2(own(fds[0]), fd == fds[0] || fd == fds[1] ? 999 : fd));
+	ASSERT_EQ(1, write(own(fds[1]), "x", 1));
+	run_iterations(3);
+	EXPECT_TRUE(await_readable(fds[0]));
+	EXPECT_FALSE(is_readable(fds[1]));
+	EXPECT_EQ(0, sink.len + sink.ends);
+}
+
+static void close_in_callback(void *ctx, const void *data, ssize_t len)
+{
+	fin_close(stream);
+	collect(ctx, data, len);
+}
+
+TEST_F(read, the_bytes_outlive_a_close_in_their_own_callback)
+{
+	start();
+	fin_stream_read(stream, close_in_callback, &sink);
+	ASSERT_EQ(5, write(peer, "hello", 5));
+	close(peer);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_STREQ("hello", sink.text);
+	EXPECT_EQ(0, sink.ends);
+}
+
+static void pause_stream(void *ctx, ssize_t result)
+{
+	fin_stream_pause(stream);
+}
+
+/* Pause between the completion of a receive and its dispatch. */
+static void pause_too_late(const char *text)
+{
+	static char byte;
+
+	CHECK(write(peer, text, strlen(text)) > 0 && await_readable(fin_stream_fd(stream)));
+	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, pause_stream, NULL);
+	fin_stream_read(stream, collect, &sink);
+	run_iterations(3);
+	CHECK(!is_readable(fin_stream_fd(stream)) && !sink.len);
+}
+
+TEST_F(read, a_paused_stream_keeps_its_bytes_and_gives_the_buffer_back)
+{
+	struct sink other = { 0 };
+	int other_peer;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 1));
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	pause_too_late("kept");
+	close(peer);
+
+	fin_stream_read(stream_pair(&other_peer, "127.0.0.1:0"), collect, &other);
+	ASSERT_EQ(5, write(own(other_peer), "other", 5));
+	RUN_UNTIL(other.len);
+
+	fin_stream_resume(stream);
+	EXPECT_EQ(0, sink.len);
+	RUN_UNTIL(sink.ends);
+	EXPECT_STREQ("kept", sink.text);
+}
+
+TEST_F(read, a_paused_stream_keeps_its_bytes_without_memory_too)
+{
+	static char text[201];
+
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	memset(text, 'k', 200);
+	MUST(AWAIT(fin_fs_read(loop, own(peer), text, 0, FIN_POSITION, record, &waited)));
+	fail_allocations(1);
+	pause_too_late(text);
+	fin_stream_resume(stream);
+	RUN_UNTIL(sink.len);
+	EXPECT_STREQ(text, sink.text);
+}
+
+TEST_F(read, pauses_that_race_receives_lose_no_byte)
+{
+	size_t sent = 0;
+
+	start();
+	sink.pattern = true;
+	for (int i = 0; i < rounds(10000); i++) {
+		size_t before;
+
+		if (random_below(2))
+			flood(peer, &sent, sent + 1 + random_below(100));
+		fin_stream_pause(stream);
+		before = sink.len;
+		run_iterations(random_below(2));
+		ASSERT_EQ(before, sink.len);
+		fin_stream_resume(stream);
+		run_iterations(random_below(3));
+	}
+	close(peer);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(sent, sink.len);
+}
+
+TEST_F(read, a_flood_at_a_paused_reader_takes_no_memory_and_stops_nobody)
+{
+	struct sink other = { 0 };
+	size_t sent = 0, heap;
+	int other_peer;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 2));
+	start();
+	sink.pattern = true;
+	run_iterations(1);
+	fin_stream_pause(stream);
+	heap = heap_in_use();
+	while (flood(peer, &sent, SIZE_MAX))
+		run_iterations(1);
+	EXPECT_LE(heap_in_use(), heap + (20 << 10));
+
+	fin_stream_read(stream_pair(&other_peer, "127.0.0.1:0"), collect, &other);
+	ASSERT_EQ(5, write(own(other_peer), "other", 5));
+	RUN_UNTIL(other.len);
+
+	close(peer);
+	fin_stream_resume(stream);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(sent, sink.len);
+}
+
+TEST_F(read, four_buffers_serve_a_hundred_senders_in_turn_and_then_sleep)
+{
+	static struct sink sinks[100];
+	struct outcome iterations = { 0 };
+	struct fin_hook *hook;
+	int peers[100];
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 4, .buffer_size = 1024));
+	for (int i = 0; i < 100; i++) {
+		sinks[i].pattern = true;
+		fin_stream_read(stream_pair(&peers[i], "127.0.0.1:0"), collect, &sinks[i]);
+	}
+	for (int i = 0; i < 100; i++) {
+		ASSERT_TRUE(flood(own(peers[i]), &(size_t){ 0 }, 10240));
+	}
+
+	RUN_UNTIL(sinks[0].len >= 5120);
+	for (int i = 0; i < 100; i++) {
+		ASSERT_GT(sinks[i].len, 0);
+	}
+	for (int i = 0; i < 100; i++)
+		RUN_UNTIL(sinks[i].len == 10240);
+
+	MUST(fin_hook_new(loop, &hook, FIN_PHASE_PREPARE, count_call, &iterations));
+	fin_hook_start(hook);
+	run_for(FIN_MS(100));
+	EXPECT_LE(iterations.calls, 30);
+}
+
+TEST_F(read, an_idle_connection_holds_no_buffer)
+{
+	static struct sink sinks[200];
+	size_t heap;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 1));
+	start();
+	own(peer);
+	heap = heap_in_use();
+	for (int i = 0; i < 200; i++) {
+		fin_stream_read(stream_pair(&peer, "127.0.0.1:0"), collect, &sinks[i]);
+		ASSERT_EQ(1, write(own(peer), "x", 1));
+		RUN_UNTIL(sinks[i].len);
+	}
+	EXPECT_LE((heap_in_use() - heap) / 200, 400);
+}
+
+TEST_HARNESS_MAIN

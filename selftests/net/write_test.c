@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A stream's output: order, backpressure, cancels and the end. */
+#include <kselftest_harness.h>
+
+#include "rig.h"
+
+FIXTURE(write){};
+
+static char pattern[4 << 20];
+static struct fin_stream *stream;
+static size_t received;
+static int peer;
+
+FIXTURE_SETUP(write)
+{
+	rig_setup();
+	pattern_fill(pattern, sizeof(pattern), 0);
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	shrink_buffers(fin_stream_fd(stream), peer);
+}
+
+FIXTURE_TEARDOWN(write)
+{
+	close(peer);
+	rig_teardown();
+}
+
+static int next_number;
+
+static void check_number(void *number, ssize_t result)
+{
+	CHECK(result >= 0 && (intptr_t)number == next_number++);
+}
+
+TEST_F(write, numbered_writes_pass_a_tiny_buffer_whole_and_in_order)
+{
+	size_t offset = 0;
+	intptr_t count = 0;
+
+	while (offset < sizeof(pattern) / 4) {
+		size_t len = random_below(random_below(50) ? 100 : 100000);
+
+		MUST((count % 2 ? fin_stream_write : fin_stream_write_copy)(
+			stream, pattern + offset, len, check_number, (void *)count));
+		offset += len;
+		count++;
+		if (!random_below(200))
+			run_iterations(1);
+	}
+	fin_stream_shutdown(stream, check_number, (void *)count);
+	EXPECT_EQ(-EPIPE, fin_stream_write(stream, "x", 1, NULL, NULL));
+
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(offset, received);
+	EXPECT_EQ(count + 1, next_number);
+}
+
+TEST_F(write, the_queued_count_follows_a_slow_reader)
+{
+	fin_stream_write(stream, pattern, sizeof(pattern), record, &waited);
+	EXPECT_EQ(sizeof(pattern), fin_stream_queued(stream));
+	run_for(FIN_MS(10));
+	EXPECT_LT(fin_stream_queued(stream), sizeof(pattern));
+	EXPECT_GT(fin_stream_queued(stream), sizeof(pattern) / 2);
+	EXPECT_EQ(0, waited.calls);
+
+	POLL_UNTIL((peer_drain(peer, &received), waited.calls));
+	EXPECT_EQ(sizeof(pattern), waited.result);
+	EXPECT_EQ(0, fin_stream_queued(stream));
+}
+
+TEST_F(write, a_copy_frees_the_buffer_at_once)
+{
+	char text[] = "first";
+
+	fin_stream_write_copy(stream, text, 5, NULL, NULL);
+	memset(text, 'X', 5);
+	EXPECT_TRUE(peer_receives(peer, "first"));
+}
+
+TEST_F(write, a_write_to_a_closed_peer_gives_epipe_and_no_signal)
+{
+	ssize_t result;
+
+	close(peer);
+	peer = -1;
+	do
+		result = AWAIT(fin_stream_write(stream, "x", 1, record, &waited));
+	while (result == 1);
+	EXPECT_EQ(-EPIPE, result);
+	EXPECT_EQ(-EPIPE, fin_stream_write(stream, "x", 1, NULL, NULL));
+}
+
+TEST_F(write, cancelling_an_unsent_write_leaves_the_others_whole)
+{
+	struct outcome first = { 0 }, middle = { 0 };
+	size_t half = sizeof(pattern) / 2;
+	fin_op op;
+
+	fin_stream_write(stream, pattern, half, record, &first);
+	op = fin_stream_write(stream, "not wanted", 10, record, &middle);
+	fin_stream_write(stream, pattern + half, half, NULL, NULL);
+	fin_stream_end(stream);
+	run_for(FIN_MS(10));
+	fin_op_deadline(loop, op, 0);
+	RUN_UNTIL(middle.calls);
+	EXPECT_EQ(-ETIME, middle.result);
+
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(sizeof(pattern), received);
+	EXPECT_EQ(half, first.result);
+}
+
+TEST_F(write, cancelling_a_partly_sent_write_fails_the_stream_and_resets_the_peer)
+{
+	struct outcome partial = { 0 }, later = { 0 };
+	fin_op op = fin_stream_write(stream, pattern, sizeof(pattern), record, &partial);
+	struct sink sink = { 0 };
+
+	fin_stream_write(stream, "later", 5, record, &later);
+	fin_stream_read(stream, collect, &sink);
+	run_for(FIN_MS(10));
+	fin_op_cancel(loop, op);
+	RUN_UNTIL(partial.calls && later.calls && sink.ends);
+	EXPECT_EQ(-ECANCELED, partial.result);
+	EXPECT_EQ(-ECONNABORTED, later.result);
+	EXPECT_EQ(-ECONNABORTED, sink.end);
+	EXPECT_EQ(-ECONNABORTED, fin_stream_write(stream, "x", 1, NULL, NULL));
+
+	fin_close(stream);
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(ECONNRESET, errno);
+}
+
+static struct outcome writes;
+
+static void check_writes_ended(void *closed)
+{
+	record(closed, writes.calls);
+}
+
+TEST_F(write, a_close_cancels_the_writes_before_its_own_callback)
+{
+	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
+	run_for(FIN_MS(10));
+	fin_stream_write(stream, "x", 1, record, &writes);
+	fin_stream_shutdown(stream, record, &writes);
+	fin_on_close(stream, check_writes_ended, &waited);
+	fin_close(stream);
+	EXPECT_EQ(0, writes.calls);
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(3, waited.result);
+	EXPECT_EQ(-ECANCELED, writes.result);
+}
+
+TEST_F(write, end_closes_even_if_the_writes_fail)
+{
+	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
+	fin_on_close(stream, check_writes_ended, &waited);
+	fin_stream_end(stream);
+	run_for(FIN_MS(10));
+	peer_reset(peer);
+	peer = -1;
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(1, waited.result);
+	EXPECT_LT(writes.result, 0);
+}
+
+TEST_F(write, reading_goes_on_after_a_shutdown)
+{
+	struct sink sink = { 0 };
+
+	EXPECT_EQ(0, AWAIT(fin_stream_shutdown(stream, record, &waited)));
+	POLL_UNTIL(!peer_drain(peer, &received));
+	ASSERT_EQ(4, write(peer, "more", 4));
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.len);
+	EXPECT_STREQ("more", sink.text);
+}
+
+TEST_F(write, writes_go_out_without_memory_to_gather_them)
+{
+	fin_stream_write(stream, "a", 1, NULL, NULL);
+	fin_stream_write(stream, "", 0, NULL, NULL);
+	fin_stream_write(stream, "b", 1, NULL, NULL);
+	fail_allocations(1);
+	EXPECT_TRUE(peer_receives(peer, "ab"));
+}
+
+static void echo(void *ctx, const void *data, ssize_t len)
+{
+	MUST(fin_stream_write_copy(stream, data, len, NULL, NULL));
+}
+
+TEST_F(write, the_steady_state_allocates_nothing)
+{
+	size_t before = 0;
+
+	fin_stream_read(stream, echo, NULL);
+	for (int i = 0; i < 100; i++) {
+		if (i == 2)
+			before = allocations;
+		ASSERT_EQ(4, write(peer, "ping", 4));
+		ASSERT_TRUE(peer_receives(peer, "ping"));
+	}
+	EXPECT_EQ(before, allocations);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The pool's fixture: a pool under each watcher, and a backend of plain sockets. */
+#ifndef SELFTESTS_POOL_BACKEND_H
+#define SELFTESTS_POOL_BACKEND_H
+
+#include <netinet/tcp.h>
+
+#include <kselftest_harness.h>
+
+#include "rig.h"
+
+static struct fin_pool *pool;
+static struct fin_route *route;
+static struct fin_addr backend_addr;
+static char target[FIN_ADDR_TEXT_MAX];
+static int backend;
+
+static inline struct fin_route *route_with_key(const char *key)
+{
+	struct fin_route *result;
+
+	MUST(fin_pool_route(pool, &result, target, key));
+	return result;
+}
+
+static inline void reopen_pool(const struct fin_pool_opts *opts)
+{
+	fin_close(pool);
+	MUST(fin_pool_new(loop, &pool, opts));
+	route = route_with_key(NULL);
+}
+
+FIXTURE(pool){};
+
+FIXTURE_VARIANT(pool)
+{
+	const char *watcher;
+};
+
+FIXTURE_VARIANT_ADD(pool, poll){ "poll" };
+FIXTURE_VARIANT_ADD(pool, finwatch){ "finwatch" };
+
+FIXTURE_SETUP(pool)
+{
+	if (!strcmp(variant->watcher, "finwatch") && access("/dev/finwatch", R_OK | W_OK))
+		SKIP(return, "cannot use /dev/finwatch: %s", strerror(errno));
+	setenv("FINLOOP_WATCHER", variant->watcher, 1);
+	rig_setup();
+	backend = peer_listen(&backend_addr, "127.0.0.1:0");
+	fin_addr_format(&backend_addr, target);
+	reopen_pool(NULL);
+}
+
+FIXTURE_TEARDOWN(pool)
+{
+	close(backend);
+	rig_teardown();
+}
+
+static inline struct fin_pool_stats stats(void)
+{
+	struct fin_pool_stats result = { .size = sizeof(result) };
+
+	fin_pool_get_stats(pool, &result);
+	return result;
+}
+
+static inline fin_op start_acquire(struct fin_route *from, struct outcome *outcome)
+{
+	return fin_pool_acquire(from, record_stream, outcome);
+}
+
+static inline struct fin_stream *acquire(struct fin_route *from)
+{
+	MUST(AWAIT(start_acquire(from, &waited)));
+	return waited.stream;
+}
+
+/* The backend's end of the oldest connection that it has not taken yet. */
+static inline int backend_accept(void)
+{
+	CHECK(await_readable(backend));
+	return MUST(accept4(backend, NULL, NULL, SOCK_CLOEXEC));
+}
+
+/* Leave @count idle connections, with their descriptors in @fds and their far ends in @peers. */
+static inline void make_idle(int count, int fds[], int peers[])
+{
+	struct fin_stream *streams[400];
+
+	for (int i = 0; i < count; i++) {
+		streams[i] = acquire(route);
+		fds[i] = fin_stream_fd(streams[i]);
+		peers[i] = backend_accept();
+	}
+	for (int i = 0; i < count; i++)
+		fin_pool_release(streams[i]);
+	run_iterations(1);
+}
+
+/* From now on the backend drops every SYN, until backend_answer(). */
+static inline void backend_go_silent(void)
+{
+	MUST(listen(backend, 0));
+	own(peer_connect(&backend_addr));
+}
+
+static inline void backend_answer(void)
+{
+	MUST(listen(backend, 4096));
+	close(backend_accept());
+}
+
+#endif

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Closed connections: reaped at once, and never handed out. */
+#include "backend.h"
+
+TEST_F(pool, it_names_its_watcher)
+{
+	EXPECT_STREQ(variant->watcher, fin_pool_watcher(pool));
+}
+
+TEST_F(pool, the_watcher_is_chosen_by_option_then_variable_then_the_device)
+{
+	bool device = !access("/dev/finwatch", R_OK | W_OK);
+	struct fin_pool *other;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .watcher = FIN_WATCHER_POLL));
+	EXPECT_STREQ("poll", fin_pool_watcher(pool));
+	setenv("FINLOOP_WATCHER", " Auto ", 1);
+	reopen_pool(NULL);
+	EXPECT_STREQ(device ? "finwatch" : "poll", fin_pool_watcher(pool));
+	setenv("FINLOOP_WATCHER", "finwatch", 1);
+	EXPECT_EQ(device, !fin_pool_new(loop, &other, NULL));
+	setenv("FINLOOP_WATCHER", "sweep", 1);
+	EXPECT_EQ(-FIN_EWATCHER, fin_pool_new(loop, &other, NULL));
+}
+
+TEST_F(pool, a_hundred_closed_by_the_peer_all_go_with_no_further_request)
+{
+	int fds[100], peers[100], before = count_fds();
+
+	make_idle(100, fds, peers);
+	EXPECT_EQ(100, stats().available);
+	for (int i = 0; i < 100; i++)
+		close(peers[i]);
+	RUN_UNTIL(!stats().available);
+	EXPECT_EQ(before, count_fds());
+	EXPECT_EQ(100, stats().reaped);
+}
+
+TEST_F(pool, a_reset_or_stray_bytes_evict_at_once)
+{
+	int fds[2], peers[2];
+
+	make_idle(2, fds, peers);
+	peer_reset(peers[0]);
+	RUN_UNTIL(stats().available == 1);
+	ASSERT_EQ(3, write(own(peers[1]), "408", 3));
+	RUN_UNTIL(stats().available == 0);
+}
+
+TEST_F(pool, a_connection_is_still_watched_after_an_exchange)
+{
+	int fd, peer;
+
+	make_idle(1, &fd, &peer);
+	for (int i = 0; i < 3; i++) {
+		struct fin_stream *stream = acquire(route);
+		struct sink sink = { 0 };
+
+		fin_stream_read(stream, collect, &sink);
+		ASSERT_EQ(2, write(peer, "ok", 2));
+		RUN_UNTIL(sink.len);
+		fin_pool_release(stream);
+		run_iterations(i);
+	}
+	EXPECT_EQ(1, stats().opened);
+	close(peer);
+	RUN_UNTIL(!stats().available);
+}
+
+/* The loop does not run in here, as if a callback were blocking it. */
+static void spoil_unseen(int way, int fd, int peer)
+{
+	if (way == 0)
+		close(peer);
+	else if (way == 1)
+		peer_reset(peer);
+	else
+		CHECK(write(own(peer), "?", 1) == 1);
+	CHECK(await_readable(fd));
+	/* Takes the socket's lock, so TCP has finished with the segment. */
+	tcp_state(fd);
+}
+
+TEST_F(pool, what_arrived_while_the_loop_was_blocked_is_never_handed_out)
+{
+	for (int way = 0; way < 3; way++) {
+		struct fin_stream *stream;
+		int fd, peer;
+
+		make_idle(1, &fd, &peer);
+		spoil_unseen(way, fd, peer);
+		stream = acquire(route);
+		EXPECT_EQ(0, stats().reused);
+		fin_stream_write(stream, "POST", 4, NULL, NULL);
+		EXPECT_TRUE(peer_receives(own(backend_accept()), "POST"));
+		fin_pool_discard(stream);
+	}
+}
+
+TEST_F(pool, after_a_stall_before_the_first_write_it_is_checked_again)
+{
+	for (int way = 0; way < 3; way++) {
+		struct fin_stream *stream;
+		struct sink sink = { 0 };
+		int fd, peer;
+
+		make_idle(1, &fd, &peer);
+		stream = acquire(route);
+		spoil_unseen(way, fd, peer);
+		usleep(1000);
+		fin_stream_read(stream, collect, &sink);
+		EXPECT_EQ(-FIN_ENOTSENT,
+			  AWAIT(fin_stream_write(stream, "POST", 4, record, &waited)));
+		RUN_UNTIL(sink.ends);
+		EXPECT_EQ(-FIN_ENOTSENT, sink.end);
+		EXPECT_TRUE(way < 2 || !is_readable(peer));
+		fin_pool_release(stream);
+		EXPECT_EQ(0, stats().available);
+	}
+}
+
+TEST_F(pool, a_stall_alone_does_not_fail_the_write)
+{
+	struct fin_stream *stream;
+	int fd, peer;
+
+	make_idle(1, &fd, &peer);
+	stream = acquire(route);
+	usleep(1000);
+	fin_stream_write(stream, "POST", 4, NULL, NULL);
+	EXPECT_TRUE(peer_receives(own(peer), "POST"));
+}
+
+TEST_F(pool, a_greeting_on_a_new_connection_is_not_stray)
+{
+	struct fin_stream *stream = acquire(route);
+	struct sink sink = { 0 };
+	int peer = own(backend_accept());
+
+	ASSERT_EQ(3, write(peer, "220", 3));
+	usleep(1000);
+	EXPECT_EQ(4, AWAIT(fin_stream_write(stream, "HELO", 4, record, &waited)));
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.len);
+	EXPECT_STREQ("220", sink.text);
+}
+
+TEST_F(pool, bytes_left_unread_by_a_lease_spoil_the_connection)
+{
+	struct fin_stream *stream = acquire(route);
+
+	spoil_unseen(2, fin_stream_fd(stream), backend_accept());
+	fin_pool_release(stream);
+	RUN_UNTIL(stats().reaped);
+	EXPECT_EQ(0, stats().available);
+}
+
+static void release_and_acquire(void *stream, ssize_t result)
+{
+	fin_pool_release(stream);
+	start_acquire(route, &waited);
+}
+
+TEST_F(pool, bytes_that_a_receive_has_taken_from_the_socket_spoil_it_too)
+{
+	struct fin_stream *stream = acquire(route);
+	struct sink sink = { 0 };
+	char byte;
+
+	spoil_unseen(2, fin_stream_fd(stream), backend_accept());
+	/* Both complete in one poll, and the release is dispatched first. */
+	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, release_and_acquire,
+		    stream);
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(0, sink.len);
+	EXPECT_EQ(0, stats().reused);
+	EXPECT_EQ(2, stats().opened);
+}
+
+TEST_F(pool, a_leased_connection_is_left_alone_when_the_peer_half_closes)
+{
+	struct fin_stream *stream;
+	int fd, peer;
+
+	make_idle(1, &fd, &peer);
+	stream = acquire(route);
+	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "a", 1, record, &waited)));
+	shutdown(own(peer), SHUT_WR);
+	run_for(FIN_MS(30));
+	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(fd));
+	fin_stream_write(stream, "b", 1, NULL, NULL);
+	EXPECT_TRUE(peer_receives(peer, "ab"));
+
+	fin_pool_release(stream);
+	RUN_UNTIL(stats().reaped);
+}
+
+TEST_F(pool, only_the_module_reaps_while_the_loop_is_stalled)
+{
+	int fd, peer;
+
+	make_idle(1, &fd, &peer);
+	close(peer);
+	if (strcmp(variant->watcher, "poll")) {
+		EXPECT_TRUE(await_state(fd, TCP_CLOSE));
+	} else {
+		EXPECT_TRUE(await_state(fd, TCP_CLOSE_WAIT));
+	}
+	EXPECT_EQ(0, count_threads("iou-wrk"));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,141 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# run.sh host|vm|demo... - build and run the tests, and count the results. Run it through make.
+set -uo pipefail
+
+KERNELS=(6.1 6.12)
+IN_VM=(loop fs net pool kmod)
+
+mkdir -p "$BUILD/results"
+counts=$BUILD/results/counts
+: >"$counts"
+
+build() {
+	local jobs=(-j"$(nproc)")
+
+	[[ ${MAKEFLAGS:-} != *-j* ]] || jobs=()
+	make -s "${jobs[@]}" "$@" || { echo "0 1 0" >>"$counts" && false; }
+}
+
+cannot_run() {
+	if [ -n "${CI:-}" ]; then
+		echo "  FAIL $1 cannot run on this machine"
+		echo "0 1 0" >>"$counts"
+	else
+		echo "  SKIP $1 cannot run on this machine, for the reason above"
+		echo "0 0 1" >>"$counts"
+	fi
+}
+
+# judge NAME [MUST_RUN] - keep the TAP on standard input as a log, and report on it.
+judge() {
+	local awk=(awk)
+
+	# mawk would hold its input back until it has a buffer full.
+	! command -v mawk >/dev/null || awk=(mawk -W interactive)
+	tee "$BUILD/results/$1.tap" |
+		"${awk[@]}" -v counts="$counts" -v must_run="${2:-}" -f selftests/lib/report.awk
+}
+
+get_kselftest() {
+	local tree
+
+	for tree in ${KDIR:+"$KDIR" "$KDIR/source"}; do
+		[ ! -e "$tree/tools/testing/selftests/lib.mk" ] || export KSRC=${KSRC:-$tree}
+	done
+	scripts/need.sh build test || return
+	[ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$CACHE/kselftest"
+}
+
+# on_host NAME BUILD SANITIZE
+on_host() {
+	echo "== host, $1"
+	build selftests BUILD="$2" SANITIZE="$3" || return
+	"$2/kselftest/run_kselftest.sh" ${ONLY:+-c "$ONLY"} 2>&1 | judge "host-$1"
+}
+
+run_host() {
+	get_kselftest || { cannot_run test-host; return; }
+	if scripts/need.sh host; then
+		on_host plain "$BUILD" ""
+		on_host asan "$BUILD/asan" address,undefined
+	else
+		on_host plain "$BUILD" ""
+		cannot_run "test-host under the sanitizers"
+	fi
+}
+
+# get_kernel VERSION|own - set $kdir, $image and $module.
+get_kernel() {
+	if [ "$1" = own ]; then
+		kdir=$KDIR
+		image=$KDIR/arch/x86/boot/bzImage
+		[ -e "$image" ] || { echo "KDIR has no built kernel: no $image" >&2 && exit 1; }
+	else
+		scripts/fetch.sh kernel "$CACHE/linux-$1" "$1" || return
+		kdir=$CACHE/linux-$1/build
+		image=$CACHE/linux-$1/vmlinuz
+	fi
+	module=$BUILD/linux-$1/kmod/finwatch.ko
+}
+
+get_qemu() {
+	[ "$(uname -m)" = x86_64 ] || { echo "The VM needs an x86-64 host" >&2 && return 1; }
+	scripts/need.sh build kmod vm
+}
+
+# Whether a bad run is seen to be bad, on the kernel that was booted last.
+check_runner() {
+	echo "== the VM runner"
+	{
+		echo "1..1"
+		KDIR=$kdir selftests/vm/runner_test.sh "$image" "$module" 2>&1 | sed 's/^/# /' ||
+			echo -n "not "
+		echo "ok 1 selftests: vm: runner_test.sh"
+	} | judge vm-runner
+}
+
+run_vm() {
+	local kernel collections=("${IN_VM[@]}") booted=
+
+	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
+	build selftests || return
+	[ -z "${ONLY:-}" ] || collections=("$ONLY")
+	for kernel in "${KERNELS[@]}"; do
+		echo "== VM, kernel $kernel"
+		get_kernel "$kernel" || { cannot_run "test-vm on $kernel"; continue; }
+		build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || continue
+		selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
+			"./run_kselftest.sh ${collections[*]/#/-c }" | judge "vm-$kernel" finwatch
+		booted=$kernel
+	done
+	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner
+}
+
+run_demo() {
+	local kernel=${KERNELS[-1]} payload=$BUILD/demo-vm
+
+	get_qemu && get_kernel "$kernel" && build all || exit
+	build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || exit
+	rm -rf "$payload"
+	mkdir "$payload"
+	cp -r scripts/demo.sh "$BUILD/examples" /usr/include/linux "$payload" || exit
+	echo "Booting kernel $kernel in QEMU. Under emulation, times say nothing about speed."
+	echo
+	selftests/vm/boot.sh "$image" "$module" "$payload" "./demo.sh examples linux &&
+		echo && echo '== A stopped process' && examples/incident --stopped"
+	exit
+}
+
+[ -z "${KDIR:-}" ] || KERNELS=(own)
+for part; do
+	case $part in
+	host) run_host ;;
+	vm) run_vm ;;
+	demo) run_demo ;;
+	esac
+done
+awk '{ passed += $1; failed += $2; skipped += $3 }
+	END { printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped; exit failed > 0 }' \
+	"$counts"

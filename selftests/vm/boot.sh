@@ -1,0 +1,52 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# boot.sh IMAGE MODULE FOLDER COMMAND - run a shell command in a copy of FOLDER, in a VM.
+#
+# Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
+# itself exits 0 even after a panic.
+#
+# VM_ACCEL (tcg,thread=multi; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
+# VM_APPEND (more kernel arguments) are taken from the environment.
+set -euo pipefail
+
+here=$(dirname "$(realpath "$0")")
+image=$1 module=$2 folder=$3 command=$4
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+make_initramfs() {
+	local root=$work/root
+
+	mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp}
+	cp "$(command -v busybox)" "$root/bin/"
+	cp "$here/init.sh" "$root/init"
+	cp "$module" "$root/finwatch.ko"
+	cp -r "$folder" "$root/work"
+	echo "$command" >"$root/command"
+	{ find "$root" -type f -executable -exec ldd {} + 2>/dev/null || true; } |
+		awk '/^\t/ && match($0, /\/[^ ]+/) { print substr($0, RSTART, RLENGTH) }' | sort -u |
+		xargs -r cp --parents -Lt "$root"
+	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
+}
+
+bail_out() {
+	tail -n 80 "$work/console" | tr -d '\r' | sed 's/^/# /'
+	echo "Bail out! $1"
+	exit 1
+}
+
+make_initramfs
+touch "$work/console"
+timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
+	-accel "${VM_ACCEL:-tcg,thread=multi}" -cpu qemu64 -smp 2 -m "${VM_MEMORY:-1024}" \
+	-nic none -nodefaults -display none -no-reboot \
+	-kernel "$image" -initrd "$work/initramfs" \
+	-append "console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable ${VM_APPEND:-}" \
+	-serial "file:$work/console" -serial stdio </dev/null ||
+	bail_out "QEMU failed, or was still running after ${VM_TIMEOUT:-900} seconds"
+
+! grep -q 'Kernel panic' "$work/console" || bail_out "the kernel panicked"
+! grep -qE 'WARNING:|BUG:|INFO: task|Call Trace:' "$work/console" || bail_out "the kernel warned"
+grep -q 'guest: finished' "$work/console" || bail_out "the guest's closing line is missing"
+grep -q 'guest: finished with 0' "$work/console" || bail_out "the guest's command failed"

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* Short-lived memory that a loop recycles, so that its steady state allocates nothing. */
+#ifndef LOOP_BLOCK_H
+#define LOOP_BLOCK_H
+
+#include <stddef.h>
+
+#define BLOCK_MIN_SHIFT 6
+#define BLOCK_MAX_SHIFT 18
+
+struct block;
+
+struct block_cache {
+	struct block *spare[BLOCK_MAX_SHIFT - BLOCK_MIN_SHIFT + 1];
+	size_t spare_bytes;
+};
+
+void *block_get(struct block_cache *cache, size_t size);
+void *block_copy(struct block_cache *cache, const void *data, size_t size);
+void block_put(struct block_cache *cache, void *data);
+void block_cache_free(struct block_cache *cache);
+
+#endif

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: MIT
+/* The text of errors. */
+#include <string.h>
+
+#include <finloop/base.h>
+
+static const char *describe(enum fin_error error)
+{
+	switch (error) {
+	case FIN_ECLOSED:
+		return "The handle or its loop is closing";
+	case FIN_EFORKED:
+		return "The loop belongs to the parent process: create a new one after fork()";
+	case FIN_ETHREAD:
+		return "The loop belongs to the thread that first ran it";
+	case FIN_ENOTSENT:
+		return "The peer gave up the pooled connection before anything was sent";
+	case FIN_EADDRESS:
+		return "Not an address with a port, such as 127.0.0.1:8080 or [::1]:8080";
+	case FIN_ESECCOMP:
+		return "io_uring is refused by a seccomp filter, such as a container's default profile";
+	case FIN_ESYSCTL:
+		return "io_uring is turned off by the kernel.io_uring_disabled sysctl";
+	case FIN_EKERNEL:
+		return "The kernel is older than Linux 6.1, or was built without io_uring";
+	case FIN_EMEMLOCK:
+		return "No io_uring fits under the locked-memory limit (RLIMIT_MEMLOCK, ulimit -l)";
+	case FIN_EENGINE:
+		return "FINLOOP_ENGINE must be auto or uring";
+	case FIN_EWATCHER:
+		return "FINLOOP_WATCHER must be auto, finwatch or poll";
+	case FIN_ENOMODULE:
+		return "The finwatch module is not loaded: there is no /dev/finwatch";
+	}
+	return strerrordesc_np((int)error) ?: "Unknown error";
+}
+
+const char *fin_strerror(int64_t error)
+{
+	return describe((enum fin_error)(error < 0 ? 0 - (uint64_t)error : (uint64_t)error));
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+/* The life of a handle, from its creation to its close callback. */
+#include <stdlib.h>
+
+#include "loop/handle.h"
+
+/* The public calls take a void pointer, so catch one that is not a handle. */
+#define HANDLE_MAGIC 0xf1
+
+static struct handle *to_handle(const void *pointer)
+{
+	struct handle *handle = (struct handle *)pointer;
+
+	assert(handle->magic == HANDLE_MAGIC);
+	return handle;
+}
+
+static bool keeps_loop_alive(const struct handle *handle)
+{
+	return handle->closing || (handle->active && handle->referenced);
+}
+
+static void set_flag(struct handle *handle, bool *flag, bool value)
+{
+	handle->loop->busy_handles -= keeps_loop_alive(handle);
+	*flag = value;
+	handle->loop->busy_handles += keeps_loop_alive(handle);
+}
+
+static void destroy(struct handle *handle)
+{
+	if (handle->type->destroy)
+		handle->type->destroy(handle);
+	free(handle);
+}
+
+static void finish_close(struct task *task)
+{
+	struct handle *handle = container_of(task, struct handle, task);
+	struct fin_loop *loop = handle->loop;
+
+	if (handle->type->release)
+		handle->type->release(handle);
+	if (handle->on_close)
+		handle->on_close(handle->close_ctx);
+	loop->busy_handles--;
+
+	/* Users cannot know in which order a shutdown closes handles, so it frees none early. */
+	if (loop->shutting_down)
+		list_append(&loop->remains, &task->link);
+	else
+		destroy(handle);
+}
+
+void *handle_new(struct fin_loop *loop, const struct handle_type *type, size_t size, int *err)
+{
+	struct handle *handle;
+
+	*err = loop_refusal(loop);
+	if (*err)
+		return NULL;
+	handle = calloc(1, size);
+	if (!handle) {
+		*err = -ENOMEM;
+		return NULL;
+	}
+	handle->loop = loop;
+	handle->type = type;
+	handle->holds = 1;
+	handle->magic = HANDLE_MAGIC;
+	handle->referenced = true;
+	task_init(&handle->task, finish_close);
+	task_queue(&loop->handles, &handle->task);
+	return handle;
+}
+
+void handle_abandon(struct handle *handle)
+{
+	assert(handle->holds == 1 && !keeps_loop_alive(handle));
+	task_unqueue(&handle->task);
+	free(handle);
+}
+
+void handle_set_active(struct handle *handle, bool active)
+{
+	if (handle->active != active)
+		set_flag(handle, &handle->active, active);
+}
+
+void fin_close(void *pointer)
+{
+	struct handle *handle = pointer ? to_handle(pointer) : NULL;
+
+	if (!handle || handle->closing || loop_is_forked(handle->loop))
+		return;
+	set_flag(handle, &handle->closing, true);
+	task_unqueue(&handle->task);
+	handle->type->stop(handle);
+	handle_put(handle);
+}
+
+void fin_on_close(void *handle, fin_cb cb, void *ctx)
+{
+	to_handle(handle)->on_close = cb;
+	to_handle(handle)->close_ctx = ctx;
+}
+
+bool fin_is_closing(const void *handle)
+{
+	return to_handle(handle)->closing;
+}
+
+void fin_ref(void *handle)
+{
+	set_flag(handle, &to_handle(handle)->referenced, true);
+}
+
+void fin_unref(void *handle)
+{
+	set_flag(handle, &to_handle(handle)->referenced, false);
+}
+
+void handles_close_all(struct fin_loop *loop)
+{
+	while (!list_empty(&loop->handles))
+		fin_close(container_of(loop->handles.next, struct handle, task.link));
+}
+
+void handles_free_remains(struct fin_loop *loop)
+{
+	while (!list_empty(&loop->remains))
+		destroy(container_of(list_pop(&loop->remains), struct handle, task.link));
+}

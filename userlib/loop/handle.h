@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Handles: what all long-lived things share. Each kind is a struct that starts with a struct
+ * handle. Its memory goes only in a close phase, so it outlasts any task that is running.
+ */
+#ifndef LOOP_HANDLE_H
+#define LOOP_HANDLE_H
+
+#include <assert.h>
+
+#include <finloop/handle.h>
+
+#include "loop/loop.h"
+
+struct handle;
+
+struct handle_type {
+	/* Stop events and cancel all that holds the handle, without calling the user. */
+	void (*stop)(struct handle *handle);
+	/* Nothing holds it any more: close its descriptor. May be NULL. */
+	void (*release)(struct handle *handle);
+	/* Free what it owns that its user could still reach until now. May be NULL. */
+	void (*destroy)(struct handle *handle);
+};
+
+struct handle {
+	struct task task; /* on loop->handles while open; at last, on loop->closed */
+	struct fin_loop *loop;
+	const struct handle_type *type;
+	fin_cb on_close;
+	void *close_ctx;
+	uint32_t holds; /* one for being open, and one for each io or operation that points here */
+	uint8_t magic;
+	bool active;
+	bool referenced;
+	bool closing;
+};
+
+/* Return zeroed memory of @size with its struct handle ready, or NULL with *err set. */
+void *handle_new(struct fin_loop *loop, const struct handle_type *type, size_t size, int *err);
+/* Undo handle_new(), for a handle that nobody has seen. */
+void handle_abandon(struct handle *handle);
+void handle_set_active(struct handle *handle, bool active);
+
+void handles_close_all(struct fin_loop *loop);
+void handles_free_remains(struct fin_loop *loop);
+
+static inline void handle_hold(struct handle *handle)
+{
+	assert(handle->holds);
+	handle->holds++;
+}
+
+static inline void handle_put(struct handle *handle)
+{
+	if (!--handle->holds)
+		task_queue(&handle->loop->closed, &handle->task);
+}
+
+/* For an io that lives inside a handle, and so holds it until handle_take(). */
+static inline void handle_submit(struct handle *handle, struct io *io)
+{
+	handle_hold(handle);
+	io_submit(handle->loop, io);
+}
+
+static inline int handle_take(struct handle *handle, struct io *io)
+{
+	handle_put(handle);
+	return io_take(io);
+}
+
+#endif

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MIT
+/* Callbacks tied to a phase: hooks in every iteration, and immediates once. */
+#include "loop/handle.h"
+#include "loop/op.h"
+
+struct fin_hook {
+	struct handle handle;
+	struct task task;
+	struct list *queue;
+	fin_cb cb;
+	void *ctx;
+};
+
+static void run_hook(struct task *task)
+{
+	struct fin_hook *hook = container_of(task, struct fin_hook, task);
+
+	task_queue(hook->queue, task);
+	hook->cb(hook->ctx);
+}
+
+static void hook_stop(struct handle *handle)
+{
+	fin_hook_stop(container_of(handle, struct fin_hook, handle));
+}
+
+static const struct handle_type hook_type = { .stop = hook_stop };
+
+int fin_hook_new(struct fin_loop *loop, struct fin_hook **result, enum fin_phase phase, fin_cb cb,
+		 void *ctx)
+{
+	struct list *queues[] = {
+		[FIN_PHASE_IDLE] = &loop->idle,
+		[FIN_PHASE_PREPARE] = &loop->prepare,
+		[FIN_PHASE_CHECK] = &loop->check,
+	};
+	struct fin_hook *hook;
+	int err;
+
+	if ((size_t)phase >= ARRAY_SIZE(queues))
+		return -EINVAL;
+	hook = handle_new(loop, &hook_type, sizeof(*hook), &err);
+	if (!hook)
+		return err;
+	task_init(&hook->task, run_hook);
+	hook->queue = queues[phase];
+	hook->cb = cb;
+	hook->ctx = ctx;
+	*result = hook;
+	return 0;
+}
+
+void fin_hook_start(struct fin_hook *hook)
+{
+	if (hook->handle.closing)
+		return;
+	task_queue(hook->queue, &hook->task);
+	handle_set_active(&hook->handle, true);
+}
+
+void fin_hook_stop(struct fin_hook *hook)
+{
+	task_unqueue(&hook->task);
+	handle_set_active(&hook->handle, false);
+}
+
+static void run_immediate(struct task *task)
+{
+	struct op *op = op_of(task);
+
+	op_finish(op, op->aborted);
+}
+
+/* Its turn is about to come anyway, and then it reports op->aborted. */
+static void abort_immediate(struct op *op)
+{
+}
+
+static const struct op_type immediate_type = { .abort = abort_immediate };
+
+fin_op fin_immediate(struct fin_loop *loop, fin_result_cb cb, void *ctx)
+{
+	int err;
+	struct op *op = op_new(loop, &immediate_type, run_immediate, &err);
+
+	if (!op)
+		return err;
+	op->cb = cb;
+	op->ctx = ctx;
+	task_queue(&loop->immediates, &op->io.task);
+	return op_number(op);
+}

@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: MIT */
+/* The loop as the rest of the library sees it: queues of tasks, alarms, and I/O. */
+#ifndef LOOP_LOOP_H
+#define LOOP_LOOP_H
+
+#include <errno.h>
+#include <pthread.h>
+
+#include <finloop/loop.h>
+
+#include "engine.h"
+#include "loop/block.h"
+#include "loop/wheel.h"
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* The most callbacks that one phase, or one drain of a tick queue, runs before the next. */
+#define LOOP_BUDGET 1024
+
+struct tick {
+	fin_cb cb;
+	void *ctx;
+};
+
+struct tick_queue {
+	struct tick *ticks; /* a ring whose capacity is a power of two */
+	size_t capacity;
+	size_t head;
+	size_t count;
+};
+
+struct op_table {
+	union op_record **chunks;
+	uint32_t nr_chunks;
+	uint32_t live;
+	struct list spare;
+};
+
+struct fd_table {
+	struct fd_use *uses; /* by descriptor */
+	size_t size;
+};
+
+struct fin_loop {
+	struct engine *engine;
+	struct tick_queue next_ticks;
+	struct tick_queue microtasks;
+
+	/* Queues of tasks, in the order in which an iteration runs them. */
+	struct list pending; /* results that did not come from the engine */
+	struct list idle;
+	struct list prepare;
+	struct list flush; /* last-moment submissions, which call no user back */
+	struct list immediates;
+	struct list check;
+	struct list closed;
+
+	struct list handles; /* open ones */
+	struct list remains; /* closed during shutdown, and freed at its end */
+	size_t busy_handles; /* those that keep the loop alive */
+	struct op_table ops;
+	struct fd_table fds;
+	struct block_cache blocks;
+
+	pthread_t thread;
+	unsigned int forks; /* loop_forks when it was made */
+	bool has_thread;
+	bool running;
+	bool stopping;
+	bool shutting_down;
+
+	struct wheel wheel;
+};
+
+/* How many times fork() lies between the program's start and this process. */
+extern unsigned int loop_forks;
+
+static inline bool loop_is_forked(const struct fin_loop *loop)
+{
+	return loop->forks != loop_forks;
+}
+
+/* 0 if the loop takes new work, or else why not. */
+static inline int loop_refusal(const struct fin_loop *loop)
+{
+	if (loop_is_forked(loop))
+		return -FIN_EFORKED;
+	return loop->shutting_down ? -FIN_ECLOSED : 0;
+}
+
+static inline size_t min_size(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+/* Saturates at FIN_NEVER. */
+static inline uint64_t time_after(uint64_t start_ns, uint64_t timeout_ns)
+{
+	return timeout_ns > FIN_NEVER - start_ns ? FIN_NEVER : start_ns + timeout_ns;
+}
+
+static inline void alarm_start(struct fin_loop *loop, struct alarm *alarm, uint64_t timeout_ns)
+{
+	wheel_set(&loop->wheel, alarm, time_after(fin_now(), timeout_ns));
+}
+
+static inline void alarm_stop(struct fin_loop *loop, struct alarm *alarm)
+{
+	wheel_clear(&loop->wheel, alarm);
+}
+
+static inline void task_init(struct task *task, void (*run)(struct task *task))
+{
+	list_init(&task->link);
+	task->run = run;
+}
+
+/* Does nothing if the task is queued already. */
+static inline void task_queue(struct list *queue, struct task *task)
+{
+	if (list_empty(&task->link))
+		list_append(queue, &task->link);
+}
+
+static inline void task_unqueue(struct task *task)
+{
+	list_remove(&task->link);
+}
+
+static inline void io_submit(struct fin_loop *loop, struct io *io)
+{
+	loop->engine->ops->submit(loop->engine, io);
+}
+
+/* Does nothing if the io is idle. */
+static inline void io_cancel(struct fin_loop *loop, struct io *io)
+{
+	loop->engine->ops->cancel(loop->engine, io);
+}
+
+static inline bool io_is_busy(const struct io *io)
+{
+	return io->state != IO_IDLE;
+}
+
+/* The first thing that an io's task does: take the io back, with its result. */
+static inline int io_take(struct io *io)
+{
+	io->state = IO_IDLE;
+	return io->result;
+}
+
+/* tick.c */
+void ticks_drain(struct fin_loop *loop);
+
+static inline bool loop_has_ticks(const struct fin_loop *loop)
+{
+	return loop->next_ticks.count || loop->microtasks.count;
+}
+
+/* The loop calls this after each task. A task that calls users several times does so in between. */
+static inline void loop_after_callback(struct fin_loop *loop)
+{
+	if (loop_has_ticks(loop))
+		ticks_drain(loop);
+}
+
+/* run.c */
+bool loop_is_alive(const struct fin_loop *loop);
+int loop_check_caller(const struct fin_loop *loop);
+
+#endif

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MIT
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "loop/loop.h"
+#include "loop/options.h"
+
+/* Copy in a struct from a caller that may have been built against an older or a newer header. */
+int options_read(void *ours, size_t size, const void *theirs)
+{
+	size_t their_size;
+
+	memset(ours, 0, size);
+	if (!theirs)
+		return 0;
+	their_size = *(const size_t *)theirs;
+	if (their_size < sizeof(size_t))
+		return -EINVAL;
+	for (size_t i = size; i < their_size; i++) {
+		if (((const char *)theirs)[i])
+			return -E2BIG;
+	}
+	memcpy(ours, theirs, min_size(size, their_size));
+	return 0;
+}
+
+/* Copy out as much as the caller has room for. Fields that we do not know read as zero. */
+void options_write(void *theirs, const void *ours, size_t size)
+{
+	size_t their_size = *(size_t *)theirs;
+
+	memset(theirs, 0, their_size);
+	memcpy(theirs, ours, min_size(size, their_size));
+	*(size_t *)theirs = their_size;
+}
+
+/* Copy @text without the spaces around it. Returns false if it does not fit. */
+bool options_trim(char *out, size_t size, const char *text)
+{
+	size_t len;
+
+	while (isspace((unsigned char)*text))
+		text++;
+	len = strlen(text);
+	while (len && isspace((unsigned char)text[len - 1]))
+		len--;
+	if (len >= size)
+		return false;
+	memcpy(out, text, len);
+	out[len] = '\0';
+	return true;
+}
+
+/* The index of a variable's value among @choices, which end with NULL: 0 if unset, -1 if none. */
+int options_env_choice(const char *name, const char *const choices[])
+{
+	char value[16];
+
+	if (!options_trim(value, sizeof(value), secure_getenv(name) ?: ""))
+		return -1;
+	for (int i = 0; choices[i]; i++) {
+		if (!value[0] || !strcasecmp(value, choices[i]))
+			return i;
+	}
+	return -1;
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* Reading what users configure: structs that carry their size, text, and the environment. */
+#ifndef LOOP_OPTIONS_H
+#define LOOP_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+int options_read(void *ours, size_t size, const void *theirs);
+void options_write(void *theirs, const void *ours, size_t size);
+bool options_trim(char *out, size_t size, const char *text);
+int options_env_choice(const char *name, const char *const choices[]);
+
+#endif

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+/*
+ * An iteration and its phases. A callback may fork(), so each phase stops as soon as it finds
+ * itself in the child: what is left is the parent's.
+ */
+#include <time.h>
+
+#include "loop/loop.h"
+
+uint64_t fin_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return FIN_SEC(now.tv_sec) + (uint64_t)now.tv_nsec;
+}
+
+static void run_task(struct list *queue)
+{
+	struct task *task = container_of(list_pop(queue), struct task, link);
+
+	task->run(task);
+}
+
+/* Run what the queue holds now. Tasks over the budget stay ahead of those queued meanwhile. */
+static void run_queue(struct fin_loop *loop, struct list *queue)
+{
+	struct list batch;
+
+	if (list_empty(queue))
+		return;
+	list_init(&batch);
+	list_splice(&batch, queue);
+	for (int n = 0; n < LOOP_BUDGET && !list_empty(&batch) && !loop_is_forked(loop); n++) {
+		run_task(&batch);
+		loop_after_callback(loop);
+	}
+	list_splice(queue, &batch);
+}
+
+/* Returns whether any fired. */
+static bool run_timers(struct fin_loop *loop)
+{
+	uint64_t now_ns = wheel_next(&loop->wheel) == FIN_NEVER ? 0 : fin_now();
+	int n;
+
+	for (n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
+		struct alarm *alarm = wheel_pop(&loop->wheel, now_ns);
+
+		if (!alarm)
+			break;
+		alarm->ring(alarm);
+		loop_after_callback(loop);
+	}
+	return n;
+}
+
+static bool has_ready_callbacks(const struct fin_loop *loop)
+{
+	return loop_has_ticks(loop) || !list_empty(&loop->pending) ||
+	       !list_empty(&loop->immediates) || !list_empty(&loop->closed);
+}
+
+bool loop_is_alive(const struct fin_loop *loop)
+{
+	return loop->ops.live || loop->busy_handles || loop_has_ticks(loop);
+}
+
+static uint64_t poll_timeout(struct fin_loop *loop)
+{
+	uint64_t due_ns, now_ns;
+
+	if (loop->stopping || !loop_is_alive(loop) || has_ready_callbacks(loop) ||
+	    !list_empty(&loop->idle))
+		return 0;
+	due_ns = wheel_next(&loop->wheel);
+	if (due_ns == FIN_NEVER)
+		return FIN_NEVER;
+	now_ns = fin_now();
+	return due_ns > now_ns ? due_ns - now_ns : 0;
+}
+
+static int run_poll(struct fin_loop *loop, bool may_wait)
+{
+	int err;
+
+	if (loop_is_forked(loop))
+		return -FIN_EFORKED;
+	while (!list_empty(&loop->flush))
+		run_task(&loop->flush);
+	err = loop->engine->ops->wait(loop->engine, may_wait ? poll_timeout(loop) : 0);
+	run_queue(loop, &loop->engine->done);
+	/* What those completions have settled, such as writes, need not wait an iteration. */
+	run_queue(loop, &loop->pending);
+	return err;
+}
+
+static int iterate(struct fin_loop *loop, enum fin_run_mode mode)
+{
+	bool progressed = has_ready_callbacks(loop);
+	int err;
+
+	loop_after_callback(loop);
+	progressed |= run_timers(loop);
+	run_queue(loop, &loop->pending);
+	run_queue(loop, &loop->idle);
+	run_queue(loop, &loop->prepare);
+	err = run_poll(loop, mode == FIN_RUN_DEFAULT || (mode == FIN_RUN_ONCE && !progressed));
+	run_queue(loop, &loop->immediates);
+	run_queue(loop, &loop->check);
+	run_queue(loop, &loop->closed);
+
+	/* If it was a timer that ended the wait, the caller expects it to have fired. */
+	if (mode == FIN_RUN_ONCE && !progressed)
+		run_timers(loop);
+	return loop_is_forked(loop) ? -FIN_EFORKED : err;
+}
+
+int loop_check_caller(const struct fin_loop *loop)
+{
+	if (loop_is_forked(loop))
+		return -FIN_EFORKED;
+	if (loop->has_thread && !pthread_equal(loop->thread, pthread_self()))
+		return -FIN_ETHREAD;
+	return loop->running ? -EBUSY : 0;
+}
+
+int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
+{
+	int err = loop_check_caller(loop);
+
+	if (err)
+		return err;
+	if (!loop->has_thread) {
+		loop->thread = pthread_self();
+		loop->has_thread = true;
+	}
+
+	loop->running = true;
+	do {
+		err = iterate(loop, mode);
+	} while (!err && mode == FIN_RUN_DEFAULT && !loop->stopping && loop_is_alive(loop));
+	loop->running = false;
+	loop->stopping = false;
+	return err ?: loop_is_alive(loop);
+}
+
+void fin_loop_stop(struct fin_loop *loop)
+{
+	loop->stopping = true;
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+/* The stack of filters on a stream, and feeding them the user's writes. */
+#include <stdlib.h>
+
+#include "loop/options.h"
+#include "net/stream.h"
+
+/* Filters make copies, so they get this much at a time, once the socket has taken the last. */
+#define FEED_SIZE (64 << 10)
+
+int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user_ops, void *ctx)
+{
+	struct fin_filter_ops ops;
+	struct fin_filter *filter;
+	int err = options_read(&ops, sizeof(ops), user_ops);
+
+	if (err)
+		return err;
+	if (!ops.read || !ops.write)
+		return -EINVAL;
+	if (stream->handle.closing)
+		return -FIN_ECLOSED;
+	if (stream->filter && !list_empty(&stream->filter->writes))
+		return -EBUSY;
+	filter = malloc(sizeof(*filter));
+	if (!filter)
+		return -ENOMEM;
+
+	*filter = (struct fin_filter){ ops, ctx, stream, .below = stream->filter };
+	list_init(&filter->writes);
+	stream->filter = filter;
+	input_schedule(stream);
+	return 0;
+}
+
+ssize_t fin_filter_read(struct fin_filter *filter, void *buf, size_t len)
+{
+	struct fin_filter *below = filter->below;
+
+	if (below)
+		return below->ops.read(below->ctx, below, buf, len);
+	return input_take(filter->stream, buf, len);
+}
+
+ssize_t fin_filter_write(struct fin_filter *filter, const void *data, size_t len)
+{
+	struct fin_filter *below = filter->below;
+
+	if (below)
+		return below->ops.write(below->ctx, below, data, len);
+	return len ? write_from_filter(filter->stream, data, len) ?: (ssize_t)len : 0;
+}
+
+bool filters_have_input(const struct fin_stream *stream)
+{
+	for (const struct fin_filter *filter = stream->filter; filter; filter = filter->below) {
+		if (filter->ops.has_input && filter->ops.has_input(filter->ctx))
+			return true;
+	}
+	return false;
+}
+
+static int shut_down_all(struct fin_filter *top)
+{
+	for (struct fin_filter *filter = top; filter; filter = filter->below) {
+		if (!filter->shut_down && filter->ops.shutdown) {
+			int err = filter->ops.shutdown(filter->ctx, filter);
+
+			if (err)
+				return err;
+		}
+		filter->shut_down = true;
+	}
+	return 0;
+}
+
+static ssize_t offer(struct fin_filter *filter, struct write_op *write, size_t max)
+{
+	/* Even a filter that asks to be called again may have begun on these bytes. */
+	write->started |= write->left || write->is_shutdown;
+	if (write->is_shutdown)
+		return shut_down_all(filter);
+	return filter->ops.write(filter->ctx, filter, write->iov->iov_base,
+				 min_size(write->iov->iov_len, max));
+}
+
+void filters_feed(struct fin_stream *stream)
+{
+	struct fin_filter *filter = stream->filter;
+	size_t fed = 0;
+
+	filter->needs_input &= !list_empty(&filter->writes);
+	while (!list_empty(&filter->writes) && !filter->needs_input && fed < FEED_SIZE) {
+		struct write_op *write = op_of(filter->writes.next);
+		ssize_t taken = offer(filter, write, FEED_SIZE);
+
+		if (taken == -EAGAIN) {
+			filter->needs_input = true;
+		} else if (taken < 0) {
+			stream_fail(stream, (int)taken);
+		} else {
+			fed += taken;
+			write_advance(write, taken);
+			if (!write->left) {
+				write->state = WRITE_QUEUED;
+				list_move_to_end(&stream->writes, &write->op.io.task.link);
+			}
+		}
+	}
+	if (fed >= FEED_SIZE)
+		output_schedule(stream);
+
+	/* A handshake takes input, and may have left some for the reader. */
+	if (input_is_waiting(stream))
+		input_schedule(stream);
+	input_update(stream);
+}
+
+void filters_free(struct fin_stream *stream)
+{
+	while (stream->filter) {
+		struct fin_filter *filter = stream->filter;
+
+		stream->filter = filter->below;
+		if (filter->ops.close)
+			filter->ops.close(filter->ctx);
+		free(filter);
+	}
+}

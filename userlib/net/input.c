@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A stream's input. A receive is in flight only while someone wants input and none is held, so a
+ * stream never has more than one buffer of it.
+ */
+#include <string.h>
+
+#include "net/stream.h"
+
+#define FILTERED_SIZE	(16 << 10)
+#define FILTERED_BUDGET 16 /* reads in a row, since a filter can make much of little */
+
+static size_t held_len(const struct fin_stream *stream)
+{
+	return stream->held.end - stream->held.start;
+}
+
+void input_drop(struct fin_stream *stream)
+{
+	struct fin_loop *loop = stream_loop(stream);
+
+	if (stream->held_is_lent)
+		loop->engine->ops->put_buffer(loop->engine, stream->held.data);
+	else
+		block_put(&loop->blocks, stream->held.data);
+	stream->held = (struct held){ 0 };
+	stream->held_is_lent = false;
+}
+
+/* The engine's buffers are for all streams, so keep one only if there is no memory for a copy. */
+static void return_buffer(struct fin_stream *stream)
+{
+	size_t len = held_len(stream);
+	char *copy = NULL;
+
+	if (len && !stream->held_is_lent)
+		return;
+	if (len) {
+		copy = block_copy(&stream_loop(stream)->blocks,
+				  stream->held.data + stream->held.start, len);
+		if (!copy)
+			return;
+	}
+	input_drop(stream);
+	stream->held = (struct held){ .data = copy, .end = len };
+}
+
+/* Copy out held input. Returns as read() does on a socket that does not block. */
+ssize_t input_take(struct fin_stream *stream, void *buf, size_t len)
+{
+	if (!held_len(stream))
+		return stream->input_end == INPUT_EOF ? 0 : stream->input_end ?: -EAGAIN;
+	len = min_size(len, held_len(stream));
+	memcpy(buf, stream->held.data + stream->held.start, len);
+	stream->held.start += len;
+	if (!held_len(stream))
+		input_drop(stream);
+	return (ssize_t)len;
+}
+
+static bool has_news(const struct fin_stream *stream)
+{
+	return held_len(stream) || stream->input_end || stream->failure ||
+	       (stream->filter && filters_have_input(stream));
+}
+
+/* Whether anything has left the socket, or ended it, that the user has not seen. */
+bool input_is_waiting(const struct fin_stream *stream)
+{
+	return has_news(stream) ||
+	       (stream->recv.state == IO_DONE && stream->recv.result != -ECANCELED);
+}
+
+/* Start or cancel the receive, to match the stream's state. */
+void input_update(struct fin_stream *stream)
+{
+	bool flowing = stream->reading == READING_FLOWING;
+	bool wanted = flowing || (stream->filter && stream->filter->needs_input);
+
+	if (stream->handle.closing)
+		return;
+	handle_set_active(&stream->handle, flowing);
+	if (!wanted || stream->failure)
+		io_cancel(stream_loop(stream), &stream->recv);
+	else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end)
+		handle_submit(&stream->handle, &stream->recv);
+}
+
+/* Look for input to pass on, soon but not from here. */
+void input_schedule(struct fin_stream *stream)
+{
+	if (stream->reading == READING_FLOWING)
+		task_queue(&stream_loop(stream)->pending, &stream->deliver);
+}
+
+static void call_reader(struct fin_stream *stream, const void *data, ssize_t len)
+{
+	if (len <= 0)
+		stream->reading = READING_FINISHED;
+	else if (stream->owner)
+		stream->owner->guarding = false;
+	stream->on_read(stream->read_ctx, len > 0 ? data : NULL, len);
+}
+
+static void deliver_plain(struct fin_stream *stream)
+{
+	size_t len = held_len(stream);
+
+	if (len) {
+		struct held held = stream->held;
+		bool lent = stream->held_is_lent;
+
+		/* Out of the stream's sight, so that nothing the callback does can free it. */
+		stream->held = (struct held){ 0 };
+		stream->held_is_lent = false;
+		call_reader(stream, held.data + held.start, (ssize_t)len);
+		stream->held = (struct held){ .data = held.data };
+		stream->held_is_lent = lent;
+	} else if (stream->input_end) {
+		call_reader(stream, NULL, input_take(stream, NULL, 0));
+	}
+}
+
+static void deliver_filtered(struct fin_stream *stream)
+{
+	struct fin_loop *loop = stream_loop(stream);
+	char buf[FILTERED_SIZE];
+
+	for (int n = 0; n < FILTERED_BUDGET; n++) {
+		struct fin_filter *filter = stream->filter;
+		ssize_t len = filter->ops.read(filter->ctx, filter, buf, sizeof(buf));
+
+		if (len == -EAGAIN)
+			return;
+		if (len < 0)
+			stream_fail(stream, (int)len);
+		call_reader(stream, buf, len);
+		loop_after_callback(loop);
+		if (stream->reading != READING_FLOWING || stream->failure || !has_news(stream) ||
+		    loop_is_forked(loop))
+			return;
+	}
+	input_schedule(stream);
+}
+
+static void deliver(struct fin_stream *stream)
+{
+	if (stream->reading != READING_FLOWING) {
+		if (stream->owner && has_news(stream))
+			stream->owner->ops->stirred(stream->owner);
+	} else if (stream->failure) {
+		call_reader(stream, NULL, stream->failure);
+	} else if (stream->filter) {
+		deliver_filtered(stream);
+	} else {
+		deliver_plain(stream);
+	}
+	return_buffer(stream);
+	input_update(stream);
+}
+
+static void run_deliver(struct task *task)
+{
+	deliver(container_of(task, struct fin_stream, deliver));
+}
+
+static void received(struct task *task)
+{
+	struct fin_stream *stream = container_of(task, struct fin_stream, recv.task);
+	int result = handle_take(&stream->handle, &stream->recv);
+
+	if (result > 0) {
+		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
+		stream->held_is_lent = true;
+	} else if (result != -ECANCELED) {
+		stream->input_end = result ?: INPUT_EOF;
+	}
+	if (stream->handle.closing) {
+		input_drop(stream);
+		return;
+	}
+	if (stream->filter && stream->filter->needs_input) {
+		stream->filter->needs_input = false;
+		output_schedule(stream);
+	}
+	deliver(stream);
+}
+
+void input_init(struct fin_stream *stream)
+{
+	stream->recv = (struct io){ .kind = IO_RECV_LENT, .fd = stream->fd };
+	task_init(&stream->recv.task, received);
+	task_init(&stream->deliver, run_deliver);
+}
+
+int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
+{
+	if (stream->handle.closing)
+		return -FIN_ECLOSED;
+	stream->on_read = cb;
+	stream->read_ctx = ctx;
+	stream->reading = READING_FLOWING;
+	/* A filter gets a turn even without input: its handshake may start by writing. */
+	if (stream->filter || has_news(stream))
+		input_schedule(stream);
+	input_update(stream);
+	return 0;
+}
+
+void fin_stream_pause(struct fin_stream *stream)
+{
+	if (stream->reading != READING_FLOWING)
+		return;
+	stream->reading = READING_PAUSED;
+	input_update(stream);
+}
+
+void fin_stream_resume(struct fin_stream *stream)
+{
+	if (stream->reading == READING_PAUSED && stream->on_read)
+		fin_stream_read(stream, stream->on_read, stream->read_ctx);
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A stream's output. Just before the loop polls, the writes at the head of the queue are gathered
+ * into one send; whatever the kernel does not take stays there for the next.
+ */
+#include "net/stream.h"
+
+#define MAX_GATHER 120
+
+struct gather {
+	struct msghdr msg;
+	struct iovec iov[MAX_GATHER];
+};
+
+static struct write_op *first_write(const struct fin_stream *stream)
+{
+	return list_empty(&stream->writes) ? NULL : op_of(stream->writes.next);
+}
+
+static void fail_all(struct list *writes, int error)
+{
+	while (!list_empty(writes))
+		write_finish(op_of(writes->next), error);
+}
+
+static void check_flushed(struct fin_stream *stream)
+{
+	void (*fn)(struct fin_stream * stream) = stream->on_flushed;
+
+	if (!fn || !list_empty(&stream->writes) ||
+	    (stream->filter && !list_empty(&stream->filter->writes)))
+		return;
+	stream->on_flushed = NULL;
+	fn(stream);
+}
+
+/* Call @fn when no write is left, which may be now. */
+void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream))
+{
+	stream->on_flushed = fn;
+	check_flushed(stream);
+}
+
+/* Fail every write, present and future. The first error stands. */
+void output_stop(struct fin_stream *stream, int error)
+{
+	if (!stream->output_error)
+		stream->output_error = error;
+	task_unqueue(&stream->flush);
+	if (io_is_busy(&stream->send)) {
+		io_cancel(stream_loop(stream), &stream->send);
+		return;
+	}
+	fail_all(&stream->writes, stream->output_error);
+	if (stream->filter)
+		fail_all(&stream->filter->writes, stream->output_error);
+	check_flushed(stream);
+}
+
+void output_schedule(struct fin_stream *stream)
+{
+	if (!io_is_busy(&stream->send) && !stream->output_error)
+		task_queue(&stream_loop(stream)->flush, &stream->flush);
+}
+
+/* Finish the writes at the head that have no bytes left. A shutdown never blocks. */
+static void settle(struct fin_stream *stream)
+{
+	struct write_op *write;
+
+	while ((write = first_write(stream)) && !write->left) {
+		if (write->is_shutdown && stream->output_error)
+			return;
+		write_finish(write,
+			     write->is_shutdown && shutdown(stream->fd, SHUT_WR) ? -errno : 0);
+	}
+}
+
+static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t max)
+{
+	struct list *pos;
+	size_t count = 0;
+
+	list_for_each(pos, &stream->writes) {
+		struct write_op *write = op_of(pos);
+		size_t left = write->left;
+
+		if (count == max || write->is_shutdown)
+			break;
+		write->state = WRITE_SENDING;
+		for (const struct iovec *part = write->iov; left && count < max; part++) {
+			if (part->iov_len)
+				iov[count++] = *part;
+			left -= part->iov_len;
+		}
+	}
+	return count;
+}
+
+static void start_send(struct fin_stream *stream)
+{
+	const struct write_op *write = first_write(stream);
+	struct io *send = &stream->send;
+	struct gather *gather = NULL;
+	struct iovec only;
+
+	/* Without the memory to gather, the pieces go one at a time. */
+	if (stream->queued > write->iov->iov_len)
+		gather = block_get(&stream_loop(stream)->blocks, sizeof(*gather));
+	if (gather) {
+		gather->msg = (struct msghdr){
+			.msg_iov = gather->iov,
+			.msg_iovlen = gather_writes(stream, gather->iov, MAX_GATHER),
+		};
+		send->kind = IO_SENDMSG;
+		send->addr = gather;
+	} else {
+		gather_writes(stream, &only, 1);
+		send->kind = IO_SEND;
+		send->addr = only.iov_base;
+		send->len = min_size(only.iov_len, IO_MAX_LEN);
+	}
+	handle_submit(&stream->handle, send);
+}
+
+static int ask_owner(struct stream_owner *owner)
+{
+	if (!owner || !owner->guarding)
+		return 0;
+	owner->guarding = false;
+	return owner->ops->may_send(owner);
+}
+
+static void flush(struct task *task)
+{
+	struct fin_stream *stream = container_of(task, struct fin_stream, flush);
+	int err;
+
+	settle(stream);
+	if (stream->filter && !first_write(stream)) {
+		filters_feed(stream);
+		settle(stream);
+	}
+	if (!first_write(stream)) {
+		check_flushed(stream);
+		return;
+	}
+	/* The filter's output has queued this task again. */
+	task_unqueue(task);
+	err = ask_owner(stream->owner);
+	if (err)
+		stream_fail(stream, err);
+	else
+		start_send(stream);
+}
+
+/* Share out the bytes that the kernel took among the writes that they came from. */
+static void account(struct fin_stream *stream, size_t len)
+{
+	struct list *pos;
+
+	list_for_each(pos, &stream->writes) {
+		struct write_op *write = op_of(pos);
+		size_t share = min_size(len, write->left);
+
+		if (write->state != WRITE_SENDING)
+			break;
+		write->state = WRITE_QUEUED;
+		write_advance(write, share);
+		len -= share;
+	}
+}
+
+static void drop_aborted(struct fin_stream *stream)
+{
+	struct list *pos = stream->writes.next;
+
+	while (!stream->output_error && pos != &stream->writes) {
+		struct write_op *write = op_of(pos);
+
+		pos = pos->next;
+		if (write->op.aborted)
+			write_drop(write);
+	}
+}
+
+static void sent(struct task *task)
+{
+	struct fin_stream *stream = container_of(task, struct fin_stream, send.task);
+	struct io *send = &stream->send;
+	int result = handle_take(&stream->handle, send);
+
+	if (send->kind == IO_SENDMSG)
+		block_put(&stream_loop(stream)->blocks, send->addr);
+	account(stream, result > 0 ? result : 0);
+	settle(stream);
+	if (stream->output_error || (result < 0 && result != -ECANCELED)) {
+		output_stop(stream, result);
+		return;
+	}
+	if (send->cancelled)
+		drop_aborted(stream);
+	if (first_write(stream) || stream->filter)
+		output_schedule(stream);
+	check_flushed(stream);
+}
+
+void output_init(struct fin_stream *stream)
+{
+	stream->send.fd = stream->fd;
+	task_init(&stream->send.task, sent);
+	task_init(&stream->flush, flush);
+	list_init(&stream->writes);
+}

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A stream's insides. It has at most one receive and one send in flight.
+ *
+ *   socket -> held -> [filters] -> read callback                 input.c
+ *   write -> [filter->writes -> filters] -> writes -> socket     write.c, filter.c, send.c
+ */
+#ifndef NET_STREAM_H
+#define NET_STREAM_H
+
+#include <sys/uio.h>
+
+#include <finloop/filter.h>
+
+#include "loop/handle.h"
+#include "loop/op.h"
+
+#define INPUT_EOF 1
+
+struct stream_owner;
+
+/* How a pool follows a stream that it has lent out. None of these may call the user. */
+struct stream_owner_ops {
+	/* Input has arrived, or ended, and nobody is reading. */
+	void (*stirred)(struct stream_owner *owner);
+	/* While guarding: 0 if the first bytes may go out, or the error that fails the stream. */
+	int (*may_send)(struct stream_owner *owner);
+	void (*closing)(struct stream_owner *owner);
+	void (*destroy)(struct stream_owner *owner);
+};
+
+struct stream_owner {
+	const struct stream_owner_ops *ops;
+	bool guarding; /* until bytes pass, either way */
+};
+
+/* Received, and not yet passed on. */
+struct held {
+	char *data; /* the engine's buffer if lent, else a block */
+	uint32_t start;
+	uint32_t end;
+};
+
+enum reading {
+	READING_PAUSED,
+	READING_FLOWING,
+	READING_FINISHED, /* the callback has been told of the end */
+};
+
+struct fin_stream {
+	struct handle handle;
+	int fd;
+	int failure;   /* ends both directions */
+	int input_end; /* 0, INPUT_EOF or an error; comes after what is held */
+	int output_error;
+	uint8_t reading;
+	bool held_is_lent;
+	bool shut_down; /* the user has asked for it */
+
+	struct io recv;
+	struct task deliver;
+	struct held held;
+	fin_read_cb on_read;
+	void *read_ctx;
+
+	struct io send;
+	struct task flush;
+	struct list writes;
+	size_t queued;
+	void (*on_flushed)(struct fin_stream *stream); /* once; may not call the user */
+
+	struct fin_filter *filter; /* the topmost */
+	struct stream_owner *owner;
+};
+
+struct fin_filter {
+	struct fin_filter_ops ops;
+	void *ctx;
+	struct fin_stream *stream;
+	struct fin_filter *below;
+	struct list writes; /* the user's, with bytes that this filter has still to take */
+	bool needs_input;   /* before it can take more of them */
+	bool shut_down;
+};
+
+enum write_state {
+	WRITE_FILTERING, /* on filter->writes */
+	WRITE_QUEUED, /* on stream->writes. One that was filtered has no bytes, and marks its place. */
+	WRITE_SENDING,	/* there too, and part of the send in flight */
+	WRITE_FINISHED, /* its callback is pending */
+};
+
+/* A write or a shutdown. It is linked by its task, and holds the stream. */
+struct write_op {
+	struct op op;
+	struct fin_stream *stream;
+	struct iovec *iov; /* what is left */
+	struct iovec only;
+	size_t left;
+	ssize_t result;
+	enum write_state state;
+	bool started; /* leaving out the rest would corrupt the stream */
+	bool is_shutdown;
+};
+
+OP_FITS(struct write_op);
+
+static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
+{
+	return stream->handle.loop;
+}
+
+/* stream.c */
+struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
+void stream_fail(struct fin_stream *stream, int error);
+bool stream_is_sound(const struct fin_stream *stream);
+
+/* input.c */
+void input_init(struct fin_stream *stream);
+void input_update(struct fin_stream *stream);
+void input_schedule(struct fin_stream *stream);
+bool input_is_waiting(const struct fin_stream *stream);
+ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
+void input_drop(struct fin_stream *stream);
+
+/* write.c */
+int write_from_filter(struct fin_stream *stream, const void *data, size_t len);
+void write_advance(struct write_op *write, size_t len);
+void write_finish(struct write_op *write, int error);
+void write_drop(struct write_op *write);
+
+/* send.c */
+void output_init(struct fin_stream *stream);
+void output_schedule(struct fin_stream *stream);
+void output_stop(struct fin_stream *stream, int error);
+void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
+
+/* filter.c */
+void filters_feed(struct fin_stream *stream);
+bool filters_have_input(const struct fin_stream *stream);
+void filters_free(struct fin_stream *stream);
+
+/* socket.c */
+int socket_open(const struct fin_addr *addr);
+int socket_set(int fd, int level, int option, int value);
+
+#endif

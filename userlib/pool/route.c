@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT
+/* The table of a pool's routes. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pool/pool.h"
+
+/* FNV-1a, over the string and its NUL. */
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+	do {
+		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+	} while (*text++);
+	return hash;
+}
+
+static struct fin_route **bucket_of(const struct fin_pool *pool, uint64_t hash)
+{
+	return &pool->buckets[(hash ^ hash >> 32) & (pool->capacity - 1)];
+}
+
+static void link_route(struct fin_route *route)
+{
+	struct fin_route **bucket = bucket_of(route->pool, route->hash);
+
+	route->next_in_bucket = *bucket;
+	*bucket = route;
+}
+
+static void each_in(struct fin_route **buckets, size_t count, void (*fn)(struct fin_route *route))
+{
+	for (size_t i = 0; i < count; i++) {
+		for (struct fin_route *route = buckets[i], *next; route; route = next) {
+			next = route->next_in_bucket;
+			fn(route);
+		}
+	}
+}
+
+/* @fn may free its route, and no other. */
+void routes_for_each(struct fin_pool *pool, void (*fn)(struct fin_route *route))
+{
+	each_in(pool->buckets, pool->capacity, fn);
+}
+
+/* The heap grows here too, so that taking a turn never has to allocate. */
+static int grow(struct fin_pool *pool)
+{
+	struct fin_route **old = pool->buckets, **turns, **buckets;
+	size_t old_capacity = pool->capacity, capacity = 2 * old_capacity ?: 8;
+
+	turns = reallocarray(pool->turns, capacity + 1, sizeof(void *));
+	if (!turns)
+		return -ENOMEM;
+	pool->turns = turns;
+	buckets = calloc(capacity, sizeof(void *));
+	if (!buckets)
+		return -ENOMEM;
+	pool->buckets = buckets;
+	pool->capacity = capacity;
+	each_in(old, old_capacity, link_route);
+	free(old);
+	return 0;
+}
+
+static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const char *target,
+			      const char *key)
+{
+	struct fin_route *route = pool->capacity ? *bucket_of(pool, hash) : NULL;
+
+	for (; route; route = route->next_in_bucket) {
+		if (route->hash == hash && !strcmp(route->name, target) &&
+		    !strcmp(route->name + strlen(target) + 1, key))
+			break;
+	}
+	return route;
+}
+
+static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char *target,
+				const char *key)
+{
+	size_t target_size = strlen(target) + 1, key_size = strlen(key) + 1;
+	struct fin_route *route;
+
+	if (pool->nr_routes == pool->capacity && grow(pool))
+		return NULL;
+	route = calloc(1, sizeof(*route) + target_size + key_size);
+	if (!route)
+		return NULL;
+	route->pool = pool;
+	route->hash = hash;
+	route->tally.max = pool->opts.max_per_route;
+	for (int state = 0; state < CONN_GONE; state++)
+		list_init(&route->conns[state]);
+	list_init(&route->covered);
+	list_init(&route->uncovered);
+	list_init(&route->overbooked);
+	memcpy(route->name, target, target_size);
+	memcpy(route->name + target_size, key, key_size);
+	link_route(route);
+	pool->nr_routes++;
+	return route;
+}
+
+int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char *target,
+		   const char *key)
+{
+	char canonical[FIN_ADDR_TEXT_MAX];
+	struct fin_route *route;
+	struct fin_addr addr;
+	uint64_t hash;
+	int err = pool->handle.closing ? -FIN_ECLOSED : fin_addr_parse(&addr, target);
+
+	if (err)
+		return err;
+	key = key ?: "";
+	fin_addr_format(&addr, canonical);
+	hash = hash_text(hash_text(UINT64_C(0xcbf29ce484222325), canonical), key);
+	route = find(pool, hash, canonical, key) ?: create(pool, hash, canonical, key);
+	if (!route)
+		return -ENOMEM;
+	route->addr = addr;
+	*result = route_hold(route);
+	return 0;
+}
+
+struct fin_route *route_hold(struct fin_route *route)
+{
+	route->holds++;
+	return route;
+}
+
+void fin_route_put(struct fin_route *route)
+{
+	struct fin_route **link;
+
+	if (--route->holds)
+		return;
+	link = bucket_of(route->pool, route->hash);
+	while (*link != route)
+		link = &(*link)->next_in_bucket;
+	*link = route->next_in_bucket;
+	route->pool->nr_routes--;
+	free(route);
+}
+
+static void free_route(struct fin_route *route)
+{
+	free(route);
+}
+
+void routes_free(struct fin_pool *pool)
+{
+	routes_for_each(pool, free_route);
+	free(pool->buckets);
+	free(pool->turns);
+}
