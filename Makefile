@@ -48,7 +48,7 @@ help:
 $(BUILD)/obj/%.o: %.c Makefile
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -MMD -c $< -o $@
+	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -fno-plt -MMD -c $< -o $@
 
 # One object, so that the archive can hide the internal names as the shared library does.
 $(BUILD)/obj/libfinloop.o: $(OBJECTS)

@@ -25,7 +25,7 @@ struct watch {
 	/* Guarded by the socket's wait queue lock. */
 	struct wait_queue_entry wait;
 	bool ended;	/* FIN or error has been reported */
-	bool dissolved; /* the sock has been in TCP_CLOSE, and may carry another connection by now */
+	bool dissolved; /* it has been in TCP_CLOSE, and may carry another connection by now */
 
 	struct list_head ready;
 	struct finwatch_event event; /* never built from the table, which cannot be trusted */

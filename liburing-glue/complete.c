@@ -38,7 +38,7 @@ static bool awaits_first_writer(const struct io *io)
 	struct pollfd fifo = { .fd = io->fd };
 	struct stat st;
 
-	if (io->kind != IO_READ || io->offset != IO_POSITION || !io->len)
+	if (io->kind != IO_READ || io->offset != IO_POSITION || !io->len || io->direct)
 		return false;
 	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0);
 }
@@ -47,6 +47,8 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 {
 	ring->writes_running -= io_may_raise_sigpipe(io);
 
+	if (io->kind == IO_CLOSE && io->direct)
+		ring_put_slot(ring, io);
 	if (flags & IORING_CQE_F_BUFFER) {
 		io->addr = ring_take_buffer(ring, flags >> IORING_CQE_BUFFER_SHIFT);
 		io->drained = !(flags & IORING_CQE_F_SOCK_NONEMPTY);
@@ -71,15 +73,18 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 
 static void handle_cqe(struct ring *ring, const struct io_uring_cqe *cqe)
 {
-	size_t tag = cqe->user_data & RING_FENCE_TAG;
+	enum ring_tag tag = cqe->user_data % NR_TAGS;
 	struct io *io = (struct io *)((char *)io_uring_cqe_get_data(cqe) - tag);
+	int result = cqe->res;
 
-	if (tag)
+	if (io->kind == IO_OPEN_READ && !ring_collect_open_read(ring, io, tag, &result))
+		return;
+	if (tag == TAG_FENCE)
 		complete(ring, io, io->result, 0);
 	else if (io_is_fenced(io))
-		io->result = cqe->res;
+		io->result = result;
 	else
-		complete(ring, io, cqe->res, cqe->flags);
+		complete(ring, io, result, cqe->flags);
 }
 
 static void harvest(struct ring *ring)
@@ -111,13 +116,13 @@ static int enter(struct ring *ring, unsigned int to_submit, uint64_t timeout_ns)
 	};
 	struct io_uring_getevents_arg arg = { 0 };
 	unsigned int flags = ring->enter_flags | IORING_ENTER_GETEVENTS;
+	int fd = ring->uring.enter_ring_fd;
 
 	if (!timeout_ns || timeout_ns == UINT64_MAX)
-		return io_uring_enter2(ring->uring.ring_fd, to_submit, !!timeout_ns, flags, NULL,
-				       0);
+		return io_uring_enter2(fd, to_submit, !!timeout_ns, flags, NULL, 0);
 	arg.ts = (uintptr_t)&timeout;
-	return io_uring_enter2(ring->uring.ring_fd, to_submit, 1, flags | IORING_ENTER_EXT_ARG,
-			       (sigset_t *)&arg, sizeof(arg));
+	return io_uring_enter2(fd, to_submit, 1, flags | IORING_ENTER_EXT_ARG, (sigset_t *)&arg,
+			       sizeof(arg));
 }
 
 static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)

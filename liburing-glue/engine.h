@@ -19,6 +19,11 @@ struct task {
 /* Beside each kind are the fields that it reads besides fd. The result is the system call's. */
 enum io_kind {
 	IO_OPEN, /* addr: path; flags; len: mode */
+	/*
+	 * path; addr, len (at least 8). Opens for reading, and reads what is at hand. The result is
+	 * how much, and drained tells if that was all. Only this io can read, poll and close fd.
+	 */
+	IO_OPEN_READ,
 	IO_CLOSE,
 	IO_READ,  /* addr, len, offset */
 	IO_WRITE, /* addr, len, offset */
@@ -50,9 +55,13 @@ struct io {
 	bool cancelled : 1; /* a cancel was asked for, whether or not it won */
 	bool drained : 1;   /* the last receive emptied the socket, so the next will have to wait */
 	bool polling : 1;   /* private to the engine: waiting for readiness before another try */
+	bool direct : 1;    /* private to the engine: fd is not a descriptor of the process */
 	int fd;
 	void *addr;
-	uint64_t offset;
+	union {
+		uint64_t offset;
+		const char *path;
+	};
 	uint32_t len;
 	uint32_t flags;
 	int result;

@@ -13,11 +13,29 @@
 
 #include "engine.h"
 
-/* Linux 6.15, and newer than the oldest headers that we build with. */
+/* From Linux 6.14 and 6.15, and so newer than the oldest headers that we build with. */
+#define RING_FEAT_RW_ATTR    (1U << 16)
 #define RING_FEAT_NO_IOWAIT  (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 #define RING_BUFFER_GROUP 0
+
+#define RING_SLOTS     64
+#define RING_MOST_SQES 3 /* for one io */
+
+/* Which of an io's entries a completion is for. It is added to the io's address. */
+enum ring_tag {
+	TAG_MAIN,
+	TAG_FIRST_READ,
+	TAG_SECOND_READ,
+	TAG_FENCE,
+	NR_TAGS
+};
+
+struct ring_slot {
+	int results[NR_TAGS];
+	int awaited;
+};
 
 struct ring_buffers {
 	struct io_uring_buf_ring *ring; /* the start of one mapping that holds the buffers too */
@@ -40,6 +58,8 @@ struct ring {
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
 	bool enabled;
+	uint64_t free_slots;
+	struct ring_slot slots[RING_SLOTS];
 };
 
 static inline struct ring *to_ring(struct engine *engine)
@@ -67,7 +87,10 @@ static inline bool io_is_fenced(const struct io *io)
 	return io->kind == IO_WRITE || io->kind == IO_FSYNC;
 }
 
-#define RING_FENCE_TAG 1 /* added to the io's address, for the no-op */
+static inline void ring_tag(struct io_uring_sqe *sqe, struct io *io, enum ring_tag tag)
+{
+	io_uring_sqe_set_data(sqe, (char *)io + tag);
+}
 
 /* setup.c */
 int ring_enable(struct ring *ring);
@@ -81,6 +104,12 @@ bool ring_fill(struct ring *ring);
 /* complete.c */
 void ring_finish(struct ring *ring, struct io *io, int result);
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
+
+/* open_read.c */
+void ring_slots_init(struct ring *ring);
+void ring_put_slot(struct ring *ring, struct io *io);
+void ring_start_open_read(struct ring *ring, struct io *io);
+bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result);
 
 /* buffers.c */
 int ring_buffers_init(struct ring *ring, uint32_t count, uint32_t size);

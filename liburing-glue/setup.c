@@ -126,6 +126,9 @@ int ring_enable(struct ring *ring)
 	if (err)
 		return err;
 	ring->enabled = true;
+	/* Saves a lookup in each call. A thread can do this for 16 rings; the rest go without. */
+	if (io_uring_register_ring_fd(&ring->uring) == 1)
+		ring->enter_flags |= IORING_ENTER_REGISTERED_RING;
 	return io_uring_register_iowq_max_workers(&ring->uring, caps);
 }
 
@@ -162,6 +165,7 @@ int ring_create(struct engine **engine, const struct engine_config *config,
 		free(ring);
 		return err;
 	}
+	ring_slots_init(ring);
 	ring->engine.ops = &ring_ops;
 	ring->kernel_workers = config->kernel_workers;
 	list_init(&ring->engine.done);

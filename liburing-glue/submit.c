@@ -8,12 +8,12 @@
 #include "ring.h"
 
 static const uint8_t opcodes[IO_NR_KINDS] = {
-	[IO_OPEN] = IORING_OP_OPENAT,	  [IO_CLOSE] = IORING_OP_CLOSE,
-	[IO_READ] = IORING_OP_READ,	  [IO_WRITE] = IORING_OP_WRITE,
-	[IO_FSYNC] = IORING_OP_FSYNC,	  [IO_POLL] = IORING_OP_POLL_ADD,
-	[IO_ACCEPT] = IORING_OP_ACCEPT,	  [IO_CONNECT] = IORING_OP_CONNECT,
-	[IO_RECV_LENT] = IORING_OP_RECV,  [IO_SEND] = IORING_OP_SEND,
-	[IO_SENDMSG] = IORING_OP_SENDMSG,
+	[IO_OPEN] = IORING_OP_OPENAT,	  [IO_OPEN_READ] = IORING_OP_OPENAT,
+	[IO_CLOSE] = IORING_OP_CLOSE,	  [IO_READ] = IORING_OP_READ,
+	[IO_WRITE] = IORING_OP_WRITE,	  [IO_FSYNC] = IORING_OP_FSYNC,
+	[IO_POLL] = IORING_OP_POLL_ADD,	  [IO_ACCEPT] = IORING_OP_ACCEPT,
+	[IO_CONNECT] = IORING_OP_CONNECT, [IO_RECV_LENT] = IORING_OP_RECV,
+	[IO_SEND] = IORING_OP_SEND,	  [IO_SENDMSG] = IORING_OP_SENDMSG,
 };
 
 int ring_opcode(enum io_kind kind)
@@ -63,7 +63,10 @@ static void prep(struct io_uring_sqe *sqe, const struct io *io)
 		io_uring_prep_openat(sqe, io->fd, io->addr, (int)io->flags, io->len);
 		break;
 	case IO_CLOSE:
-		io_uring_prep_close(sqe, io->fd);
+		if (io->direct)
+			io_uring_prep_close_direct(sqe, io->fd);
+		else
+			io_uring_prep_close(sqe, io->fd);
 		break;
 	case IO_READ:
 	case IO_WRITE:
@@ -90,26 +93,36 @@ static void prep(struct io_uring_sqe *sqe, const struct io *io)
 	case IO_SENDMSG:
 		io_uring_prep_sendmsg(sqe, io->fd, io->addr, MSG_NOSIGNAL);
 		break;
+	case IO_OPEN_READ:
 	case IO_NR_KINDS:
 		assert(false);
 	}
 }
 
-static void start(struct ring *ring, struct io_uring_sqe *sqe, struct io *io)
+static void start(struct ring *ring, struct io *io)
 {
+	struct io_uring_sqe *sqe;
+
+	io->state = IO_RUNNING;
+	if (io->kind == IO_OPEN_READ) {
+		ring_start_open_read(ring, io);
+		return;
+	}
+	sqe = io_uring_get_sqe(&ring->uring);
 	if (io->polling)
 		io_uring_prep_poll_add(sqe, io->fd, POLLIN);
 	else
 		prep(sqe, io);
-	io_uring_sqe_set_data(sqe, io);
-	io->state = IO_RUNNING;
+	if (io->direct && io->kind != IO_CLOSE)
+		sqe->flags |= IOSQE_FIXED_FILE;
+	ring_tag(sqe, io, TAG_MAIN);
 	ring->writes_running += io_may_raise_sigpipe(io);
 
 	if (io_is_fenced(io)) {
 		sqe->flags |= IOSQE_IO_HARDLINK;
 		sqe = io_uring_get_sqe(&ring->uring);
 		io_uring_prep_nop(sqe);
-		io_uring_sqe_set_data(sqe, (char *)io + RING_FENCE_TAG);
+		ring_tag(sqe, io, TAG_FENCE);
 	}
 }
 
@@ -128,15 +141,13 @@ static void start_cancel(struct io_uring_sqe *sqe, struct io *io)
 bool ring_fill(struct ring *ring)
 {
 	while (!list_empty(&ring->cancels) || !list_empty(&ring->queued)) {
-		struct io_uring_sqe *sqe;
-
-		if (io_uring_sq_space_left(&ring->uring) < 2)
+		if (io_uring_sq_space_left(&ring->uring) < RING_MOST_SQES)
 			return false;
-		sqe = io_uring_get_sqe(&ring->uring);
 		if (!list_empty(&ring->cancels))
-			start_cancel(sqe, to_io(list_pop(&ring->cancels)));
+			start_cancel(io_uring_get_sqe(&ring->uring),
+				     to_io(list_pop(&ring->cancels)));
 		else
-			start(ring, sqe, to_io(list_pop(&ring->queued)));
+			start(ring, to_io(list_pop(&ring->queued)));
 	}
 	return true;
 }

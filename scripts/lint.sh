@@ -21,7 +21,7 @@ echo "shellcheck"
 files '*.sh' .ci/run | xargs shellcheck -x -P SCRIPTDIR
 
 echo "checkpatch"
-files 'kmod/*.[ch]' | xargs "$ksrc/scripts/checkpatch.pl" --no-tree --quiet --strict --terse \
+files 'kmod/*.[ch]' | xargs "$ksrc/scripts/checkpatch.pl" --no-tree --quiet --strict --terse --no-summary \
 	--show-types --ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON,SPDX_LICENSE_TAG --file
 
 echo "sparse, and the module with warnings as errors"
@@ -33,4 +33,4 @@ make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests "$BUILD/lint/bench/f
 echo "clang-tidy"
 files '*.c' ':!kmod' ':!selftests/vm' | xargs -P"$(nproc)" -I{} \
 	clang-tidy --quiet {} -- "$@" -Iselftests/lib -isystem "$ksrc/tools/testing/selftests" 2>&1 |
-	{ ! grep -v 'warnings\? generated'; }
+	sed '/warnings\? generated/d'

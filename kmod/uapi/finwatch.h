@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
  * finwatch: learn when the peer of a TCP socket closes, and have the kernel answer.
  *
@@ -14,18 +14,18 @@
 
 #define FINWATCH_DEVICE	     "/dev/finwatch"
 #define FINWATCH_ABI_VERSION 1
-#define FINWATCH_MAX_SLOTS   (1U << 20)
+#define FINWATCH_MAX_SLOTS   0x100000U
 
 /*
  * A slot's word. User space owns FINWATCH_IDLE; without it the socket is leased, as it is at first.
  * The kernel only ever sets the other bits. User space changes a word by compare-and-swap, and
  * never one with a bit of FINWATCH_ENDED, so those freeze the state.
  */
-#define FINWATCH_IDLE	(1U << 0)
-#define FINWATCH_FIN	(1U << 1) /* the peer's FIN has arrived */
-#define FINWATCH_ERROR	(1U << 2) /* the connection was reset, timed out or dissolved */
-#define FINWATCH_DATA	(1U << 3) /* bytes have arrived; user space may clear this */
-#define FINWATCH_REAPED (1U << 4) /* the kernel has answered the FIN with its own */
+#define FINWATCH_IDLE	0x01U
+#define FINWATCH_FIN	0x02U /* the peer's FIN has arrived */
+#define FINWATCH_ERROR	0x04U /* the connection was reset, timed out or dissolved */
+#define FINWATCH_DATA	0x08U /* bytes have arrived; user space may clear this */
+#define FINWATCH_REAPED 0x10U /* the kernel has answered the FIN with its own */
 #define FINWATCH_ENDED	(FINWATCH_FIN | FINWATCH_ERROR)
 
 /**
@@ -43,7 +43,7 @@ struct finwatch_setup {
 	__u32 slots;
 };
 
-#define FINWATCH_ADD_REAP (1U << 0) /* shut the socket down if a FIN finds it idle */
+#define FINWATCH_ADD_REAP 0x01U /* shut the socket down if a FIN finds it idle */
 
 /**
  * struct finwatch_add - Argument of FINWATCH_ADD, which starts a watch.

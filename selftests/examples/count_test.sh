@@ -18,7 +18,7 @@ agrees() {
 	"$count" "$@" >"$tmp/ours" 2>"$tmp/errors" || ours=$?
 	wc -lc "$@" >"$tmp/theirs" 2>/dev/null || theirs=$?
 	diff "$tmp/theirs" "$tmp/ours"
-	[ $ours = $theirs ]
+	[ "$ours" = "$theirs" ]
 }
 
 test_it_agrees_with_wc_on_3000_headers() {

@@ -202,7 +202,7 @@ TEST_F(pool, only_the_module_reaps_while_the_loop_is_stalled)
 
 	make_idle(1, &fd, &peer);
 	close(peer);
-	if (strcmp(variant->watcher, "poll")) {
+	if (!strcmp(variant->watcher, "finwatch")) {
 		EXPECT_TRUE(await_state(fd, TCP_CLOSE));
 	} else {
 		EXPECT_TRUE(await_state(fd, TCP_CLOSE_WAIT));

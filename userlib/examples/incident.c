@@ -229,6 +229,7 @@ static void replay(bool with_finloop)
 	pid_t pid = start_backend();
 	struct fin_timer *sweeper;
 	struct fin_pool *pool;
+	uint64_t median_ns;
 	int close_wait;
 
 	must(fin_loop_new(&loop, NULL));
@@ -253,8 +254,9 @@ static void replay(bool with_finloop)
 	must(fin_loop_close(loop));
 
 	qsort(backend->answer_ns, backend->answered, sizeof(uint64_t), compare);
+	median_ns = backend->answer_ns[backend->answered / 2];
 	printf("%-26s %10d %9d of %d %16.3f ms\n", name, close_wait, failed, 2 * BURST,
-	       (double)backend->answer_ns[backend->answered / 2] / 1e6);
+	       (double)median_ns / 1e6);
 	fflush(stdout);
 	memset(backend, 0, sizeof(*backend));
 }

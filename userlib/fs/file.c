@@ -15,7 +15,6 @@ struct file_op {
 OP_FITS(struct file_op);
 
 static const struct op_type file_type = { .abort = op_cancel_io };
-static const struct op_type close_type = { .abort = NULL };
 
 /* Keep a copy of @path in op->block. */
 int fs_copy_path(struct op *op, const char *path)
@@ -93,7 +92,7 @@ fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mo
 fin_op fin_fs_close(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
 {
 	int err;
-	struct op *op = op_new_despite_shutdown(loop, &close_type, report, &err);
+	struct op *op = op_new_despite_shutdown(loop, &op_uncancellable, report, &err);
 
 	if (!op)
 		return err;

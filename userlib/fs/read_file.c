@@ -1,73 +1,75 @@
 // SPDX-License-Identifier: MIT
-/* Reading a whole file: open, read until the end, close. */
+/* Reading a whole file. For a small cached one, a single step opens it and finds its end. */
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "fs/fs.h"
 
 #define DEFAULT_MAX_LEN ((size_t)1 << 30)
-#define UNKNOWN_SIZE	4095 /* the first guess */
+#define FIRST_CAPACITY	(16 << 10)
 
-/* op.block holds the path until the file is open, and then its contents. */
 struct read_file {
-	struct op op;
+	struct op op; /* its block is the path */
 	fin_contents_cb cb;
-	size_t max_len;
-	size_t expected; /* the size of a regular file, or 0 */
+	char *data;
 	size_t capacity;
 	size_t len;
-	int error;
+	size_t max_len;
+	size_t expected; /* by stat(), and only a hint */
 };
 
 OP_FITS(struct read_file);
 
-static void report(struct read_file *file)
+static void closed(struct task *task)
 {
-	struct fin_loop *loop = file->op.loop;
-	ssize_t result = file->error ?: (ssize_t)file->len;
-	fin_contents_cb cb = file->cb;
-	char *data = file->op.block;
-	void *ctx = file->op.ctx;
+	struct op *op = op_of(task);
 
-	file->op.block = NULL;
-	op_free(&file->op);
-	if (result >= 0)
-		data[result] = '\0';
-	cb(ctx, result >= 0 ? data : NULL, result);
+	io_take(&op->io);
+	op_free(op);
+}
+
+/* The close goes to the kernel ahead of whatever the callback starts, and in the same call. */
+static void report(struct read_file *file, int error)
+{
+	struct op *op = &file->op;
+	struct fin_loop *loop = op->loop;
+	ssize_t len = error ?: (ssize_t)file->len;
+	fin_contents_cb cb = file->cb;
+	char *data = file->data;
+	void *ctx = op->ctx;
+
+	if (op->io.kind == IO_OPEN_READ) {
+		op_free(op);
+	} else {
+		op_disown(op);
+		op->io.kind = IO_CLOSE;
+		op->io.task.run = closed;
+		io_submit(loop, &op->io);
+	}
+	if (!error)
+		data[len] = '\0';
+	cb(ctx, error ? NULL : data, len);
 	block_put(&loop->blocks, data);
 }
 
-static void closed(struct task *task)
+/* One byte more than the file should need, to see its end by and then to hold the NUL. */
+static int make_room(struct read_file *file)
 {
-	struct read_file *file = op_of(task);
-
-	io_take(&file->op.io);
-	report(file);
-}
-
-static void close_file(struct read_file *file, int error)
-{
-	file->error = error;
-	file->op.io.kind = IO_CLOSE;
-	file->op.io.task.run = closed;
-	io_submit(file->op.loop, &file->op.io);
-}
-
-/* One byte more than @len, to see the end of the file by and then to hold the NUL. */
-static int make_room(struct read_file *file, size_t len)
-{
-	struct block_cache *blocks = &file->op.loop->blocks;
-	size_t capacity = min_size(len, file->max_len) + 1;
-	char *data = block_get(blocks, capacity);
+	size_t wanted = file->expected > file->len ? file->expected : 2 * file->len;
+	size_t capacity = min_size(wanted, file->max_len) + 1;
+	char *data = block_get(&file->op.loop->blocks, capacity);
 
 	if (!data)
 		return -ENOMEM;
-	memcpy(data, file->op.block, file->len);
-	block_put(blocks, file->op.block);
-	file->op.block = data;
+	memcpy(data, file->data, file->len);
+	block_put(&file->op.loop->blocks, file->data);
+	file->data = data;
 	file->capacity = capacity;
 	return 0;
 }
+
+static void was_read(struct task *task);
 
 static void read_more(struct read_file *file)
 {
@@ -76,14 +78,17 @@ static void read_more(struct read_file *file)
 
 	if (!err && (file->len > file->max_len || file->expected > file->max_len))
 		err = -EFBIG;
-	if (!err && file->len == file->capacity)
-		err = make_room(file, file->len ? 2 * file->len : file->expected ?: UNKNOWN_SIZE);
+	if (!err && (file->len == file->capacity || file->expected >= file->capacity))
+		err = make_room(file);
 	if (err) {
-		close_file(file, err);
+		report(file, err);
 		return;
 	}
-	io->addr = (char *)file->op.block + file->len;
+	io->kind = IO_READ;
+	io->task.run = was_read;
+	io->addr = file->data + file->len;
 	io->len = min_size(file->capacity - file->len, IO_MAX_LEN);
+	io->offset = IO_POSITION;
 	io_submit(file->op.loop, io);
 }
 
@@ -93,44 +98,64 @@ static void was_read(struct task *task)
 	int result = op_take_result(&file->op);
 
 	if (result <= 0) {
-		close_file(file, result);
+		report(file, result);
 		return;
 	}
 	file->len += result;
 	/* A read that had room for more, and stopped at the file's size, has seen its end. */
 	if (file->len == file->expected && (uint32_t)result < file->op.io.len)
-		close_file(file, 0);
+		report(file, 0);
 	else
 		read_more(file);
+}
+
+static void writer_came(struct task *task)
+{
+	struct read_file *file = op_of(task);
+
+	io_take(&file->op.io);
+	read_more(file);
+}
+
+/* The open has just cached the path, and the ring would hand a statx to a kernel worker. */
+static void size_up(struct read_file *file)
+{
+	struct io *io = &file->op.io;
+	struct stat st;
+
+	if (stat(file->op.block, &st))
+		st.st_mode = 0;
+	if (S_ISREG(st.st_mode))
+		file->expected = st.st_size;
+	if (!S_ISFIFO(st.st_mode) || file->op.aborted) {
+		read_more(file);
+		return;
+	}
+	/* Until its first writer comes, a FIFO reads as empty. */
+	io->kind = IO_POLL;
+	io->flags = POLLIN;
+	io->task.run = writer_came;
+	io_submit(file->op.loop, io);
 }
 
 static void opened(struct task *task)
 {
 	struct read_file *file = op_of(task);
-	struct io *io = &file->op.io;
-	int fd = op_take_result(&file->op);
-	struct stat st;
+	int result = op_take_result(&file->op);
 
-	if (fd < 0) {
-		file->error = fd;
-		report(file);
+	if (result < 0) {
+		report(file, result);
 		return;
 	}
-	/* The open has just loaded the inode, and the ring would hand a statx to a worker. */
-	if (!fstat(fd, &st) && S_ISREG(st.st_mode))
-		file->expected = st.st_size;
-	*io = (struct io){ .kind = IO_READ, .fd = fd, .offset = IO_POSITION };
-	task_init(&io->task, was_read);
-	read_more(file);
+	file->op.io.kind = IO_READ;
+	file->len = result;
+	if (file->op.io.drained)
+		report(file, file->len > file->max_len ? -EFBIG : 0);
+	else
+		size_up(file);
 }
 
-static void abort_read_file(struct op *op)
-{
-	if (op->io.kind != IO_CLOSE)
-		op_cancel_io(op);
-}
-
-static const struct op_type read_file_type = { .abort = abort_read_file };
+static const struct op_type read_file_type = { .abort = op_cancel_io };
 
 fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len, fin_contents_cb cb,
 			void *ctx)
@@ -141,21 +166,22 @@ fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len,
 	if (!file)
 		return err;
 	err = fs_copy_path(&file->op, path);
-	if (err) {
+	file->data = err ? NULL : block_get(&loop->blocks, FIRST_CAPACITY);
+	if (!file->data) {
 		op_free(&file->op);
-		return err;
+		return err ?: -ENOMEM;
 	}
 	file->cb = cb;
 	file->op.ctx = ctx;
+	file->capacity = FIRST_CAPACITY;
+	file->len = 0;
 	file->max_len = min_size(max_len ?: DEFAULT_MAX_LEN, PTRDIFF_MAX);
 	file->expected = 0;
-	file->capacity = 0;
-	file->len = 0;
 
-	file->op.io.kind = IO_OPEN;
-	file->op.io.fd = AT_FDCWD;
-	file->op.io.addr = file->op.block;
-	file->op.io.flags = O_RDONLY | O_CLOEXEC | O_NOCTTY;
+	file->op.io.kind = IO_OPEN_READ;
+	file->op.io.path = file->op.block;
+	file->op.io.addr = file->data;
+	file->op.io.len = FIRST_CAPACITY;
 	io_submit(loop, &file->op.io);
 	return op_number(&file->op);
 }

@@ -18,7 +18,7 @@ static const char *describe(enum fin_error error)
 	case FIN_EADDRESS:
 		return "Not an address with a port, such as 127.0.0.1:8080 or [::1]:8080";
 	case FIN_ESECCOMP:
-		return "io_uring is refused by a seccomp filter, such as a container's default profile";
+		return "io_uring is refused by a seccomp filter, such as a container's default";
 	case FIN_ESYSCTL:
 		return "io_uring is turned off by the kernel.io_uring_disabled sysctl";
 	case FIN_EKERNEL:

@@ -13,6 +13,8 @@ union op_record {
 	char bytes[OP_RECORD_SIZE];
 };
 
+const struct op_type op_uncancellable = { .abort = NULL };
+
 static struct op *op_at(const struct op_table *table, uint32_t index)
 {
 	return &table->chunks[index / CHUNK_RECORDS][index % CHUNK_RECORDS].op;
@@ -23,6 +25,11 @@ static void make_spare(struct op_table *table, struct op *op)
 	op->type = NULL;
 	list_prepend(&table->spare, &op->io.task.link);
 	ASAN_POISON_MEMORY_REGION(op + 1, OP_RECORD_SIZE - sizeof(*op));
+}
+
+static void renumber(struct op *op)
+{
+	op->generation = op->generation == MAX_GENERATION ? 1 : op->generation + 1;
 }
 
 static void deadline_passed(struct alarm *alarm)
@@ -75,7 +82,7 @@ void *op_new_despite_shutdown(struct fin_loop *loop, const struct op_type *type,
 	op->io = (struct io){ .fd = -1 };
 	task_init(&op->io.task, run);
 	op->type = type;
-	op->generation = op->generation == MAX_GENERATION ? 1 : op->generation + 1;
+	renumber(op);
 	op->aborted = 0;
 	op->block = NULL;
 	op->cb = NULL;
@@ -100,6 +107,14 @@ void op_free(struct op *op)
 	block_put(&loop->blocks, op->block);
 	loop->ops.live--;
 	make_spare(&loop->ops, op);
+}
+
+/* For the user it is over. The record goes on with some cleaning up, which cannot be cancelled. */
+void op_disown(struct op *op)
+{
+	op->type = &op_uncancellable;
+	alarm_stop(op->loop, &op->deadline);
+	renumber(op);
 }
 
 /* Free the operation and call its fin_result_cb. Only from a task. */

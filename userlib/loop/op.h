@@ -22,6 +22,8 @@ struct op_type {
 	void (*abort)(struct op *op);
 };
 
+extern const struct op_type op_uncancellable;
+
 struct op {
 	struct io io; /* an operation that does no I/O of its own uses only the task */
 	struct fin_loop *loop;
@@ -46,6 +48,7 @@ void *op_new(struct fin_loop *loop, const struct op_type *type, void (*run)(stru
 void *op_new_despite_shutdown(struct fin_loop *loop, const struct op_type *type,
 			      void (*run)(struct task *task), int *err);
 void op_free(struct op *op);
+void op_disown(struct op *op);
 void op_finish(struct op *op, ssize_t result);
 void op_abort(struct op *op, int reason);
 void op_cancel_io(struct op *op);

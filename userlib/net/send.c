@@ -102,7 +102,7 @@ static void start_send(struct fin_stream *stream)
 	const struct write_op *write = first_write(stream);
 	struct io *send = &stream->send;
 	struct gather *gather = NULL;
-	struct iovec only;
+	struct iovec only = { 0 };
 
 	/* Without the memory to gather, the pieces go one at a time. */
 	if (stream->queued > write->iov->iov_len)

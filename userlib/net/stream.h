@@ -85,9 +85,9 @@ struct fin_filter {
 
 enum write_state {
 	WRITE_FILTERING, /* on filter->writes */
-	WRITE_QUEUED, /* on stream->writes. One that was filtered has no bytes, and marks its place. */
-	WRITE_SENDING,	/* there too, and part of the send in flight */
-	WRITE_FINISHED, /* its callback is pending */
+	WRITE_QUEUED,	 /* on stream->writes. One that was filtered only marks its place. */
+	WRITE_SENDING,	 /* there too, and part of the send in flight */
+	WRITE_FINISHED,	 /* its callback is pending */
 };
 
 /* A write or a shutdown. It is linked by its task, and holds the stream. */

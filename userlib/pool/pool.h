@@ -67,7 +67,7 @@ struct fin_route {
 	struct tally tally;
 	struct list conns[CONN_GONE];
 
-	/* One queue in two parts: the oldest waiters, one for each connect under way, and the rest. */
+	/* One queue in two parts: the oldest, one for each connect under way, and the rest. */
 	struct list covered;
 	struct list uncovered;
 	uint32_t nr_covered;

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/*
+ * IO_OPEN_READ: open a file and read it in the same system call.
+ *
+ * The file is opened into a slot of the ring's own table, so that the entries behind the open can
+ * name it. They are two reads that never wait: one for the contents, one to find the end. They are
+ * not linked, because each link would cost another system call. If the open has to wait they find
+ * the slot empty, and fail having taken nothing.
+ */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "ring.h"
+
+/*
+ * Without a table every such operation is a plain open. Before Linux 6.13 a file stays open after
+ * its slot is closed: for a second, or for as long as a request on any other slot waits.
+ */
+void ring_slots_init(struct ring *ring)
+{
+	if ((ring->uring.features & RING_FEAT_RW_ATTR) &&
+	    !io_uring_register_files_sparse(&ring->uring, RING_SLOTS))
+		ring->free_slots = UINT64_MAX;
+}
+
+void ring_put_slot(struct ring *ring, struct io *io)
+{
+	ring->free_slots |= UINT64_C(1) << io->fd;
+	io->direct = false;
+}
+
+static uint32_t first_len(const struct io *io)
+{
+	return io->len - io->len / 8;
+}
+
+static void add_read(struct ring *ring, struct io *io, enum ring_tag tag, uint32_t from,
+		     uint32_t to)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+
+	io_uring_prep_read(sqe, io->fd, (char *)io->addr + from, to - from, IO_POSITION);
+	sqe->flags = IOSQE_FIXED_FILE;
+	sqe->rw_flags = RWF_NOWAIT;
+	ring_tag(sqe, io, tag);
+}
+
+void ring_start_open_read(struct ring *ring, struct io *io)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+	int flags = O_RDONLY | O_NOCTTY;
+
+	io->drained = false;
+	io->direct = ring->free_slots;
+	if (!io->direct) {
+		io_uring_prep_openat(sqe, AT_FDCWD, io->path, flags | O_CLOEXEC, 0);
+		ring_tag(sqe, io, TAG_MAIN);
+		return;
+	}
+	io->fd = __builtin_ctzll(ring->free_slots);
+	ring->free_slots &= ring->free_slots - 1;
+	ring->slots[io->fd].awaited = 3;
+
+	io_uring_prep_openat_direct(sqe, AT_FDCWD, io->path, flags, 0, io->fd);
+	ring_tag(sqe, io, TAG_MAIN);
+	add_read(ring, io, TAG_FIRST_READ, 0, first_len(io));
+	add_read(ring, io, TAG_SECOND_READ, first_len(io), io->len);
+}
+
+/* A read that failed took nothing, and if its error is real the next read will meet it too. */
+static int join_reads(struct io *io, const int results[])
+{
+	int first = results[TAG_FIRST_READ] > 0 ? results[TAG_FIRST_READ] : 0;
+	int second = results[TAG_SECOND_READ] > 0 ? results[TAG_SECOND_READ] : 0;
+
+	memmove((char *)io->addr + first, (char *)io->addr + first_len(io), second);
+	/* Nothing at all could also be a FIFO whose writer is yet to come. */
+	io->drained = first && !results[TAG_SECOND_READ];
+	return first + second;
+}
+
+/* Take one of its completions. Returns whether that was the last, and then sets *result. */
+bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result)
+{
+	struct ring_slot *slot;
+
+	if (!io->direct) {
+		io->fd = *result;
+		*result = *result < 0 ? *result : 0;
+		return true;
+	}
+	slot = &ring->slots[io->fd];
+	slot->results[tag] = *result;
+	if (--slot->awaited)
+		return false;
+
+	*result = slot->results[TAG_MAIN];
+	if (*result < 0)
+		ring_put_slot(ring, io);
+	else
+		*result = join_reads(io, slot->results);
+	return true;
+}
