@@ -48,7 +48,7 @@ help:
 $(BUILD)/obj/%.o: %.c Makefile
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -fno-plt -MMD -c $< -o $@
+	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -fno-plt -MMD -MP -c $< -o $@
 
 # One object, so that the archive can hide the internal names as the shared library does.
 $(BUILD)/obj/libfinloop.o: $(OBJECTS)
@@ -63,12 +63,12 @@ $(BUILD)/lib/libfinloop.a: $(BUILD)/obj/libfinloop.o
 $(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o
 	$(call say,LD)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $^ -luring -o $@
+	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $^ -luring -pthread -o $@
 
 $(BUILD)/examples/%: userlib/examples/%.c $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ -luring -o $@
+	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ -luring -pthread -o $@
 
 $(BUILD)/bench/%: selftests/bench/%.c $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
@@ -79,10 +79,13 @@ $(BUILD)/bench/%: selftests/bench/%.c $(BUILD)/lib/libfinloop.a
 
 # Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
 # BTF, which needs a vmlinux that they do not ship.
+kmod: KERNEL = $(or $(KDIR),/lib/modules/$(shell uname -r)/build)
 kmod:
+	@test -e $(KERNEL)/Makefile || { echo "No kernel tree in $(KERNEL): install" \
+		"linux-headers-$$(uname -r), or name a tree in KDIR=" >&2; false; }
 	$(Q)mkdir -p $(BUILD)/kmod
 	$(Q)cp -rsf $(CURDIR)/Kbuild $(CURDIR)/kmod $(BUILD)/kmod/
-	$(Q)$(MAKE) -C $(or $(KDIR),/lib/modules/$(shell uname -r)/build) M=$(abspath $(BUILD)/kmod) \
+	$(Q)$(MAKE) -C $(KERNEL) M=$(abspath $(BUILD)/kmod) \
 		CONFIG_DEBUG_INFO_BTF_MODULES= modules
 
 # kselftest's runner preloads stdbuf, and a shared sanitizer runtime insists on coming first.

@@ -8,12 +8,10 @@
 /* Set between buffers, so that their first bytes do not all compete for one cache set. */
 #define CACHE_LINE 64
 
-int ring_buffers_init(struct ring *ring, uint32_t count, uint32_t size)
+int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size)
 {
 	struct ring_buffers *buffers = &ring->buffers;
-	struct io_uring_buf_reg reg = { .ring_entries = count, .bgid = RING_BUFFER_GROUP };
 	size_t ring_size = count * sizeof(struct io_uring_buf);
-	int err;
 
 	*buffers =
 		(struct ring_buffers){ .stride = size + CACHE_LINE, .size = size, .count = count };
@@ -23,16 +21,20 @@ int ring_buffers_init(struct ring *ring, uint32_t count, uint32_t size)
 	if (buffers->ring == MAP_FAILED)
 		return -errno;
 	buffers->base = (char *)buffers->ring + ring_size;
-
-	reg.ring_addr = (uintptr_t)buffers->ring;
-	err = io_uring_register_buf_ring(&ring->uring, &reg, 0);
-	if (err) {
-		ring_buffers_free(ring);
-		return err;
-	}
 	for (uint32_t id = 0; id < count; id++)
 		ring_put_buffer(&ring->engine, buffers->base + id * buffers->stride);
 	return 0;
+}
+
+int ring_buffers_register(struct ring *ring)
+{
+	struct io_uring_buf_reg reg = {
+		.ring_addr = (uintptr_t)ring->buffers.ring,
+		.ring_entries = ring->buffers.count,
+		.bgid = RING_BUFFER_GROUP,
+	};
+
+	return io_uring_register_buf_ring(&ring->uring, &reg, 0);
 }
 
 void ring_buffers_free(struct ring *ring)

@@ -29,6 +29,15 @@ static void try_again(struct ring *ring, struct io *io, struct list *queue)
 	list_append(queue, &io->task.link);
 }
 
+static bool wants_bytes(const struct io *io)
+{
+	for (uint32_t i = 0; io->kind == IO_READV && i < io->len; i++) {
+		if (((const struct iovec *)io->addr)[i].iov_len)
+			return true;
+	}
+	return io->kind == IO_READ_LENT || (io->kind == IO_READ && io->len);
+}
+
 /*
  * The ring opens a FIFO without waiting for a writer, and until one comes it reads as empty. Only
  * a poll tells that from the end of the data.
@@ -38,9 +47,10 @@ static bool awaits_first_writer(const struct io *io)
 	struct pollfd fifo = { .fd = io->fd };
 	struct stat st;
 
-	if (io->kind != IO_READ || io->offset != IO_POSITION || !io->len || io->direct)
+	if (io->kind != IO_READ_LENT && ((io->kind != IO_READ && io->kind != IO_READV) ||
+					 io->offset != IO_POSITION || io->direct))
 		return false;
-	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0);
+	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0) && wants_bytes(io);
 }
 
 static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
@@ -62,7 +72,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	} else if (!result && awaits_first_writer(io)) {
 		io->polling = true;
 		try_again(ring, io, &ring->queued);
-	} else if (result == -ENOBUFS && io->kind == IO_RECV_LENT) {
+	} else if (result == -ENOBUFS && (io->kind == IO_RECV_LENT || io->kind == IO_READ_LENT)) {
 		io->drained = false;
 		try_again(ring, io, &ring->parked);
 	} else {

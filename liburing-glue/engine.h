@@ -18,29 +18,56 @@ struct task {
 
 /* Beside each kind are the fields that it reads besides fd. The result is the system call's. */
 enum io_kind {
-	IO_OPEN, /* addr: path; flags; len: mode */
+	/* Every engine does these. */
+	IO_POLL,      /* flags: events */
+	IO_CONNECT,   /* addr, len: the peer */
+	IO_RECV,      /* addr, len */
+	IO_RECV_LENT, /* on success, addr is a buffer of the engine's: see put_buffer() */
+	IO_READ_LENT, /* the same, from anything else */
+	IO_SEND,      /* addr, len */
+	IO_SENDMSG,   /* addr: struct msghdr */
+
+	/* Every engine does these on a descriptor that can be polled. */
+	IO_READ,   /* addr, len, offset */
+	IO_WRITE,  /* addr, len, offset */
+	IO_READV,  /* addr, len: struct iovec; offset */
+	IO_WRITEV, /* addr, len: struct iovec; offset */
+
+	/* An engine does those of these that are in its kinds. */
+	IO_OPEN,     /* path, flags, len: mode */
+	IO_OPEN_HOW, /* path, addr: struct open_how */
 	/*
 	 * path; addr, len (at least 8). Opens for reading, and reads what is at hand. The result is
 	 * how much, and drained tells if that was all. Only this io can read, poll and close fd.
 	 */
 	IO_OPEN_READ,
 	IO_CLOSE,
-	IO_READ,  /* addr, len, offset */
-	IO_WRITE, /* addr, len, offset */
 	IO_FSYNC,
-	IO_POLL, /* flags: events */
-	IO_ACCEPT,
-	IO_CONNECT,   /* addr, len: the peer */
-	IO_RECV_LENT, /* on success, addr is a buffer of the engine's: see put_buffer() */
-	IO_SEND,      /* addr, len */
-	IO_SENDMSG,   /* addr: struct msghdr */
-	IO_NR_KINDS
+	IO_FDATASYNC,
+	IO_FTRUNCATE, /* size */
+	IO_FALLOCATE, /* flags, offset, size */
+	IO_STATX,     /* path, flags, addr: struct statx */
+	IO_RENAME,    /* path, addr: the new one */
+	IO_LINK,      /* path, addr: the new one */
+	IO_SYMLINK,   /* path: the target, addr: the link */
+	IO_UNLINK,    /* path, flags */
+	IO_MKDIR,     /* path, len: mode */
+	IO_ENGINE_KINDS,
+
+	/* No engine does these. Each runs call() on a worker, from a crew of its own. */
+	IO_FILE_CALL = IO_ENGINE_KINDS,
+	IO_RESOLVER_CALL,
+	IO_CPU_CALL,
 };
+
+#define IO_BIT(kind)  (UINT32_C(1) << (kind))
+#define IO_FILE_KINDS (IO_BIT(IO_ENGINE_KINDS) - IO_BIT(IO_READ))
 
 enum io_state {
 	IO_IDLE,    /* its owner's */
 	IO_QUEUED,  /* the engine's, and the kernel has not seen it */
 	IO_RUNNING, /* the kernel's */
+	IO_WORKING, /* a worker's, and unknown to the engine */
 	IO_DONE,    /* on the done list, with its result */
 };
 
@@ -56,11 +83,17 @@ struct io {
 	bool drained : 1;   /* the last receive emptied the socket, so the next will have to wait */
 	bool polling : 1;   /* private to the engine: waiting for readiness before another try */
 	bool direct : 1;    /* private to the engine: fd is not a descriptor of the process */
+	bool pollable : 1;  /* fd is known to be no regular file */
+	uint8_t job;	    /* private to the workers */
 	int fd;
-	void *addr;
+	union {
+		void *addr;
+		uint64_t size;
+	};
 	union {
 		uint64_t offset;
 		const char *path;
+		int (*call)(struct io *io);
 	};
 	uint32_t len;
 	uint32_t flags;
@@ -89,6 +122,7 @@ struct engine_ops {
 
 struct engine {
 	const struct engine_ops *ops;
+	uint32_t kinds;	  /* IO_BIT() of each that it does on any descriptor */
 	struct list done; /* the tasks of completed ios, oldest first */
 };
 
@@ -97,6 +131,7 @@ struct engine_config {
 	uint32_t buffer_count; /* a power of two */
 	uint32_t buffer_size;
 	uint32_t kernel_workers;
+	uint32_t masked_kinds; /* to treat as if the kernel had no opcode for them */
 };
 
 /* Why there is no ring, where errno alone would mislead. */

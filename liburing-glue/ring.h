@@ -13,7 +13,8 @@
 
 #include "engine.h"
 
-/* From Linux 6.14 and 6.15, and so newer than the oldest headers that we build with. */
+/* From Linux 6.9, 6.14 and 6.15, and so newer than the oldest headers that we build with. */
+#define RING_OP_FTRUNCATE    55
 #define RING_FEAT_RW_ATTR    (1U << 16)
 #define RING_FEAT_NO_IOWAIT  (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
@@ -74,7 +75,7 @@ static inline struct io *to_io(struct list *link)
 
 static inline bool io_may_raise_sigpipe(const struct io *io)
 {
-	return io->kind == IO_WRITE;
+	return io->kind == IO_WRITE || io->kind == IO_WRITEV;
 }
 
 /*
@@ -84,7 +85,9 @@ static inline bool io_may_raise_sigpipe(const struct io *io)
  */
 static inline bool io_is_fenced(const struct io *io)
 {
-	return io->kind == IO_WRITE || io->kind == IO_FSYNC;
+	return !io->pollable && (IO_BIT(io->kind) & (IO_BIT(IO_WRITE) | IO_BIT(IO_WRITEV) |
+						     IO_BIT(IO_FSYNC) | IO_BIT(IO_FDATASYNC) |
+						     IO_BIT(IO_FTRUNCATE) | IO_BIT(IO_FALLOCATE)));
 }
 
 static inline void ring_tag(struct io_uring_sqe *sqe, struct io *io, enum ring_tag tag)
@@ -95,8 +98,11 @@ static inline void ring_tag(struct io_uring_sqe *sqe, struct io *io, enum ring_t
 /* setup.c */
 int ring_enable(struct ring *ring);
 
-/* submit.c */
+/* prep.c */
 int ring_opcode(enum io_kind kind);
+void ring_prep(struct io_uring_sqe *sqe, const struct io *io);
+
+/* submit.c */
 void ring_submit(struct engine *engine, struct io *io);
 void ring_cancel(struct engine *engine, struct io *io);
 bool ring_fill(struct ring *ring);
@@ -112,7 +118,8 @@ void ring_start_open_read(struct ring *ring, struct io *io);
 bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result);
 
 /* buffers.c */
-int ring_buffers_init(struct ring *ring, uint32_t count, uint32_t size);
+int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size);
+int ring_buffers_register(struct ring *ring);
 void ring_buffers_free(struct ring *ring);
 void *ring_take_buffer(struct ring *ring, uint32_t id);
 void ring_put_buffer(struct engine *engine, void *buffer);

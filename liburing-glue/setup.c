@@ -34,8 +34,10 @@ static int probe_opcodes(struct ring *ring)
 	if (!probe)
 		return -ENOMEM;
 	err = io_uring_register_probe(&ring->uring, probe, PROBED_OPCODES);
-	for (int kind = 0; !err && kind < IO_NR_KINDS; kind++) {
-		if (!io_uring_opcode_supported(probe, ring_opcode(kind)))
+	for (int kind = 0; !err && kind < IO_ENGINE_KINDS; kind++) {
+		if (io_uring_opcode_supported(probe, ring_opcode(kind)))
+			ring->engine.kinds |= IO_BIT(kind);
+		else if (kind < IO_OPEN)
 			err = -EINVAL;
 	}
 	free(probe);
@@ -60,7 +62,7 @@ static int open_ring(struct ring *ring, const struct engine_config *config)
 	if (!err)
 		err = probe_opcodes(ring);
 	if (!err)
-		err = ring_buffers_init(ring, config->buffer_count, config->buffer_size);
+		err = ring_buffers_register(ring);
 	if (err)
 		io_uring_queue_exit(&ring->uring);
 	return err;
@@ -157,16 +159,20 @@ int ring_create(struct engine **engine, const struct engine_config *config,
 	int err;
 
 	*refusal = RING_NOT_REFUSED;
-	if (!ring)
+	if (!ring || ring_buffers_map(ring, config->buffer_count, config->buffer_size)) {
+		free(ring);
 		return -ENOMEM;
+	}
 	err = open_largest_ring(ring, *config);
 	if (err) {
 		*refusal = explain(err);
+		ring_buffers_free(ring);
 		free(ring);
 		return err;
 	}
 	ring_slots_init(ring);
 	ring->engine.ops = &ring_ops;
+	ring->engine.kinds &= ~config->masked_kinds;
 	ring->kernel_workers = config->kernel_workers;
 	list_init(&ring->engine.done);
 	list_init(&ring->queued);

@@ -22,6 +22,8 @@ table() {
 		test	xz-utils	program xz
 		test	rsync		program rsync
 		host	strace		program strace
+		host	nodejs		program node
+		host	libtsan2	library libtsan.a
 		host	libasan8	library libasan.a
 		host	libubsan1	library libubsan.a
 		kmod	libelf1		library libelf.so.1

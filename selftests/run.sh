@@ -5,7 +5,7 @@
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
-IN_VM=(loop fs net pool kmod)
+IN_VM=(loop thread fs net pool kmod)
 
 mkdir -p "$BUILD/results"
 counts=$BUILD/results/counts
@@ -60,6 +60,7 @@ run_host() {
 	if scripts/need.sh host; then
 		on_host plain "$BUILD" ""
 		on_host asan "$BUILD/asan" address,undefined
+		on_host tsan "$BUILD/tsan" thread
 	else
 		on_host plain "$BUILD" ""
 		cannot_run "test-host under the sanitizers"

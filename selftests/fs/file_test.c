@@ -7,7 +7,7 @@
 
 #include "rig.h"
 
-RIG_FIXTURE(file);
+FILE_FIXTURE(file);
 
 static int open_file(const char *path, int flags)
 {
@@ -24,7 +24,7 @@ static ssize_t write_at(int fd, const char *text, int64_t offset)
 	return AWAIT(fin_fs_write(loop, fd, text, strlen(text), offset, record, &waited));
 }
 
-TEST_F(file, what_is_written_can_be_read_back_with_no_thread_of_ours)
+TEST_F(file, what_is_written_can_be_read_back_and_the_ring_needs_no_thread)
 {
 	int fd = open_file("new", O_RDWR | O_CREAT | O_EXCL);
 	char buf[16] = { 0 };
@@ -41,7 +41,7 @@ TEST_F(file, what_is_written_can_be_read_back_with_no_thread_of_ours)
 	EXPECT_EQ(10, read_at(fd, buf, sizeof(buf), 1));
 	EXPECT_STREQ("ello World", buf);
 	EXPECT_EQ(0, AWAIT(fin_fs_close(loop, fd, record, &waited)));
-	EXPECT_EQ(0, count_threads("finloop"));
+	EXPECT_EQ(!!variant->flags, count_threads("finloop") > 0);
 }
 
 TEST_F(file, errors_are_those_of_the_system_calls)
@@ -192,9 +192,11 @@ TEST_F(file, cancels_that_race_opens_lose_no_descriptor)
 					     close_if_opened, outcomes));
 
 		run_iterations(random_below(3));
-		fin_op_cancel(loop, op);
 		if (i % 100 == 0)
 			fin_loop_run(loop, FIN_RUN_DEFAULT);
+		else if (i % 10 == 0)
+			usleep(random_below(100));
+		fin_op_cancel(loop, op);
 	}
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(rounds(10000), outcomes[0].calls + outcomes[1].calls);
@@ -259,7 +261,7 @@ TEST_F(file, a_storm_of_writes_and_syncs_keeps_to_the_cap_on_kernel_workers)
 	static char page[4096];
 	int most = 0;
 
-	rig_reopen(FIN_OPTS(fin_loop_opts, .kernel_workers = 2));
+	rig_reopen(FIN_OPTS(fin_loop_opts, .kernel_workers = 2, .file_workers = 2));
 	for (int i = 0; i < 100; i++) {
 		char name[16];
 		int fd;
@@ -273,7 +275,7 @@ TEST_F(file, a_storm_of_writes_and_syncs_keeps_to_the_cap_on_kernel_workers)
 		int workers;
 
 		fin_loop_run(loop, FIN_RUN_ONCE);
-		workers = count_threads("iou-wrk");
+		workers = count_threads(variant->flags ? "finloop-file" : "iou-wrk");
 		most = workers > most ? workers : most;
 	}
 	EXPECT_GE(most, 1);

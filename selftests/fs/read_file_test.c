@@ -6,7 +6,7 @@
 
 #include "rig.h"
 
-RIG_FIXTURE(read_file);
+FILE_FIXTURE(read_file);
 
 static char got[4 << 20], wanted[4 << 20];
 
@@ -75,6 +75,7 @@ TEST_F(read_file, the_limit_is_exact_and_ends_an_endless_file)
 	EXPECT_EQ(5, AWAIT(start("file", 5)));
 	EXPECT_EQ(-EFBIG, AWAIT(start("file", 4)));
 	EXPECT_EQ(-EFBIG, AWAIT(start("/dev/zero", 100000)));
+	EXPECT_GT(AWAIT(start("/sys/devices/system/cpu/online", 64)), 0);
 	MUST(truncate("file", (off_t)5 << 30));
 	EXPECT_EQ(-EFBIG, AWAIT(start("file", 0)));
 }

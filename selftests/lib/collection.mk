@@ -4,8 +4,8 @@
 
 TEST_GEN_PROGS := $(patsubst %.c,%,$(wildcard *_test.c))
 
-# The rig stands between the library and these calls: see lib/alloc.c.
-WRAPPED := malloc calloc reallocarray _exit
+# The rig stands between the library and these calls: see lib/alloc.c and lib/names.c.
+WRAPPED := malloc calloc reallocarray _exit getaddrinfo
 
 CFLAGS := $(TEST_CFLAGS) -Wno-sign-compare -Wno-missing-prototypes -I../lib -isystem $(KSELFTEST)
 LDFLAGS := $(TEST_LDFLAGS) $(WRAPPED:%=-Wl,--wrap=%) -Wl,--undefined=__wrap__exit

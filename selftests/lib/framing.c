@@ -8,7 +8,7 @@
 #define MAX_RECORD 200
 
 struct framing {
-	bool greeted, heard;
+	bool greeted, heard, ended;
 	uint8_t input[4096]; /* read ahead, so the stream cannot tell what we hold */
 	size_t len;
 };
@@ -65,7 +65,7 @@ static ssize_t framing_read(void *ctx, struct fin_filter *filter, void *buf, siz
 	struct framing *framing = ctx;
 	int err = shake_hands(framing, filter);
 
-	while (!err) {
+	while (!err && !framing->ended) {
 		size_t len = framing->input[0];
 
 		if (framing->len && len == FRAMING_TICKET) {
@@ -76,7 +76,8 @@ static ssize_t framing_read(void *ctx, struct fin_filter *filter, void *buf, siz
 			CHECK(len <= size);
 			for (size_t i = 0; i < len; i++)
 				((uint8_t *)buf)[i] = ~framing->input[1 + i];
-			consume(framing, len ? 1 + len : 0);
+			consume(framing, 1 + len);
+			framing->ended = !len;
 			return len;
 		}
 	}

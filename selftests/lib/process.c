@@ -5,9 +5,11 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -33,16 +35,21 @@ bool in_test_vm(void)
 	return !access("/finwatch.ko", F_OK) && getenv("FINLOOP_TEST_DIVISOR");
 }
 
-int count_fds(void)
+int count_entries(const char *folder)
 {
-	DIR *dir = opendir("/proc/self/fd");
-	int count = 0;
+	DIR *dir = opendir(folder);
+	int count = -2;
 
 	CHECK(dir);
 	while (readdir(dir))
 		count++;
 	closedir(dir);
 	return count;
+}
+
+int count_fds(void)
+{
+	return count_entries("/proc/self/fd");
 }
 
 int count_threads(const char *name_prefix)
@@ -103,6 +110,36 @@ void become_nobody(void)
 	MUST(setuid(NOBODY));
 	/* The leak check traces its own process. */
 	MUST(prctl(PR_SET_DUMPABLE, 1));
+}
+
+static void map_id(const char *path, unsigned int id)
+{
+	char line[32];
+
+	file_write(path, line, snprintf(line, sizeof(line), "%u %u 1", id, id));
+}
+
+/* A mount or network namespace of the test's own. Call it before the loop has started a thread. */
+bool enter_namespace(int kind)
+{
+	uid_t uid = geteuid();
+	gid_t gid = getegid();
+
+	if (unshare(kind)) {
+		if (unshare(CLONE_NEWUSER | kind))
+			return false;
+		file_write("/proc/self/setgroups", "deny", 4);
+		map_id("/proc/self/uid_map", uid);
+		map_id("/proc/self/gid_map", gid);
+	}
+	if (kind == CLONE_NEWNET) {
+		struct ifreq lo = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+		int fd = MUST(socket(AF_INET, SOCK_DGRAM, 0));
+
+		MUST(ioctl(fd, SIOCSIFFLAGS, &lo));
+		close(fd);
+	}
+	return true;
 }
 
 void refuse_syscall(int number, int error)

@@ -7,6 +7,7 @@
 
 struct fin_loop *loop;
 struct outcome waited;
+uint32_t rig_loop_flags;
 
 /* Once the test has returned, the outcomes on its stack are gone. */
 static bool test_is_over;
@@ -26,8 +27,12 @@ void rig_close_loop(void)
 
 void rig_reopen(const struct fin_loop_opts *opts)
 {
+	struct fin_loop_opts flagged = opts ? *opts :
+					      (struct fin_loop_opts){ .size = sizeof(flagged) };
+
+	flagged.flags |= rig_loop_flags;
 	rig_close_loop();
-	MUST(fin_loop_new(&loop, opts));
+	MUST(fin_loop_new(&loop, &flagged));
 	MUST(fin_timer_new(loop, &watchdog, do_nothing, NULL));
 }
 

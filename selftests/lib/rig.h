@@ -27,6 +27,28 @@ int own(int fd);
 	}                       \
 	struct swallow_semicolon
 
+/* Each test runs twice: through the engine, and with its file opcodes masked. */
+#define FILE_FIXTURE(name)                                               \
+	FIXTURE(name){};                                                 \
+	FIXTURE_VARIANT(name)                                            \
+	{                                                                \
+		uint32_t flags;                                          \
+	};                                                               \
+	FIXTURE_VARIANT_ADD(name, engine){ 0 };                          \
+	FIXTURE_VARIANT_ADD(name, workers){ FIN_LOOP_FILES_ON_WORKERS }; \
+	FIXTURE_SETUP(name)                                              \
+	{                                                                \
+		rig_loop_flags = variant->flags;                         \
+		rig_setup();                                             \
+	}                                                                \
+	FIXTURE_TEARDOWN(name)                                           \
+	{                                                                \
+		rig_teardown();                                          \
+	}                                                                \
+	struct swallow_semicolon
+
+extern uint32_t rig_loop_flags;
+
 /* What callbacks have reported. */
 struct outcome {
 	int calls;

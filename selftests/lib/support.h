@@ -3,6 +3,8 @@
 #ifndef SELFTESTS_SUPPORT_H
 #define SELFTESTS_SUPPORT_H
 
+#include <sched.h>
+
 #include <finloop/finloop.h>
 
 /* The longest that a test waits for something that should happen at once. */
@@ -30,14 +32,24 @@ void scratch_remove(void);
 
 /* process.c */
 bool in_test_vm(void);
+int count_entries(const char *folder);
 int count_fds(void);
 int count_threads(const char *name_prefix);
 uint64_t cpu_time_ns(void);
 size_t heap_in_use(void);
 void limit_fds(int spare); /* or -1 to lift the limit */
 void become_nobody(void);
+bool enter_namespace(int kind);
 void refuse_syscall(int number, int error);
 int exit_status(pid_t pid);
+
+/*
+ * names.c: names that end in ".test" never reach the real resolver. They have the addresses last
+ * given to set_test_name(), separated by spaces; with none they do not exist.
+ */
+void set_test_name(const char *addresses);
+void stall_resolver(bool stalled);
+int test_lookups(void);
 
 /* peer.c: the far end of connections, as plain blocking sockets */
 int peer_listen(struct fin_addr *addr, const char *where);

@@ -14,6 +14,8 @@ TEST(what_people_type_reads_as_the_plain_form)
 		{ "[2001:DB8:0::1]:443", "[2001:db8::1]:443" },
 		{ "[fe80::1%lo]:1", "[fe80::1%1]:1" },
 		{ "[fe80::1%7]:1", "[fe80::1%7]:1" },
+		{ " UNIX:/run/App.sock\n", "unix:/run/App.sock" },
+		{ "unix:@name", "unix:@name" },
 	};
 	char text[FIN_ADDR_TEXT_MAX];
 	struct fin_addr addr;
@@ -43,6 +45,8 @@ TEST(anything_else_is_refused)
 		"[:80",
 		"[::1%nonesuch]:80",
 		"example.org:80",
+		"unix:",
+		"unix:@",
 		"1.2.3.4:80/path",
 		"1.2.3.4:99999999999999999999999",
 	};

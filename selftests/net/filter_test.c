@@ -145,4 +145,19 @@ TEST_F(filter, filters_stack)
 	EXPECT_EQ(0, framings_open);
 }
 
+TEST_F(filter, a_file_and_the_callers_buffer_pass_through_it)
+{
+	char buf[256] = { 0 };
+	fin_op op;
+
+	start();
+	file_write("file", "-\x9e\x9d-", 4);
+	op = fin_stream_send_file(stream, own(open("file", O_RDONLY)), 1, 2, record, &waited);
+	peer_says("H\1\x9c", 3);
+	EXPECT_EQ(2, AWAIT(op));
+	EXPECT_TRUE(peer_receives(peer, "H\2ab"));
+	EXPECT_EQ(1, AWAIT(fin_stream_read_into(stream, buf, sizeof(buf), record, &waited)));
+	EXPECT_STREQ("c", buf);
+}
+
 TEST_HARNESS_MAIN

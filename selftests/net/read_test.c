@@ -241,4 +241,97 @@ TEST_F(read, an_idle_connection_holds_no_buffer)
 	EXPECT_LE((heap_in_use() - heap) / 200, 400);
 }
 
+static ssize_t read_into(char *buf, size_t len)
+{
+	return AWAIT(fin_stream_read_into(stream, buf, len, record, &waited));
+}
+
+TEST_F(read, ten_bytes_into_the_callers_buffer_consume_no_more)
+{
+	char buf[32] = { 0 };
+
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	ASSERT_EQ(14, write(peer, "0123456789rest", 14));
+	close(peer);
+	EXPECT_EQ(10, read_into(buf, 10));
+	EXPECT_STREQ("0123456789", buf);
+	run_iterations(2);
+	EXPECT_EQ(4, recv(fin_stream_fd(stream), buf, sizeof(buf), 0));
+	EXPECT_EQ(0, read_into(buf, 10));
+}
+
+TEST_F(read, the_callers_buffer_gets_what_a_pause_kept_first)
+{
+	char buf[8] = { 0 };
+
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	pause_too_late("kept");
+	ASSERT_EQ(3, write(own(peer), "new", 3));
+	EXPECT_EQ(3, read_into(buf, 3));
+	EXPECT_STREQ("kep", buf);
+	fin_stream_resume(stream);
+	EXPECT_EQ(-EBUSY, read_into(buf, 3));
+	RUN_UNTIL(sink.len == 4);
+	EXPECT_STREQ("tnew", sink.text);
+}
+
+TEST_F(read, cancels_that_race_reads_into_a_buffer_lose_no_byte)
+{
+	size_t sent = 0, got = 0;
+	char buf[64];
+
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	own(peer);
+	for (int i = 0; i < rounds(10000) || got < sent; i++) {
+		fin_op op = MUST(fin_stream_read_into(stream, buf, sizeof(buf), record, &waited));
+
+		run_iterations(random_below(2));
+		if (i < rounds(10000) && !random_below(3))
+			flood(peer, &sent, sent + 1 + random_below(50));
+		run_iterations(random_below(2));
+		fin_op_cancel(loop, op);
+		RUN_UNTIL(waited.calls);
+		waited.calls = 0;
+		if (waited.result != -ECANCELED) {
+			ASSERT_TRUE(pattern_matches(buf, MUST(waited.result), got));
+			got += waited.result;
+		}
+	}
+	EXPECT_GT(got, 0);
+}
+
+TEST_F(read, an_idle_timeout_counts_from_the_last_byte_either_way)
+{
+	uint64_t last_ns = 0;
+
+	start();
+	own(peer);
+	fin_stream_set_timeouts(stream, FIN_MS(400), 0);
+	for (int i = 0; i < 20; i++) {
+		last_ns = fin_now();
+		if (i < 10)
+			CHECK(write(peer, "x", 1) == 1);
+		else
+			fin_stream_write(stream, "x", 1, NULL, NULL);
+		run_for(FIN_MS(45));
+	}
+	EXPECT_EQ(0, sink.ends);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(-ETIME, sink.end);
+	EXPECT_GE(fin_now() - last_ns, FIN_MS(400));
+}
+
+TEST_F(read, an_idle_timeout_does_not_run_while_paused)
+{
+	start();
+	fin_stream_set_timeouts(stream, FIN_MS(10), 0);
+	fin_stream_pause(stream);
+	run_for(FIN_MS(30));
+	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
+	fin_stream_resume(stream);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(-ETIME, sink.end);
+	close(peer);
+}
+
 TEST_HARNESS_MAIN

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Listening and connecting. */
+#include <netinet/tcp.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -70,7 +72,7 @@ TEST_F(tcp, an_ipv6_listener_takes_ipv4_unless_told_not_to)
 	addr.in6.sin6_port = 0;
 	EXPECT_EQ(-EINVAL,
 		  fin_listen(loop, &refused, &addr,
-			     FIN_OPTS(fin_listen_opts, .flags = FIN_LISTEN_IPV6_ONLY), NULL, NULL));
+			     FIN_OPTS(fin_listen_opts, .flags = FIN_BIND_IPV6_ONLY), NULL, NULL));
 }
 
 TEST_F(tcp, a_deadline_ends_a_connect_that_gets_no_answer)
@@ -167,6 +169,74 @@ TEST_F(tcp, out_of_memory_a_listener_keeps_the_connection_for_later)
 	RUN_UNTIL(nr_streams);
 	fin_stream_read(streams[0], collect, &sink);
 	RUN_UNTIL(sink.len == 5);
+}
+
+TEST_F(tcp, a_paused_listener_leaves_connections_in_the_backlog)
+{
+	listen_at("127.0.0.1:0", 0, keep, NULL);
+	run_iterations(1);
+	fin_listener_pause(listener);
+	own(peer_connect(&addr));
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_EQ(0, nr_streams);
+	fin_listener_resume(listener);
+	RUN_UNTIL(nr_streams);
+}
+
+TEST_F(tcp, a_listening_socket_can_be_adopted_and_no_other)
+{
+	int fd = peer_listen(&addr, "127.0.0.1:0"), client = own(peer_connect(&addr));
+	struct fin_stream *stream;
+
+	EXPECT_EQ(-EINVAL, fin_listener_adopt(loop, &listener, client, keep, NULL));
+	EXPECT_EQ(-EPROTOTYPE, fin_stream_adopt(loop, &stream, fd));
+	ASSERT_EQ(0, fin_listener_adopt(loop, &listener, fd, keep, NULL));
+	RUN_UNTIL(nr_streams);
+}
+
+TEST_F(tcp, both_ends_know_their_addresses)
+{
+	char ours[FIN_ADDR_TEXT_MAX], theirs[FIN_ADDR_TEXT_MAX];
+	struct fin_addr local, seen;
+
+	listen_at("127.0.0.1:0", 0, keep, NULL);
+	MUST(fin_addr_parse(&local, "127.0.0.7:0"));
+	ASSERT_EQ(0, AWAIT(fin_connect_from(loop, &local, &addr, record_stream, &waited)));
+	RUN_UNTIL(nr_streams);
+	MUST(fin_stream_local_addr(waited.stream, &local));
+	MUST(fin_stream_peer_addr(streams[0], &seen));
+	EXPECT_STREQ(fin_addr_format(&local, ours), fin_addr_format(&seen, theirs));
+	EXPECT_EQ(0, strncmp(ours, "127.0.0.7:", 10));
+}
+
+static int option(struct fin_stream *stream, int level, int name)
+{
+	int value;
+
+	MUST(getsockopt(fin_stream_fd(stream), level, name, &value, &(socklen_t){ sizeof(value) }));
+	return value;
+}
+
+TEST_F(tcp, options_reach_the_socket)
+{
+	listen_at("127.0.0.1:0", 0, keep, NULL);
+	own(peer_connect(&addr));
+	RUN_UNTIL(nr_streams);
+	EXPECT_EQ(1, option(streams[0], IPPROTO_TCP, TCP_NODELAY));
+	EXPECT_EQ(0, fin_stream_set_nodelay(streams[0], false));
+	EXPECT_EQ(0, option(streams[0], IPPROTO_TCP, TCP_NODELAY));
+
+	EXPECT_EQ(0, fin_stream_set_keepalive(streams[0], FIN_SEC(30), FIN_MS(1500), 4));
+	EXPECT_EQ(1, option(streams[0], SOL_SOCKET, SO_KEEPALIVE));
+	EXPECT_EQ(30, option(streams[0], IPPROTO_TCP, TCP_KEEPIDLE));
+	EXPECT_EQ(2, option(streams[0], IPPROTO_TCP, TCP_KEEPINTVL));
+	EXPECT_EQ(4, option(streams[0], IPPROTO_TCP, TCP_KEEPCNT));
+	EXPECT_EQ(-EINVAL, fin_stream_set_keepalive(streams[0], FIN_SEC(100000), 0, 0));
+	EXPECT_EQ(0, fin_stream_set_keepalive(streams[0], FIN_NEVER, 0, 0));
+	EXPECT_EQ(0, option(streams[0], SOL_SOCKET, SO_KEEPALIVE));
+
+	EXPECT_EQ(0, fin_stream_set_user_timeout(streams[0], FIN_US(2500)));
+	EXPECT_EQ(3, option(streams[0], IPPROTO_TCP, TCP_USER_TIMEOUT));
 }
 
 TEST_HARNESS_MAIN

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A stream's output: order, backpressure, cancels and the end. */
+#include <netinet/tcp.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -204,6 +206,134 @@ TEST_F(write, the_steady_state_allocates_nothing)
 		ASSERT_TRUE(peer_receives(peer, "ping"));
 	}
 	EXPECT_EQ(before, allocations);
+}
+
+TEST_F(write, a_close_in_the_middle_of_a_write_resets_the_peer)
+{
+	fin_stream_write(stream, pattern, sizeof(pattern), NULL, NULL);
+	run_for(FIN_MS(10));
+	fin_close(stream);
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(ECONNRESET, errno);
+}
+
+TEST_F(write, end_loses_nothing_though_the_peer_sends_more)
+{
+	struct outcome closed = { 0 };
+	struct sink sink = { 0 };
+
+	/* Everything fits in the kernel, and stays there while the peer does not read. */
+	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 1 << 20 },
+			sizeof(int)));
+	fin_stream_read(stream, collect, &sink);
+	fin_stream_write(stream, pattern, 350000, record, &writes);
+	fin_on_close(stream, count_call, &closed);
+	fin_stream_end(stream);
+	fin_stream_pause(stream);
+	fin_stream_resume(stream);
+	EXPECT_EQ(-FIN_ECLOSED, fin_stream_write(stream, "x", 1, NULL, NULL));
+	run_for(FIN_MS(150));
+	ASSERT_EQ(2, write(peer, "\r\n", 2));
+	run_for(FIN_MS(10));
+
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(350000, received);
+	RUN_UNTIL(closed.calls);
+	EXPECT_EQ(0, sink.len + sink.ends);
+}
+
+TEST_F(write, a_reset_that_a_write_has_heard_still_reaches_the_reader)
+{
+	struct sink sink = { 0 };
+
+	ASSERT_EQ(4, write(peer, "half", 4));
+	peer_reset(peer);
+	peer = -1;
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE));
+	EXPECT_EQ(-ECONNRESET, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(-ECONNRESET, sink.end);
+}
+
+static void count_writes_so_far(void *outcome, const void *data, ssize_t len)
+{
+	record(outcome, writes.calls);
+}
+
+TEST_F(write, its_callback_comes_before_input_that_completes_with_it)
+{
+	ASSERT_EQ(1, write(peer, "!", 1));
+	ASSERT_TRUE(await_readable(fin_stream_fd(stream)));
+	fin_stream_read(stream, count_writes_so_far, &waited);
+	fin_stream_write(stream, "?", 1, record, &writes);
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(1, waited.result);
+}
+
+TEST_F(write, a_vector_of_any_length_goes_out_whole)
+{
+	static struct iovec iov[3000];
+	size_t total = 0;
+
+	for (int i = 0; i < 3000; i++) {
+		iov[i] = (struct iovec){ pattern + total, i % 3 ? random_below(500) : 0 };
+		total += iov[i].iov_len;
+	}
+	fin_stream_writev(stream, iov, 3000, record, &waited);
+	memset(iov, 0, sizeof(iov));
+	POLL_UNTIL((peer_drain(peer, &received), received == total));
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(total, waited.result);
+}
+
+TEST_F(write, header_file_and_trailer_reach_a_slow_reader_in_order_from_bounded_memory)
+{
+	size_t heap = heap_in_use(), len = sizeof(pattern) / 4;
+	struct outcome closed = { 0 };
+	int fd;
+
+	file_write("file", pattern, len);
+	fd = MUST(open("file", O_RDONLY));
+	fin_stream_write(stream, pattern, 100, check_number, (void *)0);
+	fin_stream_send_file(stream, fd, 100, len - 300, check_number, (void *)1);
+	fin_stream_send_file(stream, fd, 0, 0, check_number, (void *)2);
+	fin_stream_send_file(stream, fd, len - 200, 100, check_number, (void *)3);
+	fin_stream_write(stream, pattern + len - 100, 100, check_number, (void *)4);
+	fin_fs_close(loop, fd, record, &closed);
+	fin_stream_shutdown(stream, NULL, NULL);
+	run_for(FIN_MS(20));
+	EXPECT_LT(heap_in_use() - heap, 300 << 10);
+
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(len, received);
+	RUN_UNTIL(closed.calls);
+	EXPECT_EQ(5, next_number);
+}
+
+TEST_F(write, a_file_that_is_too_short_fails_the_stream)
+{
+	struct outcome file = { 0 };
+
+	file_write("file", pattern, 1000);
+	fin_stream_send_file(stream, own(open("file", O_RDONLY)), 0, 1001, record, &file);
+	EXPECT_EQ(-ECONNABORTED, AWAIT(fin_stream_write(stream, "trailer", 7, record, &waited)));
+	EXPECT_EQ(-ENODATA, file.result);
+}
+
+TEST_F(write, a_write_timeout_spares_a_slow_reader_and_not_a_stalled_one)
+{
+	uint64_t start_ns = fin_now();
+
+	fin_stream_set_timeouts(stream, 0, FIN_MS(500));
+	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
+	while (fin_now() - start_ns < FIN_MS(700) && received < sizeof(pattern) * 3 / 4) {
+		peer_drain(peer, &received);
+		run_for(FIN_MS(15));
+	}
+	EXPECT_EQ(0, writes.calls);
+	RUN_UNTIL(writes.calls);
+	EXPECT_EQ(-ETIME, writes.result);
 }
 
 TEST_HARNESS_MAIN

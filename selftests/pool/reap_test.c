@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Closed connections: reaped at once, and never handed out. */
 #include "backend.h"
+#include "framing.h"
 
 TEST_F(pool, it_names_its_watcher)
 {
@@ -208,6 +209,20 @@ TEST_F(pool, only_the_module_reaps_while_the_loop_is_stalled)
 		EXPECT_TRUE(await_state(fd, TCP_CLOSE_WAIT));
 	}
 	EXPECT_EQ(0, count_threads("iou-wrk"));
+}
+
+TEST_F(pool, a_connection_whose_filter_has_seen_the_end_is_not_kept)
+{
+	struct fin_stream *stream = acquire(route);
+	struct sink sink = { 0 };
+
+	MUST(framing_push(stream));
+	ASSERT_EQ(2, write(own(backend_accept()), "H", 2));
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.ends);
+	fin_pool_release(stream);
+	RUN_UNTIL(!stats().leased);
+	EXPECT_EQ(0, stats().available);
 }
 
 TEST_HARNESS_MAIN

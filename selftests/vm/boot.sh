@@ -23,6 +23,8 @@ make_initramfs() {
 	cp "$here/init.sh" "$root/init"
 	cp "$module" "$root/finwatch.ko"
 	cp -r "$folder" "$root/work"
+	printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
+	echo 'http 80/tcp' >"$root/etc/services"
 	echo "$command" >"$root/command"
 	{ find "$root" -type f -executable -exec ldd {} + 2>/dev/null || true; } |
 		awk '/^\t/ && match($0, /\/[^ ]+/) { print substr($0, RSTART, RLENGTH) }' | sort -u |

@@ -9,6 +9,8 @@ export PATH=/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
 mount -t tmpfs -o mode=1777 tmpfs /tmp
 exec </dev/null >/dev/console 2>&1
 ln -s /proc/self/fd/1 /dev/stdout

@@ -1,12 +1,65 @@
 /* SPDX-License-Identifier: MIT */
-/* What the file operations share. */
+/* What the file operations share. Most are one call, described by a struct fs_call. */
 #ifndef FS_FS_H
 #define FS_FS_H
 
-#include <finloop/fs.h>
+#include <finloop/attr.h>
+#include <finloop/dir.h>
 
 #include "loop/op.h"
 
+#define TEMP_SUFFIX "XXXXXX"
+#define TEMP_TRIES  100
+
+/* An operation keeps a copy in its block, followed by the output and the paths. */
+struct fs_call {
+	const char *name;
+	/* Either a kind that an engine may do, or a function for a worker that sets errno and fails. */
+	enum io_kind kind;
+	ssize_t (*run)(struct fs_call *call);
+
+	int nr_fds;
+	int fds[2];
+	const char *path;
+	const char *path2;
+	unsigned int flags;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	int64_t offsets[2];
+	uint64_t size;
+	struct timespec times[2];
+	size_t out_size;
+	void *out;
+
+	/* Called before each try, the first too. Returns whether to make it. May be NULL. */
+	bool (*try)(struct fs_call *call, ssize_t last_result);
+	unsigned int tries;
+
+	/* Calls one of the typed callbacks. If NULL, cb gets the result. */
+	void (*report)(const struct fs_call *call, ssize_t result);
+	union {
+		fin_result_cb cb;
+		fin_contents_cb contents_cb;
+		fin_stat_cb stat_cb;
+		fin_statfs_cb statfs_cb;
+		fin_dirents_cb dirents_cb;
+	};
+	void *ctx;
+};
+
+/* For a public function, whose loop and ctx parameters it uses. */
+#define FS_START(...) fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
+#define ON_FD(fd)     .nr_fds = 1, .fds = { (fd) }
+
+/* call.c */
+fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
 int fs_copy_path(struct op *op, const char *path);
+
+/* transfer.c */
+bool io_advance_write(struct io *io, size_t *left, size_t written);
+
+/* temp.c */
+void temp_rename(char *path);
 
 #endif

@@ -7,6 +7,7 @@
 #include "fs/fs.h"
 
 #define DEFAULT_MAX_LEN ((size_t)1 << 30)
+#define LARGEST_PAGE	(64 << 10) /* files in /sys claim one page, whatever they hold */
 #define FIRST_CAPACITY	(16 << 10)
 
 struct read_file {
@@ -34,7 +35,7 @@ static void report(struct read_file *file, int error)
 {
 	struct op *op = &file->op;
 	struct fin_loop *loop = op->loop;
-	ssize_t len = error ?: (ssize_t)file->len;
+	ssize_t len = error ?: file->len > file->max_len ? -EFBIG : (ssize_t)file->len;
 	fin_contents_cb cb = file->cb;
 	char *data = file->data;
 	void *ctx = op->ctx;
@@ -47,9 +48,9 @@ static void report(struct read_file *file, int error)
 		op->io.task.run = closed;
 		io_submit(loop, &op->io);
 	}
-	if (!error)
+	if (len >= 0)
 		data[len] = '\0';
-	cb(ctx, error ? NULL : data, len);
+	cb(ctx, len < 0 ? NULL : data, len);
 	block_put(&loop->blocks, data);
 }
 
@@ -76,7 +77,8 @@ static void read_more(struct read_file *file)
 	struct io *io = &file->op.io;
 	int err = file->op.aborted;
 
-	if (!err && (file->len > file->max_len || file->expected > file->max_len))
+	if (!err && (file->len > file->max_len ||
+		     (file->expected > file->max_len && file->expected > LARGEST_PAGE)))
 		err = -EFBIG;
 	if (!err && (file->len == file->capacity || file->expected >= file->capacity))
 		err = make_room(file);
@@ -150,12 +152,12 @@ static void opened(struct task *task)
 	file->op.io.kind = IO_READ;
 	file->len = result;
 	if (file->op.io.drained)
-		report(file, file->len > file->max_len ? -EFBIG : 0);
+		report(file, 0);
 	else
 		size_up(file);
 }
 
-static const struct op_type read_file_type = { .abort = op_cancel_io };
+static const struct op_type read_file_type = { .name = "fin_fs_read_file", .abort = op_cancel_io };
 
 fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len, fin_contents_cb cb,
 			void *ctx)

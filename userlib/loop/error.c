@@ -16,7 +16,7 @@ static const char *describe(enum fin_error error)
 	case FIN_ENOTSENT:
 		return "The peer gave up the pooled connection before anything was sent";
 	case FIN_EADDRESS:
-		return "Not an address with a port, such as 127.0.0.1:8080 or [::1]:8080";
+		return "Not an address such as 127.0.0.1:8080, [::1]:8080 or unix:/run/app.sock";
 	case FIN_ESECCOMP:
 		return "io_uring is refused by a seccomp filter, such as a container's default";
 	case FIN_ESYSCTL:
@@ -29,6 +29,12 @@ static const char *describe(enum fin_error error)
 		return "FINLOOP_ENGINE must be auto or uring";
 	case FIN_EWATCHER:
 		return "FINLOOP_WATCHER must be auto, finwatch or poll";
+	case FIN_EPOOLSIZE:
+		return "FINLOOP_THREADPOOL_SIZE must be a number from 1 to 1024";
+	case FIN_ENONAME:
+		return "No such host name";
+	case FIN_ERESOLVER:
+		return "The name servers failed, or did not answer";
 	case FIN_ENOMODULE:
 		return "The finwatch module is not loaded: there is no /dev/finwatch";
 	}

@@ -15,11 +15,6 @@ static struct handle *to_handle(const void *pointer)
 	return handle;
 }
 
-static bool keeps_loop_alive(const struct handle *handle)
-{
-	return handle->closing || (handle->active && handle->referenced);
-}
-
 static void set_flag(struct handle *handle, bool *flag, bool value)
 {
 	handle->loop->busy_handles -= keeps_loop_alive(handle);
@@ -94,7 +89,7 @@ void fin_close(void *pointer)
 	if (!handle || handle->closing || loop_is_forked(handle->loop))
 		return;
 	set_flag(handle, &handle->closing, true);
-	task_unqueue(&handle->task);
+	list_move_to_end(&handle->loop->closing, &handle->task.link);
 	handle->type->stop(handle);
 	handle_put(handle);
 }

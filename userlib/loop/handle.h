@@ -15,6 +15,7 @@
 struct handle;
 
 struct handle_type {
+	const char *name;
 	/* Stop events and cancel all that holds the handle, without calling the user. */
 	void (*stop)(struct handle *handle);
 	/* Nothing holds it any more: close its descriptor. May be NULL. */
@@ -24,7 +25,7 @@ struct handle_type {
 };
 
 struct handle {
-	struct task task; /* on loop->handles while open; at last, on loop->closed */
+	struct task task; /* on loop->handles, then closing, then closed */
 	struct fin_loop *loop;
 	const struct handle_type *type;
 	fin_cb on_close;
@@ -45,6 +46,11 @@ void handle_set_active(struct handle *handle, bool active);
 void handles_close_all(struct fin_loop *loop);
 void handles_free_remains(struct fin_loop *loop);
 
+static inline bool keeps_loop_alive(const struct handle *handle)
+{
+	return handle->closing || (handle->active && handle->referenced);
+}
+
 static inline void handle_hold(struct handle *handle)
 {
 	assert(handle->holds);
@@ -54,7 +60,7 @@ static inline void handle_hold(struct handle *handle)
 static inline void handle_put(struct handle *handle)
 {
 	if (!--handle->holds)
-		task_queue(&handle->loop->closed, &handle->task);
+		list_move_to_end(&handle->loop->closed, &handle->task.link);
 }
 
 /* For an io that lives inside a handle, and so holds it until handle_take(). */

@@ -24,7 +24,7 @@ static void hook_stop(struct handle *handle)
 	fin_hook_stop(container_of(handle, struct fin_hook, handle));
 }
 
-static const struct handle_type hook_type = { .stop = hook_stop };
+static const struct handle_type hook_type = { .name = "hook", .stop = hook_stop };
 
 int fin_hook_new(struct fin_loop *loop, struct fin_hook **result, enum fin_phase phase, fin_cb cb,
 		 void *ctx)
@@ -76,7 +76,7 @@ static void abort_immediate(struct op *op)
 {
 }
 
-static const struct op_type immediate_type = { .abort = abort_immediate };
+static const struct op_type immediate_type = { .name = "fin_immediate", .abort = abort_immediate };
 
 fin_op fin_immediate(struct fin_loop *loop, fin_result_cb cb, void *ctx)
 {

@@ -7,6 +7,8 @@
 #include "loop/op.h"
 #include "loop/options.h"
 
+#define MAX_THREADS 1024
+
 unsigned int loop_forks;
 
 static void count_fork(void)
@@ -19,22 +21,29 @@ static __attribute__((constructor)) void watch_for_forks(void)
 	pthread_atfork(NULL, NULL, count_fork);
 }
 
-static int read_config(struct engine_config *config, const struct fin_loop_opts *user_opts)
+static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *user_opts)
 {
-	struct fin_loop_opts opts;
-	int err = options_read(&opts, sizeof(opts), user_opts);
+	int err = options_read(opts, sizeof(*opts), user_opts);
+	long from_env = options_env_number("FINLOOP_THREADPOOL_SIZE", 4, MAX_THREADS);
 
 	if (err)
 		return err;
-	*config = (struct engine_config){
-		.entries = opts.ring_entries ?: 256,
-		.buffer_count = opts.buffer_count ?: 512,
-		.buffer_size = opts.buffer_size ?: 16 << 10,
-		.kernel_workers = opts.kernel_workers ?: 16,
-	};
-	if (config->entries > 16384 || config->buffer_size > 1 << 20 ||
-	    config->buffer_count > 32768 || __builtin_popcount(config->buffer_count) != 1 ||
-	    config->kernel_workers > 1024)
+	if (from_env < 0)
+		return -FIN_EPOOLSIZE;
+	opts->ring_entries = opts->ring_entries ?: 256;
+	opts->buffer_count = opts->buffer_count ?: 512;
+	opts->buffer_size = opts->buffer_size ?: 16 << 10;
+	opts->kernel_workers = opts->kernel_workers ?: 16;
+	opts->cpu_workers = opts->cpu_workers ?: from_env;
+	opts->file_workers = opts->file_workers ?: 8;
+	opts->resolver_workers = opts->resolver_workers ?: 8;
+
+	if (opts->ring_entries > 16384 || opts->buffer_size > 1 << 20 ||
+	    opts->buffer_count > 32768 || __builtin_popcount(opts->buffer_count) != 1 ||
+	    (opts->flags & ~FIN_LOOP_FILES_ON_WORKERS))
+		return -EINVAL;
+	if (opts->kernel_workers > MAX_THREADS || opts->cpu_workers > MAX_THREADS ||
+	    opts->file_workers > MAX_THREADS || opts->resolver_workers > MAX_THREADS)
 		return -EINVAL;
 	return 0;
 }
@@ -48,44 +57,71 @@ static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
 		[RING_OLD_KERNEL] = -FIN_EKERNEL,
 		[RING_MEMLOCK] = -FIN_EMEMLOCK,
 	};
-	struct engine_config config;
+	const struct engine_config config = {
+		.entries = opts->ring_entries,
+		.buffer_count = opts->buffer_count,
+		.buffer_size = opts->buffer_size,
+		.kernel_workers = opts->kernel_workers,
+		.masked_kinds = opts->flags & FIN_LOOP_FILES_ON_WORKERS ? IO_FILE_KINDS : 0,
+	};
 	enum ring_refusal refusal;
-	int err = read_config(&config, opts);
+	int err;
 
-	if (err)
-		return err;
 	if (options_env_choice("FINLOOP_ENGINE", engines) < 0)
 		return -FIN_EENGINE;
 	err = ring_create(&loop->engine, &config, &refusal);
 	return refusal_errors[refusal] ?: err;
 }
 
-int fin_loop_new(struct fin_loop **result, const struct fin_loop_opts *opts)
+static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
 {
-	struct fin_loop *loop = calloc(1, sizeof(*loop));
-	int err;
+	struct list *lists[] = {
+		&loop->pending,	   &loop->idle,	   &loop->prepare,   &loop->flush,
+		&loop->immediates, &loop->check,   &loop->closed,    &loop->handles,
+		&loop->closing,	   &loop->remains, &loop->ops.spare,
+	};
+	int err = start_engine(loop, opts);
 
-	if (!loop)
-		return -ENOMEM;
-	err = start_engine(loop, opts);
-	if (err) {
-		free(loop);
+	if (err)
 		return err;
-	}
-	list_init(&loop->pending);
-	list_init(&loop->idle);
-	list_init(&loop->prepare);
-	list_init(&loop->flush);
-	list_init(&loop->immediates);
-	list_init(&loop->check);
-	list_init(&loop->closed);
-	list_init(&loop->handles);
-	list_init(&loop->remains);
-	list_init(&loop->ops.spare);
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_init(lists[i]);
 	wheel_init(&loop->wheel, fin_now());
 	loop->forks = loop_forks;
-	*result = loop;
-	return 0;
+
+	err = mailbox_open(loop);
+	if (err)
+		loop->engine->ops->destroy(loop->engine);
+	else
+		workers_init(loop, opts);
+	return err;
+}
+
+int fin_loop_new(struct fin_loop **result, const struct fin_loop_opts *user_opts)
+{
+	struct fin_loop_opts opts;
+	struct fin_loop *loop;
+	int err = read_opts(&opts, user_opts);
+
+	if (err)
+		return err;
+	loop = calloc(1, sizeof(*loop));
+	err = loop ? loop_init(loop, &opts) : -ENOMEM;
+	if (err)
+		free(loop);
+	else
+		*result = loop;
+	return err;
+}
+
+static int run_out(struct fin_loop *loop)
+{
+	int alive;
+
+	do
+		alive = fin_loop_run(loop, FIN_RUN_DEFAULT);
+	while (alive > 0);
+	return alive;
 }
 
 int fin_loop_close(struct fin_loop *loop)
@@ -99,15 +135,22 @@ int fin_loop_close(struct fin_loop *loop)
 		return err;
 
 	loop->shutting_down = true;
+	loop->refs = 0;
+	mailbox_refuse_posts(loop);
 	handles_close_all(loop);
 	ops_cancel_all(loop);
-	while (loop_is_alive(loop)) {
-		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-		if (err < 0)
-			return err;
-	}
+	err = run_out(loop);
+	if (err)
+		return err;
+	/* Workers report through the mailbox, so it goes last. */
+	workers_stop(loop);
+	mailbox_stop(loop);
+	err = run_out(loop);
+	if (err)
+		return err;
 
 	loop->engine->ops->destroy(loop->engine);
+	mailbox_close(loop);
 	handles_free_remains(loop);
 	ops_free(loop);
 	fds_free(loop);

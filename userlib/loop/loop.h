@@ -11,6 +11,7 @@
 #include "engine.h"
 #include "loop/block.h"
 #include "loop/wheel.h"
+#include "loop/worker.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -33,12 +34,24 @@ struct op_table {
 	union op_record **chunks;
 	uint32_t nr_chunks;
 	uint32_t live;
+	uint32_t unreferenced; /* of those */
 	struct list spare;
 };
 
 struct fd_table {
 	struct fd_use *uses; /* by descriptor */
 	size_t size;
+};
+
+struct loop_figures {
+	uint64_t iterations;
+	uint64_t budgets_hit;
+	uint64_t started_ns; /* when it first ran, and its thread's CPU time then */
+	uint64_t started_cpu_ns;
+	uint64_t polled_ns;	   /* when it last came back from polling */
+	uint64_t between_polls_ns; /* in all, up to then */
+	uint64_t lag_ns;
+	uint64_t max_lag_ns;
 };
 
 struct fin_loop {
@@ -56,8 +69,10 @@ struct fin_loop {
 	struct list closed;
 
 	struct list handles; /* open ones */
+	struct list closing; /* closed, and still held */
 	struct list remains; /* closed during shutdown, and freed at its end */
 	size_t busy_handles; /* those that keep the loop alive */
+	size_t refs;	     /* from fin_loop_ref() */
 	struct op_table ops;
 	struct fd_table fds;
 	struct block_cache blocks;
@@ -69,6 +84,9 @@ struct fin_loop {
 	bool stopping;
 	bool shutting_down;
 
+	struct loop_figures figures;
+	struct mailbox mailbox;
+	struct crew crews[NR_CREWS];
 	struct wheel wheel;
 };
 
@@ -127,15 +145,44 @@ static inline void task_unqueue(struct task *task)
 	list_remove(&task->link);
 }
 
+/* For reading a descriptor that delivers events, such as an eventfd. */
+static inline void io_init_reader(struct io *io, int fd, void *buf, size_t len,
+				  void (*run)(struct task *task))
+{
+	*io = (struct io){
+		.kind = IO_READ,
+		.pollable = true,
+		.fd = fd,
+		.addr = buf,
+		.len = len,
+		.offset = IO_POSITION,
+	};
+	task_init(&io->task, run);
+}
+
 static inline void io_submit(struct fin_loop *loop, struct io *io)
 {
-	loop->engine->ops->submit(loop->engine, io);
+	if ((loop->engine->kinds & IO_BIT(io->kind)) || !io_needs_worker(io))
+		loop->engine->ops->submit(loop->engine, io);
+	else
+		worker_submit(loop, io);
+}
+
+/* End an io that no engine or worker has, with a result that is known already. */
+static inline void io_complete_now(struct fin_loop *loop, struct io *io, int result)
+{
+	io->result = result;
+	io->state = IO_DONE;
+	list_move_to_end(&loop->pending, &io->task.link);
 }
 
 /* Does nothing if the io is idle. */
 static inline void io_cancel(struct fin_loop *loop, struct io *io)
 {
-	loop->engine->ops->cancel(loop->engine, io);
+	if (io->state == IO_WORKING)
+		worker_cancel(loop, io);
+	else
+		loop->engine->ops->cancel(loop->engine, io);
 }
 
 static inline bool io_is_busy(const struct io *io)
@@ -164,6 +211,9 @@ static inline void loop_after_callback(struct fin_loop *loop)
 	if (loop_has_ticks(loop))
 		ticks_drain(loop);
 }
+
+/* stats.c */
+void figures_start(struct loop_figures *figures);
 
 /* run.c */
 bool loop_is_alive(const struct fin_loop *loop);

@@ -13,7 +13,7 @@ union op_record {
 	char bytes[OP_RECORD_SIZE];
 };
 
-const struct op_type op_uncancellable = { .abort = NULL };
+const struct op_type op_uncancellable = { .name = "fin_fs_close" };
 
 static struct op *op_at(const struct op_table *table, uint32_t index)
 {
@@ -83,6 +83,8 @@ void *op_new_despite_shutdown(struct fin_loop *loop, const struct op_type *type,
 	task_init(&op->io.task, run);
 	op->type = type;
 	renumber(op);
+	op->name = type->name;
+	op->referenced = true;
 	op->aborted = 0;
 	op->block = NULL;
 	op->cb = NULL;
@@ -106,6 +108,7 @@ void op_free(struct op *op)
 	alarm_stop(loop, &op->deadline);
 	block_put(&loop->blocks, op->block);
 	loop->ops.live--;
+	loop->ops.unreferenced -= !op->referenced;
 	make_spare(&loop->ops, op);
 }
 
@@ -173,14 +176,40 @@ int fin_op_deadline(struct fin_loop *loop, fin_op number, uint64_t timeout_ns)
 	return 0;
 }
 
-void ops_cancel_all(struct fin_loop *loop)
+void op_unref(struct op *op)
+{
+	op->loop->ops.unreferenced += op->referenced;
+	op->referenced = false;
+}
+
+int fin_op_unref(struct fin_loop *loop, fin_op number)
+{
+	struct op *op = op_find(loop, number);
+
+	if (!op)
+		return -ENOENT;
+	op_unref(op);
+	return 0;
+}
+
+void ops_for_each(struct fin_loop *loop, void (*fn)(struct op *op, void *arg), void *arg)
 {
 	for (uint32_t index = 0; index < loop->ops.nr_chunks * CHUNK_RECORDS; index++) {
 		struct op *op = op_at(&loop->ops, index);
 
 		if (op->type)
-			op_abort(op, -ECANCELED);
+			fn(op, arg);
 	}
+}
+
+static void cancel(struct op *op, void *arg)
+{
+	op_abort(op, -ECANCELED);
+}
+
+void ops_cancel_all(struct fin_loop *loop)
+{
+	ops_for_each(loop, cancel, NULL);
 }
 
 void ops_free(struct fin_loop *loop)

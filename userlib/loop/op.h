@@ -15,6 +15,7 @@
 struct op;
 
 struct op_type {
+	const char *name;
 	/*
 	 * Bring the operation to an early end, without calling the user. Called at most once, with
 	 * op->aborted set. NULL if it cannot be cancelled.
@@ -28,10 +29,12 @@ struct op {
 	struct io io; /* an operation that does no I/O of its own uses only the task */
 	struct fin_loop *loop;
 	const struct op_type *type; /* NULL while the record is spare */
+	const char *name;	    /* the type's, unless that is shared by several calls */
 	uint32_t index;
 	uint32_t generation;
 	struct alarm deadline;
 	int aborted; /* 0, -ECANCELED or -ETIME */
+	bool referenced;
 	void *block; /* copied arguments, freed with the record */
 	fin_result_cb cb;
 	void *ctx;
@@ -53,6 +56,8 @@ void op_finish(struct op *op, ssize_t result);
 void op_abort(struct op *op, int reason);
 void op_cancel_io(struct op *op);
 
+void op_unref(struct op *op);
+void ops_for_each(struct fin_loop *loop, void (*fn)(struct op *op, void *arg), void *arg);
 void ops_cancel_all(struct fin_loop *loop);
 void ops_free(struct fin_loop *loop);
 

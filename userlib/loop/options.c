@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,7 @@ void options_write(void *theirs, const void *ours, size_t size)
 {
 	size_t their_size = *(size_t *)theirs;
 
+	assert(their_size >= sizeof(size_t));
 	memset(theirs, 0, their_size);
 	memcpy(theirs, ours, min_size(size, their_size));
 	*(size_t *)theirs = their_size;
@@ -64,4 +66,24 @@ int options_env_choice(const char *name, const char *const choices[])
 			return i;
 	}
 	return -1;
+}
+
+/* Decimal digits and nothing else. */
+bool options_number(const char *text, unsigned long max, uint32_t *number)
+{
+	unsigned long value = strtoul(text, NULL, 10);
+
+	*number = value;
+	return text[0] && !text[strspn(text, "0123456789")] && value <= max;
+}
+
+/* A variable's value from 1 to @max, or -1 if it is anything else. */
+long options_env_number(const char *name, uint32_t if_unset, uint32_t max)
+{
+	uint32_t number = if_unset;
+	char value[16];
+
+	if (!options_trim(value, sizeof(value), secure_getenv(name) ?: ""))
+		return -1;
+	return !value[0] || (options_number(value, max, &number) && number) ? (long)number : -1;
 }

@@ -5,10 +5,13 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 int options_read(void *ours, size_t size, const void *theirs);
 void options_write(void *theirs, const void *ours, size_t size);
 bool options_trim(char *out, size_t size, const char *text);
+bool options_number(const char *text, unsigned long max, uint32_t *number);
+long options_env_number(const char *name, uint32_t if_unset, uint32_t max);
 int options_env_choice(const char *name, const char *const choices[]);
 
 #endif

@@ -3,6 +3,7 @@
  * An iteration and its phases. A callback may fork(), so each phase stops as soon as it finds
  * itself in the child: what is left is the parent's.
  */
+#include <assert.h>
 #include <time.h>
 
 #include "loop/loop.h"
@@ -35,6 +36,7 @@ static void run_queue(struct fin_loop *loop, struct list *queue)
 		run_task(&batch);
 		loop_after_callback(loop);
 	}
+	loop->figures.budgets_hit += !list_empty(&batch);
 	list_splice(queue, &batch);
 }
 
@@ -52,6 +54,7 @@ static bool run_timers(struct fin_loop *loop)
 		alarm->ring(alarm);
 		loop_after_callback(loop);
 	}
+	loop->figures.budgets_hit += n == LOOP_BUDGET;
 	return n;
 }
 
@@ -63,12 +66,14 @@ static bool has_ready_callbacks(const struct fin_loop *loop)
 
 bool loop_is_alive(const struct fin_loop *loop)
 {
-	return loop->ops.live || loop->busy_handles || loop_has_ticks(loop);
+	/* A shutdown has to see even the unreferenced operations out. */
+	return loop->ops.live > (loop->shutting_down ? 0 : loop->ops.unreferenced) ||
+	       loop->busy_handles || loop->refs || has_ready_callbacks(loop);
 }
 
-static uint64_t poll_timeout(struct fin_loop *loop)
+static uint64_t poll_timeout(struct fin_loop *loop, uint64_t now_ns)
 {
-	uint64_t due_ns, now_ns;
+	uint64_t due_ns;
 
 	if (loop->stopping || !loop_is_alive(loop) || has_ready_callbacks(loop) ||
 	    !list_empty(&loop->idle))
@@ -76,8 +81,23 @@ static uint64_t poll_timeout(struct fin_loop *loop)
 	due_ns = wheel_next(&loop->wheel);
 	if (due_ns == FIN_NEVER)
 		return FIN_NEVER;
-	now_ns = fin_now();
 	return due_ns > now_ns ? due_ns - now_ns : 0;
+}
+
+static int wait_for_io(struct fin_loop *loop, bool may_wait)
+{
+	struct loop_figures *figures = &loop->figures;
+	uint64_t now_ns = fin_now();
+	int err;
+
+	figures->iterations++;
+	figures->lag_ns = now_ns - figures->polled_ns;
+	figures->between_polls_ns += figures->lag_ns;
+	if (figures->lag_ns > figures->max_lag_ns)
+		figures->max_lag_ns = figures->lag_ns;
+	err = loop->engine->ops->wait(loop->engine, may_wait ? poll_timeout(loop, now_ns) : 0);
+	figures->polled_ns = fin_now();
+	return err;
 }
 
 static int run_poll(struct fin_loop *loop, bool may_wait)
@@ -88,7 +108,7 @@ static int run_poll(struct fin_loop *loop, bool may_wait)
 		return -FIN_EFORKED;
 	while (!list_empty(&loop->flush))
 		run_task(&loop->flush);
-	err = loop->engine->ops->wait(loop->engine, may_wait ? poll_timeout(loop) : 0);
+	err = wait_for_io(loop, may_wait);
 	run_queue(loop, &loop->engine->done);
 	/* What those completions have settled, such as writes, need not wait an iteration. */
 	run_queue(loop, &loop->pending);
@@ -134,6 +154,7 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 	if (!loop->has_thread) {
 		loop->thread = pthread_self();
 		loop->has_thread = true;
+		figures_start(&loop->figures);
 	}
 
 	loop->running = true;
@@ -148,4 +169,15 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 void fin_loop_stop(struct fin_loop *loop)
 {
 	loop->stopping = true;
+}
+
+void fin_loop_ref(struct fin_loop *loop)
+{
+	loop->refs += !loop->shutting_down;
+}
+
+void fin_loop_unref(struct fin_loop *loop)
+{
+	assert(loop->refs || loop->shutting_down);
+	loop->refs -= !loop->shutting_down;
 }

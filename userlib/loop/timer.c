@@ -40,7 +40,7 @@ static void timer_stop(struct handle *handle)
 	fin_timer_stop(container_of(handle, struct fin_timer, handle));
 }
 
-static const struct handle_type timer_type = { .stop = timer_stop };
+static const struct handle_type timer_type = { .name = "timer", .stop = timer_stop };
 
 int fin_timer_new(struct fin_loop *loop, struct fin_timer **result, fin_cb cb, void *ctx)
 {

@@ -1,22 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Socket addresses to and from text. */
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <net/if.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include <finloop/addr.h>
-
 #include "loop/options.h"
+#include "net/socket.h"
 
-static bool parse_number(const char *text, unsigned long max, uint32_t *number)
-{
-	unsigned long value = strtoul(text, NULL, 10);
-
-	*number = value;
-	return text[0] && !text[strspn(text, "0123456789")] && value <= max;
-}
+#define UNIX_PREFIX "unix:"
 
 static bool parse_ipv6(struct fin_addr *addr, char *host, uint16_t port)
 {
@@ -27,7 +20,7 @@ static bool parse_ipv6(struct fin_addr *addr, char *host, uint16_t port)
 	addr->len = sizeof(addr->in6);
 	if (scope) {
 		*scope++ = '\0';
-		if (!parse_number(scope, UINT32_MAX, &addr->in6.sin6_scope_id))
+		if (!options_number(scope, UINT32_MAX, &addr->in6.sin6_scope_id))
 			addr->in6.sin6_scope_id = if_nametoindex(scope);
 		if (!addr->in6.sin6_scope_id)
 			return false;
@@ -40,31 +33,98 @@ static bool parse_ipv4(struct fin_addr *addr, const char *host, uint16_t port)
 	addr->in.sin_family = AF_INET;
 	addr->in.sin_port = htons(port);
 	addr->len = sizeof(addr->in);
-	if (!strcasecmp(host, "localhost"))
-		host = "127.0.0.1";
 	return inet_pton(AF_INET, host, &addr->in.sin_addr) == 1;
+}
+
+/* An "@" stands for the NUL that starts an abstract name. */
+static bool parse_unix(struct fin_addr *addr, const char *path)
+{
+	size_t len = strlen(path);
+	bool abstract = path[0] == '@';
+
+	if (len <= abstract || len >= sizeof(addr->un.sun_path))
+		return false;
+	addr->un.sun_family = AF_UNIX;
+	memcpy(addr->un.sun_path + abstract, path + abstract, len - abstract);
+	addr->len = offsetof(struct sockaddr_un, sun_path) + len + !abstract;
+	return true;
+}
+
+/* Copy a name or a service in lower case, if it has only what one can have. */
+static bool copy_word(char *out, size_t size, const char *word)
+{
+	size_t len = 0;
+
+	for (; isalnum((unsigned char)word[len]) || (word[len] && strchr("-._", word[len]));
+	     len++) {
+		if (len + 1 == size)
+			return false;
+		out[len] = (char)tolower((unsigned char)word[len]);
+	}
+	out[len] = '\0';
+	return len && !word[len];
+}
+
+static bool parse_host_and_port(struct target *target, char *host, const char *service)
+{
+	size_t len = strlen(host);
+	uint32_t port;
+	bool numbered = options_number(service, UINT16_MAX, &port);
+
+	if (len && host[0] == '[' && host[len - 1] == ']') {
+		host[len - 1] = '\0';
+		return numbered && parse_ipv6(&target->addr, host + 1, port);
+	}
+	/* The resolver would take "1.2.3" for an address, and port 65536 for 0. */
+	if (!host[strspn(host, "0123456789.")])
+		return numbered && parse_ipv4(&target->addr, host, port);
+	return (numbered || isalpha((unsigned char)service[0])) &&
+	       copy_word(target->host, sizeof(target->host), host) &&
+	       copy_word(target->service, sizeof(target->service), service);
+}
+
+int target_parse(struct target *target, const char *typed)
+{
+	char text[sizeof(target->host) + sizeof(target->service)], *colon, *slash;
+
+	*target = (struct target){ 0 };
+	if (!options_trim(text, sizeof(text), typed))
+		return -FIN_EADDRESS;
+	if (!strncasecmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)))
+		return parse_unix(&target->addr, text + strlen(UNIX_PREFIX)) ? 0 : -FIN_EADDRESS;
+	slash = strchr(text, '/');
+	if (slash && !slash[1])
+		*slash = '\0';
+	colon = strrchr(text, ':');
+	if (!colon)
+		return -FIN_EADDRESS;
+	*colon = '\0';
+	return parse_host_and_port(target, text, colon + 1) ? 0 : -FIN_EADDRESS;
 }
 
 int fin_addr_parse(struct fin_addr *addr, const char *text)
 {
-	char host[FIN_ADDR_TEXT_MAX], *colon, *slash;
+	struct target target;
 	uint32_t port;
+	int err = target_parse(&target, text);
 
-	*addr = (struct fin_addr){ 0 };
-	if (!options_trim(host, sizeof(host), text))
+	*addr = target.addr;
+	if (err || addr->len)
+		return err;
+	if (strcmp(target.host, "localhost") != 0 ||
+	    !options_number(target.service, UINT16_MAX, &port))
 		return -FIN_EADDRESS;
-	slash = strchr(host, '/');
-	if (slash && !slash[1])
-		*slash = '\0';
-	colon = strrchr(host, ':');
-	if (!colon || !parse_number(colon + 1, UINT16_MAX, &port))
-		return -FIN_EADDRESS;
-	*colon = '\0';
+	parse_ipv4(addr, "127.0.0.1", port);
+	return 0;
+}
 
-	if (host[0] != '[' || colon[-1] != ']')
-		return parse_ipv4(addr, host, port) ? 0 : -FIN_EADDRESS;
-	colon[-1] = '\0';
-	return parse_ipv6(addr, host + 1, port) ? 0 : -FIN_EADDRESS;
+static void format_unix(const struct fin_addr *addr, char text[FIN_ADDR_TEXT_MAX])
+{
+	int len = (int)addr->len - (int)offsetof(struct sockaddr_un, sun_path);
+	bool abstract = len > 0 && !addr->un.sun_path[0];
+
+	snprintf(text, FIN_ADDR_TEXT_MAX, UNIX_PREFIX "%s%.*s", abstract ? "@" : "",
+		 len > 0 ? len - abstract : 0, addr->un.sun_path + abstract);
 }
 
 char *fin_addr_format(const struct fin_addr *addr, char text[FIN_ADDR_TEXT_MAX])
@@ -72,7 +132,9 @@ char *fin_addr_format(const struct fin_addr *addr, char text[FIN_ADDR_TEXT_MAX])
 	char host[INET6_ADDRSTRLEN], scope[16] = "";
 
 	text[0] = '\0';
-	if (addr->sa.sa_family == AF_INET) {
+	if (addr->sa.sa_family == AF_UNIX) {
+		format_unix(addr, text);
+	} else if (addr->sa.sa_family == AF_INET) {
 		inet_ntop(AF_INET, &addr->in.sin_addr, host, sizeof(host));
 		snprintf(text, FIN_ADDR_TEXT_MAX, "%s:%u", host, fin_addr_port(addr));
 	} else if (addr->sa.sa_family == AF_INET6) {

@@ -2,8 +2,9 @@
 /* Connecting to an address. */
 #include <unistd.h>
 
-#include <finloop/tcp.h>
+#include <finloop/socket.h>
 
+#include "net/socket.h"
 #include "net/stream.h"
 
 struct connect_op {
@@ -13,7 +14,7 @@ struct connect_op {
 
 OP_FITS(struct connect_op);
 
-static const struct op_type connect_type = { .abort = op_cancel_io };
+static const struct op_type connect_type = { .name = "fin_connect", .abort = op_cancel_io };
 
 static void connected(struct task *task)
 {
@@ -32,7 +33,22 @@ static void connected(struct task *task)
 	cb(ctx, stream, err == -FIN_ECLOSED ? -ECANCELED : err);
 }
 
-fin_op fin_connect(struct fin_loop *loop, const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
+/* A Unix socket connects or fails at once, and has no readiness to wait for if the backlog is full. */
+static void start(struct op *op, const struct fin_addr *addr)
+{
+	if (addr->sa.sa_family == AF_UNIX) {
+		io_complete_now(op->loop, &op->io,
+				connect(op->io.fd, &addr->sa, addr->len) ? -errno : 0);
+		return;
+	}
+	op->io.kind = IO_CONNECT;
+	op->io.addr = op->block;
+	op->io.len = addr->len;
+	io_submit(op->loop, &op->io);
+}
+
+fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
+			const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
 {
 	int fd;
 	struct connect_op *connect = op_new(loop, &connect_type, connected, &fd);
@@ -41,17 +57,23 @@ fin_op fin_connect(struct fin_loop *loop, const struct fin_addr *addr, fin_strea
 	if (!connect)
 		return fd;
 	op->block = block_copy(&loop->blocks, addr, sizeof(*addr));
-	fd = op->block ? socket_open(addr) : -ENOMEM;
+	if (!op->block)
+		fd = -ENOMEM;
+	else
+		fd = local ? socket_open_bound(local, SOCK_STREAM, 0) :
+			     socket_open(addr, SOCK_STREAM);
 	if (fd < 0) {
 		op_free(op);
 		return fd;
 	}
 	connect->cb = cb;
 	op->ctx = ctx;
-	op->io.kind = IO_CONNECT;
 	op->io.fd = fd;
-	op->io.addr = op->block;
-	op->io.len = addr->len;
-	io_submit(loop, &op->io);
+	start(op, addr);
 	return op_number(op);
+}
+
+fin_op fin_connect(struct fin_loop *loop, const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
+{
+	return fin_connect_from(loop, NULL, addr, cb, ctx);
 }

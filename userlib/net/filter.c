@@ -18,9 +18,9 @@ int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user
 		return err;
 	if (!ops.read || !ops.write)
 		return -EINVAL;
-	if (stream->handle.closing)
+	if (stream_is_ending(stream))
 		return -FIN_ECLOSED;
-	if (stream->filter && !list_empty(&stream->filter->writes))
+	if (stream->reader || (stream->filter && !list_empty(&stream->filter->writes)))
 		return -EBUSY;
 	filter = malloc(sizeof(*filter));
 	if (!filter)
@@ -77,8 +77,8 @@ static int shut_down_all(struct fin_filter *top)
 static ssize_t offer(struct fin_filter *filter, struct write_op *write, size_t max)
 {
 	/* Even a filter that asks to be called again may have begun on these bytes. */
-	write->started |= write->left || write->is_shutdown;
-	if (write->is_shutdown)
+	write->started |= write->left || write->kind == WRITE_SHUTDOWN;
+	if (write->kind == WRITE_SHUTDOWN)
 		return shut_down_all(filter);
 	return filter->ops.write(filter->ctx, filter, write->iov->iov_base,
 				 min_size(write->iov->iov_len, max));
@@ -92,8 +92,13 @@ void filters_feed(struct fin_stream *stream)
 	filter->needs_input &= !list_empty(&filter->writes);
 	while (!list_empty(&filter->writes) && !filter->needs_input && fed < FEED_SIZE) {
 		struct write_op *write = op_of(filter->writes.next);
-		ssize_t taken = offer(filter, write, FEED_SIZE);
+		ssize_t taken;
 
+		if (write_needs_refill(write)) {
+			file_refill(write);
+			break;
+		}
+		taken = offer(filter, write, FEED_SIZE);
 		if (taken == -EAGAIN) {
 			filter->needs_input = true;
 		} else if (taken < 0) {

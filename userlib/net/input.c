@@ -71,70 +71,96 @@ bool input_is_waiting(const struct fin_stream *stream)
 	       (stream->recv.state == IO_DONE && stream->recv.result != -ECANCELED);
 }
 
+static void start_receive(struct fin_stream *stream)
+{
+	struct io *recv = &stream->recv;
+
+	if (stream->reader && !stream->filter) {
+		recv->kind = stream->not_socket ? IO_READ : IO_RECV;
+		recv->addr = stream->reader->buf;
+		recv->len = stream->reader->len;
+	} else {
+		recv->kind = stream->not_socket ? IO_READ_LENT : IO_RECV_LENT;
+	}
+	handle_submit(&stream->handle, recv);
+}
+
 /* Start or cancel the receive, to match the stream's state. */
 void input_update(struct fin_stream *stream)
 {
-	bool flowing = stream->reading == READING_FLOWING;
-	bool wanted = flowing || (stream->filter && stream->filter->needs_input);
+	bool wanted = input_is_awaited(stream) || (stream->filter && stream->filter->needs_input);
 
 	if (stream->handle.closing)
 		return;
-	handle_set_active(&stream->handle, flowing);
+	handle_set_active(&stream->handle, stream->reading == READING_FLOWING);
 	if (!wanted || stream->failure)
 		io_cancel(stream_loop(stream), &stream->recv);
 	else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end)
-		handle_submit(&stream->handle, &stream->recv);
+		start_receive(stream);
 }
 
 /* Look for input to pass on, soon but not from here. */
 void input_schedule(struct fin_stream *stream)
 {
-	if (stream->reading == READING_FLOWING)
+	if (input_is_awaited(stream) && !stream->handle.closing)
 		task_queue(&stream_loop(stream)->pending, &stream->deliver);
 }
 
-static void call_reader(struct fin_stream *stream, const void *data, ssize_t len)
+/* To the read operation if there is one, and else to the callback. */
+static void hand_over(struct fin_stream *stream, const void *data, ssize_t len)
 {
+	if (len > 0 && stream->owner)
+		stream->owner->guarding = false;
+	if (stream->reader) {
+		read_finish(stream, len);
+		return;
+	}
 	if (len <= 0)
 		stream->reading = READING_FINISHED;
-	else if (stream->owner)
-		stream->owner->guarding = false;
 	stream->on_read(stream->read_ctx, len > 0 ? data : NULL, len);
 }
 
 static void deliver_plain(struct fin_stream *stream)
 {
+	struct read_op *reader = stream->reader;
 	size_t len = held_len(stream);
 
-	if (len) {
+	if (len && reader) {
+		hand_over(stream, NULL, input_take(stream, reader->buf, reader->len));
+	} else if (len) {
 		struct held held = stream->held;
 		bool lent = stream->held_is_lent;
 
 		/* Out of the stream's sight, so that nothing the callback does can free it. */
 		stream->held = (struct held){ 0 };
 		stream->held_is_lent = false;
-		call_reader(stream, held.data + held.start, (ssize_t)len);
+		hand_over(stream, held.data + held.start, (ssize_t)len);
 		stream->held = (struct held){ .data = held.data };
 		stream->held_is_lent = lent;
 	} else if (stream->input_end) {
-		call_reader(stream, NULL, input_take(stream, NULL, 0));
+		hand_over(stream, NULL, stream->input_end == INPUT_EOF ? 0 : stream->input_end);
 	}
 }
 
 static void deliver_filtered(struct fin_stream *stream)
 {
 	struct fin_loop *loop = stream_loop(stream);
-	char buf[FILTERED_SIZE];
+	char ours[FILTERED_SIZE];
 
 	for (int n = 0; n < FILTERED_BUDGET; n++) {
 		struct fin_filter *filter = stream->filter;
-		ssize_t len = filter->ops.read(filter->ctx, filter, buf, sizeof(buf));
+		struct read_op *reader = stream->reader;
+		void *buf = reader ? reader->buf : ours;
+		ssize_t len = filter->ops.read(filter->ctx, filter, buf,
+					       reader ? reader->len : sizeof(ours));
 
 		if (len == -EAGAIN)
 			return;
 		if (len < 0)
 			stream_fail(stream, (int)len);
-		call_reader(stream, buf, len);
+		if (!len && !stream->input_end)
+			stream->input_end = INPUT_EOF;
+		hand_over(stream, buf, len);
 		loop_after_callback(loop);
 		if (stream->reading != READING_FLOWING || stream->failure || !has_news(stream) ||
 		    loop_is_forked(loop))
@@ -145,11 +171,13 @@ static void deliver_filtered(struct fin_stream *stream)
 
 static void deliver(struct fin_stream *stream)
 {
-	if (stream->reading != READING_FLOWING) {
+	if (input_is_direct(stream)) {
+		/* The buffer is the kernel's until that receive ends. */
+	} else if (!input_is_awaited(stream)) {
 		if (stream->owner && has_news(stream))
 			stream->owner->ops->stirred(stream->owner);
 	} else if (stream->failure) {
-		call_reader(stream, NULL, stream->failure);
+		hand_over(stream, NULL, stream->failure);
 	} else if (stream->filter) {
 		deliver_filtered(stream);
 	} else {
@@ -164,52 +192,95 @@ static void run_deliver(struct task *task)
 	deliver(container_of(task, struct fin_stream, deliver));
 }
 
-static void received(struct task *task)
+static void absorb(struct fin_stream *stream, int result, bool direct)
 {
-	struct fin_stream *stream = container_of(task, struct fin_stream, recv.task);
-	int result = handle_take(&stream->handle, &stream->recv);
-
-	if (result > 0) {
+	if (result > 0 && direct) {
+		hand_over(stream, NULL, result);
+	} else if (result > 0) {
 		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
 		stream->held_is_lent = true;
 	} else if (result != -ECANCELED) {
-		stream->input_end = result ?: INPUT_EOF;
+		/* A socket tells of a reset once. If a send heard it, a receive finds only an end. */
+		stream->input_end = result			    ?:
+					    stream->send_took_error ? stream->output_error :
+								      INPUT_EOF;
 	}
+	if (direct && stream->reader && stream->reader->op.aborted)
+		read_finish(stream, stream->reader->op.aborted);
+}
+
+static void received(struct task *task)
+{
+	struct fin_stream *stream = container_of(task, struct fin_stream, recv.task);
+	bool direct = input_is_direct(stream);
+
+	output_catch_up(stream);
+	absorb(stream, handle_take(&stream->handle, &stream->recv), direct);
 	if (stream->handle.closing) {
 		input_drop(stream);
 		return;
 	}
+	if (stream->clock && stream->recv.result > 0)
+		clock_restart(stream->clock, CLOCK_IDLE);
 	if (stream->filter && stream->filter->needs_input) {
 		stream->filter->needs_input = false;
 		output_schedule(stream);
 	}
-	deliver(stream);
+	/* A request's callback comes before its response, which may free what that uses. */
+	if (stream->unreported)
+		list_move_to_end(&stream_loop(stream)->pending, &stream->deliver.link);
+	else
+		deliver(stream);
 }
 
 void input_init(struct fin_stream *stream)
 {
-	stream->recv = (struct io){ .kind = IO_RECV_LENT, .fd = stream->fd };
+	stream->recv = (struct io){ .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->recv.task, received);
 	task_init(&stream->deliver, run_deliver);
 }
 
-int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
+void input_stop(struct fin_stream *stream)
 {
-	if (stream->handle.closing)
-		return -FIN_ECLOSED;
-	stream->on_read = cb;
-	stream->read_ctx = ctx;
-	stream->reading = READING_FLOWING;
+	stream->reading = READING_FINISHED;
+	if (stream->reader)
+		op_abort(&stream->reader->op, -ECANCELED);
+	task_unqueue(&stream->deliver);
+	io_cancel(stream_loop(stream), &stream->recv);
+}
+
+/* A reader has begun to wait. */
+void input_begin_wait(struct fin_stream *stream)
+{
 	/* A filter gets a turn even without input: its handshake may start by writing. */
 	if (stream->filter || has_news(stream))
 		input_schedule(stream);
+	if (stream->clock)
+		clock_restart(stream->clock, CLOCK_IDLE);
 	input_update(stream);
+}
+
+void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx)
+{
+	stream->on_read = cb;
+	stream->read_ctx = ctx;
+	stream->reading = READING_FLOWING;
+	input_begin_wait(stream);
+}
+
+int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
+{
+	if (stream_is_ending(stream))
+		return -FIN_ECLOSED;
+	if (stream->reader)
+		return -EBUSY;
+	input_flow(stream, cb, ctx);
 	return 0;
 }
 
 void fin_stream_pause(struct fin_stream *stream)
 {
-	if (stream->reading != READING_FLOWING)
+	if (stream->reading != READING_FLOWING || stream->ending)
 		return;
 	stream->reading = READING_PAUSED;
 	input_update(stream);

@@ -1,181 +1,174 @@
 // SPDX-License-Identifier: MIT
 /* Accepting connections, and backing off when descriptors or memory run out. */
+#include <fcntl.h>
 #include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include <finloop/tcp.h>
+#include <finloop/socket.h>
 
 #include "loop/options.h"
+#include "net/socket.h"
 #include "net/stream.h"
 
-/* Accepts in flight, and so the most connections that one iteration takes. */
-#define ACCEPTS 16
-
-/* Out of descriptors, accept fails at once even if nobody is connecting. */
-#define BACKOFF_NS FIN_MS(20)
-
-struct acceptor {
-	struct io io;
-	struct fin_listener *listener;
-	int fd; /* a connection that has no stream yet, or -1 */
-};
+#define ACCEPT_BUDGET 64
+#define BACKOFF_NS    FIN_MS(20)
 
 struct fin_listener {
-	struct handle handle;
-	int fd;
-	bool exhausted; /* and the user has been told */
+	struct doorway doorway;
 	fin_stream_cb cb;
 	void *ctx;
+	int accepted;	/* a connection for whose stream there was no memory, or -1 */
+	bool exhausted; /* and the user has been told */
 	struct alarm backoff;
-	struct acceptor acceptors[ACCEPTS];
+	struct stat file; /* of a Unix socket that we bound; else st_ino is 0 */
 };
 
 static void back_off(struct fin_listener *listener, int error)
 {
-	alarm_start(listener->handle.loop, &listener->backoff, BACKOFF_NS);
+	alarm_start(listener->doorway.handle.loop, &listener->backoff, BACKOFF_NS);
 	if (listener->exhausted)
 		return;
 	listener->exhausted = true;
 	listener->cb(listener->ctx, NULL, error);
 }
 
-/* Pass on the acceptor's connection, if it has one, and accept the next. */
-static void proceed(struct acceptor *acceptor)
+static int accept_one(struct fin_listener *listener)
 {
-	struct fin_listener *listener = acceptor->listener;
-	struct fin_stream *stream = NULL;
+	struct fin_loop *loop = listener->doorway.handle.loop;
+	struct fin_stream *stream;
 	int err;
 
-	if (listener->handle.closing)
-		return;
-	if (acceptor->fd >= 0) {
-		stream = stream_new(listener->handle.loop, acceptor->fd, &err);
-		if (!stream) {
-			back_off(listener, err);
-			return;
-		}
-		acceptor->fd = -1;
-		listener->exhausted = false;
-	}
-	handle_submit(&listener->handle, &acceptor->io);
-	if (stream)
-		listener->cb(listener->ctx, stream, 0);
-}
-
-static void accepted(struct task *task)
-{
-	struct acceptor *acceptor = container_of(task, struct acceptor, io.task);
-	struct fin_listener *listener = acceptor->listener;
-	int result = handle_take(&listener->handle, &acceptor->io);
-
-	if (result >= 0)
-		acceptor->fd = result;
+	if (listener->accepted < 0)
+		listener->accepted = accept4(listener->doorway.fd, NULL, NULL,
+					     SOCK_CLOEXEC | SOCK_NONBLOCK);
 	/* A connection that was reset while it waited is no fault of the listener's. */
-	if (result >= 0 || result == -ECONNABORTED)
-		proceed(acceptor);
-	else if (!listener->handle.closing)
-		back_off(listener, result);
+	if (listener->accepted < 0)
+		return errno == ECONNABORTED ? 0 : -errno;
+	stream = stream_new(loop, listener->accepted, &err);
+	if (!stream)
+		return err;
+	listener->accepted = -1;
+	listener->exhausted = false;
+	listener->cb(listener->ctx, stream, 0);
+	loop_after_callback(loop);
+	return 0;
 }
 
-static void resume(struct alarm *alarm)
+static void accept_some(struct doorway *doorway)
 {
-	struct fin_listener *listener = container_of(alarm, struct fin_listener, backoff);
+	struct fin_listener *listener = container_of(doorway, struct fin_listener, doorway);
+	int err = 0;
 
-	for (int i = 0; i < ACCEPTS; i++) {
-		if (!io_is_busy(&listener->acceptors[i].io))
-			proceed(&listener->acceptors[i]);
-		loop_after_callback(listener->handle.loop);
-	}
+	for (int n = 0; n < ACCEPT_BUDGET && !err && doorway_is_open(doorway); n++)
+		err = accept_one(listener);
+	if (err && err != -EAGAIN)
+		back_off(listener, err);
+	else
+		doorway_arm(doorway);
+}
+
+static void try_again(struct alarm *alarm)
+{
+	accept_some(&container_of(alarm, struct fin_listener, backoff)->doorway);
 }
 
 static void listener_stop(struct handle *handle)
 {
-	struct fin_listener *listener = container_of(handle, struct fin_listener, handle);
-
-	alarm_stop(handle->loop, &listener->backoff);
-	for (int i = 0; i < ACCEPTS; i++)
-		io_cancel(handle->loop, &listener->acceptors[i].io);
+	alarm_stop(handle->loop, &((struct fin_listener *)handle)->backoff);
+	doorway_stop(handle);
 }
 
-/* Connections accepted too late go the way of those still in the backlog. */
+/* The path may be another's by now: a successor's, or relative to another folder. */
+static void remove_file(const struct fin_listener *listener)
+{
+	struct fin_addr addr;
+	struct stat now;
+
+	if (!socket_addr(listener->doorway.fd, &addr) && !lstat(addr.un.sun_path, &now) &&
+	    now.st_dev == listener->file.st_dev && now.st_ino == listener->file.st_ino)
+		unlink(addr.un.sun_path);
+}
+
 static void listener_release(struct handle *handle)
 {
-	struct fin_listener *listener = container_of(handle, struct fin_listener, handle);
+	struct fin_listener *listener = (struct fin_listener *)handle;
 
-	for (int i = 0; i < ACCEPTS; i++) {
-		if (listener->acceptors[i].fd >= 0)
-			close(listener->acceptors[i].fd);
-	}
-	close(listener->fd);
-	listener->fd = -1;
+	if (listener->accepted >= 0)
+		close(listener->accepted);
+	if (listener->file.st_ino)
+		remove_file(listener);
+	doorway_release(handle);
 }
 
 static const struct handle_type listener_type = {
+	.name = "listener",
 	.stop = listener_stop,
 	.release = listener_release,
 };
 
-static int bind_and_listen(int fd, const struct fin_addr *addr, const struct fin_listen_opts *opts)
+int fin_listener_adopt(struct fin_loop *loop, struct fin_listener **result, int fd,
+		       fin_stream_cb cb, void *ctx)
 {
-	int err = socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	struct fin_listener *listener;
+	int err = socket_get(fd, SO_ACCEPTCONN);
 
-	if (!err && addr->sa.sa_family == AF_INET6)
-		err = socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY,
-				 !!(opts->flags & FIN_LISTEN_IPV6_ONLY));
-	if (err)
+	if (err <= 0)
+		return err ?: -EINVAL;
+	listener = doorway_new(loop, &listener_type, sizeof(*listener), fd, &err);
+	if (!listener)
 		return err;
-	if (bind(fd, &addr->sa, addr->len) ||
-	    listen(fd, (int)min_size(opts->backlog ?: INT_MAX, INT_MAX)))
-		return -errno;
-	return 0;
-}
-
-static void start(struct fin_listener *listener)
-{
-	alarm_init(&listener->backoff, resume);
-	for (int i = 0; i < ACCEPTS; i++) {
-		struct acceptor *acceptor = &listener->acceptors[i];
-
-		acceptor->io = (struct io){ .kind = IO_ACCEPT, .fd = listener->fd };
-		task_init(&acceptor->io.task, accepted);
-		acceptor->listener = listener;
-		acceptor->fd = -1;
-		proceed(acceptor);
-	}
-	handle_set_active(&listener->handle, true);
-}
-
-int fin_listen(struct fin_loop *loop, struct fin_listener **result, const struct fin_addr *addr,
-	       const struct fin_listen_opts *user_opts, fin_stream_cb cb, void *ctx)
-{
-	struct fin_listener *listener = NULL;
-	struct fin_listen_opts opts;
-	int fd, err = options_read(&opts, sizeof(opts), user_opts);
-
-	if (err)
-		return err;
-	if (opts.flags & ~FIN_LISTEN_IPV6_ONLY)
-		return -EINVAL;
-	fd = socket_open(addr);
-	if (fd < 0)
-		return fd;
-	err = bind_and_listen(fd, addr, &opts);
-	if (!err)
-		listener = handle_new(loop, &listener_type, sizeof(*listener), &err);
-	if (!listener) {
-		close(fd);
-		return err;
-	}
-	listener->fd = fd;
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+	listener->doorway.ready = accept_some;
 	listener->cb = cb;
 	listener->ctx = ctx;
-	start(listener);
+	listener->accepted = -1;
+	alarm_init(&listener->backoff, try_again);
+	fin_listener_resume(listener);
 	*result = listener;
 	return 0;
 }
 
+int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const struct fin_addr *addr,
+	       const struct fin_listen_opts *user_opts, fin_stream_cb cb, void *ctx)
+{
+	bool has_file = addr->sa.sa_family == AF_UNIX && addr->un.sun_path[0];
+	struct fin_listen_opts opts;
+	int err = options_read(&opts, sizeof(opts), user_opts);
+	int fd = err ?: socket_open_bound(addr, SOCK_STREAM, opts.flags);
+
+	if (fd < 0)
+		return fd;
+	err = listen(fd, (int)min_size(opts.backlog ?: INT_MAX, INT_MAX)) ? -errno : 0;
+	err = err ?: fin_listener_adopt(loop, listener, fd, cb, ctx);
+	if (err)
+		close(fd);
+	if (has_file && err)
+		unlink(addr->un.sun_path);
+	else if (has_file)
+		lstat(addr->un.sun_path, &(*listener)->file);
+	return err;
+}
+
+void fin_listener_pause(struct fin_listener *listener)
+{
+	handle_set_active(&listener->doorway.handle, false);
+}
+
+void fin_listener_resume(struct fin_listener *listener)
+{
+	struct handle *handle = &listener->doorway.handle;
+
+	if (handle->closing)
+		return;
+	handle_set_active(handle, true);
+	if (listener->accepted >= 0)
+		alarm_start(handle->loop, &listener->backoff, 0);
+	else
+		doorway_arm(&listener->doorway);
+}
+
 int fin_listener_addr(const struct fin_listener *listener, struct fin_addr *addr)
 {
-	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };
-	return getsockname(listener->fd, &addr->sa, &addr->len) ? -errno : 0;
+	return socket_addr(listener->doorway.fd, addr);
 }

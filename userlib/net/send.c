@@ -27,8 +27,7 @@ static void check_flushed(struct fin_stream *stream)
 {
 	void (*fn)(struct fin_stream * stream) = stream->on_flushed;
 
-	if (!fn || !list_empty(&stream->writes) ||
-	    (stream->filter && !list_empty(&stream->filter->writes)))
+	if (!fn || !output_is_flushed(stream))
 		return;
 	stream->on_flushed = NULL;
 	fn(stream);
@@ -69,10 +68,11 @@ static void settle(struct fin_stream *stream)
 	struct write_op *write;
 
 	while ((write = first_write(stream)) && !write->left) {
-		if (write->is_shutdown && stream->output_error)
+		if (write->kind == WRITE_SHUTDOWN && stream->output_error)
 			return;
-		write_finish(write,
-			     write->is_shutdown && shutdown(stream->fd, SHUT_WR) ? -errno : 0);
+		write_finish(write, write->kind == WRITE_SHUTDOWN && shutdown(stream->fd, SHUT_WR) ?
+					    -errno :
+					    0);
 	}
 }
 
@@ -85,9 +85,13 @@ static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t
 		struct write_op *write = op_of(pos);
 		size_t left = write->left;
 
-		if (count == max || write->is_shutdown)
+		if (count == max || write->kind == WRITE_SHUTDOWN || write_needs_refill(write))
 			break;
 		write->state = WRITE_SENDING;
+		if (write->kind == WRITE_FILE && write->only.iov_len < left) {
+			iov[count++] = write->only;
+			break;
+		}
 		for (const struct iovec *part = write->iov; left && count < max; part++) {
 			if (part->iov_len)
 				iov[count++] = *part;
@@ -112,11 +116,12 @@ static void start_send(struct fin_stream *stream)
 			.msg_iov = gather->iov,
 			.msg_iovlen = gather_writes(stream, gather->iov, MAX_GATHER),
 		};
-		send->kind = IO_SENDMSG;
-		send->addr = gather;
+		send->kind = stream->not_socket ? IO_WRITEV : IO_SENDMSG;
+		send->addr = stream->not_socket ? (void *)gather->iov : &gather->msg;
+		send->len = gather->msg.msg_iovlen;
 	} else {
 		gather_writes(stream, &only, 1);
-		send->kind = IO_SEND;
+		send->kind = stream->not_socket ? IO_WRITE : IO_SEND;
 		send->addr = only.iov_base;
 		send->len = min_size(only.iov_len, IO_MAX_LEN);
 	}
@@ -147,6 +152,10 @@ static void flush(struct task *task)
 	}
 	/* The filter's output has queued this task again. */
 	task_unqueue(task);
+	if (write_needs_refill(first_write(stream))) {
+		file_refill(first_write(stream));
+		return;
+	}
 	err = ask_owner(stream->owner);
 	if (err)
 		stream_fail(stream, err);
@@ -191,10 +200,17 @@ static void sent(struct task *task)
 	int result = handle_take(&stream->handle, send);
 
 	if (send->kind == IO_SENDMSG)
-		block_put(&stream_loop(stream)->blocks, send->addr);
+		block_put(&stream_loop(stream)->blocks,
+			  container_of(send->addr, struct gather, msg));
+	else if (send->kind == IO_WRITEV)
+		block_put(&stream_loop(stream)->blocks,
+			  container_of(send->addr, struct gather, iov));
 	account(stream, result > 0 ? result : 0);
 	settle(stream);
+	if (stream->clock && result > 0)
+		clock_restart(stream->clock, CLOCK_IDLE | CLOCK_WRITE);
 	if (stream->output_error || (result < 0 && result != -ECANCELED)) {
+		stream->send_took_error = result == -ECONNRESET || result == -ETIMEDOUT;
 		output_stop(stream, result);
 		return;
 	}
@@ -205,9 +221,18 @@ static void sent(struct task *task)
 	check_flushed(stream);
 }
 
+/* If the send has completed and is waiting its turn, take it now. */
+void output_catch_up(struct fin_stream *stream)
+{
+	if (stream->send.state != IO_DONE)
+		return;
+	task_unqueue(&stream->send.task);
+	sent(&stream->send.task);
+}
+
 void output_init(struct fin_stream *stream)
 {
-	stream->send.fd = stream->fd;
+	stream->send = (struct io){ .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->send.task, sent);
 	task_init(&stream->flush, flush);
 	list_init(&stream->writes);

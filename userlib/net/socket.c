@@ -1,21 +1,116 @@
 // SPDX-License-Identifier: MIT
 /* Making sockets and setting their options: calls that never block, so they are made directly. */
+#include <limits.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
 
-#include "net/stream.h"
+#include <finloop/socket.h>
+
+#include "net/socket.h"
 
 int socket_set(int fd, int level, int option, int value)
 {
 	return setsockopt(fd, level, option, &value, sizeof(value)) ? -errno : 0;
 }
 
-/* Writes are gathered already, so Nagle's algorithm would only add delay. */
-int socket_open(const struct fin_addr *addr)
+int socket_get(int fd, int option)
 {
-	int fd = socket(addr->sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	socklen_t len = sizeof(int);
+	int value;
+
+	return getsockopt(fd, SOL_SOCKET, option, &value, &len) ? -errno : value;
+}
+
+int socket_addr(int fd, struct fin_addr *addr)
+{
+	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };
+	return getsockname(fd, &addr->sa, &addr->len) ? -errno : 0;
+}
+
+/* Writes are gathered already, so Nagle's algorithm would only add delay. */
+int socket_open(const struct fin_addr *addr, int type)
+{
+	int fd = socket(addr->sa.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0)
 		return -errno;
-	socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	if (type == SOCK_STREAM && addr->sa.sa_family != AF_UNIX)
+		socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	return fd;
+}
+
+static int bind_with(int fd, const struct fin_addr *addr, int type, unsigned int flags)
+{
+	/* For TCP this only lets a port in TIME_WAIT be bound again. For UDP it would share it. */
+	int err = type == SOCK_STREAM ? socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) : 0;
+
+	if (!err && addr->sa.sa_family == AF_INET6)
+		err = socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !!(flags & FIN_BIND_IPV6_ONLY));
+	if (!err && (flags & FIN_BIND_REUSE_PORT))
+		err = socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+	if (!err && (flags & FIN_BIND_BROADCAST))
+		err = socket_set(fd, SOL_SOCKET, SO_BROADCAST, 1);
+	return err ?: bind(fd, &addr->sa, addr->len) ? -errno : 0;
+}
+
+int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags)
+{
+	int fd, err;
+
+	if (flags & ~(FIN_BIND_IPV6_ONLY | FIN_BIND_REUSE_PORT | FIN_BIND_BROADCAST))
+		return -EINVAL;
+	fd = socket_open(addr, type);
+	if (fd < 0)
+		return fd;
+	err = bind_with(fd, addr, type, flags);
+	if (err)
+		close(fd);
+	return err ?: fd;
+}
+
+int fin_stream_local_addr(const struct fin_stream *stream, struct fin_addr *addr)
+{
+	return socket_addr(fin_stream_fd(stream), addr);
+}
+
+int fin_stream_peer_addr(const struct fin_stream *stream, struct fin_addr *addr)
+{
+	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };
+	return getpeername(fin_stream_fd(stream), &addr->sa, &addr->len) ? -errno : 0;
+}
+
+int fin_stream_set_nodelay(struct fin_stream *stream, bool nodelay)
+{
+	return socket_set(fin_stream_fd(stream), IPPROTO_TCP, TCP_NODELAY, nodelay);
+}
+
+static int in_units(uint64_t time_ns, uint64_t unit_ns)
+{
+	uint64_t units = time_ns / unit_ns + !!(time_ns % unit_ns);
+
+	return units > INT_MAX ? INT_MAX : (int)units;
+}
+
+static int set_unless_zero(int fd, int option, int value)
+{
+	return value ? socket_set(fd, IPPROTO_TCP, option, value) : 0;
+}
+
+int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64_t interval_ns,
+			     unsigned int count)
+{
+	int fd = fin_stream_fd(stream), err;
+
+	if (idle_ns == FIN_NEVER)
+		return socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 0);
+	err = set_unless_zero(fd, TCP_KEEPIDLE, in_units(idle_ns, FIN_SEC(1)));
+	err = err ?: set_unless_zero(fd, TCP_KEEPINTVL, in_units(interval_ns, FIN_SEC(1)));
+	err = err ?: set_unless_zero(fd, TCP_KEEPCNT, (int)count);
+	return err ?: socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+int fin_stream_set_user_timeout(struct fin_stream *stream, uint64_t timeout_ns)
+{
+	return socket_set(fin_stream_fd(stream), IPPROTO_TCP, TCP_USER_TIMEOUT,
+			  timeout_ns == FIN_NEVER ? 0 : in_units(timeout_ns, FIN_MS(1)));
 }

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* A stream's life: how it starts, fails and closes. */
+/* A stream's life: how it starts, fails, ends and closes. */
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "net/socket.h"
 #include "net/stream.h"
 
 static struct fin_stream *to_stream(struct handle *handle)
@@ -14,12 +17,11 @@ static void stream_stop(struct handle *handle)
 	struct fin_stream *stream = to_stream(handle);
 
 	stream->on_flushed = NULL;
+	clock_free(stream);
 	if (stream->owner)
 		stream->owner->ops->closing(stream->owner);
 	output_stop(stream, -ECANCELED);
-	task_unqueue(&stream->deliver);
-	stream->reading = READING_FINISHED;
-	io_cancel(handle->loop, &stream->recv);
+	input_stop(stream);
 }
 
 static void stream_release(struct handle *handle)
@@ -28,8 +30,11 @@ static void stream_release(struct handle *handle)
 	const struct linger reset = { .l_onoff = 1 };
 
 	/* A FIN after half a message would tell the peer that it has it all. */
-	if (stream->failure == -ECONNABORTED)
+	if (stream->torn || stream->failure == -ECONNABORTED)
 		setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	/* The flag is shared with every copy of the descriptor, such as the shell's. */
+	if (stream->was_blocking)
+		fcntl(stream->fd, F_SETFL, fcntl(stream->fd, F_GETFL) & ~O_NONBLOCK);
 	close(stream->fd);
 	stream->fd = -1;
 	input_drop(stream);
@@ -45,6 +50,7 @@ static void stream_destroy(struct handle *handle)
 }
 
 static const struct handle_type stream_type = {
+	.name = "stream",
 	.stop = stream_stop,
 	.release = stream_release,
 	.destroy = stream_destroy,
@@ -63,6 +69,27 @@ struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
 	return stream;
 }
 
+int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
+{
+	int flags = fcntl(fd, F_GETFL), err;
+	struct fin_stream *stream;
+	struct stat st;
+
+	if (flags < 0 || fstat(fd, &st))
+		return -errno;
+	if (S_ISSOCK(st.st_mode) &&
+	    (socket_get(fd, SO_TYPE) != SOCK_STREAM || socket_get(fd, SO_ACCEPTCONN)))
+		return -EPROTOTYPE;
+	stream = stream_new(loop, fd, &err);
+	if (!stream)
+		return err;
+	stream->not_socket = !S_ISSOCK(st.st_mode);
+	stream->was_blocking = !(flags & O_NONBLOCK);
+	fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+	*result = stream;
+	return 0;
+}
+
 /* End both directions with @error. The stream stays open until its user closes it. */
 void stream_fail(struct fin_stream *stream, int error)
 {
@@ -79,20 +106,38 @@ bool stream_is_sound(const struct fin_stream *stream)
 	return !stream->input_end && !stream->output_error && !stream->shut_down;
 }
 
-static void close_stream(struct fin_stream *stream)
+static void discard(void *ctx, const void *data, ssize_t len)
 {
-	fin_close(stream);
+	if (len <= 0 && output_is_flushed(ctx))
+		fin_close(ctx);
+}
+
+/* Input that meets a closed socket makes it reset, and throw away what it has yet to send. */
+static void linger(struct fin_stream *stream)
+{
+	if (stream->not_socket || stream->input_end || stream->output_error) {
+		fin_close(stream);
+		return;
+	}
+	shutdown(stream->fd, SHUT_WR);
+	clock_linger(stream);
 }
 
 void fin_stream_end(struct fin_stream *stream)
 {
-	if (stream->handle.closing)
+	if (stream_is_ending(stream))
 		return;
-	fin_stream_pause(stream);
-	/* For a socket the close says it all, but a filter may have last words. */
+	if (stream->reader)
+		op_abort(&stream->reader->op, -ECANCELED);
+	/* A filter may have last words. */
 	if (stream->filter)
 		fin_stream_shutdown(stream, NULL, NULL);
-	output_when_flushed(stream, close_stream);
+	if (stream->not_socket)
+		fin_stream_pause(stream);
+	else
+		input_flow(stream, discard, stream);
+	stream->ending = true;
+	output_when_flushed(stream, linger);
 }
 
 int fin_stream_fd(const struct fin_stream *stream)

@@ -54,14 +54,21 @@ struct fin_stream {
 	int input_end; /* 0, INPUT_EOF or an error; comes after what is held */
 	int output_error;
 	uint8_t reading;
-	bool held_is_lent;
-	bool shut_down; /* the user has asked for it */
+	bool held_is_lent : 1;
+	bool shut_down : 1; /* the user has asked for it */
+	bool ending : 1;    /* by fin_stream_end() */
+	bool torn : 1;	    /* a write has failed after part of it went */
+	bool send_took_error : 1;
+	bool not_socket : 1;
+	bool was_blocking : 1;
+	uint32_t unreported; /* writes whose callbacks are pending */
 
 	struct io recv;
 	struct task deliver;
 	struct held held;
 	fin_read_cb on_read;
 	void *read_ctx;
+	struct read_op *reader;
 
 	struct io send;
 	struct task flush;
@@ -71,6 +78,7 @@ struct fin_stream {
 
 	struct fin_filter *filter; /* the topmost */
 	struct stream_owner *owner;
+	struct stream_clock *clock; /* only if it has timeouts, or is lingering */
 };
 
 struct fin_filter {
@@ -90,24 +98,75 @@ enum write_state {
 	WRITE_FINISHED,	 /* its callback is pending */
 };
 
-/* A write or a shutdown. It is linked by its task, and holds the stream. */
+enum write_kind {
+	WRITE_BYTES,
+	WRITE_FILE,
+	WRITE_SHUTDOWN,
+};
+
+/* It is linked by its task, and holds the stream. */
 struct write_op {
 	struct op op;
 	struct fin_stream *stream;
-	struct iovec *iov; /* what is left */
+	struct iovec *iov; /* what is left; of a file, only what has been read */
 	struct iovec only;
 	size_t left;
 	ssize_t result;
+	enum write_kind kind;
 	enum write_state state;
 	bool started; /* leaving out the rest would corrupt the stream */
-	bool is_shutdown;
 };
 
 OP_FITS(struct write_op);
 
+/* It holds the stream. */
+struct read_op {
+	struct op op;
+	struct fin_stream *stream;
+	void *buf;
+	size_t len;
+	ssize_t result;
+};
+
+OP_FITS(struct read_op);
+
+enum clock_hand {
+	CLOCK_IDLE = 1,
+	CLOCK_WRITE = 2,
+};
+
 static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 {
 	return stream->handle.loop;
+}
+
+/* Its user has done with it. */
+static inline bool stream_is_ending(const struct fin_stream *stream)
+{
+	return stream->ending || stream->handle.closing;
+}
+
+static inline bool input_is_awaited(const struct fin_stream *stream)
+{
+	return stream->reading == READING_FLOWING || stream->reader;
+}
+
+/* Whether the receive in flight is into the reader's buffer. */
+static inline bool input_is_direct(const struct fin_stream *stream)
+{
+	return io_is_busy(&stream->recv) &&
+	       (stream->recv.kind == IO_RECV || stream->recv.kind == IO_READ);
+}
+
+static inline bool output_is_flushed(const struct fin_stream *stream)
+{
+	return list_empty(&stream->writes) &&
+	       (!stream->filter || list_empty(&stream->filter->writes));
+}
+
+static inline bool write_needs_refill(const struct write_op *write)
+{
+	return write->kind == WRITE_FILE && write->left && !write->only.iov_len;
 }
 
 /* stream.c */
@@ -117,21 +176,36 @@ bool stream_is_sound(const struct fin_stream *stream);
 
 /* input.c */
 void input_init(struct fin_stream *stream);
+void input_stop(struct fin_stream *stream);
+void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx);
+void input_begin_wait(struct fin_stream *stream);
 void input_update(struct fin_stream *stream);
 void input_schedule(struct fin_stream *stream);
 bool input_is_waiting(const struct fin_stream *stream);
 ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
 
+/* read_into.c */
+void read_finish(struct fin_stream *stream, ssize_t result);
+
 /* write.c */
+struct write_op *write_new(struct fin_stream *stream, size_t block_size, fin_result_cb cb,
+			   void *ctx, int *err);
+fin_op write_enqueue(struct write_op *write, size_t len);
 int write_from_filter(struct fin_stream *stream, const void *data, size_t len);
 void write_advance(struct write_op *write, size_t len);
 void write_finish(struct write_op *write, int error);
+void write_report_soon(struct write_op *write);
 void write_drop(struct write_op *write);
+
+/* send_file.c */
+void file_refill(struct write_op *write);
+bool file_release(struct write_op *write);
 
 /* send.c */
 void output_init(struct fin_stream *stream);
 void output_schedule(struct fin_stream *stream);
+void output_catch_up(struct fin_stream *stream);
 void output_stop(struct fin_stream *stream, int error);
 void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
 
@@ -140,8 +214,9 @@ void filters_feed(struct fin_stream *stream);
 bool filters_have_input(const struct fin_stream *stream);
 void filters_free(struct fin_stream *stream);
 
-/* socket.c */
-int socket_open(const struct fin_addr *addr);
-int socket_set(int fd, int level, int option, int value);
+/* timeout.c */
+void clock_restart(struct stream_clock *clock, unsigned int which);
+void clock_linger(struct fin_stream *stream);
+void clock_free(struct fin_stream *stream);
 
 #endif

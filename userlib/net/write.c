@@ -1,29 +1,41 @@
 // SPDX-License-Identifier: MIT
 /* One write on a stream, from its acceptance to its callback. */
+#include <string.h>
+
+#include "loop/iov.h"
 #include "net/stream.h"
 
 static void report(struct task *task)
 {
 	struct write_op *write = op_of(task);
 
+	write->stream->unreported--;
 	handle_put(&write->stream->handle);
 	op_finish(&write->op, write->result);
+}
+
+void write_report_soon(struct write_op *write)
+{
+	if (write->kind == WRITE_FILE && !file_release(write))
+		return;
+	write->stream->unreported++;
+	if (write->op.cb)
+		task_queue(&write->op.loop->pending, &write->op.io.task);
+	else
+		report(&write->op.io.task);
 }
 
 /* Take a write off its queue. Callbacks come in the order of these calls. */
 void write_finish(struct write_op *write, int error)
 {
-	struct task *task = &write->op.io.task;
-
-	task_unqueue(task);
+	task_unqueue(&write->op.io.task);
 	write->stream->queued -= write->left;
 	write->state = WRITE_FINISHED;
-	if (error)
+	if (error) {
 		write->result = write->op.aborted ?: error;
-	if (write->op.cb)
-		task_queue(&write->op.loop->pending, task);
-	else
-		report(task);
+		write->stream->torn |= write->started;
+	}
+	write_report_soon(write);
 }
 
 /* Its next @len bytes have been taken, by the kernel or by a filter. */
@@ -32,14 +44,11 @@ void write_advance(struct write_op *write, size_t len)
 	write->started |= len > 0;
 	write->left -= len;
 	write->stream->queued -= len;
-	while (write->left && len >= write->iov->iov_len) {
-		len -= write->iov->iov_len;
-		write->iov++;
-	}
-	if (write->left) {
-		write->iov->iov_base = (char *)write->iov->iov_base + len;
-		write->iov->iov_len -= len;
-	}
+	if (write->kind == WRITE_FILE)
+		write->only = (struct iovec){ (char *)write->only.iov_base + len,
+					      write->only.iov_len - len };
+	else if (write->left)
+		write->iov = iov_skip(write->iov, len);
 }
 
 /* Carry out a cancel. The kernel must not be sending from this write. */
@@ -51,7 +60,7 @@ void write_drop(struct write_op *write)
 		stream_fail(stream, -ECONNABORTED);
 		return;
 	}
-	if (write->is_shutdown)
+	if (write->kind == WRITE_SHUTDOWN)
 		stream->shut_down = false;
 	write_finish(write, write->op.aborted);
 	output_schedule(stream);
@@ -72,101 +81,131 @@ static void abort_write(struct op *op)
 		write_drop(write);
 }
 
-static const struct op_type write_type = { .abort = abort_write };
+static const struct op_type write_type = { .name = "fin_stream_write", .abort = abort_write };
 
-static struct write_op *write_new(struct fin_stream *stream, const void *data, size_t len,
-				  bool copy, int *err)
+static struct write_op *allocate(struct fin_stream *stream, size_t block_size, int *err)
 {
 	struct fin_loop *loop = stream_loop(stream);
 	struct write_op *write;
 
-	*err = stream->handle.closing ? -FIN_ECLOSED : stream->output_error;
+	*err = stream->output_error;
 	write = *err ? NULL : op_new(loop, &write_type, report, err);
 	if (!write)
 		return NULL;
-	if (copy) {
-		write->op.block = block_copy(&loop->blocks, data, len);
-		if (!write->op.block) {
-			op_free(&write->op);
-			*err = -ENOMEM;
-			return NULL;
-		}
-		data = write->op.block;
+	write->op.block = block_size ? block_get(&loop->blocks, block_size) : NULL;
+	if (block_size && !write->op.block) {
+		op_free(&write->op);
+		*err = -ENOMEM;
+		return NULL;
 	}
 	write->stream = stream;
-	write->only = (struct iovec){ (void *)data, len };
+	write->only = (struct iovec){ 0 };
 	write->iov = &write->only;
-	write->left = len;
-	write->result = (ssize_t)len;
+	write->kind = WRITE_BYTES;
 	write->started = false;
-	write->is_shutdown = false;
 	return write;
 }
 
-static void enqueue(struct write_op *write, struct fin_filter *filter)
+/* A write of the user's, still to be given its bytes. */
+struct write_op *write_new(struct fin_stream *stream, size_t block_size, fin_result_cb cb,
+			   void *ctx, int *err)
+{
+	struct write_op *write;
+
+	*err = stream_is_ending(stream) ? -FIN_ECLOSED : stream->shut_down ? -EPIPE : 0;
+	write = *err ? NULL : allocate(stream, block_size, err);
+	if (write) {
+		write->op.cb = cb;
+		write->op.ctx = ctx;
+	}
+	return write;
+}
+
+static void enqueue(struct write_op *write, size_t len, struct fin_filter *filter)
 {
 	struct fin_stream *stream = write->stream;
+	bool first = stream->clock && output_is_flushed(stream);
 
+	write->left = len;
+	write->result = (ssize_t)len;
 	write->state = filter ? WRITE_FILTERING : WRITE_QUEUED;
 	list_append(filter ? &filter->writes : &stream->writes, &write->op.io.task.link);
-	stream->queued += write->left;
+	stream->queued += len;
 	handle_hold(&stream->handle);
 	output_schedule(stream);
+	if (first)
+		clock_restart(stream->clock, CLOCK_WRITE);
+}
+
+fin_op write_enqueue(struct write_op *write, size_t len)
+{
+	enqueue(write, len, write->stream->filter);
+	return op_number(&write->op);
 }
 
 int write_from_filter(struct fin_stream *stream, const void *data, size_t len)
 {
 	int err;
-	struct write_op *write = write_new(stream, data, len, true, &err);
+	struct write_op *write = allocate(stream, len, &err);
 
-	if (write)
-		enqueue(write, NULL);
-	return err;
-}
-
-static struct write_op *user_write(struct fin_stream *stream, const void *data, size_t len,
-				   bool copy, fin_result_cb cb, void *ctx, int *err)
-{
-	struct write_op *write;
-
-	*err = -EPIPE;
-	write = stream->shut_down ? NULL : write_new(stream, data, len, copy, err);
 	if (!write)
-		return NULL;
-	write->op.cb = cb;
-	write->op.ctx = ctx;
-	enqueue(write, stream->filter);
-	return write;
+		return err;
+	write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
+	enqueue(write, len, NULL);
+	return 0;
 }
 
 fin_op fin_stream_write(struct fin_stream *stream, const void *data, size_t len, fin_result_cb cb,
 			void *ctx)
 {
 	int err;
-	struct write_op *write = user_write(stream, data, len, false, cb, ctx, &err);
+	struct write_op *write = write_new(stream, 0, cb, ctx, &err);
 
-	return write ? op_number(&write->op) : err;
+	if (!write)
+		return err;
+	write->only = (struct iovec){ (void *)data, len };
+	return write_enqueue(write, len);
 }
 
 fin_op fin_stream_write_copy(struct fin_stream *stream, const void *data, size_t len,
 			     fin_result_cb cb, void *ctx)
 {
 	int err;
-	struct write_op *write = user_write(stream, data, len, true, cb, ctx, &err);
+	struct write_op *write = write_new(stream, len, cb, ctx, &err);
 
-	return write ? op_number(&write->op) : err;
+	if (!write)
+		return err;
+	if (len)
+		write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
+	return write_enqueue(write, len);
+}
+
+fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, size_t count,
+			 fin_result_cb cb, void *ctx)
+{
+	ssize_t len = iov_total(iov, count);
+	int err = (int)len;
+	struct write_op *write = len < 0 ? NULL :
+					   write_new(stream, count * sizeof(*iov), cb, ctx, &err);
+
+	if (!write)
+		return err;
+	if (len)
+		write->iov = iov_skip(memcpy(write->op.block, iov, count * sizeof(*iov)), 0);
+	return write_enqueue(write, len);
 }
 
 fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ctx)
 {
-	int err;
-	struct write_op *write = user_write(stream, NULL, 0, false, cb, ctx, &err);
+	int err = -ENOTSOCK;
+	struct write_op *write = stream->not_socket ? NULL : write_new(stream, 0, cb, ctx, &err);
 
 	if (!write)
 		return err;
-	write->is_shutdown = true;
+	write->op.name = __func__;
+	write->kind = WRITE_SHUTDOWN;
 	stream->shut_down = true;
-	return op_number(&write->op);
+	return write_enqueue(write, 0);
 }
 
 size_t fin_stream_queued(const struct fin_stream *stream)

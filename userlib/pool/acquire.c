@@ -95,7 +95,7 @@ static void abort_waiter(struct op *op)
 	task_queue(&op->loop->pending, &op->io.task);
 }
 
-static const struct op_type waiter_type = { .abort = abort_waiter };
+static const struct op_type waiter_type = { .name = "fin_pool_acquire", .abort = abort_waiter };
 
 void route_cancel_waiters(struct fin_route *route)
 {

@@ -2,7 +2,7 @@
 /* A pooled connection's life: connecting, leased, idle, gone. */
 #include <stdlib.h>
 
-#include <finloop/tcp.h>
+#include <finloop/socket.h>
 
 #include "pool/pool.h"
 
@@ -129,7 +129,7 @@ static void park(struct fin_stream *stream)
 	struct conn *conn = to_conn(stream->owner);
 
 	conn->owner.guarding = false;
-	if (conn->state == CONN_GONE || !stream_is_sound(stream)) {
+	if (conn->state == CONN_GONE || !stream_is_sound(stream) || stream->reader) {
 		fin_close(stream);
 	} else if (input_is_waiting(stream) || !conn->watcher->idle(conn)) {
 		conn_reap(conn);
@@ -145,8 +145,11 @@ void fin_pool_release(struct fin_stream *stream)
 	if (loop_is_forked(stream_loop(stream)))
 		return;
 	fin_on_close(stream, NULL, NULL);
-	if (stream->handle.closing)
+	if (stream_is_ending(stream))
 		return;
+	if (stream->reader)
+		op_abort(&stream->reader->op, -ECANCELED);
+	clock_free(stream);
 	fin_ref(stream);
 	fin_stream_pause(stream);
 	stream->on_read = NULL;

@@ -96,14 +96,8 @@ int finwatcher_open(struct fin_pool *pool)
 		return err;
 	}
 	finwatcher->pool = pool;
-	finwatcher->read = (struct io){
-		.kind = IO_READ,
-		.fd = fin_watchset_fd(finwatcher->set),
-		.addr = finwatcher->events,
-		.len = sizeof(finwatcher->events),
-		.offset = IO_POSITION,
-	};
-	task_init(&finwatcher->read.task, events_read);
+	io_init_reader(&finwatcher->read, fin_watchset_fd(finwatcher->set), finwatcher->events,
+		       sizeof(finwatcher->events), events_read);
 	alarm_init(&finwatcher->retry, retry);
 	pool->finwatcher = finwatcher;
 	read_events(finwatcher);

@@ -22,8 +22,7 @@ static void polled(struct task *task)
 
 	if (conn->state != CONN_IDLE)
 		return;
-	/* An error that the peek does not show would fire the poll again at once. */
-	if (events < 0 || (events & (POLLERR | POLLHUP)) || fin_watch_check(&conn->watch))
+	if (events < 0 || fin_watch_check(&conn->watch))
 		conn_reap(conn);
 	else
 		poll_idle(conn);

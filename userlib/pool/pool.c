@@ -38,7 +38,9 @@ static void pool_destroy(struct handle *handle)
 	routes_free(pool);
 }
 
-static const struct handle_type pool_type = { .stop = pool_stop, .destroy = pool_destroy };
+static const struct handle_type pool_type = { .name = "pool",
+					      .stop = pool_stop,
+					      .destroy = pool_destroy };
 
 static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *user_opts)
 {

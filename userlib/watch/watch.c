@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <finloop/watch.h>
@@ -26,6 +25,7 @@ struct fin_watchset {
 	int fd;
 	uint32_t *table;
 	size_t table_size;
+	pid_t pid;
 };
 
 static int map_table(struct fin_watchset *set, uint32_t slots)
@@ -51,6 +51,7 @@ int fin_watchset_open(struct fin_watchset **result, uint32_t slots)
 	set = malloc(sizeof(*set));
 	if (set) {
 		set->fd = fd;
+		set->pid = getpid();
 		err = map_table(set, slots);
 	}
 	if (err) {
@@ -66,7 +67,9 @@ void fin_watchset_close(struct fin_watchset *set)
 {
 	if (!set)
 		return;
-	munmap(set->table, set->table_size);
+	/* A child of fork() does not have the table, and may have something else there. */
+	if (set->pid == getpid())
+		munmap(set->table, set->table_size);
 	close(set->fd);
 	free(set);
 }
@@ -101,20 +104,19 @@ void fin_watch_remove(struct fin_watchset *set, struct fin_watch *watch)
 	watch->word = NULL;
 }
 
+/* Unlike recv() with MSG_PEEK, a poll leaves a pending error for the socket's user. */
 static uint32_t peek(int fd)
 {
-	struct pollfd behind = { .fd = fd, .events = POLLRDHUP };
-	char byte;
-	ssize_t len = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+	struct pollfd socket = { .fd = fd, .events = POLLIN | POLLRDHUP };
+	int unread = 0;
 
-	if (len < 0)
-		return errno == EAGAIN ? 0 : FIN_WATCH_ERROR;
-	if (!len)
-		return FIN_WATCH_FIN;
-	/* Bytes hide whatever came after them. */
-	if (poll(&behind, 1, 0) <= 0)
-		return FIN_WATCH_DATA;
-	return FIN_WATCH_DATA | (behind.revents & POLLERR ? FIN_WATCH_ERROR : FIN_WATCH_FIN);
+	if (TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) < 0 || (socket.revents & POLLNVAL))
+		return FIN_WATCH_ERROR;
+	if (!(socket.revents & ~POLLIN))
+		return socket.revents ? FIN_WATCH_DATA : 0;
+	ioctl(fd, FIONREAD, &unread);
+	return (socket.revents & POLLERR ? FIN_WATCH_ERROR : FIN_WATCH_FIN) |
+	       (unread > 0 ? FIN_WATCH_DATA : 0);
 }
 
 /* Set the word to @state unless it has one of @blockers; if it has, return all its flags. */
@@ -136,9 +138,14 @@ static uint32_t swap(struct fin_watch *watch, uint32_t state, uint32_t blockers)
  */
 uint32_t fin_watch_idle(struct fin_watch *watch)
 {
-	uint32_t flags = watch->word ? swap(watch, FINWATCH_IDLE, FINWATCH_ENDED) : 0;
+	uint32_t flags;
 
-	return flags ?: peek(watch->fd);
+	if (!watch->word)
+		return peek(watch->fd);
+	flags = swap(watch, 0, FINWATCH_ENDED) ?: peek(watch->fd);
+	if (flags & FIN_WATCH_DATA)
+		swap(watch, FINWATCH_DATA, FINWATCH_ENDED);
+	return flags ?: swap(watch, FINWATCH_IDLE, FINWATCH_ENDED | FINWATCH_DATA);
 }
 
 uint32_t fin_watch_lease(struct fin_watch *watch)

@@ -19,7 +19,7 @@ extern "C" {
 #define FIN_NEVER  UINT64_MAX
 
 /**
- * FIN_OPTS() - Make a pointer to an option struct, with its size filled in.
+ * FIN_OPTS() - Make a pointer to an option struct, with its size filled in. For C, not C++.
  * @type: the struct's tag, such as fin_loop_opts
  * @...: designated initializers
  *
@@ -43,6 +43,9 @@ extern "C" {
  * @FIN_EENGINE: FINLOOP_ENGINE has an unknown value
  * @FIN_EWATCHER: FINLOOP_WATCHER has an unknown value
  * @FIN_ENOMODULE: finwatch was asked for, and /dev/finwatch does not exist
+ * @FIN_EPOOLSIZE: FINLOOP_THREADPOOL_SIZE is not a number from 1 to 1024
+ * @FIN_ENONAME: the name has no address, or the address no name
+ * @FIN_ERESOLVER: the name servers failed or did not answer; another try may succeed
  */
 enum fin_error {
 	FIN_ECLOSED = 4000,
@@ -57,6 +60,9 @@ enum fin_error {
 	FIN_EENGINE,
 	FIN_EWATCHER,
 	FIN_ENOMODULE,
+	FIN_EPOOLSIZE,
+	FIN_ENONAME,
+	FIN_ERESOLVER,
 };
 
 /**

@@ -44,8 +44,8 @@ struct fin_filter_ops {
  *
  * It sees the writes made from now on, and the input not yet passed to the user.
  *
- * Return: 0; -EBUSY if an earlier filter has writes still to take; -EINVAL, -ENOMEM or
- * -FIN_ECLOSED. On failure @ops->close is not called.
+ * Return: 0; -EBUSY during fin_stream_read_into(), or if an earlier filter has writes still to
+ * take; -EINVAL, -ENOMEM or -FIN_ECLOSED. On failure @ops->close is not called.
  */
 int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *ops, void *ctx);
 

@@ -4,15 +4,23 @@
 #define FINLOOP_FINLOOP_H
 
 #include <finloop/addr.h>
+#include <finloop/attr.h>
 #include <finloop/base.h>
+#include <finloop/dir.h>
+#include <finloop/event.h>
 #include <finloop/filter.h>
 #include <finloop/fs.h>
 #include <finloop/handle.h>
+#include <finloop/log.h>
 #include <finloop/loop.h>
 #include <finloop/pool.h>
+#include <finloop/resolve.h>
+#include <finloop/socket.h>
+#include <finloop/stats.h>
 #include <finloop/stream.h>
-#include <finloop/tcp.h>
+#include <finloop/thread.h>
 #include <finloop/timer.h>
+#include <finloop/udp.h>
 #include <finloop/watch.h>
 
 #endif

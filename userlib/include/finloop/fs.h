@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Files. Each call starts an operation, whose result is that of the system call of the same name.
+ * The contents of files; dir.h has their names, and attr.h their attributes.
+ *
+ * Each call starts an operation, whose result is that of the system call of the same name.
  * Paths are copied; buffers are lent until the callback. Operations in flight together run in any
  * order. A bad argument, such as a descriptor that is not open, may be reported by refusal instead
  * of by callback.
@@ -9,6 +11,7 @@
 #define FINLOOP_FS_H
 
 #include <fcntl.h>
+#include <sys/uio.h>
 
 #include <finloop/loop.h>
 
@@ -29,7 +32,7 @@ extern "C" {
  * @ctx: its argument
  *
  * Opening a FIFO does not wait for the other end: a read waits for the first writer instead, and
- * opening for writing fails with -ENXIO if there is no reader.
+ * opening for writing fails with -ENXIO if there is no reader (with O_CREAT or O_TRUNC it may wait).
  *
  * Return: the operation.
  */
@@ -110,6 +113,157 @@ typedef void (*fin_contents_cb)(void *ctx, const char *data, ssize_t len);
  */
 fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len, fin_contents_cb cb,
 			void *ctx);
+
+/**
+ * fin_fs_open_beneath() - Open a file without leaving a folder, whatever the path or its links say.
+ * @loop: the loop
+ * @dirfd: the folder
+ * @path: relative to it
+ * @flags: as for fin_fs_open()
+ * @mode: permissions of a file that is created
+ * @cb: gets the descriptor; -EXDEV if the path is absolute or leads outside
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, int flags,
+			   mode_t mode, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_readv() - As fin_fs_read(), into several buffers.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @iov: the buffers; the array is copied
+ * @count: how many, at most IOV_MAX
+ * @offset: where from, or FIN_POSITION
+ * @cb: gets the bytes read
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_readv(struct fin_loop *loop, int fd, const struct iovec *iov, size_t count,
+		    int64_t offset, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_writev() - As fin_fs_write(), from several buffers.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @iov: the buffers; the array is copied
+ * @count: how many, at most IOV_MAX
+ * @offset: where to, or FIN_POSITION
+ * @cb: gets the bytes written
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_writev(struct fin_loop *loop, int fd, const struct iovec *iov, size_t count,
+		     int64_t offset, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_fdatasync() - As fin_fs_fsync(), but of the metadata only what reading needs.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fdatasync(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_ftruncate() - Set the length of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @len: the length
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_ftruncate(struct fin_loop *loop, int fd, int64_t len, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_truncate() - Set the length of a file.
+ * @loop: the loop
+ * @path: the path
+ * @len: the length
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_truncate(struct fin_loop *loop, const char *path, int64_t len, fin_result_cb cb,
+		       void *ctx);
+
+/**
+ * fin_fs_fallocate() - Allocate or free space in a file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @mode: 0, or flags of fallocate(2)
+ * @offset: where
+ * @len: how much
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset, int64_t len,
+			fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_write_file() - Replace a file atomically and durably.
+ * @loop: the loop
+ * @path: the file. If it is a symbolic link, the link is replaced.
+ * @data: the contents, lent until the callback
+ * @len: how many bytes
+ * @mode: permissions of the new file, less the umask
+ * @cb: gets 0 once the contents and the name are on storage
+ * @ctx: its argument
+ *
+ * It writes a hidden file in the same folder, syncs it, renames it and syncs the folder. Readers see
+ * the old contents or the new, even after a crash. A failure or a cancel leaves the old, and no other
+ * file; only if the last sync fails are the new in place despite an error.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *data, size_t len,
+			 mode_t mode, fin_result_cb cb, void *ctx);
+
+#define FIN_COPY_EXCL	    0x1U /* fail with -EEXIST if the destination exists */
+#define FIN_COPY_CLONE_ONLY 0x2U /* fail unless the two can share their blocks */
+
+/**
+ * fin_fs_copy() - Copy a regular file, with its permissions and its holes.
+ * @loop: the loop
+ * @from: the source; anything else gives -EISDIR or -EINVAL
+ * @to: the destination, which is overwritten; -EINVAL if it is the source
+ * @flags: FIN_COPY_EXCL, FIN_COPY_CLONE_ONLY or 0
+ * @cb: gets the length copied
+ * @ctx: its argument
+ *
+ * Blocks are shared where the file system can. A cancel takes effect within 8 MiB. After a failure or
+ * a cancel, a destination that this call created is removed.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsigned int flags,
+		   fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_copy_range() - Copy bytes between open files. For a socket, see fin_stream_send_file().
+ * @loop: the loop
+ * @from: the source, a regular file
+ * @from_offset: where from, or FIN_POSITION
+ * @to: the destination, a regular file
+ * @to_offset: where to, or FIN_POSITION
+ * @len: how many bytes
+ * @cb: gets the bytes copied: fewer at the end of the source, or after an error or a cancel
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
+			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx);
 
 #ifdef __cplusplus
 }

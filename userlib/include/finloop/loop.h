@@ -21,6 +21,11 @@ struct fin_hook;
  * @buffer_size: bytes in each (16 KiB, at most 1 MiB)
  * @kernel_workers: most threads that the kernel starts for file calls that block (16, at most
  *	1024), and as many again for devices. Loops that run on one thread share them.
+ * @cpu_workers: most threads for fin_work() (FINLOOP_THREADPOOL_SIZE, or 4; at most 1024)
+ * @file_workers: most threads for file calls that have no opcode (8, at most 1024)
+ * @resolver_workers: most threads for looking up names (8, at most 1024)
+ * @flags: FIN_LOOP_FILES_ON_WORKERS, to run every file call on those threads, as if the kernel had
+ *	no opcode for any. It is for tests and comparisons.
  */
 struct fin_loop_opts {
 	size_t size;
@@ -28,7 +33,13 @@ struct fin_loop_opts {
 	uint32_t buffer_count;
 	uint32_t buffer_size;
 	uint32_t kernel_workers;
+	uint32_t cpu_workers;
+	uint32_t file_workers;
+	uint32_t resolver_workers;
+	uint32_t flags;
 };
+
+#define FIN_LOOP_FILES_ON_WORKERS 0x1U
 
 /**
  * fin_loop_new() - Create a loop.
@@ -38,8 +49,8 @@ struct fin_loop_opts {
  * The loop belongs to the thread that first runs it, and so does everything on it. A child of
  * fork() cannot use it, and makes its own.
  *
- * Return: 0; -EINVAL for an option out of range; -FIN_EENGINE; -FIN_ESECCOMP, -FIN_ESYSCTL,
- * -FIN_EKERNEL or -FIN_EMEMLOCK if the ring is refused; -ENOMEM or -EMFILE.
+ * Return: 0; -EINVAL for an option out of range; -FIN_EENGINE or -FIN_EPOOLSIZE; -FIN_ESECCOMP,
+ * -FIN_ESYSCTL, -FIN_EKERNEL or -FIN_EMEMLOCK if the ring is refused; -ENOMEM or -EMFILE.
  */
 int fin_loop_new(struct fin_loop **loop, const struct fin_loop_opts *opts);
 
@@ -87,6 +98,18 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode);
 void fin_loop_stop(struct fin_loop *loop);
 
 /**
+ * fin_loop_ref() - Keep a loop alive with nothing to do, as while it waits for fin_post().
+ * @loop: the loop. This is a count, and only for the loop's thread.
+ */
+void fin_loop_ref(struct fin_loop *loop);
+
+/**
+ * fin_loop_unref() - Undo one fin_loop_ref().
+ * @loop: the loop
+ */
+void fin_loop_unref(struct fin_loop *loop);
+
+/**
  * fin_loop_engine() - Name what carries out a loop's I/O.
  * @loop: the loop
  *
@@ -114,6 +137,15 @@ int fin_op_cancel(struct fin_loop *loop, fin_op op);
  * Return: 0, or -ENOENT if the callback has been called.
  */
 int fin_op_deadline(struct fin_loop *loop, fin_op op, uint64_t timeout_ns);
+
+/**
+ * fin_op_unref() - Let the loop end although this operation is in flight.
+ * @loop: its loop
+ * @op: the operation, which still gets its callback, at the latest in fin_loop_close()
+ *
+ * Return: 0, or -ENOENT if the callback has been called.
+ */
+int fin_op_unref(struct fin_loop *loop, fin_op op);
 
 /**
  * fin_next_tick() - Call a function as soon as the current callback returns.

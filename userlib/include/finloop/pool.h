@@ -103,7 +103,7 @@ fin_op fin_pool_acquire(struct fin_route *route, fin_stream_cb cb, void *ctx);
  * fin_pool_release() - End a lease, and offer the connection for reuse.
  * @stream: from fin_pool_acquire(); not to be used again
  *
- * Its read and close callbacks are forgotten. Writes still queued go out first. A connection that
+ * Its callbacks and timeouts are forgotten. Writes still queued go out first. A connection that
  * has unread input, has failed, or is shut down or closing is not kept.
  */
 void fin_pool_release(struct fin_stream *stream);

@@ -3,6 +3,8 @@
 #ifndef FINLOOP_STREAM_H
 #define FINLOOP_STREAM_H
 
+#include <sys/uio.h>
+
 #include <finloop/addr.h>
 #include <finloop/loop.h>
 
@@ -11,7 +13,6 @@ extern "C" {
 #endif
 
 struct fin_stream;
-struct fin_listener;
 
 /**
  * typedef fin_stream_cb - A stream has been accepted, connected or acquired, or could not be.
@@ -30,6 +31,17 @@ typedef void (*fin_stream_cb)(void *ctx, struct fin_stream *stream, int error);
 typedef void (*fin_read_cb)(void *ctx, const void *data, ssize_t len);
 
 /**
+ * fin_stream_adopt() - Make a stream of an open descriptor: a socket, a pipe, a terminal or a file.
+ * @loop: the loop
+ * @stream: receives it
+ * @fd: blocking or not; on success it is the stream's, and has O_NONBLOCK until the stream closes
+ *
+ * Return: 0; -EPROTOTYPE for a socket that is listening or is not a stream; -EBADF, -ENOMEM,
+ * -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **stream, int fd);
+
+/**
  * fin_stream_read() - Start reading, or change the callback.
  * @stream: the stream, which holds no buffer while it waits
  * @cb: called until the input ends, or the stream is paused or closed
@@ -37,7 +49,7 @@ typedef void (*fin_read_cb)(void *ctx, const void *data, ssize_t len);
  *
  * The end of the input does not close the stream: it can still write.
  *
- * Return: 0 or -FIN_ECLOSED.
+ * Return: 0; -EBUSY during fin_stream_read_into(); or -FIN_ECLOSED.
  */
 int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx);
 
@@ -56,6 +68,19 @@ void fin_stream_pause(struct fin_stream *stream);
 void fin_stream_resume(struct fin_stream *stream);
 
 /**
+ * fin_stream_read_into() - Read once, into the caller's buffer. No more leaves the socket than fits.
+ * @stream: the stream. With a filter, that may read ahead.
+ * @buf: where to, lent until the callback
+ * @len: at most this many bytes, and not 0
+ * @cb: gets how many, 0 at the end of the input
+ * @ctx: its argument
+ *
+ * Return: the operation; -EBUSY during another, or unless fin_stream_read() is paused; -EINVAL.
+ */
+fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb,
+			    void *ctx);
+
+/**
  * fin_stream_write() - Send bytes, whole, after those written before. Never raises SIGPIPE.
  * @stream: the stream
  * @data: the bytes, lent until the callback
@@ -66,7 +91,9 @@ void fin_stream_resume(struct fin_stream *stream);
  * Writes made in one iteration go out together, when the loop polls. fin_close() cancels those not
  * yet sent; fin_stream_end() waits for them. A write that fails takes all later ones with it.
  * Cancelling one that is partly sent fails the stream: its other writes and its reader get
- * -ECONNABORTED, and closing it resets the connection.
+ * -ECONNABORTED. Closing a stream that has sent only part of a write resets the connection.
+ *
+ * The callback comes before any input that arrived after the last byte was taken.
  *
  * Return: the operation; -EPIPE after a shutdown; or the error with which an earlier write failed.
  */
@@ -87,6 +114,34 @@ fin_op fin_stream_write_copy(struct fin_stream *stream, const void *data, size_t
 			     fin_result_cb cb, void *ctx);
 
 /**
+ * fin_stream_writev() - As fin_stream_write(), from several buffers.
+ * @stream: the stream
+ * @iov: the buffers, lent until the callback; the array is copied
+ * @count: how many
+ * @cb: gets their total length
+ * @ctx: its argument
+ *
+ * Return: as fin_stream_write().
+ */
+fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, size_t count,
+			 fin_result_cb cb, void *ctx);
+
+/**
+ * fin_stream_send_file() - As fin_stream_write(), from a file, in bounded memory.
+ * @stream: the stream
+ * @fd: the file. It must stay open until the callback; fin_fs_close() waits for that.
+ * @offset: where from; the file's own position is not used
+ * @len: how many bytes
+ * @cb: gets @len; or the error from reading, which is -ENODATA if the file is too short. That fails
+ *	the stream, as cancelling a partly sent write does.
+ * @ctx: its argument
+ *
+ * Return: as fin_stream_write(); or -EBADF or -EINVAL.
+ */
+fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, size_t len,
+			    fin_result_cb cb, void *ctx);
+
+/**
  * fin_stream_queued() - Count the bytes written that the kernel has not yet taken.
  * @stream: the stream
  *
@@ -103,15 +158,31 @@ size_t fin_stream_queued(const struct fin_stream *stream);
  * @cb: gets 0
  * @ctx: its argument
  *
- * Return: as fin_stream_write().
+ * Return: as fin_stream_write(); or -ENOTSOCK, since only closing a pipe ends it.
  */
 fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ctx);
 
 /**
- * fin_stream_end() - Stop reading, and close once the writes made so far have gone out or failed.
- * @stream: the stream
+ * fin_stream_end() - Close once the writes made so far have reached the peer, or failed.
+ * @stream: the stream, which from now on refuses reads and writes with -FIN_ECLOSED
+ *
+ * After the writes it sends a FIN, and discards input until the peer closes, has acknowledged
+ * everything, or has taken nothing for 30 s. Closing sooner could reset the connection, and lose the
+ * last bytes.
  */
 void fin_stream_end(struct fin_stream *stream);
+
+/**
+ * fin_stream_set_timeouts() - Fail a stream that makes no progress: its reader and writes get -ETIME.
+ * @stream: the stream
+ * @idle_ns: how long a reader may wait with no byte moving either way; 0 or FIN_NEVER for ever
+ * @write_ns: how long writes may wait with no byte leaving; 0 or FIN_NEVER for ever
+ *
+ * Both count from now at the earliest. They cost no timer operation for each message.
+ *
+ * Return: 0, -ENOMEM or -FIN_ECLOSED.
+ */
+int fin_stream_set_timeouts(struct fin_stream *stream, uint64_t idle_ns, uint64_t write_ns);
 
 /**
  * fin_stream_fd() - Get a stream's descriptor, for socket options and the like.
@@ -120,15 +191,6 @@ void fin_stream_end(struct fin_stream *stream);
  * Return: the descriptor.
  */
 int fin_stream_fd(const struct fin_stream *stream);
-
-/**
- * fin_listener_addr() - Get the address that a listener is bound to, with the port that it got.
- * @listener: the listener
- * @addr: receives it
- *
- * Return: 0, or an error of getsockname(2).
- */
-int fin_listener_addr(const struct fin_listener *listener, struct fin_addr *addr);
 
 #ifdef __cplusplus
 }

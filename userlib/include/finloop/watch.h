@@ -56,7 +56,7 @@ struct fin_watch_event {
 };
 
 /**
- * fin_watchset_open() - Open the finwatch module. A child of fork() cannot use the result.
+ * fin_watchset_open() - Open the finwatch module. A child of fork() can only close the result.
  * @set: receives the set, or NULL on failure
  * @slots: the most watches at once
  *
@@ -104,7 +104,7 @@ void fin_watch_remove(struct fin_watchset *set, struct fin_watch *watch);
  * fin_watch_idle() - Mark a leased connection idle.
  * @watch: the watch
  *
- * Return: 0, or the flags that make it unfit to keep; unread bytes are one.
+ * Return: 0, or the flags that make it unfit to keep, such as unread bytes; then it stays leased.
  */
 uint32_t fin_watch_idle(struct fin_watch *watch);
 

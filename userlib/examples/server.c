@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT
+/*
+ * server [ADDRESS:PORT] - answer each line with the number of the loop that got it, on every core.
+ *
+ * SIGTERM or SIGINT stops it cleanly: it accepts no more, sends the answers that it owes, and exits.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include <finloop/finloop.h>
+
+#define HIGH_WATER (64 << 10)
+
+struct client {
+	struct fin_stream *stream;
+	LIST_ENTRY(client) link;
+};
+
+static struct fin_addr addr;
+static struct fin_group *group;
+
+/* Each loop has its own, so nothing is locked. */
+static _Thread_local struct fin_listener *listener;
+static _Thread_local LIST_HEAD(, client) clients;
+static _Thread_local char answer[32];
+
+static void on_written(void *stream, ssize_t result)
+{
+	if (result < 0)
+		fin_close(stream);
+	else if (fin_stream_queued(stream) < HIGH_WATER)
+		fin_stream_resume(stream);
+}
+
+static void on_read(void *stream, const void *data, ssize_t len)
+{
+	for (ssize_t i = 0; i < len; i++) {
+		if (((const char *)data)[i] == '\n' &&
+		    fin_stream_write(stream, answer, strlen(answer), on_written, stream) < 0)
+			fin_close(stream);
+	}
+	if (len <= 0)
+		fin_stream_end(stream);
+	else if (fin_stream_queued(stream) >= HIGH_WATER)
+		fin_stream_pause(stream);
+}
+
+static void forget(void *client)
+{
+	LIST_REMOVE((struct client *)client, link);
+	free(client);
+}
+
+static void on_accept(void *ctx, struct fin_stream *stream, int error)
+{
+	struct client *client = stream ? malloc(sizeof(*client)) : NULL;
+
+	if (!client) {
+		fin_close(stream);
+		return;
+	}
+	client->stream = stream;
+	LIST_INSERT_HEAD(&clients, client, link);
+	fin_on_close(stream, forget, client);
+	/* The second also bounds how long a client that does not read can hold up the stop. */
+	if (fin_stream_set_timeouts(stream, FIN_SEC(60), FIN_SEC(5)) ||
+	    fin_stream_read(stream, on_read, stream))
+		fin_close(stream);
+}
+
+/* If the port is 0, the first loop learns which it got, and the others share that. */
+static int start(void *ctx, struct fin_loop *loop, unsigned int index)
+{
+	int err = fin_listen(loop, &listener, &addr,
+			     FIN_OPTS(fin_listen_opts, .flags = FIN_BIND_REUSE_PORT), on_accept,
+			     NULL);
+
+	snprintf(answer, sizeof(answer), "loop %u\n", index);
+	return err ?: fin_listener_addr(listener, &addr);
+}
+
+static void stop(void *ctx, struct fin_loop *loop, unsigned int index)
+{
+	fin_close(listener);
+	for (struct client *client = LIST_FIRST(&clients); client; client = LIST_NEXT(client, link))
+		fin_stream_end(client->stream);
+}
+
+static void on_signal(void *loop, int signo)
+{
+	fin_loop_stop(loop);
+}
+
+int main(int argc, char **argv)
+{
+	const char *where = argc > 1 ? argv[1] : "127.0.0.1:7000";
+	char text[FIN_ADDR_TEXT_MAX];
+	struct fin_loop *loop = NULL;
+	struct fin_signal *signal;
+	int err = fin_addr_parse(&addr, where);
+
+	err = err ?: fin_loop_new(&loop, NULL);
+	err = err ?: fin_signal_new(loop, &signal, SIGTERM, on_signal, loop);
+	err = err ?: fin_signal_new(loop, &signal, SIGINT, on_signal, loop);
+	err = err   ?:
+		      fin_group_start(&group,
+				      FIN_OPTS(fin_group_opts, .start = start, .stop = stop), NULL);
+	if (!err) {
+		printf("listening on %s with %u loops\n", fin_addr_format(&addr, text),
+		       fin_group_size(group));
+		fflush(stdout);
+		fin_loop_run(loop, FIN_RUN_DEFAULT);
+	}
+	/* This gives the signals back, so a second one ends the process at once. */
+	fin_loop_close(loop);
+	if (!err) {
+		fin_group_stop(group);
+		err = fin_group_join(group);
+	}
+	if (err)
+		fprintf(stderr, "server: %s: %s\n", where, fin_strerror(err));
+	return err != 0;
+}

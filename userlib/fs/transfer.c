@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+/* Reading and writing. These are the hot path, so they do without a struct fs_call. */
+#include <limits.h>
+
+#include "fs/fs.h"
+#include "loop/fd.h"
+#include "loop/iov.h"
+
+struct transfer {
+	struct op op;
+	size_t done;
+	size_t left;
+};
+
+OP_FITS(struct transfer);
+
+static const struct op_type transfer_type = { .abort = op_cancel_io };
+
+/* Step an IO_WRITE or IO_WRITEV past what was written. Returns whether any is left. */
+bool io_advance_write(struct io *io, size_t *left, size_t written)
+{
+	*left -= written;
+	if (io->offset != IO_POSITION)
+		io->offset += written;
+	if (io->kind == IO_WRITE) {
+		io->addr = (char *)io->addr + written;
+		io->len = min_size(*left, IO_MAX_LEN);
+	} else if (*left) {
+		struct iovec *rest = iov_skip(io->addr, written);
+
+		io->len -= rest - (struct iovec *)io->addr;
+		io->addr = rest;
+	}
+	return *left;
+}
+
+static void transferred(struct task *task)
+{
+	struct transfer *transfer = op_of(task);
+	struct op *op = &transfer->op;
+	int result = op_take_result(op);
+
+	if (result > 0) {
+		transfer->done += result;
+		if (transfer->left && io_advance_write(&op->io, &transfer->left, result) &&
+		    !op->aborted) {
+			io_submit(op->loop, &op->io);
+			return;
+		}
+	}
+	fd_put(op->loop, op->io.fd);
+	op_finish(op, transfer->done ? (ssize_t)transfer->done : result);
+}
+
+static int describe(struct transfer *transfer, enum io_kind kind, const void *addr, size_t len)
+{
+	struct op *op = &transfer->op;
+	ssize_t total = (ssize_t)len;
+
+	op->io.kind = kind;
+	op->io.addr = (void *)addr;
+	op->io.len = min_size(len, IO_MAX_LEN);
+	if (kind == IO_READV || kind == IO_WRITEV) {
+		total = len > IOV_MAX ? -EINVAL : iov_total(addr, len);
+		if (total < 0)
+			return (int)total;
+		op->block = block_copy(&op->loop->blocks, addr, len * sizeof(struct iovec));
+		if (!op->block)
+			return -ENOMEM;
+		op->io.addr = op->block;
+	}
+	transfer->done = 0;
+	transfer->left = kind == IO_WRITE || kind == IO_WRITEV ? total : 0;
+	return 0;
+}
+
+static fin_op start(struct fin_loop *loop, const char *name, enum io_kind kind, int fd,
+		    const void *addr, size_t len, int64_t offset, fin_result_cb cb, void *ctx)
+{
+	int err;
+	struct transfer *transfer = op_new(loop, &transfer_type, transferred, &err);
+	struct op *op = (struct op *)transfer;
+
+	if (!transfer)
+		return err;
+	err = describe(transfer, kind, addr, len) ?: fd_hold(loop, fd);
+	if (err) {
+		op_free(op);
+		return err;
+	}
+	op->name = name;
+	op->cb = cb;
+	op->ctx = ctx;
+	op->io.fd = fd;
+	op->io.offset = offset;
+	io_submit(loop, &op->io);
+	return op_number(op);
+}
+
+fin_op fin_fs_read(struct fin_loop *loop, int fd, void *buf, size_t len, int64_t offset,
+		   fin_result_cb cb, void *ctx)
+{
+	return start(loop, __func__, IO_READ, fd, buf, len, offset, cb, ctx);
+}
+
+fin_op fin_fs_write(struct fin_loop *loop, int fd, const void *buf, size_t len, int64_t offset,
+		    fin_result_cb cb, void *ctx)
+{
+	return start(loop, __func__, IO_WRITE, fd, buf, len, offset, cb, ctx);
+}
+
+fin_op fin_fs_readv(struct fin_loop *loop, int fd, const struct iovec *iov, size_t count,
+		    int64_t offset, fin_result_cb cb, void *ctx)
+{
+	return start(loop, __func__, IO_READV, fd, iov, count, offset, cb, ctx);
+}
+
+fin_op fin_fs_writev(struct fin_loop *loop, int fd, const struct iovec *iov, size_t count,
+		     int64_t offset, fin_result_cb cb, void *ctx)
+{
+	return start(loop, __func__, IO_WRITEV, fd, iov, count, offset, cb, ctx);
+}

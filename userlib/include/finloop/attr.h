@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: MIT */
+/* The attributes of files. The rules at the top of fs.h hold here too. */
+#ifndef FINLOOP_ATTR_H
+#define FINLOOP_ATTR_H
+
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <linux/stat.h>
+
+#include <finloop/fs.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * typedef fin_stat_cb - The end of a stat.
+ * @ctx: the pointer that was given with it
+ * @stat: valid until the callback returns; NULL on failure. It has the basic fields, and the
+ *	time of birth if its stx_mask says so.
+ * @error: 0, or why there is none
+ */
+typedef void (*fin_stat_cb)(void *ctx, const struct statx *stat, int error);
+
+/**
+ * fin_fs_stat() - Get the attributes of a file, following symbolic links.
+ * @loop: the loop
+ * @path: the path
+ * @cb: gets them
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_stat(struct fin_loop *loop, const char *path, fin_stat_cb cb, void *ctx);
+
+/**
+ * fin_fs_lstat() - Get the attributes of a file, or of a symbolic link itself.
+ * @loop: the loop
+ * @path: the path
+ * @cb: gets them
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_lstat(struct fin_loop *loop, const char *path, fin_stat_cb cb, void *ctx);
+
+/**
+ * fin_fs_fstat() - Get the attributes of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @cb: gets them
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fstat(struct fin_loop *loop, int fd, fin_stat_cb cb, void *ctx);
+
+/**
+ * typedef fin_statfs_cb - The end of a statfs.
+ * @ctx: the pointer that was given with it
+ * @statfs: valid until the callback returns; NULL on failure
+ * @error: 0, or why there is none
+ */
+typedef void (*fin_statfs_cb)(void *ctx, const struct statfs *statfs, int error);
+
+/**
+ * fin_fs_statfs() - Get the figures of a file system.
+ * @loop: the loop
+ * @path: anything on it
+ * @cb: gets them
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_statfs(struct fin_loop *loop, const char *path, fin_statfs_cb cb, void *ctx);
+
+/**
+ * fin_fs_access() - Check whether the real user may use a file.
+ * @loop: the loop
+ * @path: the path
+ * @mode: F_OK, or any of R_OK, W_OK and X_OK
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_access(struct fin_loop *loop, const char *path, int mode, fin_result_cb cb,
+		     void *ctx);
+
+/**
+ * fin_fs_chmod() - Set the permissions of a file.
+ * @loop: the loop
+ * @path: the path
+ * @mode: the permissions
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_chmod(struct fin_loop *loop, const char *path, mode_t mode, fin_result_cb cb,
+		    void *ctx);
+
+/**
+ * fin_fs_fchmod() - Set the permissions of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @mode: the permissions
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fchmod(struct fin_loop *loop, int fd, mode_t mode, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_chown() - Set the owner of a file.
+ * @loop: the loop
+ * @path: the path
+ * @uid: the user, or -1 to keep it
+ * @gid: the group, or -1 to keep it
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_chown(struct fin_loop *loop, const char *path, uid_t uid, gid_t gid, fin_result_cb cb,
+		    void *ctx);
+
+/**
+ * fin_fs_fchown() - Set the owner of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @uid: the user, or -1 to keep it
+ * @gid: the group, or -1 to keep it
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fchown(struct fin_loop *loop, int fd, uid_t uid, gid_t gid, fin_result_cb cb,
+		     void *ctx);
+
+/**
+ * fin_fs_lchown() - Set the owner of a file, or of a symbolic link itself.
+ * @loop: the loop
+ * @path: the path
+ * @uid: the user, or -1 to keep it
+ * @gid: the group, or -1 to keep it
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_lchown(struct fin_loop *loop, const char *path, uid_t uid, gid_t gid,
+		     fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_utime() - Set the times of a file.
+ * @loop: the loop
+ * @path: the path
+ * @times: of access and of modification, as for utimensat(2); NULL for now
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_utime(struct fin_loop *loop, const char *path, const struct timespec times[2],
+		    fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_futime() - Set the times of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @times: of access and of modification, as for utimensat(2); NULL for now
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_futime(struct fin_loop *loop, int fd, const struct timespec times[2],
+		     fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_lutime() - Set the times of a file, or of a symbolic link itself.
+ * @loop: the loop
+ * @path: the path
+ * @times: of access and of modification, as for utimensat(2); NULL for now
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_lutime(struct fin_loop *loop, const char *path, const struct timespec times[2],
+		     fin_result_cb cb, void *ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

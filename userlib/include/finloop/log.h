@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* Logs: files that are appended to in order, in batches, from bounded memory. */
+#ifndef FINLOOP_LOG_H
+#define FINLOOP_LOG_H
+
+#include <finloop/loop.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fin_log;
+
+/**
+ * struct fin_log_opts - Options of fin_log_new().
+ * @size: see FIN_OPTS()
+ * @max_queued: most bytes that may wait to be written (4 MiB)
+ * @mode: permissions of a file that is created (0644)
+ * @on_error: gets the error of each batch that could not be written, and so is lost
+ * @ctx: its argument
+ */
+struct fin_log_opts {
+	size_t size;
+	size_t max_queued;
+	size_t mode;
+	fin_result_cb on_error;
+	void *ctx;
+};
+
+/**
+ * fin_log_new() - Create a log, which is a handle. Call fin_log_open() next.
+ * @loop: the loop
+ * @log: receives it
+ * @opts: options, or NULL
+ *
+ * The calls on a log take effect in the order made, and none needs to wait for another. Closing it,
+ * or its loop, first writes out all that it has accepted.
+ *
+ * Return: 0, -EINVAL, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_log_new(struct fin_loop *loop, struct fin_log **log, const struct fin_log_opts *opts);
+
+/**
+ * fin_log_open() - Send later writes to a file, which is created if need be. Call again to rotate.
+ * @log: the log
+ * @path: the file
+ * @cb: gets 0, or the error from opening; then the log goes on with the file that it had
+ * @ctx: its argument
+ *
+ * Return: the operation, which cannot be cancelled.
+ */
+fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_log_write() - Append a record. It is written in one piece, so loops can share a file.
+ * @log: the log
+ * @data: the bytes; copied
+ * @len: how many
+ *
+ * Return: 0; -ENOBUFS if it would exceed max_queued; -EBADF before fin_log_open(); -ENOMEM,
+ * -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_log_write(struct fin_log *log, const void *data, size_t len);
+
+/**
+ * fin_log_flush() - Wait until the kernel has all the records so far.
+ * @log: the log
+ * @durably: also until they are on storage, by fdatasync()
+ * @cb: gets 0, or the error of the first batch lost since the last flush
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_log_flush(struct fin_log *log, bool durably, fin_result_cb cb, void *ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Signals. A signalfd works only if every thread blocks the signal, which a library cannot see to.
+ * So a handler, on whichever thread, writes to an eventfd of each handle that wants the signal.
+ */
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <finloop/event.h>
+
+#include "loop/handle.h"
+
+struct fin_signal {
+	struct handle handle;
+	struct fin_signal *_Atomic next;
+	int signo;
+	fin_signal_cb cb;
+	void *ctx;
+	struct io read;
+	uint64_t count;
+};
+
+/* Guards changes to the next two. The handler takes no lock: it is counted instead. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct fin_signal *_Atomic handles[NSIG];
+static struct sigaction displaced[NSIG];
+static atomic_int handlers_running;
+
+static void handler(int signo)
+{
+	int saved_errno = errno;
+
+	handlers_running++;
+	for (struct fin_signal *signal = handles[signo]; signal; signal = signal->next)
+		eventfd_write(signal->read.fd, 1);
+	handlers_running--;
+	errno = saved_errno;
+}
+
+static void take_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+/* The eventfds are shared with the parent, which must not get the child's signals. */
+static void forget_parents_handles(void)
+{
+	for (int signo = 1; signo < NSIG; signo++) {
+		if (handles[signo])
+			sigaction(signo, &displaced[signo], NULL);
+		handles[signo] = NULL;
+	}
+	handlers_running = 0;
+	drop_lock();
+}
+
+static __attribute__((constructor)) void prepare_for_forks(void)
+{
+	pthread_atfork(take_lock, drop_lock, forget_parents_handles);
+}
+
+static int subscribe(struct fin_signal *signal)
+{
+	const struct sigaction action = { .sa_handler = handler, .sa_flags = SA_RESTART };
+	int signo = signal->signo, err = 0;
+
+	take_lock();
+	signal->next = handles[signo];
+	handles[signo] = signal;
+	if (!signal->next && sigaction(signo, &action, &displaced[signo])) {
+		err = -errno;
+		handles[signo] = NULL;
+	}
+	drop_lock();
+	return err;
+}
+
+static void unsubscribe(struct fin_signal *signal)
+{
+	struct fin_signal *_Atomic *link = &handles[signal->signo];
+
+	take_lock();
+	if (*link == signal && !signal->next)
+		sigaction(signal->signo, &displaced[signal->signo], NULL);
+	while (*link != signal)
+		link = &(*link)->next;
+	*link = signal->next;
+	drop_lock();
+	/* A handler on another thread may still be looking at it. */
+	while (handlers_running)
+		sched_yield();
+}
+
+static void signalled(struct task *task)
+{
+	struct fin_signal *signal = container_of(task, struct fin_signal, read.task);
+	int result = handle_take(&signal->handle, &signal->read);
+
+	if (signal->handle.closing)
+		return;
+	handle_submit(&signal->handle, &signal->read);
+	if (result > 0)
+		signal->cb(signal->ctx, signal->signo);
+}
+
+static void signal_stop(struct handle *handle)
+{
+	struct fin_signal *signal = container_of(handle, struct fin_signal, handle);
+
+	unsubscribe(signal);
+	io_cancel(handle->loop, &signal->read);
+}
+
+static void signal_release(struct handle *handle)
+{
+	close(container_of(handle, struct fin_signal, handle)->read.fd);
+}
+
+static const struct handle_type signal_type = {
+	.name = "signal",
+	.stop = signal_stop,
+	.release = signal_release,
+};
+
+int fin_signal_new(struct fin_loop *loop, struct fin_signal **result, int signo, fin_signal_cb cb,
+		   void *ctx)
+{
+	struct fin_signal *signal;
+	int fd, err;
+
+	if (signo <= 0 || signo >= NSIG)
+		return -EINVAL;
+	signal = handle_new(loop, &signal_type, sizeof(*signal), &err);
+	if (!signal)
+		return err;
+	fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	signal->signo = signo;
+	signal->cb = cb;
+	signal->ctx = ctx;
+	io_init_reader(&signal->read, fd, &signal->count, sizeof(signal->count), signalled);
+	err = fd < 0 ? -errno : subscribe(signal);
+	if (err) {
+		if (fd >= 0)
+			close(fd);
+		handle_abandon(&signal->handle);
+		return err;
+	}
+	handle_set_active(&signal->handle, true);
+	handle_submit(&signal->handle, &signal->read);
+	*result = signal;
+	return 0;
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+/* Looking into a loop: its figures, and what keeps it alive. */
+#include <time.h>
+
+#include <finloop/stats.h>
+
+#include "loop/handle.h"
+#include "loop/op.h"
+#include "loop/options.h"
+
+static uint64_t thread_cpu_ns(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+	return FIN_SEC(used.tv_sec) + (uint64_t)used.tv_nsec;
+}
+
+void figures_start(struct loop_figures *figures)
+{
+	figures->started_ns = fin_now();
+	figures->started_cpu_ns = thread_cpu_ns();
+	figures->polled_ns = figures->started_ns;
+}
+
+/*
+ * The kernel does most of the I/O inside the poll, so time there is not all idle; and a callback
+ * can block, so CPU time is not all that is busy. Each alone is too low, and we take the higher.
+ */
+static void split_time(const struct loop_figures *figures, struct fin_loop_stats *stats)
+{
+	uint64_t cpu_ns = thread_cpu_ns() - figures->started_cpu_ns, now_ns = fin_now();
+	uint64_t outside_ns = figures->between_polls_ns + (now_ns - figures->polled_ns);
+	uint64_t total_ns = now_ns - figures->started_ns;
+
+	stats->busy_ns = cpu_ns > outside_ns ? cpu_ns : outside_ns;
+	stats->idle_ns = total_ns > stats->busy_ns ? total_ns - stats->busy_ns : 0;
+}
+
+void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats)
+{
+	struct fin_loop_stats stats = {
+		.iterations = loop->figures.iterations,
+		.ops_in_flight = loop->ops.live,
+		.lag_ns = loop->figures.lag_ns,
+		.max_lag_ns = loop->figures.max_lag_ns,
+		.budgets_hit = loop->figures.budgets_hit,
+	};
+
+	if (loop->has_thread)
+		split_time(&loop->figures, &stats);
+	loop->figures.max_lag_ns = 0;
+	options_write(user_stats, &stats, sizeof(stats));
+}
+
+struct walk {
+	fin_alive_cb cb;
+	void *ctx;
+};
+
+static void show_op(struct op *op, void *arg)
+{
+	const struct fin_alive alive = { .name = op->name, .op = op_number(op) };
+	const struct walk *walk = arg;
+
+	if (op->referenced)
+		walk->cb(walk->ctx, &alive);
+}
+
+static void show_handles(const struct list *handles, const struct walk *walk)
+{
+	struct list *pos;
+
+	list_for_each(pos, handles) {
+		struct handle *handle = container_of(pos, struct handle, task.link);
+		const struct fin_alive alive = { .name = handle->type->name, .handle = handle };
+
+		if (keeps_loop_alive(handle))
+			walk->cb(walk->ctx, &alive);
+	}
+}
+
+void fin_loop_list_alive(struct fin_loop *loop, fin_alive_cb cb, void *ctx)
+{
+	struct walk walk = { cb, ctx };
+
+	show_handles(&loop->handles, &walk);
+	show_handles(&loop->closing, &walk);
+	show_handles(&loop->closed, &walk);
+	ops_for_each(loop, show_op, &walk);
+	if (loop->refs)
+		cb(ctx, &(struct fin_alive){ .name = "fin_loop_ref" });
+	if (loop->next_ticks.count)
+		cb(ctx, &(struct fin_alive){ .name = "fin_next_tick" });
+	if (loop->microtasks.count)
+		cb(ctx, &(struct fin_alive){ .name = "fin_microtask" });
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Threads for what no engine can do. File calls, name lookups and CPU work each have a crew, so
+ * that none waits behind another. A worker writes only its io's result, link and job.
+ */
+#include <signal.h>
+#include <stdlib.h>
+
+#include <finloop/thread.h>
+
+#include "loop/loop.h"
+
+enum job_state {
+	JOB_QUEUED,
+	JOB_TAKEN,
+	JOB_UNWANTED, /* taken, and then cancelled */
+};
+
+static _Thread_local const struct io *current_job;
+
+static struct crew *crew_for(struct fin_loop *loop, const struct io *io)
+{
+	return &loop->crews[io->kind > IO_FILE_CALL ? io->kind - IO_FILE_CALL : 0];
+}
+
+bool fin_work_is_cancelled(void)
+{
+	return current_job && __atomic_load_n(&current_job->job, __ATOMIC_RELAXED) == JOB_UNWANTED;
+}
+
+static void *work(void *arg)
+{
+	struct crew *crew = arg;
+	struct mailbox *mailbox = &crew->loop->mailbox;
+
+	pthread_mutex_lock(&mailbox->lock);
+	while (!crew->stopping) {
+		struct io *io;
+
+		if (list_empty(&crew->jobs)) {
+			pthread_cond_wait(&crew->has_job, &mailbox->lock);
+			continue;
+		}
+		io = container_of(list_pop(&crew->jobs), struct io, task.link);
+		io->job = JOB_TAKEN;
+		pthread_mutex_unlock(&mailbox->lock);
+
+		current_job = io;
+		io->result = io_run_blocking(io);
+
+		pthread_mutex_lock(&mailbox->lock);
+		crew->nr_jobs--;
+		list_append(&mailbox->finished, &io->task.link);
+		mailbox_ring(mailbox);
+	}
+	pthread_mutex_unlock(&mailbox->lock);
+	return NULL;
+}
+
+/* Signals are for the program's own threads. */
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
+{
+	sigset_t all, before;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = pthread_create(thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return -err;
+}
+
+static int hire(struct crew *crew)
+{
+	int err;
+
+	if (!crew->threads)
+		crew->threads = calloc(crew->max_threads, sizeof(*crew->threads));
+	if (!crew->threads)
+		return -ENOMEM;
+	err = thread_start(&crew->threads[crew->nr_threads], crew->name, work, crew);
+	crew->nr_threads += !err;
+	return err;
+}
+
+void worker_submit(struct fin_loop *loop, struct io *io)
+{
+	struct crew *crew = crew_for(loop, io);
+	int err = 0;
+
+	io->state = IO_WORKING;
+	io->cancelled = false;
+	io->job = JOB_QUEUED;
+
+	pthread_mutex_lock(&loop->mailbox.lock);
+	if (crew->nr_jobs >= crew->nr_threads && crew->nr_threads < crew->max_threads)
+		err = hire(crew);
+	if (crew->nr_threads) {
+		crew->nr_jobs++;
+		list_append(&crew->jobs, &io->task.link);
+	}
+	pthread_mutex_unlock(&loop->mailbox.lock);
+
+	/* A close must not fail for want of a thread: the descriptor would be lost. */
+	if (crew->nr_threads)
+		pthread_cond_signal(&crew->has_job);
+	else
+		io_complete_now(loop, io, io->kind == IO_CLOSE ? io_run_blocking(io) : err);
+}
+
+void worker_cancel(struct fin_loop *loop, struct io *io)
+{
+	/* The lock may have been held at the fork, by a thread that the child does not have. */
+	if (loop_is_forked(loop))
+		return;
+	io->cancelled = true;
+	pthread_mutex_lock(&loop->mailbox.lock);
+	if (io->job == JOB_QUEUED) {
+		crew_for(loop, io)->nr_jobs--;
+		io_complete_now(loop, io, -ECANCELED);
+	} else {
+		__atomic_store_n(&io->job, JOB_UNWANTED, __ATOMIC_RELAXED);
+	}
+	pthread_mutex_unlock(&loop->mailbox.lock);
+}
+
+static void crew_init(struct fin_loop *loop, enum io_kind kind, const char *name, uint32_t max)
+{
+	struct crew *crew = &loop->crews[kind - IO_FILE_CALL];
+
+	*crew = (struct crew){ .loop = loop, .name = name, .max_threads = max };
+	pthread_cond_init(&crew->has_job, NULL);
+	list_init(&crew->jobs);
+}
+
+void workers_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
+{
+	crew_init(loop, IO_FILE_CALL, "finloop-file", opts->file_workers);
+	crew_init(loop, IO_RESOLVER_CALL, "finloop-resolve", opts->resolver_workers);
+	crew_init(loop, IO_CPU_CALL, "finloop-cpu", opts->cpu_workers);
+}
+
+/* No job may be left. */
+void workers_stop(struct fin_loop *loop)
+{
+	for (struct crew *crew = loop->crews; crew < loop->crews + NR_CREWS; crew++) {
+		pthread_mutex_lock(&loop->mailbox.lock);
+		crew->stopping = true;
+		pthread_cond_broadcast(&crew->has_job);
+		pthread_mutex_unlock(&loop->mailbox.lock);
+		while (crew->nr_threads)
+			pthread_join(crew->threads[--crew->nr_threads], NULL);
+		free(crew->threads);
+		crew->threads = NULL;
+	}
+}

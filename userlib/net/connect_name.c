@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* Connecting to a name: its addresses race, with staggered starts (RFC 8305). */
+#include <finloop/resolve.h>
+#include <finloop/socket.h>
+
+#include "loop/handle.h"
+#include "loop/op.h"
+
+#define HEAD_START_NS FIN_MS(250)
+
+struct attempt {
+	struct race *race;
+	struct fin_addr addr;
+	fin_op op; /* 0 unless it is running */
+};
+
+struct race {
+	struct op op;	  /* its block is the attempts */
+	fin_stream_cb cb; /* NULL once called; the record stays until the losers have ended */
+	fin_op lookup;
+	struct alarm next_start;
+	int count;
+	int started;
+	int running;
+	int error;
+};
+
+OP_FITS(struct race);
+
+static void stop_all(struct op *op)
+{
+	struct race *race = op_of(op);
+	const struct attempt *attempts = op->block;
+
+	alarm_stop(op->loop, &race->next_start);
+	race->count = race->started;
+	fin_op_cancel(op->loop, race->lookup);
+	for (int i = 0; i < race->started; i++)
+		fin_op_cancel(op->loop, attempts[i].op);
+}
+
+/* With a winner, or when nothing is running. */
+static void decide(struct race *race, struct fin_stream *winner)
+{
+	int error = winner ? 0 : race->op.aborted ?: race->error;
+	fin_stream_cb cb = race->cb;
+	void *ctx = race->op.ctx;
+
+	race->cb = NULL;
+	stop_all(&race->op);
+	if (race->running)
+		op_disown(&race->op);
+	else
+		op_free(&race->op);
+	if (cb)
+		cb(ctx, winner, error);
+}
+
+static void start_next(struct race *race);
+
+static void attempt_ended(void *ctx, struct fin_stream *stream, int error)
+{
+	struct attempt *attempt = ctx;
+	struct race *race = attempt->race;
+
+	attempt->op = 0;
+	race->running--;
+	if (attempt == race->op.block)
+		race->error = error;
+	if (stream && race->cb) {
+		decide(race, stream);
+		return;
+	}
+	fin_close(stream);
+	start_next(race);
+}
+
+static void start_next(struct race *race)
+{
+	struct fin_loop *loop = race->op.loop;
+
+	while (race->started < race->count) {
+		struct attempt *attempt = (struct attempt *)race->op.block + race->started++;
+		fin_op op = fin_connect(loop, &attempt->addr, attempt_ended, attempt);
+
+		if (op > 0) {
+			attempt->op = op;
+			race->running++;
+			alarm_start(loop, &race->next_start, HEAD_START_NS);
+			return;
+		}
+		if (race->started == 1)
+			race->error = (int)op;
+	}
+	if (!race->running)
+		decide(race, NULL);
+}
+
+static void head_start_over(struct alarm *alarm)
+{
+	start_next(container_of(alarm, struct race, next_start));
+}
+
+/* Keep the order within each family and alternate between them, so a dead family costs one turn. */
+static void line_up(struct race *race, const struct fin_addr *addrs, int count)
+{
+	struct attempt *attempts = race->op.block;
+	int next[2] = { 0, 0 };
+
+	for (int other = 0; race->count < count; other = !other) {
+		int *at = &next[other];
+
+		while (*at < count && (addrs[*at].sa.sa_family != addrs[0].sa.sa_family) != other)
+			++*at;
+		if (*at < count)
+			attempts[race->count++] = (struct attempt){ race, addrs[(*at)++], 0 };
+	}
+}
+
+static void resolved(void *ctx, const struct fin_addr *addrs, ssize_t count)
+{
+	struct race *race = ctx;
+
+	race->error = count < 0 ? (int)count : -ENOMEM;
+	if (count > 0)
+		race->op.block = block_get(&race->op.loop->blocks, count * sizeof(struct attempt));
+	if (race->op.block)
+		line_up(race, addrs, (int)count);
+	start_next(race);
+}
+
+static const struct op_type race_type = { .name = "fin_connect_name", .abort = stop_all };
+
+fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
+{
+	int err;
+	struct race *race = op_new(loop, &race_type, NULL, &err);
+
+	if (!race)
+		return err;
+	*race = (struct race){ .op = race->op, .cb = cb };
+	race->op.ctx = ctx;
+	alarm_init(&race->next_start, head_start_over);
+	race->lookup = fin_resolve(loop, target, resolved, race);
+	if (race->lookup > 0)
+		return op_number(&race->op);
+	err = (int)race->lookup;
+	op_free(&race->op);
+	return err;
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Name lookups. The resolver cannot be interrupted, so the user's operation is one record and the
+ * worker's job another: a cancel ends the first, and leaves the second to finish unheard.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include <finloop/resolve.h>
+
+#include "loop/op.h"
+#include "net/socket.h"
+
+struct question {
+	struct target target;
+	bool reverse; /* asks for the name of its address */
+	char name[NI_MAXHOST];
+	struct fin_addr *addrs; /* from malloc(), since a worker cannot use the loop's blocks */
+};
+
+/* Either record. Each points to the other until one ends. */
+struct lookup {
+	struct op op; /* the job's block is the question */
+	struct lookup *other;
+	bool reverse;
+	union {
+		fin_addrs_cb addrs_cb;
+		fin_contents_cb name_cb;
+	};
+};
+
+OP_FITS(struct lookup);
+
+static int translate(int error)
+{
+	switch (error) {
+	case EAI_NONAME:
+	case EAI_NODATA:
+	case EAI_ADDRFAMILY:
+		return -FIN_ENONAME;
+	case EAI_SERVICE:
+	case EAI_FAMILY:
+		return -FIN_EADDRESS;
+	case EAI_MEMORY:
+		return -ENOMEM;
+	case EAI_SYSTEM:
+		return errno ? -errno : -FIN_ERESOLVER;
+	default:
+		return -FIN_ERESOLVER;
+	}
+}
+
+static int find_addrs(struct question *question)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+	struct addrinfo *found;
+	int count = 0,
+	    err = getaddrinfo(question->target.host, question->target.service, &hints, &found);
+
+	if (err)
+		return translate(err);
+	for (const struct addrinfo *info = found; info; info = info->ai_next)
+		count++;
+	question->addrs = count ? calloc(count, sizeof(struct fin_addr)) : NULL;
+	count = 0;
+	for (const struct addrinfo *info = found; info && question->addrs; info = info->ai_next) {
+		memcpy(&question->addrs[count].storage, info->ai_addr, info->ai_addrlen);
+		question->addrs[count++].len = info->ai_addrlen;
+	}
+	freeaddrinfo(found);
+	return count ?: -ENOMEM;
+}
+
+static int ask(struct io *io)
+{
+	struct question *question = ((struct op *)op_of(io))->block;
+	const struct fin_addr *addr = &question->target.addr;
+	int err;
+
+	if (!question->reverse)
+		return find_addrs(question);
+	err = getnameinfo(&addr->sa, addr->len, question->name, sizeof(question->name), NULL, 0,
+			  NI_NAMEREQD);
+	return err ? translate(err) : (int)strlen(question->name);
+}
+
+static void report(struct lookup *user, const struct question *answer, int result)
+{
+	const struct lookup copy = *user;
+
+	op_free(&user->op);
+	if (copy.reverse)
+		copy.name_cb(copy.op.ctx, answer ? answer->name : NULL, result);
+	else
+		copy.addrs_cb(copy.op.ctx, answer ? answer->addrs ?: &answer->target.addr : NULL,
+			      result);
+}
+
+static void answered(struct task *task)
+{
+	struct lookup *job = op_of(task), *user = job->other;
+	struct question *question = job->op.block;
+	int result = io_take(&job->op.io);
+
+	if (user)
+		report(user, result < 0 ? NULL : question, result);
+	free(question->addrs);
+	op_free(&job->op);
+}
+
+static void report_abort(struct task *task)
+{
+	struct lookup *user = op_of(task);
+
+	report(user, NULL, user->op.aborted);
+}
+
+static void abort_lookup(struct op *op)
+{
+	struct lookup *job = ((struct lookup *)op)->other;
+
+	job->other = NULL;
+	op_cancel_io(&job->op);
+	task_queue(&op->loop->pending, &op->io.task);
+}
+
+static const struct op_type lookup_type = { .name = "fin_resolve", .abort = abort_lookup };
+
+static struct lookup *start(struct fin_loop *loop, const struct target *target, bool reverse,
+			    void *ctx, int *err)
+{
+	struct lookup *user = op_new(loop, &lookup_type, report_abort, err);
+	struct lookup *job = user ? op_new(loop, &op_uncancellable, answered, err) : NULL;
+	struct question *question = job ? block_get(&loop->blocks, sizeof(*question)) : NULL;
+
+	if (!question) {
+		if (job)
+			op_free(&job->op);
+		if (user)
+			op_free(&user->op);
+		*err = *err ?: -ENOMEM;
+		return NULL;
+	}
+	*question = (struct question){ .target = *target, .reverse = reverse };
+	user->other = job;
+	user->reverse = reverse;
+	user->op.ctx = ctx;
+	job->other = user;
+	job->op.block = question;
+	op_unref(&job->op);
+
+	if (target->addr.len && !reverse) {
+		io_complete_now(loop, &job->op.io, 1);
+	} else {
+		job->op.io.kind = IO_RESOLVER_CALL;
+		job->op.io.call = ask;
+		io_submit(loop, &job->op.io);
+	}
+	return user;
+}
+
+fin_op fin_resolve(struct fin_loop *loop, const char *text, fin_addrs_cb cb, void *ctx)
+{
+	struct target target;
+	int err = target_parse(&target, text);
+	struct lookup *user = err ? NULL : start(loop, &target, false, ctx, &err);
+
+	if (!user)
+		return err;
+	user->addrs_cb = cb;
+	return op_number(&user->op);
+}
+
+fin_op fin_resolve_addr(struct fin_loop *loop, const struct fin_addr *addr, fin_contents_cb cb,
+			void *ctx)
+{
+	int err;
+	struct lookup *user = start(loop, &(struct target){ .addr = *addr }, true, ctx, &err);
+
+	if (!user)
+		return err;
+	user->name_cb = cb;
+	return op_number(&user->op);
+}
