@@ -23,11 +23,13 @@ COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 
 SOURCES	:= $(wildcard liburing-glue/*.c $(patsubst %,userlib/%/*.c,watch loop fs net pool))
 OBJECTS	:= $(SOURCES:%.c=$(BUILD)/obj/%.o)
+# These need only libc, and a program can take them from the archive without the rest.
+STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/loop/error.o
 LIBS	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 
 .DELETE_ON_ERROR:
-.PHONY: all help kmod demo demo-vm test test-host test-vm lint bench selftests clean
+.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint bench benchmarks selftests clean
 
 all: $(LIBS) $(EXAMPLES)
 
@@ -38,9 +40,10 @@ help:
 	@echo 'make test         test-host and test-vm'
 	@echo 'make test-host    the tests here, plain and sanitized; ONLY=COLLECTION for fewer'
 	@echo 'make test-vm      the tests in QEMU, on Debian 6.1 and 6.12 or the built tree KDIR='
+	@echo 'make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel'
 	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
 	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
-	@echo 'make bench        file reads beside libuv'
+	@echo 'make bench        file reads beside libuv, and requests near an idle timeout'
 	@echo 'make clean        remove $(BUILD)/, but for its downloads'
 	@echo
 	@echo 'The demo, test, lint and bench targets install what they lack, after saying so.'
@@ -50,17 +53,17 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -fno-plt -MMD -MP -c $< -o $@
 
-# One object, so that the archive can hide the internal names as the shared library does.
-$(BUILD)/obj/libfinloop.o: $(OBJECTS)
+# The rest is one object, so that the archive can hide the internal names.
+$(BUILD)/obj/libfinloop.o: $(filter-out $(STANDALONE),$(OBJECTS))
 	$(Q)$(CC) -r -nostdlib $^ -o $@
 	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='fin_*' $@
 
-$(BUILD)/lib/libfinloop.a: $(BUILD)/obj/libfinloop.o
+$(BUILD)/lib/libfinloop.a: $(BUILD)/obj/libfinloop.o $(STANDALONE)
 	$(call say,AR)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(AR) rcs $@ $^
 
-$(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o
+$(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o $(STANDALONE)
 	$(call say,LD)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $^ -luring -pthread -o $@
@@ -68,12 +71,15 @@ $(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o
 $(BUILD)/examples/%: userlib/examples/%.c $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ -luring -pthread -o $@
+	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ $(URING) -pthread -o $@
+
+URING := -luring
+$(BUILD)/examples/blocking: private URING :=
 
 $(BUILD)/bench/%: selftests/bench/%.c $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(LDFLAGS) $^ -luring -luv -o $@
+	$(Q)$(COMPILE) $(LDFLAGS) $^ -luring -luv -pthread -o $@
 
 -include $(OBJECTS:.o=.d)
 
@@ -112,7 +118,7 @@ demo-vm:
 test:
 	+@selftests/run.sh host vm
 
-test-host test-vm:
+test-host test-vm test-debug-kernel:
 	+@selftests/run.sh $(@:test-%=%)
 
 lint:
@@ -120,8 +126,12 @@ lint:
 
 bench:
 	@scripts/need.sh build bench
-	@$(MAKE) -s $(JOBS) $(BUILD)/bench/files
-	@$(BUILD)/bench/files $(BUILD)/bench $(BENCH_ARGS)
+	@$(MAKE) -s $(JOBS) benchmarks
+	@$(BUILD)/bench/files $(BUILD)/bench
+	@echo
+	@$(BUILD)/bench/idle_timeout
+
+benchmarks: $(patsubst selftests/%.c,$(BUILD)/%,$(wildcard selftests/bench/*.c))
 
 clean:
 	rm -rf $(filter-out $(CACHE),$(wildcard $(BUILD)/*))

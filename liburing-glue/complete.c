@@ -69,7 +69,9 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	if (io->polling && result >= 0) {
 		io->polling = false;
 		try_again(ring, io, &ring->queued);
-	} else if (!result && awaits_first_writer(io)) {
+	} else if ((result == -EAGAIN && io_transfers(io)) ||
+		   (!result && awaits_first_writer(io))) {
+		/* The kernel stops polling for a request that loses the race too often. */
 		io->polling = true;
 		try_again(ring, io, &ring->queued);
 	} else if (result == -ENOBUFS && (io->kind == IO_RECV_LENT || io->kind == IO_READ_LENT)) {

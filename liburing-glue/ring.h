@@ -73,6 +73,17 @@ static inline struct io *to_io(struct list *link)
 	return container_of(link, struct io, task.link);
 }
 
+static inline bool io_transfers(const struct io *io)
+{
+	return io->kind >= IO_RECV && io->kind <= IO_WRITEV;
+}
+
+static inline bool io_is_output(const struct io *io)
+{
+	return IO_BIT(io->kind) &
+	       (IO_BIT(IO_SEND) | IO_BIT(IO_SENDMSG) | IO_BIT(IO_WRITE) | IO_BIT(IO_WRITEV));
+}
+
 static inline bool io_may_raise_sigpipe(const struct io *io)
 {
 	return io->kind == IO_WRITE || io->kind == IO_WRITEV;

@@ -39,7 +39,7 @@ static void start(struct ring *ring, struct io *io)
 	}
 	sqe = io_uring_get_sqe(&ring->uring);
 	if (io->polling)
-		io_uring_prep_poll_add(sqe, io->fd, POLLIN);
+		io_uring_prep_poll_add(sqe, io->fd, io_is_output(io) ? POLLOUT : POLLIN);
 	else
 		ring_prep(sqe, io);
 	if (io->direct && io->kind != IO_CLOSE)

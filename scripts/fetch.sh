@@ -1,10 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 #
-# Unpack parts of Debian's kernel packages into a folder. Needs no root, and installs nothing.
+# Unpack parts of Debian's packages into a folder. Needs no root, and installs nothing.
 #
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
+#   fetch.sh peers DIR            DIR/usr/bin/redis-server and promtool, with no service started
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 set -euo pipefail
 
@@ -14,7 +15,7 @@ what=$1
 dir=$(realpath -m "$2")
 [ ! -e "$dir" ] || exit 0
 if ! command -v apt-get >/dev/null; then
-	echo "No apt-get to fetch the $what with: name a kernel tree in KSRC= or KDIR=" >&2
+	echo "No apt-get to fetch the $what with. KSRC= and KDIR= can name a kernel tree." >&2
 	exit 1
 fi
 
@@ -66,6 +67,13 @@ case $what in
 kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
 		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}
+	;;
+peers)
+	download redis-server redis-tools prometheus
+	for deb in ./*.deb; do
+		dpkg-deb -x "$deb" out
+	done
+	rm -f out/usr/bin/prometheus
 	;;
 source) unpack_source '*' ;;
 kernel) unpack_kernel "$3" ;;

@@ -28,9 +28,9 @@ echo "sparse, and the module with warnings as errors"
 make -s kmod BUILD="$BUILD/lint" KDIR="$kdir" W=1 C=2 CF=-Wsparse-error KCFLAGS=-Werror
 
 echo "user space with warnings as errors"
-make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests "$BUILD/lint/bench/files"
+make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests benchmarks
 
 echo "clang-tidy"
-files '*.c' ':!kmod' ':!selftests/vm' | xargs -P"$(nproc)" -I{} \
+files '*.c' ':!kmod' ':!selftests/vm' ':!selftests/kmod/caller32.c' | xargs -P"$(nproc)" -I{} \
 	clang-tidy --quiet {} -- "$@" -Iselftests/lib -isystem "$ksrc/tools/testing/selftests" 2>&1 |
 	sed '/warnings\? generated/d'

@@ -22,6 +22,7 @@ table() {
 		test	xz-utils	program xz
 		test	rsync		program rsync
 		host	strace		program strace
+		host	redis-tools	program redis-cli
 		host	nodejs		program node
 		host	libtsan2	library libtsan.a
 		host	libasan8	library libasan.a

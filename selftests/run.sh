@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# run.sh host|vm|demo... - build and run the tests, and count the results. Run it through make.
+# run.sh host|vm|debug-kernel|demo... - build and run the tests, and count the results. Run it through make.
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
@@ -57,6 +57,9 @@ on_host() {
 
 run_host() {
 	get_kselftest || { cannot_run test-host; return; }
+	# Without these, the tests that need them skip by name.
+	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
+	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin")
 	if scripts/need.sh host; then
 		on_host plain "$BUILD" ""
 		on_host asan "$BUILD/asan" address,undefined
@@ -114,6 +117,18 @@ run_vm() {
 	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner
 }
 
+run_debug_kernel() {
+	{ get_kselftest && get_qemu && scripts/need.sh kernel; } || { cannot_run test-debug-kernel; return; }
+	KDIR=$CACHE/linux-debug
+	selftests/vm/build-debug-kernel.sh "$KDIR" || exit
+	get_kernel own
+	build selftests && build kmod BUILD="$BUILD/linux-debug" KDIR="$kdir" || return
+	cp selftests/vm/debug-run.sh "$BUILD/kselftest/"
+	echo "== VM, debug kernel"
+	VM_TIMEOUT=3600 VM_MEMORY=2048 selftests/vm/boot.sh "$image" "$BUILD/linux-debug/kmod/finwatch.ko" \
+		"$BUILD/kselftest" ./debug-run.sh | judge vm-debug finwatch
+}
+
 run_demo() {
 	local kernel=${KERNELS[-1]} payload=$BUILD/demo-vm
 
@@ -134,6 +149,7 @@ for part; do
 	case $part in
 	host) run_host ;;
 	vm) run_vm ;;
+	debug-kernel) run_debug_kernel ;;
 	demo) run_demo ;;
 	esac
 done

@@ -24,7 +24,7 @@ test_it_keeps_links_modes_times_and_holes() {
 	cd "$tmp"
 	mkdir -p from/closed/deep "from/with space" from/empty
 	echo data >from/closed/deep/file
-	for name in a b c; do ln from/closed/deep/file from/$name; done
+	for other in a b c; do ln from/closed/deep/file "from/$other"; done
 	ln -s nowhere from/dangling
 	ln -s closed from/folder-link
 	truncate -s 1G from/sparse

@@ -276,8 +276,16 @@ TEST_F(call, direct_io_wants_what_the_system_call_wants)
 	if (fd == -EINVAL)
 		SKIP(return, "the file system of /tmp has no O_DIRECT");
 	pattern_fill(out, sizeof(out), 0);
-	EXPECT_EQ(8192, AWAIT(fin_fs_write(loop, own(fd), out, 8192, 4096, DONE)));
+	EXPECT_EQ(4096, AWAIT(fin_fs_write(loop, own(fd), out, 4096, 0, DONE)));
+	EXPECT_EQ(8192, AWAIT(fin_fs_write(loop, fd, out, 8192, 4096, DONE)));
 	EXPECT_EQ(8192, AWAIT(fin_fs_read(loop, fd, in, 8192, 4096, DONE)));
+	EXPECT_TRUE(pattern_matches(in, 8192, 0));
+	for (size_t at = 0; at < 8192; at += 4096)
+		MUST(AWAIT(fin_fs_write(loop, fd, out + at, 4096, FIN_POSITION, DONE)));
+	MUST(lseek(fd, 0, SEEK_SET));
+	memset(in, 0, sizeof(in));
+	for (size_t at = 0; at < 8192; at += 4096)
+		MUST(AWAIT(fin_fs_read(loop, fd, in + at, 4096, FIN_POSITION, DONE)));
 	EXPECT_TRUE(pattern_matches(in, 8192, 0));
 	misaligned = pread(fd, in, 100, 4097) < 0 ? -errno : 100;
 	EXPECT_EQ(misaligned, AWAIT(fin_fs_read(loop, fd, in, 100, 4097, DONE)));

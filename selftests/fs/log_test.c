@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The append stream for logs. */
+#include <sys/syscall.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -101,6 +103,78 @@ TEST_F(log, a_flush_behind_a_stalled_reader_can_time_out)
 	POLL_UNTIL(is_readable(reader));
 	close(reader);
 	EXPECT_EQ(-EPIPE, AWAIT(fin_log_flush(journal, false, record, &waited)));
+}
+
+static void say_goodbye(void *ctx)
+{
+	MUST(fin_log_write(journal, "goodbye", 7));
+}
+
+TEST_F(log, close_callbacks_can_log_while_the_loop_closes)
+{
+	struct outcome flushed = { 0 };
+	struct fin_timer *timer;
+
+	start(0);
+	fin_log_flush(journal, true, record, &flushed);
+	MUST(fin_timer_new(loop, &timer, NULL, NULL));
+	fin_on_close(timer, say_goodbye, NULL);
+	rig_close_loop();
+	EXPECT_STREQ("goodbye", text_of("log"));
+	EXPECT_TRUE(flushed.calls == 1 && flushed.result == 0);
+}
+
+TEST_F(log, a_flush_for_each_record_takes_little_memory)
+{
+	size_t heap = heap_in_use();
+
+	start(0);
+	for (int i = 0; i < 1000; i++) {
+		MUST(fin_log_write(journal, "record\n", 7));
+		MUST(fin_log_flush(journal, false, NULL, NULL));
+	}
+	EXPECT_LT(heap_in_use() - heap, 1 << 20);
+}
+
+TEST_F(log, a_durable_flush_answers_for_the_file_before_a_rotation_too)
+{
+	/* Only a worker makes the system call, and workers inherit the filter. */
+	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FILES_ON_WORKERS));
+	refuse_syscall(SYS_fdatasync, EIO);
+	start(0);
+	fin_log_write(journal, "old", 3);
+	fin_log_open(journal, "new", NULL, NULL);
+	EXPECT_EQ(-EIO, AWAIT(fin_log_flush(journal, true, record, &waited)));
+}
+
+static void read_a_little(int fd, size_t *len)
+{
+	ssize_t got = read(fd, contents + *len, 1000);
+
+	*len += got > 0 ? got : 0;
+}
+
+TEST_F(log, logs_that_share_a_slow_pipe_lose_and_tear_no_line)
+{
+	size_t len = 0, lines = rounds(4000);
+	int reader;
+
+	MUST(mkfifo("log", 0600));
+	reader = own(open("log", O_RDONLY | O_NONBLOCK));
+	for (int writer = 0; writer < 4; writer++) {
+		char line[50];
+
+		memset(line, 'a' + writer, 49);
+		line[49] = '\n';
+		start(0);
+		for (size_t i = 0; i < lines; i++)
+			MUST(fin_log_write(journal, line, 50));
+	}
+	POLL_UNTIL((read_a_little(reader, &len), len == 4 * lines * 50));
+	for (size_t at = 0; at < len; at += 50) {
+		ASSERT_TRUE(!memcmp(contents + at, contents + at + 1, 48) &&
+			    contents[at + 49] == '\n');
+	}
 }
 
 TEST_HARNESS_MAIN

@@ -184,7 +184,12 @@ static fin_op start(struct ticket *ticket, size_t len)
 		return random_below(2) ? fin_connect(loop, &addr, connected, ticket) :
 					 fin_connect_name(loop, target, connected, ticket);
 	case 8:
-		return pool->route ? fin_pool_acquire(pool->route, acquired, ticket) : -EAGAIN;
+		if (pool->route && !random_below(30))
+			return fin_pool_drain(pool->handle, ended, ticket);
+		if (pool->route && !random_below(10))
+			fin_route_set_limits(pool->route, random_below(4), random_below(3));
+		return pool->route ? fin_pool_acquire(pool->route, NULL, acquired, ticket) :
+				     -EAGAIN;
 	case 9:
 		handle = any(LOG);
 		return !handle	       ? -EAGAIN :
@@ -214,6 +219,21 @@ static void start_ticket(void)
 		fin_op_deadline(loop, ticket->op, random_below(FIN_MS(20)));
 }
 
+static void prepare(void *ctx, struct fin_stream *stream)
+{
+	if (random_below(10))
+		fin_pool_prepared(stream, random_below(10) ? 0 : -EACCES);
+	else if (random_below(2))
+		fin_close(stream);
+	event(NULL);
+}
+
+static enum fin_verdict judge(void *ctx, struct fin_stream *stream, const void *data, size_t len)
+{
+	event(NULL);
+	return random_below(3);
+}
+
 static void open_handle(void)
 {
 	struct fin_addr any_port = { .in = { AF_INET, 0, addr.in.sin_addr }, .len = addr.len };
@@ -233,7 +253,10 @@ static void open_handle(void)
 		fin_udp_receive(udp, datagram, NULL);
 	}
 	if (!slots[POOL][0].handle &&
-	    !fin_pool_new(loop, &pool, FIN_OPTS(fin_pool_opts, .max_total = 3)))
+	    !fin_pool_new(loop, &pool,
+			  FIN_OPTS(fin_pool_opts, .max_total = 3, .judge = judge,
+				   .prepare = prepare, .idle_timeout_ns = FIN_MS(5),
+				   .lifetime_ns = FIN_MS(20), .connect_timeout_ns = FIN_MS(10))))
 		fin_pool_route(pool, &keep(POOL, pool)->route, fin_addr_format(&addr, text), NULL);
 }
 

@@ -47,13 +47,15 @@ TEST_F(name, all_addresses_come_in_order_or_the_reason_for_none)
 {
 	EXPECT_EQ(-FIN_ENONAME, resolve("app.test:1"));
 	set_test_name("::1 127.0.0.2 127.0.0.1");
+	EXPECT_EQ(3, resolve("app.test"));
+	EXPECT_EQ(-FIN_EADDRESS, fin_connect_name(loop, "app.test", NULL, NULL));
 	EXPECT_EQ(3, resolve("APP.Test:1"));
 	EXPECT_STREQ("[::1]:1 127.0.0.2:1 127.0.0.1:1 ", found);
 }
 
 TEST_F(name, an_address_or_nonsense_needs_no_thread)
 {
-	static const char *const bad[] = { "app.test",	 "app.test:", "app.test:65536",
+	static const char *const bad[] = { "",		 "app.test:", "app.test:65536",
 					   "a b.test:1", "1.2.3:1",   ":1" };
 
 	EXPECT_EQ(1, resolve("[::1]:7"));

@@ -334,4 +334,14 @@ TEST_F(read, an_idle_timeout_does_not_run_while_paused)
 	close(peer);
 }
 
+TEST_F(read, a_stalled_loop_does_not_time_out_bytes_that_came_in_time)
+{
+	start();
+	fin_stream_set_timeouts(stream, FIN_MS(200), 0);
+	ASSERT_EQ(1, write(own(peer), "x", 1));
+	usleep(250000);
+	RUN_UNTIL(sink.len || sink.ends);
+	EXPECT_STREQ("x", sink.text);
+}
+
 TEST_HARNESS_MAIN

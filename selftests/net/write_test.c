@@ -323,17 +323,52 @@ TEST_F(write, a_file_that_is_too_short_fails_the_stream)
 
 TEST_F(write, a_write_timeout_spares_a_slow_reader_and_not_a_stalled_one)
 {
-	uint64_t start_ns = fin_now();
-
-	fin_stream_set_timeouts(stream, 0, FIN_MS(500));
-	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
-	while (fin_now() - start_ns < FIN_MS(700) && received < sizeof(pattern) * 3 / 4) {
+	/* A send then completes only after far more than the reader takes in one timeout. */
+	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 4 << 20 },
+			sizeof(int)));
+	fin_stream_set_timeouts(stream, 0, FIN_MS(600));
+	for (int i = 0; i < 10; i++)
+		fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
+	for (int i = 0; i < 20; i++) {
 		peer_drain(peer, &received);
-		run_for(FIN_MS(15));
+		run_for(FIN_MS(60));
 	}
-	EXPECT_EQ(0, writes.calls);
-	RUN_UNTIL(writes.calls);
+	EXPECT_GE(writes.result, 0);
+	RUN_UNTIL(writes.calls == 10);
 	EXPECT_EQ(-ETIME, writes.result);
+}
+
+TEST_F(write, end_gives_up_on_a_peer_that_takes_nothing)
+{
+	static const size_t lengths[] = { 350000, sizeof(pattern) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		struct outcome closed = { 0 };
+		int far;
+
+		stream = stream_pair(&far, "127.0.0.1:0");
+		shrink_buffers(fin_stream_fd(stream), own(far));
+		MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 200000 },
+				sizeof(int)));
+		fin_stream_set_timeouts(stream, 0, FIN_MS(50));
+		fin_stream_write(stream, pattern, lengths[i], NULL, NULL);
+		fin_on_close(stream, count_call, &closed);
+		fin_stream_end(stream);
+		RUN_UNTIL(closed.calls);
+		EXPECT_EQ(1, closed.calls);
+	}
+}
+
+TEST_F(write, a_child_of_fork_cannot_end_its_parents_stream)
+{
+	pid_t pid = MUST(fork());
+
+	if (!pid) {
+		fin_stream_end(stream);
+		_exit(0);
+	}
+	EXPECT_EQ(0, exit_status(pid));
+	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
 }
 
 TEST_HARNESS_MAIN

@@ -1,3 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
 
 include ../lib/collection.mk
+
+$(OUTPUT)/estimate_test: $(BUILD)/obj/userlib/pool/estimate.o

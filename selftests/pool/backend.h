@@ -14,6 +14,7 @@ static struct fin_route *route;
 static struct fin_addr backend_addr;
 static char target[FIN_ADDR_TEXT_MAX];
 static int backend;
+static bool learning;
 
 static inline struct fin_route *route_with_key(const char *key)
 {
@@ -25,8 +26,14 @@ static inline struct fin_route *route_with_key(const char *key)
 
 static inline void reopen_pool(const struct fin_pool_opts *opts)
 {
+	struct fin_pool_opts chosen = opts ? *opts :
+					     (struct fin_pool_opts){ .size = sizeof(chosen) };
+
+	/* Tests close connections at once, and the pool would take that for a timeout. */
+	if (!learning)
+		chosen.flags |= FIN_POOL_NO_LEARNING;
 	fin_close(pool);
-	MUST(fin_pool_new(loop, &pool, opts));
+	MUST(fin_pool_new(loop, &pool, &chosen));
 	route = route_with_key(NULL);
 }
 
@@ -65,9 +72,22 @@ static inline struct fin_pool_stats stats(void)
 	return result;
 }
 
+static inline uint64_t closed_for(enum fin_close_reason reason)
+{
+	struct fin_pool_stats figures = stats();
+
+	return figures.closed[reason];
+}
+
+static inline uint64_t reaped(void)
+{
+	return closed_for(FIN_CLOSED_FIN) + closed_for(FIN_CLOSED_RESET) +
+	       closed_for(FIN_CLOSED_STRAY);
+}
+
 static inline fin_op start_acquire(struct fin_route *from, struct outcome *outcome)
 {
-	return fin_pool_acquire(from, record_stream, outcome);
+	return fin_pool_acquire(from, NULL, record_stream, outcome);
 }
 
 static inline struct fin_stream *acquire(struct fin_route *from)

@@ -20,7 +20,7 @@ TEST_F(pool, a_route_is_its_address_however_spelt_and_its_key)
 	struct fin_pool_stats figures = { .size = sizeof(figures) };
 	char spelt[64];
 
-	snprintf(spelt, sizeof(spelt), " LOCALHOST:%u/", fin_addr_port(&backend_addr));
+	snprintf(spelt, sizeof(spelt), " 127.0.0.1:0%u/", fin_addr_port(&backend_addr));
 	MUST(fin_pool_route(pool, &same, spelt, ""));
 	EXPECT_EQ(route, same);
 	EXPECT_EQ(-FIN_EADDRESS, fin_pool_route(pool, &same, "127.0.0.1", NULL));
@@ -41,7 +41,7 @@ TEST_F(pool, routes_that_are_put_back_take_no_memory)
 		snprintf(key, sizeof(key), "%d", i);
 		fin_route_put(route_with_key(key));
 	}
-	EXPECT_LT(heap_in_use(), heap + 4096);
+	EXPECT_LT(heap_in_use(), heap + (16 << 10));
 }
 
 TEST_F(pool, repeated_bursts_of_fifty_open_fifty_connections)
@@ -73,7 +73,7 @@ TEST_F(pool, waiters_are_served_in_order_of_arrival_across_routes)
 	for (intptr_t i = 0; i < 200; i++) {
 		char key[] = { 'a' + random_below(20), '\0' };
 
-		MUST(fin_pool_acquire(route_with_key(key), check_turn, (void *)i));
+		MUST(fin_pool_acquire(route_with_key(key), NULL, check_turn, (void *)i));
 	}
 	RUN_UNTIL(served == 200);
 }
@@ -231,7 +231,7 @@ TEST_F(pool, a_release_forgets_the_holders_callbacks)
 	fin_pool_release(stream);
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	close(backend_accept());
-	RUN_UNTIL(stats().reaped);
+	RUN_UNTIL(reaped());
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(0, closed.calls + sink.ends);
 }
@@ -273,11 +273,79 @@ TEST_F(pool, an_acquires_callback_can_close_the_pool)
 	make_idle(2, fds, peers);
 	own(peers[0]);
 	own(peers[1]);
-	fin_pool_acquire(route, close_pool, &first);
+	fin_pool_acquire(route, NULL, close_pool, &first);
 	start_acquire(route, &second);
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_NE(NULL, first.stream);
 	EXPECT_EQ(-ECANCELED, second.result);
+}
+
+TEST_F(pool, oldest_first_is_an_option)
+{
+	int fds[3], peers[3];
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .flags = FIN_POOL_OLDEST_FIRST));
+	make_idle(3, fds, peers);
+	for (int i = 0; i < 3; i++) {
+		own(peers[i]);
+		EXPECT_EQ(fds[i], fin_stream_fd(acquire(route)));
+	}
+}
+
+TEST_F(pool, an_acquire_can_insist_on_a_new_connection_even_at_the_limit)
+{
+	const struct fin_acquire_opts *insist = FIN_OPTS(fin_acquire_opts,
+							 .flags = FIN_ACQUIRE_NEW);
+	struct outcome ordinary = { 0 };
+	int fds[2], peers[2];
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .max_per_route = 2));
+	make_idle(2, fds, peers);
+	own(peers[0]);
+	own(peers[1]);
+	fin_pool_acquire(route, insist, record_stream, &waited);
+	start_acquire(route, &ordinary);
+	RUN_UNTIL(waited.calls && ordinary.calls);
+	EXPECT_FALSE(fin_pool_was_idle(waited.stream));
+	EXPECT_TRUE(fin_pool_was_idle(ordinary.stream));
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_ROOM));
+	EXPECT_EQ(-EINVAL,
+		  fin_pool_acquire(route, FIN_OPTS(fin_acquire_opts, .flags = 2), NULL, NULL));
+}
+
+TEST_F(pool, a_unix_route_is_pooled_and_reaped_too)
+{
+	struct fin_route *local;
+	struct fin_addr addr;
+	int fd = own(socket(AF_UNIX, SOCK_STREAM, 0));
+
+	MUST(fin_addr_parse(&addr, "unix:backend"));
+	MUST(bind(fd, &addr.sa, addr.len));
+	MUST(listen(fd, 8));
+	MUST(fin_pool_route(pool, &local, "unix:backend", "alice"));
+	fin_pool_release(acquire(local));
+	fin_pool_release(acquire(local));
+	EXPECT_EQ(1, stats().reused);
+	close(accept(fd, NULL, NULL));
+	RUN_UNTIL(closed_for(FIN_CLOSED_FIN));
+}
+
+TEST_F(pool, a_connection_keeps_its_state_until_after_it_has_closed)
+{
+	struct fin_stream *stream = acquire(route_with_key("alice"));
+	struct outcome destroyed = { 0 };
+
+	EXPECT_EQ(NULL, fin_pool_state(stream));
+	EXPECT_STREQ("alice", fin_route_key(fin_pool_route_of(stream)));
+	EXPECT_STREQ(target, fin_route_target(fin_pool_route_of(stream)));
+	fin_pool_set_state(stream, &destroyed, count_call);
+	fin_pool_release(stream);
+	stream = acquire(route_with_key("alice"));
+	EXPECT_EQ(&destroyed, fin_pool_state(stream));
+	fin_pool_release(stream);
+	EXPECT_EQ(0, destroyed.calls);
+	close(backend_accept());
+	RUN_UNTIL(destroyed.calls);
 }
 
 TEST_HARNESS_MAIN

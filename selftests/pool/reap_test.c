@@ -34,7 +34,8 @@ TEST_F(pool, a_hundred_closed_by_the_peer_all_go_with_no_further_request)
 		close(peers[i]);
 	RUN_UNTIL(!stats().available);
 	EXPECT_EQ(before, count_fds());
-	EXPECT_EQ(100, stats().reaped);
+	EXPECT_EQ(100, closed_for(FIN_CLOSED_FIN));
+	EXPECT_EQ(100, stats().fin_to_close.count);
 }
 
 TEST_F(pool, a_reset_or_stray_bytes_evict_at_once)
@@ -46,6 +47,7 @@ TEST_F(pool, a_reset_or_stray_bytes_evict_at_once)
 	RUN_UNTIL(stats().available == 1);
 	ASSERT_EQ(3, write(own(peers[1]), "408", 3));
 	RUN_UNTIL(stats().available == 0);
+	EXPECT_TRUE(closed_for(FIN_CLOSED_RESET) == 1 && closed_for(FIN_CLOSED_STRAY) == 1);
 }
 
 TEST_F(pool, a_connection_is_still_watched_after_an_exchange)
@@ -152,7 +154,7 @@ TEST_F(pool, bytes_left_unread_by_a_lease_spoil_the_connection)
 
 	spoil_unseen(2, fin_stream_fd(stream), backend_accept());
 	fin_pool_release(stream);
-	RUN_UNTIL(stats().reaped);
+	RUN_UNTIL(reaped());
 	EXPECT_EQ(0, stats().available);
 }
 
@@ -194,7 +196,7 @@ TEST_F(pool, a_leased_connection_is_left_alone_when_the_peer_half_closes)
 	EXPECT_TRUE(peer_receives(peer, "ab"));
 
 	fin_pool_release(stream);
-	RUN_UNTIL(stats().reaped);
+	RUN_UNTIL(reaped());
 }
 
 TEST_F(pool, only_the_module_reaps_while_the_loop_is_stalled)
@@ -223,6 +225,73 @@ TEST_F(pool, a_connection_whose_filter_has_seen_the_end_is_not_kept)
 	fin_pool_release(stream);
 	RUN_UNTIL(!stats().leased);
 	EXPECT_EQ(0, stats().available);
+}
+
+#define CLIENTS 16
+
+/* By our descriptor: the far end, or -1 once its FIN or reset has arrived. */
+static int far_end[4096], fds_in_use[4096], nr_fds, acquires, dead_on_arrival;
+static struct fin_stream *held[CLIENTS];
+
+static void close_one_at_random(void)
+{
+	int at = random_below(nr_fds), fd = fds_in_use[at];
+
+	if (random_below(4))
+		close(far_end[fd]);
+	else
+		peer_reset(far_end[fd]);
+	far_end[fd] = -1;
+	fds_in_use[at] = fds_in_use[--nr_fds];
+	CHECK(await_readable(fd));
+	tcp_state(fd);
+}
+
+static void pair_up(void *ctx, struct fin_stream *stream)
+{
+	struct fin_addr ours, theirs = { .len = sizeof(theirs.storage) };
+	int fd = fin_stream_fd(stream);
+
+	/* Connects complete in order on loopback. */
+	far_end[fd] = MUST(accept4(backend, &theirs.sa, &theirs.len, SOCK_CLOEXEC));
+	MUST(fin_stream_local_addr(stream, &ours));
+	CHECK(fin_addr_port(&ours) == fin_addr_port(&theirs));
+	fds_in_use[nr_fds++] = fd;
+	fin_pool_prepared(stream, 0);
+}
+
+static void churn(void *slot, struct fin_stream *stream, int error)
+{
+	struct fin_stream **mine = slot;
+
+	CHECK(stream || error == -ECONNRESET);
+	acquires += !!stream;
+	dead_on_arrival += stream && far_end[fin_stream_fd(stream)] < 0;
+	if (*mine)
+		fin_pool_release(*mine);
+	*mine = stream;
+	/* In here the loop is blocked, and the next acquire may be served before it polls again. */
+	if (nr_fds && !random_below(10))
+		close_one_at_random();
+	if (acquires < rounds(100000))
+		MUST(fin_pool_acquire(route, NULL, churn, slot));
+}
+
+TEST_F_TIMEOUT(pool, of_100000_acquires_none_gets_a_connection_whose_fin_had_arrived, 200)
+{
+	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = pair_up, .flags = FIN_POOL_OLDEST_FIRST));
+	for (int i = 0; i < CLIENTS; i++)
+		MUST(fin_pool_acquire(route, NULL, churn, &held[i]));
+	while (MUST(fin_loop_run(loop, FIN_RUN_ONCE))) {
+		if (nr_fds && random_below(2))
+			close_one_at_random();
+	}
+	EXPECT_EQ(0, dead_on_arrival);
+	EXPECT_GE(acquires, rounds(100000));
+	EXPECT_GT(reaped(), rounds(100000) / 20);
+	EXPECT_GT(stats().reused, rounds(100000) / 2);
+	while (nr_fds)
+		close(far_end[fds_in_use[--nr_fds]]);
 }
 
 TEST_HARNESS_MAIN

@@ -114,10 +114,10 @@ static ssize_t signals_are_blocked(void *ctx)
 	sigset_t blocked;
 
 	pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-	return sigismember(&blocked, SIGTERM);
+	return sigismember(&blocked, SIGTERM) && !sigismember(&blocked, SIGSEGV);
 }
 
-TEST_F(work, workers_take_no_signals)
+TEST_F(work, workers_take_no_signals_but_their_own_faults)
 {
 	EXPECT_EQ(1, AWAIT(fin_work(loop, signals_are_blocked, record, &waited)));
 }
@@ -165,6 +165,40 @@ TEST_F(work, cancels_that_race_the_workers_leave_one_callback_each)
 	for (int i = 0; i < rounds(10000); i++) {
 		ASSERT_EQ(1, outcomes[i].calls);
 	}
+}
+
+static ssize_t post_progress(void *outcome)
+{
+	MUST(fin_post(loop, count_call, outcome));
+	sem_post(&entered);
+	return 0;
+}
+
+static void note_posts(void *outcome, ssize_t result)
+{
+	record(&waited, ((struct outcome *)outcome)->calls);
+}
+
+TEST_F(work, a_jobs_posts_come_before_its_callback)
+{
+	struct outcome posts = { 0 };
+	fin_op op = fin_work(loop, post_progress, note_posts, &posts);
+
+	sem_wait(&entered);
+	usleep(10000);
+	EXPECT_EQ(1, AWAIT(op));
+}
+
+static void post_from_callback(void *outcome, ssize_t result)
+{
+	MUST(fin_post(loop, count_call, outcome));
+}
+
+TEST_F(work, a_post_from_the_last_callback_is_run)
+{
+	fin_immediate(loop, post_from_callback, &waited);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_EQ(1, waited.calls);
 }
 
 TEST_HARNESS_MAIN

@@ -202,7 +202,7 @@ static void load(void)
 	unanswered = BURST;
 	for (int i = 0; i < BURST; i++) {
 		if (route)
-			must(fin_pool_acquire(route, send_request, NULL));
+			must(fin_pool_acquire(route, NULL, send_request, NULL));
 		else if (stacked)
 			send_request(NULL, stack[--stacked], 0);
 		else
@@ -280,7 +280,7 @@ static void fill_pool_and_stop(const struct fin_addr *addr, enum fin_watcher wat
 		FIN_OPTS(fin_pool_opts, .max_per_route = STOPPED_SOCKETS, .watcher = watcher)));
 	must(fin_pool_route(pool, &route, fin_addr_format(addr, text), NULL));
 	for (int i = 0; i < STOPPED_SOCKETS; i++)
-		must(fin_pool_acquire(route, keep, NULL));
+		must(fin_pool_acquire(route, NULL, keep, NULL));
 	must(fin_loop_run(loop, FIN_RUN_DEFAULT));
 	while (stacked)
 		fin_pool_release(stack[--stacked]);

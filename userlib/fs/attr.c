@@ -53,7 +53,7 @@ fin_op fin_fs_access(struct fin_loop *loop, const char *path, int mode, fin_resu
 
 static ssize_t run_chmod(struct fs_call *call)
 {
-	return call->path ? chmod(call->path, call->mode) : fchmod(call->fds[0], call->mode);
+	return call->nr_fds ? fchmod(call->fds[0], call->mode) : chmod(call->path, call->mode);
 }
 
 fin_op fin_fs_chmod(struct fin_loop *loop, const char *path, mode_t mode, fin_result_cb cb,
@@ -69,7 +69,7 @@ fin_op fin_fs_fchmod(struct fin_loop *loop, int fd, mode_t mode, fin_result_cb c
 
 static ssize_t run_chown(struct fs_call *call)
 {
-	if (!call->path)
+	if (call->nr_fds)
 		return fchown(call->fds[0], call->uid, call->gid);
 	return fchownat(AT_FDCWD, call->path, call->uid, call->gid, (int)call->flags);
 }
@@ -95,7 +95,7 @@ fin_op fin_fs_lchown(struct fin_loop *loop, const char *path, uid_t uid, gid_t g
 
 static ssize_t run_utime(struct fs_call *call)
 {
-	if (!call->path)
+	if (call->nr_fds)
 		return futimens(call->fds[0], call->times);
 	return utimensat(AT_FDCWD, call->path, call->times, (int)call->flags);
 }

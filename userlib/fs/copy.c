@@ -86,6 +86,7 @@ static ssize_t copy_contents(int from, int to, const struct stat *source, unsign
 {
 	struct copy copy = { .from = from, .to = to };
 	struct stat dest;
+	bool cloned;
 	char byte;
 
 	if (fstat(to, &dest))
@@ -93,10 +94,15 @@ static ssize_t copy_contents(int from, int to, const struct stat *source, unsign
 	if (!S_ISREG(dest.st_mode) ||
 	    (dest.st_dev == source->st_dev && dest.st_ino == source->st_ino))
 		return fail(EINVAL);
-	/* Before anything is destroyed. */
-	if (!ioctl(to, FICLONE, from))
+	cloned = !ioctl(to, FICLONE, from);
+	if (!cloned && (flags & FIN_COPY_CLONE_ONLY))
+		return -1;
+	/* Before the bytes, which may be secret. The owner is not copied, so neither is set-user-ID. */
+	if (fchmod(to, source->st_mode & 0777))
+		return -1;
+	if (cloned)
 		return ftruncate(to, source->st_size) ?: source->st_size;
-	if ((flags & FIN_COPY_CLONE_ONLY) || (dest.st_size && ftruncate(to, 0)))
+	if (dest.st_size && ftruncate(to, 0))
 		return -1;
 	/* A file in /sys has no blocks either, and less to read than its size says. */
 	if (source->st_blocks * 512 < source->st_size &&
@@ -125,8 +131,7 @@ static ssize_t copy_to_path(int from, const struct fs_call *call)
 		return -1;
 
 	result = copy_contents(from, to, &source, call->flags);
-	/* The owner is not copied, so neither is the right to act as the owner. */
-	error = result < 0 || fchmod(to, source.st_mode & 0777) ? errno : 0;
+	error = result < 0 ? errno : 0;
 	if (close(to) && !error)
 		error = errno;
 	if (error && created)

@@ -3,6 +3,7 @@
  * A log is a queue of batches and commands, worked off one at a time. Records join the last batch
  * until it is full or on its way, so the slower the disk, the larger the writes.
  */
+#include <limits.h>
 #include <string.h>
 
 #include <finloop/log.h>
@@ -12,6 +13,8 @@
 #include "loop/options.h"
 
 #define BATCH_SIZE ((64 << 10) - sizeof(struct batch))
+
+#define SMALL_BATCH_SIZE (256 - sizeof(struct batch))
 
 enum item_kind {
 	ITEM_BATCH,
@@ -47,14 +50,17 @@ struct fin_log {
 	struct fin_log_opts opts;
 	struct list items;
 	struct item
-		*current; /* off the list, and the io is for it; NULL while that closes a file */
+		*current; /* off the list, and the io is for it; NULL while that is for old_fd */
 	struct io io;
 	struct task start;
 	size_t left; /* of the current batch */
 	size_t queued;
 	int fd;
-	int error; /* for the next flush */
+	int error;  /* for the next flush */
+	int old_fd; /* still to be closed */
 	bool has_path;
+	bool is_pipe;
+	bool unsynced;
 };
 
 static struct batch *to_batch(struct item *item)
@@ -97,11 +103,35 @@ static void submit(struct fin_log *log, struct item *item, struct io io)
 	handle_submit(&log->handle, &log->io);
 }
 
-static void close_file(struct fin_log *log, int next_fd)
+/* After a rotation no flush can reach the old file, so it is synced now. */
+static void switch_file(struct fin_log *log, int fd)
 {
-	if (log->fd >= 0)
-		submit(log, NULL, (struct io){ .kind = IO_CLOSE, .fd = log->fd });
-	log->fd = next_fd;
+	struct stat st;
+
+	if (fd >= 0 && log->unsynced && !log->is_pipe)
+		submit(log, NULL, (struct io){ .kind = IO_FDATASYNC, .fd = log->fd });
+	log->old_fd = log->fd;
+	log->fd = fd;
+	log->is_pipe = fd >= 0 && !fstat(fd, &st) && !S_ISREG(st.st_mode);
+	log->unsynced = false;
+}
+
+/* A pipe mixes the writes of different loops, unless they are this short. */
+static void write_piece(struct fin_log *log, struct item *item)
+{
+	char *data = to_batch(item)->data + to_batch(item)->len - log->left;
+	const char *line_end = log->is_pipe && log->left > PIPE_BUF ?
+				       memrchr(data, '\n', PIPE_BUF) :
+				       NULL;
+
+	submit(log, item,
+	       (struct io){ .kind = IO_WRITE,
+			    .fd = log->fd,
+			    .addr = data,
+			    .len = line_end ? (size_t)(line_end + 1 - data) :
+					      min_size(log->left, IO_MAX_LEN),
+			    .offset = IO_POSITION });
+	log->unsynced = log->fd >= 0;
 }
 
 static void start_item(struct fin_log *log, struct item *item)
@@ -109,12 +139,7 @@ static void start_item(struct fin_log *log, struct item *item)
 	switch (item->kind) {
 	case ITEM_BATCH:
 		log->left = to_batch(item)->len;
-		submit(log, item,
-		       (struct io){ .kind = IO_WRITE,
-				    .fd = log->fd,
-				    .addr = to_batch(item)->data,
-				    .len = min_size(log->left, IO_MAX_LEN),
-				    .offset = IO_POSITION });
+		write_piece(log, item);
 		break;
 	case ITEM_OPEN:
 		submit(log, item,
@@ -126,20 +151,29 @@ static void start_item(struct fin_log *log, struct item *item)
 				    .len = log->opts.mode });
 		break;
 	case ITEM_SYNC:
-		submit(log, item, (struct io){ .kind = IO_FDATASYNC, .fd = log->fd });
-		break;
 	case ITEM_FLUSH:
-		finish_flush(log, item, 0);
+		if (item->kind == ITEM_SYNC && log->unsynced && !log->is_pipe)
+			submit(log, item, (struct io){ .kind = IO_FDATASYNC, .fd = log->fd });
+		else
+			finish_flush(log, item, 0);
 		break;
 	}
 }
 
 static void work_off(struct fin_log *log)
 {
-	while (!io_is_busy(&log->io) && !list_empty(&log->items))
-		start_item(log, container_of(list_pop(&log->items), struct item, link));
-	if (!io_is_busy(&log->io) && log->handle.closing)
-		close_file(log, -1);
+	while (!io_is_busy(&log->io)) {
+		if (log->old_fd >= 0) {
+			submit(log, NULL, (struct io){ .kind = IO_CLOSE, .fd = log->old_fd });
+			log->old_fd = -1;
+		} else if (!list_empty(&log->items)) {
+			start_item(log, container_of(list_pop(&log->items), struct item, link));
+		} else if (log->handle.closing && log->fd >= 0) {
+			switch_file(log, -1);
+		} else {
+			break;
+		}
+	}
 	handle_set_active(&log->handle, io_is_busy(&log->io));
 }
 
@@ -148,8 +182,9 @@ static int wrote(struct fin_log *log, struct batch *batch, int result)
 {
 	int error = result > 0 ? 0 : result ?: -EIO;
 
-	if (!error && io_advance_write(&log->io, &log->left, result)) {
-		handle_submit(&log->handle, &log->io);
+	if (!error && (size_t)result < log->left) {
+		log->left -= result;
+		write_piece(log, &batch->item);
 		return 0;
 	}
 	log->error = log->error ?: error;
@@ -165,17 +200,18 @@ static void io_done(struct task *task)
 	struct item *item = log->current;
 
 	if (!item) {
-		/* Some file systems report a failed write only at the close. */
+		/* Some file systems report a failed write only at a sync or the close. */
 		lost = result;
 		log->error = log->error ?: result;
 	} else if (item->kind == ITEM_BATCH) {
 		lost = wrote(log, to_batch(item), result);
 	} else if (item->kind == ITEM_SYNC) {
+		log->unsynced = result;
 		finish_flush(log, item, result);
 	} else {
 		finish_command(to_command(item), result < 0 ? result : 0);
 		if (result >= 0)
-			close_file(log, result);
+			switch_file(log, result);
 	}
 	work_off(log);
 	handle_put(&log->handle);
@@ -205,7 +241,7 @@ static void log_stop(struct handle *handle)
 	work_off(log);
 }
 
-static const struct handle_type log_type = { .name = "log", .stop = log_stop };
+static const struct handle_type log_type = { .name = "log", .stop = log_stop, .closes_last = true };
 
 int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 		const struct fin_log_opts *user_opts)
@@ -220,6 +256,7 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 	opts.mode = opts.mode ?: 0644;
 	log->opts = opts;
 	log->fd = -1;
+	log->old_fd = -1;
 	list_init(&log->items);
 	task_init(&log->start, run_start);
 	*result = log;
@@ -228,18 +265,27 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 
 static int refusal(const struct fin_log *log)
 {
-	return log->handle.closing ? -FIN_ECLOSED : loop_refusal(log->handle.loop);
+	if (loop_is_forked(log->handle.loop))
+		return -FIN_EFORKED;
+	return log->handle.closing ? -FIN_ECLOSED : 0;
 }
 
 static struct batch *batch_with_room(struct fin_log *log, size_t len)
 {
 	struct item *last = container_of(log->items.prev, struct item, link);
-	size_t capacity = len > BATCH_SIZE ? len : BATCH_SIZE;
+	size_t capacity = BATCH_SIZE;
 	struct batch *batch;
 
-	if (!list_empty(&log->items) && last->kind == ITEM_BATCH &&
-	    to_batch(last)->capacity - to_batch(last)->len >= len)
-		return to_batch(last);
+	/* Behind a command they start small, or a flush for each record would waste a whole one. */
+	if (!list_empty(&log->items) && last->kind != ITEM_BATCH) {
+		capacity = SMALL_BATCH_SIZE;
+	} else if (!list_empty(&log->items)) {
+		if (to_batch(last)->capacity - to_batch(last)->len >= len)
+			return to_batch(last);
+		capacity = min_size(4 * to_batch(last)->capacity, BATCH_SIZE);
+	}
+	if (capacity < len)
+		capacity = len;
 	batch = block_get(&log->handle.loop->blocks, sizeof(*batch) + capacity);
 	if (!batch)
 		return NULL;
@@ -271,7 +317,8 @@ static void abort_flush(struct op *op)
 {
 	struct command *command = op_of(op);
 
-	if (list_empty(&command->item.link))
+	/* A shutdown waits for the records anyway. */
+	if (list_empty(&command->item.link) || op->loop->shutting_down)
 		return;
 	list_remove(&command->item.link);
 	finish_command(command, op->aborted);

@@ -6,10 +6,13 @@
 #include "loop/fd.h"
 #include "loop/iov.h"
 
+#define SECTOR_SIZE 512
+
 struct transfer {
 	struct op op;
 	size_t done;
 	size_t left;
+	bool on_worker;
 };
 
 OP_FITS(struct transfer);
@@ -34,6 +37,14 @@ bool io_advance_write(struct io *io, size_t *left, size_t written)
 	return *left;
 }
 
+static void submit(struct transfer *transfer)
+{
+	if (transfer->on_worker)
+		worker_submit(transfer->op.loop, &transfer->op.io);
+	else
+		io_submit(transfer->op.loop, &transfer->op.io);
+}
+
 static void transferred(struct task *task)
 {
 	struct transfer *transfer = op_of(task);
@@ -44,12 +55,17 @@ static void transferred(struct task *task)
 		transfer->done += result;
 		if (transfer->left && io_advance_write(&op->io, &transfer->left, result) &&
 		    !op->aborted) {
-			io_submit(op->loop, &op->io);
+			submit(transfer);
 			return;
 		}
 	}
 	fd_put(op->loop, op->io.fd);
 	op_finish(op, transfer->done ? (ssize_t)transfer->done : result);
+}
+
+static bool is_direct_file(int fd)
+{
+	return (fcntl(fd, F_GETFL) & O_DIRECT) && lseek(fd, 0, SEEK_CUR) >= 0;
 }
 
 static int describe(struct transfer *transfer, enum io_kind kind, const void *addr, size_t len)
@@ -69,6 +85,9 @@ static int describe(struct transfer *transfer, enum io_kind kind, const void *ad
 			return -ENOMEM;
 		op->io.addr = op->block;
 	}
+	/* The ring does not advance the position after direct I/O, which comes in whole sectors. */
+	transfer->on_worker = op->io.offset == IO_POSITION && total % SECTOR_SIZE == 0 &&
+			      is_direct_file(op->io.fd);
 	transfer->done = 0;
 	transfer->left = kind == IO_WRITE || kind == IO_WRITEV ? total : 0;
 	return 0;
@@ -83,6 +102,8 @@ static fin_op start(struct fin_loop *loop, const char *name, enum io_kind kind, 
 
 	if (!transfer)
 		return err;
+	op->io.fd = fd;
+	op->io.offset = offset;
 	err = describe(transfer, kind, addr, len) ?: fd_hold(loop, fd);
 	if (err) {
 		op_free(op);
@@ -91,9 +112,7 @@ static fin_op start(struct fin_loop *loop, const char *name, enum io_kind kind, 
 	op->name = name;
 	op->cb = cb;
 	op->ctx = ctx;
-	op->io.fd = fd;
-	op->io.offset = offset;
-	io_submit(loop, &op->io);
+	submit(transfer);
 	return op_number(op);
 }
 

@@ -33,6 +33,8 @@ static const char *describe(enum fin_error error)
 		return "FINLOOP_THREADPOOL_SIZE must be a number from 1 to 1024";
 	case FIN_ENONAME:
 		return "No such host name";
+	case FIN_ENOPORTS:
+		return "No local port or address to connect from: see net.ipv4.ip_local_port_range";
 	case FIN_ERESOLVER:
 		return "The name servers failed, or did not answer";
 	case FIN_ENOMODULE:

@@ -65,19 +65,17 @@ static void *run_member(void *arg)
 	struct fin_loop *loop = NULL;
 	int err = fin_loop_new(&loop, group->opts.loop);
 
-	if (!err)
-		err = group->opts.start(group->ctx, loop, index_of(member));
 	if (!err) {
 		fin_loop_ref(loop);
 		publish(member, loop);
+		err = group->opts.start(group->ctx, loop, index_of(member));
 	}
 	member->error = err;
 	sem_post(&group->started);
 
-	if (!err) {
+	if (!err)
 		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-		publish(member, NULL);
-	}
+	publish(member, NULL);
 	fin_loop_close(loop);
 	return err < 0 ? (void *)(intptr_t)err : NULL; /* NOLINT(performance-no-int-to-ptr) */
 }

@@ -115,10 +115,20 @@ void fin_unref(void *handle)
 	set_flag(handle, &to_handle(handle)->referenced, false);
 }
 
-void handles_close_all(struct fin_loop *loop)
+void handles_close_all(struct fin_loop *loop, bool last_too)
 {
-	while (!list_empty(&loop->handles))
-		fin_close(container_of(loop->handles.next, struct handle, task.link));
+	struct list spared;
+
+	list_init(&spared);
+	while (!list_empty(&loop->handles)) {
+		struct handle *handle = container_of(loop->handles.next, struct handle, task.link);
+
+		if (handle->type->closes_last && !last_too)
+			list_move_to_end(&spared, &handle->task.link);
+		else
+			fin_close(handle);
+	}
+	list_splice(&loop->handles, &spared);
 }
 
 void handles_free_remains(struct fin_loop *loop)

@@ -22,6 +22,8 @@ struct handle_type {
 	void (*release)(struct handle *handle);
 	/* Free what it owns that its user could still reach until now. May be NULL. */
 	void (*destroy)(struct handle *handle);
+	/* In a shutdown it stays open for the callbacks of everything else. */
+	bool closes_last;
 };
 
 struct handle {
@@ -43,7 +45,7 @@ void *handle_new(struct fin_loop *loop, const struct handle_type *type, size_t s
 void handle_abandon(struct handle *handle);
 void handle_set_active(struct handle *handle, bool active);
 
-void handles_close_all(struct fin_loop *loop);
+void handles_close_all(struct fin_loop *loop, bool last_too);
 void handles_free_remains(struct fin_loop *loop);
 
 static inline bool keeps_loop_alive(const struct handle *handle)

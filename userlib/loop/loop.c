@@ -137,8 +137,12 @@ int fin_loop_close(struct fin_loop *loop)
 	loop->shutting_down = true;
 	loop->refs = 0;
 	mailbox_refuse_posts(loop);
-	handles_close_all(loop);
+	handles_close_all(loop, false);
 	ops_cancel_all(loop);
+	err = run_out(loop);
+	if (err)
+		return err;
+	handles_close_all(loop, true);
 	err = run_out(loop);
 	if (err)
 		return err;

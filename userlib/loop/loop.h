@@ -111,6 +111,11 @@ static inline size_t min_size(size_t a, size_t b)
 	return a < b ? a : b;
 }
 
+static inline uint64_t min_time(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
 /* Saturates at FIN_NEVER. */
 static inline uint64_t time_after(uint64_t start_ns, uint64_t timeout_ns)
 {

@@ -22,17 +22,18 @@ void mailbox_ring(struct mailbox *mailbox)
 	mailbox->rung = true;
 }
 
-static void collect(struct fin_loop *loop)
+void mailbox_collect(struct fin_loop *loop)
 {
 	struct mailbox *mailbox = &loop->mailbox;
 
 	pthread_mutex_lock(&mailbox->lock);
+	/* First, since a job's callback may free what the job's posts use. */
+	list_splice(loop->pending.prev, &mailbox->posts);
 	while (!list_empty(&mailbox->finished)) {
 		struct io *io = container_of(mailbox->finished.next, struct io, task.link);
 
 		io_complete_now(loop, io, io->result);
 	}
-	list_splice(loop->pending.prev, &mailbox->posts);
 	mailbox->rung = false;
 	pthread_mutex_unlock(&mailbox->lock);
 }
@@ -42,7 +43,7 @@ static void bell_rang(struct task *task)
 	struct fin_loop *loop = container_of(task, struct fin_loop, mailbox.bell.task);
 
 	io_take(&loop->mailbox.bell);
-	collect(loop);
+	mailbox_collect(loop);
 	if (loop->mailbox.stopped)
 		loop->refs--;
 	else
@@ -110,7 +111,7 @@ void mailbox_refuse_posts(struct fin_loop *loop)
 	pthread_mutex_lock(&loop->mailbox.lock);
 	loop->mailbox.closed = true;
 	pthread_mutex_unlock(&loop->mailbox.lock);
-	collect(loop);
+	mailbox_collect(loop);
 }
 
 /* The loop stays alive until the read has come back. */

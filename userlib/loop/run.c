@@ -160,6 +160,9 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 	loop->running = true;
 	do {
 		err = iterate(loop, mode);
+		/* A post may have come since the poll. */
+		if (!err && !loop_is_alive(loop))
+			mailbox_collect(loop);
 	} while (!err && mode == FIN_RUN_DEFAULT && !loop->stopping && loop_is_alive(loop));
 	loop->running = false;
 	loop->stopping = false;

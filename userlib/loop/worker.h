@@ -40,6 +40,7 @@ struct crew {
 /* mailbox.c */
 int mailbox_open(struct fin_loop *loop);
 void mailbox_ring(struct mailbox *mailbox);
+void mailbox_collect(struct fin_loop *loop);
 int mailbox_post(struct fin_loop *loop, struct task *task);
 void mailbox_refuse_posts(struct fin_loop *loop);
 void mailbox_stop(struct fin_loop *loop);

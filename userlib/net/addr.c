@@ -102,6 +102,17 @@ int target_parse(struct target *target, const char *typed)
 	return parse_host_and_port(target, text, colon + 1) ? 0 : -FIN_EADDRESS;
 }
 
+/* A name or an address with no port, which is taken as 0. */
+int target_parse_host(struct target *target, const char *typed)
+{
+	char host[sizeof(target->host)];
+
+	*target = (struct target){ 0 };
+	return options_trim(host, sizeof(host), typed) && parse_host_and_port(target, host, "0") ?
+		       0 :
+		       -FIN_EADDRESS;
+}
+
 int fin_addr_parse(struct fin_addr *addr, const char *text)
 {
 	struct target target;

@@ -3,8 +3,8 @@
 #include <finloop/resolve.h>
 #include <finloop/socket.h>
 
-#include "loop/handle.h"
 #include "loop/op.h"
+#include "net/socket.h"
 
 #define HEAD_START_NS FIN_MS(250)
 
@@ -133,8 +133,8 @@ static const struct op_type race_type = { .name = "fin_connect_name", .abort = s
 
 fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
 {
-	int err;
-	struct race *race = op_new(loop, &race_type, NULL, &err);
+	int err = target_parse(&(struct target){ 0 }, target);
+	struct race *race = err ? NULL : op_new(loop, &race_type, NULL, &err);
 
 	if (!race)
 		return err;

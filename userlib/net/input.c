@@ -64,6 +64,16 @@ static bool has_news(const struct fin_stream *stream)
 	       (stream->filter && filters_have_input(stream));
 }
 
+/* As input_end, but counting a failure, and a receive that has yet to be dispatched. */
+int input_end_so_far(const struct fin_stream *stream)
+{
+	const struct io *recv = &stream->recv;
+
+	if (recv->state == IO_DONE && recv->result <= 0 && recv->result != -ECANCELED)
+		return recv->result ?: INPUT_EOF;
+	return stream->input_end ?: stream->failure;
+}
+
 /* Whether anything has left the socket, or ended it, that the user has not seen. */
 bool input_is_waiting(const struct fin_stream *stream)
 {
@@ -171,19 +181,18 @@ static void deliver_filtered(struct fin_stream *stream)
 
 static void deliver(struct fin_stream *stream)
 {
-	if (input_is_direct(stream)) {
-		/* The buffer is the kernel's until that receive ends. */
-	} else if (!input_is_awaited(stream)) {
-		if (stream->owner && has_news(stream))
-			stream->owner->ops->stirred(stream->owner);
-	} else if (stream->failure) {
-		hand_over(stream, NULL, stream->failure);
-	} else if (stream->filter) {
-		deliver_filtered(stream);
-	} else {
-		deliver_plain(stream);
+	/* During a direct receive the reader's buffer is the kernel's. */
+	if (input_is_awaited(stream) && !input_is_direct(stream)) {
+		if (stream->failure)
+			hand_over(stream, NULL, stream->failure);
+		else if (stream->filter)
+			deliver_filtered(stream);
+		else
+			deliver_plain(stream);
 	}
 	return_buffer(stream);
+	if (stream->owner && !loop_is_forked(stream_loop(stream)))
+		stream->owner->ops->delivered(stream->owner);
 	input_update(stream);
 }
 

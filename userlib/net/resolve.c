@@ -162,7 +162,7 @@ static struct lookup *start(struct fin_loop *loop, const struct target *target, 
 fin_op fin_resolve(struct fin_loop *loop, const char *text, fin_addrs_cb cb, void *ctx)
 {
 	struct target target;
-	int err = target_parse(&target, text);
+	int err = target_parse(&target, text) ? target_parse_host(&target, text) : 0;
 	struct lookup *user = err ? NULL : start(loop, &target, false, ctx, &err);
 
 	if (!user)

@@ -26,7 +26,8 @@ struct doorway {
 };
 
 /* addr.c */
-int target_parse(struct target *target, const char *text);
+int target_parse(struct target *target, const char *typed);
+int target_parse_host(struct target *target, const char *typed);
 
 /* socket.c */
 int socket_open(const struct fin_addr *addr, int type);

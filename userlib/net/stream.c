@@ -77,6 +77,8 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 
 	if (flags < 0 || fstat(fd, &st))
 		return -errno;
+	if (flags & O_DIRECT)
+		return -EINVAL;
 	if (S_ISSOCK(st.st_mode) &&
 	    (socket_get(fd, SO_TYPE) != SOCK_STREAM || socket_get(fd, SO_ACCEPTCONN)))
 		return -EPROTOTYPE;
@@ -125,8 +127,9 @@ static void linger(struct fin_stream *stream)
 
 void fin_stream_end(struct fin_stream *stream)
 {
-	if (stream_is_ending(stream))
+	if (stream_is_ending(stream) || loop_is_forked(stream_loop(stream)))
 		return;
+	clock_begin_end(stream);
 	if (stream->reader)
 		op_abort(&stream->reader->op, -ECANCELED);
 	/* A filter may have last words. */

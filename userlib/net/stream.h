@@ -19,10 +19,10 @@
 
 struct stream_owner;
 
-/* How a pool follows a stream that it has lent out. None of these may call the user. */
+/* How a pool follows a stream that it has lent out. Only destroy may call the user. */
 struct stream_owner_ops {
-	/* Input has arrived, or ended, and nobody is reading. */
-	void (*stirred)(struct stream_owner *owner);
+	/* Input has had its turn: it has been passed on, or nobody is reading. */
+	void (*delivered)(struct stream_owner *owner);
 	/* While guarding: 0 if the first bytes may go out, or the error that fails the stream. */
 	int (*may_send)(struct stream_owner *owner);
 	void (*closing)(struct stream_owner *owner);
@@ -181,6 +181,7 @@ void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx);
 void input_begin_wait(struct fin_stream *stream);
 void input_update(struct fin_stream *stream);
 void input_schedule(struct fin_stream *stream);
+int input_end_so_far(const struct fin_stream *stream);
 bool input_is_waiting(const struct fin_stream *stream);
 ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
@@ -216,6 +217,7 @@ void filters_free(struct fin_stream *stream);
 
 /* timeout.c */
 void clock_restart(struct stream_clock *clock, unsigned int which);
+void clock_begin_end(struct fin_stream *stream);
 void clock_linger(struct fin_stream *stream);
 void clock_free(struct fin_stream *stream);
 

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Acquires: their queues, and serving them in order of arrival. */
+#include <string.h>
+
+#include "loop/options.h"
 #include "pool/pool.h"
 
 static struct waiter *first_of(const struct list *waiters)
@@ -12,15 +15,16 @@ struct waiter *route_oldest_waiter(const struct fin_route *route)
 	return first_of(&route->covered) ?: first_of(&route->uncovered);
 }
 
-static void match_waiters_to_connects(struct fin_route *route)
+static void match_waiters_to_supply(struct fin_route *route)
 {
 	uint32_t connecting = route->tally.conns[CONN_CONNECTING];
+	uint32_t coming = connecting + route->tally.conns[CONN_JUDGING];
 
-	for (; route->nr_covered < connecting && first_of(&route->uncovered); route->nr_covered++) {
+	for (; route->nr_covered < coming && first_of(&route->uncovered); route->nr_covered++) {
 		first_of(&route->uncovered)->covered = true;
 		list_move_to_end(&route->covered, route->uncovered.next);
 	}
-	for (; route->nr_covered > connecting; route->nr_covered--) {
+	for (; route->nr_covered > coming; route->nr_covered--) {
 		struct waiter *waiter = op_of(route->covered.prev);
 
 		waiter->covered = false;
@@ -35,24 +39,32 @@ static void match_waiters_to_connects(struct fin_route *route)
 /* The waiter that the route could do something for, given room in the pool. */
 static struct waiter *next_to_serve(const struct fin_route *route)
 {
-	if (route->tally.conns[CONN_IDLE])
-		return route_oldest_waiter(route);
-	return tally_total(&route->tally) < route->tally.max ? first_of(&route->uncovered) : NULL;
+	struct list *pos;
+
+	if (route->tally.conns[CONN_IDLE]) {
+		list_for_each(pos, &route->covered) {
+			if (!((struct waiter *)op_of(pos))->wants_new)
+				return op_of(pos);
+		}
+	}
+	return tally_room(&route->tally) > 0 || route_spare(route) ? first_of(&route->uncovered) :
+								     NULL;
 }
 
-/* Call after any change to a route's waiters or connections. */
+/* Call after any change to a route's waiters, connections or limits. */
 void route_update(struct fin_route *route)
 {
 	struct fin_pool *pool = route->pool;
 	struct waiter *next;
 
-	match_waiters_to_connects(route);
+	match_waiters_to_supply(route);
 	next = next_to_serve(route);
 	if (next)
 		turns_set(route, next->arrival);
 	else
 		turns_remove(route);
-	if (pool->nr_turns && !pool->handle.closing)
+	route_keep_warm(route);
+	if ((pool->nr_turns || pool->drain) && !pool->handle.closing)
 		task_queue(&pool_loop(pool)->pending, &pool->serve);
 }
 
@@ -63,59 +75,85 @@ static void leave_queue(struct waiter *waiter)
 	waiter->route = NULL;
 	task_unqueue(&waiter->op.io.task);
 	route->nr_covered -= waiter->covered;
-	tally_add(route, pending, -1);
+	tally_add(route, stats.pending, -1);
 	route_update(route);
 	fin_route_put(route);
 }
 
-/* Calls the user, so only from a task. */
-void waiter_finish(struct waiter *waiter, struct fin_stream *stream, int error)
+static void finish(struct waiter *waiter, struct fin_stream *stream)
 {
+	int error = waiter->op.aborted;
 	fin_stream_cb cb = waiter->cb;
 	void *ctx = waiter->op.ctx;
 
-	if (waiter->route)
-		leave_queue(waiter);
 	handle_put(&waiter->pool->handle);
 	op_free(&waiter->op);
 	cb(ctx, stream, error);
 }
 
-static void report_abort(struct task *task)
+/* Lease a connection that has just been checked. Calls the user, so only from a task. */
+void waiter_serve(struct waiter *waiter, struct conn *conn)
 {
-	struct waiter *waiter = op_of(task);
-
-	waiter_finish(waiter, NULL, waiter->op.aborted);
+	tally_time(waiter->route, acquire_wait, conn->checked_ns - waiter->started_ns);
+	conn_begin_lease(conn, waiter->op.block);
+	waiter->op.block = NULL;
+	leave_queue(waiter);
+	finish(waiter, conn->stream);
 }
 
-/* A connect that it caused goes on: the next acquire will want it. */
+static void report_failure(struct task *task)
+{
+	finish(op_of(task), NULL);
+}
+
+/* Any failure comes this way. A connect that the waiter caused goes on: the next will want it. */
 static void abort_waiter(struct op *op)
 {
-	leave_queue(op_of(op));
+	struct waiter *waiter = op_of(op);
+
+	tally_add(waiter->route, stats.timed_out, op->aborted == -ETIME);
+	leave_queue(waiter);
 	task_queue(&op->loop->pending, &op->io.task);
 }
 
 static const struct op_type waiter_type = { .name = "fin_pool_acquire", .abort = abort_waiter };
 
-void route_cancel_waiters(struct fin_route *route)
+static struct waiter *waiter_new(struct fin_pool *pool, const struct fin_acquire_opts *user_opts,
+				 int *err)
 {
-	route_hold(route);
-	while (route_oldest_waiter(route))
-		op_abort(&route_oldest_waiter(route)->op, -ECANCELED);
-	fin_route_put(route);
+	struct fin_acquire_opts opts;
+	struct waiter *waiter;
+
+	*err = options_read(&opts, sizeof(opts), user_opts);
+	if (!*err && (opts.flags & ~(uint64_t)FIN_ACQUIRE_NEW))
+		*err = -EINVAL;
+	waiter = *err ? NULL : op_new(pool_loop(pool), &waiter_type, report_failure, err);
+	if (!waiter)
+		return NULL;
+	if (opts.label)
+		waiter->op.block = block_copy(&pool_loop(pool)->blocks, opts.label,
+					      strlen(opts.label) + 1);
+	if (opts.label && !waiter->op.block) {
+		op_free(&waiter->op);
+		*err = -ENOMEM;
+		return NULL;
+	}
+	waiter->wants_new = opts.flags & FIN_ACQUIRE_NEW;
+	return waiter;
 }
 
-fin_op fin_pool_acquire(struct fin_route *route, fin_stream_cb cb, void *ctx)
+fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
+			fin_stream_cb cb, void *ctx)
 {
 	struct fin_pool *pool = route->pool;
 	struct waiter *waiter;
 	int err;
 
-	if (pool->handle.closing)
+	if (pool_is_ending(pool))
 		return -FIN_ECLOSED;
-	if (pool->tally.pending >= pool->opts.max_waiters)
+	if (pool->tally.stats.pending >= pool->opts.max_waiters)
 		return -EAGAIN;
-	waiter = op_new(pool_loop(pool), &waiter_type, report_abort, &err);
+	waiter = waiter_new(pool, opts, &err);
 	if (!waiter)
 		return err;
 	handle_hold(&pool->handle);
@@ -124,49 +162,48 @@ fin_op fin_pool_acquire(struct fin_route *route, fin_stream_cb cb, void *ctx)
 	waiter->cb = cb;
 	waiter->op.ctx = ctx;
 	waiter->arrival = pool->arrivals++;
+	waiter->started_ns = fin_now();
 	waiter->covered = false;
+	wheel_set(&pool_loop(pool)->wheel, &waiter->op.deadline,
+		  time_after(waiter->started_ns, pool->opts.acquire_timeout_ns));
 	list_append(&route->uncovered, &waiter->op.io.task.link);
-	tally_add(route, pending, 1);
+	tally_add(route, stats.pending, 1);
 	route_update(route);
 	return op_number(&waiter->op);
 }
 
-/* Give up the connection that has been idle longest, or else a connect that nobody waits for. */
-static bool make_room(struct fin_pool *pool)
+static struct conn *next_idle(const struct fin_route *route)
 {
-	struct fin_route *route;
+	const struct list *idle = &route->tally.lists[CONN_IDLE];
 
-	if (pool->tally.conns[CONN_IDLE]) {
-		conn_evict(container_of(pool->conns[CONN_IDLE].next, struct conn, in_pool));
-		return true;
-	}
-	if (list_empty(&pool->overbooked))
-		return false;
-	route = container_of(pool->overbooked.next, struct fin_route, overbooked);
-	conn_evict(container_of(route->conns[CONN_CONNECTING].prev, struct conn, in_route));
-	return true;
+	return container_of(route->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
+									      idle->prev,
+			    struct conn, in_route);
 }
 
 /* Take one step for the route whose turn it is. Returns false if the pool has no room for any. */
 static bool serve_one(struct fin_route *route)
 {
 	struct waiter *waiter = next_to_serve(route);
-	struct fin_pool *pool = route->pool;
-	struct fin_stream *stream;
+	struct conn *conn;
 	int err;
 
-	if (route->tally.conns[CONN_IDLE]) {
-		stream = conn_lease(
-			container_of(route->conns[CONN_IDLE].prev, struct conn, in_route));
-		if (stream)
-			waiter_finish(waiter, stream, 0);
+	if (route->tally.conns[CONN_IDLE] && !waiter->wants_new) {
+		conn = next_idle(route);
+		if (conn_take(conn))
+			waiter_serve(waiter, conn);
 		return true;
 	}
-	if (tally_total(&pool->tally) >= pool->tally.max)
-		return make_room(pool);
+	if (tally_room(&route->tally) <= 0 || tally_room(&route->pool->tally) <= 0) {
+		conn = tally_room(&route->tally) <= 0 ? route_spare(route) :
+							pool_spare(route->pool);
+		if (conn)
+			conn_close(conn, FIN_CLOSED_ROOM);
+		return conn;
+	}
 	err = conn_open(route);
 	if (err)
-		waiter_finish(waiter, NULL, err);
+		op_abort(&waiter->op, err);
 	return true;
 }
 
@@ -178,6 +215,7 @@ void pool_serve(struct task *task)
 
 	for (int n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
 		if (!pool->nr_turns || !serve_one(pool->turns[1])) {
+			pool_check_drained(pool);
 			task_unqueue(task);
 			return;
 		}

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* A pooled connection's life: connecting, leased, idle, gone. */
+/* A pooled connection: its state, its lease and its end. open.c and idle.c have the rest. */
 #include <stdlib.h>
-
-#include <finloop/socket.h>
 
 #include "pool/pool.h"
 
 /* A first write that comes later than this after the acquire's check gets another. */
 #define RECHECK_AFTER_NS FIN_US(200)
+
+/* A connection that has lived this long shows that its peer is not turning them away. */
+#define LASTING_NS FIN_SEC(5)
 
 static struct conn *to_conn(struct stream_owner *owner)
 {
@@ -15,10 +16,12 @@ static struct conn *to_conn(struct stream_owner *owner)
 }
 
 /* The one place that counts connections. A new one comes from CONN_GONE. */
-static void set_state(struct conn *conn, enum conn_state state)
+void conn_set_state(struct conn *conn, enum conn_state state)
 {
 	struct fin_route *route = conn->route;
 
+	if (conn->state == state)
+		return;
 	if (conn->state != CONN_GONE) {
 		tally_add(route, conns[conn->state], -1);
 		list_remove(&conn->in_route);
@@ -27,55 +30,62 @@ static void set_state(struct conn *conn, enum conn_state state)
 	conn->state = state;
 	if (state != CONN_GONE) {
 		tally_add(route, conns[state], 1);
-		list_append(&route->conns[state], &conn->in_route);
-		list_append(&route->pool->conns[state], &conn->in_pool);
+		list_append(&route->tally.lists[state], &conn->in_route);
+		list_append(&route->pool->tally.lists[state], &conn->in_pool);
 	}
 	route_update(route);
 }
 
-/* The connection stops being the pool's, and its slot is free. */
-static void disown(struct conn *conn)
+void conn_set_alarm(struct conn *conn, void (*ring)(struct alarm *alarm), uint64_t due_ns)
 {
-	if (conn->state == CONN_GONE)
-		return;
+	conn->alarm.ring = ring;
+	wheel_set(&pool_loop(conn->route->pool)->wheel, &conn->alarm, due_ns);
+}
+
+/* The connection stops being the pool's, and its slot is free. */
+void conn_disown(struct conn *conn, enum fin_close_reason reason)
+{
+	struct fin_route *route = conn->route;
+
 	if (conn->watcher)
 		conn->watcher->remove(conn);
+	conn_set_alarm(conn, NULL, FIN_NEVER);
 	conn->owner.guarding = false;
-	set_state(conn, CONN_GONE);
-	fin_route_put(conn->route);
+	conn->listening = false;
+	if (conn->opened_ns) {
+		tally_add(route, stats.closed[reason], 1);
+		if (fin_now() - conn->opened_ns > LASTING_NS)
+			route->warm_delay_ns = 0;
+	}
+	conn_set_state(conn, CONN_GONE);
 	conn->route = NULL;
+	fin_route_put(route);
 }
 
-/* Close a connection, unless it is leased: then it stays open, as its holder's. */
-void conn_evict(struct conn *conn)
+void conn_close(struct conn *conn, enum fin_close_reason reason)
 {
-	if (conn->state == CONN_CONNECTING)
+	if (!conn->stream)
 		fin_op_cancel(pool_loop(conn->route->pool), conn->connect);
-	else if (conn->state == CONN_IDLE)
-		fin_close(conn->stream);
-	disown(conn);
-}
-
-void conn_reap(struct conn *conn)
-{
-	tally_add(conn->route, reaped, 1);
+	conn_disown(conn, reason);
 	fin_close(conn->stream);
 }
 
-static void stirred(struct stream_owner *owner)
+/* What the stream has taken from the socket, where no watcher can see it: FIN_WATCH flags. */
+uint32_t conn_news(const struct conn *conn)
 {
-	if (to_conn(owner)->state == CONN_IDLE)
-		conn_reap(to_conn(owner));
+	int end = input_end_so_far(conn->stream);
+
+	if (end)
+		return end == INPUT_EOF ? FIN_WATCH_FIN : FIN_WATCH_ERROR;
+	return input_is_waiting(conn->stream) ? FIN_WATCH_DATA : 0;
 }
 
-/* On a connection that has never been idle, bytes are the server's greeting. */
-static bool is_fit(const struct conn *conn)
+/* For a leased or new connection. On one that has never been idle, bytes are a greeting. */
+bool conn_is_fit(const struct conn *conn)
 {
-	uint32_t flags = fin_watch_check(&conn->watch);
+	uint32_t flags = conn_news(conn) | fin_watch_check(&conn->watch);
 
-	if (!conn->was_idle)
-		return !(flags & ~FIN_WATCH_DATA) && !conn->stream->input_end;
-	return !flags && !input_is_waiting(conn->stream);
+	return !(conn->was_idle ? flags : flags & ~FIN_WATCH_DATA);
 }
 
 static int may_send(struct stream_owner *owner)
@@ -84,76 +94,94 @@ static int may_send(struct stream_owner *owner)
 
 	if (fin_now() - conn->checked_ns < RECHECK_AFTER_NS && !conn->stream->input_end)
 		return 0;
-	return is_fit(conn) ? 0 : -FIN_ENOTSENT;
+	return conn_is_fit(conn) ? 0 : -FIN_ENOTSENT;
 }
 
+/* Someone else has closed the stream. */
 static void closing(struct stream_owner *owner)
 {
-	disown(to_conn(owner));
+	struct conn *conn = to_conn(owner);
+
+	if (conn->state == CONN_CONNECTING)
+		conn_fail(conn, -ECONNABORTED);
+	else if (conn->state != CONN_GONE)
+		conn_disown(conn, FIN_CLOSED_DISCARD);
 }
 
 static void destroy(struct stream_owner *owner)
 {
-	free(to_conn(owner));
+	struct conn *conn = to_conn(owner);
+	struct block_cache *blocks = &stream_loop(conn->stream)->blocks;
+
+	if (conn->destroy_user_state)
+		conn->destroy_user_state(conn->user_state);
+	block_put(blocks, conn->label);
+	block_put(blocks, conn->stray);
+	free(conn);
 }
 
-static const struct stream_owner_ops owner_ops = {
-	.stirred = stirred,
+const struct stream_owner_ops conn_owner_ops = {
+	.delivered = conn_delivered,
 	.may_send = may_send,
 	.closing = closing,
 	.destroy = destroy,
 };
 
-static void begin_lease(struct conn *conn)
+static void lease_overdue(struct alarm *alarm)
 {
-	set_state(conn, CONN_LEASED);
+	struct conn *conn = container_of(alarm, struct conn, alarm);
+	const struct fin_pool_opts *opts = &conn->route->pool->opts;
+
+	tally_add(conn->route, stats.overdue, 1);
+	if (opts->overdue)
+		opts->overdue(opts->ctx, conn->stream, conn->label ?: "");
+}
+
+/* Takes over @label. */
+void conn_begin_lease(struct conn *conn, char *label)
+{
+	struct fin_route *route = conn->route;
+
+	block_put(&pool_loop(route->pool)->blocks, conn->label);
+	conn->label = label;
 	conn->owner.guarding = true;
+	route->warm_delay_ns = 0;
+	tally_add(route, stats.reused, conn->was_idle);
+	conn_set_alarm(conn, lease_overdue,
+		       time_after(conn->checked_ns, route->pool->opts.lease_timeout_ns));
+	conn_set_state(conn, CONN_LEASED);
 }
 
-/* Check an idle connection, and lease it or reap it. */
-struct fin_stream *conn_lease(struct conn *conn)
+/* Undo what a holder, or the prepare hook, has set up for itself. */
+void conn_forget_user(struct conn *conn)
 {
-	conn->checked_ns = fin_now();
-	/* What a receive has taken from the socket, no watcher can see there. */
-	if (input_is_waiting(conn->stream) || fin_watch_lease(&conn->watch)) {
-		conn_reap(conn);
-		return NULL;
-	}
-	tally_add(conn->route, reused, 1);
-	begin_lease(conn);
-	return conn->stream;
+	struct fin_stream *stream = conn->stream;
+
+	fin_on_close(stream, NULL, NULL);
+	fin_ref(stream);
+	if (stream->reader)
+		op_abort(&stream->reader->op, -ECANCELED);
+	fin_stream_pause(stream);
+	stream->on_read = NULL;
+	clock_free(stream);
 }
 
-static void park(struct fin_stream *stream)
+void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
 {
-	struct conn *conn = to_conn(stream->owner);
+	struct conn *conn = conn_of(stream);
 
-	conn->owner.guarding = false;
-	if (conn->state == CONN_GONE || !stream_is_sound(stream) || stream->reader) {
-		fin_close(stream);
-	} else if (input_is_waiting(stream) || !conn->watcher->idle(conn)) {
-		conn_reap(conn);
-	} else {
-		conn->was_idle = true;
-		set_state(conn, CONN_IDLE);
-	}
+	assert(conn->state == CONN_LEASED || conn->state == CONN_GONE);
+	fin_on_close(stream, NULL, NULL);
+	if (loop_is_forked(stream_loop(stream)) || stream_is_ending(stream))
+		return;
+	conn_forget_user(conn);
+	conn->announced_ns = timeout_ns > FIN_NEVER / 4 ? FIN_NEVER : timeout_ns;
+	output_when_flushed(stream, conn_park);
 }
 
 void fin_pool_release(struct fin_stream *stream)
 {
-	assert(stream->owner && to_conn(stream->owner)->state != CONN_IDLE);
-	if (loop_is_forked(stream_loop(stream)))
-		return;
-	fin_on_close(stream, NULL, NULL);
-	if (stream_is_ending(stream))
-		return;
-	if (stream->reader)
-		op_abort(&stream->reader->op, -ECANCELED);
-	clock_free(stream);
-	fin_ref(stream);
-	fin_stream_pause(stream);
-	stream->on_read = NULL;
-	output_when_flushed(stream, park);
+	fin_pool_release_for(stream, FIN_NEVER);
 }
 
 void fin_pool_discard(struct fin_stream *stream)
@@ -161,71 +189,23 @@ void fin_pool_discard(struct fin_stream *stream)
 	fin_close(stream);
 }
 
-/* Returns false if the peer has closed it already. */
-static bool adopt(struct conn *conn, struct fin_stream *stream)
+void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy_state)
 {
-	struct finwatcher *finwatcher = conn->route->pool->finwatcher;
-
-	conn->stream = stream;
-	stream->owner = &conn->owner;
-	tally_add(conn->route, opened, 1);
-	if (!finwatcher || !finwatcher_add(finwatcher, conn))
-		poll_watcher_add(conn);
-	conn->checked_ns = fin_now();
-	return is_fit(conn);
+	conn_of(stream)->user_state = state;
+	conn_of(stream)->destroy_user_state = destroy_state;
 }
 
-static void connected(void *ctx, struct fin_stream *stream, int error)
+void *fin_pool_state(const struct fin_stream *stream)
 {
-	struct conn *conn = ctx;
-	struct fin_route *route = conn->route;
-	struct waiter *waiter;
-	bool needed;
-
-	if (conn->state == CONN_GONE) {
-		fin_close(stream);
-		free(conn);
-		return;
-	}
-	waiter = route_oldest_waiter(route);
-	needed = route->nr_covered == route->tally.conns[CONN_CONNECTING];
-
-	if (stream && adopt(conn, stream)) {
-		begin_lease(conn);
-		if (waiter)
-			waiter_finish(waiter, stream, 0);
-		else
-			park(stream);
-		return;
-	}
-
-	/* Trying again would spin on a server that accepts and closes, so that is a failure too. */
-	if (stream) {
-		conn_reap(conn);
-		error = -ECONNRESET;
-	} else {
-		disown(conn);
-		free(conn);
-	}
-	if (needed)
-		waiter_finish(waiter, NULL, error == -ETIME ? -ETIMEDOUT : error);
+	return conn_of(stream)->user_state;
 }
 
-int conn_open(struct fin_route *route)
+struct fin_route *fin_pool_route_of(const struct fin_stream *stream)
 {
-	struct fin_loop *loop = pool_loop(route->pool);
-	struct conn *conn = calloc(1, sizeof(*conn));
-	fin_op op = conn ? fin_connect(loop, &route->addr, connected, conn) : -ENOMEM;
+	return conn_of(stream)->route;
+}
 
-	if (op < 0) {
-		free(conn);
-		return (int)op;
-	}
-	fin_op_deadline(loop, op, route->pool->opts.connect_timeout_ns);
-	conn->connect = op;
-	conn->owner.ops = &owner_ops;
-	conn->route = route_hold(route);
-	conn->state = CONN_GONE;
-	set_state(conn, CONN_CONNECTING);
-	return 0;
+bool fin_pool_was_idle(const struct fin_stream *stream)
+{
+	return conn_of(stream)->was_idle;
 }

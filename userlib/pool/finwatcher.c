@@ -22,9 +22,9 @@ static struct finwatcher *finwatcher_of(const struct conn *conn)
 	return conn->route->pool->finwatcher;
 }
 
-static bool finwatcher_idle(struct conn *conn)
+static uint32_t finwatcher_idle(struct conn *conn)
 {
-	return !fin_watch_idle(&conn->watch);
+	return fin_watch_idle(&conn->watch);
 }
 
 static void finwatcher_remove(struct conn *conn)
@@ -48,13 +48,17 @@ bool finwatcher_add(struct finwatcher *finwatcher, struct conn *conn)
 	return true;
 }
 
-/* Since the event was read its slot may have changed hands, so the word has the last say. */
+/* Since the event was read its bytes may have been dealt with, so the word has the last say. */
 static void handle_event(struct finwatcher *finwatcher, const struct fin_watch_event *event)
 {
 	struct conn *conn = finwatcher->by_slot[event->slot];
+	uint32_t flags;
 
-	if (conn && conn->state == CONN_IDLE && fin_watch_check(&conn->watch))
-		conn_reap(conn);
+	if (!conn || conn->watch.generation != event->generation || !conn_is_watched(conn))
+		return;
+	flags = fin_watch_check(&conn->watch);
+	if (flags)
+		conn_stirred(conn, flags, event->time_ns);
 }
 
 static void read_events(struct finwatcher *finwatcher)
@@ -86,7 +90,7 @@ static void retry(struct alarm *alarm)
 
 int finwatcher_open(struct fin_pool *pool)
 {
-	size_t slots = min_size(pool->tally.max > MIN_SLOTS ? pool->tally.max : MIN_SLOTS,
+	size_t slots = min_size(pool->opts.max_total > MIN_SLOTS ? pool->opts.max_total : MIN_SLOTS,
 				MAX_SLOTS);
 	struct finwatcher *finwatcher = calloc(1, sizeof(*finwatcher) + slots * sizeof(void *));
 	int err = finwatcher ? fin_watchset_open(&finwatcher->set, slots) : -ENOMEM;

@@ -8,22 +8,24 @@
 
 #include "pool/pool.h"
 
-static bool poll_idle(struct conn *conn)
+static uint32_t poll_idle(struct conn *conn)
 {
 	if (!io_is_busy(&conn->poll))
 		handle_submit(&conn->stream->handle, &conn->poll);
-	return true;
+	return 0;
 }
 
 static void polled(struct task *task)
 {
 	struct conn *conn = container_of(task, struct conn, poll.task);
 	int events = handle_take(&conn->stream->handle, &conn->poll);
+	uint32_t flags;
 
-	if (conn->state != CONN_IDLE)
+	if (!conn_is_watched(conn))
 		return;
-	if (events < 0 || fin_watch_check(&conn->watch))
-		conn_reap(conn);
+	flags = events < 0 ? FIN_WATCH_ERROR : conn_news(conn) ?: fin_watch_check(&conn->watch);
+	if (flags)
+		conn_stirred(conn, flags, stream_loop(conn->stream)->figures.polled_ns);
 	else
 		poll_idle(conn);
 }

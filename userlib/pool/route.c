@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* The table of a pool's routes. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "net/socket.h"
 #include "pool/pool.h"
 
 /* FNV-1a, over the string and its NUL. */
@@ -19,7 +21,7 @@ static struct fin_route **bucket_of(const struct fin_pool *pool, uint64_t hash)
 	return &pool->buckets[(hash ^ hash >> 32) & (pool->capacity - 1)];
 }
 
-static void link_route(struct fin_route *route)
+static void link_route(struct fin_route *route, void *arg)
 {
 	struct fin_route **bucket = bucket_of(route->pool, route->hash);
 
@@ -27,20 +29,22 @@ static void link_route(struct fin_route *route)
 	*bucket = route;
 }
 
-static void each_in(struct fin_route **buckets, size_t count, void (*fn)(struct fin_route *route))
+static void each_in(struct fin_route **buckets, size_t count,
+		    void (*fn)(struct fin_route *route, void *arg), void *arg)
 {
 	for (size_t i = 0; i < count; i++) {
 		for (struct fin_route *route = buckets[i], *next; route; route = next) {
 			next = route->next_in_bucket;
-			fn(route);
+			fn(route, arg);
 		}
 	}
 }
 
 /* @fn may free its route, and no other. */
-void routes_for_each(struct fin_pool *pool, void (*fn)(struct fin_route *route))
+void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
+		     void *arg)
 {
-	each_in(pool->buckets, pool->capacity, fn);
+	each_in(pool->buckets, pool->capacity, fn, arg);
 }
 
 /* The heap grows here too, so that taking a turn never has to allocate. */
@@ -58,7 +62,7 @@ static int grow(struct fin_pool *pool)
 		return -ENOMEM;
 	pool->buckets = buckets;
 	pool->capacity = capacity;
-	each_in(old, old_capacity, link_route);
+	each_in(old, old_capacity, link_route, NULL);
 	free(old);
 	return 0;
 }
@@ -70,7 +74,7 @@ static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const 
 
 	for (; route; route = route->next_in_bucket) {
 		if (route->hash == hash && !strcmp(route->name, target) &&
-		    !strcmp(route->name + strlen(target) + 1, key))
+		    !strcmp(fin_route_key(route), key))
 			break;
 	}
 	return route;
@@ -89,15 +93,16 @@ static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char
 		return NULL;
 	route->pool = pool;
 	route->hash = hash;
-	route->tally.max = pool->opts.max_per_route;
-	for (int state = 0; state < CONN_GONE; state++)
-		list_init(&route->conns[state]);
+	tally_init(&route->tally, pool->opts.max_per_route);
+	alarm_init(&route->warm_up, route_warm_up);
+	alarm_init(&route->review, route_review);
+	estimate_init(&route->estimate);
 	list_init(&route->covered);
 	list_init(&route->uncovered);
 	list_init(&route->overbooked);
 	memcpy(route->name, target, target_size);
 	memcpy(route->name + target_size, key, key_size);
-	link_route(route);
+	link_route(route, NULL);
 	pool->nr_routes++;
 	return route;
 }
@@ -105,21 +110,24 @@ static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char
 int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char *target,
 		   const char *key)
 {
-	char canonical[FIN_ADDR_TEXT_MAX];
 	struct fin_route *route;
-	struct fin_addr addr;
+	struct target parts;
+	char canonical[sizeof(parts.host) + sizeof(parts.service)];
 	uint64_t hash;
-	int err = pool->handle.closing ? -FIN_ECLOSED : fin_addr_parse(&addr, target);
+	int err = pool->handle.closing ? -FIN_ECLOSED : target_parse(&parts, target);
 
 	if (err)
 		return err;
 	key = key ?: "";
-	fin_addr_format(&addr, canonical);
+	if (parts.addr.len)
+		fin_addr_format(&parts.addr, canonical);
+	else
+		snprintf(canonical, sizeof(canonical), "%s:%s", parts.host, parts.service);
 	hash = hash_text(hash_text(UINT64_C(0xcbf29ce484222325), canonical), key);
 	route = find(pool, hash, canonical, key) ?: create(pool, hash, canonical, key);
 	if (!route)
 		return -ENOMEM;
-	route->addr = addr;
+	route->addr = parts.addr;
 	*result = route_hold(route);
 	return 0;
 }
@@ -128,6 +136,22 @@ struct fin_route *route_hold(struct fin_route *route)
 {
 	route->holds++;
 	return route;
+}
+
+const char *fin_route_target(const struct fin_route *route)
+{
+	return route->name;
+}
+
+const char *fin_route_key(const struct fin_route *route)
+{
+	return route->name + strlen(route->name) + 1;
+}
+
+void route_stop_alarms(struct fin_route *route)
+{
+	alarm_stop(pool_loop(route->pool), &route->warm_up);
+	alarm_stop(pool_loop(route->pool), &route->review);
 }
 
 void fin_route_put(struct fin_route *route)
@@ -141,17 +165,18 @@ void fin_route_put(struct fin_route *route)
 		link = &(*link)->next_in_bucket;
 	*link = route->next_in_bucket;
 	route->pool->nr_routes--;
+	route_stop_alarms(route);
 	free(route);
 }
 
-static void free_route(struct fin_route *route)
+static void free_route(struct fin_route *route, void *arg)
 {
 	free(route);
 }
 
 void routes_free(struct fin_pool *pool)
 {
-	routes_for_each(pool, free_route);
+	routes_for_each(pool, free_route, NULL);
 	free(pool->buckets);
 	free(pool->turns);
 }

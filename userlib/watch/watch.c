@@ -153,6 +153,13 @@ uint32_t fin_watch_lease(struct fin_watch *watch)
 	return watch->word ? swap(watch, 0, FINWATCH_ENDED | FINWATCH_DATA) : peek(watch->fd);
 }
 
+uint32_t fin_watch_claim(struct fin_watch *watch)
+{
+	uint32_t flags = watch->word ? swap(watch, FINWATCH_DATA, FINWATCH_ENDED) : peek(watch->fd);
+
+	return flags == FIN_WATCH_DATA ? 0 : flags;
+}
+
 uint32_t fin_watch_check(const struct fin_watch *watch)
 {
 	if (!watch->word)

@@ -45,6 +45,7 @@ extern "C" {
  * @FIN_ENOMODULE: finwatch was asked for, and /dev/finwatch does not exist
  * @FIN_EPOOLSIZE: FINLOOP_THREADPOOL_SIZE is not a number from 1 to 1024
  * @FIN_ENONAME: the name has no address, or the address no name
+ * @FIN_ENOPORTS: a pool found no local port, or no local address, to connect from
  * @FIN_ERESOLVER: the name servers failed or did not answer; another try may succeed
  */
 enum fin_error {
@@ -62,6 +63,7 @@ enum fin_error {
 	FIN_ENOMODULE,
 	FIN_EPOOLSIZE,
 	FIN_ENONAME,
+	FIN_ENOPORTS,
 	FIN_ERESOLVER,
 };
 

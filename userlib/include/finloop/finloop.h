@@ -13,6 +13,7 @@
 #include <finloop/handle.h>
 #include <finloop/log.h>
 #include <finloop/loop.h>
+#include <finloop/metrics.h>
 #include <finloop/pool.h>
 #include <finloop/resolve.h>
 #include <finloop/socket.h>

@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-/* As an offset: use and advance the descriptor's own position, as read() and write() do. */
+/* As an offset: use and advance the descriptor's own position. Have one such in flight at a time. */
 #define FIN_POSITION ((int64_t)-1)
 
 /**

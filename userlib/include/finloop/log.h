@@ -52,10 +52,12 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **log, const struct fin_lo
 fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, void *ctx);
 
 /**
- * fin_log_write() - Append a record. It is written in one piece, so loops can share a file.
+ * fin_log_write() - Append a record, in one piece, so that loops can share a file.
  * @log: the log
  * @data: the bytes; copied
  * @len: how many
+ *
+ * On a pipe that holds only for lines of up to PIPE_BUF bytes.
  *
  * Return: 0; -ENOBUFS if it would exceed max_queued; -EBADF before fin_log_open(); -ENOMEM,
  * -FIN_ECLOSED or -FIN_EFORKED.

@@ -59,8 +59,8 @@ int fin_loop_new(struct fin_loop **loop, const struct fin_loop_opts *opts);
  * @loop: the loop, or NULL
  *
  * Cancels every operation, closes every handle, and runs until all their callbacks have been
- * called. Meanwhile new work is refused with -FIN_ECLOSED, except for fin_fs_close(), and handles
- * stay valid, so those callbacks may close them in any order.
+ * called. Meanwhile new work is refused with -FIN_ECLOSED, except for fin_fs_close() and
+ * fin_log_write(); and handles stay valid, so those callbacks may close them in any order.
  *
  * Return: 0, or an error of fin_loop_run(), and then the loop is not freed.
  */

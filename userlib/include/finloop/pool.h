@@ -25,22 +25,61 @@ enum fin_watcher {
 };
 
 /**
- * struct fin_pool_opts - Options of fin_pool_new().
+ * enum fin_verdict - What bytes on an idle connection mean.
+ * @FIN_EVICT: close the connection
+ * @FIN_KEEP: they are all harmless and complete: forget them
+ * @FIN_NEED_MORE: ask again when more have come. Meanwhile the connection is not handed out.
+ */
+enum fin_verdict {
+	FIN_EVICT,
+	FIN_KEEP,
+	FIN_NEED_MORE,
+};
+
+/**
+ * struct fin_pool_opts - Options of fin_pool_new(). FIN_NEVER turns any of the times off.
  * @size: see FIN_OPTS()
  * @max_total: most connections in all, whether leased, idle or connecting (400)
- * @max_per_route: most on one route (100)
+ * @max_per_route: most on a route that has no limit of its own (100)
  * @max_waiters: most acquires in progress (65536)
  * @watcher: an &enum fin_watcher
- * @connect_timeout_ns: after which opening a connection fails with -ETIMEDOUT (10 s)
+ * @flags: FIN_POOL_OLDEST_FIRST and FIN_POOL_NO_LEARNING
+ * @connect_timeout_ns: for looking up, connecting and preparing, together; then -ETIMEDOUT (10 s)
+ * @acquire_timeout_ns: the deadline that each acquire starts with; then -ETIME (30 s)
+ * @idle_timeout_ns: an idle connection is closed after this, unless it is needed to stay warm (60 s)
+ * @lifetime_ns: a connection is not used beyond a random 80 to 100% of this (30 min)
+ * @lease_timeout_ns: a lease held this long is counted, and reported to @overdue (60 s)
+ * @keepalive_ns: TCP probes a peer that has been silent this long, three times in as long (30 s)
+ * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
+ *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives up
+ *	first it closes the stream, so clean up in a callback of fin_on_close(). May be NULL.
+ * @judge: gets the bytes that have come on an idle connection since its last FIN_KEEP, up to 16 KiB,
+ *	and after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
+ * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
+ * @ctx: the first argument of those three
  */
 struct fin_pool_opts {
 	size_t size;
 	uint32_t max_total;
 	uint32_t max_per_route;
 	uint32_t max_waiters;
-	uint32_t watcher;
+	uint16_t watcher;
+	uint16_t flags;
 	uint64_t connect_timeout_ns;
+	uint64_t acquire_timeout_ns;
+	uint64_t idle_timeout_ns;
+	uint64_t lifetime_ns;
+	uint64_t lease_timeout_ns;
+	uint64_t keepalive_ns;
+	void (*prepare)(void *ctx, struct fin_stream *stream);
+	enum fin_verdict (*judge)(void *ctx, struct fin_stream *stream, const void *data,
+				  size_t len);
+	void (*overdue)(void *ctx, struct fin_stream *stream, const char *label);
+	void *ctx;
 };
+
+#define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
+#define FIN_POOL_NO_LEARNING  0x2U /* do not learn the peer's idle timeout */
 
 /**
  * fin_pool_new() - Create a pool, which is a handle. Its idle connections keep no loop alive.
@@ -57,19 +96,38 @@ struct fin_pool_opts {
 int fin_pool_new(struct fin_loop *loop, struct fin_pool **pool, const struct fin_pool_opts *opts);
 
 /**
- * fin_pool_watcher() - Name the watcher that a pool uses.
+ * fin_pool_drain() - Refuse new acquires, serve those that wait, let the leases end, and close.
  * @pool: the pool
+ * @cb: gets 0; or the error of a cancel or deadline, which closes the pool at once
+ * @ctx: its argument
+ *
+ * Return: the operation, or -FIN_ECLOSED if the pool is draining or closing already.
+ */
+fin_op fin_pool_drain(struct fin_pool *pool, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_pool_watcher() - Name the watcher that a pool uses.
+ * @pool: the pool. Connections that finwatch cannot take, such as Unix ones, are polled anyway.
  *
  * Return: "finwatch" or "poll".
  */
 const char *fin_pool_watcher(const struct fin_pool *pool);
 
 /**
+ * fin_pool_set_limits() - Change a pool's limits. Connections over them close as they become idle.
+ * @pool: the pool
+ * @max_total: as in &struct fin_pool_opts; 0 leaves it
+ * @max_per_route: the same
+ */
+void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max_per_route);
+
+/**
  * fin_pool_route() - Find or create a route: the connections to one place that are interchangeable.
  * @pool: the pool
  * @route: receives it, valid until fin_route_put() or the pool's close callback
- * @target: an address, as for fin_addr_parse()
- * @key: tells apart connections to one target, such as by user; NULL is the same as ""
+ * @target: a name or an address, as for fin_resolve(). Each new connection looks a name up again.
+ * @key: tells apart connections to one target, such as by user; NULL is the same as "". It shows in
+ *	the metrics, so it should be no secret.
  *
  * Return: 0, -FIN_EADDRESS, -ENOMEM or -FIN_ECLOSED.
  */
@@ -78,35 +136,86 @@ int fin_pool_route(struct fin_pool *pool, struct fin_route **route, const char *
 
 /**
  * fin_route_put() - Give up what one fin_pool_route() returned. Optional if routes are few.
- * @route: the route, which the pool frees once it has no holder, connection or acquire
+ * @route: the route. With no holder, connection, acquire or limits of its own, it is freed, and its
+ *	figures and what it has learnt go with it.
  */
 void fin_route_put(struct fin_route *route);
 
 /**
- * fin_pool_acquire() - Lease a connection: the most recently used idle one, or else a new one.
+ * fin_route_set_limits() - Give a route limits of its own.
+ * @route: the route
+ * @max: most connections, or 0 for the pool's max_per_route
+ * @warm: how many to keep open, leased or not, while there is room. If the peer refuses or closes
+ *	them, the pool tries again after 100 ms, doubling up to 5 s.
+ */
+void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm);
+
+/**
+ * fin_route_target() - Get a route's target.
+ * @route: the route
+ *
+ * Return: its plain form, valid as long as the route.
+ */
+const char *fin_route_target(const struct fin_route *route);
+
+/**
+ * fin_route_key() - Get a route's key.
+ * @route: the route
+ *
+ * Return: the key, valid as long as the route.
+ */
+const char *fin_route_key(const struct fin_route *route);
+
+/**
+ * struct fin_acquire_opts - Options of fin_pool_acquire().
+ * @size: see FIN_OPTS()
+ * @label: names the caller if the lease is overdue; copied
+ * @flags: FIN_ACQUIRE_NEW, to insist on a connection that has just been made, as for a retry
+ */
+struct fin_acquire_opts {
+	size_t size;
+	const char *label;
+	uint64_t flags;
+};
+
+#define FIN_ACQUIRE_NEW 0x1U
+
+/**
+ * fin_pool_acquire() - Lease a connection: an idle one, or else a new one.
  * @route: where to
- * @cb: gets the stream, or the error from connecting
+ * @opts: options, or NULL
+ * @cb: gets the stream; or the error from looking up, connecting or preparing, -FIN_ENOPORTS, or
+ *	-ETIME. fin_op_deadline() replaces the pool's acquire timeout.
  * @ctx: its argument
  *
  * At a limit, acquires wait and are served in order of arrival; at the total limit an idle
- * connection of another route makes room. Bound the wait with fin_op_deadline().
+ * connection of another route makes room.
  *
  * The connection is checked just before @cb, and is not handed out if a FIN, a reset or stray bytes
  * had arrived by then. (Bytes on a new connection are a greeting, and not stray.) If time passes
  * before the first write goes out it is checked again, and that write fails with -FIN_ENOTSENT.
  *
- * Return: the operation, or -EAGAIN if max_waiters are waiting.
+ * Return: the operation; -EAGAIN if max_waiters are waiting; or -EINVAL.
  */
-fin_op fin_pool_acquire(struct fin_route *route, fin_stream_cb cb, void *ctx);
+fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
+			fin_stream_cb cb, void *ctx);
 
 /**
  * fin_pool_release() - End a lease, and offer the connection for reuse.
  * @stream: from fin_pool_acquire(); not to be used again
  *
- * Its callbacks and timeouts are forgotten. Writes still queued go out first. A connection that
- * has unread input, has failed, or is shut down or closing is not kept.
+ * Its read and close callbacks and its timeouts are forgotten; its filters and state stay. Writes
+ * still queued go out first, and get their callbacks. A connection that has failed, or is shut down
+ * or closing, is not kept. Unread input counts as arriving while idle.
  */
 void fin_pool_release(struct fin_stream *stream);
+
+/**
+ * fin_pool_release_for() - As fin_pool_release(), when the peer has announced its idle timeout.
+ * @stream: from fin_pool_acquire()
+ * @timeout_ns: that timeout. The connection is not reused from 80% of it, less a round trip.
+ */
+void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns);
 
 /**
  * fin_pool_discard() - End a lease, and close the connection. fin_close() does the same.
@@ -115,42 +224,44 @@ void fin_pool_release(struct fin_stream *stream);
 void fin_pool_discard(struct fin_stream *stream);
 
 /**
- * struct fin_pool_stats - Figures of a pool or of one route.
- * @size: set by the caller to the size of this struct
- * @leased: connections that callers hold
- * @available: idle connections
- * @connecting: connections being opened
- * @pending: acquires in progress
- * @max: the limit on the sum of the first three
- * @opened: connections made so far
- * @reused: leases of a connection that had been idle
- * @reaped: connections that the pool closed for a FIN, a reset or stray bytes
+ * fin_pool_prepared() - End the work of a pool's prepare hook.
+ * @stream: as the hook got it; not to be used again. If it is closing, nothing happens.
+ * @error: 0, and then its callbacks and timeouts are forgotten; or a negative error for an acquire,
+ *	and then it is closed
  */
-struct fin_pool_stats {
-	size_t size;
-	uint64_t leased;
-	uint64_t available;
-	uint64_t connecting;
-	uint64_t pending;
-	uint64_t max;
-	uint64_t opened;
-	uint64_t reused;
-	uint64_t reaped;
-};
+void fin_pool_prepared(struct fin_stream *stream, int error);
 
 /**
- * fin_pool_get_stats() - Read a pool's figures.
- * @pool: the pool
- * @stats: receives them
+ * fin_pool_set_state() - Attach the caller's state to a pooled connection, for all its leases.
+ * @stream: the connection
+ * @state: the state. An earlier one is the caller's again.
+ * @destroy: gets it after the connection has closed; may be NULL
  */
-void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *stats);
+void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy);
 
 /**
- * fin_route_get_stats() - Read one route's figures.
- * @route: the route
- * @stats: receives them
+ * fin_pool_state() - Get what fin_pool_set_state() attached.
+ * @stream: a pooled connection
+ *
+ * Return: the state, or NULL.
  */
-void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *stats);
+void *fin_pool_state(const struct fin_stream *stream);
+
+/**
+ * fin_pool_route_of() - Get the route of a pooled connection, as a hook may need to.
+ * @stream: the connection
+ *
+ * Return: the route, valid while the connection is open; NULL if it or the pool is closing.
+ */
+struct fin_route *fin_pool_route_of(const struct fin_stream *stream);
+
+/**
+ * fin_pool_was_idle() - Tell whether a leased connection has been idle, or has just been made.
+ * @stream: the connection
+ *
+ * Return: true if it has been idle, so that a FIN could have been on its way.
+ */
+bool fin_pool_was_idle(const struct fin_stream *stream);
 
 #ifdef __cplusplus
 }

@@ -22,7 +22,7 @@ typedef void (*fin_addrs_cb)(void *ctx, const struct fin_addr *addrs, ssize_t co
  * fin_resolve() - Find the addresses of a name.
  * @loop: the loop
  * @target: "example.org:443" or "example.org:https", typed as freely as for fin_addr_parse(); or an
- *	address, which needs no lookup
+ *	address, which needs no lookup. With no port, the addresses have port 0.
  * @cb: gets them
  * @ctx: its argument
  *

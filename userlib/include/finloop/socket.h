@@ -102,7 +102,7 @@ fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
 /**
  * fin_connect_name() - Look up a name, and connect to whichever of its addresses answers first.
  * @loop: the loop
- * @target: as for fin_resolve()
+ * @target: as for fin_resolve(), with a port
  * @cb: gets the stream; or the error of the lookup, or else of the first address tried
  * @ctx: its argument
  *

@@ -36,8 +36,8 @@ typedef void (*fin_read_cb)(void *ctx, const void *data, ssize_t len);
  * @stream: receives it
  * @fd: blocking or not; on success it is the stream's, and has O_NONBLOCK until the stream closes
  *
- * Return: 0; -EPROTOTYPE for a socket that is listening or is not a stream; -EBADF, -ENOMEM,
- * -FIN_ECLOSED or -FIN_EFORKED.
+ * Return: 0; -EPROTOTYPE for a socket that is listening or is not a stream; -EINVAL with O_DIRECT;
+ * -EBADF, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **stream, int fd);
 
@@ -166,9 +166,9 @@ fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ct
  * fin_stream_end() - Close once the writes made so far have reached the peer, or failed.
  * @stream: the stream, which from now on refuses reads and writes with -FIN_ECLOSED
  *
- * After the writes it sends a FIN, and discards input until the peer closes, has acknowledged
- * everything, or has taken nothing for 30 s. Closing sooner could reset the connection, and lose the
- * last bytes.
+ * After the writes it sends a FIN, and discards input until the peer closes or has acknowledged
+ * everything: closing sooner could reset the connection, and lose the last bytes. It gives up on a
+ * peer that takes nothing for the stream's write timeout, or 30 s if that is shorter.
  */
 void fin_stream_end(struct fin_stream *stream);
 

@@ -43,9 +43,10 @@ bool fin_work_is_cancelled(void);
 
 /**
  * fin_post() - From any thread, have a loop call a function.
- * @loop: the loop. The caller must see to it that fin_loop_close() has not returned.
+ * @loop: the loop. fin_loop_close() frees it, so other threads must be done posting before that
+ *	begins, or be its own workers.
  * @cb: called exactly once, at the latest in fin_loop_close(), and in order with the same thread's
- *	other posts
+ *	other posts. A post from a &fin_work_fn comes before that work's callback.
  * @ctx: its argument
  *
  * A loop does not wait for posts that may come: see fin_loop_ref(). Not for signal handlers.
@@ -73,7 +74,7 @@ struct fin_group_opts {
 };
 
 /**
- * fin_group_start() - Run a loop on each of several new threads, which block all signals.
+ * fin_group_start() - Run a loop on each of several new threads, which block signals.
  * @group: receives the group, before the first call of @opts->start
  * @opts: options
  * @ctx: the argument of their functions

@@ -59,7 +59,7 @@ fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *
 /**
  * fin_udp_connect() - Send to one peer by default, and receive only from it.
  * @udp: the socket
- * @peer: the peer, or NULL to undo that
+ * @peer: the peer, or NULL to undo that, which also gives up a port that the kernel picked
  *
  * Return: 0, or an error of connect(2).
  */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Watching idle connections for a FIN, with no loop. All of it is safe from any thread, as long as
- * each watch is used by one at a time.
+ * Watching idle connections for a FIN, with no loop: a program that uses only this header links
+ * with libfinloop.a and libc alone. All of it is safe from any thread, as long as each watch
+ * is used by one at a time.
  */
 #ifndef FINLOOP_WATCH_H
 #define FINLOOP_WATCH_H
@@ -115,6 +116,14 @@ uint32_t fin_watch_idle(struct fin_watch *watch);
  * Return: 0 if it is now leased, and the kernel will leave it alone; or the flags that forbid that.
  */
 uint32_t fin_watch_lease(struct fin_watch *watch);
+
+/**
+ * fin_watch_claim() - As fin_watch_lease(), although bytes have come: to read them, and judge.
+ * @watch: the watch
+ *
+ * Return: 0 if it is now leased, or the flags if it has ended.
+ */
+uint32_t fin_watch_claim(struct fin_watch *watch);
 
 /**
  * fin_watch_check() - See what has happened to a connection, and change nothing.

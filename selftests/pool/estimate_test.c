@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Learning a peer's idle timeout, on a clock of our own. */
+#include <kselftest_harness.h>
+
+#include "pool/estimate.h"
+#include "support.h"
+
+#define MAX_CONNS 64
+
+/* A client that makes one request at a time, most recently used first, and never retries. */
+static struct world {
+	struct estimate estimate;
+	uint64_t now_ns, rtt_ns;
+	uint64_t timeouts_ns[2]; /* of the backends, which take connections in turn */
+	uint64_t lag_ns;	 /* the loop sees a FIN up to this late */
+	struct sim_conn {
+		struct idle_spell spell;
+		const uint64_t *timeout_ns;
+	} conns[MAX_CONNS];
+	int nr_conns, opened, failed;
+} world;
+
+FIXTURE(estimate){};
+
+FIXTURE_SETUP(estimate)
+{
+	world = (struct world){ .now_ns = FIN_SEC(1), .rtt_ns = FIN_US(100) };
+	estimate_init(&world.estimate);
+}
+
+FIXTURE_TEARDOWN(estimate)
+{
+}
+
+static void set_timeout(uint64_t timeout_ns)
+{
+	world.timeouts_ns[0] = world.timeouts_ns[1] = timeout_ns;
+}
+
+static struct sim_conn take(int index)
+{
+	struct sim_conn conn = world.conns[index];
+
+	memmove(&world.conns[index], &world.conns[index + 1],
+		(--world.nr_conns - index) * sizeof(conn));
+	return conn;
+}
+
+/* The backend's timer starts half a round trip before ours, and its FIN takes as long to come. */
+static void advance(uint64_t span_ns)
+{
+	uint64_t until_ns;
+
+	world.now_ns += span_ns;
+	for (int i = 0; i < world.nr_conns; i++) {
+		struct sim_conn *conn = &world.conns[i];
+		uint64_t fin_ns = conn->spell.since_ns + *conn->timeout_ns;
+		uint64_t seen_ns = fin_ns + random_below(world.lag_ns + 1);
+
+		estimate_forbids(&world.estimate, &conn->spell,
+				 fin_ns < world.now_ns ? fin_ns : world.now_ns, &until_ns);
+		if (fin_ns > world.now_ns)
+			continue;
+		estimate_note_close(&world.estimate, &conn->spell,
+				    seen_ns < world.now_ns ? seen_ns : world.now_ns);
+		take(i--);
+	}
+}
+
+static void request(void)
+{
+	struct sim_conn conn = { .timeout_ns = &world.timeouts_ns[world.opened % 2] };
+	int index = world.nr_conns;
+	uint64_t until_ns;
+
+	while (index-- && estimate_forbids(&world.estimate, &world.conns[index].spell, world.now_ns,
+					   &until_ns))
+		continue;
+	if (index < 0) {
+		world.opened++;
+	} else {
+		conn = take(index);
+		if (world.now_ns + world.rtt_ns >= conn.spell.since_ns + *conn.timeout_ns) {
+			world.failed++;
+			return;
+		}
+	}
+	advance(world.rtt_ns);
+	conn.spell = (struct idle_spell){ world.now_ns, world.rtt_ns, false };
+	if (world.nr_conns == MAX_CONNS)
+		take(0);
+	world.conns[world.nr_conns++] = conn;
+}
+
+/* Requests half to one and a half times @mean_gap_ns apart. Counts afresh. */
+static void run(int requests, uint64_t mean_gap_ns)
+{
+	world.failed = 0;
+	world.opened %= 2;
+	while (requests--) {
+		advance(mean_gap_ns / 2 + random_below(mean_gap_ns));
+		request();
+	}
+}
+
+static void close_after(uint64_t age_ns)
+{
+	struct idle_spell spell = { .since_ns = world.now_ns };
+
+	estimate_note_close(&world.estimate, &spell, world.now_ns += age_ns);
+}
+
+TEST_F(estimate, it_is_the_least_of_the_last_eight_once_there_are_three)
+{
+	close_after(FIN_MS(30));
+	close_after(FIN_MS(10));
+	close_after(FIN_US(999));
+	EXPECT_EQ(FIN_NEVER, world.estimate.timeout_ns);
+	for (int i = 0; i < 7; i++) {
+		close_after(FIN_MS(20));
+		EXPECT_EQ(FIN_MS(10), world.estimate.timeout_ns);
+	}
+	close_after(FIN_MS(40));
+	EXPECT_EQ(FIN_MS(20), world.estimate.timeout_ns);
+}
+
+TEST_F(estimate, the_forbidden_ages_run_from_08_less_a_round_trip_to_2)
+{
+	struct idle_spell spell = { .rtt_ns = FIN_MS(1) };
+	uint64_t until_ns;
+
+	for (int i = 0; i < 3; i++)
+		close_after(FIN_MS(10));
+	spell.since_ns = world.now_ns;
+	EXPECT_FALSE(
+		estimate_forbids(&world.estimate, &spell, world.now_ns + FIN_MS(7) - 1, &until_ns));
+	EXPECT_EQ(world.now_ns + FIN_MS(7), until_ns);
+	EXPECT_TRUE(estimate_forbids(&world.estimate, &spell, until_ns, &until_ns));
+	EXPECT_EQ(world.now_ns + FIN_MS(20), until_ns);
+	EXPECT_FALSE(estimate_forbids(&world.estimate, &spell, until_ns, &until_ns));
+	EXPECT_TRUE(until_ns == FIN_NEVER && world.estimate.ages_ns[3] == FIN_NEVER);
+}
+
+TEST_F(estimate, a_restart_that_closes_a_hundred_counts_once)
+{
+	for (int i = 0; i < 100; i++)
+		estimate_note_close(&world.estimate,
+				    &(struct idle_spell){ .since_ns = world.now_ns + i },
+				    world.now_ns + FIN_MS(3));
+	EXPECT_TRUE(world.estimate.count == 1 && world.estimate.timeout_ns == FIN_NEVER);
+}
+
+TEST_F(estimate, restarts_mislead_it_only_until_connections_outlive_it)
+{
+	set_timeout(FIN_SEC(1000));
+	for (int i = 0; i < 3; i++)
+		close_after(FIN_MS(10));
+	run(200, FIN_MS(15));
+	EXPECT_EQ(FIN_NEVER, world.estimate.timeout_ns);
+	run(1000, FIN_MS(15));
+	EXPECT_TRUE(world.opened <= 1 && !world.failed);
+}
+
+TEST_F(estimate, it_follows_a_timeout_that_shrinks_and_one_that_grows)
+{
+	static const uint64_t timeouts_ms[] = { 100, 20, 30, 200 };
+
+	world.rtt_ns = FIN_MS(1);
+	for (size_t i = 0; i < ARRAY_SIZE(timeouts_ms); i++) {
+		set_timeout(FIN_MS(timeouts_ms[i]));
+		run(100, FIN_MS(timeouts_ms[i]));
+		EXPECT_LE(world.failed, 3);
+		run(1000, FIN_MS(timeouts_ms[i]));
+		EXPECT_EQ(FIN_MS(timeouts_ms[i]), world.estimate.timeout_ns);
+		EXPECT_TRUE(!world.failed && world.opened < 900);
+	}
+}
+
+TEST_F(estimate, two_backends_behind_one_address_are_both_kept_clear_of)
+{
+	world.rtt_ns = FIN_MS(1);
+	world.timeouts_ns[0] = FIN_MS(20);
+	world.timeouts_ns[1] = FIN_MS(28);
+	run(100, FIN_MS(22));
+	run(1000, FIN_MS(22));
+	EXPECT_LE(world.failed, 2);
+}
+
+TEST_F(estimate, a_busy_loop_that_sees_fins_late_is_still_safe)
+{
+	set_timeout(FIN_MS(20));
+	world.rtt_ns = FIN_MS(1);
+	world.lag_ns = FIN_MS(10);
+	run(100, FIN_MS(20));
+	run(1000, FIN_MS(20));
+	EXPECT_LE(world.failed, 2);
+}
+
+TEST_F(estimate, a_timeout_of_5_ms_with_a_round_trip_of_2_is_safe_and_still_reuses)
+{
+	set_timeout(FIN_MS(5));
+	world.rtt_ns = FIN_MS(2);
+	run(200, FIN_MS(5));
+	run(1000, FIN_MS(3));
+	EXPECT_TRUE(!world.failed && world.opened < 950);
+}
+
+TEST_HARNESS_MAIN

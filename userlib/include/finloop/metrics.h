@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+/* The figures of pools, as structs and as Prometheus text. */
+#ifndef FINLOOP_METRICS_H
+#define FINLOOP_METRICS_H
+
+#include <finloop/pool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fin_metrics;
+
+/**
+ * enum fin_close_reason - Why a pooled connection was closed.
+ * @FIN_CLOSED_DISCARD: its holder discarded or closed it, or left it unfit
+ * @FIN_CLOSED_FIN: the peer closed it
+ * @FIN_CLOSED_RESET: it was reset, or keepalive gave up
+ * @FIN_CLOSED_STRAY: bytes came that nobody had asked for
+ * @FIN_CLOSED_IDLE: it was idle too long
+ * @FIN_CLOSED_LIFETIME: it was too old
+ * @FIN_CLOSED_ROOM: to make room for another, or because a limit was lowered
+ * @FIN_CLOSED_POOL: the pool was drained or closed
+ * @FIN_CLOSE_REASONS: how many there are
+ */
+enum fin_close_reason {
+	FIN_CLOSED_DISCARD,
+	FIN_CLOSED_FIN,
+	FIN_CLOSED_RESET,
+	FIN_CLOSED_STRAY,
+	FIN_CLOSED_IDLE,
+	FIN_CLOSED_LIFETIME,
+	FIN_CLOSED_ROOM,
+	FIN_CLOSED_POOL,
+	FIN_CLOSE_REASONS
+};
+
+#define FIN_HISTOGRAM_BUCKETS 8
+
+/**
+ * struct fin_histogram - Durations.
+ * @count: how many
+ * @sum_ns: their sum
+ * @buckets: how many were up to 10 us, how many more up to 100 us, and so on by tens to 10 s; and
+ *	how many were longer
+ */
+struct fin_histogram {
+	uint64_t count;
+	uint64_t sum_ns;
+	uint64_t buckets[FIN_HISTOGRAM_BUCKETS];
+};
+
+/**
+ * struct fin_pool_stats - Figures of a pool or of one route.
+ * @size: set by the caller to the size of this struct
+ * @leased: connections that callers hold
+ * @available: idle connections that an acquire could get
+ * @held_back: idle ones that it could not: near the peer's timeout, or with bytes being judged
+ * @connecting: connections being opened or prepared
+ * @max: the limit on the sum of those four
+ * @pending: acquires in progress
+ * @opened: connections made and prepared so far
+ * @reused: leases of a connection that had been idle
+ * @failed: connections that could not be made or prepared
+ * @out_of_ports: those of them that found no local port
+ * @timed_out: acquires that met their deadline
+ * @overdue: leases that were held too long
+ * @unwatched: connections that were polled because finwatch could not take them
+ * @closed: opened connections that have gone, by &enum fin_close_reason
+ * @acquire_wait: from an acquire to its lease
+ * @fin_to_close: from the FIN on an idle connection to its close. finwatch has the kernel's time of
+ *	the FIN. A poll knows only when the loop saw it, so it does not show a stall.
+ * @learned_timeout_ns: the peer's idle timeout, or FIN_NEVER if not known; for a pool, the shortest
+ */
+struct fin_pool_stats {
+	size_t size;
+	uint64_t leased;
+	uint64_t available;
+	uint64_t held_back;
+	uint64_t connecting;
+	uint64_t max;
+	uint64_t pending;
+	uint64_t opened;
+	uint64_t reused;
+	uint64_t failed;
+	uint64_t out_of_ports;
+	uint64_t timed_out;
+	uint64_t overdue;
+	uint64_t unwatched;
+	uint64_t closed[16];
+	struct fin_histogram acquire_wait;
+	struct fin_histogram fin_to_close;
+	uint64_t learned_timeout_ns;
+};
+
+/**
+ * fin_pool_get_stats() - Read a pool's figures.
+ * @pool: the pool
+ * @stats: receives them
+ */
+void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *stats);
+
+/**
+ * fin_route_get_stats() - Read one route's figures.
+ * @route: the route
+ * @stats: receives them
+ */
+void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *stats);
+
+/**
+ * fin_metrics_new() - Begin one report, on any number of pools. It belongs to no thread.
+ * @metrics: receives it
+ *
+ * Return: 0 or -ENOMEM.
+ */
+int fin_metrics_new(struct fin_metrics **metrics);
+
+/**
+ * fin_metrics_add() - Copy the figures of a pool and its routes into a report.
+ * @metrics: the report; several threads may add to it at once
+ * @pool: the pool, whose thread this must be
+ * @name: its "pool" label. Pools with one name, such as one on each loop, are added up.
+ *
+ * Return: 0, or -ENOMEM, and then fin_metrics_text() fails too.
+ */
+int fin_metrics_add(struct fin_metrics *metrics, const struct fin_pool *pool, const char *name);
+
+/**
+ * fin_metrics_text() - Write a report in Prometheus's text format.
+ * @metrics: the report
+ * @text: receives the text, for the caller to free()
+ *
+ * Return: its length, or -ENOMEM.
+ */
+ssize_t fin_metrics_text(struct fin_metrics *metrics, char **text);
+
+/**
+ * fin_metrics_free() - Free a report.
+ * @metrics: the report, or NULL
+ */
+void fin_metrics_free(struct fin_metrics *metrics);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

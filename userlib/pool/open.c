@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* Making a pooled connection: connecting, preparing, and handing it to whoever waits. */
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+#include <finloop/socket.h>
+
+#include "pool/pool.h"
+
+#define KEEPALIVE_PROBES 3
+
+static int count_failure(struct fin_route *route, int error)
+{
+	tally_add(route, stats.failed, 1);
+	tally_add(route, stats.out_of_ports, error == -EADDRNOTAVAIL);
+	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
+}
+
+/* The oldest waiter gets the error, unless enough other connections are on their way. */
+void conn_fail(struct conn *conn, int error)
+{
+	struct fin_route *route = conn->route;
+	const uint32_t *conns = route->tally.conns;
+
+	error = count_failure(route, error);
+	if (route->nr_covered == conns[CONN_CONNECTING] + conns[CONN_JUDGING])
+		op_abort(&route_oldest_waiter(route)->op, error);
+	conn_close(conn, FIN_CLOSED_DISCARD);
+}
+
+static void took_too_long(struct alarm *alarm)
+{
+	conn_fail(container_of(alarm, struct conn, alarm), -ETIMEDOUT);
+}
+
+/* Connections that were made together must not all have to be replaced together. */
+static uint64_t jittered(uint64_t lifetime_ns, uint64_t now_ns)
+{
+	uint64_t noise = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 54;
+
+	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
+}
+
+static void watch(struct conn *conn)
+{
+	struct finwatcher *finwatcher = conn->route->pool->finwatcher;
+
+	if (finwatcher && finwatcher_add(finwatcher, conn))
+		return;
+	tally_add(conn->route, stats.unwatched, finwatcher != NULL);
+	poll_watcher_add(conn);
+}
+
+static void ready(struct alarm *alarm)
+{
+	struct conn *conn = container_of(alarm, struct conn, alarm);
+	struct fin_route *route = conn->route;
+	struct waiter *waiter = route_oldest_waiter(route);
+	uint64_t now_ns = fin_now();
+
+	watch(conn);
+	conn->checked_ns = now_ns;
+	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
+	if (!stream_is_sound(conn->stream) || !conn_is_fit(conn)) {
+		conn_fail(conn, -ECONNRESET);
+		return;
+	}
+	conn->opened_ns = now_ns;
+	conn->expires_ns = time_after(now_ns, jittered(route->pool->opts.lifetime_ns, now_ns));
+	tally_add(route, stats.opened, 1);
+	if (waiter)
+		waiter_serve(waiter, conn);
+	else
+		conn_park(conn->stream);
+}
+
+void fin_pool_prepared(struct fin_stream *stream, int error)
+{
+	struct conn *conn = conn_of(stream);
+
+	if (stream->handle.closing || loop_is_forked(stream_loop(stream)))
+		return;
+	assert(conn->state == CONN_CONNECTING && error <= 0);
+	if (error) {
+		conn_fail(conn, error);
+		return;
+	}
+	conn_forget_user(conn);
+	conn_set_alarm(conn, ready, 0);
+}
+
+static void set_up_tcp(struct conn *conn)
+{
+	uint64_t keepalive_ns = conn->route->pool->opts.keepalive_ns;
+	struct tcp_info info;
+
+	if (getsockopt(conn->stream->fd, IPPROTO_TCP, TCP_INFO, &info,
+		       &(socklen_t){ sizeof(info) }))
+		return;
+	conn->spell.rtt_ns = FIN_US(info.tcpi_rtt);
+	fin_stream_set_keepalive(conn->stream, keepalive_ns, keepalive_ns / KEEPALIVE_PROBES,
+				 KEEPALIVE_PROBES);
+}
+
+static void connected(void *ctx, struct fin_stream *stream, int error)
+{
+	struct conn *conn = ctx;
+	const struct fin_pool_opts *opts;
+
+	if (conn->state != CONN_GONE && !stream)
+		conn_fail(conn, error);
+	if (conn->state == CONN_GONE) {
+		fin_close(stream);
+		free(conn);
+		return;
+	}
+	conn->stream = stream;
+	stream->owner = &conn->owner;
+	set_up_tcp(conn);
+	opts = &conn->route->pool->opts;
+	if (opts->prepare)
+		opts->prepare(opts->ctx, stream);
+	else
+		ready(&conn->alarm);
+}
+
+int conn_open(struct fin_route *route)
+{
+	struct fin_loop *loop = pool_loop(route->pool);
+	struct conn *conn = calloc(1, sizeof(*conn));
+	fin_op op = -ENOMEM;
+
+	if (conn)
+		op = route->addr.len ? fin_connect(loop, &route->addr, connected, conn) :
+				       fin_connect_name(loop, route->name, connected, conn);
+	if (op < 0) {
+		free(conn);
+		return count_failure(route, (int)op);
+	}
+	conn->connect = op;
+	conn->owner.ops = &conn_owner_ops;
+	conn->route = route_hold(route);
+	conn->announced_ns = FIN_NEVER;
+	conn->state = CONN_GONE;
+	alarm_init(&conn->alarm, NULL);
+	conn_set_alarm(conn, took_too_long,
+		       time_after(fin_now(), route->pool->opts.connect_timeout_ns));
+	conn_set_state(conn, CONN_CONNECTING);
+	return 0;
+}
