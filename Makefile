@@ -21,7 +21,7 @@ PUBLIC	:= -std=gnu11 -D_GNU_SOURCE= -I$(CURDIR)/userlib/include
 PRIVATE	:= -I$(CURDIR)/userlib -I$(CURDIR)/liburing-glue -I$(CURDIR)/kmod/uapi
 COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 
-SOURCES	:= $(wildcard liburing-glue/*.c $(patsubst %,userlib/%/*.c,watch loop fs net pool))
+SOURCES	:= $(wildcard liburing-glue/*.c $(patsubst %,userlib/%/*.c,watch epoll loop fs net pool))
 OBJECTS	:= $(SOURCES:%.c=$(BUILD)/obj/%.o)
 # These need only libc, and a program can take them from the archive without the rest.
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/loop/error.o
@@ -29,7 +29,7 @@ LIBS	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 
 .DELETE_ON_ERROR:
-.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint bench benchmarks selftests clean
+.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint bench bench-engines benchmarks selftests clean
 
 all: $(LIBS) $(EXAMPLES)
 
@@ -44,6 +44,7 @@ help:
 	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
 	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
 	@echo 'make bench        file reads beside libuv, and requests near an idle timeout'
+	@echo 'make bench-engines  the ring beside epoll, on files and echo'
 	@echo 'make clean        remove $(BUILD)/, but for its downloads'
 	@echo
 	@echo 'The demo, test, lint and bench targets install what they lack, after saying so.'
@@ -76,10 +77,12 @@ $(BUILD)/examples/%: userlib/examples/%.c $(BUILD)/lib/libfinloop.a
 URING := -luring
 $(BUILD)/examples/blocking: private URING :=
 
-$(BUILD)/bench/%: selftests/bench/%.c $(BUILD)/lib/libfinloop.a
+$(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(LDFLAGS) $^ -luring -luv -pthread -o $@
+	$(Q)$(COMPILE) $(LDFLAGS) $(filter-out %.h,$^) -luring $(PEERS) -pthread -o $@
+
+$(BUILD)/bench/files: private PEERS := -luv
 
 -include $(OBJECTS:.o=.d)
 
@@ -130,6 +133,11 @@ bench:
 	@$(BUILD)/bench/files $(BUILD)/bench
 	@echo
 	@$(BUILD)/bench/idle_timeout
+
+bench-engines:
+	@scripts/need.sh build
+	@$(MAKE) -s $(JOBS) $(BUILD)/bench/engines
+	@$(BUILD)/bench/engines $(BUILD)/bench
 
 benchmarks: $(patsubst selftests/%.c,$(BUILD)/%,$(wildcard selftests/bench/*.c))
 

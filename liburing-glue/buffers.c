@@ -5,16 +5,13 @@
 
 #include "ring.h"
 
-/* Set between buffers, so that their first bytes do not all compete for one cache set. */
-#define CACHE_LINE 64
-
 int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size)
 {
 	struct ring_buffers *buffers = &ring->buffers;
 	size_t ring_size = count * sizeof(struct io_uring_buf);
 
 	*buffers =
-		(struct ring_buffers){ .stride = size + CACHE_LINE, .size = size, .count = count };
+		(struct ring_buffers){ .stride = size + BUFFER_GAP, .size = size, .count = count };
 	buffers->mapped = ring_size + count * buffers->stride;
 	buffers->ring = mmap(NULL, buffers->mapped, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The one system call of an iteration, and the completions that it brings. */
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
-#include <sys/stat.h>
 
 #include "ring.h"
 
@@ -12,45 +9,14 @@
 /* How long to leave the kernel alone when it has no memory for a request. */
 #define SHORTAGE_WAIT_NS 1000000
 
-void ring_finish(struct ring *ring, struct io *io, int result)
-{
-	io->result = result;
-	io->state = IO_DONE;
-	list_move_to_end(&ring->engine.done, &io->task.link);
-}
-
 static void try_again(struct ring *ring, struct io *io, struct list *queue)
 {
 	if (io->cancelled) {
-		ring_finish(ring, io, -ECANCELED);
+		io_finish(&ring->engine, io, -ECANCELED);
 		return;
 	}
 	io->state = IO_QUEUED;
 	list_append(queue, &io->task.link);
-}
-
-static bool wants_bytes(const struct io *io)
-{
-	for (uint32_t i = 0; io->kind == IO_READV && i < io->len; i++) {
-		if (((const struct iovec *)io->addr)[i].iov_len)
-			return true;
-	}
-	return io->kind == IO_READ_LENT || (io->kind == IO_READ && io->len);
-}
-
-/*
- * The ring opens a FIFO without waiting for a writer, and until one comes it reads as empty. Only
- * a poll tells that from the end of the data.
- */
-static bool awaits_first_writer(const struct io *io)
-{
-	struct pollfd fifo = { .fd = io->fd };
-	struct stat st;
-
-	if (io->kind != IO_READ_LENT && ((io->kind != IO_READ && io->kind != IO_READV) ||
-					 io->offset != IO_POSITION || io->direct))
-		return false;
-	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0) && wants_bytes(io);
 }
 
 static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
@@ -70,16 +36,17 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		io->polling = false;
 		try_again(ring, io, &ring->queued);
 	} else if ((result == -EAGAIN && io_transfers(io)) ||
-		   (!result && awaits_first_writer(io))) {
+		   (!result && io_awaits_first_writer(io))) {
 		/* The kernel stops polling for a request that loses the race too often. */
 		io->polling = true;
 		try_again(ring, io, &ring->queued);
-	} else if (result == -ENOBUFS && (io->kind == IO_RECV_LENT || io->kind == IO_READ_LENT)) {
+	} else if (result == -ENOBUFS && io_borrows_buffer(io)) {
 		io->drained = false;
 		try_again(ring, io, &ring->parked);
 	} else {
 		/* A cancel interrupts a kernel worker as a signal would. */
-		ring_finish(ring, io, result == -EINTR && io->cancelled ? -ECANCELED : result);
+		io_finish(&ring->engine, io,
+			  result == -EINTR && io->cancelled ? -ECANCELED : result);
 	}
 }
 
@@ -157,27 +124,6 @@ static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
 	return ret >= 0 || ret == -ETIME || ret == -EINTR ? 0 : ret;
 }
 
-/*
- * A write to a pipe with no reader raises SIGPIPE on this thread, and unlike a send it has no flag
- * against that. So the signal is held back while such a write could run, and then discarded.
- */
-static int submit_and_wait_without_sigpipe(struct ring *ring, uint64_t timeout_ns)
-{
-	const struct timespec no_wait = { 0 };
-	sigset_t sigpipe, before;
-	int err;
-
-	sigemptyset(&sigpipe);
-	sigaddset(&sigpipe, SIGPIPE);
-	pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
-	err = submit_and_wait(ring, timeout_ns);
-	if (!sigismember(&before, SIGPIPE)) {
-		sigtimedwait(&sigpipe, NULL, &no_wait);
-		pthread_sigmask(SIG_UNBLOCK, &sigpipe, NULL);
-	}
-	return err;
-}
-
 static bool has_work(const struct ring *ring)
 {
 	return !list_empty(&ring->engine.done) ||
@@ -197,11 +143,11 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 	for (;;) {
 		bool all_in = ring_fill(ring);
 		uint64_t wait_ns = all_in && !has_work(ring) ? timeout_ns : 0;
+		bool holding = ring->writes_running && sigpipe_hold();
 
-		if (ring->writes_running)
-			err = submit_and_wait_without_sigpipe(ring, wait_ns);
-		else
-			err = submit_and_wait(ring, wait_ns);
+		err = submit_and_wait(ring, wait_ns);
+		if (holding)
+			sigpipe_discard();
 		harvest(ring);
 
 		if (err)

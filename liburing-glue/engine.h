@@ -84,6 +84,7 @@ struct io {
 	bool polling : 1;   /* private to the engine: waiting for readiness before another try */
 	bool direct : 1;    /* private to the engine: fd is not a descriptor of the process */
 	bool pollable : 1;  /* fd is known to be no regular file */
+	bool lasting : 1;   /* fd does not block, and forget() is called before it is closed */
 	uint8_t job;	    /* private to the workers */
 	int fd;
 	union {
@@ -116,6 +117,8 @@ struct engine_ops {
 	 */
 	int (*wait)(struct engine *engine, uint64_t timeout_ns);
 	void (*put_buffer)(struct engine *engine, void *buffer);
+	/* A lasting descriptor is about to be closed. */
+	void (*forget)(struct engine *engine, int fd);
 	/* Nothing may be queued or running. */
 	void (*destroy)(struct engine *engine);
 };
@@ -125,6 +128,42 @@ struct engine {
 	uint32_t kinds;	  /* IO_BIT() of each that it does on any descriptor */
 	struct list done; /* the tasks of completed ios, oldest first */
 };
+
+static inline struct io *to_io(struct list *link)
+{
+	return container_of(link, struct io, task.link);
+}
+
+static inline bool io_transfers(const struct io *io)
+{
+	return io->kind >= IO_RECV && io->kind <= IO_WRITEV;
+}
+
+static inline bool io_is_output(const struct io *io)
+{
+	return IO_BIT(io->kind) &
+	       (IO_BIT(IO_SEND) | IO_BIT(IO_SENDMSG) | IO_BIT(IO_WRITE) | IO_BIT(IO_WRITEV));
+}
+
+static inline bool io_borrows_buffer(const struct io *io)
+{
+	return io->kind == IO_RECV_LENT || io->kind == IO_READ_LENT;
+}
+
+static inline void io_finish(struct engine *engine, struct io *io, int result)
+{
+	io->result = result;
+	io->state = IO_DONE;
+	list_move_to_end(&engine->done, &io->task.link);
+}
+
+/* quirks.c */
+bool io_awaits_first_writer(const struct io *io);
+bool sigpipe_hold(void);
+void sigpipe_discard(void);
+
+/* Set between receive buffers, so that their first bytes do not all compete for one cache set. */
+#define BUFFER_GAP 64
 
 struct engine_config {
 	uint32_t entries;

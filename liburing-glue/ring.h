@@ -68,22 +68,6 @@ static inline struct ring *to_ring(struct engine *engine)
 	return container_of(engine, struct ring, engine);
 }
 
-static inline struct io *to_io(struct list *link)
-{
-	return container_of(link, struct io, task.link);
-}
-
-static inline bool io_transfers(const struct io *io)
-{
-	return io->kind >= IO_RECV && io->kind <= IO_WRITEV;
-}
-
-static inline bool io_is_output(const struct io *io)
-{
-	return IO_BIT(io->kind) &
-	       (IO_BIT(IO_SEND) | IO_BIT(IO_SENDMSG) | IO_BIT(IO_WRITE) | IO_BIT(IO_WRITEV));
-}
-
 static inline bool io_may_raise_sigpipe(const struct io *io)
 {
 	return io->kind == IO_WRITE || io->kind == IO_WRITEV;
@@ -119,7 +103,6 @@ void ring_cancel(struct engine *engine, struct io *io);
 bool ring_fill(struct ring *ring);
 
 /* complete.c */
-void ring_finish(struct ring *ring, struct io *io, int result);
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
 
 /* open_read.c */

@@ -44,6 +44,14 @@ static int probe_opcodes(struct ring *ring)
 	return err;
 }
 
+/* A filter may allow the set-up and refuse this. A ring that is not yet enabled says EBADFD. */
+static int probe_enter(struct ring *ring)
+{
+	int result = io_uring_enter(ring->uring.ring_fd, 0, 0, 0, NULL);
+
+	return result == -EBADFD ? 0 : result;
+}
+
 static int open_ring(struct ring *ring, const struct engine_config *config)
 {
 	struct io_uring_params params = {
@@ -59,6 +67,8 @@ static int open_ring(struct ring *ring, const struct engine_config *config)
 		ring->enter_flags = RING_ENTER_NO_IOWAIT;
 
 	err = (params.features & NEEDED_FEATURES) == NEEDED_FEATURES ? 0 : -EINVAL;
+	if (!err)
+		err = probe_enter(ring);
 	if (!err)
 		err = probe_opcodes(ring);
 	if (!err)
@@ -134,6 +144,11 @@ int ring_enable(struct ring *ring)
 	return io_uring_register_iowq_max_workers(&ring->uring, caps);
 }
 
+/* The ring remembers nothing of a descriptor between requests. */
+static void ring_forget(struct engine *engine, int fd)
+{
+}
+
 static void ring_destroy(struct engine *engine)
 {
 	struct ring *ring = to_ring(engine);
@@ -149,6 +164,7 @@ static const struct engine_ops ring_ops = {
 	.cancel = ring_cancel,
 	.wait = ring_wait,
 	.put_buffer = ring_put_buffer,
+	.forget = ring_forget,
 	.destroy = ring_destroy,
 };
 

@@ -23,7 +23,7 @@ void ring_cancel(struct engine *engine, struct io *io)
 		return;
 	io->cancelled = true;
 	if (io->state == IO_QUEUED)
-		ring_finish(ring, io, -ECANCELED);
+		io_finish(&ring->engine, io, -ECANCELED);
 	else if (io->state == IO_RUNNING)
 		list_append(&ring->cancels, &io->task.link);
 }

@@ -11,7 +11,8 @@ if [ ! -d "$dir" ]; then
 	exit 1
 fi
 
-echo "== Counting $dir through the ring, 64 files at a time, with no thread"
+engine=$("$examples/engine")
+echo "== Counting $dir, 64 files at a time, on $engine"
 # A long list of files takes several runs of count, each with a total of its own.
 find -H "$dir" -type f -exec "$examples/count" {} + | awk '
 	NF != 3 || $3 != "total" { files++; lines += $1; bytes += $2 }

@@ -5,7 +5,10 @@
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
-IN_VM=(loop thread fs net pool kmod)
+LIBRARY=(loop thread fs net pool)
+# What has threads, for TSan.
+THREADED="-c thread -t loop:random_test -t fs:file_test -t fs:log_test -t net:name_test
+	-t pool:metrics_test -t examples:network_test.sh"
 
 mkdir -p "$BUILD/results"
 counts=$BUILD/results/counts
@@ -48,11 +51,34 @@ get_kselftest() {
 	[ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$CACHE/kselftest"
 }
 
+# selection ENGINE COLLECTION... - the runner's arguments. ONLY= overrides them.
+selection() {
+	local engine=$1
+
+	shift
+	[ "$engine" != uring ] || set -- ring kmod "$@"
+	[ -z "${ONLY:-}" ] || set -- "$ONLY"
+	[ "$engine$*" = epollring ] || [ "$engine$*" = epollkmod ] || echo "${@/#/-c }"
+}
+
 # on_host NAME BUILD SANITIZE
 on_host() {
-	echo "== host, $1"
+	local engine tests refusal
+
 	build selftests BUILD="$2" SANITIZE="$3" || return
-	"$2/kselftest/run_kselftest.sh" ${ONLY:+-c "$ONLY"} 2>&1 | judge "host-$1"
+	for engine in uring epoll; do
+		tests=$(selection $engine "${LIBRARY[@]}" node examples)
+		[ "$3" != thread ] || [ -n "${ONLY:-}" ] || tests=$THREADED
+		[ -n "$tests" ] || continue
+		echo "== host, $1, $engine"
+		if ! refusal=$(FINLOOP_ENGINE=$engine "$2/examples/engine" 2>&1); then
+			echo "  $refusal"
+			cannot_run "the tests on $engine"
+			continue
+		fi
+		# shellcheck disable=SC2086 # a list of arguments
+		FINLOOP_ENGINE=$engine "$2/kselftest/run_kselftest.sh" $tests 2>&1 | judge "host-$1-$engine"
+	done
 }
 
 run_host() {
@@ -101,17 +127,21 @@ check_runner() {
 }
 
 run_vm() {
-	local kernel collections=("${IN_VM[@]}") booted=
+	local kernel engine tests booted=
 
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
 	build selftests || return
-	[ -z "${ONLY:-}" ] || collections=("$ONLY")
 	for kernel in "${KERNELS[@]}"; do
-		echo "== VM, kernel $kernel"
 		get_kernel "$kernel" || { cannot_run "test-vm on $kernel"; continue; }
 		build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || continue
-		selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
-			"./run_kselftest.sh ${collections[*]/#/-c }" | judge "vm-$kernel" finwatch
+		for engine in uring epoll; do
+			tests=$(selection $engine "${LIBRARY[@]}")
+			[ -n "$tests" ] || continue
+			echo "== VM, kernel $kernel, $engine"
+			selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
+				"FINLOOP_ENGINE=$engine ./run_kselftest.sh $tests" |
+				judge "vm-$kernel-$engine" finwatch
+		done
 		booted=$kernel
 	done
 	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner

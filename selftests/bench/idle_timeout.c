@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include <finloop/finloop.h>
+#include "lib/bench.h"
 
 #define REQUESTS  1100
 #define WARM_UP	  100
@@ -27,15 +27,6 @@ static struct fin_addr addr;
 static struct fin_route *route;
 static struct fin_timer *pace;
 static int ended, failed_early, failed;
-
-static int64_t must(int64_t result)
-{
-	if (result < 0) {
-		fprintf(stderr, "bench: %s\n", fin_strerror(result));
-		exit(1);
-	}
-	return result;
-}
 
 static void visitor_timed_out(void *ctx)
 {

@@ -52,6 +52,7 @@ test_it_works_with_few_descriptors() {
 
 test_it_starts_no_thread_and_calls_no_read() {
 	command -v strace >/dev/null || skip "needs strace"
+	[ "$(examples/engine)" = uring ] || skip "that is the ring's doing, and this is epoll"
 	mapfile -t files < <(headers)
 	# The leak check cannot run under a tracer.
 	ASAN_OPTIONS=detect_leaks=0 strace -f -y -o "$tmp/trace" "$count" "${files[@]}" /proc/version \

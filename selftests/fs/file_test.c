@@ -9,6 +9,11 @@
 
 FILE_FIXTURE(file);
 
+static bool files_are_on_workers(void)
+{
+	return rig_loop_flags || !strcmp(fin_loop_engine(loop), "epoll");
+}
+
 static int open_file(const char *path, int flags)
 {
 	return AWAIT(fin_fs_open(loop, path, flags, 0640, record, &waited));
@@ -41,7 +46,7 @@ TEST_F(file, what_is_written_can_be_read_back_and_the_ring_needs_no_thread)
 	EXPECT_EQ(10, read_at(fd, buf, sizeof(buf), 1));
 	EXPECT_STREQ("ello World", buf);
 	EXPECT_EQ(0, AWAIT(fin_fs_close(loop, fd, record, &waited)));
-	EXPECT_EQ(!!variant->flags, count_threads("finloop") > 0);
+	EXPECT_EQ(files_are_on_workers(), count_threads("finloop") > 0);
 }
 
 TEST_F(file, errors_are_those_of_the_system_calls)
@@ -275,7 +280,7 @@ TEST_F(file, a_storm_of_writes_and_syncs_keeps_to_the_cap_on_kernel_workers)
 		int workers;
 
 		fin_loop_run(loop, FIN_RUN_ONCE);
-		workers = count_threads(variant->flags ? "finloop-file" : "iou-wrk");
+		workers = count_threads(files_are_on_workers() ? "finloop-file" : "iou-wrk");
 		most = workers > most ? workers : most;
 	}
 	EXPECT_GE(most, 1);

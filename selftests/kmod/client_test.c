@@ -137,4 +137,21 @@ TEST_F(client, a_child_of_fork_can_close_the_set_without_harm)
 	EXPECT_EQ(0, fin_watch_idle(&watch));
 }
 
+TEST_F(client, closing_the_set_ends_its_watches_though_a_child_has_the_descriptor)
+{
+	pid_t pid = MUST(fork());
+
+	if (!pid)
+		pause();
+	EXPECT_EQ(0, fin_watch_idle(&watch));
+	fin_watchset_close(set);
+	set = NULL;
+	watch.word = NULL;
+	shutdown(peer, SHUT_WR);
+	usleep(50000);
+	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));
+	kill(pid, SIGKILL);
+	EXPECT_EQ(128 + SIGKILL, exit_status(pid));
+}
+
 TEST_HARNESS_MAIN

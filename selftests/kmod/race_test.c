@@ -41,7 +41,8 @@ static void *play_peer(void *arg)
 		if (plan.move == SEND_BYTE_AND_FIN)
 			send(peer, "x", 1, MSG_NOSIGNAL);
 		if (plan.move == SEND_RESET)
-			connect(peer, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr));
+			(void)connect(peer, &(struct sockaddr){ AF_UNSPEC },
+				      sizeof(struct sockaddr));
 		else
 			shutdown(peer, SHUT_WR);
 		scribble(~plan.delay);

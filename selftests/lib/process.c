@@ -142,11 +142,13 @@ bool enter_namespace(int kind)
 	return true;
 }
 
-void refuse_syscall(int number, int error)
+void refuse_syscall_from(int number, uint32_t least_first_argument, int error)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, least_first_argument, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
@@ -154,6 +156,11 @@ void refuse_syscall(int number, int error)
 
 	MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+void refuse_syscall(int number, int error)
+{
+	refuse_syscall_from(number, 0, error);
 }
 
 /* The harness does not see what fails in a child, so tests have to look. */

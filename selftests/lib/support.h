@@ -41,6 +41,7 @@ void limit_fds(int spare); /* or -1 to lift the limit */
 void become_nobody(void);
 bool enter_namespace(int kind);
 void refuse_syscall(int number, int error);
+void refuse_syscall_from(int number, uint32_t least_first_argument, int error);
 int exit_status(pid_t pid);
 
 /*

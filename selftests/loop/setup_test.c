@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Making a loop: options, refusals, and whose it is. */
 #include <pthread.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 
 #include <kselftest_harness.h>
 
@@ -48,63 +46,16 @@ TEST_F(setup, options_of_older_and_newer_programs_work)
 
 TEST_F(setup, the_engine_variable_is_read_as_people_type_it)
 {
-	setenv("FINLOOP_ENGINE", " URing\n", 1);
-	EXPECT_EQ(0, try_loop(NULL));
+	setenv("FINLOOP_ENGINE", " EPoll\n", 1);
+	rig_reopen(NULL);
+	EXPECT_STREQ("epoll", fin_loop_engine(loop));
+	EXPECT_EQ(0, fin_loop_ring_error(loop));
+	EXPECT_EQ(-EINVAL, try_loop(FIN_OPTS(fin_loop_opts, .engine = 3)));
 	setenv("FINLOOP_ENGINE", "", 1);
 	EXPECT_EQ(0, try_loop(NULL));
 	setenv("FINLOOP_ENGINE", "kqueue", 1);
 	EXPECT_EQ(-FIN_EENGINE, try_loop(NULL));
 	EXPECT_NE(NULL, strstr(fin_strerror(-FIN_EENGINE), "FINLOOP_ENGINE"));
-}
-
-TEST_F(setup, a_seccomp_filter_is_named)
-{
-	refuse_syscall(__NR_io_uring_setup, EPERM);
-	EXPECT_EQ(-FIN_ESECCOMP, try_loop(NULL));
-	refuse_syscall(__NR_io_uring_setup, ENOSYS);
-	EXPECT_EQ(-FIN_ESECCOMP, try_loop(NULL));
-	EXPECT_NE(NULL, strstr(fin_strerror(-FIN_ESECCOMP), "seccomp"));
-}
-
-TEST_F(setup, a_kernel_that_rejects_the_flags_is_called_too_old)
-{
-	refuse_syscall(__NR_io_uring_setup, EINVAL);
-	EXPECT_EQ(-FIN_EKERNEL, try_loop(NULL));
-}
-
-TEST_F(setup, the_sysctl_is_named)
-{
-	const char *sysctl = "/proc/sys/kernel/io_uring_disabled";
-	int err;
-
-	if (!in_test_vm() || access(sysctl, W_OK))
-		SKIP(return, "changes a sysctl of Linux 6.6, so runs only in such a VM");
-	file_write(sysctl, "2", 1);
-	err = try_loop(NULL);
-	file_write(sysctl, "0", 1);
-	EXPECT_EQ(-FIN_ESYSCTL, err);
-}
-
-/* Linux charges the queues to this limit only from 6.14 on, so on older kernels all succeed. */
-TEST_F(setup, a_low_locked_memory_limit_gives_a_smaller_ring_or_is_named)
-{
-	pid_t pid = MUST(fork());
-
-	if (!pid) {
-		struct rlimit limit;
-		int err;
-
-		become_nobody();
-		MUST(getrlimit(RLIMIT_MEMLOCK, &limit));
-		limit.rlim_cur = 1 << 20;
-		MUST(setrlimit(RLIMIT_MEMLOCK, &limit));
-		CHECK(!try_loop(FIN_OPTS(fin_loop_opts, .ring_entries = 16384)));
-		limit.rlim_cur = 0;
-		MUST(setrlimit(RLIMIT_MEMLOCK, &limit));
-		err = try_loop(NULL);
-		_exit(err && err != -FIN_EMEMLOCK);
-	}
-	EXPECT_EQ(0, exit_status(pid));
 }
 
 TEST_F(setup, a_child_of_fork_gets_a_clear_error_and_the_parent_goes_on)
@@ -203,40 +154,13 @@ TEST_F(setup, an_idle_server_does_not_wake_up)
 	EXPECT_LE(iterations.calls, 2);
 }
 
-static long blocked_in_io(void)
+TEST_F(setup, timers_are_not_early_where_epoll_pwait2_is_refused_too)
 {
-	static char stat[1 << 16];
+	uint64_t start_ns = fin_now();
 
-	MUST(file_read("/proc/stat", stat, sizeof(stat)));
-	return strtol(strstr(stat, "procs_blocked") + strlen("procs_blocked"), NULL, 10);
-}
-
-static void *find_least_blocked(void *least)
-{
-	*(long *)least = 1;
-	for (int i = 0; i < 50; i++) {
-		usleep(5000);
-		if (i >= 10 && !blocked_in_io())
-			*(long *)least = 0;
-	}
-	return NULL;
-}
-
-TEST_F(setup, an_idle_server_is_not_counted_as_waiting_for_io)
-{
-	struct utsname name;
-	pthread_t thread;
-	long least;
-
-	uname(&name);
-	if (strverscmp(name.release, "6.15") < 0)
-		SKIP(return, "staying out of iowait needs Linux 6.15");
-	ASSERT_EQ(0, pthread_create(&thread, NULL, find_least_blocked, &least));
-	run_idle_server(FIN_SEC(1));
-	pthread_join(thread, NULL);
-	if (least && blocked_in_io())
-		SKIP(return, "other programs are waiting for I/O");
-	EXPECT_EQ(0, least);
+	refuse_syscall(SYS_epoll_pwait2, EPERM);
+	run_for(FIN_US(1500));
+	EXPECT_GE(fin_now() - start_ns, FIN_US(1500));
 }
 
 TEST_HARNESS_MAIN

@@ -205,4 +205,18 @@ TEST_F(estimate, a_timeout_of_5_ms_with_a_round_trip_of_2_is_safe_and_still_reus
 	EXPECT_TRUE(!world.failed && world.opened < 950);
 }
 
+TEST_F(estimate, connections_that_we_close_past_it_raise_it_too)
+{
+	for (int i = 0; i < 3; i++)
+		close_after(FIN_SEC(40));
+	for (int i = 0; i < 8; i++) {
+		struct idle_spell spell = { .since_ns = world.now_ns };
+
+		estimate_note_survival(&world.estimate, &spell, world.now_ns + FIN_SEC(39));
+		EXPECT_EQ(FIN_SEC(40), world.estimate.timeout_ns);
+		estimate_note_survival(&world.estimate, &spell, world.now_ns += FIN_SEC(60));
+	}
+	EXPECT_EQ(FIN_NEVER, world.estimate.timeout_ns);
+}
+
 TEST_HARNESS_MAIN

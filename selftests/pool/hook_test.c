@@ -60,7 +60,7 @@ TEST_F(pool, with_a_limit_of_one_every_way_for_preparing_to_fail_leaves_room_for
 		else if (way == 1)
 			fin_close(preparing.stream);
 		EXPECT_EQ(errors[way], AWAIT(op));
-		RUN_UNTIL(abandoned.calls > way);
+		RUN_UNTIL(abandoned.calls == way);
 	}
 	EXPECT_TRUE(stats().failed == 3 && !stats().opened && !stats().connecting);
 }
@@ -81,7 +81,6 @@ TEST_F(pool, preparing_outlives_a_cancelled_acquire_and_not_the_pool)
 	op = start_acquire(route_with_key("other"), &waited);
 	await_login();
 	fin_close(pool);
-	fin_pool_prepared(preparing.stream, 0);
 	EXPECT_EQ(-ECANCELED, AWAIT(op));
 	RUN_UNTIL(abandoned.calls);
 }
@@ -197,6 +196,80 @@ TEST_F(pool, what_a_filter_consumes_is_harmless_and_its_end_evicts)
 	fin_pool_release(waited.stream);
 	ASSERT_EQ(1, write(peer, "", 1));
 	RUN_UNTIL(closed_for(FIN_CLOSED_FIN));
+}
+
+TEST_F(pool, a_login_that_hangs_holds_up_only_the_acquire_that_caused_it)
+{
+	fin_op op;
+	int hung;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = log_in, .connect_timeout_ns = FIN_NEVER));
+	op = start_acquire(route, &waited);
+	hung = await_login();
+	fin_op_deadline(loop, op, 0);
+	EXPECT_EQ(-ETIME, AWAIT(op));
+
+	op = start_acquire(route, &waited);
+	ASSERT_EQ(2, write(await_login(), "OK", 2));
+	EXPECT_EQ(0, AWAIT(op));
+	ASSERT_EQ(2, write(hung, "OK", 2));
+	RUN_UNTIL(stats().available);
+}
+
+TEST_F(pool, a_failed_login_does_not_fail_an_acquire_that_an_idle_connection_can_serve)
+{
+	struct fin_stream *first;
+	fin_op op;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = log_in));
+	op = start_acquire(route, &waited);
+	ASSERT_EQ(2, write(await_login(), "OK", 2));
+	MUST(AWAIT(op));
+	first = waited.stream;
+
+	op = start_acquire(route, &waited);
+	await_login();
+	fin_pool_release(first);
+	fin_pool_prepared(preparing.stream, -EACCES);
+	EXPECT_EQ(0, AWAIT(op));
+}
+
+static void pause_at_once(void *stream, const void *data, ssize_t len)
+{
+	fin_stream_pause(stream);
+	count_call(&preparing);
+}
+
+TEST_F(pool, a_ticket_that_came_with_the_response_is_harmless_too)
+{
+	struct fin_stream *stream = acquire(route);
+
+	MUST(framing_push(stream));
+	ASSERT_EQ(4, write(own(backend_accept()), "H\1x\xff", 4));
+	fin_stream_read(stream, pause_at_once, stream);
+	RUN_UNTIL(preparing.calls);
+	fin_pool_release(stream);
+	RUN_UNTIL(stats().available);
+	EXPECT_EQ(stream, acquire(route));
+}
+
+static enum fin_verdict keep_and_provoke(void *peer, struct fin_stream *stream, const void *data,
+					 size_t len)
+{
+	CHECK(write(*(int *)peer, "x", 1) == 1 && await_readable(fin_stream_fd(stream)));
+	return FIN_KEEP;
+}
+
+TEST_F(pool, a_peer_that_never_stops_talking_starves_no_acquire)
+{
+	static int peer;
+	int fd;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .judge = keep_and_provoke, .ctx = &peer));
+	make_idle(1, &fd, &peer);
+	ASSERT_EQ(1, write(own(peer), "x", 1));
+	ASSERT_TRUE(await_readable(fd));
+	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 }
 
 TEST_HARNESS_MAIN

@@ -348,4 +348,33 @@ TEST_F(pool, a_connection_keeps_its_state_until_after_it_has_closed)
 	RUN_UNTIL(destroyed.calls);
 }
 
+TEST_F(pool, a_release_does_not_wait_for_ever_on_a_peer_that_reads_nothing)
+{
+	static char large[16 << 20];
+	struct fin_stream *stream = acquire(route);
+
+	fin_stream_set_timeouts(stream, 0, FIN_MS(20));
+	fin_stream_write(stream, large, sizeof(large), NULL, NULL);
+	fin_pool_release(stream);
+	RUN_UNTIL(!stats().leased);
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_DISCARD));
+}
+
+static void close_timer(void *timer)
+{
+	CHECK(fin_is_closing(timer));
+	fin_close(timer);
+	count_call(&waited);
+}
+
+TEST_F(pool, a_states_destructor_may_use_handles_during_a_shutdown)
+{
+	struct fin_timer *timer;
+
+	MUST(fin_timer_new(loop, &timer, NULL, NULL));
+	fin_pool_set_state(acquire(route), timer, close_timer);
+	rig_close_loop();
+	EXPECT_EQ(1, waited.calls);
+}
+
 TEST_HARNESS_MAIN

@@ -200,4 +200,20 @@ TEST_F(pool, a_connection_set_aside_gives_up_its_slot_on_demand)
 	EXPECT_EQ(1, closed_for(FIN_CLOSED_ROOM));
 }
 
+TEST_F(pool, a_fin_from_during_the_lease_teaches_it_nothing)
+{
+	learning = true;
+	reopen_pool(NULL);
+	for (uint64_t i = 0; i < 4; i++) {
+		struct fin_stream *stream = acquire(route);
+
+		close(backend_accept());
+		ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE_WAIT));
+		fin_pool_release(stream);
+		usleep(3000);
+		RUN_UNTIL(closed_for(FIN_CLOSED_FIN) > i);
+	}
+	EXPECT_EQ(FIN_NEVER, stats().learned_timeout_ns);
+}
+
 TEST_HARNESS_MAIN

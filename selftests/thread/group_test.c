@@ -169,7 +169,7 @@ TEST_F(group, loops_pass_posts_around_and_any_can_stop_them_all_gracefully)
 {
 	MUST(fin_group_start(
 		&group, FIN_OPTS(fin_group_opts, .start = start, .stop = stop, .loops = 3), NULL));
-	EXPECT_EQ(3, started);
+	EXPECT_EQ(3, (int)started);
 	EXPECT_EQ(-EINVAL, fin_group_post(group, 3, hop, NULL));
 	MUST(fin_group_post(group, 0, hop, NULL));
 	POLL_UNTIL(closed == 3);
@@ -188,7 +188,7 @@ TEST_F(group, there_is_a_loop_for_each_core_that_we_may_use)
 	EXPECT_EQ(CPU_COUNT(&cores), fin_group_size(group));
 	fin_group_stop(group);
 	EXPECT_EQ(0, fin_group_join(group));
-	EXPECT_EQ(CPU_COUNT(&cores), closed);
+	EXPECT_EQ(CPU_COUNT(&cores), (int)closed);
 }
 
 TEST_F(group, a_failed_start_stops_those_before_it)

@@ -26,7 +26,7 @@ static const char *describe(enum fin_error error)
 	case FIN_EMEMLOCK:
 		return "No io_uring fits under the locked-memory limit (RLIMIT_MEMLOCK, ulimit -l)";
 	case FIN_EENGINE:
-		return "FINLOOP_ENGINE must be auto or uring";
+		return "FINLOOP_ENGINE must be auto, uring or epoll";
 	case FIN_EWATCHER:
 		return "FINLOOP_WATCHER must be auto, finwatch or poll";
 	case FIN_EPOOLSIZE:

@@ -38,6 +38,8 @@ static void finish_close(struct task *task)
 		handle->type->release(handle);
 	if (handle->on_close)
 		handle->on_close(handle->close_ctx);
+	if (handle->type->closed)
+		handle->type->closed(handle);
 	loop->busy_handles--;
 
 	/* Users cannot know in which order a shutdown closes handles, so it frees none early. */

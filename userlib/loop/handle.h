@@ -20,6 +20,8 @@ struct handle_type {
 	void (*stop)(struct handle *handle);
 	/* Nothing holds it any more: close its descriptor. May be NULL. */
 	void (*release)(struct handle *handle);
+	/* After the close callback, to call any other last one. May be NULL. */
+	void (*closed)(struct handle *handle);
 	/* Free what it owns that its user could still reach until now. May be NULL. */
 	void (*destroy)(struct handle *handle);
 	/* In a shutdown it stays open for the callbacks of everything else. */

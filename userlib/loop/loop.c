@@ -2,6 +2,7 @@
 /* Creating a loop and shutting it down. */
 #include <stdlib.h>
 
+#include "epoll/epoll.h"
 #include "loop/fd.h"
 #include "loop/handle.h"
 #include "loop/op.h"
@@ -23,13 +24,18 @@ static __attribute__((constructor)) void watch_for_forks(void)
 
 static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *user_opts)
 {
+	static const char *const engines[] = { "auto", "uring", "epoll", NULL };
 	int err = options_read(opts, sizeof(*opts), user_opts);
+	int engine = options_env_choice("FINLOOP_ENGINE", engines);
 	long from_env = options_env_number("FINLOOP_THREADPOOL_SIZE", 4, MAX_THREADS);
 
 	if (err)
 		return err;
 	if (from_env < 0)
 		return -FIN_EPOOLSIZE;
+	if (engine < 0)
+		return -FIN_EENGINE;
+	opts->engine = opts->engine ?: (uint32_t)engine;
 	opts->ring_entries = opts->ring_entries ?: 256;
 	opts->buffer_count = opts->buffer_count ?: 512;
 	opts->buffer_size = opts->buffer_size ?: 16 << 10;
@@ -42,15 +48,15 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 	    opts->buffer_count > 32768 || __builtin_popcount(opts->buffer_count) != 1 ||
 	    (opts->flags & ~FIN_LOOP_FILES_ON_WORKERS))
 		return -EINVAL;
-	if (opts->kernel_workers > MAX_THREADS || opts->cpu_workers > MAX_THREADS ||
-	    opts->file_workers > MAX_THREADS || opts->resolver_workers > MAX_THREADS)
+	if (opts->engine > FIN_ENGINE_EPOLL || opts->kernel_workers > MAX_THREADS ||
+	    opts->cpu_workers > MAX_THREADS || opts->file_workers > MAX_THREADS ||
+	    opts->resolver_workers > MAX_THREADS)
 		return -EINVAL;
 	return 0;
 }
 
 static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
 {
-	static const char *const engines[] = { "auto", "uring", NULL };
 	static const int refusal_errors[] = {
 		[RING_SECCOMP] = -FIN_ESECCOMP,
 		[RING_SYSCTL] = -FIN_ESYSCTL,
@@ -67,10 +73,16 @@ static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
 	enum ring_refusal refusal;
 	int err;
 
-	if (options_env_choice("FINLOOP_ENGINE", engines) < 0)
-		return -FIN_EENGINE;
-	err = ring_create(&loop->engine, &config, &refusal);
-	return refusal_errors[refusal] ?: err;
+	if (opts->engine != FIN_ENGINE_EPOLL) {
+		err = ring_create(&loop->engine, &config, &refusal);
+		/* A security module says no more than that it refuses. */
+		loop->ring_error = refusal_errors[refusal]		   ?:
+					   err == -EPERM || err == -EACCES ? err :
+									     0;
+		if (!loop->ring_error || opts->engine == FIN_ENGINE_URING)
+			return loop->ring_error ?: err;
+	}
+	return epoll_engine_create(&loop->engine, &config);
 }
 
 static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
@@ -153,9 +165,9 @@ int fin_loop_close(struct fin_loop *loop)
 	if (err)
 		return err;
 
+	handles_free_remains(loop);
 	loop->engine->ops->destroy(loop->engine);
 	mailbox_close(loop);
-	handles_free_remains(loop);
 	ops_free(loop);
 	fds_free(loop);
 	block_cache_free(&loop->blocks);
@@ -168,4 +180,9 @@ int fin_loop_close(struct fin_loop *loop)
 const char *fin_loop_engine(const struct fin_loop *loop)
 {
 	return loop->engine->ops->name;
+}
+
+int fin_loop_ring_error(const struct fin_loop *loop)
+{
+	return loop->ring_error;
 }

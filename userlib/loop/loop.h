@@ -79,6 +79,7 @@ struct fin_loop {
 
 	pthread_t thread;
 	unsigned int forks; /* loop_forks when it was made */
+	int ring_error;
 	bool has_thread;
 	bool running;
 	bool stopping;
@@ -157,6 +158,7 @@ static inline void io_init_reader(struct io *io, int fd, void *buf, size_t len,
 	*io = (struct io){
 		.kind = IO_READ,
 		.pollable = true,
+		.lasting = true,
 		.fd = fd,
 		.addr = buf,
 		.len = len,
@@ -184,10 +186,18 @@ static inline void io_complete_now(struct fin_loop *loop, struct io *io, int res
 /* Does nothing if the io is idle. */
 static inline void io_cancel(struct fin_loop *loop, struct io *io)
 {
+	/* The engine's state, and a lock that may have been held at the fork, are the parent's. */
+	if (loop_is_forked(loop))
+		return;
 	if (io->state == IO_WORKING)
 		worker_cancel(loop, io);
 	else
 		loop->engine->ops->cancel(loop->engine, io);
+}
+
+static inline void io_forget(struct fin_loop *loop, int fd)
+{
+	loop->engine->ops->forget(loop->engine, fd);
 }
 
 static inline bool io_is_busy(const struct io *io)

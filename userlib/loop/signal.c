@@ -121,7 +121,10 @@ static void signal_stop(struct handle *handle)
 
 static void signal_release(struct handle *handle)
 {
-	close(container_of(handle, struct fin_signal, handle)->read.fd);
+	int fd = container_of(handle, struct fin_signal, handle)->read.fd;
+
+	io_forget(handle->loop, fd);
+	close(fd);
 }
 
 static const struct handle_type signal_type = {

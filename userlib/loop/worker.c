@@ -115,9 +115,6 @@ void worker_submit(struct fin_loop *loop, struct io *io)
 
 void worker_cancel(struct fin_loop *loop, struct io *io)
 {
-	/* The lock may have been held at the fork, by a thread that the child does not have. */
-	if (loop_is_forked(loop))
-		return;
 	io->cancelled = true;
 	pthread_mutex_lock(&loop->mailbox.lock);
 	if (io->job == JOB_QUEUED) {

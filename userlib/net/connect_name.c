@@ -35,7 +35,7 @@ static void stop_all(struct op *op)
 	alarm_stop(op->loop, &race->next_start);
 	race->count = race->started;
 	fin_op_cancel(op->loop, race->lookup);
-	for (int i = 0; i < race->started; i++)
+	for (int i = 0; attempts && i < race->started; i++)
 		fin_op_cancel(op->loop, attempts[i].op);
 }
 
@@ -79,7 +79,7 @@ static void start_next(struct race *race)
 {
 	struct fin_loop *loop = race->op.loop;
 
-	while (race->started < race->count) {
+	while (race->op.block && race->started < race->count) {
 		struct attempt *attempt = (struct attempt *)race->op.block + race->started++;
 		fin_op op = fin_connect(loop, &attempt->addr, attempt_ended, attempt);
 

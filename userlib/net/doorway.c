@@ -49,7 +49,8 @@ void *doorway_new(struct fin_loop *loop, const struct handle_type *type, size_t 
 	}
 	doorway->fd = fd;
 	doorway->epoll_fd = epoll_fd;
-	doorway->poll = (struct io){ .kind = IO_POLL, .fd = epoll_fd, .flags = POLLIN };
+	doorway->poll =
+		(struct io){ .kind = IO_POLL, .lasting = true, .fd = epoll_fd, .flags = POLLIN };
 	task_init(&doorway->poll.task, polled);
 	return doorway;
 }
@@ -62,6 +63,7 @@ void doorway_stop(struct handle *handle)
 
 void doorway_release(struct handle *handle)
 {
+	io_forget(handle->loop, to_doorway(handle)->epoll_fd);
 	close(to_doorway(handle)->epoll_fd);
 	close(to_doorway(handle)->fd);
 	to_doorway(handle)->fd = -1;

@@ -244,7 +244,7 @@ static void received(struct task *task)
 
 void input_init(struct fin_stream *stream)
 {
-	stream->recv = (struct io){ .fd = stream->fd, .offset = IO_POSITION };
+	stream->recv = (struct io){ .lasting = true, .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->recv.task, received);
 	task_init(&stream->deliver, run_deliver);
 }

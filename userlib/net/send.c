@@ -232,7 +232,7 @@ void output_catch_up(struct fin_stream *stream)
 
 void output_init(struct fin_stream *stream)
 {
-	stream->send = (struct io){ .fd = stream->fd, .offset = IO_POSITION };
+	stream->send = (struct io){ .lasting = true, .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->send.task, sent);
 	task_init(&stream->flush, flush);
 	list_init(&stream->writes);

@@ -35,10 +35,19 @@ static void stream_release(struct handle *handle)
 	/* The flag is shared with every copy of the descriptor, such as the shell's. */
 	if (stream->was_blocking)
 		fcntl(stream->fd, F_SETFL, fcntl(stream->fd, F_GETFL) & ~O_NONBLOCK);
+	io_forget(handle->loop, stream->fd);
 	close(stream->fd);
 	stream->fd = -1;
 	input_drop(stream);
 	filters_free(stream);
+}
+
+static void stream_closed(struct handle *handle)
+{
+	struct stream_owner *owner = to_stream(handle)->owner;
+
+	if (owner)
+		owner->ops->closed(owner);
 }
 
 static void stream_destroy(struct handle *handle)
@@ -53,6 +62,7 @@ static const struct handle_type stream_type = {
 	.name = "stream",
 	.stop = stream_stop,
 	.release = stream_release,
+	.closed = stream_closed,
 	.destroy = stream_destroy,
 };
 
@@ -86,6 +96,8 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 	if (!stream)
 		return err;
 	stream->not_socket = !S_ISSOCK(st.st_mode);
+	stream->recv.pollable = stream->send.pollable = !S_ISREG(st.st_mode) &&
+							!S_ISBLK(st.st_mode);
 	stream->was_blocking = !(flags & O_NONBLOCK);
 	fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 	*result = stream;

@@ -19,13 +19,14 @@
 
 struct stream_owner;
 
-/* How a pool follows a stream that it has lent out. Only destroy may call the user. */
+/* How a pool follows a stream that it has lent out. Only closed may call the user. */
 struct stream_owner_ops {
 	/* Input has had its turn: it has been passed on, or nobody is reading. */
 	void (*delivered)(struct stream_owner *owner);
 	/* While guarding: 0 if the first bytes may go out, or the error that fails the stream. */
 	int (*may_send)(struct stream_owner *owner);
 	void (*closing)(struct stream_owner *owner);
+	void (*closed)(struct stream_owner *owner);
 	void (*destroy)(struct stream_owner *owner);
 };
 

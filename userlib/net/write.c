@@ -146,8 +146,10 @@ fin_op write_enqueue(struct write_op *write, size_t len)
 int write_from_filter(struct fin_stream *stream, const void *data, size_t len)
 {
 	int err;
-	struct write_op *write = allocate(stream, len, &err);
+	struct write_op *write;
 
+	assert(len);
+	write = allocate(stream, len, &err);
 	if (!write)
 		return err;
 	write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
@@ -190,7 +192,7 @@ fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, siz
 
 	if (!write)
 		return err;
-	if (len)
+	if (len && write->op.block)
 		write->iov = iov_skip(memcpy(write->op.block, iov, count * sizeof(*iov)), 0);
 	return write_enqueue(write, len);
 }

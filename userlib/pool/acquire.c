@@ -17,8 +17,7 @@ struct waiter *route_oldest_waiter(const struct fin_route *route)
 
 static void match_waiters_to_supply(struct fin_route *route)
 {
-	uint32_t connecting = route->tally.conns[CONN_CONNECTING];
-	uint32_t coming = connecting + route->tally.conns[CONN_JUDGING];
+	uint32_t coming = route->tally.conns[CONN_CONNECTING] + route->tally.conns[CONN_JUDGING];
 
 	for (; route->nr_covered < coming && first_of(&route->uncovered); route->nr_covered++) {
 		first_of(&route->uncovered)->covered = true;
@@ -31,9 +30,14 @@ static void match_waiters_to_supply(struct fin_route *route)
 		task_unqueue(&waiter->op.io.task);
 		list_prepend(&route->uncovered, &waiter->op.io.task.link);
 	}
-	list_remove(&route->overbooked);
-	if (route->nr_covered < connecting)
-		list_append(&route->pool->overbooked, &route->overbooked);
+}
+
+/* The oldest connect, if there are more of them than waiters. */
+static struct conn *orphan(const struct fin_route *route)
+{
+	if (route->nr_covered >= route->tally.conns[CONN_CONNECTING])
+		return NULL;
+	return container_of(route->tally.lists[CONN_CONNECTING].next, struct conn, in_route);
 }
 
 /* The waiter that the route could do something for, given room in the pool. */
@@ -66,6 +70,9 @@ void route_update(struct fin_route *route)
 	route_keep_warm(route);
 	if ((pool->nr_turns || pool->drain) && !pool->handle.closing)
 		task_queue(&pool_loop(pool)->pending, &pool->serve);
+	/* It may have hung, and later acquires must not wait for it in turn. */
+	if (orphan(route) && orphan(route)->slow)
+		conn_set_state(orphan(route), CONN_STRAGGLING);
 }
 
 static void leave_queue(struct waiter *waiter)
@@ -110,8 +117,13 @@ static void report_failure(struct task *task)
 static void abort_waiter(struct op *op)
 {
 	struct waiter *waiter = op_of(op);
+	const struct list *connects = &waiter->route->tally.lists[CONN_CONNECTING];
 
-	tally_add(waiter->route, stats.timed_out, op->aborted == -ETIME);
+	if (op->aborted == -ETIME) {
+		tally_add(waiter->route, stats.timed_out, 1);
+		if (waiter->covered && !list_empty(connects))
+			container_of(connects->next, struct conn, in_route)->slow = true;
+	}
 	leave_queue(waiter);
 	task_queue(&op->loop->pending, &op->io.task);
 }

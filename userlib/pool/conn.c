@@ -102,10 +102,19 @@ static void closing(struct stream_owner *owner)
 {
 	struct conn *conn = to_conn(owner);
 
-	if (conn->state == CONN_CONNECTING)
+	if (conn_is_opening(conn))
 		conn_fail(conn, -ECONNABORTED);
 	else if (conn->state != CONN_GONE)
 		conn_disown(conn, FIN_CLOSED_DISCARD);
+}
+
+static void closed(struct stream_owner *owner)
+{
+	struct conn *conn = to_conn(owner);
+
+	if (conn->destroy_user_state)
+		conn->destroy_user_state(conn->user_state);
+	conn->user_state = NULL;
 }
 
 static void destroy(struct stream_owner *owner)
@@ -113,8 +122,6 @@ static void destroy(struct stream_owner *owner)
 	struct conn *conn = to_conn(owner);
 	struct block_cache *blocks = &stream_loop(conn->stream)->blocks;
 
-	if (conn->destroy_user_state)
-		conn->destroy_user_state(conn->user_state);
 	block_put(blocks, conn->label);
 	block_put(blocks, conn->stray);
 	free(conn);
@@ -124,6 +131,7 @@ const struct stream_owner_ops conn_owner_ops = {
 	.delivered = conn_delivered,
 	.may_send = may_send,
 	.closing = closing,
+	.closed = closed,
 	.destroy = destroy,
 };
 
@@ -163,7 +171,6 @@ void conn_forget_user(struct conn *conn)
 		op_abort(&stream->reader->op, -ECANCELED);
 	fin_stream_pause(stream);
 	stream->on_read = NULL;
-	clock_free(stream);
 }
 
 void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
@@ -175,7 +182,11 @@ void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
 	if (loop_is_forked(stream_loop(stream)) || stream_is_ending(stream))
 		return;
 	conn_forget_user(conn);
-	conn->announced_ns = timeout_ns > FIN_NEVER / 4 ? FIN_NEVER : timeout_ns;
+	conn->announced_ns = !timeout_ns || timeout_ns > FIN_NEVER / 4 ? FIN_NEVER : timeout_ns;
+	if (conn->route)
+		conn_set_alarm(conn, NULL, FIN_NEVER);
+	if (!output_is_flushed(stream))
+		clock_begin_end(stream);
 	output_when_flushed(stream, conn_park);
 }
 

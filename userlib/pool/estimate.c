@@ -41,6 +41,14 @@ void estimate_note_close(struct estimate *estimate, const struct idle_spell *spe
 		sample(estimate, spell, now_ns - spell->since_ns, now_ns);
 }
 
+/* We are closing it ourselves. If our own timeout is under 2 T, no other sample could raise T. */
+void estimate_note_survival(struct estimate *estimate, const struct idle_spell *spell,
+			    uint64_t now_ns)
+{
+	if (now_ns - spell->since_ns > estimate->timeout_ns)
+		sample(estimate, spell, FIN_NEVER, now_ns);
+}
+
 /* From when a request could meet the FIN of a peer that closes after @timeout_ns. */
 uint64_t spell_risky_from(const struct idle_spell *spell, uint64_t timeout_ns)
 {

@@ -24,6 +24,8 @@ struct idle_spell {
 void estimate_init(struct estimate *estimate);
 void estimate_note_close(struct estimate *estimate, const struct idle_spell *spell,
 			 uint64_t now_ns);
+void estimate_note_survival(struct estimate *estimate, const struct idle_spell *spell,
+			    uint64_t now_ns);
 bool estimate_forbids(struct estimate *estimate, struct idle_spell *spell, uint64_t now_ns,
 		      uint64_t *until_ns);
 uint64_t spell_risky_from(const struct idle_spell *spell, uint64_t timeout_ns);

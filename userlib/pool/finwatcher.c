@@ -116,6 +116,7 @@ void finwatcher_stop(struct finwatcher *finwatcher)
 
 void finwatcher_close(struct finwatcher *finwatcher)
 {
+	io_forget(pool_loop(finwatcher->pool), finwatcher->read.fd);
 	fin_watchset_close(finwatcher->set);
 	free(finwatcher);
 }

@@ -59,6 +59,8 @@ void conn_review(struct conn *conn, uint64_t now_ns)
 	bool forbidden;
 
 	if (limit_ns <= now_ns) {
+		estimate_note_survival(&route->estimate, &conn->spell, now_ns);
+		review_if_changed(route, before_ns);
 		conn_close(conn,
 			   conn->expires_ns <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
 		return;
@@ -110,6 +112,7 @@ void conn_park(struct fin_stream *stream)
 		fin_close(stream);
 		return;
 	}
+	clock_free(stream);
 	conn->owner.guarding = false;
 	conn->was_idle = true;
 	conn->spell.since_ns = fin_now();

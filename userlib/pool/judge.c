@@ -9,7 +9,7 @@
 
 #define MAX_STRAY (16 << 10)
 
-/* The bytes are there, so this is ample. After it, acquires stop waiting for this connection. */
+/* How long an acquire waits for verdicts. The bytes are there, so this is ample. */
 #define PATIENCE_NS FIN_MS(50)
 
 static enum fin_verdict ask_judge(struct conn *conn, const void *data, size_t len)
@@ -56,6 +56,8 @@ static void lost_patience(struct alarm *alarm)
 void conn_stirred(struct conn *conn, uint32_t flags, uint64_t when_ns)
 {
 	bool may_be_harmless = conn->stream->filter || conn->route->pool->opts.judge;
+	uint64_t now_ns = fin_now(), patience_ns;
+	const struct waiter *waiter;
 
 	if (flags == FIN_WATCH_DATA && may_be_harmless)
 		flags = fin_watch_claim(&conn->watch);
@@ -64,10 +66,18 @@ void conn_stirred(struct conn *conn, uint32_t flags, uint64_t when_ns)
 		return;
 	}
 	conn->listening = true;
-	conn_set_alarm(conn, lost_patience, time_after(fin_now(), PATIENCE_NS));
-	conn_set_state(conn, CONN_JUDGING);
 	fin_stream_read(conn->stream, heard, conn);
 	fin_unref(conn->stream);
+
+	/* A peer that never stops talking must not keep an acquire waiting for verdict after verdict. */
+	waiter = route_oldest_waiter(conn->route);
+	patience_ns = (waiter ? waiter->started_ns : now_ns) + PATIENCE_NS;
+	if (now_ns >= patience_ns) {
+		conn_review(conn, now_ns);
+		return;
+	}
+	conn_set_alarm(conn, lost_patience, patience_ns);
+	conn_set_state(conn, CONN_JUDGING);
 }
 
 /* The stream has passed on what it could of its input. */
@@ -80,7 +90,9 @@ void conn_delivered(struct stream_owner *owner)
 		conn_stirred(conn, conn_news(conn), 0);
 		return;
 	}
-	if (!conn->listening || io_is_busy(&conn->stream->recv))
+	/* A filter gets its first turn before the receive has brought the bytes. */
+	if (!conn->listening || (io_is_busy(&conn->stream->recv) &&
+				 fin_watch_check(&(struct fin_watch){ .fd = conn->stream->fd })))
 		return;
 	if (conn->stray_len || conn_news(conn)) {
 		conn_review(conn, fin_now());

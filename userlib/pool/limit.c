@@ -8,6 +8,8 @@
 /* Of those set aside the latest, since the earliest is closest to telling us the peer's timeout. */
 static const struct list *spare_link(const struct tally *tally)
 {
+	if (tally->conns[CONN_STRAGGLING])
+		return tally->lists[CONN_STRAGGLING].next;
 	if (tally->conns[CONN_ASIDE])
 		return tally->lists[CONN_ASIDE].prev;
 	return tally->conns[CONN_IDLE] ? tally->lists[CONN_IDLE].next : NULL;
@@ -21,16 +23,11 @@ struct conn *route_spare(const struct fin_route *route)
 	return link ? container_of(link, struct conn, in_route) : NULL;
 }
 
-/* For another route, even a connect will do, if nobody waits for it. */
 struct conn *pool_spare(const struct fin_pool *pool)
 {
 	const struct list *link = spare_link(&pool->tally);
-	const struct fin_route *route;
 
-	if (link || list_empty(&pool->overbooked))
-		return link ? container_of(link, struct conn, in_pool) : NULL;
-	route = container_of(pool->overbooked.next, struct fin_route, overbooked);
-	return container_of(route->tally.lists[CONN_CONNECTING].prev, struct conn, in_route);
+	return link ? container_of(link, struct conn, in_pool) : NULL;
 }
 
 static void apply_route_limit(struct fin_route *route, void *arg)

@@ -8,6 +8,7 @@
 #include "pool/pool.h"
 
 #define KEEPALIVE_PROBES 3
+#define SLOW_NS		 FIN_MS(250)
 
 static int count_failure(struct fin_route *route, int error)
 {
@@ -16,21 +17,34 @@ static int count_failure(struct fin_route *route, int error)
 	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
 }
 
-/* The oldest waiter gets the error, unless enough other connections are on their way. */
+/* The oldest waiter gets the error, unless other connections will do. */
 void conn_fail(struct conn *conn, int error)
 {
 	struct fin_route *route = conn->route;
 	const uint32_t *conns = route->tally.conns;
+	struct waiter *waiter = route_oldest_waiter(route);
+	bool was_needed = conn->state == CONN_CONNECTING &&
+			  route->nr_covered == conns[CONN_CONNECTING] + conns[CONN_JUDGING] &&
+			  (!conns[CONN_IDLE] || waiter->wants_new);
 
 	error = count_failure(route, error);
-	if (route->nr_covered == conns[CONN_CONNECTING] + conns[CONN_JUDGING])
-		op_abort(&route_oldest_waiter(route)->op, error);
 	conn_close(conn, FIN_CLOSED_DISCARD);
+	if (was_needed)
+		op_abort(&waiter->op, error);
 }
 
 static void took_too_long(struct alarm *alarm)
 {
 	conn_fail(container_of(alarm, struct conn, alarm), -ETIMEDOUT);
+}
+
+static void turned_slow(struct alarm *alarm)
+{
+	struct conn *conn = container_of(alarm, struct conn, alarm);
+
+	conn->slow = true;
+	conn_set_alarm(conn, took_too_long, conn->expires_ns);
+	route_update(conn->route);
 }
 
 /* Connections that were made together must not all have to be replaced together. */
@@ -61,7 +75,7 @@ static void ready(struct alarm *alarm)
 	watch(conn);
 	conn->checked_ns = now_ns;
 	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
-	if (!stream_is_sound(conn->stream) || !conn_is_fit(conn)) {
+	if (!stream_is_sound(conn->stream) || conn->stream->reader || !conn_is_fit(conn)) {
 		conn_fail(conn, -ECONNRESET);
 		return;
 	}
@@ -78,14 +92,16 @@ void fin_pool_prepared(struct fin_stream *stream, int error)
 {
 	struct conn *conn = conn_of(stream);
 
+	fin_on_close(stream, NULL, NULL);
 	if (stream->handle.closing || loop_is_forked(stream_loop(stream)))
 		return;
-	assert(conn->state == CONN_CONNECTING && error <= 0);
+	assert(conn_is_opening(conn) && error <= 0);
 	if (error) {
 		conn_fail(conn, error);
 		return;
 	}
 	conn_forget_user(conn);
+	clock_free(stream);
 	conn_set_alarm(conn, ready, 0);
 }
 
@@ -109,7 +125,7 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 
 	if (conn->state != CONN_GONE && !stream)
 		conn_fail(conn, error);
-	if (conn->state == CONN_GONE) {
+	if (conn->state == CONN_GONE || !stream) {
 		fin_close(stream);
 		free(conn);
 		return;
@@ -128,6 +144,7 @@ int conn_open(struct fin_route *route)
 {
 	struct fin_loop *loop = pool_loop(route->pool);
 	struct conn *conn = calloc(1, sizeof(*conn));
+	uint64_t now_ns = fin_now();
 	fin_op op = -ENOMEM;
 
 	if (conn)
@@ -143,8 +160,8 @@ int conn_open(struct fin_route *route)
 	conn->announced_ns = FIN_NEVER;
 	conn->state = CONN_GONE;
 	alarm_init(&conn->alarm, NULL);
-	conn_set_alarm(conn, took_too_long,
-		       time_after(fin_now(), route->pool->opts.connect_timeout_ns));
+	conn->expires_ns = time_after(now_ns, route->pool->opts.connect_timeout_ns);
+	conn_set_alarm(conn, turned_slow, min_time(now_ns + SLOW_NS, conn->expires_ns));
 	conn_set_state(conn, CONN_CONNECTING);
 	return 0;
 }

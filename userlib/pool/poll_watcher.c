@@ -8,11 +8,20 @@
 
 #include "pool/pool.h"
 
-static uint32_t poll_idle(struct conn *conn)
+static void arm(struct conn *conn)
 {
 	if (!io_is_busy(&conn->poll))
 		handle_submit(&conn->stream->handle, &conn->poll);
-	return 0;
+}
+
+/* The poll would find a FIN from during the lease too, but later, as if after a short timeout. */
+static uint32_t poll_idle(struct conn *conn)
+{
+	uint32_t flags = fin_watch_idle(&conn->watch);
+
+	if (!flags)
+		arm(conn);
+	return flags;
 }
 
 static void polled(struct task *task)
@@ -27,7 +36,7 @@ static void polled(struct task *task)
 	if (flags)
 		conn_stirred(conn, flags, stream_loop(conn->stream)->figures.polled_ns);
 	else
-		poll_idle(conn);
+		arm(conn);
 }
 
 static void poll_remove(struct conn *conn)
@@ -40,7 +49,9 @@ static const struct watcher_ops poll_watcher = { .idle = poll_idle, .remove = po
 void poll_watcher_add(struct conn *conn)
 {
 	fin_watch_add(NULL, &conn->watch, conn->stream->fd, 0, 0);
-	conn->poll = (struct io){ .kind = IO_POLL, .fd = conn->stream->fd, .flags = POLLIN };
+	conn->poll = (struct io){
+		.kind = IO_POLL, .lasting = true, .fd = conn->stream->fd, .flags = POLLIN
+	};
 	task_init(&conn->poll.task, polled);
 	conn->watcher = &poll_watcher;
 }

@@ -120,7 +120,6 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 		return err;
 	pool->opts = opts;
 	tally_init(&pool->tally, opts.max_total);
-	list_init(&pool->overbooked);
 	task_init(&pool->serve, pool_serve);
 
 	if (opts.watcher != FIN_WATCHER_POLL)

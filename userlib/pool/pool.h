@@ -15,6 +15,7 @@
 
 enum conn_state {
 	CONN_CONNECTING, /* or being prepared */
+	CONN_STRAGGLING, /* the same, but slow and with no waiter: nobody counts on it */
 	CONN_LEASED,	 /* also after a release, until its last writes have gone */
 	CONN_IDLE,
 	CONN_JUDGING, /* bytes have come, and it will be idle or gone in an iteration or two */
@@ -40,8 +41,9 @@ struct conn {
 	struct alarm alarm; /* whatever is due next in this state */
 	fin_op connect;
 	struct fin_stream *stream; /* frees the conn; until there is one, the connect does */
+	bool slow;		   /* to connect */
 	uint64_t opened_ns;
-	uint64_t expires_ns;
+	uint64_t expires_ns; /* of the connect, and then of the connection */
 	void *user_state;
 	fin_cb destroy_user_state;
 
@@ -88,9 +90,8 @@ struct fin_route {
 	struct list uncovered;
 	uint32_t nr_covered;
 
-	uint64_t turn;		/* the arrival of the waiter that it can serve next */
-	size_t heap_index;	/* in pool->turns, or 0 if it can serve none */
-	struct list overbooked; /* on the pool's list while it has more connects than waiters */
+	uint64_t turn;	   /* the arrival of the waiter that it can serve next */
+	size_t heap_index; /* in pool->turns, or 0 if it can serve none */
 
 	/* While either is set, the route holds itself. */
 	uint32_t own_max;
@@ -117,7 +118,6 @@ struct fin_pool {
 	size_t nr_turns;
 
 	struct task serve;
-	struct list overbooked;
 	uint64_t arrivals;
 	struct op *drain;
 	struct finwatcher *finwatcher; /* NULL when polling */
@@ -169,6 +169,11 @@ static inline struct conn *conn_of(const struct fin_stream *stream)
 {
 	assert(stream->owner);
 	return container_of(stream->owner, struct conn, owner);
+}
+
+static inline bool conn_is_opening(const struct conn *conn)
+{
+	return conn->state == CONN_CONNECTING || conn->state == CONN_STRAGGLING;
 }
 
 static inline bool conn_is_watched(const struct conn *conn)

@@ -99,7 +99,6 @@ static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char
 	estimate_init(&route->estimate);
 	list_init(&route->covered);
 	list_init(&route->uncovered);
-	list_init(&route->overbooked);
 	memcpy(route->name, target, target_size);
 	memcpy(route->name + target_size, key, key_size);
 	link_route(route, NULL);

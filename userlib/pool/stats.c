@@ -23,7 +23,7 @@ static void get_stats(const struct tally *tally, uint64_t learned_ns,
 	stats.leased = tally->conns[CONN_LEASED];
 	stats.available = tally->conns[CONN_IDLE];
 	stats.held_back = tally->conns[CONN_JUDGING] + tally->conns[CONN_ASIDE];
-	stats.connecting = tally->conns[CONN_CONNECTING];
+	stats.connecting = tally->conns[CONN_CONNECTING] + tally->conns[CONN_STRAGGLING];
 	stats.learned_timeout_ns = learned_ns;
 	options_write(user_stats, &stats, sizeof(stats));
 }

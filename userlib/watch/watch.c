@@ -26,6 +26,11 @@ struct fin_watchset {
 	uint32_t *table;
 	size_t table_size;
 	pid_t pid;
+	uint32_t slots;
+	struct {
+		uint32_t generation;
+		bool used;
+	} watches[]; /* each written only by the thread that has that slot */
 };
 
 static int map_table(struct fin_watchset *set, uint32_t slots)
@@ -48,10 +53,12 @@ int fin_watchset_open(struct fin_watchset **result, uint32_t slots)
 	*result = NULL;
 	if (fd < 0)
 		return errno == ENOENT ? -FIN_ENOMODULE : -errno;
-	set = malloc(sizeof(*set));
+	set = calloc(1, sizeof(*set) +
+				(slots > FINWATCH_MAX_SLOTS ? 0 : slots) * sizeof(set->watches[0]));
 	if (set) {
 		set->fd = fd;
 		set->pid = getpid();
+		set->slots = slots;
 		err = map_table(set, slots);
 	}
 	if (err) {
@@ -63,13 +70,25 @@ int fin_watchset_open(struct fin_watchset **result, uint32_t slots)
 	return 0;
 }
 
+static void remove_slot(struct fin_watchset *set, uint32_t slot, uint32_t generation)
+{
+	__atomic_store_n(&set->watches[slot].used, false, __ATOMIC_RELAXED);
+	ioctl(set->fd, FINWATCH_REMOVE, &(struct finwatch_remove){ slot, generation });
+}
+
 void fin_watchset_close(struct fin_watchset *set)
 {
 	if (!set)
 		return;
 	/* A child of fork() does not have the table, and may have something else there. */
-	if (set->pid == getpid())
+	if (set->pid == getpid()) {
+		/* Closing would not end them while such a child has the descriptor. */
+		for (uint32_t slot = 0; slot < set->slots; slot++) {
+			if (set->watches[slot].used)
+				remove_slot(set, slot, set->watches[slot].generation);
+		}
 		munmap(set->table, set->table_size);
+	}
 	close(set->fd);
 	free(set);
 }
@@ -90,6 +109,8 @@ int fin_watch_add(struct fin_watchset *set, struct fin_watch *watch, int fd, uin
 	if (ioctl(set->fd, FINWATCH_ADD, &add))
 		return -errno;
 	watch->word = &set->table[add.slot];
+	__atomic_store_n(&set->watches[add.slot].generation, add.generation, __ATOMIC_RELAXED);
+	__atomic_store_n(&set->watches[add.slot].used, true, __ATOMIC_RELAXED);
 	watch->slot = add.slot;
 	watch->generation = add.generation;
 	return 0;
@@ -97,10 +118,8 @@ int fin_watch_add(struct fin_watchset *set, struct fin_watch *watch, int fd, uin
 
 void fin_watch_remove(struct fin_watchset *set, struct fin_watch *watch)
 {
-	struct finwatch_remove remove = { .slot = watch->slot, .generation = watch->generation };
-
 	if (watch->word)
-		ioctl(set->fd, FINWATCH_REMOVE, &remove);
+		remove_slot(set, watch->slot, watch->generation);
 	watch->word = NULL;
 }
 

@@ -13,6 +13,18 @@ struct fin_loop;
 struct fin_hook;
 
 /**
+ * enum fin_engine - What carries out a loop's I/O. Programs behave the same on either.
+ * @FIN_ENGINE_AUTO: as FINLOOP_ENGINE says; by default the ring, or epoll where that is refused
+ * @FIN_ENGINE_URING: the ring, or an error
+ * @FIN_ENGINE_EPOLL: epoll, with files on workers
+ */
+enum fin_engine {
+	FIN_ENGINE_AUTO,
+	FIN_ENGINE_URING,
+	FIN_ENGINE_EPOLL,
+};
+
+/**
  * struct fin_loop_opts - Options of fin_loop_new().
  * @size: see FIN_OPTS()
  * @ring_entries: length of the submission queue (256, from 8 to 16384). It does not limit how many
@@ -26,6 +38,7 @@ struct fin_hook;
  * @resolver_workers: most threads for looking up names (8, at most 1024)
  * @flags: FIN_LOOP_FILES_ON_WORKERS, to run every file call on those threads, as if the kernel had
  *	no opcode for any. It is for tests and comparisons.
+ * @engine: an &enum fin_engine
  */
 struct fin_loop_opts {
 	size_t size;
@@ -37,6 +50,7 @@ struct fin_loop_opts {
 	uint32_t file_workers;
 	uint32_t resolver_workers;
 	uint32_t flags;
+	uint64_t engine;
 };
 
 #define FIN_LOOP_FILES_ON_WORKERS 0x1U
@@ -50,7 +64,8 @@ struct fin_loop_opts {
  * fork() cannot use it, and makes its own.
  *
  * Return: 0; -EINVAL for an option out of range; -FIN_EENGINE or -FIN_EPOOLSIZE; -FIN_ESECCOMP,
- * -FIN_ESYSCTL, -FIN_EKERNEL or -FIN_EMEMLOCK if the ring is refused; -ENOMEM or -EMFILE.
+ * -FIN_ESYSCTL, -FIN_EKERNEL or -FIN_EMEMLOCK if the ring was asked for by name and is refused;
+ * -ENOMEM or -EMFILE.
  */
 int fin_loop_new(struct fin_loop **loop, const struct fin_loop_opts *opts);
 
@@ -113,9 +128,18 @@ void fin_loop_unref(struct fin_loop *loop);
  * fin_loop_engine() - Name what carries out a loop's I/O.
  * @loop: the loop
  *
- * Return: "uring".
+ * Return: "uring" or "epoll".
  */
 const char *fin_loop_engine(const struct fin_loop *loop);
+
+/**
+ * fin_loop_ring_error() - Tell why a loop fell back to epoll.
+ * @loop: the loop
+ *
+ * Return: -FIN_ESECCOMP, -FIN_ESYSCTL, -FIN_EKERNEL, -FIN_EMEMLOCK, or a security module's -EPERM
+ * or -EACCES; 0 if it has the ring, or epoll was asked for.
+ */
+int fin_loop_ring_error(const struct fin_loop *loop);
 
 /**
  * fin_op_cancel() - Ask an operation to end early.

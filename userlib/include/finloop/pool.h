@@ -52,7 +52,7 @@ enum fin_verdict {
  * @keepalive_ns: TCP probes a peer that has been silent this long, three times in as long (30 s)
  * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
  *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives up
- *	first it closes the stream, so clean up in a callback of fin_on_close(). May be NULL.
+ *	first it closes the stream, which fin_on_close() tells the hook. May be NULL.
  * @judge: gets the bytes that have come on an idle connection since its last FIN_KEEP, up to 16 KiB,
  *	and after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
@@ -205,15 +205,16 @@ fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *
  * @stream: from fin_pool_acquire(); not to be used again
  *
  * Its read and close callbacks and its timeouts are forgotten; its filters and state stay. Writes
- * still queued go out first, and get their callbacks. A connection that has failed, or is shut down
- * or closing, is not kept. Unread input counts as arriving while idle.
+ * still queued go out first, within the time that fin_stream_end() allows, and get their callbacks.
+ * A connection that has failed, is shut down or closing, or is in a fin_stream_read_into(), is not
+ * kept. Unread input counts as arriving while idle.
  */
 void fin_pool_release(struct fin_stream *stream);
 
 /**
  * fin_pool_release_for() - As fin_pool_release(), when the peer has announced its idle timeout.
  * @stream: from fin_pool_acquire()
- * @timeout_ns: that timeout. The connection is not reused from 80% of it, less a round trip.
+ * @timeout_ns: that timeout, or 0. The connection is not reused from 80% of it, less a round trip.
  */
 void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns);
 
@@ -225,9 +226,9 @@ void fin_pool_discard(struct fin_stream *stream);
 
 /**
  * fin_pool_prepared() - End the work of a pool's prepare hook.
- * @stream: as the hook got it; not to be used again. If it is closing, nothing happens.
- * @error: 0, and then its callbacks and timeouts are forgotten; or a negative error for an acquire,
- *	and then it is closed
+ * @stream: as the hook got it, and perhaps closing by now; not to be used again. Its callbacks and
+ *	timeouts are forgotten, the close callback too.
+ * @error: 0; or a negative error for an acquire, and then the stream is closed
  */
 void fin_pool_prepared(struct fin_stream *stream, int error);
 

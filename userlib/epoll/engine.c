@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The epoll engine. An io is tried first, and waits for an edge only if it has to. A lasting
+ * descriptor is registered once, and we remember when it has run dry, so a message costs one receive
+ * and one send. Any other could be closed behind our back, so it is registered only while waited on.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "epoll/epoll.h"
+
+#define MAX_EVENTS   256
+#define INPUT_EVENTS (EPOLLIN | EPOLLPRI | EPOLLRDHUP)
+#define NS_PER_MS    1000000
+#define NS_PER_SEC   1000000000
+
+/* The table moves, so nothing may point into it: the waiting ios are a ring with no head. */
+struct descriptor {
+	struct list *waiting; /* the oldest */
+	uint32_t registered;  /* events */
+	bool lasting;
+	bool dry;	/* it had no more input, and no edge has come since */
+	bool irregular; /* after a FIN, an error or urgent data, a short receive proves nothing */
+};
+
+struct epoll_engine {
+	struct engine engine;
+	int fd;
+	bool has_pwait2;
+	struct list queued;
+	struct list parked; /* receives that found no buffer */
+	struct descriptor *table;
+	size_t table_size;
+
+	char *buffers;
+	size_t buffer_size;
+	uint32_t nr_spare;
+	void *spare[]; /* a stack, so that the same few stay in the cache */
+};
+
+static struct epoll_engine *to_epoll(struct engine *engine)
+{
+	return container_of(engine, struct epoll_engine, engine);
+}
+
+static struct descriptor *known(struct epoll_engine *epoll, int fd)
+{
+	return (size_t)fd < epoll->table_size ? &epoll->table[fd] : NULL;
+}
+
+static int grow_table(struct epoll_engine *epoll, int fd)
+{
+	size_t size = 2 * (size_t)fd + 1024;
+	struct descriptor *table = reallocarray(epoll->table, size, sizeof(*table));
+
+	if (!table)
+		return -ENOMEM;
+	memset(table + epoll->table_size, 0, (size - epoll->table_size) * sizeof(*table));
+	epoll->table = table;
+	epoll->table_size = size;
+	return 0;
+}
+
+static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events)
+{
+	struct descriptor *descriptor = &epoll->table[fd];
+	struct epoll_event event = { .events = descriptor->registered | events | EPOLLET,
+				     .data.fd = fd };
+
+	if (event.events == descriptor->registered)
+		return 0;
+	/* A registration outlives a close for as long as a copy of the descriptor does. */
+	if (epoll_ctl(epoll->fd, descriptor->registered ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd,
+		      &event) &&
+	    (errno != EEXIST || epoll_ctl(epoll->fd, EPOLL_CTL_MOD, fd, &event)))
+		return -errno;
+	descriptor->registered = event.events;
+	return 0;
+}
+
+static bool needs_output(const struct io *io)
+{
+	return io_is_output(io) || io->kind == IO_CONNECT ||
+	       (io->kind == IO_POLL && (io->flags & EPOLLOUT));
+}
+
+static int start_waiting(struct epoll_engine *epoll, struct io *io)
+{
+	uint32_t events = (needs_output(io) ? EPOLLOUT : 0) | (io_is_output(io) ? 0 : INPUT_EVENTS);
+	int err = known(epoll, io->fd) ? 0 : grow_table(epoll, io->fd);
+	struct descriptor *descriptor;
+
+	err = err ?: subscribe(epoll, io->fd, events);
+	if (err)
+		return err;
+	descriptor = &epoll->table[io->fd];
+	descriptor->lasting |= io->lasting;
+	if (descriptor->waiting)
+		list_append(descriptor->waiting, &io->task.link);
+	else
+		descriptor->waiting = &io->task.link;
+	io->state = IO_RUNNING;
+	return 0;
+}
+
+static void stop_waiting(struct descriptor *descriptor, struct list *link)
+{
+	if (descriptor->waiting == link)
+		descriptor->waiting = link->next == link ? NULL : link->next;
+	list_remove(link);
+}
+
+static void finish(struct epoll_engine *epoll, struct io *io, int result)
+{
+	struct descriptor *descriptor = known(epoll, io->fd);
+
+	if (descriptor && descriptor->registered && !descriptor->lasting && !descriptor->waiting) {
+		epoll_ctl(epoll->fd, EPOLL_CTL_DEL, io->fd, NULL);
+		*descriptor = (struct descriptor){ 0 };
+	}
+	io_finish(&epoll->engine, io, result);
+}
+
+static bool is_plain_input(const struct io *io)
+{
+	return io->lasting && (io->kind == IO_POLL ? io->flags == EPOLLIN : !io_is_output(io));
+}
+
+static int attempt(struct epoll_engine *epoll, struct io *io)
+{
+	struct descriptor *descriptor = known(epoll, io->fd);
+	bool tracked = descriptor && (descriptor->registered & EPOLLIN) && is_plain_input(io);
+	void *lent = NULL;
+	int result;
+
+	if (tracked && descriptor->dry)
+		return -EAGAIN;
+	if (io_borrows_buffer(io) && !epoll->nr_spare)
+		return -ENOBUFS;
+	if (io_borrows_buffer(io))
+		lent = epoll->spare[epoll->nr_spare - 1];
+	result = io_attempt(io, lent, epoll->buffer_size);
+	if (lent && result > 0) {
+		io->addr = lent;
+		epoll->nr_spare--;
+	}
+	if (tracked)
+		descriptor->dry = result == -EAGAIN ||
+				  (io->kind == IO_RECV_LENT && result > 0 &&
+				   (size_t)result < epoll->buffer_size && !descriptor->irregular);
+	return result;
+}
+
+static void run_queued(struct epoll_engine *epoll)
+{
+	while (!list_empty(&epoll->queued)) {
+		struct io *io = to_io(list_pop(&epoll->queued));
+		int result = attempt(epoll, io);
+
+		if (result == -ENOBUFS && io_borrows_buffer(io))
+			list_append(&epoll->parked, &io->task.link);
+		else if (result != -EAGAIN || (result = start_waiting(epoll, io)))
+			finish(epoll, io, result);
+	}
+}
+
+/* All that wait on it try again. Those that the edge was not for cost little, or are rare. */
+static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
+{
+	struct descriptor *descriptor = &epoll->table[event->data.fd];
+
+	if (event->events & ~EPOLLOUT)
+		descriptor->dry = false;
+	descriptor->irregular |= !!(event->events & ~(EPOLLIN | EPOLLOUT));
+	while (descriptor->waiting) {
+		struct list *link = descriptor->waiting;
+
+		stop_waiting(descriptor, link);
+		to_io(link)->state = IO_QUEUED;
+		list_append(&epoll->queued, link);
+	}
+}
+
+/* Whatever refuses the ring may refuse epoll_pwait2() too. Without it, waits are in milliseconds. */
+static int wait_for_edges(struct epoll_engine *epoll, struct epoll_event *events,
+			  uint64_t timeout_ns)
+{
+	struct timespec timeout = { (time_t)(timeout_ns / NS_PER_SEC),
+				    (long)(timeout_ns % NS_PER_SEC) };
+	uint64_t timeout_ms = timeout_ns / NS_PER_MS + !!(timeout_ns % NS_PER_MS);
+
+	if (epoll->has_pwait2 && timeout_ns && timeout_ns != UINT64_MAX) {
+		int count = (int)syscall(SYS_epoll_pwait2, epoll->fd, events, MAX_EVENTS, &timeout,
+					 NULL, 0);
+
+		if (count >= 0 || (errno != ENOSYS && errno != EPERM))
+			return count;
+		epoll->has_pwait2 = false;
+	}
+	return epoll_wait(epoll->fd, events, MAX_EVENTS,
+			  timeout_ns == UINT64_MAX ? -1 :
+			  timeout_ms > INT_MAX	   ? INT_MAX :
+						     (int)timeout_ms);
+}
+
+static int epoll_engine_wait(struct engine *engine, uint64_t timeout_ns)
+{
+	struct epoll_engine *epoll = to_epoll(engine);
+	struct epoll_event events[MAX_EVENTS];
+	int count;
+
+	list_splice(&epoll->queued, &epoll->parked);
+	run_queued(epoll);
+	count = wait_for_edges(epoll, events, list_empty(&engine->done) ? timeout_ns : 0);
+	if (count < 0)
+		return errno == EINTR ? 0 : -errno;
+	for (int i = 0; i < count; i++)
+		wake(epoll, &events[i]);
+	run_queued(epoll);
+	return 0;
+}
+
+static void epoll_engine_submit(struct engine *engine, struct io *io)
+{
+	assert(io->state == IO_IDLE);
+	io->state = IO_QUEUED;
+	io->cancelled = false;
+	list_append(&to_epoll(engine)->queued, &io->task.link);
+}
+
+static void epoll_engine_cancel(struct engine *engine, struct io *io)
+{
+	struct epoll_engine *epoll = to_epoll(engine);
+
+	if (io->state == IO_IDLE)
+		return;
+	io->cancelled = true;
+	if (io->state == IO_RUNNING)
+		stop_waiting(&epoll->table[io->fd], &io->task.link);
+	if (io->state != IO_DONE)
+		finish(epoll, io, -ECANCELED);
+}
+
+static void epoll_engine_put_buffer(struct engine *engine, void *buffer)
+{
+	to_epoll(engine)->spare[to_epoll(engine)->nr_spare++] = buffer;
+}
+
+/* The close takes it out of the set. If a copy keeps it there, its edges cost only a needless try. */
+static void epoll_engine_forget(struct engine *engine, int fd)
+{
+	struct descriptor *descriptor = known(to_epoll(engine), fd);
+
+	if (descriptor)
+		*descriptor = (struct descriptor){ .waiting = descriptor->waiting };
+}
+
+static void epoll_engine_destroy(struct engine *engine)
+{
+	struct epoll_engine *epoll = to_epoll(engine);
+
+	if (epoll->fd >= 0)
+		close(epoll->fd);
+	free(epoll->buffers);
+	free(epoll->table);
+	free(epoll);
+}
+
+static const struct engine_ops epoll_ops = {
+	.name = "epoll",
+	.submit = epoll_engine_submit,
+	.cancel = epoll_engine_cancel,
+	.wait = epoll_engine_wait,
+	.put_buffer = epoll_engine_put_buffer,
+	.forget = epoll_engine_forget,
+	.destroy = epoll_engine_destroy,
+};
+
+int epoll_engine_create(struct engine **engine, const struct engine_config *config)
+{
+	struct epoll_engine *epoll = calloc(1,
+					    sizeof(*epoll) + config->buffer_count * sizeof(void *));
+	size_t stride = config->buffer_size + BUFFER_GAP;
+	int err;
+
+	if (!epoll)
+		return -ENOMEM;
+	epoll->fd = epoll_create1(EPOLL_CLOEXEC);
+	err = epoll->fd < 0 ? -errno : grow_table(epoll, 0);
+	epoll->buffers = err ? NULL : malloc(config->buffer_count * stride);
+	if (!epoll->buffers) {
+		epoll_engine_destroy(&epoll->engine);
+		return err ?: -ENOMEM;
+	}
+	epoll->engine.ops = &epoll_ops;
+	epoll->engine.kinds = IO_BIT(IO_READ) - 1;
+	epoll->has_pwait2 = true;
+	epoll->buffer_size = config->buffer_size;
+	list_init(&epoll->engine.done);
+	list_init(&epoll->queued);
+	list_init(&epoll->parked);
+	for (uint32_t i = config->buffer_count; i--;)
+		epoll_engine_put_buffer(&epoll->engine, epoll->buffers + i * stride);
+	*engine = &epoll->engine;
+	return 0;
+}
