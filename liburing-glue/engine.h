@@ -23,7 +23,7 @@ enum io_kind {
 	IO_CONNECT,   /* addr, len: the peer */
 	IO_RECV,      /* addr, len */
 	IO_RECV_LENT, /* on success, addr is a buffer of the engine's: see put_buffer() */
-	IO_READ_LENT, /* the same, from anything else */
+	IO_READ_LENT, /* the same, from anything else that can be polled */
 	IO_SEND,      /* addr, len */
 	IO_SENDMSG,   /* addr: struct msghdr */
 
@@ -84,7 +84,7 @@ struct io {
 	bool polling : 1;   /* private to the engine: waiting for readiness before another try */
 	bool direct : 1;    /* private to the engine: fd is not a descriptor of the process */
 	bool pollable : 1;  /* fd is known to be no regular file */
-	bool lasting : 1;   /* fd does not block, and forget() is called before it is closed */
+	bool lasting : 1;   /* forget() is called before fd is closed */
 	uint8_t job;	    /* private to the workers */
 	int fd;
 	union {

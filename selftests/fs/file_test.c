@@ -287,4 +287,27 @@ TEST_F(file, a_storm_of_writes_and_syncs_keeps_to_the_cap_on_kernel_workers)
 	EXPECT_LE(most, 2);
 }
 
+TEST_F(file, a_write_to_a_blocking_descriptor_stays_one_message)
+{
+	static char large[10000];
+	const struct iovec iov[] = { { "ab", 2 }, { "cde", 3 } };
+	int fds[2], fifo;
+
+	MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds));
+	EXPECT_EQ(5,
+		  AWAIT(fin_fs_writev(loop, own(fds[0]), iov, 2, FIN_POSITION, record, &waited)));
+	EXPECT_EQ(5, read(own(fds[1]), large, sizeof(large)));
+	MUST(AWAIT(
+		fin_fs_write(loop, fds[0], large, sizeof(large), FIN_POSITION, record, &waited)));
+	EXPECT_EQ(sizeof(large), read(fds[1], large, sizeof(large)));
+
+	MUST(mkfifo("fifo", 0600));
+	fifo = own(open("fifo", O_RDWR));
+	for (int i = 0; i < 2; i++)
+		fin_fs_writev(loop, fifo, iov, 2, FIN_POSITION, NULL, NULL);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_EQ(10, read(fifo, large, sizeof(large)));
+	EXPECT_STREQ("abcdeabcde", large);
+}
+
 TEST_HARNESS_MAIN

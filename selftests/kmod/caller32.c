@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A 32-bit caller: watches the socket on its standard input. Exits with 0, or the step that failed. */
+/* A 32-bit caller: watches the socket on its standard input. Exits with the step that failed. */
 #include <asm/unistd_32.h>
 
 #include "finwatch.h"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Watch, lease, FIN, reset, close and unwatch, all racing, with and without garbage in the table. */
+/* Watch, lease, FIN, reset, close and unwatch, all racing, and garbage in the table. */
 #include <pthread.h>
 
 #include "device.h"

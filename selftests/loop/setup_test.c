@@ -56,6 +56,8 @@ TEST_F(setup, the_engine_variable_is_read_as_people_type_it)
 	setenv("FINLOOP_ENGINE", "kqueue", 1);
 	EXPECT_EQ(-FIN_EENGINE, try_loop(NULL));
 	EXPECT_NE(NULL, strstr(fin_strerror(-FIN_EENGINE), "FINLOOP_ENGINE"));
+	setenv("FINLOOP_WATCHER", "sweep", 1);
+	EXPECT_EQ(-FIN_EWATCHER, try_loop(NULL));
 }
 
 TEST_F(setup, a_child_of_fork_gets_a_clear_error_and_the_parent_goes_on)

@@ -152,4 +152,43 @@ TEST_F(local, a_terminal_works_both_ways)
 	EXPECT_STREQ("hi\n", line);
 }
 
+TEST_F(local, bytes_behind_a_passed_descriptor_arrive_too)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = { 0 };
+	struct msghdr message = { .msg_iov = &(struct iovec){ "abc", 3 },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	struct sink sink = { 0 };
+	int fds[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+	fin_stream_read(adopt(fds[0]), collect, &sink);
+	run_iterations(1);
+	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET,
+						     SCM_RIGHTS };
+	*(int *)CMSG_DATA(CMSG_FIRSTHDR(&message)) = own(open("/dev/null", O_RDONLY));
+	ASSERT_EQ(3, sendmsg(own(fds[1]), &message, 0));
+	ASSERT_EQ(5, write(fds[1], "hello", 5));
+	RUN_UNTIL(sink.len == 8);
+}
+
+TEST_F(local, closing_one_of_two_streams_on_an_open_file_does_not_make_the_other_block)
+{
+	struct fin_stream *first;
+	struct sink sink = { 0 };
+	int fd;
+
+	MUST(mkfifo("fifo", 0600));
+	fd = MUST(open("fifo", O_RDWR));
+	first = adopt(dup(fd));
+	fin_stream_read(adopt(dup(own(fd))), collect, &sink);
+	fin_close(first);
+	for (size_t i = 1; i <= 2; i++) {
+		run_iterations(3);
+		ASSERT_EQ(1, write(fd, "x", 1));
+		RUN_UNTIL(sink.len == i);
+	}
+}
+
 TEST_HARNESS_MAIN

@@ -33,43 +33,57 @@ static int try_connect(const struct io *io)
 	return result == -EISCONN ? 0 : result;
 }
 
-static int read_or_write(const struct io *io, const struct iovec *iov, int count, off_t offset)
+static int read_or_write(const struct io *io, const struct iovec *iov, int count, int flags)
 {
-	bool held;
-	int result;
+	__typeof__(preadv2) *call = io_is_output(io) ? pwritev2 : preadv2;
+	bool held = io_is_output(io) && sigpipe_hold();
+	int result = result_of(call(io->fd, iov, count, (off_t)io->offset, flags));
 
-	if (!io_is_output(io))
-		return result_of(preadv2(io->fd, iov, count, offset, 0));
-	held = sigpipe_hold();
-	result = result_of(pwritev2(io->fd, iov, count, offset, 0));
+	if (result == -ESPIPE)
+		result = result_of(call(io->fd, iov, count, -1, flags));
 	if (held)
 		sigpipe_discard();
 	return result;
+}
+
+/* A pipe that is ready takes PIPE_BUF bytes without blocking, and in one piece. */
+static int write_some(const struct io *io, const struct iovec *iov, int count)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
+	int result = result_of(sendmsg(io->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)), fit = 0;
+	size_t total = 0;
+
+	if (result != -ENOTSOCK)
+		return result;
+	for (; fit < count && total + iov[fit].iov_len <= PIPE_BUF; fit++)
+		total += iov[fit].iov_len;
+	if (total || fit == count)
+		return read_or_write(io, iov, fit, 0);
+	return read_or_write(io, &(struct iovec){ iov[fit].iov_base, PIPE_BUF }, 1, 0);
+}
+
+/* Terminals and FIFOs have no RWF_NOWAIT, and anyone who shares one can clear its O_NONBLOCK. */
+static int transfer_if_ready(const struct io *io, const struct iovec *iov, int count)
+{
+	int result;
+
+	if (fcntl(io->fd, F_GETFL) & O_NONBLOCK)
+		return read_or_write(io, iov, count, 0);
+	result = poll_now(io->fd, io_is_output(io) ? POLLOUT : POLLIN);
+	if (result < 0)
+		return result;
+	return io_is_output(io) ? write_some(io, iov, count) : read_or_write(io, iov, count, 0);
 }
 
 static int try_transfer(const struct io *io, struct iovec only)
 {
 	bool vectored = io->kind == IO_READV || io->kind == IO_WRITEV;
 	const struct iovec *iov = vectored ? io->addr : &only;
-	int count = vectored ? (int)io->len : 1, result;
+	int count = vectored ? (int)io->len : 1;
+	int result = read_or_write(io, iov, count, RWF_NOWAIT);
 
-	for (; count && !iov->iov_len; count--)
-		iov++;
-	/* A descriptor of the caller's may block. Once it is ready it takes PIPE_BUF bytes at least. */
-	if (count && !io->lasting && !(fcntl(io->fd, F_GETFL) & O_NONBLOCK)) {
-		result = poll_now(io->fd, io_is_output(io) ? POLLOUT : POLLIN);
-		if (result < 0)
-			return result;
-		if (io_is_output(io)) {
-			only = (struct iovec){ iov->iov_base,
-					       iov->iov_len < PIPE_BUF ? iov->iov_len : PIPE_BUF };
-			iov = &only;
-			count = 1;
-		}
-	}
-	result = read_or_write(io, iov, count, (off_t)io->offset);
-	if (result == -ESPIPE)
-		result = read_or_write(io, iov, count, -1);
+	if (result == -EOPNOTSUPP)
+		result = transfer_if_ready(io, iov, count);
 	return !result && io_awaits_first_writer(io) ? -EAGAIN : result;
 }
 
@@ -78,7 +92,8 @@ int io_attempt(const struct io *io, void *lent, size_t lent_size)
 {
 	switch (io->kind) {
 	case IO_POLL:
-		return poll_now(io->fd, io->flags);
+		/* The ring always reports this one. */
+		return poll_now(io->fd, io->flags | POLLRDHUP);
 	case IO_CONNECT:
 		return try_connect(io);
 	case IO_RECV:

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
  * The epoll engine. An io is tried first, and waits for an edge only if it has to. A lasting
- * descriptor is registered once, and we remember when it has run dry, so a message costs one receive
- * and one send. Any other could be closed behind our back, so it is registered only while waited on.
+ * descriptor is registered once, and we remember when it has run dry, so a message costs one
+ * receive and one send. Any other could be closed behind our back, so it is registered only while
+ * something waits on it.
  */
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -26,8 +28,9 @@ struct descriptor {
 	struct list *waiting; /* the oldest */
 	uint32_t registered;  /* events */
 	bool lasting;
-	bool dry;	/* it had no more input, and no edge has come since */
-	bool irregular; /* after a FIN, an error or urgent data, a short receive proves nothing */
+	bool dry; /* it had no more input, and no edge has come since */
+	/* A short receive has emptied it only if it is TCP, with no FIN, error or urgent data. */
+	bool irregular;
 };
 
 struct epoll_engine {
@@ -80,7 +83,7 @@ static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events)
 	if (epoll_ctl(epoll->fd, descriptor->registered ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd,
 		      &event) &&
 	    (errno != EEXIST || epoll_ctl(epoll->fd, EPOLL_CTL_MOD, fd, &event)))
-		return -errno;
+		return errno == EPERM ? -EINVAL : -errno;
 	descriptor->registered = event.events;
 	return 0;
 }
@@ -89,6 +92,14 @@ static bool needs_output(const struct io *io)
 {
 	return io_is_output(io) || io->kind == IO_CONNECT ||
 	       (io->kind == IO_POLL && (io->flags & EPOLLOUT));
+}
+
+static bool is_tcp(int fd)
+{
+	socklen_t len = sizeof(int);
+	int protocol;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &len) && protocol == IPPROTO_TCP;
 }
 
 static int start_waiting(struct epoll_engine *epoll, struct io *io)
@@ -101,7 +112,10 @@ static int start_waiting(struct epoll_engine *epoll, struct io *io)
 	if (err)
 		return err;
 	descriptor = &epoll->table[io->fd];
-	descriptor->lasting |= io->lasting;
+	if (io->lasting && !descriptor->lasting) {
+		descriptor->lasting = true;
+		descriptor->irregular |= !is_tcp(io->fd);
+	}
 	if (descriptor->waiting)
 		list_append(descriptor->waiting, &io->task.link);
 	else
@@ -188,7 +202,7 @@ static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
 	}
 }
 
-/* Whatever refuses the ring may refuse epoll_pwait2() too. Without it, waits are in milliseconds. */
+/* What refuses the ring may refuse epoll_pwait2() too. Without it, waits are in milliseconds. */
 static int wait_for_edges(struct epoll_engine *epoll, struct epoll_event *events,
 			  uint64_t timeout_ns)
 {
@@ -253,7 +267,7 @@ static void epoll_engine_put_buffer(struct engine *engine, void *buffer)
 	to_epoll(engine)->spare[to_epoll(engine)->nr_spare++] = buffer;
 }
 
-/* The close takes it out of the set. If a copy keeps it there, its edges cost only a needless try. */
+/* The close takes it out of the set. If a copy keeps it there, an edge costs a needless try. */
 static void epoll_engine_forget(struct engine *engine, int fd)
 {
 	struct descriptor *descriptor = known(to_epoll(engine), fd);

@@ -112,7 +112,7 @@ static void leave_inode(struct inode *inode)
 	free(inode);
 }
 
-/* A folder gets its own mode and times last, since filling it needs the one and changes the other. */
+/* A folder gets its own mode and times last, since filling it needs one and changes the other. */
 static void put(struct job *job)
 {
 	while (job && !--job->holds) {

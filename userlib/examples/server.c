@@ -2,7 +2,7 @@
 /*
  * server [ADDRESS:PORT] - answer each line with the number of the loop that got it, on every core.
  *
- * SIGTERM or SIGINT stops it cleanly: it accepts no more, sends the answers that it owes, and exits.
+ * SIGTERM or SIGINT stops it cleanly: it accepts no more, sends the answers it owes, and exits.
  */
 #include <signal.h>
 #include <stdio.h>

@@ -97,7 +97,7 @@ static ssize_t copy_contents(int from, int to, const struct stat *source, unsign
 	cloned = !ioctl(to, FICLONE, from);
 	if (!cloned && (flags & FIN_COPY_CLONE_ONLY))
 		return -1;
-	/* Before the bytes, which may be secret. The owner is not copied, so neither is set-user-ID. */
+	/* Before the bytes, which may be secret. The owner is not copied, nor is set-user-ID. */
 	if (fchmod(to, source->st_mode & 0777))
 		return -1;
 	if (cloned)

@@ -14,7 +14,7 @@
 /* An operation keeps a copy in its block, followed by the output and the paths. */
 struct fs_call {
 	const char *name;
-	/* Either a kind that an engine may do, or a function for a worker that sets errno and fails. */
+	/* Either a kind that an engine may do, or a function for a worker, which fails by errno. */
 	enum io_kind kind;
 	ssize_t (*run)(struct fs_call *call);
 

@@ -30,7 +30,7 @@ static void closed(struct task *task)
 	op_free(op);
 }
 
-/* The close goes to the kernel ahead of whatever the callback starts, and in the same call. */
+/* The callback need not wait for the close, which then shares a system call with its work. */
 static void report(struct read_file *file, int error)
 {
 	struct op *op = &file->op;

@@ -33,6 +33,9 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 		return err;
 	if (from_env < 0)
 		return -FIN_EPOOLSIZE;
+	/* Not ours, but better refused at the start than when the first pool is made. */
+	if (options_env_choice("FINLOOP_WATCHER", watcher_names) < 0)
+		return -FIN_EWATCHER;
 	if (engine < 0)
 		return -FIN_EENGINE;
 	opts->engine = opts->engine ?: (uint32_t)engine;

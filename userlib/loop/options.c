@@ -7,6 +7,9 @@
 #include "loop/loop.h"
 #include "loop/options.h"
 
+/* In the order of enum fin_watcher. */
+const char *const watcher_names[] = { "auto", "finwatch", "poll", NULL };
+
 /* Copy in a struct from a caller that may have been built against an older or a newer header. */
 int options_read(void *ours, size_t size, const void *theirs)
 {

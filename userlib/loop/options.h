@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+extern const char *const watcher_names[];
+
 int options_read(void *ours, size_t size, const void *theirs);
 void options_write(void *theirs, const void *ours, size_t size);
 bool options_trim(char *out, size_t size, const char *text);

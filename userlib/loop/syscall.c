@@ -36,7 +36,7 @@ static int open_once(const struct io *io, int more_flags)
 	return (int)syscall(SYS_openat2, io->fd, io->path, &how, sizeof(how));
 }
 
-/* As the ring does it: without waiting for the other end of a FIFO, though a lease is waited for. */
+/* As the ring does it: without waiting for the other end of a FIFO, though for a lease it does. */
 static int open_file(const struct io *io)
 {
 	int fd;

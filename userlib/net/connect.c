@@ -33,7 +33,7 @@ static void connected(struct task *task)
 	cb(ctx, stream, err == -FIN_ECLOSED ? -ECANCELED : err);
 }
 
-/* A Unix socket connects or fails at once, and has no readiness to wait for if the backlog is full. */
+/* A Unix socket connects or fails at once, and with a full backlog has nothing to wait for. */
 static void start(struct op *op, const struct fin_addr *addr)
 {
 	if (addr->sa.sa_family == AF_UNIX) {

@@ -7,6 +7,7 @@
 
 #include "net/stream.h"
 
+#define FILE_PIECE_SIZE (64 << 10)
 #define FILTERED_SIZE	(16 << 10)
 #define FILTERED_BUDGET 16 /* reads in a row, since a filter can make much of little */
 
@@ -81,14 +82,29 @@ bool input_is_waiting(const struct fin_stream *stream)
 	       (stream->recv.state == IO_DONE && stream->recv.result != -ECANCELED);
 }
 
+/* Only a descriptor that can be polled can wait for one of the engine's buffers. */
+static bool reads_into_block(const struct fin_stream *stream)
+{
+	return stream->not_socket && !stream->recv.pollable && !stream->into_reader;
+}
+
 static void start_receive(struct fin_stream *stream)
 {
 	struct io *recv = &stream->recv;
 
-	if (stream->reader && !stream->filter) {
+	stream->into_reader = stream->reader && !stream->filter;
+	if (stream->into_reader) {
 		recv->kind = stream->not_socket ? IO_READ : IO_RECV;
 		recv->addr = stream->reader->buf;
 		recv->len = stream->reader->len;
+	} else if (reads_into_block(stream)) {
+		recv->kind = IO_READ;
+		recv->addr = block_get(&stream_loop(stream)->blocks, FILE_PIECE_SIZE);
+		recv->len = FILE_PIECE_SIZE;
+		if (!recv->addr) {
+			stream_fail(stream, -ENOMEM);
+			return;
+		}
 	} else {
 		recv->kind = stream->not_socket ? IO_READ_LENT : IO_RECV_LENT;
 	}
@@ -207,13 +223,15 @@ static void absorb(struct fin_stream *stream, int result, bool direct)
 		hand_over(stream, NULL, result);
 	} else if (result > 0) {
 		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
-		stream->held_is_lent = true;
+		stream->held_is_lent = !reads_into_block(stream);
 	} else if (result != -ECANCELED) {
-		/* A socket tells of a reset once. If a send heard it, a receive finds only an end. */
+		/* A reset is told once. If a send heard it, a receive finds only an end. */
 		stream->input_end = result			    ?:
 					    stream->send_took_error ? stream->output_error :
 								      INPUT_EOF;
 	}
+	if (result <= 0 && reads_into_block(stream))
+		block_put(&stream_loop(stream)->blocks, stream->recv.addr);
 	if (direct && stream->reader && stream->reader->op.aborted)
 		read_finish(stream, stream->reader->op.aborted);
 }

@@ -62,7 +62,8 @@ struct fin_stream {
 	bool send_took_error : 1;
 	bool not_socket : 1;
 	bool was_blocking : 1;
-	uint32_t unreported; /* writes whose callbacks are pending */
+	bool into_reader : 1; /* the last receive was */
+	uint32_t unreported;  /* writes whose callbacks are pending */
 
 	struct io recv;
 	struct task deliver;
@@ -155,8 +156,7 @@ static inline bool input_is_awaited(const struct fin_stream *stream)
 /* Whether the receive in flight is into the reader's buffer. */
 static inline bool input_is_direct(const struct fin_stream *stream)
 {
-	return io_is_busy(&stream->recv) &&
-	       (stream->recv.kind == IO_RECV || stream->recv.kind == IO_READ);
+	return io_is_busy(&stream->recv) && stream->into_reader;
 }
 
 static inline bool output_is_flushed(const struct fin_stream *stream)

@@ -69,7 +69,7 @@ void conn_stirred(struct conn *conn, uint32_t flags, uint64_t when_ns)
 	fin_stream_read(conn->stream, heard, conn);
 	fin_unref(conn->stream);
 
-	/* A peer that never stops talking must not keep an acquire waiting for verdict after verdict. */
+	/* A peer that never stops talking must not keep an acquire waiting for ever. */
 	waiter = route_oldest_waiter(conn->route);
 	patience_ns = (waiter ? waiter->started_ns : now_ns) + PATIENCE_NS;
 	if (now_ns >= patience_ns) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Pools' figures as Prometheus text. Totals are finloop_pool_NAME and routes finloop_pool_route_NAME,
- * so that summing either does not count anything twice.
+ * Pools' figures as Prometheus text. Totals are finloop_pool_NAME and routes
+ * finloop_pool_route_NAME, so that summing either does not count anything twice.
  */
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,13 +3,6 @@
 #include "pool/pool.h"
 #include "loop/options.h"
 
-static const char *const watcher_names[] = {
-	[FIN_WATCHER_AUTO] = "auto",
-	[FIN_WATCHER_FINWATCH] = "finwatch",
-	[FIN_WATCHER_POLL] = "poll",
-	NULL,
-};
-
 /* Holds the pool. */
 struct drain_op {
 	struct op op;

@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-/* As an offset: use and advance the descriptor's own position. Have one such in flight at a time. */
+/* As an offset: use and advance the descriptor's own position. Have only one in flight. */
 #define FIN_POSITION ((int64_t)-1)
 
 /**
@@ -32,7 +32,8 @@ extern "C" {
  * @ctx: its argument
  *
  * Opening a FIFO does not wait for the other end: a read waits for the first writer instead, and
- * opening for writing fails with -ENXIO if there is no reader (with O_CREAT or O_TRUNC it may wait).
+ * opening for writing fails with -ENXIO if there is no reader, or with O_CREAT or O_TRUNC may
+ * wait.
  *
  * Return: the operation.
  */
@@ -220,9 +221,9 @@ fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset,
  * @cb: gets 0 once the contents and the name are on storage
  * @ctx: its argument
  *
- * It writes a hidden file in the same folder, syncs it, renames it and syncs the folder. Readers see
- * the old contents or the new, even after a crash. A failure or a cancel leaves the old, and no other
- * file; only if the last sync fails are the new in place despite an error.
+ * It writes a hidden file in the same folder, syncs it, renames it and syncs the folder. Readers
+ * see the old contents or the new, even after a crash. A failure or a cancel leaves the old, and no
+ * other file; only if the last sync fails are the new in place despite an error.
  *
  * Return: the operation.
  */
@@ -241,8 +242,8 @@ fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *da
  * @cb: gets the length copied
  * @ctx: its argument
  *
- * Blocks are shared where the file system can. A cancel takes effect within 8 MiB. After a failure or
- * a cancel, a destination that this call created is removed.
+ * Blocks are shared where the file system can. A cancel takes effect within 8 MiB. After a failure
+ * or a cancel, a destination that this call created is removed.
  *
  * Return: the operation.
  */

@@ -13,7 +13,7 @@ struct fin_loop;
 struct fin_hook;
 
 /**
- * enum fin_engine - What carries out a loop's I/O. Programs behave the same on either.
+ * enum fin_engine - What carries out a loop's I/O. The same promises hold on either.
  * @FIN_ENGINE_AUTO: as FINLOOP_ENGINE says; by default the ring, or epoll where that is refused
  * @FIN_ENGINE_URING: the ring, or an error
  * @FIN_ENGINE_EPOLL: epoll, with files on workers
@@ -63,9 +63,9 @@ struct fin_loop_opts {
  * The loop belongs to the thread that first runs it, and so does everything on it. A child of
  * fork() cannot use it, and makes its own.
  *
- * Return: 0; -EINVAL for an option out of range; -FIN_EENGINE or -FIN_EPOOLSIZE; -FIN_ESECCOMP,
- * -FIN_ESYSCTL, -FIN_EKERNEL or -FIN_EMEMLOCK if the ring was asked for by name and is refused;
- * -ENOMEM or -EMFILE.
+ * Return: 0; -EINVAL for an option out of range; -FIN_EENGINE, -FIN_EWATCHER or -FIN_EPOOLSIZE for
+ * a bad variable; -FIN_ESECCOMP, -FIN_ESYSCTL, -FIN_EKERNEL or -FIN_EMEMLOCK if the ring was asked
+ * for by name and is refused; -ENOMEM or -EMFILE.
  */
 int fin_loop_new(struct fin_loop **loop, const struct fin_loop_opts *opts);
 

@@ -46,15 +46,15 @@ enum fin_verdict {
  * @flags: FIN_POOL_OLDEST_FIRST and FIN_POOL_NO_LEARNING
  * @connect_timeout_ns: for looking up, connecting and preparing, together; then -ETIMEDOUT (10 s)
  * @acquire_timeout_ns: the deadline that each acquire starts with; then -ETIME (30 s)
- * @idle_timeout_ns: an idle connection is closed after this, unless it is needed to stay warm (60 s)
+ * @idle_timeout_ns: an idle connection is closed after this, unless needed to stay warm (60 s)
  * @lifetime_ns: a connection is not used beyond a random 80 to 100% of this (30 min)
  * @lease_timeout_ns: a lease held this long is counted, and reported to @overdue (60 s)
  * @keepalive_ns: TCP probes a peer that has been silent this long, three times in as long (30 s)
  * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
- *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives up
- *	first it closes the stream, which fin_on_close() tells the hook. May be NULL.
- * @judge: gets the bytes that have come on an idle connection since its last FIN_KEEP, up to 16 KiB,
- *	and after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
+ *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives
+ *	up first it closes the stream, which fin_on_close() tells the hook. May be NULL.
+ * @judge: gets the bytes that have come on an idle connection since its last FIN_KEEP, up to
+ *	16 KiB, after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
  * @ctx: the first argument of those three
  */

@@ -141,7 +141,7 @@ int fin_stream_peer_addr(const struct fin_stream *stream, struct fin_addr *addr)
 int fin_stream_set_nodelay(struct fin_stream *stream, bool nodelay);
 
 /**
- * fin_stream_set_keepalive() - Have TCP probe a silent peer, and fail with -ETIMEDOUT if it is gone.
+ * fin_stream_set_keepalive() - Have TCP probe a silent peer, and fail with -ETIMEDOUT if gone.
  * @stream: a TCP stream
  * @idle_ns: silence before the first probe; FIN_NEVER for no probes
  * @interval_ns: between probes
@@ -155,7 +155,7 @@ int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64
 			     unsigned int count);
 
 /**
- * fin_stream_set_user_timeout() - Have TCP fail with -ETIMEDOUT if what it sent goes unacknowledged.
+ * fin_stream_set_user_timeout() - Have TCP fail with -ETIMEDOUT if data goes unacknowledged.
  * @stream: a TCP stream
  * @timeout_ns: for this long, rounded up to milliseconds; 0 or FIN_NEVER for the system's rule
  *

@@ -68,7 +68,7 @@ void fin_stream_pause(struct fin_stream *stream);
 void fin_stream_resume(struct fin_stream *stream);
 
 /**
- * fin_stream_read_into() - Read once, into the caller's buffer. No more leaves the socket than fits.
+ * fin_stream_read_into() - Read once, into the caller's buffer. No more leaves the socket.
  * @stream: the stream. With a filter, that may read ahead.
  * @buf: where to, lent until the callback
  * @len: at most this many bytes, and not 0
@@ -173,7 +173,7 @@ fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ct
 void fin_stream_end(struct fin_stream *stream);
 
 /**
- * fin_stream_set_timeouts() - Fail a stream that makes no progress: its reader and writes get -ETIME.
+ * fin_stream_set_timeouts() - Fail a stream that stalls: its reader and writes get -ETIME.
  * @stream: the stream
  * @idle_ns: how long a reader may wait with no byte moving either way; 0 or FIN_NEVER for ever
  * @write_ns: how long writes may wait with no byte leaving; 0 or FIN_NEVER for ever
