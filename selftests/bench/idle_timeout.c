@@ -63,7 +63,9 @@ static void visitor_accept(void *loop, struct fin_stream *stream, int error)
 {
 	struct visitor *visitor = calloc(1, sizeof(*visitor));
 
-	must(visitor ? error : -ENOMEM);
+	must(error);
+	if (!visitor)
+		abort();
 	visitor->stream = stream;
 	must(fin_timer_new(loop, &visitor->timer, visitor_timed_out, visitor));
 	fin_on_close(stream, visitor_free, visitor);
