@@ -44,6 +44,8 @@ static void report(struct read_file *file, int error)
 		op_free(op);
 	} else {
 		op_disown(op);
+		block_put(&loop->blocks, op->block);
+		op->block = NULL;
 		op->io.kind = IO_CLOSE;
 		op->io.task.run = closed;
 		io_submit(loop, &op->io);
