@@ -90,12 +90,16 @@ TEST_F(pool, any_key_stays_one_label)
 	EXPECT_EQ(NULL, strstr(text, "\nfake"));
 }
 
-TEST_F(pool, promtool_accepts_the_text)
+RIG_FIXTURE(prometheus);
+
+TEST_F(prometheus, promtool_accepts_the_text)
 {
 	FILE *promtool;
 
 	if (system("command -v promtool >/dev/null"))
 		SKIP(return, "needs promtool");
+	backend = own(peer_listen(&backend_addr, "127.0.0.1:0"));
+	fin_addr_format(&backend_addr, target);
 	learning = true;
 	reopen_pool(NULL);
 	route_with_key("a\"b\\c\nd\r \xc3\xa9 \xff\xed\xa0\x80 \xc3");

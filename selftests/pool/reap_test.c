@@ -249,13 +249,19 @@ static void close_one_at_random(void)
 
 static void pair_up(void *ctx, struct fin_stream *stream)
 {
+	static int by_port[65536];
 	struct fin_addr ours, theirs = { .len = sizeof(theirs.storage) };
 	int fd = fin_stream_fd(stream);
 
-	/* Connects complete in order on loopback. */
-	far_end[fd] = MUST(accept4(backend, &theirs.sa, &theirs.len, SOCK_CLOEXEC));
+	/* Connects need not complete in the order that they are accepted. */
 	MUST(fin_stream_local_addr(stream, &ours));
-	CHECK(fin_addr_port(&ours) == fin_addr_port(&theirs));
+	while (!by_port[fin_addr_port(&ours)]) {
+		int peer = MUST(accept4(backend, &theirs.sa, &theirs.len, SOCK_CLOEXEC));
+
+		by_port[fin_addr_port(&theirs)] = peer;
+	}
+	far_end[fd] = by_port[fin_addr_port(&ours)];
+	by_port[fin_addr_port(&ours)] = 0;
 	fds_in_use[nr_fds++] = fd;
 	fin_pool_prepared(stream, 0);
 }
