@@ -125,7 +125,7 @@ void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max
  * fin_pool_route() - Find or create a route: the connections to one place that are interchangeable.
  * @pool: the pool
  * @route: receives it, valid until fin_route_put() or the pool's close callback
- * @target: a name or an address, as for fin_resolve(). Each new connection looks a name up again.
+ * @target: as for fin_connect_name(). Each new connection looks a name up again.
  * @key: tells apart connections to one target, such as by user; NULL is the same as "". It shows in
  *	the metrics, so it should be no secret.
  *
