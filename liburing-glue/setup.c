@@ -25,6 +25,26 @@
 #define CQES_PER_SQE   4
 #define PROBED_OPCODES 256
 
+/*
+ * liburing maps its queues behind TSan's back. When one thread's ring gets the address that
+ * another's had, TSan has to be told that the kernel came in between.
+ */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+static char address_space;
+#define note_mapped()	 __tsan_acquire(&address_space)
+#define note_unmapping() __tsan_release(&address_space)
+#else
+#define note_mapped()	 ((void)0)
+#define note_unmapping() ((void)0)
+#endif
+
+static void close_ring(struct ring *ring)
+{
+	note_unmapping();
+	io_uring_queue_exit(&ring->uring);
+}
+
 static int probe_opcodes(struct ring *ring)
 {
 	struct io_uring_probe *probe;
@@ -63,6 +83,7 @@ static int open_ring(struct ring *ring, const struct engine_config *config)
 	err = io_uring_queue_init_params(config->entries, &ring->uring, &params);
 	if (err)
 		return err;
+	note_mapped();
 	if (params.features & RING_FEAT_NO_IOWAIT)
 		ring->enter_flags = RING_ENTER_NO_IOWAIT;
 
@@ -74,7 +95,7 @@ static int open_ring(struct ring *ring, const struct engine_config *config)
 	if (!err)
 		err = ring_buffers_register(ring);
 	if (err)
-		io_uring_queue_exit(&ring->uring);
+		close_ring(ring);
 	return err;
 }
 
@@ -153,7 +174,7 @@ static void ring_destroy(struct engine *engine)
 {
 	struct ring *ring = to_ring(engine);
 
-	io_uring_queue_exit(&ring->uring);
+	close_ring(ring);
 	ring_buffers_free(ring);
 	free(ring);
 }

@@ -200,4 +200,34 @@ TEST_F(group, a_failed_start_stops_those_before_it)
 	EXPECT_TRUE(started == 3 && stopped == 2 && closed == 3);
 }
 
+/* Relaxed, so that TSan sees no order between the threads. */
+static void *run_a_loop_in_turn(void *turn)
+{
+	static atomic_long turns_taken;
+	struct fin_loop *its_loop;
+	struct outcome opened = { 0 };
+
+	while (atomic_load_explicit(&turns_taken, memory_order_relaxed) != (long)turn)
+		usleep(100);
+	MUST(fin_loop_new(&its_loop, NULL));
+	MUST(fin_fs_open(its_loop, "absent", O_RDONLY, 0, record, &opened));
+	MUST(fin_loop_run(its_loop, FIN_RUN_DEFAULT));
+	MUST(fin_loop_close(its_loop));
+	atomic_fetch_add_explicit(&turns_taken, 1, memory_order_relaxed);
+	return (void *)opened.result;
+}
+
+TEST_F(group, a_loop_shares_nothing_with_one_that_another_thread_has_closed)
+{
+	pthread_t threads[4];
+	void *result;
+
+	for (intptr_t i = 0; i < 4; i++)
+		CHECK(!pthread_create(&threads[i], NULL, run_a_loop_in_turn, (void *)i));
+	for (int i = 0; i < 4; i++) {
+		pthread_join(threads[i], &result);
+		EXPECT_EQ(-ENOENT, (intptr_t)result);
+	}
+}
+
 TEST_HARNESS_MAIN
