@@ -21,20 +21,45 @@ PUBLIC	:= -std=gnu11 -D_GNU_SOURCE= -I$(CURDIR)/userlib/include
 PRIVATE	:= -I$(CURDIR)/userlib -I$(CURDIR)/liburing-glue -I$(CURDIR)/kmod/uapi
 COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 
-SOURCES	:= $(wildcard liburing-glue/*.c $(patsubst %,userlib/%/*.c,watch epoll loop fs net pool))
-OBJECTS	:= $(SOURCES:%.c=$(BUILD)/obj/%.o)
+objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,watch epoll loop fs net pool))
+HTTP_OBJECTS := $(call objects,userlib/tls userlib/http)
+CLI_OBJECTS := $(call objects,userlib/cli)
 # These need only libc, and a program can take them from the archive without the rest.
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/loop/error.o
-LIBS	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so
+
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
+HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout)
+CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
+	   $(filter-out $(HTTP_EXAMPLES),$(EXAMPLES))
+WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
+	     $(HTTP_EXAMPLES)
+
+# HTTP=no leaves out all that needs OpenSSL and llhttp.
+ifndef HTTP
+HTTP	:= $(shell $(CC) $(CPPFLAGS) -E -include openssl/ssl.h - </dev/null >/dev/null 2>&1 && echo yes)
+endif
+
+# Debian 12 has llhttp only as source, in node-llhttp. LLHTTP=/usr/share uses an installed one.
+ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
+LLHTTP_CFLAGS := $(shell pkg-config --cflags libllhttp)
+LLHTTP_LIBS := $(shell pkg-config --libs libllhttp)
+else
+LLHTTP	?= $(CACHE)/llhttp/usr/share
+LLHTTP_HEADER := $(LLHTTP)/include/llhttp/llhttp.h
+LLHTTP_CFLAGS := -isystem $(abspath $(LLHTTP))/include/llhttp -DLLHTTP_STRICT_MODE=1
+LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
+endif
+HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 
 .DELETE_ON_ERROR:
 .PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint bench bench-engines benchmarks selftests clean
 
-all: $(LIBS) $(EXAMPLES)
+all: $(CORE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
+	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
 
 help:
-	@echo 'make              the libraries and examples, in $(BUILD)/; installs nothing'
+	@echo 'make              the libraries, the command and the examples, in $(BUILD)/; installs nothing'
 	@echo 'make demo         count the files under DIR=, then replay the incident'
 	@echo 'make demo-vm      the same with the module, in QEMU, and a stopped process too'
 	@echo 'make test         test-host and test-vm'
@@ -49,33 +74,66 @@ help:
 	@echo
 	@echo 'The demo, test, lint and bench targets install what they lack, after saying so.'
 
+PIC	:= -fPIC -fno-semantic-interposition -fno-plt
+
 $(BUILD)/obj/%.o: %.c Makefile
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(PRIVATE) -fPIC -fno-semantic-interposition -fno-plt -MMD -MP -c $< -o $@
+	$(Q)$(COMPILE) $(PRIVATE) $(PIC) -MMD -MP -c $< -o $@
 
-# The rest is one object, so that the archive can hide the internal names.
-$(BUILD)/obj/libfinloop.o: $(filter-out $(STANDALONE),$(OBJECTS))
+$(CLI_OBJECTS): private PRIVATE :=
+$(HTTP_OBJECTS): private PRIVATE += $(LLHTTP_CFLAGS)
+$(HTTP_OBJECTS): | $(LLHTTP_HEADER)
+
+$(CACHE)/llhttp/usr/share/include/llhttp/llhttp.h:
+	@scripts/fetch.sh llhttp $(CACHE)/llhttp || { echo 'libfinloop-http needs llhttp, which' \
+		'pkg-config does not find. make HTTP=no builds the rest.' >&2; false; }
+
+$(BUILD)/obj/llhttp/%.o: | $(LLHTTP_HEADER)
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(LLHTTP_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(PIC) -fvisibility=hidden -w \
+		-c $(LLHTTP)/llhttp/$*.c -o $@
+
+# A library is one object, so that its archive too can hide the internal names.
+$(BUILD)/obj/libfinloop.o: $(filter-out $(STANDALONE),$(CORE_OBJECTS))
+$(BUILD)/obj/libfinloop-http.o: $(HTTP_OBJECTS) $(LLHTTP_OBJECTS)
+$(BUILD)/obj/libfinloop.o $(BUILD)/obj/libfinloop-http.o:
 	$(Q)$(CC) -r -nostdlib $^ -o $@
 	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='fin_*' $@
 
-$(BUILD)/lib/libfinloop.a: $(BUILD)/obj/libfinloop.o $(STANDALONE)
+$(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so: $(STANDALONE)
+$(BUILD)/lib/libfinloop.so: private NEEDED := -luring
+$(BUILD)/lib/libfinloop-http.so: $(BUILD)/lib/libfinloop.so
+$(BUILD)/lib/libfinloop-http.so: private NEEDED := -L$(BUILD)/lib -lfinloop $(HTTP_LIBS)
+
+$(BUILD)/lib/%.a: $(BUILD)/obj/%.o
 	$(call say,AR)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(AR) rcs $@ $^
 
-$(BUILD)/lib/libfinloop.so: $(BUILD)/obj/libfinloop.o $(STANDALONE)
+$(BUILD)/lib/%.so: $(BUILD)/obj/%.o
 	$(call say,LD)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $^ -luring -pthread -o $@
+	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $(filter %.o,$^) $(NEEDED) \
+		-pthread -o $@
+
+HTTP_ARCHIVES := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop.a
+
+$(BUILD)/bin/finloop: $(CLI_OBJECTS) $(HTTP_ARCHIVES)
+	$(call say,LD)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ $(HTTP_LIBS) -luring -pthread -o $@
 
 $(BUILD)/examples/%: userlib/examples/%.c $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $^ $(URING) -pthread -o $@
+	$(Q)$(COMPILE) $(STATIC_RUNTIME) $(LDFLAGS) $< $(NEEDED) -pthread -o $@
 
-URING := -luring
-$(BUILD)/examples/blocking: private URING :=
+$(EXAMPLES): private NEEDED := $(BUILD)/lib/libfinloop.a -luring
+$(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
+$(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
+$(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 
 $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
@@ -84,7 +142,7 @@ $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)
 
 $(BUILD)/bench/files: private PEERS := -luv
 
--include $(OBJECTS:.o=.d)
+-include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS))
 
 # Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
 # BTF, which needs a vmlinux that they do not ship.
@@ -105,7 +163,7 @@ selftests: all
 	$(Q)$(MAKE) -C selftests KSRC=$(abspath $(or $(KSRC),$(CACHE)/kselftest)) \
 		BUILD=$(abspath $(BUILD)) CC='$(CC)' \
 		TEST_CFLAGS='$(PUBLIC) $(PRIVATE) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)' \
-		TEST_LDFLAGS='$(STATIC_RUNTIME) $(LDFLAGS)'
+		TEST_LDFLAGS='$(STATIC_RUNTIME) $(LDFLAGS)' HTTP_LIBS='$(HTTP_LIBS)'
 
 export BUILD CACHE
 
@@ -113,6 +171,9 @@ demo:
 	@scripts/need.sh build
 	@$(MAKE) -s $(JOBS) all
 	@scripts/demo.sh $(BUILD)/examples "$$DIR"
+	@echo
+	@echo '== Next, serve these pages, and proxy /api to a backend of yours'
+	@echo '$(BUILD)/bin/finloop serve --root docs --proxy /api=http://127.0.0.1:9000'
 demo: export DIR := $(DIR)
 
 demo-vm:
@@ -125,7 +186,7 @@ test-host test-vm test-debug-kernel:
 	+@selftests/run.sh $(@:test-%=%)
 
 lint:
-	+@scripts/lint.sh $(PUBLIC) $(PRIVATE)
+	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS)
 
 bench:
 	@scripts/need.sh build bench

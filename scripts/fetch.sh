@@ -5,7 +5,8 @@
 #
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
-#   fetch.sh peers DIR            DIR/usr/bin/redis-server and promtool, with no service started
+#   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool and nginx, with no service started
+#   fetch.sh llhttp DIR           its source, in DIR/usr/share
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 set -euo pipefail
 
@@ -33,6 +34,15 @@ download() {
 	apt-get "${apt[@]}" download "$@"
 }
 
+unpack() {
+	local deb
+
+	download "$@"
+	for deb in ./*.deb; do
+		dpkg-deb -x "$deb" out
+	done
+}
+
 unpack_source() {
 	download $SOURCE
 	dpkg-deb --fsys-tarfile ./*.deb | tar -xO ./usr/src/$SOURCE.tar.xz | xz -dT0 |
@@ -46,17 +56,14 @@ dependency() {
 }
 
 unpack_kernel() {
-	local series='' headers common kbuild deb
+	local series='' headers common kbuild
 
 	# Debian 12's own kernel goes without a version in its meta-packages' names.
 	[ "$1" = 6.1 ] || series=$1-
 	headers=$(dependency "linux-headers-${series}cloud-amd64" "linux-headers-$1\\.")
 	common=$(dependency "$headers" 'linux-headers-.*common')
 	kbuild=$(dependency "$headers" linux-kbuild)
-	download "${headers/headers/image}" "$headers" "$common" "$kbuild"
-	for deb in ./*.deb; do
-		dpkg-deb -x "$deb" out
-	done
+	unpack "${headers/headers/image}" "$headers" "$common" "$kbuild"
 	mv out/boot/vmlinuz-* out/vmlinuz
 	rm -rf out/boot out/lib out/usr/share
 	sed -i "s|include /usr/src|include $dir/usr/src|" "out/usr/src/$headers/Makefile"
@@ -69,12 +76,11 @@ kselftest)
 		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}
 	;;
 peers)
-	download redis-server redis-tools prometheus
-	for deb in ./*.deb; do
-		dpkg-deb -x "$deb" out
-	done
+	unpack redis-server redis-tools prometheus nginx
 	rm -f out/usr/bin/prometheus
+	mv out/usr/sbin/* out/usr/bin/
 	;;
+llhttp) unpack node-llhttp ;;
 source) unpack_source '*' ;;
 kernel) unpack_kernel "$3" ;;
 esac

@@ -19,10 +19,14 @@ table() {
 		build	gcc		program ${CC:-cc}
 		build	libc6-dev	header stdio.h
 		build	liburing-dev	header liburing.h
+		build	libssl-dev	header openssl/ssl.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
 		host	strace		program strace
 		host	redis-tools	program redis-cli
+		host	curl		program curl
+		host	wrk		program wrk
+		host	libpcre2-8-0	library libpcre2-8.so.0
 		host	nodejs		program node
 		host	libtsan2	library libtsan.a
 		host	libasan8	library libasan.a

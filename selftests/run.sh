@@ -5,10 +5,10 @@
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
-LIBRARY=(loop thread fs net pool)
+LIBRARY=(loop thread fs net pool http)
 # What has threads, for TSan.
 THREADED="-c thread -t loop:random_test -t fs:file_test -t fs:log_test -t net:name_test
-	-t pool:metrics_test -t examples:network_test.sh"
+	-t pool:metrics_test -t examples:network_test.sh -t cli:process_test.sh"
 
 mkdir -p "$BUILD/results"
 counts=$BUILD/results/counts
@@ -61,24 +61,35 @@ selection() {
 	[ "$engine$*" = epollring ] || [ "$engine$*" = epollkmod ] || echo "${@/#/-c }"
 }
 
-# on_host NAME BUILD SANITIZE
-on_host() {
-	local engine tests refusal
+# both_engines FUNCTION ARGUMENT... - call it for each engine, side by side. Many tests mostly wait.
+both_engines() {
+	FINLOOP_ENGINE=epoll "$@" >"$BUILD/results/held" 2>&1 &
+	FINLOOP_ENGINE=uring "$@"
+	wait $!
+	cat "$BUILD/results/held"
+}
 
-	build selftests BUILD="$2" SANITIZE="$3" || return
-	for engine in uring epoll; do
-		tests=$(selection $engine "${LIBRARY[@]}" node examples)
-		[ "$3" != thread ] || [ -n "${ONLY:-}" ] || tests=$THREADED
-		[ -n "$tests" ] || continue
-		echo "== host, $1, $engine"
-		if ! refusal=$(FINLOOP_ENGINE=$engine "$2/examples/engine" 2>&1); then
-			echo "  $refusal"
-			cannot_run "the tests on $engine"
-			continue
-		fi
-		# shellcheck disable=SC2086 # a list of arguments
-		FINLOOP_ENGINE=$engine "$2/kselftest/run_kselftest.sh" $tests 2>&1 | judge "host-$1-$engine"
-	done
+# host_pass NAME BUILD
+host_pass() {
+	local tests refusal
+
+	tests=$(selection "$FINLOOP_ENGINE" "${LIBRARY[@]}" node examples cli)
+	[ "$1" != tsan ] || [ -n "${ONLY:-}" ] || tests=$THREADED
+	[ -n "$tests" ] || return
+	echo "== host, $1, $FINLOOP_ENGINE"
+	if ! refusal=$("$2/examples/engine" 2>&1); then
+		echo "  $refusal"
+		cannot_run "the tests on $FINLOOP_ENGINE"
+		return
+	fi
+	# shellcheck disable=SC2086 # a list of arguments
+	"$2/kselftest/run_kselftest.sh" $tests 2>&1 | judge "host-$1-$FINLOOP_ENGINE"
+}
+
+# on_host NAME BUILD SANITIZE DIVISOR - the slower the build, the fewer rounds long tests do.
+on_host() {
+	build selftests BUILD="$2" SANITIZE="$3" &&
+		FINLOOP_TEST_DIVISOR=$4 both_engines host_pass "$1" "$2"
 }
 
 run_host() {
@@ -87,11 +98,11 @@ run_host() {
 	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin")
 	if scripts/need.sh host; then
-		on_host plain "$BUILD" ""
-		on_host asan "$BUILD/asan" address,undefined
-		on_host tsan "$BUILD/tsan" thread
+		on_host plain "$BUILD" "" 1
+		on_host asan "$BUILD/asan" address,undefined 4
+		on_host tsan "$BUILD/tsan" thread 10
 	else
-		on_host plain "$BUILD" ""
+		on_host plain "$BUILD" "" 1
 		cannot_run "test-host under the sanitizers"
 	fi
 }
@@ -126,22 +137,26 @@ check_runner() {
 	} | judge vm-runner
 }
 
+vm_pass() {
+	local tests
+
+	tests=$(selection "$FINLOOP_ENGINE" "${LIBRARY[@]}")
+	[ -n "$tests" ] || return
+	echo "== VM, kernel $1, $FINLOOP_ENGINE"
+	selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
+		"FINLOOP_ENGINE=$FINLOOP_ENGINE ./run_kselftest.sh $tests" |
+		judge "vm-$1-$FINLOOP_ENGINE" finwatch
+}
+
 run_vm() {
-	local kernel engine tests booted=
+	local kernel booted=
 
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
 	build selftests || return
 	for kernel in "${KERNELS[@]}"; do
 		get_kernel "$kernel" || { cannot_run "test-vm on $kernel"; continue; }
 		build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || continue
-		for engine in uring epoll; do
-			tests=$(selection $engine "${LIBRARY[@]}")
-			[ -n "$tests" ] || continue
-			echo "== VM, kernel $kernel, $engine"
-			selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
-				"FINLOOP_ENGINE=$engine ./run_kselftest.sh $tests" |
-				judge "vm-$kernel-$engine" finwatch
-		done
+		both_engines vm_pass "$kernel"
 		booted=$kernel
 	done
 	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner
@@ -155,7 +170,8 @@ run_debug_kernel() {
 	build selftests && build kmod BUILD="$BUILD/linux-debug" KDIR="$kdir" || return
 	cp selftests/vm/debug-run.sh "$BUILD/kselftest/"
 	echo "== VM, debug kernel"
-	VM_TIMEOUT=3600 VM_MEMORY=2048 selftests/vm/boot.sh "$image" "$BUILD/linux-debug/kmod/finwatch.ko" \
+	VM_ACCEL=${VM_ACCEL:-tcg,thread=multi} VM_TIMEOUT=3600 VM_MEMORY=2048 \
+		selftests/vm/boot.sh "$image" "$BUILD/linux-debug/kmod/finwatch.ko" \
 		"$BUILD/kselftest" ./debug-run.sh | judge vm-debug finwatch
 }
 

@@ -6,8 +6,9 @@
 # Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
 # itself exits 0 even after a panic.
 #
-# VM_ACCEL (tcg,thread=multi; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
-# VM_APPEND (more kernel arguments) are taken from the environment.
+# VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
+# VM_APPEND (more kernel arguments) are taken from the environment. With thread=multi the two CPUs
+# truly race, but now and then one runs code that the kernel has just patched, and it oopses on int3.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
@@ -41,7 +42,7 @@ bail_out() {
 make_initramfs
 touch "$work/console"
 timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
-	-accel "${VM_ACCEL:-tcg,thread=multi}" -cpu qemu64 -smp 2 -m "${VM_MEMORY:-1024}" \
+	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64 -smp 2 -m "${VM_MEMORY:-1024}" \
 	-nic none -nodefaults -display none -no-reboot \
 	-kernel "$image" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable ${VM_APPEND:-}" \

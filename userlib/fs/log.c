@@ -247,7 +247,7 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 		const struct fin_log_opts *user_opts)
 {
 	struct fin_log_opts opts;
-	int err = options_read(&opts, sizeof(opts), user_opts);
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
 	struct fin_log *log = err ? NULL : handle_new(loop, &log_type, sizeof(*log), &err);
 
 	if (!log)

@@ -39,6 +39,32 @@ static const char *describe(enum fin_error error)
 		return "The name servers failed, or did not answer";
 	case FIN_ENOMODULE:
 		return "The finwatch module is not loaded: there is no /dev/finwatch";
+	case FIN_ETLS:
+		return "The peer does not speak TLS, or broke its rules";
+	case FIN_EALERT:
+		return "The peer refused with a TLS alert: it may want a client certificate, or distrust ours";
+	case FIN_ETRUNCATED:
+		return "The TLS connection ended without close_notify";
+	case FIN_EUNTRUSTED:
+		return "The peer's certificate is missing, or not from a trusted authority";
+	case FIN_EEXPIRED:
+		return "The peer's certificate has expired, or is not yet valid";
+	case FIN_EWRONGNAME:
+		return "The peer's certificate is for another name";
+	case FIN_ECAFILE:
+		return "The CA file cannot be read, or has no certificate in PEM";
+	case FIN_ECERTFILE:
+		return "The certificate file cannot be read, or has no usable certificate in PEM";
+	case FIN_EKEYFILE:
+		return "The key cannot be read, is encrypted, or is not the certificate's";
+	case FIN_EURL:
+		return "Not a URL such as http://example.com:8080/path, without a user name";
+	case FIN_EHEADER:
+		return "A method, target or header has a forbidden character, or the header is the library's to write";
+	case FIN_EHTTP:
+		return "The peer sent malformed or ambiguous HTTP";
+	case FIN_EHANGUP:
+		return "The peer closed the connection too soon";
 	}
 	return strerrordesc_np((int)error) ?: "Unknown error";
 }

@@ -107,7 +107,7 @@ int fin_group_start(struct fin_group **result, const struct fin_group_opts *user
 {
 	struct fin_group_opts opts;
 	struct fin_group *group;
-	int err = options_read(&opts, sizeof(opts), user_opts);
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
 
 	if (err)
 		return err;

@@ -25,7 +25,7 @@ static __attribute__((constructor)) void watch_for_forks(void)
 static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *user_opts)
 {
 	static const char *const engines[] = { "auto", "uring", "epoll", NULL };
-	int err = options_read(opts, sizeof(*opts), user_opts);
+	int err = fin_opts_read(opts, sizeof(*opts), user_opts);
 	int engine = options_env_choice("FINLOOP_ENGINE", engines);
 	long from_env = options_env_number("FINLOOP_THREADPOOL_SIZE", 4, MAX_THREADS);
 

@@ -145,7 +145,8 @@ void op_cancel_io(struct op *op)
 	io_cancel(op->loop, &op->io);
 }
 
-static struct op *op_find(const struct fin_loop *loop, fin_op number)
+/* With a @type, only an operation of that type. */
+struct op *op_find(const struct fin_loop *loop, fin_op number, const struct op_type *type)
 {
 	uint32_t index = (uint32_t)number;
 	struct op *op;
@@ -153,12 +154,12 @@ static struct op *op_find(const struct fin_loop *loop, fin_op number)
 	if (number <= 0 || index / CHUNK_RECORDS >= loop->ops.nr_chunks)
 		return NULL;
 	op = op_at(&loop->ops, index);
-	return op->type && op_number(op) == number ? op : NULL;
+	return op->type && (!type || op->type == type) && op_number(op) == number ? op : NULL;
 }
 
 int fin_op_cancel(struct fin_loop *loop, fin_op number)
 {
-	struct op *op = op_find(loop, number);
+	struct op *op = op_find(loop, number, NULL);
 
 	if (!op)
 		return -ENOENT;
@@ -168,7 +169,7 @@ int fin_op_cancel(struct fin_loop *loop, fin_op number)
 
 int fin_op_deadline(struct fin_loop *loop, fin_op number, uint64_t timeout_ns)
 {
-	struct op *op = op_find(loop, number);
+	struct op *op = op_find(loop, number, NULL);
 
 	if (!op)
 		return -ENOENT;
@@ -184,7 +185,7 @@ void op_unref(struct op *op)
 
 int fin_op_unref(struct fin_loop *loop, fin_op number)
 {
-	struct op *op = op_find(loop, number);
+	struct op *op = op_find(loop, number, NULL);
 
 	if (!op)
 		return -ENOENT;

@@ -56,6 +56,7 @@ void op_finish(struct op *op, ssize_t result);
 void op_abort(struct op *op, int reason);
 void op_cancel_io(struct op *op);
 
+struct op *op_find(const struct fin_loop *loop, fin_op number, const struct op_type *type);
 void op_unref(struct op *op);
 void ops_for_each(struct fin_loop *loop, void (*fn)(struct op *op, void *arg), void *arg);
 void ops_cancel_all(struct fin_loop *loop);

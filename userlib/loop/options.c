@@ -11,7 +11,7 @@
 const char *const watcher_names[] = { "auto", "finwatch", "poll", NULL };
 
 /* Copy in a struct from a caller that may have been built against an older or a newer header. */
-int options_read(void *ours, size_t size, const void *theirs)
+int fin_opts_read(void *ours, size_t size, const void *theirs)
 {
 	size_t their_size;
 

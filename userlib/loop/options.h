@@ -3,13 +3,10 @@
 #ifndef LOOP_OPTIONS_H
 #define LOOP_OPTIONS_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <finloop/extend.h>
 
 extern const char *const watcher_names[];
 
-int options_read(void *ours, size_t size, const void *theirs);
 void options_write(void *theirs, const void *ours, size_t size);
 bool options_trim(char *out, size_t size, const char *text);
 bool options_number(const char *text, unsigned long max, uint32_t *number);

@@ -131,6 +131,13 @@ static void resolved(void *ctx, const struct fin_addr *addrs, ssize_t count)
 
 static const struct op_type race_type = { .name = "fin_connect_name", .abort = stop_all };
 
+bool connect_is_resolving(const struct fin_loop *loop, fin_op op)
+{
+	const struct op *race = op_find(loop, op, &race_type);
+
+	return race && !race->block;
+}
+
 fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
 {
 	int err = target_parse(&(struct target){ 0 }, target);

@@ -12,7 +12,7 @@ int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user
 {
 	struct fin_filter_ops ops;
 	struct fin_filter *filter;
-	int err = options_read(&ops, sizeof(ops), user_ops);
+	int err = fin_opts_read(&ops, sizeof(ops), user_ops);
 
 	if (err)
 		return err;
@@ -49,6 +49,27 @@ ssize_t fin_filter_write(struct fin_filter *filter, const void *data, size_t len
 	if (below)
 		return below->ops.write(below->ctx, below, data, len);
 	return len ? write_from_filter(filter->stream, data, len) ?: (ssize_t)len : 0;
+}
+
+void *fin_filter_find(const struct fin_stream *stream, const struct fin_filter_ops *ops)
+{
+	for (const struct fin_filter *filter = stream->filter; filter; filter = filter->below) {
+		if (filter->ops.read == ops->read)
+			return filter->ctx;
+	}
+	return NULL;
+}
+
+/* A filter has failed. Its last words, such as an alert, tell the peer why. */
+void filters_fail(struct fin_stream *stream, int error)
+{
+	const struct write_op *last = op_of(stream->writes.prev);
+
+	if (!list_empty(&stream->writes) && stream->writes.next == stream->writes.prev &&
+	    last->kind == WRITE_BYTES && last->left == last->only.iov_len &&
+	    !io_is_busy(&stream->send))
+		send(stream->fd, last->only.iov_base, last->left, MSG_DONTWAIT | MSG_NOSIGNAL);
+	stream_fail(stream, error);
 }
 
 bool filters_have_input(const struct fin_stream *stream)
@@ -102,7 +123,7 @@ void filters_feed(struct fin_stream *stream)
 		if (taken == -EAGAIN) {
 			filter->needs_input = true;
 		} else if (taken < 0) {
-			stream_fail(stream, (int)taken);
+			filters_fail(stream, (int)taken);
 		} else {
 			fed += taken;
 			write_advance(write, taken);

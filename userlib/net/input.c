@@ -183,7 +183,7 @@ static void deliver_filtered(struct fin_stream *stream)
 		if (len == -EAGAIN)
 			return;
 		if (len < 0)
-			stream_fail(stream, (int)len);
+			filters_fail(stream, (int)len);
 		if (!len && !stream->input_end)
 			stream->input_end = INPUT_EOF;
 		hand_over(stream, buf, len);

@@ -134,7 +134,7 @@ int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const stru
 {
 	bool has_file = addr->sa.sa_family == AF_UNIX && addr->un.sun_path[0];
 	struct fin_listen_opts opts;
-	int err = options_read(&opts, sizeof(opts), user_opts);
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
 	int fd = err ?: socket_open_bound(addr, SOCK_STREAM, opts.flags);
 
 	if (fd < 0)

@@ -36,6 +36,9 @@ int socket_set(int fd, int level, int option, int value);
 int socket_get(int fd, int option);
 int socket_addr(int fd, struct fin_addr *addr);
 
+/* connect_name.c */
+bool connect_is_resolving(const struct fin_loop *loop, fin_op op);
+
 /* doorway.c */
 void *doorway_new(struct fin_loop *loop, const struct handle_type *type, size_t size, int fd,
 		  int *err);

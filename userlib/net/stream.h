@@ -213,6 +213,7 @@ void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream
 
 /* filter.c */
 void filters_feed(struct fin_stream *stream);
+void filters_fail(struct fin_stream *stream, int error);
 bool filters_have_input(const struct fin_stream *stream);
 void filters_free(struct fin_stream *stream);
 

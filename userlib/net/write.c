@@ -2,6 +2,8 @@
 /* One write on a stream, from its acceptance to its callback. */
 #include <string.h>
 
+#include <finloop/extend.h>
+
 #include "loop/iov.h"
 #include "net/stream.h"
 
@@ -179,6 +181,21 @@ fin_op fin_stream_write_copy(struct fin_stream *stream, const void *data, size_t
 		return err;
 	if (len)
 		write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
+	return write_enqueue(write, len);
+}
+
+fin_op fin_stream_write_block(struct fin_stream *stream, void *block, size_t len, fin_result_cb cb,
+			      void *ctx)
+{
+	int err;
+	struct write_op *write = write_new(stream, 0, cb, ctx, &err);
+
+	if (!write) {
+		block_put(&stream_loop(stream)->blocks, block);
+		return err;
+	}
+	write->op.block = block;
+	write->only = (struct iovec){ block, len };
 	return write_enqueue(write, len);
 }
 

@@ -93,6 +93,8 @@ static void finish(struct waiter *waiter, struct fin_stream *stream)
 	fin_stream_cb cb = waiter->cb;
 	void *ctx = waiter->op.ctx;
 
+	if (!stream && waiter->user_stage)
+		*waiter->user_stage = waiter->stage;
 	handle_put(&waiter->pool->handle);
 	op_free(&waiter->op);
 	cb(ctx, stream, error);
@@ -119,11 +121,13 @@ static void abort_waiter(struct op *op)
 	struct waiter *waiter = op_of(op);
 	const struct list *connects = &waiter->route->tally.lists[CONN_CONNECTING];
 
-	if (op->aborted == -ETIME) {
-		tally_add(waiter->route, stats.timed_out, 1);
-		if (waiter->covered && !list_empty(connects))
-			container_of(connects->next, struct conn, in_route)->slow = true;
+	if (waiter->covered && !list_empty(connects)) {
+		struct conn *conn = container_of(connects->next, struct conn, in_route);
+
+		waiter->stage = waiter->stage ?: conn_stage(conn);
+		conn->slow |= op->aborted == -ETIME;
 	}
+	tally_add(waiter->route, stats.timed_out, op->aborted == -ETIME);
 	leave_queue(waiter);
 	task_queue(&op->loop->pending, &op->io.task);
 }
@@ -136,7 +140,7 @@ static struct waiter *waiter_new(struct fin_pool *pool, const struct fin_acquire
 	struct fin_acquire_opts opts;
 	struct waiter *waiter;
 
-	*err = options_read(&opts, sizeof(opts), user_opts);
+	*err = fin_opts_read(&opts, sizeof(opts), user_opts);
 	if (!*err && (opts.flags & ~(uint64_t)FIN_ACQUIRE_NEW))
 		*err = -EINVAL;
 	waiter = *err ? NULL : op_new(pool_loop(pool), &waiter_type, report_failure, err);
@@ -150,6 +154,8 @@ static struct waiter *waiter_new(struct fin_pool *pool, const struct fin_acquire
 		*err = -ENOMEM;
 		return NULL;
 	}
+	waiter->stage = FIN_STAGE_ROOM;
+	waiter->user_stage = opts.stage;
 	waiter->wants_new = opts.flags & FIN_ACQUIRE_NEW;
 	return waiter;
 }
@@ -170,7 +176,7 @@ fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *
 		return err;
 	handle_hold(&pool->handle);
 	waiter->pool = pool;
-	waiter->route = route_hold(route);
+	waiter->route = fin_route_hold(route);
 	waiter->cb = cb;
 	waiter->op.ctx = ctx;
 	waiter->arrival = pool->arrivals++;
@@ -214,8 +220,10 @@ static bool serve_one(struct fin_route *route)
 		return conn;
 	}
 	err = conn_open(route);
-	if (err)
+	if (err) {
+		waiter->stage = FIN_STAGE_CONNECT;
 		op_abort(&waiter->op, err);
+	}
 	return true;
 }
 

@@ -32,7 +32,7 @@ struct conn *pool_spare(const struct fin_pool *pool)
 
 static void apply_route_limit(struct fin_route *route, void *arg)
 {
-	route_hold(route);
+	fin_route_hold(route);
 	route->tally.stats.max = route->own_max ?: route->pool->opts.max_per_route;
 	while (tally_room(&route->tally) < 0 && route_spare(route))
 		conn_close(route_spare(route), FIN_CLOSED_ROOM);
@@ -58,7 +58,7 @@ void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm)
 	if (loop_is_forked(pool_loop(route->pool)))
 		return;
 	if (max || warm)
-		route_hold(route);
+		fin_route_hold(route);
 	route->own_max = max;
 	route->warm = warm;
 	route->warm_delay_ns = 0;

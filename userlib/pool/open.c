@@ -5,6 +5,7 @@
 
 #include <finloop/socket.h>
 
+#include "net/socket.h"
 #include "pool/pool.h"
 
 #define KEEPALIVE_PROBES 3
@@ -17,6 +18,15 @@ static int count_failure(struct fin_route *route, int error)
 	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
 }
 
+enum fin_acquire_stage conn_stage(const struct conn *conn)
+{
+	if (conn->stream)
+		return FIN_STAGE_PREPARE;
+	return connect_is_resolving(pool_loop(conn->route->pool), conn->connect) ?
+		       FIN_STAGE_RESOLVE :
+		       FIN_STAGE_CONNECT;
+}
+
 /* The oldest waiter gets the error, unless other connections will do. */
 void conn_fail(struct conn *conn, int error)
 {
@@ -27,6 +37,10 @@ void conn_fail(struct conn *conn, int error)
 			  route->nr_covered == conns[CONN_CONNECTING] + conns[CONN_JUDGING] &&
 			  (!conns[CONN_IDLE] || waiter->wants_new);
 
+	if (was_needed)
+		waiter->stage = error == -FIN_ENONAME || error == -FIN_ERESOLVER ?
+					FIN_STAGE_RESOLVE :
+					conn_stage(conn);
 	error = count_failure(route, error);
 	conn_close(conn, FIN_CLOSED_DISCARD);
 	if (was_needed)
@@ -156,7 +170,7 @@ int conn_open(struct fin_route *route)
 	}
 	conn->connect = op;
 	conn->owner.ops = &conn_owner_ops;
-	conn->route = route_hold(route);
+	conn->route = fin_route_hold(route);
 	conn->announced_ns = FIN_NEVER;
 	conn->state = CONN_GONE;
 	alarm_init(&conn->alarm, NULL);

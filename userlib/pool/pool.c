@@ -18,7 +18,7 @@ static struct fin_pool *to_pool(struct handle *handle)
 
 static void stop_route(struct fin_route *route, void *arg)
 {
-	route_hold(route);
+	fin_route_hold(route);
 	route_stop_alarms(route);
 	while (route_oldest_waiter(route))
 		op_abort(&route_oldest_waiter(route)->op, -ECANCELED);
@@ -75,7 +75,7 @@ static const struct handle_type pool_type = {
 
 static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *user_opts)
 {
-	int err = options_read(opts, sizeof(*opts), user_opts);
+	int err = fin_opts_read(opts, sizeof(*opts), user_opts);
 	int from_env = options_env_choice("FINLOOP_WATCHER", watcher_names);
 
 	if (err)

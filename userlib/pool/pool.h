@@ -72,6 +72,8 @@ struct waiter {
 	fin_stream_cb cb;
 	uint64_t arrival;
 	uint64_t started_ns;
+	enum fin_acquire_stage stage;
+	enum fin_acquire_stage *user_stage;
 	bool covered;
 	bool wants_new;
 };
@@ -101,6 +103,9 @@ struct fin_route {
 
 	struct estimate estimate;
 	struct alarm review; /* of its idle connections, after the estimate has changed */
+
+	void *user_state;
+	fin_cb destroy_user_state;
 
 	struct fin_addr addr; /* len is 0 for a name */
 	char name[];	      /* the target, a NUL, the key */
@@ -182,7 +187,6 @@ static inline bool conn_is_watched(const struct conn *conn)
 }
 
 /* route.c */
-struct fin_route *route_hold(struct fin_route *route);
 void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
 		     void *arg);
 void route_stop_alarms(struct fin_route *route);
@@ -220,6 +224,7 @@ void conn_begin_lease(struct conn *conn, char *label);
 
 /* open.c */
 int conn_open(struct fin_route *route);
+enum fin_acquire_stage conn_stage(const struct conn *conn);
 void conn_fail(struct conn *conn, int error);
 
 /* idle.c */

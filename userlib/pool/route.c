@@ -127,11 +127,11 @@ int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char 
 	if (!route)
 		return -ENOMEM;
 	route->addr = parts.addr;
-	*result = route_hold(route);
+	*result = fin_route_hold(route);
 	return 0;
 }
 
-struct fin_route *route_hold(struct fin_route *route)
+struct fin_route *fin_route_hold(struct fin_route *route)
 {
 	route->holds++;
 	return route;
@@ -145,6 +145,24 @@ const char *fin_route_target(const struct fin_route *route)
 const char *fin_route_key(const struct fin_route *route)
 {
 	return route->name + strlen(route->name) + 1;
+}
+
+void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy)
+{
+	route->user_state = state;
+	route->destroy_user_state = destroy;
+}
+
+void *fin_route_state(const struct fin_route *route)
+{
+	return route->user_state;
+}
+
+static void free_route(struct fin_route *route, void *arg)
+{
+	if (route->destroy_user_state)
+		route->destroy_user_state(route->user_state);
+	free(route);
 }
 
 void route_stop_alarms(struct fin_route *route)
@@ -165,12 +183,7 @@ void fin_route_put(struct fin_route *route)
 	*link = route->next_in_bucket;
 	route->pool->nr_routes--;
 	route_stop_alarms(route);
-	free(route);
-}
-
-static void free_route(struct fin_route *route, void *arg)
-{
-	free(route);
+	free_route(route, NULL);
 }
 
 void routes_free(struct fin_pool *pool)

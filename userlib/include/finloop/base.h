@@ -12,6 +12,9 @@
 extern "C" {
 #endif
 
+/* Of these headers; fin_version() has the library's. */
+#define FIN_VERSION "0.1.0"
+
 /* Times are nanoseconds, on CLOCK_MONOTONIC. FIN_NEVER turns a timeout off. */
 #define FIN_US(n)  ((uint64_t)(n)*UINT64_C(1000))
 #define FIN_MS(n)  ((uint64_t)(n)*UINT64_C(1000000))
@@ -47,6 +50,19 @@ extern "C" {
  * @FIN_ENONAME: the name has no address, or the address no name
  * @FIN_ENOPORTS: a pool found no local port, or no local address, to connect from
  * @FIN_ERESOLVER: the name servers failed or did not answer; another try may succeed
+ * @FIN_ETLS: the peer does not speak TLS, or broke its rules
+ * @FIN_EALERT: the peer refused with a TLS alert
+ * @FIN_ETRUNCATED: a TLS connection ended without close_notify
+ * @FIN_EUNTRUSTED: the peer's certificate is missing, or no trusted authority vouches for it
+ * @FIN_EEXPIRED: the peer's certificate has expired, or is not yet valid
+ * @FIN_EWRONGNAME: the peer's certificate is for another name
+ * @FIN_ECAFILE: the CA file cannot be loaded
+ * @FIN_ECERTFILE: the certificate file cannot be loaded
+ * @FIN_EKEYFILE: the key cannot be loaded, or is not the certificate's
+ * @FIN_EURL: the text is not an http or https URL
+ * @FIN_EHEADER: a method, target or header cannot be sent
+ * @FIN_EHTTP: the peer sent malformed or ambiguous HTTP
+ * @FIN_EHANGUP: the peer closed the connection before the exchange was complete
  */
 enum fin_error {
 	FIN_ECLOSED = 4000,
@@ -65,6 +81,19 @@ enum fin_error {
 	FIN_ENONAME,
 	FIN_ENOPORTS,
 	FIN_ERESOLVER,
+	FIN_ETLS,
+	FIN_EALERT,
+	FIN_ETRUNCATED,
+	FIN_EUNTRUSTED,
+	FIN_EEXPIRED,
+	FIN_EWRONGNAME,
+	FIN_ECAFILE,
+	FIN_ECERTFILE,
+	FIN_EKEYFILE,
+	FIN_EURL,
+	FIN_EHEADER,
+	FIN_EHTTP,
+	FIN_EHANGUP,
 };
 
 /**
@@ -104,6 +133,13 @@ uint64_t fin_now(void);
  * Return: a constant string.
  */
 const char *fin_strerror(int64_t error);
+
+/**
+ * fin_version() - Get the version of the library that is running.
+ *
+ * Return: a constant string, such as "0.1.0".
+ */
+const char *fin_version(void);
 
 #ifdef __cplusplus
 }

@@ -25,7 +25,8 @@ struct fin_filter;
  *
  * None of them may block, or call the fin_stream functions. The first three return -EAGAIN when
  * the layer below has, and only then; they are called again, with the same bytes to write, once
- * more input has come. Any of the three may both read and write, as a handshake does.
+ * more input has come. Any of the three may both read and write, as a handshake does. What one
+ * writes before it fails, such as an alert, is sent if the socket has room for it at once.
  */
 struct fin_filter_ops {
 	size_t size;
@@ -69,6 +70,15 @@ ssize_t fin_filter_read(struct fin_filter *filter, void *buf, size_t len);
  * or return -EAGAIN.
  */
 ssize_t fin_filter_write(struct fin_filter *filter, const void *data, size_t len);
+
+/**
+ * fin_filter_find() - Find a filter on a stream by its read function.
+ * @stream: the stream
+ * @ops: as given to fin_filter_push()
+ *
+ * Return: the ctx of the topmost such filter, or NULL.
+ */
+void *fin_filter_find(const struct fin_stream *stream, const struct fin_filter_ops *ops);
 
 #ifdef __cplusplus
 }

@@ -8,6 +8,7 @@
 #include <finloop/base.h>
 #include <finloop/dir.h>
 #include <finloop/event.h>
+#include <finloop/extend.h>
 #include <finloop/filter.h>
 #include <finloop/fs.h>
 #include <finloop/handle.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Calls for any handle: a timer, hook, signal, log, stream, listener, UDP socket or pool. */
+/* Calls for any handle: a timer, hook, signal, log, stream, listener, pool, and so on. */
 #ifndef FINLOOP_HANDLE_H
 #define FINLOOP_HANDLE_H
 

@@ -135,6 +135,14 @@ int fin_pool_route(struct fin_pool *pool, struct fin_route **route, const char *
 		   const char *key);
 
 /**
+ * fin_route_hold() - As fin_pool_route(), for a route that is at hand.
+ * @route: the route
+ *
+ * Return: @route.
+ */
+struct fin_route *fin_route_hold(struct fin_route *route);
+
+/**
  * fin_route_put() - Give up what one fin_pool_route() returned. Optional if routes are few.
  * @route: the route. With no holder, connection, acquire or limits of its own, it is freed, and its
  *	figures and what it has learnt go with it.
@@ -167,15 +175,47 @@ const char *fin_route_target(const struct fin_route *route);
 const char *fin_route_key(const struct fin_route *route);
 
 /**
+ * fin_route_set_state() - Attach the caller's state to a route, as the pool's hooks may need.
+ * @route: the route
+ * @state: the state. An earlier one is the caller's again.
+ * @destroy: gets it when the route is freed, and must not call the pool; may be NULL
+ */
+void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy);
+
+/**
+ * fin_route_state() - Get what fin_route_set_state() attached.
+ * @route: the route
+ *
+ * Return: the state, or NULL.
+ */
+void *fin_route_state(const struct fin_route *route);
+
+/**
+ * enum fin_acquire_stage - What an acquire was waiting for when it failed.
+ * @FIN_STAGE_ROOM: room in the pool
+ * @FIN_STAGE_RESOLVE: the lookup of a name
+ * @FIN_STAGE_CONNECT: a connect
+ * @FIN_STAGE_PREPARE: the prepare hook
+ */
+enum fin_acquire_stage {
+	FIN_STAGE_ROOM,
+	FIN_STAGE_RESOLVE,
+	FIN_STAGE_CONNECT,
+	FIN_STAGE_PREPARE,
+};
+
+/**
  * struct fin_acquire_opts - Options of fin_pool_acquire().
  * @size: see FIN_OPTS()
  * @label: names the caller if the lease is overdue; copied
  * @flags: FIN_ACQUIRE_NEW, to insist on a connection that has just been made, as for a retry
+ * @stage: receives how far it had come, if it fails; lent until the callback
  */
 struct fin_acquire_opts {
 	size_t size;
 	const char *label;
 	uint64_t flags;
+	enum fin_acquire_stage *stage;
 };
 
 #define FIN_ACQUIRE_NEW 0x1U

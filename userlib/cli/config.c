@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: MIT
+/* The flags of finloop serve, checked and opened before anything starts. */
+#include <sched.h>
+#include <unistd.h>
+
+#include "flags.h"
+#include "serve.h"
+
+struct config config = {
+	.root_fd = -1,
+	.server = { .size = sizeof(config.server),
+		    .max_head = MAX_REQUEST_HEAD,
+		    .max_headers = MAX_REQUEST_HEADERS },
+	.client = { .size = sizeof(config.client), .timeout_ns = FIN_NEVER },
+	.pool.size = sizeof(config.pool),
+};
+
+static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SERVER };
+static struct fin_tls_opts back = { .size = sizeof(back) };
+static bool insecure, has_tls_backend;
+
+static const char *read_prefix(struct backend *backend, const char *text, const char *end)
+{
+	text += strspn(text, " \t");
+	text += strspn(text, "/");
+	while (end > text && strchr("/ \t", end[-1]))
+		end--;
+	if (asprintf(&backend->prefix, "%s%.*s", end > text ? "/" : "", (int)(end - text), text) <
+	    0)
+		must_have(NULL);
+	backend->prefix_len = strlen(backend->prefix);
+	for (const char *c = backend->prefix; *c; c++) {
+		if ((unsigned char)*c <= ' ' || (unsigned char)*c >= 0x7f || strchr("?#*", *c))
+			return "the prefix is the start of a path as clients send it, such as /api or /caf%C3%A9";
+	}
+	for (size_t i = 0; i < config.nr_backends; i++) {
+		if (!strcmp(config.backends[i].prefix, backend->prefix))
+			return "that prefix has a backend already: give each only one";
+	}
+	return NULL;
+}
+
+static const char *read_proxy(void *unused, const char *text)
+{
+	const char *equals = strchr(text, '='), *cure;
+	struct backend backend;
+	struct fin_url url;
+	size_t at = config.nr_backends;
+
+	if (!equals || fin_url_parse(&url, equals + 1))
+		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000";
+	if (strspn(url.path, "/") < url.path_len)
+		return "leave the path out of the URL: each request's own is passed on unchanged";
+	cure = read_prefix(&backend, text, equals);
+	if (cure) {
+		free(backend.prefix);
+		return cure;
+	}
+	if (asprintf(&backend.url, "%s://%s", url.tls ? "https" : "http", url.authority) < 0)
+		must_have(NULL);
+	has_tls_backend |= url.tls;
+	config.backends =
+		must_have(reallocarray(config.backends, ++config.nr_backends, sizeof(backend)));
+	for (; at && config.backends[at - 1].prefix_len < backend.prefix_len; at--)
+		config.backends[at] = config.backends[at - 1];
+	config.backends[at] = backend;
+	return NULL;
+}
+
+/* clang-format off */
+static const struct flag flags[] = {
+	{ .help = "What to serve" },
+	{ "listen", "ADDR:PORT", read_address, &config.listen, "127.0.0.1:8080",
+	  "where to listen" },
+	{ "root", "DIR", read_path, &config.root, NULL,
+	  "the files to serve (., unless there is a --proxy)" },
+	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
+	  "pass paths under PREFIX to URL; may be repeated" },
+	{ "workers", "N", read_count, &config.workers, NULL,
+	  "threads, each with a loop (one for each core)" },
+	{ "metrics", "ADDR:PORT", read_address, &config.metrics, NULL,
+	  "serve Prometheus metrics there, at /metrics" },
+	{ "access-log", "FILE", read_path, &config.access_log, NULL,
+	  "log requests there, or with - to the output" },
+
+	{ .help = "Clients" },
+	{ "tls-cert", "FILE", read_path, &front.cert_file, NULL,
+	  "speak TLS, with this certificate chain" },
+	{ "tls-key", "FILE", read_path, &front.key_file, NULL,
+	  "its key, if that is in another file" },
+	{ "tls-client-ca", "FILE", read_path, &front.ca_file, NULL,
+	  "demand client certificates from these authorities" },
+	{ "idle-timeout", "TIME", read_time, &config.server.idle_timeout_ns, "60s",
+	  "between requests" },
+	{ "head-timeout", "TIME", read_time, &config.server.head_timeout_ns, "10s",
+	  "for the head of a request" },
+	{ "body-timeout", "TIME", read_time, &config.server.body_timeout_ns, "30s",
+	  "for each next piece of its body" },
+	{ "write-timeout", "TIME", read_time, &config.server.write_timeout_ns, "60s",
+	  "for a client to take more of a response" },
+	{ "stop-timeout", "TIME", read_time, &config.stop_timeout_ns, "30s",
+	  "for requests to finish after SIGTERM" },
+	{ "max-requests", "N", read_count, &config.server.max_requests, "10000",
+	  "on one connection" },
+	{ "max-body", "SIZE", read_size, &config.server.max_body, "none",
+	  "of a request" },
+
+	{ .help = "Backends" },
+	{ "backend-ca", "FILE", read_path, &back.ca_file, NULL,
+	  "trust these authorities, not the system's" },
+	{ "backend-cert", "FILE", read_path, &back.cert_file, NULL,
+	  "present this certificate chain" },
+	{ "backend-key", "FILE", read_path, &back.key_file, NULL,
+	  "its key, if that is in another file" },
+	{ "backend-insecure", NULL, read_switch, &insecure, NULL,
+	  "do not verify backends' certificates" },
+	{ "preserve-host", NULL, read_switch, &config.preserve_host, NULL,
+	  "send the client's Host, not the backend's" },
+	{ "connect-timeout", "TIME", read_time, &config.pool.connect_timeout_ns, "10s",
+	  "for the lookup, the connect and the handshake" },
+	{ "backend-timeout", "TIME", read_time, &config.client.stall_timeout_ns, "60s",
+	  "for a backend to take or send any more" },
+	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
+	  "connections in all, divided among workers" },
+	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",
+	  "to one backend, divided likewise" },
+	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
+	  "for a request to get a connection" },
+	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
+	  "before an idle connection is closed" },
+	{ "pool-lifetime", "TIME", read_time, &config.pool.lifetime_ns, "30m",
+	  "before any connection is replaced" },
+};
+/* clang-format on */
+
+static void check_readable(const char *flag, const char *path)
+{
+	if (path && access(path, R_OK))
+		die(EXIT_FAILURE, "--%s %s: %s: name a file that this user can read", flag, path,
+		    strerror(errno));
+}
+
+static struct fin_tls *load_tls(const struct fin_tls_opts *opts, const char *ca, const char *cert,
+				const char *key)
+{
+	struct fin_tls *tls;
+	int err;
+
+	if (!opts->cert_file && (opts->key_file || opts == &front))
+		die(EXIT_USAGE, "--%s needs a certificate: add --%s FILE",
+		    opts->key_file ? key : ca, cert);
+	check_readable(ca, opts->ca_file);
+	check_readable(cert, opts->cert_file);
+	check_readable(key, opts->key_file);
+	err = fin_tls_new(&tls, opts);
+	if (err == -FIN_EKEYFILE && !opts->key_file)
+		die(EXIT_FAILURE, "--%s %s holds no usable key: add --%s FILE", cert,
+		    opts->cert_file, key);
+	if (err == -FIN_EKEYFILE)
+		die(EXIT_FAILURE, "--%s %s: %s", key, opts->key_file, fin_strerror(err));
+	if (err == -FIN_ECAFILE)
+		die(EXIT_FAILURE, "--%s %s: %s", ca, opts->ca_file ?: "is needed",
+		    fin_strerror(err));
+	if (err)
+		die(EXIT_FAILURE, "--%s %s: %s", cert, opts->cert_file ?: "", fin_strerror(err));
+	return tls;
+}
+
+static void count_workers(void)
+{
+	bool shares_port = config.listen.sa.sa_family != AF_UNIX;
+	uint32_t least_limit = config.pool.max_total < config.pool.max_per_route ?
+				       config.pool.max_total :
+				       config.pool.max_per_route;
+	cpu_set_t cores;
+
+	if (config.workers > MAX_WORKERS)
+		die(EXIT_USAGE, "--workers %u: give at most %d", config.workers, MAX_WORKERS);
+	if (config.workers > 1 && !shares_port)
+		die(EXIT_USAGE, "--workers %u: a Unix socket cannot be shared: give 1",
+		    config.workers);
+	if (config.workers > least_limit)
+		die(EXIT_USAGE,
+		    "--%s %u leaves a worker with no connection: raise it, or lower --workers",
+		    least_limit == config.pool.max_total ? "pool-max" : "pool-max-per-backend",
+		    least_limit);
+	if (config.workers)
+		return;
+	config.workers = shares_port && !sched_getaffinity(0, sizeof(cores), &cores) ?
+				 CPU_COUNT(&cores) :
+				 1;
+	if (config.workers > least_limit)
+		config.workers = least_limit;
+}
+
+static void open_files(void)
+{
+	int fd;
+
+	if (!config.root && !config.nr_backends)
+		config.root = ".";
+	if (config.root)
+		config.root_fd = open(config.root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (config.root && (config.root_fd < 0 || faccessat(config.root_fd, ".", X_OK, 0)))
+		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
+		    config.root, strerror(errno));
+	if (!config.access_log)
+		return;
+	if (!strcmp(config.access_log, "-"))
+		config.access_log = "/dev/stdout";
+	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
+	if (fd < 0)
+		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
+		    config.access_log, strerror(errno));
+	close(fd);
+}
+
+void config_read(int argc, char **argv)
+{
+	flags_parse(
+		flags, ARRAY_SIZE(flags),
+		"Usage: finloop serve [FLAG]...\n\n"
+		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
+		"exits; SIGHUP reopens the access log. A TIME is such as 250ms, 5s or 2m, or none.\n",
+		argc, argv);
+	count_workers();
+	back.flags = insecure ? FIN_TLS_INSECURE : 0;
+	if (front.cert_file || front.key_file || front.ca_file)
+		config.server.tls = load_tls(&front, "tls-client-ca", "tls-cert", "tls-key");
+	if (has_tls_backend)
+		config.client.tls = load_tls(&back, "backend-ca", "backend-cert", "backend-key");
+	else if (back.ca_file || back.cert_file || back.key_file || insecure)
+		die(EXIT_USAGE,
+		    "--backend-%s is for TLS, which no backend speaks: write --proxy PREFIX=https://HOST",
+		    back.ca_file   ? "ca" :
+		    back.cert_file ? "cert" :
+		    back.key_file  ? "key" :
+				     "insecure");
+	open_files();
+}
+
+void config_free(void)
+{
+	fin_tls_free(config.server.tls);
+	fin_tls_free(config.client.tls);
+	for (size_t i = 0; i < config.nr_backends; i++) {
+		free(config.backends[i].prefix);
+		free(config.backends[i].url);
+	}
+	free(config.backends);
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT
+/* Reading flags and their values. Letter case and spaces make no difference, but in a path. */
+#include "flags.h"
+
+#define HELP_COLUMN 30
+
+struct unit {
+	const char *name;
+	double factor;
+};
+
+static bool is_word(const char *text, const char *word)
+{
+	text += strspn(text, " \t");
+	return !strncasecmp(text, word, strlen(word)) &&
+	       !text[strlen(word) + strspn(text + strlen(word), " \t\r\n")];
+}
+
+/* A decimal number and one of @units. Returns 0 for anything else. */
+static double quantity(const char *text, const struct unit *units)
+{
+	char *end;
+	double number;
+
+	text += strspn(text, " \t");
+	number = strtod(text, &end);
+	if (end != text + strspn(text, "0123456789."))
+		return 0;
+	while (units->name && !is_word(end, units->name))
+		units++;
+	return number * units->factor;
+}
+
+static bool is_no_limit(const char *text)
+{
+	return is_word(text, "none") || is_word(text, "never") || is_word(text, "off");
+}
+
+const char *read_switch(void *on, const char *text)
+{
+	*(bool *)on = true;
+	return NULL;
+}
+
+const char *read_path(void *path, const char *text)
+{
+	*(const char **)path = text;
+	return text[0] ? NULL : "give a path";
+}
+
+const char *read_count(void *count, const char *text)
+{
+	double number = quantity(text, (const struct unit[]){ { "", 1 }, { 0 } });
+
+	if (number < 1 || number > 1e9 || number != (uint32_t)number)
+		return "give a whole number from 1 to 1000000000";
+	*(uint32_t *)count = (uint32_t)number;
+	return NULL;
+}
+
+const char *read_time(void *time_ns, const char *text)
+{
+	static const struct unit units[] = {
+		{ "", 1e9 },   { "us", 1e3 },	{ "ms", 1e6 },	 { "s", 1e9 }, { "sec", 1e9 },
+		{ "m", 60e9 }, { "min", 60e9 }, { "h", 3600e9 }, { 0 },
+	};
+	double number = quantity(text, units);
+
+	if (!is_no_limit(text) && (number < 1 || number > 1e18))
+		return "give a time above zero, such as 250ms, 5s or 2m, or \"none\"";
+	*(uint64_t *)time_ns = is_no_limit(text) ? FIN_NEVER : (uint64_t)(number + 0.5);
+	return NULL;
+}
+
+const char *read_size(void *bytes, const char *text)
+{
+	static const struct unit units[] = {
+		{ "", 1 },	   { "B", 1 },	     { "K", 0x1p10 },	{ "KB", 0x1p10 },
+		{ "KiB", 0x1p10 }, { "M", 0x1p20 },  { "MB", 0x1p20 },	{ "MiB", 0x1p20 },
+		{ "G", 0x1p30 },   { "GB", 0x1p30 }, { "GiB", 0x1p30 }, { 0 },
+	};
+	double number = quantity(text, units);
+
+	if (!is_no_limit(text) && (number < 1 || number > 1e18))
+		return "give a size above zero, such as 512K, 16M or 1G, or \"none\"";
+	*(uint64_t *)bytes = is_no_limit(text) ? UINT64_MAX : (uint64_t)number;
+	return NULL;
+}
+
+const char *read_address(void *addr, const char *text)
+{
+	char local[FIN_ADDR_TEXT_MAX];
+
+	snprintf(local, sizeof(local), "127.0.0.1:%s", text + strspn(text, " \t"));
+	if (!fin_addr_parse(addr, text) || !fin_addr_parse(addr, local))
+		return NULL;
+	return "give an address and a port, such as 127.0.0.1:8080, or [::]:8080 for every interface";
+}
+
+static void print_help(const struct flag *flags, size_t count, const char *intro)
+{
+	fputs(intro, stdout);
+	for (const struct flag *flag = flags; flag < flags + count; flag++) {
+		int width;
+
+		if (!flag->name) {
+			printf("\n%s\n", flag->help);
+			continue;
+		}
+		width = printf("  --%s %s", flag->name, flag->argument ?: "");
+		printf("%*s%s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", flag->help);
+		if (flag->usual)
+			printf(" (%s)", flag->usual);
+		putchar('\n');
+	}
+}
+
+/* Only whole names count: an abbreviation would break when another flag was added. */
+static const struct flag *find(const struct flag *flags, size_t count, const char *word)
+{
+	size_t len = strcspn(word, "=");
+
+	for (const struct flag *flag = flags; flag < flags + count; flag++) {
+		if (flag->name && len == 2 + strlen(flag->name) && !strncmp(word, "--", 2) &&
+		    !strncasecmp(word + 2, flag->name, len - 2))
+			return flag;
+	}
+	return NULL;
+}
+
+void flags_parse(const struct flag *flags, size_t count, const char *intro, int argc, char **argv)
+{
+	for (const struct flag *flag = flags; flag < flags + count; flag++) {
+		if (flag->usual)
+			flag->read(flag->into, flag->usual);
+	}
+	for (int i = 1; i < argc; i++) {
+		const struct flag *flag = find(flags, count, argv[i]);
+		const char *value = strchr(argv[i], '='), *cure;
+
+		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
+			print_help(flags, count, intro);
+			exit(EXIT_SUCCESS);
+		}
+		if (!flag)
+			die(EXIT_USAGE, "%s is not a flag of %s: see finloop %s --help", argv[i],
+			    argv[0], argv[0]);
+		if (value && !flag->argument)
+			die(EXIT_USAGE, "--%s takes no value: leave out \"%s\"", flag->name, value);
+		if (value)
+			value++;
+		else if (flag->argument && (i + 1 == argc || !strncmp(argv[i + 1], "--", 2)))
+			die(EXIT_USAGE, "--%s needs a value: write --%s %s", flag->name, flag->name,
+			    flag->argument);
+		else if (flag->argument)
+			value = argv[++i];
+		cure = flag->read(flag->into, value);
+		if (cure)
+			die(EXIT_USAGE, "--%s \"%s\": %s", flag->name, value, cure);
+	}
+}

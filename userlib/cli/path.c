@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+/* The paths in request targets. */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "rules.h"
+
+static int hex_value(char digit)
+{
+	return isdigit((unsigned char)digit) ? digit - '0' :
+					       tolower((unsigned char)digit) - 'a' + 10;
+}
+
+/* Take one byte, which may be percent-encoded. Returns -1 for a stray "%". */
+static int take(const char **at)
+{
+	const char *c = (*at)++;
+
+	if (*c != '%')
+		return (unsigned char)*c;
+	if (!isxdigit((unsigned char)c[1]) || !isxdigit((unsigned char)c[2]))
+		return -1;
+	*at += 2;
+	return 16 * hex_value(c[1]) + hex_value(c[2]);
+}
+
+/* Decode one segment onto the end of @path. Returns 0, or the status that refuses it. */
+static int add_segment(const char **at, char *path, size_t *len, size_t size)
+{
+	while (**at && **at != '/' && **at != '?') {
+		int byte = take(at);
+
+		if (byte <= 0)
+			return 400;
+		/* No file has a slash in its name, or a path that long. */
+		if (byte == '/' || *len + 2 >= size)
+			return 404;
+		path[(*len)++] = (char)byte;
+	}
+	path[*len] = '\0';
+	return 0;
+}
+
+/*
+ * Turn a target into a relative path with no "." or ".." in it. One that names a folder is empty or
+ * ends in a slash. Returns 0, or the status that refuses it.
+ */
+int path_decode(const char *target, char *path, size_t size)
+{
+	size_t len = 0;
+
+	while (*target == '/') {
+		size_t start = len;
+		int status;
+
+		target++;
+		status = add_segment(&target, path, &len, size);
+		if (status)
+			return status;
+		if (!strcmp(path + start, "..")) {
+			if (!start)
+				return 400;
+			for (len = start - 1; len && path[len - 1] != '/'; len--)
+				continue;
+		} else if (!strcmp(path + start, ".")) {
+			len = start;
+		} else if (len > start && *target == '/') {
+			path[len++] = '/';
+		}
+	}
+	path[len] = '\0';
+	return 0;
+}
+
+/* Writes at most three bytes for each, and a NUL. */
+char *path_encode(char *out, const char *path)
+{
+	for (const unsigned char *c = (const void *)path; *c; c++) {
+		if (isalnum(*c) || strchr("/-._~", *c))
+			*out++ = (char)*c;
+		else
+			out += sprintf(out, "%%%02X", *c);
+	}
+	*out = '\0';
+	return out;
+}
+
+/* By whole segments: "/api" covers "/api", "/api/v1" and "/api?x", and not "/apiary". */
+bool path_is_under(const char *target, const char *prefix, size_t len)
+{
+	return !strncmp(target, prefix, len) &&
+	       (!target[len] || target[len] == '/' || target[len] == '?');
+}
+
+/*
+ * Whether what follows a prefix could lead above it. A backend may take an encoded slash or a
+ * backslash for a slash, or may not; so a ".." counts wherever one could be seen, and the way down
+ * only where all would agree. Some backends ignore what follows a ";" in a segment.
+ */
+bool path_climbs_out(const char *rest)
+{
+	bool counted = true, named = false, in_parameters = false;
+	int depth = 0, dots = 0;
+
+	for (;;) {
+		bool at_end = !*rest || *rest == '?', plain_slash = *rest == '/';
+		int byte = at_end ? '/' : take(&rest);
+
+		if (byte != '/' && byte != '\\') {
+			in_parameters |= byte == ';';
+			dots += !in_parameters && byte == '.';
+			named |= !in_parameters && byte != '.';
+			continue;
+		}
+		if (!named && dots == 2 && --depth < 0)
+			return true;
+		if (at_end)
+			return false;
+		depth += !counted && (named || dots > 2);
+		counted = !plain_slash;
+		named = in_parameters = false;
+		dots = 0;
+	}
+}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: MIT
+/* Text for people to read. */
+#include <stdarg.h>
+
+#include "cli.h"
+
+void die(int status, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	fputs("finloop: ", stderr);
+	vfprintf(stderr, format, args);
+	fputc('\n', stderr);
+	va_end(args);
+	exit(status);
+}
+
+/* For start-up, and for commands that end soon. */
+void *must_have(void *memory)
+{
+	if (!memory)
+		die(EXIT_FAILURE, "out of memory");
+	return memory;
+}
+
+/* So that another's text can neither end its quotes or its line, nor steer a terminal. */
+char *put_escaped(char *out, const char *text)
+{
+	for (const unsigned char *c = (const void *)text; *c; c++) {
+		if (*c >= ' ' && *c < 0x7f && *c != '"' && *c != '\\')
+			*out++ = (char)*c;
+		else
+			out += sprintf(out, "\\x%02x", *c);
+	}
+	*out = '\0';
+	return out;
+}

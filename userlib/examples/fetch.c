@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT
+/* fetch URL [CA-FILE] - write a URL's body to the output. Fails unless the status is 2xx. */
+#include <stdio.h>
+
+#include <finloop/finloop.h>
+#include <finloop/http_client.h>
+
+static void on_body(void *ctx, const void *data, size_t len)
+{
+	fwrite(data, 1, len, stdout);
+}
+
+static void on_done(void *succeeded, const struct fin_http_result *result)
+{
+	if (result->error)
+		fprintf(stderr, "fetch: %s\n", result->message);
+	else if (result->head->status > 299)
+		fprintf(stderr, "fetch: status %d\n", result->head->status);
+	else
+		*(bool *)succeeded = !fflush(stdout) && !ferror(stdout);
+}
+
+int main(int argc, char **argv)
+{
+	struct fin_http_request request = { .size = sizeof(request),
+					    .url = argv[1],
+					    .on_body = on_body };
+	struct fin_http_client *client;
+	struct fin_loop *loop = NULL;
+	bool succeeded = false;
+	fin_op op = 0;
+
+	if (argc < 2 || argc > 3) {
+		fputs("usage: fetch URL [CA-FILE]\n", stderr);
+		return 2;
+	}
+	if (argc == 3)
+		op = fin_tls_new(&request.tls, FIN_OPTS(fin_tls_opts, .ca_file = argv[2]));
+	op = op ?: fin_loop_new(&loop, NULL);
+	op = op ?: fin_http_client_new(loop, &client, NULL);
+	op = op ?: fin_http_send(client, &request, on_done, &succeeded);
+	if (op < 0)
+		fprintf(stderr, "fetch: %s\n", fin_strerror(op));
+	else
+		fin_loop_run(loop, FIN_RUN_DEFAULT);
+	fin_loop_close(loop);
+	fin_tls_free(request.tls);
+	return !succeeded;
+}

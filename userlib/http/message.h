@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: MIT */
+/* What the client and the server share: reading a message from a stream, and writing one to it. */
+#ifndef HTTP_MESSAGE_H
+#define HTTP_MESSAGE_H
+
+#include <errno.h>
+#include <llhttp.h>
+#include <string.h>
+
+#include <finloop/extend.h>
+#include <finloop/handle.h>
+#include <finloop/http.h>
+
+/* It grows, in the loop's blocks, and always has room for a NUL. */
+struct buffer {
+	char *data;
+	size_t len;
+	size_t capacity;
+};
+
+/* Bytes not yet parsed. They are the read callback's until it returns, and then a copy. */
+struct input {
+	const char *data;
+	size_t len;
+	char *block;
+};
+
+struct head_limits {
+	size_t target;
+	size_t bytes;
+	size_t headers;
+};
+
+/* Or a negative error. */
+enum parsed {
+	PARSED_ALL_INPUT,
+	PARSED_HEAD,
+	PARSED_PIECE,
+	PARSED_END, /* only after a head with has_body */
+};
+
+enum parser_part {
+	PART_START_LINE,
+	PART_NAME,
+	PART_VALUE,
+	PART_BODY,
+};
+
+struct parser {
+	llhttp_t llhttp;
+	struct fin_loop *loop;
+	const struct head_limits *limits;
+	enum parser_part part;
+	int event;	    /* why a callback has stopped llhttp */
+	int refusal;	    /* after an error: the status that answers it */
+	size_t overhead;    /* bytes since the last piece of the body, or since the start */
+	char last;	    /* of those */
+	struct buffer text; /* the head's strings in order, and then its list of headers */
+	const char *piece;
+	size_t piece_len;
+
+	struct fin_http_head head;
+	const char *keep_alive_header;
+	bool answers_head; /* set by the client */
+	bool has_body;
+	bool keep_alive;
+	bool expects_continue;
+};
+
+struct output {
+	struct fin_loop *loop;
+	struct fin_stream *stream;
+	fin_result_cb written; /* for each write; it takes one off writes */
+	void *ctx;
+	uint64_t left; /* of the body, or FIN_HTTP_UNKNOWN */
+	uint32_t writes;
+	bool chunked;
+	bool full;
+};
+
+/* What a user's list of headers holds. */
+struct header_notes {
+	size_t bytes; /* to write it, at most */
+	bool close;
+	bool has_date;
+	bool has_host;
+};
+
+/* What a Keep-Alive header announces. UINT64_MAX for what it does not. */
+struct keep_alive {
+	uint64_t timeout_ns;
+	uint64_t max;
+};
+
+#define IS_NAMED(name, len, wanted) ((len) == sizeof(wanted) - 1 && !strcasecmp(name, wanted))
+
+/* Room in a head for its version, its framing and the other headers that we write. */
+#define OWN_HEADERS_SIZE 256
+
+/* buffer.c */
+int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more);
+int buffer_append(struct fin_loop *loop, struct buffer *buffer, const void *data, size_t len);
+const char *buffer_string(struct buffer *buffer);
+int input_settle(struct fin_loop *loop, struct input *input, struct fin_stream *stream);
+void input_free(struct fin_loop *loop, struct input *input);
+
+/* parser.c */
+void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t type,
+		 const struct head_limits *limits);
+void parser_skip_interim(struct parser *parser);
+int parser_next(struct parser *parser, struct input *input);
+bool parser_ends_at_eof(const struct parser *parser);
+void parser_free(struct parser *parser);
+
+/* head.c */
+int head_assemble(struct parser *parser);
+
+/* header.c */
+bool is_token(const char *text);
+bool is_field_text(const char *text);
+int headers_check(const struct fin_http_header *headers, struct header_notes *notes);
+char *put_headers(char *out, const struct fin_http_header *headers);
+struct keep_alive keep_alive_parse(const char *value);
+
+/* url.c */
+bool is_authority(const char *text, size_t len);
+size_t scheme_len(const char *text);
+
+/* output.c */
+char *put_number(char *out, uint64_t number, unsigned int base);
+char *put_framing(char *out, uint64_t len);
+int output_count(struct output *output, fin_op op);
+int output_block(struct output *output, void *block, size_t len);
+int output_piece(struct output *output, const void *data, size_t len);
+int output_end(struct output *output);
+bool output_has_drained(struct output *output);
+
+static inline int parser_refuse(struct parser *parser, int status, int error)
+{
+	parser->refusal = status;
+	return error;
+}
+
+#endif

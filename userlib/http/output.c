@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT
+/* Writing a message's body in its framing, and counting the writes that are under way. */
+#include "http/message.h"
+
+#define HIGH_WATER	  (128 << 10)
+#define CHUNK_FRAMING_MAX 24
+
+char *put_number(char *out, uint64_t number, unsigned int base)
+{
+	char digits[20], *first = digits + sizeof(digits);
+
+	do {
+		*--first = "0123456789abcdef"[base == 10 ? number % 10 : number % 16];
+		number = base == 10 ? number / 10 : number / 16;
+	} while (number);
+	return mempcpy(out, first, digits + sizeof(digits) - first);
+}
+
+char *put_framing(char *out, uint64_t len)
+{
+	if (len == FIN_HTTP_UNKNOWN)
+		return stpcpy(out, "Transfer-Encoding: chunked\r\n");
+	return stpcpy(put_number(stpcpy(out, "Content-Length: "), len, 10), "\r\n");
+}
+
+/* For an operation that ends in output->written. */
+int output_count(struct output *output, fin_op op)
+{
+	output->writes += op > 0;
+	return op < 0 ? (int)op : 0;
+}
+
+int output_block(struct output *output, void *block, size_t len)
+{
+	return output_count(output, fin_stream_write_block(output->stream, block, len,
+							   output->written, output->ctx));
+}
+
+/* Returns 0, FIN_HTTP_FULL, or an error; after any but -EMSGSIZE the message cannot go on. */
+int output_piece(struct output *output, const void *data, size_t len)
+{
+	char *block, *end;
+	int err;
+
+	if (len > output->left)
+		return -EMSGSIZE;
+	if (!len)
+		return output->full ? FIN_HTTP_FULL : 0;
+	block = end = fin_block_get(output->loop, len + (output->chunked ? CHUNK_FRAMING_MAX : 0));
+	if (!block)
+		return -ENOMEM;
+	if (output->chunked)
+		end = stpcpy(put_number(end, len, 16), "\r\n");
+	end = mempcpy(end, data, len);
+	if (output->chunked)
+		end = stpcpy(end, "\r\n");
+	err = output_block(output, block, end - block);
+	if (err)
+		return err;
+	if (output->left != FIN_HTTP_UNKNOWN)
+		output->left -= len;
+	/* Each write has a record, so many tiny ones count for more than their bytes. */
+	output->full |= fin_stream_queued(output->stream) + 256 * output->writes >= HIGH_WATER;
+	return output->full ? FIN_HTTP_FULL : 0;
+}
+
+/* -ENODATA if the body is shorter than announced. */
+int output_end(struct output *output)
+{
+	static const char last_chunk[] = "0\r\n\r\n";
+
+	if (output->left && output->left != FIN_HTTP_UNKNOWN)
+		return -ENODATA;
+	output->left = 0;
+	if (!output->chunked)
+		return 0;
+	return output_count(output, fin_stream_write(output->stream, last_chunk, strlen(last_chunk),
+						     output->written, output->ctx));
+}
+
+/* True once for each time that it has been full. */
+bool output_has_drained(struct output *output)
+{
+	if (!output->full || output->writes)
+		return false;
+	output->full = false;
+	return true;
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+/*
+ * llhttp, turned inside out: it is stopped at each event, and the caller pulls the next. So no user
+ * is ever called from inside it, and pausing is simply not pulling.
+ */
+#include "http/message.h"
+
+static int stop(llhttp_t *llhttp, int event)
+{
+	((struct parser *)llhttp->data)->event = event;
+	return HPE_PAUSED;
+}
+
+static int keep(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct parser *parser = llhttp->data;
+
+	/* A trailer is not to be taken for a header. */
+	if (parser->part == PART_BODY || !buffer_append(parser->loop, &parser->text, at, len))
+		return 0;
+	return stop(llhttp, parser_refuse(parser, 503, -ENOMEM));
+}
+
+static int on_url(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct parser *parser = llhttp->data;
+
+	if (parser->text.len + len > parser->limits->target)
+		return stop(llhttp, parser_refuse(parser, 414, -EMSGSIZE));
+	return keep(llhttp, at, len);
+}
+
+static int on_name(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct parser *parser = llhttp->data;
+
+	if (!len || parser->part == PART_BODY)
+		return 0;
+	if (parser->part == PART_NAME)
+		return keep(llhttp, at, len);
+	parser->part = PART_NAME;
+	if (++parser->head.nr_headers > parser->limits->headers)
+		return stop(llhttp, parser_refuse(parser, 431, -EMSGSIZE));
+	return keep(llhttp, "", 1) ?: keep(llhttp, at, len);
+}
+
+static int on_name_complete(llhttp_t *llhttp)
+{
+	struct parser *parser = llhttp->data;
+
+	if (parser->part == PART_BODY)
+		return 0;
+	if (parser->part != PART_NAME)
+		return stop(llhttp, parser_refuse(parser, 400, -FIN_EHTTP));
+	parser->part = PART_VALUE;
+	return keep(llhttp, "", 1);
+}
+
+static int on_head_complete(llhttp_t *llhttp)
+{
+	/* We never switch protocols, so what follows an offer to is still HTTP. */
+	llhttp->upgrade = 0;
+	return keep(llhttp, "", 1) ?: stop(llhttp, PARSED_HEAD);
+}
+
+static int on_piece(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct parser *parser = llhttp->data;
+
+	parser->piece = at;
+	parser->piece_len = len;
+	return len ? stop(llhttp, PARSED_PIECE) : 0;
+}
+
+static int on_end(llhttp_t *llhttp)
+{
+	return stop(llhttp, PARSED_END);
+}
+
+static const llhttp_settings_t callbacks = {
+	.on_url = on_url,
+	.on_status = keep,
+	.on_header_field = on_name,
+	.on_header_field_complete = on_name_complete,
+	.on_header_value = keep,
+	.on_headers_complete = on_head_complete,
+	.on_body = on_piece,
+	.on_message_complete = on_end,
+};
+
+/* For one message. */
+void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t type,
+		 const struct head_limits *limits)
+{
+	*parser = (struct parser){ .loop = loop, .limits = limits };
+	llhttp_init(&parser->llhttp, type, &callbacks);
+	parser->llhttp.data = parser;
+}
+
+/* Go on to the next response. Those so far count towards its limit, or they could never end. */
+void parser_skip_interim(struct parser *parser)
+{
+	struct parser interim = *parser;
+
+	parser_free(parser);
+	parser_init(parser, interim.loop, HTTP_RESPONSE, interim.limits);
+	parser->overhead = interim.overhead;
+	parser->answers_head = interim.answers_head;
+}
+
+/*
+ * Lines end in CRLF and nothing else, and none continues the last. Some versions of llhttp allow
+ * more, and a message that two parsers split differently can smuggle another.
+ */
+static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
+{
+	unsigned char last = parser->last;
+
+	for (size_t i = 0; i < len; last = at[i++]) {
+		if ((unsigned char)at[i] > ' ' && last > ' ')
+			continue;
+		if ((last == '\r') != (at[i] == '\n') ||
+		    (last == '\n' && (at[i] == ' ' || at[i] == '\t')))
+			return false;
+	}
+	parser->last = (char)last;
+	return true;
+}
+
+/* Check what llhttp has consumed besides the body. */
+static int check_overhead(struct parser *parser, const char *at, size_t len)
+{
+	parser->overhead += len;
+	if (parser->overhead > parser->limits->bytes)
+		return parser_refuse(parser, parser->part == PART_START_LINE ? 414 : 431,
+				     -EMSGSIZE);
+	return has_plain_lines(parser, at, len) ? 0 : parser_refuse(parser, 400, -FIN_EHTTP);
+}
+
+/* Consume input up to the next enum parsed. An event can come even when none is left. */
+int parser_next(struct parser *parser, struct input *input)
+{
+	const char *start = input->len ? input->data : "";
+	size_t len = input->len;
+	llhttp_errno_t status;
+	int err;
+
+	parser->event = PARSED_ALL_INPUT;
+	parser->piece_len = 0;
+	status = llhttp_execute(&parser->llhttp, start, len);
+	if (parser->event < 0)
+		return parser->event;
+	if (status && !parser->event)
+		return parser_refuse(parser, status == HPE_INVALID_VERSION ? 505 : 400, -FIN_EHTTP);
+	if (status) {
+		len = llhttp_get_error_pos(&parser->llhttp) - start;
+		llhttp_resume(&parser->llhttp);
+	}
+	input->data = start + len;
+	input->len -= len;
+	err = check_overhead(parser, start, len - parser->piece_len);
+	if (!err && parser->event == PARSED_HEAD) {
+		parser->part = PART_BODY;
+		err = head_assemble(parser);
+	}
+	if (parser->event && parser->has_body) {
+		parser->overhead = 0;
+		parser->last = 0;
+	}
+	return err ?: parser->event;
+}
+
+/* Whether the end of the connection completes the message. */
+bool parser_ends_at_eof(const struct parser *parser)
+{
+	return parser->has_body && llhttp_message_needs_eof(&parser->llhttp);
+}
+
+void parser_free(struct parser *parser)
+{
+	fin_block_put(parser->loop, parser->text.data);
+	parser->text = (struct buffer){ 0 };
+}

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * For libraries built on finloop, as libfinloop-http is: operations, handles and options of their
+ * own that behave like the loop's, and the loop's recycled memory.
+ */
+#ifndef FINLOOP_EXTEND_H
+#define FINLOOP_EXTEND_H
+
+#include <finloop/stream.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * struct fin_op_type - A kind of operation. It must outlive the loop.
+ * @size: the size of this struct
+ * @name: for fin_loop_list_alive()
+ * @abort: gets -ECANCELED or -ETIME, at most once, from inside the cancel. It must not call the
+ *	library's user, and must see to it that fin_op_finish() is called, now or later.
+ * @done: gets the result of fin_op_finish(), from the loop. By then the number names nothing.
+ */
+struct fin_op_type {
+	size_t size;
+	const char *name;
+	fin_result_cb abort;
+	fin_result_cb done;
+};
+
+/**
+ * fin_op_new() - Begin an operation, which keeps the loop alive and takes cancels and deadlines.
+ * @loop: the loop
+ * @type: its kind
+ * @ctx: the argument of @type's functions
+ *
+ * Return: the operation.
+ */
+fin_op fin_op_new(struct fin_loop *loop, const struct fin_op_type *type, void *ctx);
+
+/**
+ * fin_op_finish() - End an operation from fin_op_new(). Its done function runs after this returns.
+ * @loop: its loop
+ * @op: the operation. If it has been finished already, nothing happens.
+ * @result: for the done function
+ */
+void fin_op_finish(struct fin_loop *loop, fin_op op, ssize_t result);
+
+/**
+ * fin_op_ctx() - Find the ctx of an operation from fin_op_new().
+ * @loop: its loop
+ * @op: the operation
+ * @type: the kind that it must be
+ *
+ * Return: the ctx, or NULL if the operation has been finished or is of another kind.
+ */
+void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *type);
+
+/**
+ * struct fin_handle_type - A kind of handle. It must outlive the loop.
+ * @size: the size of this struct
+ * @name: for fin_loop_list_alive()
+ * @data_size: bytes that each handle has for fin_handle_data(); they start as zero
+ * @stop: gets that data from inside fin_close(). It must not call the library's user, and must see
+ *	to it that every hold is put, now or later.
+ * @destroy: gets the data just before it is freed. May be NULL.
+ */
+struct fin_handle_type {
+	size_t size;
+	const char *name;
+	size_t data_size;
+	fin_cb stop;
+	fin_cb destroy;
+};
+
+/**
+ * fin_handle_new() - Create a handle, which fin_close() and fin_loop_close() close like any other.
+ * @loop: the loop, which the handle keeps alive only while it closes
+ * @handle: receives it
+ * @type: its kind
+ *
+ * Return: 0, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle_type *type);
+
+/**
+ * fin_handle_data() - Get the data of a handle from fin_handle_new().
+ * @handle: the handle
+ *
+ * Return: the data.
+ */
+void *fin_handle_data(const void *handle);
+
+/**
+ * fin_handle_hold() - Put off the close callback of any handle, and its freeing. This is a count.
+ * @handle: the handle, which is open or held
+ */
+void fin_handle_hold(void *handle);
+
+/**
+ * fin_handle_put() - Undo one fin_handle_hold().
+ * @handle: the handle, which stays valid at least until the running callback returns
+ */
+void fin_handle_put(void *handle);
+
+/**
+ * fin_opts_read() - Copy in an option struct, by the rules of FIN_OPTS().
+ * @ours: receives it
+ * @size: the size of @ours
+ * @theirs: from the user, or NULL
+ *
+ * Return: 0, -EINVAL or -E2BIG.
+ */
+int fin_opts_read(void *ours, size_t size, const void *theirs);
+
+/**
+ * fin_block_get() - Take short-lived memory, which the loop recycles up to 256 KiB a block.
+ * @loop: the loop, whose thread this must be
+ * @size: how many bytes
+ *
+ * Return: the block, not zeroed, or NULL.
+ */
+void *fin_block_get(struct fin_loop *loop, size_t size);
+
+/**
+ * fin_block_put() - Give back a block, before fin_loop_close() returns.
+ * @loop: its loop
+ * @block: the block, or NULL
+ */
+void fin_block_put(struct fin_loop *loop, void *block);
+
+/**
+ * fin_stream_write_block() - As fin_stream_write(), and give back the block afterwards.
+ * @stream: the stream
+ * @block: from fin_block_get(), or NULL if @len is 0. It is taken even if the write is refused.
+ * @len: how many bytes, from its start
+ * @cb: gets @len once the kernel has taken the last byte
+ * @ctx: its argument
+ *
+ * Return: as fin_stream_write().
+ */
+fin_op fin_stream_write_block(struct fin_stream *stream, void *block, size_t len, fin_result_cb cb,
+			      void *ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

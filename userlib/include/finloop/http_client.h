@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: MIT */
+/* An HTTP/1.1 client on the pool. Part of libfinloop-http. */
+#ifndef FINLOOP_HTTP_CLIENT_H
+#define FINLOOP_HTTP_CLIENT_H
+
+#include <finloop/http.h>
+#include <finloop/pool.h>
+#include <finloop/tls.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fin_http_client;
+
+/**
+ * struct fin_http_client_opts - Options of fin_http_client_new(). FIN_NEVER turns a time off.
+ * @size: see FIN_OPTS()
+ * @pool: for its pool, without hooks. Here the acquire and lease timeouts are off by default.
+ * @tls: a client's settings, for https (the system's authorities, loaded at the first use)
+ * @timeout_ns: the deadline that each request starts with (30 s)
+ * @stall_timeout_ns: a request also fails with -ETIME if no byte moves for this long (never)
+ * @max_head: most bytes in the head of a response, and in its interim ones together (64 KiB)
+ * @max_body: most bytes of a body that is collected, for want of an on_body (16 MiB)
+ */
+struct fin_http_client_opts {
+	size_t size;
+	const struct fin_pool_opts *pool;
+	struct fin_tls *tls;
+	uint64_t timeout_ns;
+	uint64_t stall_timeout_ns;
+	uint64_t max_head;
+	uint64_t max_body;
+};
+
+/**
+ * fin_http_client_new() - Create a client, which is a handle. Closing it cancels its requests.
+ * @loop: the loop, which only its requests keep alive
+ * @client: receives it
+ * @opts: options, or NULL
+ *
+ * Return: 0, or an error of fin_pool_new().
+ */
+int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **client,
+			const struct fin_http_client_opts *opts);
+
+/**
+ * fin_http_client_pool() - Get a client's pool, for its figures and limits.
+ * @client: the client, which must be open. It keeps the pool: do not close or drain that.
+ *
+ * Return: the pool. The key of a route for plain HTTP is "".
+ */
+struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
+
+/**
+ * enum fin_http_stage - How far a request had come.
+ * @FIN_HTTP_ACQUIRE: waiting for room in the pool
+ * @FIN_HTTP_RESOLVE: looking up the name
+ * @FIN_HTTP_CONNECT: connecting
+ * @FIN_HTTP_TLS: in the handshake
+ * @FIN_HTTP_SEND: sending the request
+ * @FIN_HTTP_WAIT: waiting for the head of the response
+ * @FIN_HTTP_BODY: receiving its body
+ * @FIN_HTTP_DONE: all the way
+ */
+enum fin_http_stage {
+	FIN_HTTP_ACQUIRE,
+	FIN_HTTP_RESOLVE,
+	FIN_HTTP_CONNECT,
+	FIN_HTTP_TLS,
+	FIN_HTTP_SEND,
+	FIN_HTTP_WAIT,
+	FIN_HTTP_BODY,
+	FIN_HTTP_DONE,
+};
+
+/**
+ * enum fin_http_fate - What the server may have seen of a request, counting a retry.
+ * @FIN_HTTP_NOT_SENT: nothing, so it is safe to repeat
+ * @FIN_HTTP_POSSIBLY_PROCESSED: some or all of it, and no byte of a response came
+ * @FIN_HTTP_RESPONSE_BEGUN: enough to begin answering
+ */
+enum fin_http_fate {
+	FIN_HTTP_NOT_SENT,
+	FIN_HTTP_POSSIBLY_PROCESSED,
+	FIN_HTTP_RESPONSE_BEGUN,
+};
+
+/**
+ * struct fin_http_result - How a request ended.
+ * @error: 0 if a whole response came, whatever its status. -ETIME for a deadline, -FIN_EHANGUP if
+ *	the server closed too soon, -FIN_EHTTP for a malformed response, -EMSGSIZE for one over a
+ *	limit, or an error of the pool, of TLS or of the socket.
+ * @stage: where it ended
+ * @fate: whether a failed request may have had an effect
+ * @retried: whether it was tried again, on a new connection
+ * @message: the error, the stage and the fate in one line; "" on success
+ * @head: of the response, or NULL if that did not come
+ * @body: the body and then a NUL; "" on failure, or if on_body has had it
+ * @body_len: its length
+ */
+struct fin_http_result {
+	int error;
+	enum fin_http_stage stage;
+	enum fin_http_fate fate;
+	bool retried;
+	const char *message;
+	const struct fin_http_head *head;
+	const char *body;
+	size_t body_len;
+};
+
+/**
+ * typedef fin_http_cb - The end of a request. Its connection is back in the pool, or closed.
+ * @ctx: the pointer that was given with it
+ * @result: valid, with all that it points to, until the callback returns
+ */
+typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
+
+/**
+ * struct fin_http_request - A request. All but @url is optional, and all but @body is copied.
+ * @size: see FIN_OPTS()
+ * @method: such as "POST" ("GET")
+ * @url: as for fin_url_parse(). Spaces and bytes beyond ASCII in its path are percent-encoded.
+ * @target: a path and query, or "*", to send in place of the URL's
+ * @headers: a list. Host is the URL's unless it is given here.
+ * @body: lent until the last callback; NULL with @on_writable
+ * @body_len: its length, which with @on_writable may be FIN_HTTP_UNKNOWN
+ * @flags: FIN_HTTP_IDEMPOTENT or FIN_HTTP_NO_RETRY
+ * @tls: other settings than the client's. Connections are shared only under the same ones.
+ * @connect_to: where to connect in place of the URL's host and port, such as "unix:/run/app.sock"
+ * @on_writable: makes the body a streamed one. Called when fin_http_write() can begin, and when it
+ *	can go on after FIN_HTTP_FULL.
+ * @on_interim: gets each 1xx head, valid until it returns
+ * @on_head: gets the head of the response, valid until the last callback returns
+ * @on_body: gets each piece of the response's body, valid until it returns
+ */
+struct fin_http_request {
+	size_t size;
+	const char *method;
+	const char *url;
+	const char *target;
+	const struct fin_http_header *headers;
+	const void *body;
+	uint64_t body_len;
+	uint64_t flags;
+	struct fin_tls *tls;
+	const char *connect_to;
+	fin_cb on_writable;
+	void (*on_interim)(void *ctx, const struct fin_http_head *head);
+	void (*on_head)(void *ctx, const struct fin_http_head *head);
+	void (*on_body)(void *ctx, const void *data, size_t len);
+};
+
+#define FIN_HTTP_IDEMPOTENT 0x1U /* safe to repeat, like GET, HEAD, PUT, DELETE, OPTIONS, TRACE */
+#define FIN_HTTP_NO_RETRY   0x2U /* not to be repeated once sent, whatever the method */
+
+/**
+ * fin_http_send() - Make a request.
+ * @client: the client
+ * @request: the request
+ * @cb: its last callback; may be NULL
+ * @ctx: the argument of all its callbacks
+ *
+ * If the connection is lost it is tried once more, on a new one: when nothing was sent, or when it
+ * is idempotent, on_writable has not been called and no byte of a response came. fin_op_deadline()
+ * replaces the client's timeout, and covers every stage and the retry. Redirects are not followed.
+ *
+ * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target or header; -EINVAL; or
+ * an error of fin_pool_route().
+ */
+fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_request *request,
+		     fin_http_cb cb, void *ctx);
+
+/**
+ * fin_http_get() - Fetch a URL.
+ * @client: the client
+ * @url: the URL
+ * @cb: gets the whole response
+ * @ctx: its argument
+ *
+ * Return: as fin_http_send().
+ */
+fin_op fin_http_get(struct fin_http_client *client, const char *url, fin_http_cb cb, void *ctx);
+
+/**
+ * fin_http_write() - Send a piece of a streamed body.
+ * @client: the client
+ * @op: the request
+ * @data: the bytes; copied
+ * @len: how many
+ *
+ * Return: 0; FIN_HTTP_FULL; -EAGAIN before on_writable; -EMSGSIZE beyond the announced length;
+ * -EINVAL if the body is not open; or -EPIPE if no more is wanted, and the last callback tells why.
+ */
+int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, size_t len);
+
+/**
+ * fin_http_end() - End a streamed body.
+ * @client: the client
+ * @op: the request, which fails with -ENODATA if its body is shorter than announced
+ *
+ * Return: as fin_http_write().
+ */
+int fin_http_end(struct fin_http_client *client, fin_op op);
+
+/**
+ * fin_http_pause() - Stop calling on_body, from this moment. TCP then holds the server back.
+ * @client: the client
+ * @op: the request, whose deadline runs on. If it has ended, nothing happens.
+ */
+void fin_http_pause(struct fin_http_client *client, fin_op op);
+
+/**
+ * fin_http_resume() - Undo fin_http_pause().
+ * @client: the client
+ * @op: the request. If it has ended, nothing happens.
+ */
+void fin_http_resume(struct fin_http_client *client, fin_op op);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: MIT */
+/* An HTTP/1.1 server. Part of libfinloop-http. */
+#ifndef FINLOOP_HTTP_SERVER_H
+#define FINLOOP_HTTP_SERVER_H
+
+#include <finloop/fs.h>
+#include <finloop/http.h>
+#include <finloop/socket.h>
+#include <finloop/tls.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fin_http_server;
+
+/*
+ * A request and its response. It is the handler's until exactly one of fin_exchange_reply(),
+ * _respond(), _respond_file(), _end() or _abort(), even if the client leaves or the server closes;
+ * after that call none of its callbacks come. End it before fin_loop_close() returns.
+ */
+struct fin_exchange;
+
+/**
+ * struct fin_http_summary - What became of a request, for a log.
+ * @head: the request, or NULL if its head was refused
+ * @peer: as fin_exchange_peer()
+ * @status: of the response, or 0 if none was begun
+ * @error: 0, or why the request was refused or the response cut short
+ * @body_bytes: how much of the response's body was passed to the connection
+ * @duration_ns: since the first byte of the request
+ */
+struct fin_http_summary {
+	const struct fin_http_head *head;
+	const char *peer;
+	int status;
+	int error;
+	uint64_t body_bytes;
+	uint64_t duration_ns;
+};
+
+/**
+ * struct fin_http_server_opts - Options of fin_http_listen(). FIN_NEVER turns a time off.
+ * @size: see FIN_OPTS()
+ * @on_request: gets each request once its head is there. The head lasts as long as the exchange.
+ * @on_done: gets each request's summary, after its last byte has gone or failed to. May be NULL.
+ * @ctx: the first argument of those two
+ * @listen: for fin_listen(), or NULL
+ * @tls: a server's settings, or NULL for plain HTTP
+ * @idle_timeout_ns: between requests; announced in whole seconds, if it is at least one (60 s)
+ * @head_timeout_ns: for a whole head, and on a new connection the handshake too; then 408 (10 s)
+ * @body_timeout_ns: for each next piece of a body that is being read; then 408 (30 s)
+ * @write_timeout_ns: for the client to take any more of a response (60 s)
+ * @max_requests: on one connection; announced (10,000)
+ * @max_target: bytes in a request's target; then 414 (8 KiB)
+ * @max_head: bytes in a head, or in trailers; then 431 (32 KiB)
+ * @max_headers: headers in a head; then 431 (100)
+ * @max_body: bytes in a request's body, or FIN_HTTP_UNKNOWN for any number; then 413 (16 MiB)
+ */
+struct fin_http_server_opts {
+	size_t size;
+	void (*on_request)(void *ctx, struct fin_exchange *exchange,
+			   const struct fin_http_head *head);
+	void (*on_done)(void *ctx, const struct fin_http_summary *summary);
+	void *ctx;
+	const struct fin_listen_opts *listen;
+	struct fin_tls *tls;
+	uint64_t idle_timeout_ns;
+	uint64_t head_timeout_ns;
+	uint64_t body_timeout_ns;
+	uint64_t write_timeout_ns;
+	uint32_t max_requests;
+	uint32_t max_target;
+	uint32_t max_head;
+	uint32_t max_headers;
+	uint64_t max_body;
+};
+
+/**
+ * fin_http_listen() - Serve HTTP.
+ * @loop: the loop
+ * @server: receives the server, which is a handle. Closing it cuts off all its connections.
+ * @addr: where, as for fin_listen()
+ * @opts: options
+ *
+ * Pipelined requests reach the handler one at a time, each when the last response has gone.
+ *
+ * Return: 0, -EINVAL, or an error of fin_listen().
+ */
+int fin_http_listen(struct fin_loop *loop, struct fin_http_server **server,
+		    const struct fin_addr *addr, const struct fin_http_server_opts *opts);
+
+/**
+ * fin_http_server_adopt() - As fin_http_listen(), on a socket that is listening already.
+ * @loop: the loop
+ * @server: receives the server
+ * @fd: as for fin_listener_adopt()
+ * @opts: options
+ *
+ * Return: 0, -EINVAL, or an error of fin_listener_adopt().
+ */
+int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server, int fd,
+			  const struct fin_http_server_opts *opts);
+
+/**
+ * fin_http_server_addr() - Get the address that a server listens on, with the port that it got.
+ * @server: the server
+ * @addr: receives it
+ */
+void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr *addr);
+
+/**
+ * fin_http_server_stop() - Stop listening, close idle connections, finish the requests, and close.
+ * @server: the server
+ * @cb: gets 0; or the error of a cancel or deadline, which closes the server at once
+ * @ctx: its argument
+ *
+ * Return: the operation, or -FIN_ECLOSED if the server is stopping or closing already.
+ */
+fin_op fin_http_server_stop(struct fin_http_server *server, fin_result_cb cb, void *ctx);
+
+/**
+ * struct fin_http_response - A response. All of it is copied.
+ * @size: see FIN_OPTS()
+ * @status: from 200 to 599 (200)
+ * @reason: the phrase after it (the usual one)
+ * @headers: a list, or NULL. Date is added unless it is given here.
+ * @body: for fin_exchange_respond()
+ * @body_len: the length of the body. In answer to HEAD it is announced and no body is sent, nor is
+ *	one with 204 or 304.
+ */
+struct fin_http_response {
+	size_t size;
+	int status;
+	const char *reason;
+	const struct fin_http_header *headers;
+	const void *body;
+	uint64_t body_len;
+};
+
+/**
+ * fin_exchange_respond() - Send a whole response, and end the exchange, whatever this returns.
+ * @exchange: the exchange
+ * @response: the response
+ *
+ * Return: 0; -FIN_EHEADER, -EINVAL or -ENOMEM, and then the client gets a 500; or the error with
+ * which the exchange had failed.
+ */
+int fin_exchange_respond(struct fin_exchange *exchange, const struct fin_http_response *response);
+
+/**
+ * fin_exchange_reply() - As fin_exchange_respond(), with plain text.
+ * @exchange: the exchange
+ * @status: the status
+ * @text: the body, or NULL for a line that names the status
+ *
+ * Return: as fin_exchange_respond().
+ */
+int fin_exchange_reply(struct fin_exchange *exchange, int status, const char *text);
+
+/**
+ * fin_exchange_respond_file() - As fin_exchange_respond(), with the body from a file.
+ * @exchange: the exchange
+ * @response: the response, with the length to send
+ * @fd: the file, which is closed afterwards, whatever this returns
+ * @offset: where from
+ *
+ * Return: as fin_exchange_respond().
+ */
+int fin_exchange_respond_file(struct fin_exchange *exchange,
+			      const struct fin_http_response *response, int fd, int64_t offset);
+
+/**
+ * fin_exchange_begin() - Send the head of a response whose body will come by fin_exchange_write().
+ * @exchange: the exchange
+ * @response: the response, whose body_len may be FIN_HTTP_UNKNOWN
+ *
+ * Return: 0; -FIN_EHEADER, -EINVAL or -ENOMEM, and then nothing is sent; or the error with which
+ * the exchange had failed.
+ */
+int fin_exchange_begin(struct fin_exchange *exchange, const struct fin_http_response *response);
+
+/**
+ * fin_exchange_write() - Send a piece of a response's body.
+ * @exchange: the exchange
+ * @data: the bytes; copied
+ * @len: how many
+ *
+ * Return: 0; FIN_HTTP_FULL; -EMSGSIZE beyond the announced length; -ENODATA if the response has no
+ * body, as for HEAD; -EINVAL before fin_exchange_begin(); or the error with which the exchange has
+ * failed. After any error, go on to fin_exchange_end().
+ */
+int fin_exchange_write(struct fin_exchange *exchange, const void *data, size_t len);
+
+/**
+ * fin_exchange_end() - End a response's body, and the exchange.
+ * @exchange: the exchange. If its body is shorter than announced, this is fin_exchange_abort().
+ */
+void fin_exchange_end(struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_abort() - End an exchange so that the client sees that it failed.
+ * @exchange: the exchange. If no response was begun, the client gets a 500.
+ */
+void fin_exchange_abort(struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_inform() - Send an interim response, such as 103. An HTTP/1.0 client gets none.
+ * @exchange: the exchange
+ * @status: 100, or from 102 to 199
+ * @headers: a list, or NULL
+ *
+ * Return: as fin_exchange_begin().
+ */
+int fin_exchange_inform(struct fin_exchange *exchange, int status,
+			const struct fin_http_header *headers);
+
+/**
+ * fin_exchange_watch() - Ask for an exchange's events.
+ * @exchange: the exchange
+ * @on_writable: called when there is room again after FIN_HTTP_FULL. May be NULL.
+ * @on_failed: gets the error, once, if the client leaves, its body is refused, or the server
+ *	closes. With this set, a client that ends its output counts as having left. May be NULL.
+ * @ctx: their argument
+ */
+void fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_result_cb on_failed,
+			void *ctx);
+
+/**
+ * fin_exchange_read() - Read a request's body, sending "100 Continue" if the client waits for that.
+ * @exchange: the exchange
+ * @cb: gets each piece, and then 0; or an error, when the exchange has failed
+ * @ctx: its argument
+ *
+ * A body that nobody reads is discarded if it is small, and otherwise ends the connection.
+ *
+ * Return: 0; -EBUSY the second time; or the error with which the exchange has failed.
+ */
+int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx);
+
+/**
+ * fin_exchange_read_all() - As fin_exchange_read(), in one piece.
+ * @exchange: the exchange
+ * @cb: gets the body, which lasts as long as the exchange; or an error
+ * @ctx: its argument
+ *
+ * Return: as fin_exchange_read().
+ */
+int fin_exchange_read_all(struct fin_exchange *exchange, fin_contents_cb cb, void *ctx);
+
+/**
+ * fin_exchange_pause() - Stop passing on the body, from this moment. TCP holds the client back.
+ * @exchange: the exchange
+ */
+void fin_exchange_pause(struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_resume() - Undo fin_exchange_pause().
+ * @exchange: the exchange
+ */
+void fin_exchange_resume(struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_peer() - Get the client's address.
+ * @exchange: the exchange
+ *
+ * Return: its IP address without the port, or "unix"; valid as long as the exchange.
+ */
+const char *fin_exchange_peer(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_stream() - Get an exchange's connection, for its addresses or fin_tls_openssl().
+ * @exchange: the exchange
+ *
+ * Return: the stream, which is not to be read, written or kept; NULL if the exchange has failed.
+ */
+struct fin_stream *fin_exchange_stream(const struct fin_exchange *exchange);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT
+#include <finloop/base.h>
+
+const char *fin_version(void)
+{
+	return FIN_VERSION;
+}

@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: MIT
+/* TLS on one stream: a filter above OpenSSL, and a BIO below it. */
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <string.h>
+
+#include <finloop/filter.h>
+#include <finloop/socket.h>
+
+#include "tls/tls.h"
+
+#define MAX_NAME 255
+
+struct channel {
+	SSL *ssl;
+	struct fin_tls *tls;
+	struct fin_filter *filter;
+	int error; /* the first, from the layer below or from OpenSSL */
+	bool established;
+	bool mid_record; /* part of a record has come */
+	char peer[];	 /* a client's name for its sessions */
+};
+
+static int bio_read(BIO *bio, char *buf, int len)
+{
+	struct channel *channel = BIO_get_data(bio);
+	ssize_t result = fin_filter_read(channel->filter, buf, len);
+
+	/* OpenSSL does not read ahead, so between records it asks for exactly a header. */
+	channel->mid_record = result == -EAGAIN && (len != SSL3_RT_HEADER_LENGTH ||
+						    !strcmp(SSL_rstate_string(channel->ssl), "RB"));
+	BIO_clear_retry_flags(bio);
+	if (result == -EAGAIN)
+		BIO_set_retry_read(bio);
+	else if (result <= 0)
+		channel->error = (int)result		      ?:
+					 channel->established ? -FIN_ETRUNCATED :
+								-FIN_EHANGUP;
+	return result > 0 ? (int)result : -1;
+}
+
+static int bio_write(BIO *bio, const char *data, int len)
+{
+	struct channel *channel = BIO_get_data(bio);
+	ssize_t result = fin_filter_write(channel->filter, data, len);
+
+	BIO_clear_retry_flags(bio);
+	if (result == -EAGAIN)
+		BIO_set_retry_write(bio);
+	else if (result < 0)
+		channel->error = (int)result;
+	return result < 0 ? -1 : (int)result;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+static BIO_METHOD *bio_method;
+
+static void make_bio_method(void)
+{
+	bio_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "finloop");
+	if (!bio_method)
+		return;
+	BIO_meth_set_read(bio_method, bio_read);
+	BIO_meth_set_write(bio_method, bio_write);
+	BIO_meth_set_ctrl(bio_method, bio_control);
+}
+
+static int explain(const SSL *ssl, int reason)
+{
+	if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
+		return -FIN_EUNTRUSTED;
+	if (reason != SSL_R_CERTIFICATE_VERIFY_FAILED)
+		return reason >= SSL_AD_REASON_OFFSET && reason < SSL_AD_REASON_OFFSET + 256 ?
+			       -FIN_EALERT :
+			       -FIN_ETLS;
+	switch (SSL_get_verify_result(ssl)) {
+	case X509_V_ERR_HOSTNAME_MISMATCH:
+	case X509_V_ERR_IP_ADDRESS_MISMATCH:
+		return -FIN_EWRONGNAME;
+	case X509_V_ERR_CERT_HAS_EXPIRED:
+	case X509_V_ERR_CERT_NOT_YET_VALID:
+		return -FIN_EEXPIRED;
+	default:
+		return -FIN_EUNTRUSTED;
+	}
+}
+
+/* For a call that has failed: -EAGAIN, 0 after the peer's close_notify, or an error. */
+static int failure(struct channel *channel, int result)
+{
+	int kind = SSL_get_error(channel->ssl, result);
+
+	if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
+		return -EAGAIN;
+	if (kind == SSL_ERROR_ZERO_RETURN && !channel->error)
+		return 0;
+	channel->error = channel->error ?:
+				 explain(channel->ssl, ERR_GET_REASON(ERR_peek_last_error()));
+	ERR_clear_error();
+	return channel->error;
+}
+
+/* Before each call into OpenSSL. Returns 0 once the handshake is done. */
+static int get_ready(struct channel *channel, struct fin_filter *filter)
+{
+	int result;
+
+	channel->filter = filter;
+	ERR_clear_error();
+	if (channel->established || channel->error)
+		return channel->error;
+	result = SSL_do_handshake(channel->ssl);
+	channel->established = result == 1;
+	return channel->established ? 0 : failure(channel, result) ?: -FIN_EHANGUP;
+}
+
+static ssize_t tls_read(void *ctx, struct fin_filter *filter, void *buf, size_t len)
+{
+	struct channel *channel = ctx;
+	int err = get_ready(channel, filter);
+
+	if (err)
+		return err;
+	return SSL_read_ex(channel->ssl, buf, len, &len) ? (ssize_t)len : failure(channel, 0);
+}
+
+static ssize_t tls_write(void *ctx, struct fin_filter *filter, const void *data, size_t len)
+{
+	struct channel *channel = ctx;
+	int err = get_ready(channel, filter);
+
+	if (err || !len)
+		return err;
+	return SSL_write_ex(channel->ssl, data, len, &len) ? (ssize_t)len :
+	       failure(channel, 0)			   ?:
+							     -EPIPE;
+}
+
+static int tls_shutdown(void *ctx, struct fin_filter *filter)
+{
+	struct channel *channel = ctx;
+	int err = get_ready(channel, filter);
+
+	return err ?: SSL_shutdown(channel->ssl) < 0 ? failure(channel, -1) : 0;
+}
+
+static bool tls_has_input(void *ctx)
+{
+	const struct channel *channel = ctx;
+
+	return SSL_pending(channel->ssl) || channel->mid_record;
+}
+
+static void tls_close(void *ctx)
+{
+	struct channel *channel = ctx;
+
+	SSL_free(channel->ssl);
+	fin_tls_free(channel->tls);
+	free(channel);
+}
+
+static const struct fin_filter_ops tls_ops = {
+	.size = sizeof(tls_ops),
+	.read = tls_read,
+	.write = tls_write,
+	.shutdown = tls_shutdown,
+	.has_input = tls_has_input,
+	.close = tls_close,
+};
+
+int tls_session_issued(SSL *ssl, SSL_SESSION *session)
+{
+	struct channel *channel = BIO_get_data(SSL_get_rbio(ssl));
+
+	session_save(channel->tls, channel->peer, session);
+	return 0;
+}
+
+/* An address is never sent as SNI, and a name goes without its final dot (RFC 6066). */
+static int become_client(struct channel *channel, struct fin_stream *stream, const char *name)
+{
+	size_t len = strlen(name);
+	struct fin_addr addr = { 0 };
+	SSL *ssl = channel->ssl;
+
+	len -= name[len - 1] == '.';
+	memcpy(channel->peer, name, len);
+	if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), channel->peer) &&
+	    (!X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), channel->peer, len) ||
+	     !SSL_set_tlsext_host_name(ssl, channel->peer)))
+		return -ENOMEM;
+	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+	channel->peer[len] = ' ';
+	fin_stream_peer_addr(stream, &addr);
+	fin_addr_format(&addr, channel->peer + len + 1);
+	SSL_set_connect_state(ssl);
+	session_offer(channel->tls, channel->peer, ssl);
+	return 0;
+}
+
+static int set_up(struct channel *channel, struct fin_stream *stream, const char *name)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	BIO *bio;
+
+	pthread_once(&once, make_bio_method);
+	channel->ssl = SSL_new(channel->tls->ctx);
+	bio = channel->ssl && bio_method ? BIO_new(bio_method) : NULL;
+	if (!bio)
+		return -ENOMEM;
+	BIO_set_data(bio, channel);
+	SSL_set_bio(channel->ssl, bio, bio);
+	if (name)
+		return become_client(channel, stream, name);
+	SSL_set_accept_state(channel->ssl);
+	return 0;
+}
+
+/* OpenSSL takes a name with a leading dot for a whole domain, and an empty one for any. */
+static bool is_name(const char *name)
+{
+	return name && name[0] && name[0] != '.' && strlen(name) <= MAX_NAME;
+}
+
+fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
+		     fin_result_cb cb, void *ctx)
+{
+	struct channel *channel;
+	int err;
+
+	if (tls->flags & FIN_TLS_SERVER ? name != NULL : !is_name(name))
+		return -EINVAL;
+	channel = calloc(1, sizeof(*channel) + (name ? strlen(name) + 1 + FIN_ADDR_TEXT_MAX : 0));
+	if (!channel)
+		return -ENOMEM;
+	channel->tls = tls_hold(tls);
+	err = set_up(channel, stream, name) ?: fin_filter_push(stream, &tls_ops, channel);
+	if (err) {
+		tls_close(channel);
+		return err;
+	}
+	return fin_stream_write(stream, NULL, 0, cb, ctx);
+}
+
+SSL *fin_tls_openssl(const struct fin_stream *stream)
+{
+	const struct channel *channel = fin_filter_find(stream, &tls_ops);
+
+	return channel ? channel->ssl : NULL;
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT
+/* From options to an SSL_CTX. */
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <finloop/extend.h>
+
+#include "tls/tls.h"
+
+static int load_trust(SSL_CTX *ctx, const struct fin_tls_opts *opts)
+{
+	bool is_server = opts->flags & FIN_TLS_SERVER;
+
+	if (opts->ca_file && !SSL_CTX_load_verify_file(ctx, opts->ca_file))
+		return -FIN_ECAFILE;
+	if ((opts->flags & FIN_TLS_INSECURE) || (is_server && !opts->ca_file))
+		return 0;
+	if (!opts->ca_file && !SSL_CTX_set_default_verify_paths(ctx))
+		return -FIN_ECAFILE;
+	if (is_server)
+		SSL_CTX_set_client_CA_list(ctx, SSL_load_client_CA_file(opts->ca_file));
+	/* Whatever the user has chosen to trust need not be a root. */
+	X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ctx), X509_V_FLAG_PARTIAL_CHAIN);
+	SSL_CTX_set_verify(ctx, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+	return 0;
+}
+
+static int load_identity(SSL_CTX *ctx, const struct fin_tls_opts *opts)
+{
+	if (!opts->cert_file)
+		return opts->key_file || (opts->flags & FIN_TLS_SERVER) ? -FIN_ECERTFILE : 0;
+	/* Or OpenSSL would ask for a pass phrase at the terminal. */
+	SSL_CTX_set_default_passwd_cb_userdata(ctx, "");
+	if (!SSL_CTX_use_certificate_chain_file(ctx, opts->cert_file))
+		return -FIN_ECERTFILE;
+	if (!SSL_CTX_use_PrivateKey_file(ctx, opts->key_file ?: opts->cert_file,
+					 SSL_FILETYPE_PEM) ||
+	    !SSL_CTX_check_private_key(ctx))
+		return -FIN_EKEYFILE;
+	return 0;
+}
+
+/* A server keeps no sessions: its clients hold them, as tickets. */
+static void set_resumption(SSL_CTX *ctx, uint64_t flags)
+{
+	SSL_CTX_set_session_cache_mode(ctx, SSL_SESS_CACHE_OFF);
+	if (flags & FIN_TLS_NO_RESUMPTION) {
+		SSL_CTX_set_options(ctx, SSL_OP_NO_TICKET);
+		SSL_CTX_set_num_tickets(ctx, 0);
+	} else if (flags & FIN_TLS_SERVER) {
+		SSL_CTX_set_session_id_context(ctx, (const unsigned char *)"finloop", 7);
+	} else {
+		SSL_CTX_set_session_cache_mode(ctx,
+					       SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+		SSL_CTX_sess_set_new_cb(ctx, tls_session_issued);
+	}
+}
+
+static int configure(struct fin_tls *tls, const struct fin_tls_opts *opts)
+{
+	SSL_CTX *ctx = SSL_CTX_new(opts->flags & FIN_TLS_SERVER ? TLS_server_method() :
+								  TLS_client_method());
+
+	if (!ctx)
+		return -ENOMEM;
+	tls->ctx = ctx;
+	if (SSL_CTX_get_min_proto_version(ctx) < TLS1_2_VERSION)
+		SSL_CTX_set_min_proto_version(ctx, TLS1_2_VERSION);
+	SSL_CTX_set_options(ctx, SSL_OP_NO_RENEGOTIATION);
+	SSL_CTX_set_mode(ctx, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+				      SSL_MODE_RELEASE_BUFFERS);
+	set_resumption(ctx, opts->flags);
+	return load_trust(ctx, opts) ?: load_identity(ctx, opts);
+}
+
+int fin_tls_new(struct fin_tls **result, const struct fin_tls_opts *user_opts)
+{
+	static atomic_ulong serials;
+	struct fin_tls_opts opts;
+	struct fin_tls *tls;
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
+
+	if (err)
+		return err;
+	if (opts.flags & ~(uint64_t)(FIN_TLS_SERVER | FIN_TLS_INSECURE | FIN_TLS_NO_RESUMPTION))
+		return -EINVAL;
+	tls = calloc(1, sizeof(*tls));
+	if (!tls)
+		return -ENOMEM;
+	tls->flags = opts.flags;
+	tls->serial = ++serials;
+	tls->holds = 1;
+	pthread_mutex_init(&tls->lock, NULL);
+	err = configure(tls, &opts);
+	ERR_clear_error();
+	if (err)
+		fin_tls_free(tls);
+	else
+		*result = tls;
+	return err;
+}
+
+void fin_tls_free(struct fin_tls *tls)
+{
+	if (!tls || --tls->holds)
+		return;
+	sessions_free(tls);
+	SSL_CTX_free(tls->ctx);
+	pthread_mutex_destroy(&tls->lock);
+	free(tls);
+}
+
+SSL_CTX *fin_tls_openssl_ctx(const struct fin_tls *tls)
+{
+	return tls->ctx;
+}

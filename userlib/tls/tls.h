@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/* The insides of TLS settings. */
+#ifndef TLS_TLS_H
+#define TLS_TLS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include <finloop/tls.h>
+
+#define TLS_SESSIONS 256
+
+struct ssl_session_st;
+
+struct saved_session {
+	char *peer;
+	struct ssl_session_st *session;
+};
+
+struct fin_tls {
+	struct ssl_ctx_st *ctx;
+	uint64_t flags;
+	unsigned long serial; /* no other settings in the process ever have it */
+	atomic_size_t holds;
+	pthread_mutex_t lock; /* guards sessions */
+	struct saved_session sessions[TLS_SESSIONS];
+};
+
+/* fin_tls_free() undoes it. */
+static inline struct fin_tls *tls_hold(struct fin_tls *tls)
+{
+	if (tls)
+		atomic_fetch_add(&tls->holds, 1);
+	return tls;
+}
+
+/* FNV-1a. */
+static inline uint32_t hash_string(const char *text)
+{
+	uint32_t hash = 0x811c9dc5;
+
+	while (*text)
+		hash = (hash ^ (unsigned char)*text++) * 0x01000193;
+	return hash ^ hash >> 16;
+}
+
+/* filter.c */
+int tls_session_issued(struct ssl_st *ssl, struct ssl_session_st *session);
+
+/* session.c */
+void session_save(struct fin_tls *tls, const char *peer, struct ssl_session_st *session);
+void session_offer(struct fin_tls *tls, const char *peer, struct ssl_st *ssl);
+void sessions_free(struct fin_tls *tls);
+
+#endif
