@@ -53,7 +53,8 @@ endif
 HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 
 .DELETE_ON_ERROR:
-.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint bench bench-engines benchmarks selftests clean
+.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint fuzz soak bench \
+	bench-engines benchmarks selftests clean
 
 all: $(CORE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
 	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
@@ -66,6 +67,8 @@ help:
 	@echo 'make test-host    the tests here, plain and sanitized; ONLY=COLLECTION for fewer'
 	@echo 'make test-vm      the tests in QEMU, on Debian 6.1 and 6.12 or the built tree KDIR='
 	@echo 'make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel'
+	@echo 'make fuzz         each of the HTTP fuzzers, or ONLY=NAME, for SECONDS=300'
+	@echo 'make soak         load on the proxy while its backend is killed, for SECONDS=300'
 	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
 	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
 	@echo 'make bench        file reads beside libuv, and requests near an idle timeout'
@@ -142,6 +145,16 @@ $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)
 
 $(BUILD)/bench/files: private PEERS := -luv
 
+# A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
+FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c parser.c url.c) \
+	   $(addprefix userlib/cli/,hop.c path.c select.c)
+
+$(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(COMPILE) $(PRIVATE) $(LLHTTP_CFLAGS) -fsanitize=fuzzer $(filter-out %.h,$^) \
+		$(LLHTTP_LIBS) -luring -o $@
+
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS))
 
 # Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
@@ -187,6 +200,14 @@ test-host test-vm test-debug-kernel:
 
 lint:
 	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS)
+
+fuzz:
+	+@selftests/fuzz/run.sh $(or $(SECONDS),300) $(ONLY)
+
+soak:
+	@scripts/need.sh build host
+	@$(MAKE) -s $(JOBS) all
+	@selftests/cli/soak.sh $(abspath $(BUILD)/bin/finloop) $(or $(SECONDS),300)
 
 bench:
 	@scripts/need.sh build bench

@@ -10,6 +10,7 @@ set -u
 {
 	program() { command -v "$1" >/dev/null; }
 	header() { echo "#include <$1>" | ${CC:-cc} -E - >/dev/null 2>&1; }
+	fuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang "$1" -xc - -o /dev/null 2>/dev/null; }
 	library() { [ -e "$(${CC:-cc} -print-file-name="$1" 2>/dev/null)" ]; }
 }
 
@@ -46,6 +47,8 @@ table() {
 		lint	sparse		program sparse
 		lint	perl		program perl
 		lint	git		program git
+		fuzz	clang		program clang
+		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
 		bench	libuv1-dev	header uv.h
 	END
 }

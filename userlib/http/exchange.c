@@ -167,6 +167,8 @@ void fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_r
 	exchange->on_writable = on_writable;
 	exchange->on_failed = on_failed;
 	exchange->ctx = ctx;
+	if (!exchange->error && exchange->peer->input.block)
+		patience_update(exchange->peer);
 }
 
 int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)

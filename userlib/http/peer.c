@@ -107,6 +107,9 @@ static void input_ended(struct peer *peer, int error)
 	const struct fin_exchange *exchange = peer->exchange;
 
 	peer->last = true;
+	/* A write has failed the stream, and its callback has the cause. */
+	if (error == -ECONNABORTED && peer->output.writes)
+		return;
 	if (!exchange && !error)
 		peer_end(peer);
 	else if (error || exchange->on_failed ||

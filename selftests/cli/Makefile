@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: GPL-2.0
+
+WITH_HTTP := yes
+TEST_PROGS := $(wildcard *_test.sh)
+TEST_GEN_FILES := make_certs
+TEST_FILES := ../lib/tap.sh peers.sh backend.js $(BUILD)/bin/finloop \
+	      $(addprefix $(BUILD)/examples/,hello fetch fanout)
+
+include ../lib/collection.mk
+
+$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,path select hop)

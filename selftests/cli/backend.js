@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+// backend.js [PORT [FILE]] - a backend that misbehaves on request. The last part of the path says
+// how. It prints its port, and appends the body of each POST to /once to FILE.
+const crypto = require('crypto');
+const fs = require('fs');
+const http = require('http');
+
+const block = Buffer.alloc(1 << 20, 'finloop\n');
+let hanging = 0;
+
+// Reads more slowly than loopback can send.
+function digest(request, response) {
+	const hash = crypto.createHash('md5');
+	let since = 0;
+
+	request.on('data', (data) => {
+		hash.update(data);
+		since += data.length;
+		if (since > 8 << 20) {
+			since = 0;
+			request.pause();
+			setTimeout(() => request.resume(), 10);
+		}
+	});
+	request.on('end', () => response.end(hash.digest('hex')));
+}
+
+function produce(response, mebibytes) {
+	while (mebibytes-- > 0) {
+		if (!response.write(block))
+			return response.once('drain', () => produce(response, mebibytes));
+	}
+	response.end();
+}
+
+function once(request, response) {
+	let body = '';
+
+	request.on('data', (data) => body += data);
+	request.on('end', () => {
+		fs.appendFileSync(process.argv[3], body + '\n');
+		response.end('ok');
+	});
+}
+
+const ways = {
+	digest,
+	once,
+	echo: (request, response) => request.pipe(response),
+	produce: (request, response, number) => produce(response, number),
+	late: (request, response, number) => setTimeout(() => response.end('late'), number),
+	hang(request, response) {
+		hanging++;
+		response.on('close', () => hanging--);
+	},
+	hanging: (request, response) => response.end(String(hanging)),
+	drop: (request) => request.socket.destroy(),
+	garbage: (request) => request.socket.end('nonsense\r\n\r\n'),
+	strange: (request) => request.socket.end('HTTP/1.1 999 What\r\n\r\n'),
+	cut: (request, response) => response.write('part', () => request.socket.destroy()),
+	hop: (request) => request.socket.end('HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n' +
+		'HTTP/1.1 418 Short And Stout\r\nConnection: x-private, close\r\nX-Private: 1\r\n' +
+		'Set-Cookie: a=1\r\nSet-Cookie: b=2\r\n\r\nbody'),
+};
+
+function describe(request, response) {
+	const lines = Object.entries(request.headers).map(([name, value]) => `${name}: ${value}\n`);
+
+	response.end(`${request.method} ${request.url}\n${lines.join('')}`);
+}
+
+const server = http.createServer((request, response) => {
+	const [path, query] = request.url.split('?');
+
+	(ways[path.split('/').pop()] || describe)(request, response, Number(query));
+});
+server.listen(Number(process.argv[2] || 0), '127.0.0.1', () => console.log(server.address().port));

@@ -1,0 +1,42 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+. ./peers.sh
+
+test_hello_greets_echoes_and_stops() {
+	needs curl
+	listen ./hello 127.0.0.1:0
+	[ "$(get "$url")" = "Hello, world" ]
+	[ "$(get -d back "$url")" = back ]
+	load "$url"
+	stop_server
+}
+
+test_fetch_gets_a_file_from_nginx_plain_and_with_tls() {
+	start_nginx
+	head -c 3000000 /dev/urandom >"$tmp/file"
+	./fetch "$plain/file" | cmp "$tmp/file"
+	./fetch "$secure/file" "$tmp/ca.pem" | cmp "$tmp/file"
+	! ./fetch "$secure/file" 2>"$tmp/errors" || false
+	grep 'not from a trusted authority' "$tmp/errors"
+	! ./fetch "$plain/absent" || false
+}
+
+has_the_quick_ones() {
+	get "$url" | tee "$tmp/answer"
+	[ "$(head -2 "$tmp/answer" | xargs)" = "1: 200 late 2: 200 late" ]
+}
+
+test_fanout_answers_without_the_backend_that_hangs() {
+	needs curl
+	start_backend
+	listen ./fanout 127.0.0.1:0 "$backend/late?0" "$backend/late?1" "$backend/hang"
+	eventually has_the_quick_ones
+	grep '^3: Timed out, while' "$tmp/answer"
+	listen ./fanout 127.0.0.1:0
+	get "$url" | grep '^3: Timed out, while'
+}
+
+run_tests

@@ -1,0 +1,93 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+. ./peers.sh
+
+serve_site() {
+	mkdir -p "$tmp/root/docs/empty" "$tmp/root/a b"
+	echo home >"$tmp/root/index.html"
+	echo docs >"$tmp/root/docs/index.html"
+	echo accent >"$tmp/root/a b/café.TXT"
+	echo secret >"$tmp/secret"
+	head -c 3000000 /dev/urandom >"$tmp/root/big"
+	serve --root "$tmp/root/" "$@"
+}
+
+header() {
+	get -o /dev/null -D - "${@:2}" | tr -d '\r' | sed -n "s/^$1: //p"
+}
+
+test_files_folders_and_their_types_are_served() {
+	serve_site
+	[ "$(get "$url" "$url/docs/?x" "$url/a%20b/caf%C3%A9.TXT" "$url/a%20b/café.TXT" | xargs)" = "home docs accent accent" ]
+	get "$url/big" | cmp "$tmp/root/big"
+	[ "$(header Content-Type "$url/a%20b/caf%C3%A9.TXT")" = "text/plain; charset=utf-8" ]
+	[ "$(header Content-Type "$url/big")" = application/octet-stream ]
+	[ "$(header Content-Length -I "$url/big")" = 3000000 ]
+	[ "$(header Location "$url//a%20b?x=1")" = "/a%20b/?x=1" ]
+	[ "$(header Allow -d x "$url/big")" = "GET, HEAD" ]
+	[ "$(status -X OPTIONS --request-target '*' "$url")" = 200 ]
+	for path in absent docs/empty/ big/ big/x; do
+		[ "$(status "$url/$path")" = 404 ]
+	done
+	stop_server
+}
+
+test_nothing_outside_the_root_is_served() {
+	serve_site
+	ln -s ../secret "$tmp/root/up"
+	ln -s "$tmp/secret" "$tmp/root/absolute"
+	ln -s .. "$tmp/root/parent"
+	ln -s ../../../secret "$tmp/root/docs/empty/index.html"
+	ln -s ../index.html "$tmp/root/docs/inside"
+	mkfifo "$tmp/root/fifo"
+	for path in ../secret %2e%2e/secret docs/../../secret index.html%00; do
+		[ "$(status "$url/$path")" = 400 ]
+	done
+	for path in ..%2fsecret "$tmp/secret" up absolute parent/secret docs/empty/ fifo; do
+		[ "$(status "$url/$path")" = 404 ]
+	done
+	[ "$(get "$url/docs/inside")" = home ]
+	stop_server
+}
+
+test_conditions_and_ranges_work_with_curl() {
+	serve_site
+	etag=$(header ETag "$url/big")
+	[ "$(status -H "If-None-Match: $etag" "$url/big")" = 304 ]
+	[ "$(status -H "If-Modified-Since: $(header Last-Modified "$url/big")" "$url/big")" = 304 ]
+	[ "$(header Content-Range -r 5-9 "$url/big")" = "bytes 5-9/3000000" ]
+	[ "$(header Content-Range -r 3000000- "$url/big")" = "bytes */3000000" ]
+	get -r 0-999 "$url/big" >"$tmp/copy"
+	get -C - -o "$tmp/copy" "$url/big"
+	cmp "$tmp/copy" "$tmp/root/big"
+	touch -d '1 hour ago' "$tmp/root/big"
+	[ "$(status -r 5-9 -H "If-Range: $etag" "$url/big")" = 200 ]
+	truncate -s 5G "$tmp/root/huge"
+	echo end >>"$tmp/root/huge"
+	[ "$(get -r -4 "$url/huge")" = end ]
+	stop_server
+}
+
+test_wrk_meets_no_error() {
+	serve_site --max-requests 50
+	load "$url"
+	stop_server
+}
+
+test_tls_with_client_certificates_and_resumption() {
+	make_certs
+	serve_site --tls-cert "$tmp/server.pem" --tls-client-ca "$tmp/ca.pem" --max-requests 1
+	get -v --cacert "$tmp/ca.pem" --cert "$tmp/client.pem" "$url/big" "$url/big" 2>"$tmp/trace" |
+		cmp <(cat "$tmp/root/big" "$tmp/root/big")
+	[ "$(grep -c 'IN.*Request CERT' "$tmp/trace")" = 1 ]
+	! get --cacert "$tmp/ca.pem" "$url" || false
+	stop_server
+	serve_site --tls-cert "$tmp/server.pem"
+	load "$url"
+	stop_server
+}
+
+run_tests

@@ -1,0 +1,116 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+. ./peers.sh
+
+# refused TEXT FLAG... - serve fails at once, with a line that has TEXT.
+refused() {
+	! timeout 20 ./finloop serve "${@:2}" 2>"$tmp/errors" || false
+	cat "$tmp/errors"
+	grep -qF -- "$1" "$tmp/errors"
+}
+
+test_help_and_version() {
+	./finloop --version | grep -E '^finloop [0-9]+\.[0-9]+\.[0-9]+$'
+	./finloop --help | grep doctor
+	./finloop serve --help | grep -- '--listen ADDR:PORT .*(127.0.0.1:8080)'
+	./finloop doctor -h | grep -- --json
+	! ./finloop sever 2>"$tmp/errors" || false
+	grep 'use serve or doctor' "$tmp/errors"
+}
+
+test_a_mistake_names_its_flag_and_the_cure() {
+	make_certs
+	refused 'see finloop serve --help' --lisen 1
+	refused '--root needs a value: write --root DIR' --root --workers 1
+	refused '--listen ":80": give an address' --listen :80
+	refused '--workers "0": give a whole number' --workers=0
+	refused '--workers 2000: give at most 1024' --workers 2000
+	refused '--idle-timeout "-5s": give a time' --idle-timeout -5s
+	refused '--idle-timeout "nan": give a time' --idle-timeout nan
+	refused '--max-body "1x": give a size' --max-body 1x
+	refused '--preserve-host takes no value' --preserve-host=no
+	refused 'give PREFIX=URL' --proxy /a=127.0.0.1:1
+	refused 'leave the path out' --proxy /a=http://127.0.0.1:1/b
+	refused 'has a backend already' --proxy /a=http://127.0.0.1:1 --proxy a/=http://127.0.0.1:2
+	refused '--pool-max 1 leaves a worker with no connection' --pool-max 1 --workers 2
+	refused "--root $tmp/absent: No such file" --root "$tmp/absent"
+	refused "--access-log $tmp: Is a directory" --access-log "$tmp"
+	refused 'add --tls-cert FILE' --tls-key "$tmp/server.pem"
+	refused 'add --tls-key FILE' --tls-cert "$tmp/ca.pem"
+	refused "--tls-key $tmp/client.pem: " --tls-cert "$tmp/server.pem" --tls-key "$tmp/client.pem"
+	refused "--backend-ca $tmp/absent: No such" --proxy /=https://127.0.0.1:1 --backend-ca "$tmp/absent"
+	refused 'which no backend speaks' --backend-insecure
+	FINLOOP_ENGINE=kqueue refused FINLOOP_ENGINE
+}
+
+test_it_says_how_it_runs_and_takes_values_as_typed() {
+	serve --Idle-Timeout ' 1.5 MIN ' --max-body '1 kb' --max-requests ' 3 '
+	grep -E "with $(nproc) workers?, engine ${FINLOOP_ENGINE:-[a-z]+}, watcher (poll|finwatch)" "$tmp/said"
+	get -I "$url/tap.sh" | grep 'Keep-Alive: timeout=90, max=2'
+	[ "$(head -c 1025 /dev/zero | status --data-binary @- "$url")" = 413 ]
+	stop_server
+}
+
+test_a_second_server_cannot_share_the_port() {
+	serve --workers 2
+	refused 'Address already in use: stop what listens there' --listen "${url#*//}" --workers 2
+	refused "--metrics ${url#*//}: Address already in use" --metrics "${url#*//}"
+	stop_server
+}
+
+test_it_can_listen_on_a_unix_socket() {
+	serve --listen "unix:$tmp/socket"
+	get --unix-socket "$tmp/socket" http://localhost/tap.sh | cmp tap.sh
+	stop_server
+	[ ! -e "$tmp/socket" ]
+}
+
+test_sigterm_closes_idle_connections_and_finishes_requests() {
+	start_backend
+	serve --proxy "/=$backend"
+	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}" 4<>"/dev/tcp/127.0.0.1/${url##*:}"
+	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&4
+	eventually has_figure pool_leased 1
+	kill "$server"
+	cat <&3
+	printf '0\r\n\r\n' >&4
+	grep -a "$(md5sum </dev/null | cut -c-32)" <&4
+	wait "$server"
+
+	serve --proxy "/=$backend" --stop-timeout 50ms
+	get "$url/hang" &
+	eventually has_figure pool_leased 1
+	stop_server
+	grep -- '--stop-timeout has passed' "$tmp/said"
+}
+
+test_promtool_accepts_the_metrics_and_limits_are_divided() {
+	needs promtool
+	start_backend
+	serve --proxy "/=$backend" --workers 3 --pool-max 100 --pool-max-per-backend 7
+	for _ in {1..5}; do get -o /dev/null "$url"; done
+	get "$metrics" | promtool check metrics
+	has_figure 'pool_max{' 100
+	eventually has_figure 'http_responses_total{code="2xx"}' 5
+	load "$url"
+	[ "$(figure pool_route_max)" -le 7 ]
+	stop_server
+}
+
+test_the_log_escapes_what_clients_send_and_can_be_rotated() {
+	serve --access-log "$tmp/log" --workers 1
+	get -o /dev/null -A $'a"b\\c\t\xff' -e here "$url/%0a\"x"
+	eventually test -s "$tmp/log"
+	mv "$tmp/log" "$tmp/old"
+	kill -HUP "$server"
+	eventually test -e "$tmp/log"
+	[ "$(status -H 'Bad Name: x' "$url")" = 400 ]
+	stop_server
+	grep -F '] "GET /%0a\x22x HTTP/1.1" 404 14 "here" "a\x22b\x5cc\x09\xff" 0.' "$tmp/old"
+	grep -E '^127.0.0.1 - - \[.*\] "-" 400 16 "-" "-" [0-9.]+ "The peer sent malformed' "$tmp/log"
+}
+
+run_tests

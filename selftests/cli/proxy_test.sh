@@ -1,0 +1,138 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+. ./peers.sh
+
+serve_proxy() {
+	start_backend
+	serve --proxy " /api/ = ${backend^^}/ " "$@"
+}
+
+test_the_longest_prefix_wins_and_the_path_is_unchanged() {
+	start_nginx
+	serve_proxy --proxy "/=$plain" --proxy "/api/static=$plain"
+	mkdir -p "$tmp/api/static"
+	echo nginx | tee "$tmp/api/static/file" >"$tmp/apiary"
+	[ "$(get "$url/api/static/file" "$url/apiary" | xargs)" = "nginx nginx" ]
+	get "$url/api//a/../%2F%41?x=%20&y" | grep -Fx 'GET /api//a/../%2F%41?x=%20&y'
+	[ "$(status "$url/api/%2e%2e/admin")" = 400 ]
+	stop_server
+}
+
+test_hop_by_hop_headers_are_dropped_and_forwarding_ones_added() {
+	serve_proxy
+	get -H 'Host: front' -H 'Connection: X-Private, X-Forwarded-Proto' -H 'X-Private: 1' -H 'TE: trailers' \
+		-H 'Upgrade: x' -H 'X-Forwarded-For: 192.0.2.1' -H 'X-Forwarded-Proto: https' -A '' \
+		-H 'Proxy-Authorization: x' "$url/api" | diff - <(
+		printf '%s\n' 'GET /api' "host: ${backend#*//}" 'accept: */*' 'x-forwarded-host: front' \
+			'x-forwarded-for: 192.0.2.1, 127.0.0.1' 'x-forwarded-proto: http' 'via: 1.1 finloop'
+	)
+	get -i "$url/api/hop" | tr -d '\r' | grep -vE '^(Date|Keep-Alive|$)' | diff - <(
+		printf '%s\n' 'HTTP/1.1 103 Early Hints' 'Link: </a>' 'HTTP/1.1 418 Short And Stout' \
+			'Set-Cookie: a=1' 'Set-Cookie: b=2' 'Transfer-Encoding: chunked' 'Connection: keep-alive' body
+	)
+	stop_server
+	serve --proxy "/=$backend" --preserve-host
+	get -H 'Host: front' "$url" | grep -x 'host: front'
+	stop_server
+}
+
+test_bodies_of_every_framing_pass_both_ways() {
+	serve_proxy
+	for size in 0 1 16384 16385 3000000; do
+		head -c $size /dev/urandom >"$tmp/body"
+		for how in -HExpect: -HExpect:100-continue -HTransfer-Encoding:chunked --http1.0; do
+			get $how --expect100-timeout 200 --data-binary "@$tmp/body" "$url/api/echo" | cmp "$tmp/body"
+		done
+	done
+	[ "$(status -I "$url/api/produce?1")" = 200 ]
+	stop_server
+}
+
+test_failures_give_502_503_and_504() {
+	serve_proxy --backend-timeout 100ms
+	for way in drop garbage strange; do
+		[ "$(status "$url/api/$way")" = 502 ]
+	done
+	[ "$(status "$url/api/hang")" = 504 ]
+	! get "$url/api/cut" || false
+	! get --http1.0 "$url/api/cut" || false
+	grep "finloop: $backend: .*, while " "$tmp/said"
+	stop_server
+
+	serve --proxy "/=$backend" --pool-max 1 --pool-wait-timeout 500ms
+	get "$url/hang" &
+	eventually has_figure pool_leased 1
+	[ "$(status "$url")" = 503 ]
+	kill "${started[0]}"
+	wait $!
+	[ "$(status "$url")" = 502 ]
+	stop_server
+}
+
+hangs() {
+	[ "$(get "$backend/hanging")" = "$1" ]
+}
+
+test_a_client_that_leaves_frees_what_it_held() {
+	serve_proxy --pool-max 1
+	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}" 4<>"/dev/tcp/127.0.0.1/${url##*:}"
+	printf 'GET /api/hang HTTP/1.1\r\nHost: a\r\n\r\n' >&3
+	eventually hangs 1
+	printf 'POST /api/hang HTTP/1.1\r\nHost: a\r\nContent-Length: 99999\r\n\r\nx' >&4
+	eventually has_figure pool_pending 1
+	exec 4>&-
+	eventually has_figure pool_pending 0
+	exec 3>&-
+	eventually hangs 0
+	has_figure pool_leased 0
+	[ "$(status "$url/api")" = 200 ]
+	stop_server
+}
+
+test_a_gibibyte_passes_each_way_to_a_slow_reader_in_64_mib() {
+	local mebibytes=1024 sum peak
+
+	# A sanitizer's own memory would be all that was measured.
+	! grep -q __asan_init finloop || skip "built with ASan"
+	serve_proxy
+	sum=$(head -c ${mebibytes}M < <(yes finloop) | md5sum)
+	[ "$(get --limit-rate 300M "$url/api/produce?$mebibytes" | md5sum)" = "$sum" ]
+	[ "$(head -c ${mebibytes}M < <(yes finloop) | get -T - "$url/api/digest")  -" = "$sum" ]
+	peak=$(awk '/VmHWM/ { print $2 }' "/proc/$server/status")
+	echo "peak: $peak KiB"
+	[ "$peak" -lt 65536 ]
+	stop_server
+}
+
+test_nginx_is_proxied_under_load_plain_and_with_tls() {
+	start_nginx
+	serve --proxy "/who=$secure" --proxy "/=$plain" --backend-ca "$tmp/ca.pem" \
+		--backend-cert "$tmp/client.pem" --workers 1
+	[ "$(get "$url/who")" = "$(get "$url/who")" ]
+	get "$url/who" | grep ' CN=client$'
+	load "$url/who"
+	load "$url/ca.pem"
+	stop_server
+	serve --proxy "/=$secure" --backend-ca "$tmp/stranger.pem"
+	[ "$(status "$url/who")" = 502 ]
+	grep 'not from a trusted authority, while in the TLS handshake (not sent)' "$tmp/said"
+	stop_server
+}
+
+test_connections_that_nginx_closes_are_reaped_and_the_next_post_succeeds() {
+	start_nginx
+	for to in "$plain" "$secure"; do
+		serve --proxy "/=$to" --proxy "/unused=$secure" --backend-ca "$tmp/ca.pem" --workers 1
+		for round in 1 2 3; do
+			[ "$(get -d x "$url/brief")" = ok ]
+			eventually has_figure 'pool_closed_total{pool="proxy",reason="fin"}' $round
+		done
+		[ "$to" = "$plain" ] || get "$url/who" | grep ' r $'
+		stop_server
+	done
+}
+
+run_tests

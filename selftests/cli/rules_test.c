@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What the server makes of paths, ranges, conditions and hop-by-hop headers. */
+#include <kselftest_harness.h>
+
+#include "cli/rules.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+TEST(a_target_becomes_a_path_that_cannot_leave_the_root)
+{
+	static const char *const cases[][2] = {
+		{ "/", "" },
+		{ "/a?b/..", "a" },
+		{ "//a//b/", "a/b/" },
+		{ "/a/./b/../c", "a/c" },
+		{ "/a/..", "" },
+		{ "/a/b/%2e%2E", "a/" },
+		{ "/a/.", "a/" },
+		{ "/caf%C3%a9%20+", "caf\xc3\xa9 +" },
+		{ "/%252e%252e/...", "%2e%2e/..." },
+		{ "/a%3fb", "a?b" },
+		{ "/..", "400" },
+		{ "/a/../%2e./b", "400" },
+		{ "/a%00", "400" },
+		{ "/%", "400" },
+		{ "/%4", "400" },
+		{ "/%zz", "400" },
+		{ "/..%2fa", "404" },
+		{ "/0123456789012345678901234567890123", "404" },
+	};
+	char path[32];
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		int status = path_decode(cases[i][0], path, sizeof(path));
+
+		if (status)
+			sprintf(path, "%d", status);
+		EXPECT_STREQ(cases[i][1], path);
+	}
+}
+
+TEST(a_prefix_covers_whole_segments_and_cannot_be_climbed_out_of)
+{
+	static const char *const inside[] = { "",     "/",    "?/..",	   "/a/..",    "/a/../b/..",
+					      "/...", "/..a", "/a%2fb/..", "/a?/../.." };
+	static const char *const outside[] = { "/..",	 "/../a",	 "/%2e%2E/", "/a/../..",
+					       "/./..",	 "//..",	 "/..;x/",   "/..%2f",
+					       "/..\\a", "/a%2fb/../..", "/..?a" };
+
+	EXPECT_TRUE(path_is_under("/api", "/api", 4) && path_is_under("/api/x", "/api", 4) &&
+		    path_is_under("/api?x", "/api", 4));
+	EXPECT_FALSE(path_is_under("/apiary", "/api", 4) || path_is_under("/ap", "/api", 4));
+	for (size_t i = 0; i < COUNT(inside); i++) {
+		EXPECT_FALSE(path_climbs_out(inside[i])) TH_LOG("%s", inside[i]);
+	}
+	for (size_t i = 0; i < COUNT(outside); i++) {
+		EXPECT_TRUE(path_climbs_out(outside[i])) TH_LOG("%s", outside[i]);
+	}
+}
+
+TEST(ranges_are_served_refused_or_ignored)
+{
+	static const char *const cases[][2] = {
+		{ "bytes=0-0", "206 0+1" },
+		{ "Bytes=2-", "206 2+8" },
+		{ "bytes=-3", "206 7+3" },
+		{ "bytes=-30", "206 0+10" },
+		{ "bytes=9-99999999999999999999999", "206 9+1" },
+		{ "bytes=20-, 1-2", "206 1+2" },
+		{ "bytes=10-", "416 0+0" },
+		{ "bytes=-0", "416 0+0" },
+		{ "bytes=99999999999999999999999-", "416 0+0" },
+		{ "bytes=3-2", "200 0+0" },
+		{ "bytes=-", "200 0+0" },
+		{ "bytes=", "200 0+0" },
+		{ "bytes=1", "200 0+0" },
+		{ "bytes=1-2x", "200 0+0" },
+		{ "bytes=0-1,3-4", "200 0+0" },
+		{ "lines=0-1", "200 0+0" },
+	};
+	char text[64];
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		struct range range = { 0 };
+		int status = select_range(cases[i][0], 10, &range);
+
+		sprintf(text, "%d %d+%d", status, (int)range.start, (int)range.len);
+		EXPECT_STREQ(cases[i][1], text) TH_LOG("%s", cases[i][0]);
+	}
+}
+
+#define THEN   "Sun, 06 Nov 1994 08:49:37 GMT"
+#define BEFORE "Sun, 06 Nov 1994 08:49:36 GMT"
+#define RANGE                        \
+	{                            \
+		"Range", "bytes=0-0" \
+	}
+#define SELECT(...)                                                                              \
+	select_response(                                                                         \
+		&(struct fin_http_head){ .method = "GET", .headers = FIN_HEADERS(__VA_ARGS__) }, \
+		&(struct validators){ "\"e\"", 784111777, 10 }, &(struct range){ 0 })
+
+TEST(conditions_are_weighed_in_the_order_of_the_rfc)
+{
+	EXPECT_EQ(304, SELECT({ "If-None-Match", "\"a,b\", W/\"e\"" }, RANGE));
+	EXPECT_EQ(304, SELECT({ "if-none-match", "\"e\"" }, { "If-None-Match", "\"x\"" }));
+	EXPECT_EQ(304, SELECT({ "If-None-Match", "*" }));
+	EXPECT_EQ(200, SELECT({ "If-None-Match", "\"e" }, { "If-Modified-Since", THEN }));
+	EXPECT_EQ(304, SELECT({ "If-Modified-Since", THEN }));
+	EXPECT_EQ(200, SELECT({ "If-Modified-Since", BEFORE }));
+	EXPECT_EQ(200, SELECT({ "If-Modified-Since", "x" }, { "If-Unmodified-Since", "x" }));
+	EXPECT_EQ(412, SELECT({ "If-Match", "W/\"e\"" }, { "If-None-Match", "*" }));
+	EXPECT_EQ(412, SELECT({ "If-Unmodified-Since", BEFORE }));
+	EXPECT_EQ(200, SELECT({ "If-Match", "\"e\"" }, { "If-Unmodified-Since", BEFORE }));
+	EXPECT_EQ(206, SELECT({ "If-Range", "\"e\"" }, RANGE));
+	EXPECT_EQ(206, SELECT({ "If-Range", THEN }, RANGE));
+	EXPECT_EQ(200, SELECT({ "If-Range", "W/\"e\"" }, RANGE));
+	EXPECT_EQ(200, SELECT({ "If-Range", BEFORE }, RANGE));
+}
+
+TEST(hop_by_hop_headers_and_those_that_connection_names_are_dropped)
+{
+	const struct fin_http_head head = {
+		.headers = FIN_HEADERS({ "A", "1" }, { "connection", "a, B" }, { "b", "2" },
+				       { "te", "x" }, { "Kept", "3" }, { "Connection", "c" },
+				       { "C", "4" }),
+		.nr_headers = 7,
+	};
+	struct fin_http_header out[8];
+
+	ASSERT_EQ(1, hop_filter(out, &head));
+	EXPECT_STREQ("Kept", out[0].name);
+	EXPECT_EQ(NULL, out[1].name);
+}
+
+TEST_HARNESS_MAIN

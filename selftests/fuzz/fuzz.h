@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef SELFTESTS_FUZZ_H
+#define SELFTESTS_FUZZ_H
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "cli/rules.h"
+#include "http/message.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* On the heap and no longer than it is, so that ASan sees any read beyond it. */
+static inline char *as_text(const uint8_t *data, size_t size)
+{
+	return strndup((const char *)data, size);
+}
+
+#endif

@@ -1,0 +1,37 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# run.sh SECONDS [NAME] - run each fuzzer for that long. Run it as `make fuzz`.
+# shellcheck disable=SC2028 # printf expands the seeds
+set -euo pipefail
+
+seconds=$1
+names=${2:-url path range message}
+out=$BUILD/fuzzing
+
+seeds() {
+	case $1 in
+	url) echo 'http://a.b:80/c?d#e| HTTPS://[::1]' ;;
+	path) echo '/a/../b%20/./c?d|/%2e%2e%2f;\\a' ;;
+	range) echo 'bytes=0-1, -2|W/"e", *|Sun, 06 Nov 1994 08:49:37 GMT|Sun Nov  6 08:49:37 1994' ;;
+	message)
+		echo -n 'POST http://a/b HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nConnection: x\r\n'
+		echo -n 'Transfer-Encoding: chunked\r\n\r\n1;a=b\r\nc\r\n0\r\nD: e\r\n\r\n|'
+		echo 'HTTP/1.0 200 OK\r\nKeep-Alive: timeout=1, max=2\r\nContent-Length: 1\r\n\r\na'
+		;;
+	esac
+}
+
+scripts/need.sh build fuzz
+for name in $names; do
+	make -s -j"$(nproc)" BUILD="$out" CC=clang SANITIZE=address,undefined \
+		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link" "$out/fuzz/$name"
+	mkdir -p "$out/corpus/$name"
+	IFS='|' read -ra texts < <(seeds "$name")
+	for i in "${!texts[@]}"; do
+		printf %b "${texts[i]}" >"$out/corpus/$name/seed$i"
+	done
+	"$out/fuzz/$name" -max_total_time="$seconds" -max_len=600 -artifact_prefix="$out/" \
+		"$out/corpus/$name" >"$out/$name.log" 2>&1 || { tail -40 "$out/$name.log" && false; }
+	echo "$name: $(tail -1 "$out/$name.log")"
+done

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What the server refuses: ambiguous framing, and what is too large or too slow. */
+#include "served.h"
+
+static int status_of(int fd)
+{
+	CHECK(strstr(hear_all(fd), "Connection: close\r\n"));
+	return (int)strtol(heard + strlen("HTTP/1.1 "), NULL, 10);
+}
+
+TEST_F(server, a_malformed_or_ambiguous_request_is_refused_with_all_behind_it)
+{
+	static const struct {
+		int status;
+		const char *request;
+	} cases[] = {
+		{ 400, POST("/echo") "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab" },
+		{ 400, POST("/echo") "Content-Length: 1, 1\r\n\r\na" },
+		{ 400, POST("/echo") "Content-Length: 1 1\r\n\r\na" },
+		{ 400, POST("/echo") "Content-Length: +1\r\n\r\na" },
+		{ 400, POST("/echo") "Content-Length:\r\n\r\n" },
+		{ 400, POST("/echo") "Content-Length : 1\r\n\r\na" },
+		{ 400, POST("/echo") "Content-Length: 99999999999999999999\r\n\r\n" },
+		{ 400, POST("/echo") "Content-Length: 5\r\n" CHUNKED "0\r\n\r\n" },
+		{ 400,
+		  POST("/echo") "Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") "Transfer-Encoding: identity\r\n\r\n" },
+		{ 400, POST("/echo") "Transfer-Encoding:\r\n\r\n" },
+		{ 400, POST("/echo") "Transfer-Encoding: chunked\r\n" CHUNKED "0\r\n\r\n" },
+		{ 400, POST("/echo") "Transfer-Encoding:\r\n chunked\r\n\r\n0\r\n\r\n" },
+		{ 400, "POST /echo HTTP/1.0\r\n" CHUNKED "0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "1\r\nab\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "1\na\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "1;a\nb\r\na\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "1\r\na\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "0x1\r\na\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "10000000000000001\r\na\r\n0\r\n\r\n" },
+		{ 400, POST("/echo") CHUNKED "0\r\n\n" },
+		{ 400, POST("/") "A: 1\r\n\t2\r\n\r\n" },
+		{ 400, POST("/") "A: 1\nB: 2\r\n\r\n" },
+		{ 400, POST("/") "A: 1\rB: 2\r\n\r\n" },
+		{ 400, POST("/") "A:\rxB: 2\r\n\r\n" },
+		{ 400, POST("/") "A: \1\r\n\r\n" },
+		{ 400, POST("/") ": 1\r\n\r\n" },
+		{ 400, POST("/") "Host: b\r\n\r\n" },
+		{ 400, "GET / HTTP/1.1\r\n\r\n" },
+		{ 400, "GET / HTTP/1.1\r\nHost: a/b\r\n\r\n" },
+		{ 400, GET("*") },
+		{ 400, GET("x") },
+		{ 400, GET("/a#b") },
+		{ 400, GET("ftp://a/") },
+		{ 400, GET("http://user@a/") },
+		{ 400, "\x16\x03\x01" },
+		{ 417, POST("/") "Expect: wonders\r\n\r\n" },
+		{ 501, "CONNECT a:1 HTTP/1.1\r\nHost: a\r\n\r\n" },
+		{ 505, "GET / HTTP/2.0\r\nHost: a\r\n\r\n" },
+	};
+
+	for (size_t i = 0; i < 2 * COUNT(cases); i++) {
+		int fd = ask("");
+
+		(i % 2 ? say_slowly : say)(fd, cases[i / 2].request);
+		say(fd, "GET / HTTP/1.0\r\n\r\n");
+		EXPECT_EQ(cases[i / 2].status, status_of(fd)) TH_LOG("%s", cases[i / 2].request);
+		EXPECT_EQ(NULL, strstr(heard, "hello"));
+	}
+}
+
+static int ask_repeating(const char *start, const char *part, int times, const char *end)
+{
+	static char request[1 << 17];
+	char *out = stpcpy(request, start);
+
+	while (times--)
+		out = stpcpy(out, part);
+	stpcpy(out, end);
+	return ask(request);
+}
+
+TEST_F(server, each_limit_holds_exactly_and_without_waiting_for_the_rest)
+{
+	REOPEN_SERVER(.max_body = 4, .head_timeout_ns = FIN_NEVER, .body_timeout_ns = FIN_NEVER);
+	ask_repeating("GET /", "a", 8191, " HTTP/1.0\r\n\r\n");
+	fin_exchange_abort(await_held());
+	EXPECT_EQ(414, status_of(ask_repeating("GET /", "a", 8192, "")));
+	EXPECT_EQ(200, status_of(ask_repeating("GET / HTTP/1.0\r\n", "A: 1\r\n", 100, "\r\n")));
+	EXPECT_EQ(431, status_of(ask_repeating("GET / HTTP/1.0\r\n", "A: 1\r\n", 101, "")));
+	EXPECT_EQ(200,
+		  status_of(ask_repeating("GET / HTTP/1.0\r\nA: ", "a", 32768 - 23, "\r\n\r\n")));
+	EXPECT_EQ(431,
+		  status_of(ask_repeating("GET / HTTP/1.0\r\nA: ", "a", 32768 - 22, "\r\n\r\n")));
+	EXPECT_EQ(431, status_of(ask_repeating("GET / HTTP/1.0\r\nA:", " ", 40000, "")));
+	EXPECT_EQ(431,
+		  status_of(ask_repeating(POST("/echo") CHUNKED "0\r\n", "A: 1\r\n", 10000, "")));
+	EXPECT_EQ(431, status_of(ask_repeating(POST("/echo") CHUNKED, "0", 40000, "")));
+	hear(ask(POST("/echo") "Content-Length: 4\r\n\r\nabcd"), "abcd");
+	EXPECT_EQ(413, status_of(ask(
+			       POST("/echo") "Expect: 100-continue\r\nContent-Length: 5\r\n\r\n")));
+	EXPECT_EQ(413, status_of(ask(POST("/echo") CHUNKED "3\r\nabc\r\n2\r\nde")));
+	EXPECT_EQ(-EMSGSIZE, summary.error);
+}
+
+static bool drips(int fd)
+{
+	send(fd, "a", 1, MSG_NOSIGNAL);
+	usleep(500);
+	return is_readable(fd);
+}
+
+TEST_F(server, a_slow_head_gets_408_however_steadily_it_drips)
+{
+	int fd;
+
+	REOPEN_SERVER(.head_timeout_ns = FIN_MS(50));
+	fd = ask("GET / HTTP/1.1\r\nA: ");
+	POLL_UNTIL(drips(fd));
+	EXPECT_HAS(hear_head(fd), "HTTP/1.1 408");
+	EXPECT_STREQ("", hear_all(ask("")));
+}
+
+TEST_F(server, a_stalled_body_gets_408_and_its_reader_is_told)
+{
+	struct fin_exchange *exchange;
+	struct sink sink = { 0 };
+	int fd;
+
+	REOPEN_SERVER(.body_timeout_ns = FIN_MS(20));
+	fd = ask(POST("/x") "Content-Length: 2\r\n\r\na");
+	exchange = await_held();
+	MUST(fin_exchange_read(exchange, collect, &sink));
+	EXPECT_EQ(408, status_of(fd));
+	EXPECT_EQ(-ETIME, sink.end);
+	EXPECT_EQ(-ETIME, fin_exchange_reply(exchange, 200, NULL));
+	EXPECT_HAS(hear_all(ask(POST("/") "Content-Length: 2\r\n\r\na")), "hello");
+}
+
+TEST_F(server, a_client_is_not_blamed_for_a_stalled_loop)
+{
+	int fd;
+
+	REOPEN_SERVER(.head_timeout_ns = FIN_MS(200));
+	fd = ask("GET / HTTP/1.0\r\n");
+	run_iterations(4);
+	say(fd, "\r\n");
+	usleep(250000);
+	EXPECT_EQ(200, status_of(fd));
+}
+
+TEST_F(server, a_client_that_does_not_read_is_cut_off)
+{
+	static char body[32 << 20];
+
+	REOPEN_SERVER(.write_timeout_ns = FIN_MS(50));
+	ask(GET("/x"));
+	MUST(fin_exchange_respond(
+		await_held(), FIN_OPTS(fin_http_response, .body = body, .body_len = sizeof(body))));
+	RUN_UNTIL(summaries);
+	EXPECT_EQ(-ETIME, summary.error);
+}
+
+TEST_HARNESS_MAIN

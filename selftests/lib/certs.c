@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+
+#include "certs.h"
+#include "support.h"
+
+#define SERVER_NAMES "DNS:localhost,DNS:backend.test,IP:127.0.0.1,IP:127.0.0.2"
+
+struct identity {
+	X509 *cert;
+	EVP_PKEY *key;
+};
+
+static struct identity issue(const char *name, int nid, const char *extension, int days,
+			     const struct identity *issuer)
+{
+	struct identity made = { X509_new(), EVP_EC_gen("P-256") };
+	X509_EXTENSION *added = X509V3_EXT_conf_nid(NULL, NULL, nid, extension);
+	char path[32];
+	FILE *file;
+
+	X509_set_version(made.cert, X509_VERSION_3);
+	ASN1_INTEGER_set(X509_get_serialNumber(made.cert), 1 + random_below(1 << 30));
+	X509_time_adj_ex(X509_getm_notBefore(made.cert), -2, 0, NULL);
+	X509_time_adj_ex(X509_getm_notAfter(made.cert), days, 0, NULL);
+	X509_NAME_add_entry_by_txt(X509_get_subject_name(made.cert), "CN", MBSTRING_ASC,
+				   (const unsigned char *)name, -1, -1, 0);
+	X509_set_issuer_name(made.cert, X509_get_subject_name((issuer ?: &made)->cert));
+	X509_set_pubkey(made.cert, made.key);
+	X509_add_ext(made.cert, added, -1);
+	X509_EXTENSION_free(added);
+	CHECK(X509_sign(made.cert, (issuer ?: &made)->key, EVP_sha256()));
+
+	snprintf(path, sizeof(path), "%s.pem", name);
+	file = fopen(path, "w");
+	CHECK(file && PEM_write_X509(file, made.cert));
+	CHECK(nid == NID_basic_constraints ||
+	      PEM_write_PrivateKey(file, made.key, NULL, NULL, 0, NULL, NULL));
+	fclose(file);
+	return made;
+}
+
+void make_certs(void)
+{
+	struct identity ca = issue("ca", NID_basic_constraints, "critical,CA:TRUE", 2, NULL);
+	struct identity all[] = {
+		ca,
+		issue("server", NID_subject_alt_name, SERVER_NAMES, 2, &ca),
+		issue("client", NID_subject_alt_name, "DNS:client", 2, &ca),
+		issue("expired", NID_subject_alt_name, SERVER_NAMES, -1, &ca),
+		issue("stranger", NID_subject_alt_name, SERVER_NAMES, 2, NULL),
+	};
+
+	for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); i++) {
+		X509_free(all[i].cert);
+		EVP_PKEY_free(all[i].key);
+	}
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef SELFTESTS_CERTS_H
+#define SELFTESTS_CERTS_H
+
+/*
+ * Write these into the current folder. Each but the first has its key behind its certificate.
+ *
+ *   ca.pem        the authority
+ *   server.pem    from it, for localhost, backend.test, 127.0.0.1 and 127.0.0.2
+ *   client.pem    from it, for "client"
+ *   expired.pem   as server.pem, until yesterday
+ *   stranger.pem  as server.pem, from nobody
+ */
+void make_certs(void);
+
+#endif
