@@ -84,6 +84,7 @@ test_tls_with_client_certificates_and_resumption() {
 		cmp <(cat "$tmp/root/big" "$tmp/root/big")
 	[ "$(grep -c 'IN.*Request CERT' "$tmp/trace")" = 1 ]
 	! get --cacert "$tmp/ca.pem" "$url" || false
+	eventually grep "TLS with 127.0.0.1: The peer's certificate is missing" "$tmp/said"
 	stop_server
 	serve_site --tls-cert "$tmp/server.pem"
 	load "$url"

@@ -32,6 +32,7 @@ test_a_mistake_names_its_flag_and_the_cure() {
 	refused '--idle-timeout "nan": give a time' --idle-timeout nan
 	refused '--max-body "1x": give a size' --max-body 1x
 	refused '--preserve-host takes no value' --preserve-host=no
+	refused '--root is given twice' --root . --root ..
 	refused 'give PREFIX=URL' --proxy /a=127.0.0.1:1
 	refused 'leave the path out' --proxy /a=http://127.0.0.1:1/b
 	refused 'has a backend already' --proxy /a=http://127.0.0.1:1 --proxy a/=http://127.0.0.1:2
@@ -62,7 +63,8 @@ test_a_second_server_cannot_share_the_port() {
 }
 
 test_it_can_listen_on_a_unix_socket() {
-	serve --listen "unix:$tmp/socket"
+	needs curl
+	listen ./finloop serve --listen "unix:$tmp/socket"
 	get --unix-socket "$tmp/socket" http://localhost/tap.sh | cmp tap.sh
 	stop_server
 	[ ! -e "$tmp/socket" ]
@@ -111,6 +113,31 @@ test_the_log_escapes_what_clients_send_and_can_be_rotated() {
 	stop_server
 	grep -F '] "GET /%0a\x22x HTTP/1.1" 404 14 "here" "a\x22b\x5cc\x09\xff" 0.' "$tmp/old"
 	grep -E '^127.0.0.1 - - \[.*\] "-" 400 16 "-" "-" [0-9.]+ "The peer sent malformed' "$tmp/log"
+}
+
+test_the_log_can_share_the_output_with_complaints() {
+	needs curl
+	start_backend
+	listen bash -c "exec ./finloop serve --listen 0 --access-log - --proxy /=$backend \
+		1<>'$tmp/said' 2>&1"
+	[ "$(status "$url/drop")" = 502 ]
+	stop_server
+	grep '^127.0.0.1 .*GET /drop' "$tmp/said"
+	grep '^finloop: .*while waiting for the response' "$tmp/said"
+}
+
+test_a_stalled_log_reader_stops_neither_serving_nor_the_exit() {
+	needs curl
+	mkfifo "$tmp/pipe"
+	./finloop serve --listen 0 --workers 1 --access-log - --stop-timeout 1ms >"$tmp/pipe" 2>&1 &
+	server=$!
+	started+=("$server")
+	trap stop_all EXIT
+	exec 3<"$tmp/pipe"
+	read -r _ _ url _ <&3
+	get -A "$(printf '%030000d' 0)" -o /dev/null "$url/tap.sh?[1-200]" >/dev/null
+	kill "$server"
+	! wait "$server" || false
 }
 
 run_tests

@@ -17,7 +17,10 @@ test_the_longest_prefix_wins_and_the_path_is_unchanged() {
 	echo nginx | tee "$tmp/api/static/file" >"$tmp/apiary"
 	[ "$(get "$url/api/static/file" "$url/apiary" | xargs)" = "nginx nginx" ]
 	get "$url/api//a/../%2F%41?x=%20&y" | grep -Fx 'GET /api//a/../%2F%41?x=%20&y'
-	[ "$(status "$url/api/%2e%2e/admin")" = 400 ]
+	get "$url/%61pi/x" | grep -Fx 'GET /%61pi/x'
+	for path in api/%2e%2e/admin /api/x ./api/x a/../api/x api//static/file; do
+		[ "$(status "$url/$path")" = 400 ]
+	done
 	stop_server
 }
 
@@ -25,7 +28,7 @@ test_hop_by_hop_headers_are_dropped_and_forwarding_ones_added() {
 	serve_proxy
 	get -H 'Host: front' -H 'Connection: X-Private, X-Forwarded-Proto' -H 'X-Private: 1' -H 'TE: trailers' \
 		-H 'Upgrade: x' -H 'X-Forwarded-For: 192.0.2.1' -H 'X-Forwarded-Proto: https' -A '' \
-		-H 'Proxy-Authorization: x' "$url/api" | diff - <(
+		-H 'X-Real-IP: x' -H 'Proxy-Authorization: x' "$url/api" | diff - <(
 		printf '%s\n' 'GET /api' "host: ${backend#*//}" 'accept: */*' 'x-forwarded-host: front' \
 			'x-forwarded-for: 192.0.2.1, 127.0.0.1' 'x-forwarded-proto: http' 'via: 1.1 finloop'
 	)

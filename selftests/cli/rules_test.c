@@ -47,9 +47,11 @@ TEST(a_prefix_covers_whole_segments_and_cannot_be_climbed_out_of)
 					       "/./..",	 "//..",	 "/..;x/",   "/..%2f",
 					       "/..\\a", "/a%2fb/../..", "/..?a" };
 
-	EXPECT_TRUE(path_is_under("/api", "/api", 4) && path_is_under("/api/x", "/api", 4) &&
-		    path_is_under("/api?x", "/api", 4));
-	EXPECT_FALSE(path_is_under("/apiary", "/api", 4) || path_is_under("/ap", "/api", 4));
+	EXPECT_STREQ("", path_after("/api", "/api"));
+	EXPECT_STREQ("/x", path_after("/%61pi/x", "/api"));
+	EXPECT_STREQ("?x", path_after("/%c3%a9?x", "/%C3%A9"));
+	EXPECT_FALSE(path_after("/apiary", "/api") || path_after("/ap", "/api") ||
+		     path_after("/a%2fb", "/a/b"));
 	for (size_t i = 0; i < COUNT(inside); i++) {
 		EXPECT_FALSE(path_climbs_out(inside[i])) TH_LOG("%s", inside[i]);
 	}

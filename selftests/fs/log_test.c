@@ -177,4 +177,16 @@ TEST_F(log, logs_that_share_a_slow_pipe_lose_and_tear_no_line)
 	}
 }
 
+TEST_F(log, an_adopted_descriptor_is_appended_to_and_closed)
+{
+	file_write("log", "old ", 4);
+	MUST(fin_log_new(loop, &journal, NULL));
+	EXPECT_EQ(-EBADF, fin_log_adopt(journal, -1));
+	MUST(fin_log_adopt(journal, open("log", O_WRONLY)));
+	EXPECT_EQ(-EBUSY, fin_log_adopt(journal, 1));
+	MUST(fin_log_write(journal, "new", 3));
+	rig_close_loop();
+	EXPECT_STREQ("old new", text_of("log"));
+}
+
 TEST_HARNESS_MAIN

@@ -18,6 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	/* Without an escape, a 400 can only be for climbing, and the proxy must see that too. */
 	assert(path_climbs_out(target) || status != 400 || strchr(target, '%'));
+	path_after(target, "/a/%C3");
 	free(target);
 	return 0;
 }

@@ -43,6 +43,7 @@ TEST_F(client, nothing_that_could_split_a_request_is_sent)
 	EXPECT_EQ(-FIN_EHEADER, START(.method = "GET / HTTP/1.1\r\n"));
 	EXPECT_EQ(-FIN_EHEADER, START(.target = "/\r\n"));
 	EXPECT_EQ(-FIN_EURL, START(.url = "http://127.0.0.1/\r\nA: 1"));
+	EXPECT_EQ(-FIN_EURL, START(.url = "http://unix:80/"));
 	EXPECT_EQ(-EINVAL, START(.body_len = 1));
 	EXPECT_EQ(0, stats().pending);
 }
@@ -61,6 +62,7 @@ static const struct {
 	  true },
 	{ "HEAD", "HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n", "", 200, true },
 	{ "HEAD", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", "", 200, true },
+	{ "GET", "HTTP/1.1 304 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n", "", 304, true },
 	{ "HEAD", "HTTP/1.1 200 OK\r\n\r\n", "", 200, true },
 	{ "GET", "HTTP/1.1 204 No Content\r\n\r\n", "", 204, true },
 	{ "GET", "HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n\r\n", "", 304, true },
@@ -347,9 +349,33 @@ TEST_F(client, an_answer_before_the_whole_request_counts_and_ends_the_connection
 	EXPECT_EQ(0, await_answer());
 
 	MUST(START(.method = "POST", .body_len = 5, .on_writable = count_writable));
-	own(answer_with(OK));
+	own(answer_with("HTTP/1.1 200 OK\r\nConnection: close\t\r\nContent-Length: 0\r\n\r\n"));
 	EXPECT_EQ(0, await_answer());
 	EXPECT_EQ(0, stats().available);
+}
+
+TEST_F(client, a_server_that_accepts_early_still_gets_the_whole_body)
+{
+	static char big[8 << 20];
+	size_t got = 0;
+	int fd;
+
+	pattern_fill(big, sizeof(big), 0);
+	MUST(START(.method = "PUT", .body = big, .body_len = sizeof(big)));
+	fd = own(answer_with(OK));
+	POLL_UNTIL((peer_drain(fd, &got), got == sizeof(big)));
+	EXPECT_EQ(0, await_answer());
+	EXPECT_STREQ("ok", answer.body);
+	EXPECT_EQ(1, stats().available);
+}
+
+TEST_F(client, a_nul_in_the_reason_cannot_forge_a_header)
+{
+	static const char forged[] = "HTTP/1.1 204 OK\0A\0b\r\nC: d\r\n\r\n";
+
+	MUST(START(0));
+	send(own(answer_with("")), forged, sizeof(forged) - 1, 0);
+	EXPECT_EQ(-FIN_EHTTP, await_answer());
 }
 
 TEST_F(client, it_can_connect_elsewhere_than_the_url_says)

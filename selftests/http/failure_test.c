@@ -279,4 +279,16 @@ TEST_F(client, a_backend_that_fills_the_pool_makes_room_for_another)
 	EXPECT_EQ(1, (int)stats().closed[FIN_CLOSED_ROOM]);
 }
 
+TEST_F(client, a_caller_that_is_slow_to_write_is_not_a_stall)
+{
+	fin_op op;
+
+	REOPEN_CLIENT(.stall_timeout_ns = FIN_MS(5));
+	op = MUST(START(.body_len = 1, .on_writable = count_writable));
+	RUN_UNTIL(answer.writables);
+	run_for(FIN_MS(30));
+	EXPECT_EQ(0, fin_http_write(client, op, "x", 1));
+	EXPECT_EQ(-ETIME, await_answer());
+}
+
 TEST_HARNESS_MAIN

@@ -315,4 +315,44 @@ TEST_F(server, it_can_adopt_a_listening_socket)
 	fin_exchange_abort(held);
 }
 
+TEST_F(server, a_departure_before_the_watch_is_not_missed)
+{
+	struct fin_exchange *exchange;
+
+	shutdown(ask(GET("/x")), SHUT_WR);
+	exchange = await_held();
+	run_for(FIN_MS(5));
+	MUST(fin_exchange_watch(exchange, NULL, record, &waited));
+	EXPECT_EQ(-FIN_EHANGUP, AWAIT(1));
+	EXPECT_EQ(-FIN_EHANGUP, fin_exchange_watch(exchange, NULL, record, &waited));
+	fin_exchange_abort(exchange);
+}
+
+TEST_F(server, a_writer_is_woken_by_a_failure_and_a_closing_server_resets_an_unframed_body)
+{
+	int fd = ask("GET /x HTTP/1.0\r\n\r\n");
+	struct fin_exchange *exchange = await_held();
+
+	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = FIN_HTTP_UNKNOWN)));
+	MUST(fin_exchange_watch(exchange, count_call, NULL, &waited));
+	hear_head(fd);
+	fin_close(server);
+	AWAIT(1);
+	EXPECT_EQ(-ECANCELED, fin_exchange_write(exchange, "a", 1));
+	fin_exchange_end(exchange);
+	hear_all(fd);
+	EXPECT_EQ(ECONNRESET, hangup_error);
+}
+
+TEST_F(server, a_client_that_sends_on_after_an_early_answer_is_not_reset)
+{
+	int fd = ask(POST("/") "Content-Length: 999999\r\n\r\n");
+
+	POLL_UNTIL(is_readable(fd));
+	for (int i = 0; i < 8; i++) {
+		ASSERT_EQ(1, send(fd, "a", 1, MSG_NOSIGNAL));
+		run_for(FIN_MS(i ? 40 : 0));
+	}
+}
+
 TEST_HARNESS_MAIN

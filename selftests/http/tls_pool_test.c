@@ -219,4 +219,19 @@ TEST_F(client, by_default_only_the_systems_authorities_are_trusted)
 	exchange(NULL);
 }
 
+TEST_F(client, a_refused_client_certificate_is_named_however_the_race_goes)
+{
+	SSL *ssl;
+
+	USE_TLS(0);
+	SSL_CTX_set_verify(far_ctx, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+	MUST(START(.method = "POST"));
+	ssl = far_ends[0] = SSL_new(far_ctx);
+	SSL_set_fd(ssl, own(backend_accept()));
+	fcntl(SSL_get_fd(ssl), F_SETFL, O_NONBLOCK);
+	POLL_UNTIL(SSL_get_error(ssl, SSL_accept(ssl)) == SSL_ERROR_SSL);
+	shutdown(SSL_get_fd(ssl), SHUT_WR);
+	EXPECT_EQ(-FIN_EALERT, await_answer());
+}
+
 TEST_HARNESS_MAIN

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Counting requests, and logging them in the "combined" format with the duration and any error. */
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "serve.h"
 
@@ -16,8 +17,7 @@ static void note_failure(void *ctx, ssize_t result)
 
 void access_log_reopen(void *unused)
 {
-	if (worker.log)
-		note_failure(NULL, fin_log_open(worker.log, config.access_log, note_failure, NULL));
+	note_failure(NULL, fin_log_open(worker.log, config.access_log, note_failure, NULL));
 }
 
 int access_log_start(void)
@@ -27,8 +27,12 @@ int access_log_start(void)
 				      FIN_OPTS(fin_log_opts, .on_error = note_failure)) :
 			  0;
 
+	if (err || !worker.log)
+		return err;
+	if (!logs_to_file())
+		return fin_log_adopt(worker.log, dup(STDOUT_FILENO));
 	access_log_reopen(NULL);
-	return err;
+	return 0;
 }
 
 static const char *time_text(void)

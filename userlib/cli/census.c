@@ -151,10 +151,13 @@ static void infer_owners(struct census *census)
 	}
 	free(ports);
 	sort(census, by_peer);
-	for (socket = census->groups + 1; socket < end; socket++) {
-		if (socket->inferred && !socket->port && !socket[-1].port &&
-		    !strcmp(socket->peer, socket[-1].peer))
-			socket->pid = socket[-1].pid;
+	for (struct socket_group *first = socket = census->groups; socket < end; socket++) {
+		if (strcmp(socket->peer, first->peer) != 0 || socket->port != first->port)
+			first = socket;
+		/* The owners are in order, so the first and the last agree only if there is one. */
+		if (socket > first && socket->inferred && !socket->port &&
+		    socket[-1].pid == first->pid)
+			socket->pid = first->pid;
 	}
 }
 

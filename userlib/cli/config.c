@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The flags of finloop serve, checked and opened before anything starts. */
+#include <limits.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include "flags.h"
+#include "rules.h"
 #include "serve.h"
 
 struct config config = {
@@ -19,24 +21,24 @@ static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SER
 static struct fin_tls_opts back = { .size = sizeof(back) };
 static bool insecure, has_tls_backend;
 
+/* Into the plain form of a path, so that two spellings of one prefix are seen to be one. */
 static const char *read_prefix(struct backend *backend, const char *text, const char *end)
 {
+	char typed[PATH_MAX], path[PATH_MAX], plain[3 * PATH_MAX + 1], *plain_end;
+
 	text += strspn(text, " \t");
-	text += strspn(text, "/");
-	while (end > text && strchr("/ \t", end[-1]))
+	while (end > text && strchr(" \t", end[-1]))
 		end--;
-	if (asprintf(&backend->prefix, "%s%.*s", end > text ? "/" : "", (int)(end - text), text) <
-	    0)
-		must_have(NULL);
-	backend->prefix_len = strlen(backend->prefix);
-	for (const char *c = backend->prefix; *c; c++) {
-		if ((unsigned char)*c <= ' ' || (unsigned char)*c >= 0x7f || strchr("?#*", *c))
-			return "the prefix is the start of a path as clients send it, such as /api or /caf%C3%A9";
-	}
+	snprintf(typed, sizeof(typed), "/%.*s/", (int)(end - text), text);
+	if (strpbrk(typed, "?#*") || path_decode(typed, path, sizeof(path)))
+		return "the prefix is the start of a path, such as /api, with no pattern or query";
+	plain_end = path_encode(stpcpy(plain, "/"), path);
+	plain_end[-1] = '\0';
 	for (size_t i = 0; i < config.nr_backends; i++) {
-		if (!strcmp(config.backends[i].prefix, backend->prefix))
+		if (!strcmp(config.backends[i].prefix, plain))
 			return "that prefix has a backend already: give each only one";
 	}
+	backend->prefix = must_have(strdup(plain));
 	return NULL;
 }
 
@@ -52,16 +54,14 @@ static const char *read_proxy(void *unused, const char *text)
 	if (strspn(url.path, "/") < url.path_len)
 		return "leave the path out of the URL: each request's own is passed on unchanged";
 	cure = read_prefix(&backend, text, equals);
-	if (cure) {
-		free(backend.prefix);
+	if (cure)
 		return cure;
-	}
 	if (asprintf(&backend.url, "%s://%s", url.tls ? "https" : "http", url.authority) < 0)
 		must_have(NULL);
 	has_tls_backend |= url.tls;
 	config.backends =
 		must_have(reallocarray(config.backends, ++config.nr_backends, sizeof(backend)));
-	for (; at && config.backends[at - 1].prefix_len < backend.prefix_len; at--)
+	for (; at && strlen(config.backends[at - 1].prefix) < strlen(backend.prefix); at--)
 		config.backends[at] = config.backends[at - 1];
 	config.backends[at] = backend;
 	return NULL;
@@ -71,7 +71,7 @@ static const char *read_proxy(void *unused, const char *text)
 static const struct flag flags[] = {
 	{ .help = "What to serve" },
 	{ "listen", "ADDR:PORT", read_address, &config.listen, "127.0.0.1:8080",
-	  "where to listen" },
+	  "where to listen; or a PORT, or unix:PATH" },
 	{ "root", "DIR", read_path, &config.root, NULL,
 	  "the files to serve (., unless there is a --proxy)" },
 	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
@@ -204,15 +204,15 @@ static void open_files(void)
 	if (config.root && (config.root_fd < 0 || faccessat(config.root_fd, ".", X_OK, 0)))
 		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
 		    config.root, strerror(errno));
-	if (!config.access_log)
+	if (!logs_to_file())
 		return;
-	if (!strcmp(config.access_log, "-"))
-		config.access_log = "/dev/stdout";
-	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
+	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK, 0644);
 	if (fd < 0)
 		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
 		    config.access_log, strerror(errno));
-	close(fd);
+	/* It stays open if it is a FIFO, or its reader would see an end before the workers open it. */
+	if (lseek(fd, 0, SEEK_CUR) >= 0)
+		close(fd);
 }
 
 void config_read(int argc, char **argv)
@@ -224,6 +224,11 @@ void config_read(int argc, char **argv)
 		"exits; SIGHUP reopens the access log. A TIME is such as 250ms, 5s or 2m, or none.\n",
 		argc, argv);
 	count_workers();
+	if (insecure && back.ca_file)
+		die(EXIT_USAGE, "--backend-insecure would ignore --backend-ca: leave one out");
+	if (fin_addr_port(&config.metrics) &&
+	    !memcmp(&config.metrics, &config.listen, sizeof(config.listen)))
+		die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)
 		config.server.tls = load_tls(&front, "tls-client-ca", "tls-cert", "tls-key");

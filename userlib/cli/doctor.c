@@ -23,10 +23,11 @@ static const char *ring_advice(int error)
 {
 	switch (-error) {
 	case 0:
+		return NULL;
 	case FIN_EENGINE:
 	case FIN_EWATCHER:
 	case FIN_EPOOLSIZE:
-		return NULL;
+		return "The kernel is not at fault: no loop starts until that variable is corrected.";
 	case FIN_ESECCOMP:
 		return "Programs run on epoll. Allow io_uring_setup, io_uring_enter and io_uring_register.";
 	case FIN_ESYSCTL:
@@ -72,7 +73,8 @@ static void print_groups(const struct census *census, int state, const char *mea
 		if (group->port)
 			printf(" on port %u", group->port);
 		if (group->pid)
-			printf(", %s%s (pid %d)\n", group->inferred ? "probably " : "",
+			printf(", %s%s (pid %d)\n",
+			       !group->inferred || group->port ? "" : "also connected: ",
 			       group->process, group->pid);
 		else
 			puts(", process unknown");

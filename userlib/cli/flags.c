@@ -130,6 +130,8 @@ static const struct flag *find(const struct flag *flags, size_t count, const cha
 
 void flags_parse(const struct flag *flags, size_t count, const char *intro, int argc, char **argv)
 {
+	uint64_t seen = 0;
+
 	for (const struct flag *flag = flags; flag < flags + count; flag++) {
 		if (flag->usual)
 			flag->read(flag->into, flag->usual);
@@ -138,13 +140,16 @@ void flags_parse(const struct flag *flags, size_t count, const char *intro, int 
 		const struct flag *flag = find(flags, count, argv[i]);
 		const char *value = strchr(argv[i], '='), *cure;
 
-		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
+		if (!strcasecmp(argv[i], "--help") || !strcmp(argv[i], "-h")) {
 			print_help(flags, count, intro);
-			exit(EXIT_SUCCESS);
+			exit(fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
 		}
 		if (!flag)
 			die(EXIT_USAGE, "%s is not a flag of %s: see finloop %s --help", argv[i],
 			    argv[0], argv[0]);
+		if (flag->into && (seen >> (flag - flags) & 1))
+			die(EXIT_USAGE, "--%s is given twice: leave one out", flag->name);
+		seen |= UINT64_C(1) << (flag - flags);
 		if (value && !flag->argument)
 			die(EXIT_USAGE, "--%s takes no value: leave out \"%s\"", flag->name, value);
 		if (value)

@@ -10,7 +10,7 @@ struct flag {
 	const char *argument;
 	/* Returns NULL, or what the value should have been. */
 	const char *(*read)(void *into, const char *text);
-	void *into;
+	void *into;	   /* NULL if it may be repeated */
 	const char *usual; /* read first, and shown */
 	const char *help;
 };

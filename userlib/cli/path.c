@@ -86,11 +86,18 @@ char *path_encode(char *out, const char *path)
 	return out;
 }
 
-/* By whole segments: "/api" covers "/api", "/api/v1" and "/api?x", and not "/apiary". */
-bool path_is_under(const char *target, const char *prefix, size_t len)
+/*
+ * What follows @prefix in @target, or NULL. It goes by whole segments, however they are encoded:
+ * "/api" covers "/api", "/%61pi/v1" and "/api?x", and not "/apiary".
+ */
+const char *path_after(const char *target, const char *prefix)
 {
-	return !strncmp(target, prefix, len) &&
-	       (!target[len] || target[len] == '/' || target[len] == '?');
+	while (*prefix) {
+		if (*target == '?' || (*target == '/') != (*prefix == '/') ||
+		    take(&target) != take(&prefix))
+			return NULL;
+	}
+	return !*target || *target == '/' || *target == '?' ? target : NULL;
 }
 
 /*

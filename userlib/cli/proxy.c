@@ -3,6 +3,8 @@
  * The proxy. Each direction pauses its source while its sink is full. Once a request is on its
  * way to a backend, only its last callback ends the exchange.
  */
+#include <limits.h>
+
 #include "rules.h"
 #include "serve.h"
 
@@ -119,12 +121,12 @@ static void finished(void *ctx, const struct fin_http_result *result)
 	fin_block_put(worker.loop, relay);
 }
 
-/* What a client says of the host and the scheme is not to be passed off as our word. */
+/* What a client says of how it reached us is not to be passed off as our word. */
 static bool is_replaced(const char *name)
 {
 	return !strcasecmp(name, "Host") || !strcasecmp(name, "Expect") ||
-	       !strcasecmp(name, "Forwarded") || !strcasecmp(name, "X-Forwarded-Host") ||
-	       !strcasecmp(name, "X-Forwarded-Proto");
+	       !strcasecmp(name, "Forwarded") || !strcasecmp(name, "X-Real-IP") ||
+	       !strncasecmp(name, "X-Forwarded-", strlen("X-Forwarded-"));
 }
 
 /* @chain receives the one X-Forwarded-For: any that the client sent, and then its address. */
@@ -180,15 +182,42 @@ static void forward(void *ctx, const char *body, ssize_t len)
 		refuse(relay, relay->op == -FIN_EHEADER ? 400 : relay->op == -ENOMEM ? 503 : 502);
 }
 
+static const struct backend *backend_for(const char *target)
+{
+	for (size_t i = 0; i < config.nr_backends; i++) {
+		if (path_after(target, config.backends[i].prefix))
+			return &config.backends[i];
+	}
+	return NULL;
+}
+
+/* Whether resolving its dots and doubled slashes could lead into a prefix, or out of one. */
+static bool is_misleading(const char *target, const struct backend *backend)
+{
+	char path[PATH_MAX], plain[3 * PATH_MAX + 1];
+
+	if (!config.nr_backends)
+		return false;
+	if (backend && backend->prefix[0] && path_climbs_out(path_after(target, backend->prefix)))
+		return true;
+	if ((!strchr(target, '%') && !strstr(target, "/.") && !strstr(target, "//")) ||
+	    path_decode(target, path, sizeof(path)))
+		return false;
+	path_encode(stpcpy(plain, "/"), path);
+	return backend_for(plain) != backend;
+}
+
 /* Returns false if the request is for no backend. */
 bool proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head)
 {
-	const struct backend *backend = config.backends, *end = backend + config.nr_backends;
+	const struct backend *backend = backend_for(head->target);
 	struct relay *relay;
 
-	while (backend < end && !path_is_under(head->target, backend->prefix, backend->prefix_len))
-		backend++;
-	if (backend == end)
+	if (is_misleading(head->target, backend)) {
+		fin_exchange_reply(exchange, 400, NULL);
+		return true;
+	}
+	if (!backend)
 		return false;
 	relay = fin_block_get(worker.loop, sizeof(*relay));
 	if (!relay) {
@@ -197,9 +226,7 @@ bool proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 	}
 	*relay = (struct relay){ .exchange = exchange, .head = head, .backend = backend };
 	fin_exchange_watch(exchange, client_has_room, client_left, relay);
-	if (backend->prefix_len && path_climbs_out(head->target + backend->prefix_len))
-		refuse(relay, 400);
-	else if (!head->length || head->length > SMALL_BODY)
+	if (!head->length || head->length > SMALL_BODY)
 		forward(relay, NULL, 0);
 	else if (fin_exchange_read_all(exchange, forward, relay))
 		refuse(relay, 503);

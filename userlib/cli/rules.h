@@ -8,7 +8,7 @@
 /* path.c */
 int path_decode(const char *target, char *path, size_t size);
 char *path_encode(char *out, const char *path);
-bool path_is_under(const char *target, const char *prefix, size_t len);
+const char *path_after(const char *target, const char *prefix);
 bool path_climbs_out(const char *rest);
 
 /* A file, as conditions see it. */

@@ -86,7 +86,7 @@ void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_ht
 {
 	struct scrape *scrape;
 
-	if (!path_is_under(head->target, "/metrics", strlen("/metrics"))) {
+	if (!path_after(head->target, "/metrics")) {
 		fin_exchange_reply(exchange, 404, "The metrics are at /metrics\n");
 		return;
 	}

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* finloop serve: a server and a pool on each worker, and signals and metrics on the main thread. */
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "serve.h"
+
+#define LOG_GRACE_S 5
 
 struct fin_group *group;
 _Thread_local struct worker worker;
@@ -14,19 +17,28 @@ static const char *watcher;
 static struct fin_http_server *scrape_server;
 static struct fin_signal *signals[3];
 
-/* At most once a second from each worker: what fails for one request may fail for all. */
+/* At most once a second, since what fails for one request may fail for all; and never waiting. */
 void complain(const char *format, ...)
 {
 	char line[512];
 	va_list args;
 
-	if (fin_now() < worker.quiet_until_ns)
+	if (fin_now() < worker.quiet_until_ns ||
+	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, 0) < 1)
 		return;
 	worker.quiet_until_ns = fin_now() + FIN_SEC(1);
 	va_start(args, format);
 	vsnprintf(line, sizeof(line), format, args);
 	va_end(args);
 	fprintf(stderr, "finloop: %s\n", line);
+}
+
+static void connection_failed(void *ctx, const char *peer, int error)
+{
+	if (peer)
+		complain("TLS with %s: %s", peer, fin_strerror(error));
+	else
+		complain("not accepting for now: %s", fin_strerror(error));
 }
 
 static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
@@ -58,6 +70,7 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	client.pool = &pool;
 	server.listen = &listen;
 	server.on_request = dispatch;
+	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
 	err = fin_http_client_new(loop, &worker.client, &client) ?: access_log_start();
 	err = err ?: fin_http_listen(loop, &worker.server, &config.listen, &server);
@@ -70,9 +83,9 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 
 static void worker_stopped(void *ctx, ssize_t result)
 {
+	worker.quiet_until_ns = 0;
 	if (result == -ETIME)
-		fputs("finloop: --stop-timeout has passed, so requests in progress were cut off\n",
-		      stderr);
+		complain("--stop-timeout has passed, so requests in progress were cut off");
 	fin_close(worker.client);
 	worker.client = NULL;
 }
@@ -98,6 +111,9 @@ static void on_signal(void *ctx, int signo)
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		fin_close(signals[i]);
 	fin_close(scrape_server);
+	/* The log is written out last, and its reader may have stalled. */
+	if (config.stop_timeout_ns != FIN_NEVER)
+		alarm(config.stop_timeout_ns / FIN_SEC(1) + LOG_GRACE_S);
 	fin_group_stop(group);
 }
 
@@ -158,14 +174,17 @@ static void announce(const struct fin_loop *loop)
 {
 	char text[FIN_ADDR_TEXT_MAX];
 
-	printf("listening on %s://%s with %u worker%s, engine %s, watcher %s\n",
-	       config.server.tls ? "https" : "http", fin_addr_format(&config.listen, text),
-	       config.workers, config.workers == 1 ? "" : "s", fin_loop_engine(loop), watcher);
+	printf("listening on %s%s with %u worker%s, engine %s, watcher %s\n",
+	       config.listen.sa.sa_family == AF_UNIX ? "" :
+	       config.server.tls		     ? "https://" :
+						       "http://",
+	       fin_addr_format(&config.listen, text), config.workers,
+	       config.workers == 1 ? "" : "s", fin_loop_engine(loop), watcher);
 	if (fin_loop_ring_error(loop))
 		printf("  no ring: %s\n", fin_strerror(fin_loop_ring_error(loop)));
 	for (size_t i = 0; i < config.nr_backends; i++)
 		printf("  %s -> %s\n",
-		       config.backends[i].prefix_len ? config.backends[i].prefix : "/",
+		       config.backends[i].prefix[0] ? config.backends[i].prefix : "/",
 		       config.backends[i].url);
 	if (config.root)
 		printf("  files from %s\n", config.root);
@@ -187,9 +206,10 @@ int serve_main(int argc, char **argv)
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	signal(SIGPIPE, SIG_IGN);
-	signal(SIGHUP, SIG_IGN);
+	if (logs_to_file())
+		signal(SIGHUP, SIG_IGN);
 	err = fin_loop_new(&loop, NULL);
-	for (size_t i = 0; !err && i < ARRAY_SIZE(signals); i++)
+	for (size_t i = 0; !err && i < ARRAY_SIZE(signals) - !logs_to_file(); i++)
 		err = fin_signal_new(loop, &signals[i], signos[i], on_signal, NULL);
 	if (err)
 		die(EXIT_FAILURE, "%s", fin_strerror(err));

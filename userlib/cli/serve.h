@@ -14,7 +14,6 @@
 
 struct backend {
 	char *prefix; /* with no slash at its end, so "" for all */
-	size_t prefix_len;
 	char *url;
 };
 
@@ -52,6 +51,11 @@ struct worker {
 };
 
 extern struct config config;
+
+static inline bool logs_to_file(void)
+{
+	return config.access_log && strcmp(config.access_log, "-") != 0;
+}
 
 /* config.c */
 void config_read(int argc, char **argv);

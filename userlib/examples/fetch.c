@@ -5,6 +5,13 @@
 #include <finloop/finloop.h>
 #include <finloop/http_client.h>
 
+/* A download may take any time, as long as it keeps moving. */
+static const struct fin_http_client_opts patient = {
+	.size = sizeof(patient),
+	.timeout_ns = FIN_NEVER,
+	.stall_timeout_ns = FIN_SEC(30),
+};
+
 static void on_body(void *ctx, const void *data, size_t len)
 {
 	fwrite(data, 1, len, stdout);
@@ -16,8 +23,10 @@ static void on_done(void *succeeded, const struct fin_http_result *result)
 		fprintf(stderr, "fetch: %s\n", result->message);
 	else if (result->head->status > 299)
 		fprintf(stderr, "fetch: status %d\n", result->head->status);
+	else if (fflush(stdout) || ferror(stdout))
+		fputs("fetch: cannot write the output\n", stderr);
 	else
-		*(bool *)succeeded = !fflush(stdout) && !ferror(stdout);
+		*(bool *)succeeded = true;
 }
 
 int main(int argc, char **argv)
@@ -37,7 +46,7 @@ int main(int argc, char **argv)
 	if (argc == 3)
 		op = fin_tls_new(&request.tls, FIN_OPTS(fin_tls_opts, .ca_file = argv[2]));
 	op = op ?: fin_loop_new(&loop, NULL);
-	op = op ?: fin_http_client_new(loop, &client, NULL);
+	op = op ?: fin_http_client_new(loop, &client, &patient);
 	op = op ?: fin_http_send(client, &request, on_done, &succeeded);
 	if (op < 0)
 		fprintf(stderr, "fetch: %s\n", fin_strerror(op));

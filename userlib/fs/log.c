@@ -356,6 +356,19 @@ fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, voi
 	return add_command(log, ITEM_OPEN, path, cb, ctx);
 }
 
+int fin_log_adopt(struct fin_log *log, int fd)
+{
+	int err = refusal(log) ?: log->has_path ? -EBUSY : 0;
+
+	if (err)
+		return err;
+	if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_APPEND))
+		return -errno;
+	log->has_path = true;
+	switch_file(log, fd);
+	return 0;
+}
+
 fin_op fin_log_flush(struct fin_log *log, bool durably, fin_result_cb cb, void *ctx)
 {
 	return add_command(log, durably ? ITEM_SYNC : ITEM_FLUSH, NULL, cb, ctx);

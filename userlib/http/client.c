@@ -119,7 +119,7 @@ static const struct fin_handle_type client_type = {
 };
 
 static int open_pool(struct fin_loop *loop, struct fin_pool **pool,
-		     const struct fin_pool_opts *user_opts)
+		     const struct fin_pool_opts *user_opts, uint64_t stall_ns)
 {
 	struct fin_pool_opts opts;
 	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
@@ -131,7 +131,7 @@ static int open_pool(struct fin_loop *loop, struct fin_pool **pool,
 	opts.size = sizeof(opts);
 	opts.prepare = prepare;
 	/* A request's own deadline covers both. */
-	opts.acquire_timeout_ns = opts.acquire_timeout_ns ?: FIN_NEVER;
+	opts.acquire_timeout_ns = opts.acquire_timeout_ns ?: stall_ns ?: FIN_NEVER;
 	opts.lease_timeout_ns = opts.lease_timeout_ns ?: FIN_NEVER;
 	return fin_pool_new(loop, pool, &opts);
 }
@@ -147,7 +147,7 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **result,
 
 	if (!err && opts.tls && (opts.tls->flags & FIN_TLS_SERVER))
 		err = -EINVAL;
-	err = err ?: open_pool(loop, &pool, opts.pool);
+	err = err ?: open_pool(loop, &pool, opts.pool, opts.stall_timeout_ns);
 	err = err ?: fin_handle_new(loop, &handle, &client_type);
 	if (err) {
 		fin_close(pool);

@@ -50,7 +50,8 @@ struct call {
 	enum upload upload;
 	bool repeatable; /* until a streamed body is asked for, or a byte of a response comes */
 	bool secure;
-	bool close; /* the request says so */
+	bool close;    /* the request says so */
+	bool answered; /* in full, and the request is still being sent */
 	bool paused;
 	bool resuming; /* a tick is queued */
 
@@ -80,9 +81,11 @@ void call_proceed(struct call *call);
 
 /* upload.c */
 int upload_begin(struct call *call, struct fin_stream *stream);
+int upload_watch_for_stalls(struct call *call);
 bool upload_is_complete(const struct call *call);
 
 /* download.c */
 int download_begin(struct call *call, struct fin_stream *stream);
+void download_complete(struct call *call);
 
 #endif

@@ -13,7 +13,7 @@ static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 	return left;
 }
 
-static void complete(struct call *call)
+void download_complete(struct call *call)
 {
 	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
 	struct fin_stream *stream = call->output.stream;
@@ -25,6 +25,18 @@ static void complete(struct call *call)
 		call->output.stream = NULL;
 	}
 	call_decide(call, 0);
+}
+
+/* A server that accepts early, and keeps the connection, still wants the rest (RFC 9112, 9.5). */
+static void complete(struct call *call)
+{
+	call->answered = call->parser.head.status < 300 && call->parser.keep_alive &&
+			 !call->input.len && call->upload != UPLOAD_BROKEN &&
+			 !upload_is_complete(call);
+	if (call->answered)
+		call->result.stage = FIN_HTTP_SEND;
+	else
+		download_complete(call);
 }
 
 static int take_head(struct call *call)
@@ -71,7 +83,8 @@ static void parse(struct call *call)
 {
 	int event = PARSED_HEAD;
 
-	while (event > 0 && call->state == CALL_CONNECTED && !is_held_back(call)) {
+	while (event > 0 && call->state == CALL_CONNECTED && !call->answered &&
+	       !is_held_back(call)) {
 		event = parser_next(&call->parser, &call->input);
 		if (event == PARSED_HEAD)
 			event = take_head(call) ?: event;
@@ -91,7 +104,11 @@ static void received(void *ctx, const void *data, ssize_t len)
 {
 	struct call *call = ctx;
 
-	if (len > 0) {
+	if (call->answered) {
+		call_decide(call, len == -ETIME ? -ETIME : 0);
+	} else if (len > 0) {
+		if (call->output.left)
+			upload_watch_for_stalls(call);
 		call->result.fate = FIN_HTTP_RESPONSE_BEGUN;
 		call->repeatable = false;
 		call->input = (struct input){ .data = data, .len = len };
@@ -105,10 +122,8 @@ static void received(void *ctx, const void *data, ssize_t len)
 
 int download_begin(struct call *call, struct fin_stream *stream)
 {
-	uint64_t stall_ns = call->client->opts.stall_timeout_ns;
-	int err = stall_ns ? fin_stream_set_timeouts(stream, stall_ns, stall_ns) : 0;
+	int err = fin_stream_read(stream, received, call);
 
-	err = err ?: fin_stream_read(stream, received, call);
 	if (err)
 		return err;
 	call->fate_before = call->result.fate;

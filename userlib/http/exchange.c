@@ -58,12 +58,17 @@ static void end_reading(struct fin_exchange *exchange, int error)
 static void tell_of_failure(struct fin_exchange *exchange)
 {
 	fin_result_cb on_failed;
+	fin_cb on_writable;
 
 	end_reading(exchange, exchange->error);
 	on_failed = exchange->on_failed;
+	on_writable = exchange->on_writable;
 	exchange->on_failed = NULL;
+	exchange->on_writable = NULL;
 	if (on_failed)
 		on_failed(exchange->ctx, exchange->error);
+	else if (on_writable)
+		on_writable(exchange->ctx);
 }
 
 /* The connection has done with it, and has nothing of it under way. */
@@ -161,14 +166,19 @@ bool exchange_step(struct fin_exchange *exchange)
 	return event;
 }
 
-void fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_result_cb on_failed,
-			void *ctx)
+int fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_result_cb on_failed,
+		       void *ctx)
 {
+	if (exchange->error)
+		return exchange->error;
 	exchange->on_writable = on_writable;
 	exchange->on_failed = on_failed;
 	exchange->ctx = ctx;
-	if (!exchange->error && exchange->peer->input.block)
+	if (on_failed && exchange->peer->has_hung_up)
+		peer_cut(exchange->peer, -FIN_EHANGUP);
+	else if (exchange->peer->input.block)
 		patience_update(exchange->peer);
+	return 0;
 }
 
 int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)

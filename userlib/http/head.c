@@ -4,11 +4,12 @@
 
 #include "http/message.h"
 
-/* How often the headers that may come only once have come. */
+/* What the headers say, of what we have rules for. */
 struct census {
 	int hosts;
 	int codings;
 	bool chunked;
+	bool close;
 	bool strange_expectation;
 };
 
@@ -21,6 +22,8 @@ static void note_header(struct parser *parser, struct census *census, const char
 	} else if (IS_NAMED(name, len, "Transfer-Encoding")) {
 		census->codings++;
 		census->chunked = !strcasecmp(value, "chunked");
+	} else if (IS_NAMED(name, len, "Connection")) {
+		census->close |= fin_http_has_token(value, "close");
 	} else if (IS_NAMED(name, len, "Keep-Alive")) {
 		parser->keep_alive_header = value;
 	} else if (IS_NAMED(name, len, "Expect") && parser->head.minor_version) {
@@ -114,6 +117,8 @@ static bool has_clear_framing(const struct parser *parser, const struct census *
 {
 	uint16_t flags = parser->llhttp.flags;
 
+	if ((flags & F_SKIPBODY) && !(flags & F_CONTENT_LENGTH))
+		return true;
 	if (!census->codings)
 		return !(flags & F_TRANSFER_ENCODING) && parser->llhttp.content_length <= INT64_MAX;
 	return census->codings == 1 && census->chunked && parser->head.minor_version &&
@@ -135,11 +140,10 @@ int head_assemble(struct parser *parser)
 	err = list_headers(parser, &census);
 	if (err)
 		return err;
-	if (!has_clear_framing(parser, &census))
-		return parser_refuse(parser, 400, -FIN_EHTTP);
 	err = llhttp->type == HTTP_REQUEST ? check_request(parser, &census) :
 					     check_response(parser);
-	parser->keep_alive = llhttp_should_keep_alive(llhttp) &&
-			     !(llhttp->flags & F_CONNECTION_CLOSE);
+	if (!err && !has_clear_framing(parser, &census))
+		return parser_refuse(parser, 400, -FIN_EHTTP);
+	parser->keep_alive = llhttp_should_keep_alive(llhttp) && !census.close;
 	return err;
 }

@@ -109,7 +109,7 @@ void parser_skip_interim(struct parser *parser)
 }
 
 /*
- * Lines end in CRLF and nothing else, and none continues the last. Some versions of llhttp allow
+ * Lines end in CRLF and nothing else, none continues the last, and none has a NUL. Some versions of llhttp allow
  * more, and a message that two parsers split differently can smuggle another.
  */
 static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
@@ -119,7 +119,7 @@ static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
 	for (size_t i = 0; i < len; last = at[i++]) {
 		if ((unsigned char)at[i] > ' ' && last > ' ')
 			continue;
-		if ((last == '\r') != (at[i] == '\n') ||
+		if (!at[i] || (last == '\r') != (at[i] == '\n') ||
 		    (last == '\n' && (at[i] == ' ' || at[i] == '\t')))
 			return false;
 	}

@@ -7,8 +7,14 @@
 /* Close it now. The handler is told from the close callback. */
 void peer_cut(struct peer *peer, int error)
 {
-	if (peer->exchange)
-		peer->exchange->error = peer->exchange->error ?: error;
+	struct fin_exchange *exchange = peer->exchange;
+
+	if (exchange)
+		exchange->error = exchange->error ?: error;
+	/* Where the close is what ends the body, only a reset says that it is not whole. */
+	if (exchange && exchange->until_close && !peer_is_over(peer))
+		setsockopt(fin_stream_fd(peer->output.stream), SOL_SOCKET, SO_LINGER,
+			   &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
 	fin_close(peer->output.stream);
 }
 
@@ -106,7 +112,7 @@ static void input_ended(struct peer *peer, int error)
 {
 	const struct fin_exchange *exchange = peer->exchange;
 
-	peer->last = true;
+	peer->last = peer->has_hung_up = true;
 	/* A write has failed the stream, and its callback has the cause. */
 	if (error == -ECONNABORTED && peer->output.writes)
 		return;
@@ -165,6 +171,17 @@ static void note_address(struct peer *peer)
 		inet_ntop(AF_INET6, in6, peer->address, sizeof(peer->address));
 }
 
+/* One that ends with no word is only a port scan or a health check. */
+static void secured(void *ctx, ssize_t result)
+{
+	const struct peer *peer = ctx;
+	const struct fin_http_server_opts *opts = &peer->server->opts;
+
+	if (result < 0 && result != -ECANCELED && result != -FIN_EHANGUP && result != -ECONNRESET &&
+	    opts->on_error)
+		opts->on_error(opts->ctx, peer->address, (int)result);
+}
+
 /* After an error the listener tries again by itself. */
 void peer_accept(void *ctx, struct fin_stream *stream, int error)
 {
@@ -173,6 +190,8 @@ void peer_accept(void *ctx, struct fin_stream *stream, int error)
 
 	if (!peer) {
 		fin_close(stream);
+		if (server->opts.on_error)
+			server->opts.on_error(server->opts.ctx, NULL, error ?: -ENOMEM);
 		return;
 	}
 	peer->server = server;
@@ -185,7 +204,8 @@ void peer_accept(void *ctx, struct fin_stream *stream, int error)
 	fin_on_close(stream, closed, peer);
 	if (fin_timer_new(server->loop, &peer->timer, patience_expired, peer) ||
 	    fin_stream_set_timeouts(stream, FIN_NEVER, server->opts.write_timeout_ns) ||
-	    (server->opts.tls && fin_tls_start(stream, server->opts.tls, NULL, NULL, NULL) < 0) ||
+	    (server->opts.tls &&
+	     fin_tls_start(stream, server->opts.tls, NULL, secured, peer) < 0) ||
 	    fin_stream_read(stream, received, peer))
 		fin_close(stream);
 	else

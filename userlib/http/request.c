@@ -41,7 +41,9 @@ static int check(struct fin_http_request *request, struct fin_url *url, struct h
 	if (request->on_writable ? request->body != NULL :
 				   request->body_len > (request->body ? INT64_MAX : 0))
 		return -EINVAL;
-	if (!request->url || fin_url_parse(url, request->url))
+	/* As a route's target, "unix:80" would be a socket in the current folder. */
+	if (!request->url || fin_url_parse(url, request->url) ||
+	    (!request->connect_to && !strcmp(url->host, "unix")))
 		return -FIN_EURL;
 	if (!is_token(request->method) || !strcmp(request->method, "CONNECT") ||
 	    (request->target && !is_target(request->target)))

@@ -64,7 +64,8 @@ static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t 
 	struct peer *peer = exchange->peer;
 	bool until_close = len == FIN_HTTP_UNKNOWN && !exchange->parser.head.minor_version;
 
-	peer->last |= forsakes_body(exchange, streaming) || (until_close && !exchange->bodiless);
+	exchange->until_close = until_close && !exchange->bodiless;
+	peer->last |= forsakes_body(exchange, streaming) || exchange->until_close;
 	peer->output.left = exchange->bodiless ? 0 : len;
 	peer->output.chunked = peer->output.left == FIN_HTTP_UNKNOWN && !until_close;
 	peer->output.full = false;
@@ -166,12 +167,8 @@ void response_give_up(struct fin_exchange *exchange, int status)
 	}
 	exchange->response = RESPONSE_ENDED;
 	peer->last = true;
-	/* Where the close is what ends the body, only a reset says otherwise. */
-	if (peer->output.left == FIN_HTTP_UNKNOWN && !peer->output.chunked) {
-		setsockopt(fin_stream_fd(peer->output.stream), SOL_SOCKET, SO_LINGER,
-			   &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
+	if (exchange->until_close)
 		peer_cut(peer, -ECONNABORTED);
-	}
 }
 
 /* The end of every call that ends the exchange. */

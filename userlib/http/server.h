@@ -59,6 +59,7 @@ struct peer {
 	enum wait wait;
 	bool overdue; /* and the loop is having a last look for input */
 	bool last;    /* no request is read after this one */
+	bool has_hung_up;
 	bool ended;
 	char address[INET6_ADDRSTRLEN];
 };
@@ -102,6 +103,7 @@ struct fin_exchange {
 
 	int status;
 	bool bodiless;
+	bool until_close; /* is how the body is framed */
 	uint64_t body_bytes;
 	int file;
 	char *file_block; /* a head, with room behind it for a small file */

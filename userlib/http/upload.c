@@ -20,6 +20,10 @@ static void written(void *ctx, ssize_t result)
 	}
 	if (result < 0)
 		call->upload = UPLOAD_BROKEN;
+	if (call->answered && upload_is_complete(call)) {
+		download_complete(call);
+		return;
+	}
 	if (call->result.stage == FIN_HTTP_SEND && upload_is_complete(call))
 		call->result.stage = FIN_HTTP_WAIT;
 	if (call->upload == UPLOAD_WAITING ||
@@ -36,6 +40,18 @@ static int send_lent(struct call *call, const void *data, size_t len)
 			    fin_stream_write(call->output.stream, data, len, written, call));
 }
 
+/* From now. While the caller has more to write, silence is not the server's fault. */
+int upload_watch_for_stalls(struct call *call)
+{
+	uint64_t stall_ns = call->client->opts.stall_timeout_ns;
+
+	if (!stall_ns)
+		return 0;
+	return call->output.left ?
+		       fin_stream_set_timeouts(call->output.stream, FIN_NEVER, stall_ns) :
+		       fin_stream_set_timeouts(call->output.stream, stall_ns, FIN_NEVER);
+}
+
 int upload_begin(struct call *call, struct fin_stream *stream)
 {
 	const struct fin_http_request *request = &call->request;
@@ -50,7 +66,7 @@ int upload_begin(struct call *call, struct fin_stream *stream)
 		.chunked = request->body_len == FIN_HTTP_UNKNOWN,
 	};
 	call->upload = request->on_writable ? UPLOAD_WAITING : UPLOAD_ENDED;
-	err = send_lent(call, call->head, call->head_len);
+	err = upload_watch_for_stalls(call) ?: send_lent(call, call->head, call->head_len);
 	return err ?: request->body ? send_lent(call, request->body, request->body_len) : 0;
 }
 
@@ -65,6 +81,8 @@ static int check_open(const struct call *call)
 
 static int after_write(struct call *call, int result)
 {
+	if (result >= 0 && !call->output.left)
+		upload_watch_for_stalls(call);
 	if (result >= 0 || result == -EMSGSIZE)
 		return result;
 	call->upload = UPLOAD_BROKEN;

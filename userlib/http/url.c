@@ -19,7 +19,7 @@ static char lower(char c)
 static bool is_in_name(char c)
 {
 	return is_digit(c) || (lower(c) >= 'a' && lower(c) <= 'z') || c == '-' || c == '.' ||
-	       c == '_';
+	       c == '_' || c == '~';
 }
 
 /* Of the name, the address or the address in brackets at the start of @text. */

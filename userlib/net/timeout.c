@@ -10,8 +10,10 @@
 
 #include "net/stream.h"
 
-#define LINGER_STEP_NS FIN_MS(100)
-#define END_STALL_NS   FIN_SEC(30)
+#define LINGER_STEP_NS	FIN_MS(100)
+#define LINGER_QUIET_NS FIN_SEC(1) /* for a peer that is still sending, and so may not have read */
+#define LINGER_MOST_NS	FIN_SEC(5)
+#define END_STALL_NS	FIN_SEC(30)
 
 struct stream_clock {
 	struct alarm alarm;
@@ -85,10 +87,10 @@ void clock_restart(struct stream_clock *clock, unsigned int which)
 {
 	uint64_t now_ns = fin_now(), due_ns;
 
-	if (clock->alarm.ring != check_timeouts)
-		return;
 	if (which & CLOCK_IDLE)
 		clock->moved_ns = now_ns;
+	if (clock->alarm.ring != check_timeouts)
+		return;
 	if (which & CLOCK_WRITE)
 		clock->sent_ns = now_ns;
 	due_ns = first_due(clock);
@@ -137,13 +139,18 @@ static void check_linger(struct alarm *alarm)
 {
 	struct stream_clock *clock = container_of(alarm, struct stream_clock, alarm);
 	uint64_t now_ns = fin_now();
-	int unacknowledged = 0;
+	int unacknowledged = 0, unread = 0;
+	bool is_sending;
 
 	ioctl(clock->stream->fd, SIOCOUTQ, &unacknowledged);
 	if (unacknowledged != clock->unacknowledged)
 		clock->sent_ns = now_ns;
 	clock->unacknowledged = unacknowledged;
-	if (!unacknowledged || now_ns - clock->sent_ns > clock->write_timeout_ns)
+	if (!ioctl(clock->stream->fd, SIOCINQ, &unread) && unread)
+		clock->moved_ns = now_ns;
+	is_sending = clock->moved_ns && now_ns - clock->moved_ns < LINGER_QUIET_NS &&
+		     now_ns - clock->sent_ns < LINGER_MOST_NS;
+	if ((!unacknowledged && !is_sending) || now_ns - clock->sent_ns > clock->write_timeout_ns)
 		fin_close(clock->stream);
 	else
 		alarm_start(stream_loop(clock->stream), alarm, LINGER_STEP_NS);
@@ -156,6 +163,7 @@ void clock_linger(struct fin_stream *stream)
 		fin_close(stream);
 		return;
 	}
+	stream->clock->moved_ns = 0;
 	stream->clock->alarm.ring = check_linger;
 	alarm_start(stream_loop(stream), &stream->clock->alarm, LINGER_STEP_NS);
 }

@@ -79,6 +79,11 @@ static void watch(struct conn *conn)
 	poll_watcher_add(conn);
 }
 
+static void last_words(void *conn, const void *data, ssize_t len)
+{
+	conn_fail(conn, len < 0 ? (int)len : -ECONNRESET);
+}
+
 static void ready(struct alarm *alarm)
 {
 	struct conn *conn = container_of(alarm, struct conn, alarm);
@@ -88,6 +93,12 @@ static void ready(struct alarm *alarm)
 
 	watch(conn);
 	conn->checked_ns = now_ns;
+	/* A filter may find out why the peer has left, as from a TLS alert. */
+	if (conn->stream->filter && !conn_is_fit(conn) &&
+	    !fin_stream_read(conn->stream, last_words, conn)) {
+		conn_set_alarm(conn, took_too_long, conn->expires_ns);
+		return;
+	}
 	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
 	if (!stream_is_sound(conn->stream) || conn->stream->reader || !conn_is_fit(conn)) {
 		conn_fail(conn, -ECONNRESET);

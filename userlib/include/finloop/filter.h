@@ -26,7 +26,7 @@ struct fin_filter;
  * None of them may block, or call the fin_stream functions. The first three return -EAGAIN when
  * the layer below has, and only then; they are called again, with the same bytes to write, once
  * more input has come. Any of the three may both read and write, as a handshake does. What one
- * writes before it fails, such as an alert, is sent if the socket has room for it at once.
+ * writes before it fails, such as an alert, is sent if nothing else is waiting to be.
  */
 struct fin_filter_ops {
 	size_t size;

@@ -16,10 +16,12 @@ struct fin_http_client;
 /**
  * struct fin_http_client_opts - Options of fin_http_client_new(). FIN_NEVER turns a time off.
  * @size: see FIN_OPTS()
- * @pool: for its pool, without hooks. Here the acquire and lease timeouts are off by default.
+ * @pool: for its pool, without hooks. Here by default the lease timeout is off, and the acquire
+ *	timeout is @stall_timeout_ns. The connect timeout holds under a longer deadline too.
  * @tls: a client's settings, for https (the system's authorities, loaded at the first use)
  * @timeout_ns: the deadline that each request starts with (30 s)
- * @stall_timeout_ns: a request also fails with -ETIME if no byte moves for this long (never)
+ * @stall_timeout_ns: a request also fails with -ETIME if the server takes or sends nothing
+ *	for this long, when it is its turn (never)
  * @max_head: most bytes in the head of a response, and in its interim ones together (64 KiB)
  * @max_body: most bytes of a body that is collected, for want of an on_body (16 MiB)
  */

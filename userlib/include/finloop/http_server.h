@@ -27,7 +27,7 @@ struct fin_exchange;
  * @peer: as fin_exchange_peer()
  * @status: of the response, or 0 if none was begun
  * @error: 0, or why the request was refused or the response cut short
- * @body_bytes: how much of the response's body was passed to the connection
+ * @body_bytes: how much of the response's body was queued; after an error, less may have gone
  * @duration_ns: since the first byte of the request
  */
 struct fin_http_summary {
@@ -44,7 +44,9 @@ struct fin_http_summary {
  * @size: see FIN_OPTS()
  * @on_request: gets each request once its head is there. The head lasts as long as the exchange.
  * @on_done: gets each request's summary, after its last byte has gone or failed to. May be NULL.
- * @ctx: the first argument of those two
+ * @on_error: gets the error of a failed TLS handshake, with the client's address; or with NULL why
+ *	no connection can be accepted for now. May be NULL.
+ * @ctx: the first argument of those three
  * @listen: for fin_listen(), or NULL
  * @tls: a server's settings, or NULL for plain HTTP
  * @idle_timeout_ns: between requests; announced in whole seconds, if it is at least one (60 s)
@@ -62,6 +64,7 @@ struct fin_http_server_opts {
 	void (*on_request)(void *ctx, struct fin_exchange *exchange,
 			   const struct fin_http_head *head);
 	void (*on_done)(void *ctx, const struct fin_http_summary *summary);
+	void (*on_error)(void *ctx, const char *peer, int error);
 	void *ctx;
 	const struct fin_listen_opts *listen;
 	struct fin_tls *tls;
@@ -218,13 +221,16 @@ int fin_exchange_inform(struct fin_exchange *exchange, int status,
 /**
  * fin_exchange_watch() - Ask for an exchange's events.
  * @exchange: the exchange
- * @on_writable: called when there is room again after FIN_HTTP_FULL. May be NULL.
+ * @on_writable: called when there is room again after FIN_HTTP_FULL; and, if @on_failed is NULL,
+ *	when the exchange fails, so that the next write tells. May be NULL.
  * @on_failed: gets the error, once, if the client leaves, its body is refused, or the server
  *	closes. With this set, a client that ends its output counts as having left. May be NULL.
  * @ctx: their argument
+ *
+ * Return: 0, or the error with which the exchange has failed already; then neither is called.
  */
-void fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_result_cb on_failed,
-			void *ctx);
+int fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_result_cb on_failed,
+		       void *ctx);
 
 /**
  * fin_exchange_read() - Read a request's body, sending "100 Continue" if the client waits for that.
@@ -232,7 +238,8 @@ void fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_r
  * @cb: gets each piece, and then 0; or an error, when the exchange has failed
  * @ctx: its argument
  *
- * A body that nobody reads is discarded if it is small, and otherwise ends the connection.
+ * Call it before the response is begun, or no 100 can be sent. A body that nobody reads is discarded
+ * if it has a Content-Length of up to 64 KiB, and otherwise ends the connection.
  *
  * Return: 0; -EBUSY the second time; or the error with which the exchange has failed.
  */

@@ -52,6 +52,15 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **log, const struct fin_lo
 fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, void *ctx);
 
 /**
+ * fin_log_adopt() - Send a new log's writes to an open descriptor, such as a copy of the output.
+ * @log: the log
+ * @fd: on success the log's. It gets O_APPEND, so that others who share it overwrite nothing.
+ *
+ * Return: 0; -EBUSY if the log has been given a file before; -EBADF, -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_log_adopt(struct fin_log *log, int fd);
+
+/**
  * fin_log_write() - Append a record, in one piece, so that loops can share a file.
  * @log: the log
  * @data: the bytes; copied
@@ -59,7 +68,7 @@ fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, voi
  *
  * On a pipe that holds only for lines of up to PIPE_BUF bytes.
  *
- * Return: 0; -ENOBUFS if it would exceed max_queued; -EBADF before fin_log_open(); -ENOMEM,
+ * Return: 0; -ENOBUFS if it would exceed max_queued; -EBADF before it has a file; -ENOMEM,
  * -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_log_write(struct fin_log *log, const void *data, size_t len);

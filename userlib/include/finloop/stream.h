@@ -167,8 +167,9 @@ fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ct
  * @stream: the stream, which from now on refuses reads and writes with -FIN_ECLOSED
  *
  * After the writes it sends a FIN, and discards input until the peer closes or has acknowledged
- * everything: closing sooner could reset the connection, and lose the last bytes. It gives up on a
- * peer that takes nothing for the stream's write timeout, or 30 s if that is shorter.
+ * everything: closing sooner could reset the connection, and lose the last bytes. A peer that
+ * keeps sending gets 5 s more. It gives up on a peer that takes nothing for the stream's write
+ * timeout, or 30 s if that is shorter.
  */
 void fin_stream_end(struct fin_stream *stream);
 
