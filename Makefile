@@ -21,6 +21,7 @@ PUBLIC	:= -std=gnu11 -D_GNU_SOURCE= -I$(CURDIR)/userlib/include
 PRIVATE	:= -I$(CURDIR)/userlib -I$(CURDIR)/liburing-glue -I$(CURDIR)/kmod/uapi
 COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 
+has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,watch epoll loop fs net pool))
 HTTP_OBJECTS := $(call objects,userlib/tls userlib/http)
@@ -37,7 +38,7 @@ WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BU
 
 # HTTP=no leaves out all that needs OpenSSL and llhttp.
 ifndef HTTP
-HTTP	:= $(shell $(CC) $(CPPFLAGS) -E -include openssl/ssl.h - </dev/null >/dev/null 2>&1 && echo yes)
+HTTP	:= $(call has_header,openssl/ssl.h)
 endif
 
 # Debian 12 has llhttp only as source, in node-llhttp. LLHTTP=/usr/share uses an installed one.
@@ -71,7 +72,7 @@ help:
 	@echo 'make soak         load on the proxy while its backend is killed, for SECONDS=300'
 	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
 	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
-	@echo 'make bench        file reads beside libuv, and requests near an idle timeout'
+	@echo 'make bench        finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one'
 	@echo 'make bench-engines  the ring beside epoll, on files and echo'
 	@echo 'make clean        remove $(BUILD)/, but for its downloads'
 	@echo
@@ -138,12 +139,21 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 
-$(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)/lib/libfinloop.a
+# LIBUV=PREFIX names another libuv than the system's. Without any, its programs are left out.
+UV_CFLAGS := $(if $(LIBUV),-isystem $(LIBUV)/include)
+UV_LIBS	:= $(if $(LIBUV),$(LIBUV)/lib/libuv.so -Xlinker -rpath=$(abspath $(LIBUV))/lib,-luv)
+BENCHMARKS := $(patsubst selftests/%.c,$(BUILD)/%,$(wildcard selftests/bench/*.c))
+UV_BENCHMARKS := $(filter %_libuv,$(BENCHMARKS))
+
+$(BENCHMARKS): $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(LDFLAGS) $(filter-out %.h,$^) -luring $(PEERS) -pthread -o $@
+	$(Q)$(COMPILE) $(UV_CFLAGS) $(LDFLAGS) $< $(addprefix selftests/bench/lib/,common.c meter.c \
+		$(if $(filter files_%,$*),chains.c)) $(BUILD)/lib/libfinloop.a -luring \
+		$(if $(filter %_libuv,$*),$(UV_LIBS)) -pthread -o $@
 
-$(BUILD)/bench/files: private PEERS := -luv
+# Always made anew, since LIBUV may have changed.
+.PHONY: $(UV_BENCHMARKS)
 
 # A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
 FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c parser.c url.c) \
@@ -210,18 +220,12 @@ soak:
 	@selftests/cli/soak.sh $(abspath $(BUILD)/bin/finloop) $(or $(SECONDS),300)
 
 bench:
-	@scripts/need.sh build bench
-	@$(MAKE) -s $(JOBS) benchmarks
-	@$(BUILD)/bench/files $(BUILD)/bench
-	@echo
-	@$(BUILD)/bench/idle_timeout
+	+@selftests/bench/run.sh $(ONLY)
 
 bench-engines:
-	@scripts/need.sh build
-	@$(MAKE) -s $(JOBS) $(BUILD)/bench/engines
-	@$(BUILD)/bench/engines $(BUILD)/bench
+	+@selftests/bench/run.sh --engines $(ONLY)
 
-benchmarks: $(patsubst selftests/%.c,$(BUILD)/%,$(wildcard selftests/bench/*.c))
+benchmarks: all $(filter-out $(if $(call has_header,uv.h $(UV_CFLAGS)),,$(UV_BENCHMARKS)),$(BENCHMARKS))
 
 clean:
 	rm -rf $(filter-out $(CACHE),$(wildcard $(BUILD)/*))

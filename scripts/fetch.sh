@@ -5,7 +5,7 @@
 #
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
-#   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool and nginx, with no service started
+#   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh llhttp DIR           its source, in DIR/usr/share
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 set -euo pipefail
@@ -76,7 +76,8 @@ kselftest)
 		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}
 	;;
 peers)
-	unpack redis-server redis-tools prometheus nginx
+	unpack redis-server redis-tools prometheus nginx haproxy liblua5.3-0 libopentracing1 \
+		libopentracing-c-wrapper0
 	rm -f out/usr/bin/prometheus
 	mv out/usr/sbin/* out/usr/bin/
 	;;

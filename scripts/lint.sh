@@ -20,6 +20,9 @@ files '*.[ch]' | xargs clang-format --dry-run --Werror
 echo "shellcheck"
 files '*.sh' .ci/run | xargs shellcheck -x -P SCRIPTDIR
 
+echo "mypy"
+mypy --strict --cache-dir "$BUILD/mypy" --no-error-summary selftests/bench/driver
+
 echo "checkpatch"
 files 'kmod/*.[ch]' | xargs "$ksrc/scripts/checkpatch.pl" --no-tree --quiet --strict --terse --no-summary \
 	--show-types --ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON,SPDX_LICENSE_TAG --file

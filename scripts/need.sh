@@ -49,6 +49,8 @@ table() {
 		lint	git		program git
 		fuzz	clang		program clang
 		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
+		lint	mypy		program mypy
+		python	python3		program python3
 		bench	libuv1-dev	header uv.h
 	END
 }

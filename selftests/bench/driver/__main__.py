@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: GPL-2.0
+"""finloop beside its peers. Run it as `make bench` or `make bench-engines`."""
+
+import argparse
+import json
+import platform
+import re
+import resource
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from . import chart, report
+from .cases import CASES, EPOLL, RING, Case
+from .compare import Result, compare
+from .experiment import Run, run_experiment
+from .lab import CORES, Failure, Lab
+
+KEYS = [case.key for case in CASES] + ["pool"]
+ENGINE_KEYS = ["read", "whole", "stat", "echo"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    parser.add_argument("programs", type=Path, help="where they were built, and results go")
+    parser.add_argument("cases", nargs="*", help=f"or their first words: {', '.join(KEYS)}")
+    parser.add_argument("--engines", action="store_true", help="only the ring beside epoll")
+    parser.add_argument("--quick", action="store_true", help="only to see that it runs")
+    return parser.parse_args()
+
+
+def choose(words: list[str]) -> list[str]:
+    words = " ".join(words).lower().replace(",", " ").split()
+    for word in words:
+        if not any(word in (key, key.split("-")[0]) for key in KEYS):
+            raise Failure(f"{word} is not a case: choose from {', '.join(KEYS)}")
+    return [key for key in KEYS if not words or key in words or key.split("-")[0] in words]
+
+
+def find_peers(lab: Lab) -> dict[str, str]:
+    """The version of each that is there."""
+    found = {"": ""}
+    for name, command in (
+        ("finloop", "finloop --version"),
+        ("libuv", "files_libuv --version"),
+        ("nginx", "nginx -v"),
+        ("haproxy", "haproxy -v"),
+    ):
+        if lab.find(command.split()[0]):
+            version = re.search(r"\d+\.\d+\.\d+", "".join(lab.start(command).communicate()))
+            found |= {name: version[0]} if version else {}
+    if [int(part) for part in found.get("libuv", "0").split(".")] >= [1, 45]:
+        found["libuv 1.45"] = ""
+    return found
+
+
+def describe_machine(peers: dict[str, str]) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = ", ".join(f"{name} {version}" for name, version in peers.items() if version)
+    kernel = platform.release().split("-")[0]
+    return f"{len(CORES)} cores of {model[1] if model else platform.machine()}, Linux {kernel}; {versions}"
+
+
+class Document:
+    """Shown as it is written."""
+
+    def __init__(self) -> None:
+        self.text = ""
+
+    def add(self, heading: str, body: str, step: str = "") -> None:
+        print(f"{step}{heading}\n\n{body}", flush=True)
+        self.text += f"## {heading}\n\n{body}\n"
+
+
+def run_case(lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespace) -> Result | None:
+    wanted = [each for each in case.contenders if not args.engines or each.name in (RING, EPOLL)]
+    for each in wanted:
+        if each.needs not in peers:
+            print(f"skipping {each.name}: it needs {each.needs}")
+    present = [each for each in wanted if each.needs in peers]
+    return compare(lab, case, present, 1 if args.quick else 9) if present else None
+
+
+def write_results(folder: Path, machine: str, results: list[Result], runs: list[Run]) -> None:
+    cases = {result.case.key: report.case_json(result) for result in results}
+    everything = {"machine": machine, "cases": cases, "pool": [asdict(run) for run in runs]}
+    (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
+    for name, keys in (("files", KEYS[: KEYS.index("echo-64")]), ("network", KEYS[KEYS.index("echo-64") :])):
+        shown = [result for result in results if result.case.key in keys]
+        if shown:
+            (folder / f"{name}.svg").write_text(chart.bar_chart(shown))
+    if runs:
+        bursts = [run for run in runs if run.load == "bursts"]
+        (folder / "pool.svg").write_text(chart.line_chart(bursts))
+
+
+def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
+    peers = find_peers(lab)
+    machine = describe_machine(peers)
+    document = Document()
+    document.add("Machine", f"{machine}.\n")
+    results: list[Result] = []
+    runs: list[Run] = []
+    for case in (case for case in CASES if case.key in keys):
+        result = run_case(lab, case, peers, args)
+        if result:
+            results.append(result)
+            step = f"[{keys.index(case.key) + 1}/{len(keys)}] "
+            document.add(case.title, report.case_table(result), step)
+    if "pool" in keys:
+        print(f"[{len(keys)}/{len(keys)}] The pool experiment\n", flush=True)
+        runs = run_experiment(lab, 0.5 if args.quick else 75)
+        for load, heading in (("bursts", "Bursts"), ("near", "Requests near the timeout")):
+            document.add(heading, report.pool_table([run for run in runs if run.load == load]))
+    if results and not args.engines:
+        document.add("Targets", report.target_table(results))
+    folder = args.programs / "results"
+    folder.mkdir(exist_ok=True)
+    for old in folder.iterdir():
+        old.unlink()
+    (folder / "results.md").write_text(f"# Results\n\n{document.text.rstrip()}\n")
+    write_results(folder, machine, results, runs)
+    print(f"The tables, the JSON and the charts are in {folder}/")
+
+
+def main() -> None:
+    args = parse_arguments()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        keys = choose(args.cases or (ENGINE_KEYS if args.engines else []))
+        # Not in /tmp, which may be a tmpfs.
+        with tempfile.TemporaryDirectory(dir=args.programs) as folder:
+            lab = Lab(args.programs.resolve(), Path(folder).resolve(), 8 if args.quick else 200)
+            lab.fill()
+            run_all(lab, keys, args)
+    except Failure as failure:
+        sys.exit(f"bench: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+main()

@@ -1,0 +1,195 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What is measured, against whom, and what finloop aims for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from . import web
+from .lab import LOAD_CORE, SERVER_CORE, Figures, Lab
+
+RING, EPOLL = "finloop", "finloop, epoll"
+ON_EPOLL = "FINLOOP_ENGINE=epoll"
+RAW, BY_HAND = "raw liburing", "epoll by hand"
+
+
+@dataclass
+class Contender:
+    name: str
+    run: Callable[[Lab], Figures]
+    needs: str = ""  # a peer
+
+
+@dataclass
+class Target:
+    """A figure of ours, over that of a peer in the same round, or by itself."""
+
+    figure: str
+    peer: str | None
+    limit: float
+    ours: str = RING
+
+    def is_met(self, value: float) -> bool:
+        return value >= self.limit if self.figure == "rate" else value <= self.limit
+
+
+@dataclass
+class Case:
+    key: str
+    title: str
+    contenders: list[Contender]
+    targets: list[Target] = field(default_factory=list)
+    headline: str = "cpu_us"
+
+
+def program(name: str, command: str, needs: str = "") -> Contender:
+    return Contender(name, lambda lab: lab.measure(command), needs)
+
+
+def files(kind: str, depth: int, title: str, times_libuv: float = 0) -> Case:
+    what = f"{kind} {depth}"
+    contenders = [
+        program(RING, f"files_finloop {what}"),
+        program(EPOLL, f"{ON_EPOLL} files_finloop {what}"),
+        program("libuv", f"files_libuv pool {what}", "libuv"),
+        program("libuv, SQPOLL", f"files_libuv sqpoll {what}", "libuv 1.45"),
+        program(RAW, f"files_uring {what}"),
+    ]
+    if kind in ("whole", "sync", "create"):
+        contenders.insert(4, program("libuv, one job", f"files_libuv job {what}", "libuv"))
+    targets = [Target("rate", "libuv", times_libuv or 1), Target("rate", RAW, 0.85)]
+    if not times_libuv:
+        targets.append(Target("cpu_us", "libuv", 1))
+    if kind in ("read", "whole"):
+        targets.append(Target("allocations", None, 0))
+    return Case(f"{kind}-{depth}", f"{title}, depth {depth}", contenders, targets, "rate")
+
+
+ECHO_SERVERS = {
+    RING: "echo_finloop",
+    EPOLL: f"{ON_EPOLL} echo_finloop",
+    "uv_write": "echo_libuv write",
+    "uv_try_write": "echo_libuv try",
+    BY_HAND: "echo_epoll",
+    RAW: "echo_uring",
+}
+
+
+def echo_server(name: str, mode: str, connections: int, size: int, suffix: str = "") -> Contender:
+    def run(lab: Lab) -> Figures:
+        with lab.server(ECHO_SERVERS[name]) as server:
+            command = f"load {mode} {server.pid} {server.port} {connections} {size}"
+            return lab.measure(command, LOAD_CORE)
+
+    return Contender(name + suffix, run, "libuv" if name.startswith("uv_") else "")
+
+
+def echo(connections: int, size: int) -> Case:
+    targets = [Target("cpu_us", "uv_write", 0.8 if size == 64 else 1)]
+    if size == 64:
+        targets += [Target("cpu_us", peer, 1) for peer in ("uv_try_write", BY_HAND)]
+        targets.append(Target("system_calls", None, 0.1))
+    return Case(
+        f"echo-{connections}" if size == 64 else "echo-16k",
+        f"Echo of {'64 B' if size == 64 else '16 KiB'}, {connections:,} connections",
+        [echo_server(name, "echo", connections, size) for name in ECHO_SERVERS],
+        [*targets, Target("cpu_us", "uv_write", 1, EPOLL)],
+    )
+
+
+def timers(kind: str) -> Case:
+    contenders = [
+        program(RING, f"timers_finloop {kind}"),
+        program("libuv", f"timers_libuv {kind}", "libuv"),
+    ]
+    title = f"Timer {kind}, a million active"
+    return Case(f"timer-{kind}", title, contenders, [Target("rate", "libuv", 3)], "rate")
+
+
+def routes(count: int) -> Contender:
+    def run(lab: Lab) -> Figures:
+        with lab.server("echo_epoll", LOAD_CORE) as server:
+            return lab.measure(f"routes {server.port} {count}", SERVER_CORE)
+
+    return Contender(f"{RING}, {count:,}", run)
+
+
+NGINX_CACHE = "open_file_cache max=1000;"
+
+CASES = [
+    files("read", 1, "Cached 4 KiB read", 10),
+    files("read", 64, "Cached 4 KiB read", 1.6),
+    files("whole", 1, "Whole 4 KiB file", 15),
+    files("whole", 64, "Whole 4 KiB file", 1.6),
+    files("direct", 64, "O_DIRECT read", 2.3),
+    files("stat", 1, "stat"),
+    files("stat", 64, "stat"),
+    files("write", 64, "Buffered write"),
+    files("sync", 64, "Write and fdatasync"),
+    files("create", 64, "Create and unlink"),
+    echo(64, 64),
+    echo(1000, 64),
+    echo(64, 16384),
+    Case(
+        "proxy",
+        "Proxy, 64 connections",
+        [
+            Contender(RING, lambda lab: web.proxy(lab, "finloop"), "finloop"),
+            Contender(EPOLL, lambda lab: web.proxy(lab, "finloop", ON_EPOLL), "finloop"),
+            Contender("nginx", lambda lab: web.proxy(lab, "nginx"), "nginx"),
+            Contender("HAProxy", lambda lab: web.proxy(lab, "haproxy"), "haproxy"),
+        ],
+        [
+            Target(figure, peer, limit)
+            for figure, limit in (("cpu_us", 0.7), ("p99_us", 1))
+            for peer in ("nginx", "HAProxy")
+        ],
+    ),
+    Case(
+        "static",
+        "Static 4 KiB file, 64 connections",
+        [
+            Contender(RING, lambda lab: web.static(lab, "finloop", ""), "finloop"),
+            Contender(EPOLL, lambda lab: web.static(lab, "finloop", ON_EPOLL), "finloop"),
+            Contender("nginx", lambda lab: web.static(lab, "nginx", ""), "nginx"),
+            Contender("nginx, cache", lambda lab: web.static(lab, "nginx", NGINX_CACHE), "nginx"),
+            Contender("nginx, sendfile", lambda lab: web.static(lab, "nginx", "sendfile on; tcp_nopush on;"), "nginx"),
+        ],
+        [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)],
+    ),
+    timers("restart"),
+    timers("stop"),
+    Case(
+        "reap",
+        "FIN to close",
+        [
+            program(RING, "reap pool"),
+            program(EPOLL, f"{ON_EPOLL} reap pool"),
+            program(BY_HAND, "reap bare"),
+        ],
+        [Target("p50_us", BY_HAND, 1.2)],
+        "p50_us",
+    ),
+    Case(
+        "connections",
+        "Echo of 64 B, by the number of connections",
+        [
+            echo_server(name, "echo", count, 64, f", {count:,}")
+            for name in (RING, BY_HAND)
+            for count in (900, 9000)
+        ],
+        [Target("cpu_us", f"{RING}, 900", 1.25, f"{RING}, 9,000")],
+    ),
+    Case(
+        "routes",
+        "A pooled request, by the number of routes",
+        [routes(100), routes(1000)],
+        [Target("cpu_us", f"{RING}, 100", 1.25, f"{RING}, 1,000")],
+    ),
+    Case(
+        "memory",
+        "Memory for an idle connection",
+        [echo_server(name, "idle", 4000, 64) for name in (RING, EPOLL, "uv_write")],
+        [Target("bytes", None, 400)],
+        "bytes",
+    ),
+]

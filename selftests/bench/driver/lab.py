@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Where rounds run: the files, the servers, and which core each gets."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Figures = dict[str, float]
+
+BLOCK = 4096
+BLOCKS = 1024
+PROXIED_SIZE = 256
+CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
+
+
+class Failure(Exception):
+    """A program has failed, or has found wrong data."""
+
+
+def pattern(size: int) -> bytes:
+    return bytes(i % 251 for i in range(size))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return int(holder.getsockname()[1])
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+
+
+@dataclass
+class Lab:
+    programs: Path
+    folder: Path
+    round_ms: int
+    counting: bool = field(default=False, init=False)  # system calls, in place of timing
+
+    def fill(self) -> None:
+        blocks = [n.to_bytes(4, "little").ljust(BLOCK, b"\0") for n in range(BLOCKS)]
+        for n, block in enumerate(blocks):
+            (self.folder / f"small-{n}").write_bytes(block)
+        (self.folder / "large").write_bytes(b"".join(blocks))
+        (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
+        (self.folder / "page.html").write_bytes(pattern(BLOCK))
+        (self.folder / "response").write_bytes(
+            b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/html\r\n"
+            b"Content-Length: %d\r\n\r\n%s" % (PROXIED_SIZE, pattern(PROXIED_SIZE))
+        )
+        os.sync()
+
+    def find(self, name: str) -> str | None:
+        own = f"{self.programs}:{self.programs.parent / 'bin'}"
+        found = shutil.which(name, path=f"{own}:{os.environ['PATH']}:/usr/sbin")
+        return os.path.abspath(found) if found else None
+
+    def start(self, command: str, core: int | None = None) -> "subprocess.Popen[str]":
+        """The command may begin with NAME=VALUE words."""
+        words = command.split()
+        env = dict(os.environ, BENCH_ROUND_MS=str(self.round_ms), FINLOOP_ENGINE="uring")
+        if self.counting:
+            env["BENCH_SYSTEM_CALLS"] = "1"
+        while "=" in words[0]:
+            name, value = words.pop(0).split("=")
+            env[name] = value
+        return subprocess.Popen(
+            [self.find(words[0]) or words[0], *words[1:]],
+            cwd=self.folder,
+            env=env,
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
+        )
+
+    def output(self, command: str, core: int | None = None) -> str:
+        with self.start(command, core) as process:
+            try:
+                output, errors = process.communicate(timeout=120)
+            finally:
+                process.kill()
+        if process.returncode:
+            raise Failure(f"{command}: {errors.strip() or process.returncode}")
+        return output
+
+    def measure(self, command: str, core: int | None = None) -> Figures:
+        figures: Figures = json.loads(self.output(command, core))
+        return figures
+
+    @contextmanager
+    def server(self, command: str, core: int = SERVER_CORE, port: int = 0) -> Iterator[Server]:
+        """Without a port, the server prints the one that it has picked."""
+        with self.start(command, core) as process:
+            try:
+                assert process.stdout and process.stderr
+                port = port or int(process.stdout.readline() or 0)
+                while socket_refuses(port):
+                    if process.poll() is not None:
+                        raise Failure(f"{command}: {process.stderr.read().strip()}")
+                    time.sleep(0.002)
+                yield Server(process.pid, port)
+            finally:
+                process.kill()
+
+
+def socket_refuses(port: int) -> bool:
+    with socket.socket() as probe:
+        return not port or probe.connect_ex(("127.0.0.1", port)) != 0

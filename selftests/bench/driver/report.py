@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Results as tables, which are Markdown that lines up, and as JSON."""
+
+from dataclasses import asdict
+
+from .cases import RING, Target
+from .compare import Result, Spread
+from .experiment import NAMES, Run
+
+HEADINGS = {
+    "rate": "1000/s",
+    "cpu_us": "CPU µs",
+    "p50_us": "p50 µs",
+    "p99_us": "p99 µs",
+    "system_calls": "system calls",
+    "allocations": "allocations",
+    "rss_kib": "MiB",
+    "bytes": "bytes",
+}
+UNITS = {"rate": 1000, "rss_kib": 1024}
+POOL_HEADINGS = {
+    "reused_percent": "reused, %",
+    "failed_percent": "failed, %",
+    "p50_us": "p50 µs",
+    "p99_us": "p99 µs",
+    "close_wait": "CLOSE_WAIT",
+    "time_wait": "TIME_WAIT",
+}
+
+
+def short(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 or not value else 1 if value >= 10 else 2}f}"
+
+
+def with_range(spread: Spread | None) -> str:
+    if not spread:
+        return ""
+    if spread.low == spread.high:
+        return short(spread.median)
+    return f"{short(spread.median)} ({short(spread.low)} to {short(spread.high)})"
+
+
+def table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+
+
+def noun(figure: str) -> str:
+    return "rate" if figure == "rate" else HEADINGS[figure].removesuffix(" µs")
+
+
+def case_table(result: Result) -> str:
+    first = next(iter(result.rounds))
+    headline = result.case.headline
+    figures = [figure for figure in HEADINGS if result.values(first, figure)]
+    ratio_heading = f"{noun(headline)} of {'finloop' if first == RING else 'the first'} over it"
+    rows = [["", *(HEADINGS[figure] for figure in figures), ratio_heading]]
+    for name in result.rounds:
+        spreads = [(result.spread(name, figure), UNITS.get(figure, 1)) for figure in figures]
+        cells = [short(spread.median / unit) if spread else "" for spread, unit in spreads]
+        ratio = with_range(result.ratio(first, name, headline)) if name != first else ""
+        rows.append([name, *cells, ratio])
+    return table(rows)
+
+
+def describe(target: Target) -> str:
+    whose = "" if target.ours == RING else f" of {target.ours}"
+    return noun(target.figure) + whose + (f" over {target.peer}" if target.peer else "")
+
+
+def target_table(results: list[Result]) -> str:
+    rows = [["Case", "Figure", "Target", "Measured", ""]]
+    for result in results:
+        for target in result.case.targets:
+            spread = result.attained(target)
+            if spread:
+                aim = f"{'≥' if target.figure == 'rate' else '≤'} {target.limit:g}"
+                verdict = "met" if target.is_met(spread.median) else "**missed**"
+                rows.append([result.case.title, describe(target), aim, with_range(spread), verdict])
+    return table(rows)
+
+
+def pool_table(runs: list[Run]) -> str:
+    rows = [["Backend's timeout", "Pool", "requests", *POOL_HEADINGS.values()]]
+    for run in runs:
+        cells = [short(run.figures[figure]) for figure in ("requests", *POOL_HEADINGS)]
+        rows.append([f"{run.timeout_ms:,} ms", NAMES[run.pool], *cells])
+    return table(rows)
+
+
+def case_json(result: Result) -> dict[str, object]:
+    contenders = {
+        name: {
+            figure: asdict(spread) | {"rounds": result.values(name, figure)}
+            for figure in HEADINGS
+            if (spread := result.spread(name, figure))
+        }
+        for name in result.rounds
+    }
+    targets = [
+        asdict(target) | asdict(spread) | {"met": target.is_met(spread.median)}
+        for target in result.case.targets
+        if (spread := result.attained(target))
+    ]
+    return {"title": result.case.title, "contenders": contenders, "targets": targets}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Block N of "large", and the file "small-N", both start with N. Every result is checked. */
+#include "chains.h"
+
+#define SMALL_FILES 1024
+
+static const struct file_case {
+	const char *name;
+	const char *file; /* that all chains share */
+	int flags;
+	enum step steps[4];
+} cases[] = {
+	{ "read", "large", O_RDONLY, { STEP_READ } },
+	{ "direct", "large", O_RDONLY | O_DIRECT, { STEP_READ } },
+	{ "whole", NULL, O_RDONLY, { STEP_OPEN, STEP_READ_ALL, STEP_CLOSE } },
+	{ "stat", NULL, 0, { STEP_STAT } },
+	{ "write", "written", O_RDWR, { STEP_WRITE } },
+	{ "sync", "written", O_RDWR, { STEP_WRITE, STEP_SYNC } },
+	{ "create", NULL, O_WRONLY | O_CREAT | O_EXCL, { STEP_OPEN, STEP_CLOSE, STEP_UNLINK } },
+}, *running = cases;
+
+static struct chain chains[MAX_DEPTH];
+static char paths[SMALL_FILES][16];
+static uint64_t done, started, deadline_ns;
+static bool time_is_up;
+
+/* Reading the clock is a good part of a cached read, so only some operations do. */
+static void start_operation(struct chain *chain)
+{
+	chain->block = (chain->block * 5 + 1) % SMALL_FILES;
+	chain->offset = (int64_t)chain->block * BLOCK;
+	chain->path = running->flags & O_CREAT ? chain->own_path : paths[chain->block];
+	chain->step = running->steps;
+	chain->started_ns = ++started % 17 ? 0 : fin_now();
+	time_is_up |= chain->started_ns > deadline_ns;
+	if (*chain->step == STEP_WRITE)
+		memcpy(chain->buf, &chain->block, sizeof(chain->block));
+	start_step(chain);
+}
+
+bool check_step(struct chain *chain, ssize_t result, const void *data)
+{
+	enum step step = *chain->step++;
+	bool reads = step == STEP_READ || step == STEP_READ_ALL;
+
+	must(result);
+	if (step == STEP_OPEN)
+		chain->fd = (int)result;
+	else if (result != (reads || step == STEP_WRITE || step == STEP_STAT ? BLOCK : 0) ||
+		 (reads && memcmp(data, &chain->block, sizeof(chain->block)) != 0))
+		must(-EBADMSG);
+	return *chain->step;
+}
+
+void operation_done(struct chain *chain)
+{
+	done++;
+	if (chain->started_ns)
+		meter_latency(fin_now() - chain->started_ns);
+	if (!time_is_up)
+		start_operation(chain);
+}
+
+void step_done(void *ctx, ssize_t result)
+{
+	struct chain *chain = ctx;
+
+	(check_step(chain, result, chain->buf) ? start_step : operation_done)(chain);
+}
+
+static void run_for(long depth, uint64_t duration_ns)
+{
+	done = 0;
+	time_is_up = false;
+	deadline_ns = fin_now() + duration_ns;
+	for (int i = 0; i < depth; i++)
+		start_operation(&chains[i]);
+	run_until_idle();
+}
+
+static void check_written(long depth)
+{
+	for (struct chain *chain = chains; chain < chains + depth; chain++) {
+		uint32_t first;
+
+		if (pread(chain->fd, &first, sizeof(first), chain->offset) != sizeof(first) ||
+		    first != chain->block)
+			must(-EBADMSG);
+	}
+}
+
+int run_chains(int argc, char **argv)
+{
+	long depth;
+	int fd;
+
+	need_arguments(argc, 2, "CASE DEPTH");
+	while (strcmp(running->name, argv[1]) != 0)
+		must(++running < cases + COUNT(cases) ? 0 : -EINVAL);
+	depth = number(argv[2]);
+	must(depth >= 1 && depth <= MAX_DEPTH ? 0 : -EINVAL);
+	fd = running->file ? must_sys(open(running->file, running->flags)) : -1;
+	for (int i = 0; i < SMALL_FILES; i++)
+		snprintf(paths[i], sizeof(paths[i]), "small-%d", i);
+	for (int i = 0; i < depth; i++) {
+		chains[i] = (struct chain){ .index = i,
+					    .fd = fd,
+					    .flags = running->flags,
+					    .block = i * SMALL_FILES / depth };
+		snprintf(chains[i].own_path, sizeof(chains[i].own_path), "new-%d", i);
+	}
+	run_for(depth, round_ns() / 8);
+	meter_begin(0);
+	run_for(depth, round_ns());
+	meter_end(done);
+	if (running->steps[0] == STEP_WRITE)
+		check_written(depth);
+	return 0;
+}

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The load on files: chains of operations, each of a few steps, each started by the end of the last. */
+#ifndef BENCH_CHAINS_H
+#define BENCH_CHAINS_H
+
+#include "bench.h"
+
+#define BLOCK	  4096
+#define MAX_DEPTH 64
+
+enum step {
+	STEP_NONE,
+	STEP_READ,     /* a block of fd, at offset */
+	STEP_WRITE,    /* the same */
+	STEP_SYNC,     /* of fd's data */
+	STEP_STAT,     /* of path; the result is its size */
+	STEP_OPEN,     /* of path, with flags */
+	STEP_READ_ALL, /* from the start, with room for more than there is */
+	STEP_CLOSE,
+	STEP_UNLINK,
+};
+
+struct chain {
+	_Alignas(BLOCK) char buf[2 * BLOCK];
+	int index;
+	const enum step *step;
+	int fd;
+	int flags;
+	int64_t offset;
+	const char *path;
+
+	uint32_t block;
+	uint64_t started_ns; /* if this operation is being timed */
+	char own_path[16];
+};
+
+/* Each contender defines these. */
+void start_step(struct chain *chain);
+void run_until_idle(void);
+
+/* Check a step's result, and move on. Returns whether the operation has more steps. */
+bool check_step(struct chain *chain, ssize_t result, const void *data);
+void operation_done(struct chain *chain);
+void step_done(void *chain, ssize_t result);
+
+/* For the arguments CASE DEPTH, in the folder that the driver has filled. */
+int run_chains(int argc, char **argv);
+
+#endif

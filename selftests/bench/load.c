@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * load echo|http PID PORT CONNECTIONS SIZE - keep one request in flight on each connection, check
+ * every byte that comes back, and measure the server. Byte N of a message or a body is N % 251.
+ *
+ * load idle PID PORT CONNECTIONS SIZE - find what each further idle connection costs the server.
+ */
+#include "lib/ring.h"
+
+#define MAX_SIZE (16 << 10)
+#define MAX_HEAD 512
+
+struct connection {
+	int fd;
+	size_t received;
+	uint64_t sent_ns;
+	char *buf;
+};
+
+static const char request[] =
+	"GET /page.html HTTP/1.1\r\nHost: bench\r\nUser-Agent: load\r\nAccept: */*\r\n\r\n";
+static char pattern[MAX_SIZE];
+static size_t size;
+static bool http;
+static uint64_t done, deadline_ns;
+static long in_flight;
+
+static void receive(struct connection *connection)
+{
+	struct io_uring_sqe *sqe = next_sqe();
+
+	io_uring_prep_recv(sqe, connection->fd, connection->buf + connection->received,
+			   size + MAX_HEAD - connection->received, 0);
+	sqe->ioprio |= IORING_RECVSEND_POLL_FIRST;
+	io_uring_sqe_set_data(sqe, connection);
+}
+
+static void ask(struct connection *connection, uint64_t now_ns)
+{
+	struct io_uring_sqe *sqe = next_sqe();
+
+	io_uring_prep_send(sqe, connection->fd, http ? request : pattern,
+			   http ? strlen(request) : size, MSG_NOSIGNAL | MSG_WAITALL);
+	sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+	io_uring_sqe_set_data(sqe, NULL);
+	connection->received = 0;
+	connection->sent_ns = now_ns;
+	receive(connection);
+}
+
+static bool is_complete(const struct connection *connection)
+{
+	const char *body = connection->buf, *end = body + connection->received;
+
+	if (http) {
+		body = memmem(body, connection->received, "\r\n\r\n", 4);
+		if (!body)
+			return false;
+		body += 4;
+		must(strncmp(connection->buf, "HTTP/1.1 200 ", 13) ? -EPROTO : 0);
+	}
+	if (end < body + size)
+		return false;
+	must(end > body + size || memcmp(body, pattern, size) != 0 ? -EBADMSG : 0);
+	return true;
+}
+
+static void complete(const struct io_uring_cqe *cqe)
+{
+	struct connection *connection = io_uring_cqe_get_data(cqe);
+	uint64_t now_ns;
+
+	must(connection && cqe->res > 0 ? 0 : cqe->res < 0 ? cqe->res : -ECONNRESET);
+	connection->received += cqe->res;
+	if (!is_complete(connection)) {
+		receive(connection);
+		return;
+	}
+	now_ns = fin_now();
+	meter_latency(now_ns - connection->sent_ns);
+	done++;
+	if (now_ns < deadline_ns)
+		ask(connection, now_ns);
+	else
+		in_flight--;
+}
+
+static void run_for(struct connection *connections, long count, uint64_t duration_ns)
+{
+	done = 0;
+	deadline_ns = fin_now() + duration_ns;
+	for (in_flight = 0; in_flight < count; in_flight++)
+		ask(&connections[in_flight], fin_now());
+	while (in_flight)
+		ring_iterate(complete);
+}
+
+int main(int argc, char **argv)
+{
+	struct connection *connections;
+	long count, before_kib = 0;
+	bool idle;
+	pid_t server;
+
+	need_arguments(argc, 5, "echo|http|idle PID PORT CONNECTIONS SIZE");
+	http = !strcmp(argv[1], "http");
+	idle = !strcmp(argv[1], "idle");
+	server = (pid_t)number(argv[2]);
+	count = number(argv[4]);
+	size = number(argv[5]);
+	must(size <= MAX_SIZE && count > 0 ? 0 : -EINVAL);
+	for (size_t i = 0; i < size; i++)
+		pattern[i] = (char)(i % 251);
+	ring_open();
+	connections = must_have(calloc(count, sizeof(*connections)));
+	for (long i = 0; i < count; i++) {
+		connections[i].fd = connect_to(number(argv[3]));
+		connections[i].buf = must_have(malloc(size + MAX_HEAD));
+		if (idle)
+			run_for(&connections[i], 1, 0);
+		if (idle && i == count / 4)
+			before_kib = resident_kib(server);
+	}
+	if (idle) {
+		count -= count / 4 + 1;
+		printf("{\"bytes\": %f}\n",
+		       (double)(resident_kib(server) - before_kib) * 1024 / (double)count);
+		exit(0);
+	}
+	run_for(connections, count, round_ns() / 8);
+	meter_begin(server);
+	run_for(connections, count, round_ns());
+	meter_end(done);
+	exit(0);
+}

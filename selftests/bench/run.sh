@@ -1,0 +1,16 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# run.sh [--engines] [--quick] [CASE]... - build the benchmark, and run it. Run it through make.
+set -euo pipefail
+
+scripts/need.sh build python
+if [[ " $* " != *" --engines "* ]]; then
+	# The benchmark skips by name what it cannot get.
+	scripts/need.sh bench || true
+	scripts/fetch.sh peers "$CACHE/peers" || true
+fi
+make -s -j"$(nproc)" benchmarks
+peers=$(realpath -m "$CACHE/peers/usr")
+PATH=$PATH:$peers/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/lib/$(uname -m)-linux-gnu \
+	PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" "$@"
