@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: MIT
-/* Receive buffers that the kernel picks from, and the receives that found none left. */
+/*
+ * Receive buffers that the kernel picks from, and the receives that found none left. The kernel
+ * takes them in turn, so it is given only as many as it has been needing: those stay in the cache.
+ */
 #include <errno.h>
 #include <sys/mman.h>
 
 #include "ring.h"
 
+#define LEAST_WINDOW	64
+#define WAITS_TO_SHRINK 1024
+
 int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size)
 {
 	struct ring_buffers *buffers = &ring->buffers;
-	size_t ring_size = count * sizeof(struct io_uring_buf);
+	size_t ring_size = count * (sizeof(struct io_uring_buf) + sizeof(*buffers->spare));
 
 	*buffers =
 		(struct ring_buffers){ .stride = size + BUFFER_GAP, .size = size, .count = count };
@@ -18,8 +24,10 @@ int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size)
 	if (buffers->ring == MAP_FAILED)
 		return -errno;
 	buffers->base = (char *)buffers->ring + ring_size;
-	for (uint32_t id = 0; id < count; id++)
-		ring_put_buffer(&ring->engine, buffers->base + id * buffers->stride);
+	buffers->spare = (uint16_t *)((struct io_uring_buf *)buffers->ring + count);
+	buffers->window = LEAST_WINDOW;
+	for (uint32_t id = count; id--;)
+		buffers->spare[buffers->nr_spare++] = id;
 	return 0;
 }
 
@@ -41,28 +49,55 @@ void ring_buffers_free(struct ring *ring)
 
 void *ring_take_buffer(struct ring *ring, uint32_t id)
 {
-	ring->buffers.available--;
+	ring->buffers.provided--;
 	return ring->buffers.base + id * ring->buffers.stride;
 }
 
 void ring_put_buffer(struct engine *engine, void *buffer)
 {
 	struct ring_buffers *buffers = &to_ring(engine)->buffers;
-	size_t id = (size_t)((char *)buffer - buffers->base) / buffers->stride;
 
-	io_uring_buf_ring_add(buffers->ring, buffer, buffers->size, id,
-			      io_uring_buf_ring_mask(buffers->count), 0);
-	io_uring_buf_ring_advance(buffers->ring, 1);
-	buffers->available++;
+	buffers->spare[buffers->nr_spare++] = (size_t)((char *)buffer - buffers->base) /
+					      buffers->stride;
 }
 
-/* One parked receive for each free buffer, oldest first, and ahead of those that had a turn. */
-void ring_unpark(struct ring *ring)
+/* A receive has found none. Each of those that did so together widens the window a little. */
+void ring_note_shortage(struct ring *ring)
+{
+	struct ring_buffers *buffers = &ring->buffers;
+
+	buffers->window += buffers->window < buffers->count;
+	buffers->waits_since_shortage = 0;
+}
+
+/* One parked receive for each buffer, oldest first, and ahead of those that had a turn. */
+static void unpark(struct ring *ring)
 {
 	struct list turn;
 
 	list_init(&turn);
-	for (uint32_t n = ring->buffers.available; n && !list_empty(&ring->parked); n--)
+	for (uint32_t n = ring->buffers.provided; n && !list_empty(&ring->parked); n--)
 		list_append(&turn, list_pop(&ring->parked));
 	list_splice(&ring->queued, &turn);
+}
+
+/* Before each wait. */
+void ring_provide(struct ring *ring)
+{
+	struct ring_buffers *buffers = &ring->buffers;
+	int added = 0;
+
+	if (++buffers->waits_since_shortage % WAITS_TO_SHRINK == 0 &&
+	    buffers->window > LEAST_WINDOW)
+		buffers->window -= buffers->window / 8;
+	for (; buffers->nr_spare && buffers->provided < buffers->window; buffers->provided++) {
+		uint16_t id = buffers->spare[--buffers->nr_spare];
+
+		io_uring_buf_ring_add(buffers->ring, buffers->base + id * buffers->stride,
+				      buffers->size, id, io_uring_buf_ring_mask(buffers->count),
+				      added++);
+	}
+	if (added)
+		io_uring_buf_ring_advance(buffers->ring, added);
+	unpark(ring);
 }

@@ -42,6 +42,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		try_again(ring, io, &ring->queued);
 	} else if (result == -ENOBUFS && io_borrows_buffer(io)) {
 		io->drained = false;
+		ring_note_shortage(ring);
 		try_again(ring, io, &ring->parked);
 	} else {
 		/* A cancel interrupts a kernel worker as a signal would. */
@@ -127,7 +128,7 @@ static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
 static bool has_work(const struct ring *ring)
 {
 	return !list_empty(&ring->engine.done) ||
-	       (!list_empty(&ring->parked) && ring->buffers.available);
+	       (!list_empty(&ring->parked) && (ring->buffers.provided || ring->buffers.nr_spare));
 }
 
 int ring_wait(struct engine *engine, uint64_t timeout_ns)
@@ -137,7 +138,7 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 
 	if (err)
 		return err;
-	ring_unpark(ring);
+	ring_provide(ring);
 
 	/* One round, unless either queue was too small. */
 	for (;;) {

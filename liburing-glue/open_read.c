@@ -19,14 +19,16 @@
  */
 void ring_slots_init(struct ring *ring)
 {
-	if ((ring->uring.features & RING_FEAT_RW_ATTR) &&
-	    !io_uring_register_files_sparse(&ring->uring, RING_SLOTS))
-		ring->free_slots = UINT64_MAX;
+	if (!(ring->uring.features & RING_FEAT_RW_ATTR) ||
+	    io_uring_register_files_sparse(&ring->uring, RING_SLOTS))
+		return;
+	for (int slot = RING_SLOTS; slot--;)
+		ring->free_slots[ring->nr_free_slots++] = slot;
 }
 
 void ring_put_slot(struct ring *ring, struct io *io)
 {
-	ring->free_slots |= UINT64_C(1) << io->fd;
+	ring->free_slots[ring->nr_free_slots++] = io->fd;
 	io->direct = false;
 }
 
@@ -52,14 +54,13 @@ void ring_start_open_read(struct ring *ring, struct io *io)
 	int flags = O_RDONLY | O_NOCTTY;
 
 	io->drained = false;
-	io->direct = ring->free_slots;
+	io->direct = ring->nr_free_slots;
 	if (!io->direct) {
 		io_uring_prep_openat(sqe, AT_FDCWD, io->path, flags | O_CLOEXEC, 0);
 		ring_tag(sqe, io, TAG_MAIN);
 		return;
 	}
-	io->fd = __builtin_ctzll(ring->free_slots);
-	ring->free_slots &= ring->free_slots - 1;
+	io->fd = ring->free_slots[--ring->nr_free_slots];
 	ring->slots[io->fd].awaited = 3;
 
 	io_uring_prep_openat_direct(sqe, AT_FDCWD, io->path, flags, 0, io->fd);

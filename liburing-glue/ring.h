@@ -21,8 +21,8 @@
 
 #define RING_BUFFER_GROUP 0
 
-#define RING_SLOTS     64
-#define RING_MOST_SQES 3 /* for one io */
+#define RING_SLOTS     256 /* a slot is taken until its close has completed, an iteration later */
+#define RING_MOST_SQES 3   /* for one io */
 
 /* Which of an io's entries a completion is for. It is added to the io's address. */
 enum ring_tag {
@@ -45,7 +45,11 @@ struct ring_buffers {
 	size_t stride;
 	uint32_t size;
 	uint32_t count;
-	uint32_t available;
+	uint16_t *spare; /* a stack of those that neither the kernel nor a stream has */
+	uint32_t nr_spare;
+	uint32_t provided; /* to the kernel */
+	uint32_t window;   /* the most that it gets */
+	uint32_t waits_since_shortage;
 };
 
 struct ring {
@@ -59,7 +63,8 @@ struct ring {
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
 	bool enabled;
-	uint64_t free_slots;
+	uint32_t nr_free_slots;
+	uint8_t free_slots[RING_SLOTS];
 	struct ring_slot slots[RING_SLOTS];
 };
 
@@ -117,6 +122,7 @@ int ring_buffers_register(struct ring *ring);
 void ring_buffers_free(struct ring *ring);
 void *ring_take_buffer(struct ring *ring, uint32_t id);
 void ring_put_buffer(struct engine *engine, void *buffer);
-void ring_unpark(struct ring *ring);
+void ring_note_shortage(struct ring *ring);
+void ring_provide(struct ring *ring);
 
 #endif

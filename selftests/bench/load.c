@@ -22,7 +22,7 @@ static const char request[] =
 static char pattern[MAX_SIZE];
 static size_t size;
 static bool http;
-static uint64_t done, deadline_ns;
+static uint64_t done, least, deadline_ns;
 static long in_flight;
 
 static void receive(struct connection *connection)
@@ -79,7 +79,7 @@ static void complete(const struct io_uring_cqe *cqe)
 	now_ns = fin_now();
 	meter_latency(now_ns - connection->sent_ns);
 	done++;
-	if (now_ns < deadline_ns)
+	if (now_ns < deadline_ns || done < least)
 		ask(connection, now_ns);
 	else
 		in_flight--;
@@ -128,6 +128,7 @@ int main(int argc, char **argv)
 		exit(0);
 	}
 	run_for(connections, count, round_ns() / 8);
+	least = 2 * count;
 	meter_begin(server);
 	run_for(connections, count, round_ns());
 	meter_end(done);

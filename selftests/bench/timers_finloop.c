@@ -2,33 +2,38 @@
 /* timers_finloop restart|stop */
 #include "lib/timers.h"
 
-static struct fin_timer *timers[TIMERS];
+static struct fin_loop *loop;
 
 static void fired(void *ctx)
 {
 	abort();
 }
 
-static void start(size_t index, uint64_t timeout_ms)
+static void start(void *timer, uint64_t timeout_ms)
 {
-	fin_timer_start(timers[index], FIN_MS(timeout_ms), 0);
+	fin_timer_start(timer, FIN_MS(timeout_ms), 0);
 }
 
-static void stop(size_t index)
+static void stop(void *timer)
 {
-	fin_timer_stop(timers[index]);
+	fin_timer_stop(timer);
 }
 
-static bool is_active(size_t index)
+static bool is_active(void *timer)
 {
-	return fin_timer_due(timers[index]) != FIN_NEVER;
+	return fin_timer_due(timer) != FIN_NEVER;
+}
+
+static void *make(size_t index)
+{
+	struct fin_timer *timer;
+
+	must(fin_timer_new(loop, &timer, fired, NULL));
+	return timer;
 }
 
 int main(int argc, char **argv)
 {
-	struct fin_loop *loop = new_loop();
-
-	for (size_t i = 0; i < TIMERS; i++)
-		must(fin_timer_new(loop, &timers[i], fired, NULL));
+	loop = new_loop();
 	return run_timers(argc, argv);
 }

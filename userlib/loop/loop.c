@@ -41,7 +41,7 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 	opts->engine = opts->engine ?: (uint32_t)engine;
 	opts->ring_entries = opts->ring_entries ?: 256;
 	opts->buffer_count = opts->buffer_count ?: 512;
-	opts->buffer_size = opts->buffer_size ?: 16 << 10;
+	opts->buffer_size = opts->buffer_size ?: 17 << 10;
 	opts->kernel_workers = opts->kernel_workers ?: 16;
 	opts->cpu_workers = opts->cpu_workers ?: from_env;
 	opts->file_workers = opts->file_workers ?: 8;

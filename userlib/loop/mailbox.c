@@ -15,7 +15,7 @@ struct post {
 };
 
 /* Under the lock, since the loop may be freed as soon as it has seen the message. */
-void mailbox_ring(struct mailbox *mailbox)
+static void mailbox_ring(struct mailbox *mailbox)
 {
 	if (!mailbox->rung)
 		eventfd_write(mailbox->bell.fd, 1);

@@ -5,6 +5,7 @@
  */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 
 #include <finloop/thread.h>
 
@@ -28,6 +29,17 @@ bool fin_work_is_cancelled(void)
 	return current_job && __atomic_load_n(&current_job->job, __ATOMIC_RELAXED) == JOB_UNWANTED;
 }
 
+/* One at a time, each waking the next if jobs are left: quick ones are often gone by then. */
+static void unlock_and_wake(struct crew *crew)
+{
+	bool wakes = crew->nr_asleep && !crew->waking && !list_empty(&crew->jobs);
+
+	crew->waking |= wakes;
+	pthread_mutex_unlock(&crew->loop->mailbox.lock);
+	if (wakes)
+		pthread_cond_signal(&crew->has_job);
+}
+
 static void *work(void *arg)
 {
 	struct crew *crew = arg;
@@ -38,12 +50,15 @@ static void *work(void *arg)
 		struct io *io;
 
 		if (list_empty(&crew->jobs)) {
+			crew->nr_asleep++;
 			pthread_cond_wait(&crew->has_job, &mailbox->lock);
+			crew->nr_asleep--;
+			crew->waking = false;
 			continue;
 		}
 		io = container_of(list_pop(&crew->jobs), struct io, task.link);
 		io->job = JOB_TAKEN;
-		pthread_mutex_unlock(&mailbox->lock);
+		unlock_and_wake(crew);
 
 		current_job = io;
 		io->result = io_run_blocking(io);
@@ -51,7 +66,13 @@ static void *work(void *arg)
 		pthread_mutex_lock(&mailbox->lock);
 		crew->nr_jobs--;
 		list_append(&mailbox->finished, &io->task.link);
-		mailbox_ring(mailbox);
+		/* The loop joins us before it closes the bell, so we need not ring under the lock. */
+		if (!mailbox->rung) {
+			mailbox->rung = true;
+			pthread_mutex_unlock(&mailbox->lock);
+			eventfd_write(mailbox->bell.fd, 1);
+			pthread_mutex_lock(&mailbox->lock);
+		}
 	}
 	pthread_mutex_unlock(&mailbox->lock);
 	return NULL;
@@ -104,12 +125,10 @@ void worker_submit(struct fin_loop *loop, struct io *io)
 		crew->nr_jobs++;
 		list_append(&crew->jobs, &io->task.link);
 	}
-	pthread_mutex_unlock(&loop->mailbox.lock);
+	unlock_and_wake(crew);
 
 	/* A close must not fail for want of a thread: the descriptor would be lost. */
-	if (crew->nr_threads)
-		pthread_cond_signal(&crew->has_job);
-	else
+	if (!crew->nr_threads)
 		io_complete_now(loop, io, io->kind == IO_CLOSE ? io_run_blocking(io) : err);
 }
 

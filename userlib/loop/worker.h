@@ -34,12 +34,13 @@ struct crew {
 	uint32_t nr_threads;
 	uint32_t max_threads;
 	pthread_t *threads;
+	uint32_t nr_asleep;
+	bool waking; /* one of those has been signalled */
 	bool stopping;
 };
 
 /* mailbox.c */
 int mailbox_open(struct fin_loop *loop);
-void mailbox_ring(struct mailbox *mailbox);
 void mailbox_collect(struct fin_loop *loop);
 int mailbox_post(struct fin_loop *loop, struct task *task);
 void mailbox_refuse_posts(struct fin_loop *loop);

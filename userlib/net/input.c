@@ -114,12 +114,15 @@ static void start_receive(struct fin_stream *stream)
 /* Start or cancel the receive, to match the stream's state. */
 void input_update(struct fin_stream *stream)
 {
-	bool wanted = input_is_awaited(stream) || (stream->filter && stream->filter->needs_input);
+	bool wanted = input_is_awaited(stream) || (stream->filter && stream->filter->needs_input) ||
+		      (stream->owner && stream->owner->receiving);
 
 	if (stream->handle.closing)
 		return;
 	handle_set_active(&stream->handle, stream->reading == READING_FLOWING);
-	if (!wanted || stream->failure)
+	if (!wanted || stream->failure ||
+	    (stream->reader && !stream->filter && !stream->into_reader &&
+	     io_is_busy(&stream->recv)))
 		io_cancel(stream_loop(stream), &stream->recv);
 	else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end)
 		start_receive(stream);
@@ -206,6 +209,7 @@ static void deliver(struct fin_stream *stream)
 		else
 			deliver_plain(stream);
 	}
+	stream->just_received = false;
 	return_buffer(stream);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->delivered(stream->owner);
@@ -224,6 +228,7 @@ static void absorb(struct fin_stream *stream, int result, bool direct)
 	} else if (result > 0) {
 		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
 		stream->held_is_lent = !reads_into_block(stream);
+		stream->just_received = stream->recv.kind == IO_RECV_LENT;
 	} else if (result != -ECANCELED) {
 		/* A reset is told once. If a send heard it, a receive finds only an end. */
 		stream->input_end = result			    ?:

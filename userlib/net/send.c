@@ -6,6 +6,7 @@
 #include "net/stream.h"
 
 #define MAX_GATHER 120
+#define MAX_JOINED 2048 /* up to here a copy costs less than sendmsg() does */
 
 struct gather {
 	struct msghdr msg;
@@ -101,31 +102,53 @@ static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t
 	return count;
 }
 
+static void prepare_one(struct fin_stream *stream, struct iovec bytes)
+{
+	stream->send.kind = stream->not_socket ? IO_WRITE : IO_SEND;
+	stream->send.addr = bytes.iov_base;
+	stream->send.len = min_size(bytes.iov_len, IO_MAX_LEN);
+}
+
+static void prepare_joined(struct fin_stream *stream, char *block)
+{
+	struct iovec iov[MAX_GATHER];
+	size_t count = gather_writes(stream, iov, MAX_GATHER);
+	char *end = block;
+
+	for (size_t i = 0; i < count; i++)
+		end = mempcpy(end, iov[i].iov_base, iov[i].iov_len);
+	prepare_one(stream, (struct iovec){ block, end - block });
+}
+
+static void prepare_vector(struct fin_stream *stream, struct gather *gather)
+{
+	gather->msg = (struct msghdr){
+		.msg_iov = gather->iov,
+		.msg_iovlen = gather_writes(stream, gather->iov, MAX_GATHER),
+	};
+	stream->send.kind = stream->not_socket ? IO_WRITEV : IO_SENDMSG;
+	stream->send.addr = stream->not_socket ? (void *)gather->iov : &gather->msg;
+	stream->send.len = gather->msg.msg_iovlen;
+}
+
 static void start_send(struct fin_stream *stream)
 {
-	const struct write_op *write = first_write(stream);
-	struct io *send = &stream->send;
-	struct gather *gather = NULL;
+	bool joined = stream->queued <= MAX_JOINED;
 	struct iovec only = { 0 };
 
+	if (stream->queued > first_write(stream)->iov->iov_len)
+		stream->send_block = block_get(&stream_loop(stream)->blocks,
+					       joined ? stream->queued : sizeof(struct gather));
 	/* Without the memory to gather, the pieces go one at a time. */
-	if (stream->queued > write->iov->iov_len)
-		gather = block_get(&stream_loop(stream)->blocks, sizeof(*gather));
-	if (gather) {
-		gather->msg = (struct msghdr){
-			.msg_iov = gather->iov,
-			.msg_iovlen = gather_writes(stream, gather->iov, MAX_GATHER),
-		};
-		send->kind = stream->not_socket ? IO_WRITEV : IO_SENDMSG;
-		send->addr = stream->not_socket ? (void *)gather->iov : &gather->msg;
-		send->len = gather->msg.msg_iovlen;
-	} else {
+	if (!stream->send_block) {
 		gather_writes(stream, &only, 1);
-		send->kind = stream->not_socket ? IO_WRITE : IO_SEND;
-		send->addr = only.iov_base;
-		send->len = min_size(only.iov_len, IO_MAX_LEN);
+		prepare_one(stream, only);
+	} else if (joined) {
+		prepare_joined(stream, stream->send_block);
+	} else {
+		prepare_vector(stream, stream->send_block);
 	}
-	handle_submit(&stream->handle, send);
+	handle_submit(&stream->handle, &stream->send);
 }
 
 static int ask_owner(struct stream_owner *owner)
@@ -199,12 +222,8 @@ static void sent(struct task *task)
 	struct io *send = &stream->send;
 	int result = handle_take(&stream->handle, send);
 
-	if (send->kind == IO_SENDMSG)
-		block_put(&stream_loop(stream)->blocks,
-			  container_of(send->addr, struct gather, msg));
-	else if (send->kind == IO_WRITEV)
-		block_put(&stream_loop(stream)->blocks,
-			  container_of(send->addr, struct gather, iov));
+	block_put(&stream_loop(stream)->blocks, stream->send_block);
+	stream->send_block = NULL;
 	account(stream, result > 0 ? result : 0);
 	settle(stream);
 	if (stream->clock && result > 0)

@@ -32,7 +32,8 @@ struct stream_owner_ops {
 
 struct stream_owner {
 	const struct stream_owner_ops *ops;
-	bool guarding; /* until bytes pass, either way */
+	bool guarding;	/* until bytes pass, either way */
+	bool receiving; /* although nobody reads */
 };
 
 /* Received, and not yet passed on. */
@@ -62,8 +63,9 @@ struct fin_stream {
 	bool send_took_error : 1;
 	bool not_socket : 1;
 	bool was_blocking : 1;
-	bool into_reader : 1; /* the last receive was */
-	uint32_t unreported;  /* writes whose callbacks are pending */
+	bool into_reader : 1;	/* the last receive was */
+	bool just_received : 1; /* and that is being passed on */
+	uint32_t unreported;	/* writes whose callbacks are pending */
 
 	struct io recv;
 	struct task deliver;
@@ -73,6 +75,7 @@ struct fin_stream {
 	struct read_op *reader;
 
 	struct io send;
+	void *send_block; /* of the send in flight, if it is of several pieces */
 	struct task flush;
 	struct list writes;
 	size_t queued;
@@ -157,6 +160,12 @@ static inline bool input_is_awaited(const struct fin_stream *stream)
 static inline bool input_is_direct(const struct fin_stream *stream)
 {
 	return io_is_busy(&stream->recv) && stream->into_reader;
+}
+
+/* Whether the socket was empty and open in the poll that has just been. */
+static inline bool input_has_just_drained(const struct fin_stream *stream)
+{
+	return stream->just_received && stream->recv.drained;
 }
 
 static inline bool output_is_flushed(const struct fin_stream *stream)

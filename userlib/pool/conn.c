@@ -4,8 +4,11 @@
 
 #include "pool/pool.h"
 
-/* A first write that comes later than this after the acquire's check gets another. */
-#define RECHECK_AFTER_NS FIN_US(200)
+/*
+ * A first write that comes later than this after the acquire's check gets another. Less would be
+ * false precision: a busy iteration takes as long to hand the kernel its sends.
+ */
+#define RECHECK_AFTER_NS FIN_MS(1)
 
 /* A connection that has lived this long shows that its peer is not turning them away. */
 #define LASTING_NS FIN_SEC(5)
@@ -153,6 +156,7 @@ void conn_begin_lease(struct conn *conn, char *label)
 	block_put(&pool_loop(route->pool)->blocks, conn->label);
 	conn->label = label;
 	conn->owner.guarding = true;
+	conn->owner.receiving = false;
 	route->warm_delay_ns = 0;
 	tally_add(route, stats.reused, conn->was_idle);
 	conn_set_alarm(conn, lease_overdue,

@@ -87,7 +87,7 @@ void route_review(struct alarm *alarm)
 }
 
 /* Hand it to its watcher, at the start of its idle spell or after bytes that were harmless. */
-void conn_rest(struct conn *conn)
+void conn_rest(struct conn *conn, uint64_t now_ns)
 {
 	uint32_t flags;
 
@@ -99,7 +99,7 @@ void conn_rest(struct conn *conn)
 	if (flags)
 		conn_stirred(conn, flags, 0);
 	else
-		conn_review(conn, fin_now());
+		conn_review(conn, now_ns);
 }
 
 /* Nobody holds it any more, and its last write has gone. */
@@ -117,7 +117,7 @@ void conn_park(struct fin_stream *stream)
 	conn->was_idle = true;
 	conn->spell.since_ns = fin_now();
 	conn->spell.outlived = false;
-	conn_rest(conn);
+	conn_rest(conn, conn->spell.since_ns);
 }
 
 /* Check an idle connection for an acquire. If it fails, it is no longer idle. */

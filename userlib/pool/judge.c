@@ -85,9 +85,9 @@ void conn_delivered(struct stream_owner *owner)
 {
 	struct conn *conn = container_of(owner, struct conn, owner);
 
-	/* A receive that the last holder left behind has won the race with its cancel. */
+	/* The watcher's receive; or one that the last holder left, which has beaten its cancel. */
 	if (conn_is_watched(conn) && conn_news(conn)) {
-		conn_stirred(conn, conn_news(conn), 0);
+		conn_stirred(conn, conn_news(conn), stream_loop(conn->stream)->figures.polled_ns);
 		return;
 	}
 	/* A filter gets its first turn before the receive has brought the bytes. */
@@ -100,5 +100,5 @@ void conn_delivered(struct stream_owner *owner)
 	}
 	conn->listening = false;
 	conn_forget_user(conn);
-	conn_rest(conn);
+	conn_rest(conn, fin_now());
 }

@@ -61,7 +61,6 @@ struct conn {
 
 	const struct watcher_ops *watcher;
 	struct fin_watch watch;
-	struct io poll;
 };
 
 /* An acquire. It is linked by its task, and its block is its label. */
@@ -229,7 +228,7 @@ void conn_fail(struct conn *conn, int error);
 
 /* idle.c */
 void conn_park(struct fin_stream *stream);
-void conn_rest(struct conn *conn);
+void conn_rest(struct conn *conn, uint64_t now_ns);
 void conn_review(struct conn *conn, uint64_t now_ns);
 bool conn_take(struct conn *conn);
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);

@@ -79,7 +79,7 @@ def run_case(lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespa
         if each.needs not in peers:
             print(f"skipping {each.name}: it needs {each.needs}")
     present = [each for each in wanted if each.needs in peers]
-    return compare(lab, case, present, 1 if args.quick else 9) if present else None
+    return compare(lab, case, present, 1 if args.quick else case.rounds) if present else None
 
 
 def write_results(folder: Path, machine: str, results: list[Result], runs: list[Run]) -> None:
@@ -132,7 +132,7 @@ def main() -> None:
         keys = choose(args.cases or (ENGINE_KEYS if args.engines else []))
         # Not in /tmp, which may be a tmpfs.
         with tempfile.TemporaryDirectory(dir=args.programs) as folder:
-            lab = Lab(args.programs.resolve(), Path(folder).resolve(), 8 if args.quick else 200)
+            lab = Lab(args.programs.resolve(), Path(folder).resolve(), 8 if args.quick else 100)
             lab.fill()
             run_all(lab, keys, args)
     except Failure as failure:

@@ -39,6 +39,7 @@ class Case:
     contenders: list[Contender]
     targets: list[Target] = field(default_factory=list)
     headline: str = "cpu_us"
+    rounds: int = 21  # short ones, since the machine drifts within a second; 9 if set-up is slow
 
 
 def program(name: str, command: str, needs: str = "") -> Contender:
@@ -102,7 +103,7 @@ def timers(kind: str) -> Case:
         program("libuv", f"timers_libuv {kind}", "libuv"),
     ]
     title = f"Timer {kind}, a million active"
-    return Case(f"timer-{kind}", title, contenders, [Target("rate", "libuv", 3)], "rate")
+    return Case(f"timer-{kind}", title, contenders, [Target("rate", "libuv", 3)], "rate", 9)
 
 
 def routes(count: int) -> Contender:
@@ -168,6 +169,7 @@ CASES = [
         ],
         [Target("p50_us", BY_HAND, 1.2)],
         "p50_us",
+        9,
     ),
     Case(
         "connections",
@@ -178,6 +180,7 @@ CASES = [
             for count in (900, 9000)
         ],
         [Target("cpu_us", f"{RING}, 900", 1.25, f"{RING}, 9,000")],
+        rounds=9,
     ),
     Case(
         "routes",
@@ -191,5 +194,6 @@ CASES = [
         [echo_server(name, "idle", 4000, 64) for name in (RING, EPOLL, "uv_write")],
         [Target("bytes", None, 400)],
         "bytes",
+        9,
     ),
 ]
