@@ -21,6 +21,13 @@ PUBLIC	:= -std=gnu11 -D_GNU_SOURCE= -I$(CURDIR)/userlib/include
 PRIVATE	:= -I$(CURDIR)/userlib -I$(CURDIR)/liburing-glue -I$(CURDIR)/kmod/uapi
 COMPILE	= $(CC) $(PUBLIC) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 
+# kselftest's runner preloads stdbuf, and a shared sanitizer runtime insists on coming first.
+STATIC_RUNTIME := $(if $(SANITIZE),-static-libasan -static-libubsan -static-libtsan)
+
+VERSION	:= $(shell sed -n 's/.* FIN_VERSION "\(.*\)"/\1/p' userlib/include/finloop/base.h)
+# In the libraries' file names. It changes only if programs have to be rebuilt.
+ABI	:= 0
+
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,watch epoll loop fs net pool))
@@ -54,29 +61,41 @@ endif
 HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 
 .DELETE_ON_ERROR:
-.PHONY: all help kmod demo demo-vm test test-host test-vm test-debug-kernel lint fuzz soak bench \
-	bench-engines benchmarks selftests clean
+.PHONY: all help kmod demo clean
 
 all: $(CORE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
 	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
 
+define HELP
+make                    the libraries, the command and the examples, in $(BUILD)/; HTTP=no for the core
+make install            into PREFIX=$(PREFIX), under DESTDIR=; make uninstall undoes it
+make kmod               $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR=
+make install-dkms       the module's source for DKMS, and its udev rule
+make deb                Debian packages, in $(BUILD)/deb/
+make demo               count the files under DIR=, then replay the incident
+make demo-vm            the same with the module, in QEMU, and a stopped process too
+
+make test               test-host and test-vm; ONLY=COLLECTION for fewer
+make test-host          the tests here, plain and sanitized
+make test-vm            the tests in QEMU, on Debian's 6.1 and 6.12 or the built tree KDIR=
+make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel
+make test-packages      the Debian packages, and DKMS, in a fresh Debian root; needs root
+make install-selftests  the tests, into INSTALL_PATH=, to run on another machine
+make coverage           which of the libraries' lines the host's tests run
+make fuzz               each of the HTTP fuzzers, or ONLY=NAME, for SECONDS=300
+make soak               load on the proxy while its backend is killed, for SECONDS=300
+make lint               formatting, static analysis, and warnings as errors
+make baselines          rewrite the API reference and the ABI baseline, after a change to a header
+
+make bench              finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one
+make bench-engines      the ring beside epoll, on files and echo
+make clean              remove $(BUILD)/, but for its downloads
+
+The targets for demos, tests, benchmarks and packages install what they lack, after saying so.
+endef
+
 help:
-	@echo 'make              the libraries, the command and the examples, in $(BUILD)/; installs nothing'
-	@echo 'make demo         count the files under DIR=, then replay the incident'
-	@echo 'make demo-vm      the same with the module, in QEMU, and a stopped process too'
-	@echo 'make test         test-host and test-vm'
-	@echo 'make test-host    the tests here, plain and sanitized; ONLY=COLLECTION for fewer'
-	@echo 'make test-vm      the tests in QEMU, on Debian 6.1 and 6.12 or the built tree KDIR='
-	@echo 'make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel'
-	@echo 'make fuzz         each of the HTTP fuzzers, or ONLY=NAME, for SECONDS=300'
-	@echo 'make soak         load on the proxy while its backend is killed, for SECONDS=300'
-	@echo 'make kmod         $(BUILD)/kmod/finwatch.ko, for the running kernel or KDIR='
-	@echo 'make lint         clang-format, clang-tidy, shellcheck, checkpatch, sparse, -Werror'
-	@echo 'make bench        finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one'
-	@echo 'make bench-engines  the ring beside epoll, on files and echo'
-	@echo 'make clean        remove $(BUILD)/, but for its downloads'
-	@echo
-	@echo 'The demo, test, lint and bench targets install what they lack, after saying so.'
+	@$(info $(HELP)):
 
 PIC	:= -fPIC -fno-semantic-interposition -fno-plt
 
@@ -114,13 +133,15 @@ $(BUILD)/lib/libfinloop-http.so: private NEEDED := -L$(BUILD)/lib -lfinloop $(HT
 $(BUILD)/lib/%.a: $(BUILD)/obj/%.o
 	$(call say,AR)
 	$(Q)mkdir -p $(@D)
+	$(Q)rm -f $@
 	$(Q)$(AR) rcs $@ $^
 
-$(BUILD)/lib/%.so: $(BUILD)/obj/%.o
+$(BUILD)/lib/%.so: $(BUILD)/obj/%.o userlib/symbols.map
 	$(call say,LD)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) -shared -Wl,-Bsymbolic-functions $(LDFLAGS) $(filter %.o,$^) $(NEEDED) \
-		-pthread -o $@
+	$(Q)$(COMPILE) -shared -Wl,-soname,$(@F).$(ABI),--version-script=userlib/symbols.map \
+		-Wl,-Bsymbolic-functions $(LDFLAGS) $(filter %.o,$^) $(NEEDED) -pthread -o $@
+	$(Q)ln -sf $(@F) $@.$(ABI)
 
 HTTP_ARCHIVES := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop.a
 
@@ -139,32 +160,6 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 
-# LIBUV=PREFIX names another libuv than the system's. Without any, its programs are left out.
-UV_CFLAGS := $(if $(LIBUV),-isystem $(LIBUV)/include)
-UV_LIBS	:= $(if $(LIBUV),$(LIBUV)/lib/libuv.so -Xlinker -rpath=$(abspath $(LIBUV))/lib,-luv)
-BENCHMARKS := $(patsubst selftests/%.c,$(BUILD)/%,$(wildcard selftests/bench/*.c))
-UV_BENCHMARKS := $(filter %_libuv,$(BENCHMARKS))
-
-$(BENCHMARKS): $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/lib/*) $(BUILD)/lib/libfinloop.a
-	$(call say,CC)
-	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(UV_CFLAGS) $(LDFLAGS) $< $(addprefix selftests/bench/lib/,common.c meter.c \
-		$(if $(filter files_%,$*),chains.c)) $(BUILD)/lib/libfinloop.a -luring \
-		$(if $(filter %_libuv,$*),$(UV_LIBS)) -pthread -o $@
-
-# Always made anew, since LIBUV may have changed.
-.PHONY: $(UV_BENCHMARKS)
-
-# A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
-FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c parser.c url.c) \
-	   $(addprefix userlib/cli/,hop.c path.c select.c)
-
-$(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
-	$(call say,CC)
-	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(PRIVATE) $(LLHTTP_CFLAGS) -fsanitize=fuzzer $(filter-out %.h,$^) \
-		$(LLHTTP_LIBS) -luring -o $@
-
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS))
 
 # Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
@@ -178,16 +173,6 @@ kmod:
 	$(Q)$(MAKE) -C $(KERNEL) M=$(abspath $(BUILD)/kmod) \
 		CONFIG_DEBUG_INFO_BTF_MODULES= modules
 
-# kselftest's runner preloads stdbuf, and a shared sanitizer runtime insists on coming first.
-STATIC_RUNTIME := $(if $(SANITIZE),-static-libasan -static-libubsan -static-libtsan)
-
-# The tests, installed in kselftest's layout under $(BUILD)/kselftest. KSRC is a kernel source tree.
-selftests: all
-	$(Q)$(MAKE) -C selftests KSRC=$(abspath $(or $(KSRC),$(CACHE)/kselftest)) \
-		BUILD=$(abspath $(BUILD)) CC='$(CC)' \
-		TEST_CFLAGS='$(PUBLIC) $(PRIVATE) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)' \
-		TEST_LDFLAGS='$(STATIC_RUNTIME) $(LDFLAGS)' HTTP_LIBS='$(HTTP_LIBS)'
-
 export BUILD CACHE
 
 demo:
@@ -199,33 +184,7 @@ demo:
 	@echo '$(BUILD)/bin/finloop serve --root docs --proxy /api=http://127.0.0.1:9000'
 demo: export DIR := $(DIR)
 
-demo-vm:
-	+@selftests/run.sh demo
-
-test:
-	+@selftests/run.sh host vm
-
-test-host test-vm test-debug-kernel:
-	+@selftests/run.sh $(@:test-%=%)
-
-lint:
-	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS)
-
-fuzz:
-	+@selftests/fuzz/run.sh $(or $(SECONDS),300) $(ONLY)
-
-soak:
-	@scripts/need.sh build host
-	@$(MAKE) -s $(JOBS) all
-	@selftests/cli/soak.sh $(abspath $(BUILD)/bin/finloop) $(or $(SECONDS),300)
-
-bench:
-	+@selftests/bench/run.sh $(ONLY)
-
-bench-engines:
-	+@selftests/bench/run.sh --engines $(ONLY)
-
-benchmarks: all $(filter-out $(if $(call has_header,uv.h $(UV_CFLAGS)),,$(UV_BENCHMARKS)),$(BENCHMARKS))
-
 clean:
 	rm -rf $(filter-out $(CACHE),$(wildcard $(BUILD)/*))
+
+include scripts/install.mk selftests/targets.mk

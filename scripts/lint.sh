@@ -6,7 +6,7 @@ set -euo pipefail
 
 ksrc=${KSRC:-$CACHE/kselftest}
 kdir=${KDIR:-$CACHE/linux-6.12/build}
-scripts/need.sh build test kmod lint bench
+scripts/need.sh build test kmod lint bench python
 [ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$ksrc"
 [ -n "${KDIR:-}" ] || scripts/fetch.sh kernel "$CACHE/linux-6.12" 6.12
 
@@ -32,6 +32,9 @@ make -s kmod BUILD="$BUILD/lint" KDIR="$kdir" W=1 C=2 CF=-Wsparse-error KCFLAGS=
 
 echo "user space with warnings as errors"
 make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests benchmarks
+
+echo "the libraries and the command under clang"
+make -s -j"$(nproc)" BUILD="$BUILD/lint-clang" CC=clang CFLAGS=-O0 WERROR=1
 
 echo "clang-tidy"
 files '*.c' ':!kmod' ':!selftests/vm' ':!selftests/kmod/caller32.c' | xargs -P"$(nproc)" -I{} \

@@ -23,15 +23,15 @@ table() {
 		build	libssl-dev	header openssl/ssl.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
-		host	strace		program strace
-		host	redis-tools	program redis-cli
-		host	curl		program curl
-		host	wrk		program wrk
-		host	libpcre2-8-0	library libpcre2-8.so.0
-		host	nodejs		program node
-		host	libtsan2	library libtsan.a
-		host	libasan8	library libasan.a
-		host	libubsan1	library libubsan.a
+		peers	strace		program strace
+		peers	redis-tools	program redis-cli
+		peers	curl		program curl
+		peers	wrk		program wrk
+		peers	libpcre2-8-0	library libpcre2-8.so.0
+		peers	nodejs		program node
+		sanitizers	libtsan2	library libtsan.a
+		sanitizers	libasan8	library libasan.a
+		sanitizers	libubsan1	library libubsan.a
 		kmod	libelf1		library libelf.so.1
 		kmod	libssl3		library libcrypto.so.3
 		vm	qemu-system-x86	program qemu-system-x86_64
@@ -50,6 +50,15 @@ table() {
 		fuzz	clang		program clang
 		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
 		lint	mypy		program mypy
+		tree	g++		program g++
+		tree	pkgconf		program pkg-config
+		tree	abigail-tools	program abidiff
+		tree	groff-base	program groff
+		deb	debhelper	program dh
+		deb	dh-dkms		program dh_dkms
+		deb	git		program git
+		root	debootstrap	program debootstrap
+		lint	clang		program clang
 		python	python3		program python3
 		bench	libuv1-dev	header uv.h
 	END

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# run.sh host|vm|debug-kernel|demo... - build and run the tests, and count the results. Run it through make.
+# run.sh host|vm|debug-kernel|coverage|demo|build... - build and run the tests, and count the results. Run it through make.
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
@@ -92,19 +92,55 @@ on_host() {
 		FINLOOP_TEST_DIVISOR=$4 both_engines host_pass "$1" "$2"
 }
 
+# from_source NAME COMMAND... - a test that needs the source tree, reported as the runner would.
+from_source() {
+	{
+		echo "1..1"
+		"${@:2}" 2>&1 | sed 's/^/# /' || echo -n "not "
+		echo "ok 1 selftests: $1"
+	} | judge "${1//[: ]/-}"
+}
+
+check_tree() {
+	echo "== host, the tree"
+	from_source "tree: install_test.sh" selftests/tree/install_test.sh >"$BUILD/results/held" &
+	from_source "tree: docs_test.sh" selftests/tree/docs_test.sh
+	from_source "tree: bench_test.sh" selftests/tree/bench_test.sh
+	wait $!
+	cat "$BUILD/results/held"
+}
+
+# Without these, the tests that need them skip by name.
+get_peers() {
+	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
+	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
+	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin")
+}
+
 run_host() {
 	get_kselftest || { cannot_run test-host; return; }
-	# Without these, the tests that need them skip by name.
-	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
-	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin")
-	if scripts/need.sh host; then
+	get_peers
+	if [ "${ONLY:-}" != tree ]; then
 		on_host plain "$BUILD" "" 1
-		on_host asan "$BUILD/asan" address,undefined 4
-		on_host tsan "$BUILD/tsan" thread 10
-	else
-		on_host plain "$BUILD" "" 1
-		cannot_run "test-host under the sanitizers"
+		if scripts/need.sh sanitizers; then
+			on_host asan "$BUILD/asan" address,undefined 4
+			on_host tsan "$BUILD/tsan" thread 10
+		else
+			cannot_run "test-host under the sanitizers"
+		fi
 	fi
+	[ "${ONLY:-tree}" = tree ] || return
+	scripts/need.sh python tree bench || [ -z "${CI:-}" ] || cannot_run "a test of the tree"
+	build all && check_tree
+}
+
+run_coverage() {
+	get_kselftest || exit
+	get_peers
+	find "$BUILD/coverage" -name '*.gcda' -delete 2>/dev/null
+	CFLAGS="-O0 -g --coverage -fprofile-update=atomic -DCOVERAGE" \
+		on_host coverage "$BUILD/coverage" "" 10
+	scripts/coverage.sh "$BUILD/coverage" || echo "0 1 0" >>"$counts"
 }
 
 # get_kernel VERSION|own - set $kdir, $image and $module.
@@ -129,12 +165,7 @@ get_qemu() {
 # Whether a bad run is seen to be bad, on the kernel that was booted last.
 check_runner() {
 	echo "== the VM runner"
-	{
-		echo "1..1"
-		KDIR=$kdir selftests/vm/runner_test.sh "$image" "$module" 2>&1 | sed 's/^/# /' ||
-			echo -n "not "
-		echo "ok 1 selftests: vm: runner_test.sh"
-	} | judge vm-runner
+	KDIR=$kdir from_source "vm: runner_test.sh" selftests/vm/runner_test.sh "$image" "$module"
 }
 
 vm_pass() {
@@ -151,6 +182,7 @@ vm_pass() {
 run_vm() {
 	local kernel booted=
 
+	[[ ! ${ONLY:-} =~ ^(tree|cli|node|examples)$ ]] || return
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
 	build selftests || return
 	for kernel in "${KERNELS[@]}"; do
@@ -196,7 +228,9 @@ for part; do
 	host) run_host ;;
 	vm) run_vm ;;
 	debug-kernel) run_debug_kernel ;;
+	coverage) run_coverage ;;
 	demo) run_demo ;;
+	build) get_kselftest && build selftests; exit ;;
 	esac
 done
 awk '{ passed += $1; failed += $2; skipped += $3 }

@@ -25,13 +25,13 @@ static uint64_t check_head(const struct parser *parser)
 	char text[1024];
 
 	assert(!strpbrk(head->target, " \t\r\n") && !strpbrk(head->host, " /\r\n"));
-	assert(!fin_http_header(head, "Content-Length") ||
-	       !fin_http_header(head, "Transfer-Encoding"));
+	assert(!fin_http_find_header(head, "Content-Length") ||
+	       !fin_http_find_header(head, "Transfer-Encoding"));
 	keep_alive_parse(parser->keep_alive_header);
 	hop_filter(passed, head);
 	/* Only a response can have several. */
 	if (headers_check(passed, &notes)) {
-		assert(head->status && fin_http_header(head, "Host"));
+		assert(head->status && fin_http_find_header(head, "Host"));
 		return sum;
 	}
 	assert(put_headers(text, passed) == text + notes.bytes);

@@ -142,7 +142,7 @@ TEST_F(client, a_malformed_or_ambiguous_response_is_an_error)
 
 static void count_interim(void *ctx, const struct fin_http_head *head)
 {
-	answer.interims += head->status == 102;
+	answer.interims += head->status == 102 && !head->host[0];
 }
 
 TEST_F(client, heads_interim_responses_and_collected_bodies_have_limits)
@@ -153,7 +153,7 @@ TEST_F(client, heads_interim_responses_and_collected_bodies_have_limits)
 	MUST(START(.on_interim = count_interim));
 	fd = own(answer_with(""));
 	for (int i = 0; i < 10; i++)
-		say(fd, "HTTP/1.1 102 Still\r\n\r\n");
+		say(fd, "HTTP/1.1 102 \r\nHost:a\r\n\r\n");
 	EXPECT_EQ(-EMSGSIZE, await_answer());
 	EXPECT_EQ(4, answer.interims);
 	MUST(START(0));

@@ -68,7 +68,7 @@ static void caller_done(void *ctx, const struct fin_http_result *result)
 	CHECK(result->error != -FIN_EHTTP && (result->error || result->head->status != 400));
 	if (!result->error && result->head->status == 200) {
 		CHECK(caller->received ==
-		      strtoul(fin_http_header(result->head, "Total"), NULL, 10));
+		      strtoul(fin_http_find_header(result->head, "Total"), NULL, 10));
 		succeeded++;
 	}
 	failed += result->error != 0;
@@ -236,7 +236,7 @@ TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 3
 			step();
 		fail_allocations(0);
 		if (seed % 5 == 0)
-			MUST(fin_http_server_stop(server, NULL, NULL));
+			MUST(fin_http_server_drain(server, NULL, NULL));
 		rig_reopen(NULL);
 		for (size_t i = 0; i < COUNT(callers); i++) {
 			ASSERT_FALSE(callers[i].busy);

@@ -17,8 +17,8 @@ TEST_F(server, the_handler_gets_the_head_as_sent)
 	EXPECT_STREQ("PUT", held_head->method);
 	EXPECT_STREQ("/?q=%20", held_head->target);
 	EXPECT_STREQ("Other:1", held_head->host);
-	EXPECT_STREQ("", fin_http_header(held_head, "empty"));
-	EXPECT_STREQ("1 2", fin_http_header(held_head, "x-a"));
+	EXPECT_STREQ("", fin_http_find_header(held_head, "empty"));
+	EXPECT_STREQ("1 2", fin_http_find_header(held_head, "x-a"));
 	EXPECT_STREQ("3", held_head->headers[3].value);
 	EXPECT_EQ(4, held_head->nr_headers);
 	EXPECT_EQ(0, held_head->length);
@@ -279,8 +279,8 @@ TEST_F(server, a_stop_closes_idle_connections_and_finishes_requests)
 	struct fin_exchange *exchange = await_held();
 
 	hear(idle, "hello");
-	MUST(fin_http_server_stop(server, record, &waited));
-	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_stop(server, NULL, NULL));
+	MUST(fin_http_server_drain(server, record, &waited));
+	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_drain(server, NULL, NULL));
 	EXPECT_STREQ("", hear_all(idle));
 	EXPECT_STREQ("", hear_all(silent));
 	EXPECT_EQ(-1, connect(own(socket(AF_INET, SOCK_STREAM, 0)), &addr.sa, addr.len));
@@ -297,7 +297,7 @@ TEST_F(server, a_deadline_on_the_stop_cuts_off_what_is_left)
 {
 	int fd = ask(GET("/x"));
 	struct fin_exchange *exchange = await_held();
-	fin_op op = fin_http_server_stop(server, record, &waited);
+	fin_op op = fin_http_server_drain(server, record, &waited);
 
 	fin_op_deadline(loop, op, FIN_MS(1));
 	EXPECT_EQ(-ETIME, AWAIT(op));

@@ -13,6 +13,7 @@ void *__wrap_malloc(size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_reallocarray(void *old, size_t count, size_t size);
 void __wrap__exit(int status);
+void __gcov_dump(void);
 
 size_t allocations;
 static _Thread_local unsigned int failing_one_in;
@@ -46,12 +47,15 @@ void *__wrap_reallocarray(void *old, size_t count, size_t size)
 	return succeeds() ? __real_reallocarray(old, count, size) : NULL;
 }
 
-/* The harness ends each test with _exit(), which would skip the leak check. */
+/* The harness ends each test with _exit(), which would skip the leak check and the coverage counts. */
 void __wrap__exit(int status)
 {
 #ifdef __SANITIZE_ADDRESS__
 	if (!status && __lsan_do_recoverable_leak_check())
 		status = 1;
+#endif
+#ifdef COVERAGE
+	__gcov_dump();
 #endif
 	__real__exit(status);
 }

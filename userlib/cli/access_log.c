@@ -50,8 +50,8 @@ static const char *time_text(void)
 static void write_line(const struct fin_http_summary *summary)
 {
 	const struct fin_http_head *head = summary->head;
-	const char *referer = (head ? fin_http_header(head, "Referer") : NULL) ?: "-";
-	const char *agent = (head ? fin_http_header(head, "User-Agent") : NULL) ?: "-";
+	const char *referer = (head ? fin_http_find_header(head, "Referer") : NULL) ?: "-";
+	const char *agent = (head ? fin_http_find_header(head, "User-Agent") : NULL) ?: "-";
 	size_t theirs = (head ? strlen(head->target) : 0) + strlen(referer) + strlen(agent);
 	char *line = fin_block_get(worker.loop, FIXED_PARTS_SIZE + ESCAPED_SIZE(theirs)), *out;
 

@@ -92,7 +92,7 @@ static void worker_stopped(void *ctx, ssize_t result)
 
 static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
-	fin_op op = fin_http_server_stop(worker.server, worker_stopped, NULL);
+	fin_op op = fin_http_server_drain(worker.server, worker_stopped, NULL);
 
 	if (op > 0)
 		fin_op_deadline(loop, op, config.stop_timeout_ns);

@@ -26,7 +26,7 @@ static void on_request(void *ctx, struct fin_exchange *exchange, const struct fi
 
 static void on_signal(void *server, int signo)
 {
-	fin_http_server_stop(server, NULL, NULL);
+	fin_http_server_drain(server, NULL, NULL);
 }
 
 int main(int argc, char **argv)

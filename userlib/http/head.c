@@ -103,6 +103,7 @@ static int check_response(struct parser *parser)
 	struct fin_http_head *head = &parser->head;
 	int status = parser->llhttp.status_code;
 
+	head->host = "";
 	head->status = status;
 	head->reason = parser->text.data;
 	parser->has_body = !parser->answers_head && status >= 200 && status != 204 &&

@@ -6,7 +6,7 @@
 
 #define LONGEST_TIMEOUT_S 1000000
 
-const char *fin_http_header(const struct fin_http_head *head, const char *name)
+const char *fin_http_find_header(const struct fin_http_head *head, const char *name)
 {
 	for (const struct fin_http_header *header = head->headers; header->name; header++) {
 		if (!strcasecmp(header->name, name))

@@ -119,7 +119,7 @@ static void report_stop(void *ctx, ssize_t result)
 
 static const struct fin_op_type stop_type = {
 	.size = sizeof(stop_type),
-	.name = "fin_http_server_stop",
+	.name = "fin_http_server_drain",
 	.abort = abort_stop,
 	.done = report_stop,
 };
@@ -130,7 +130,7 @@ void server_check_stopped(struct server *server)
 		abort_stop(server, 0);
 }
 
-fin_op fin_http_server_stop(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
+fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
 {
 	struct server *server = fin_handle_data(handle);
 	fin_op op = server->listener ? fin_op_new(server->loop, &stop_type, server) : -FIN_ECLOSED;

@@ -115,7 +115,7 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
             document.add(heading, report.pool_table([run for run in runs if run.load == load]))
     if results and not args.engines:
         document.add("Targets", report.target_table(results))
-    folder = args.programs / "results"
+    folder = args.programs / ("quick" if args.quick else "results")
     folder.mkdir(exist_ok=True)
     for old in folder.iterdir():
         old.unlink()

@@ -39,7 +39,7 @@ class Case:
     contenders: list[Contender]
     targets: list[Target] = field(default_factory=list)
     headline: str = "cpu_us"
-    rounds: int = 21  # short ones, since the machine drifts within a second; 9 if set-up is slow
+    rounds: int = 19  # short ones, since the machine drifts within a second; 9 if set-up is slow
 
 
 def program(name: str, command: str, needs: str = "") -> Contender:

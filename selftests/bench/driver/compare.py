@@ -8,6 +8,8 @@ from statistics import median
 from .cases import Case, Contender, Target
 from .lab import Figures, Lab
 
+COUNTING_ROUNDS = 3
+
 
 @dataclass
 class Spread:
@@ -55,11 +57,12 @@ def compare(lab: Lab, case: Case, contenders: list[Contender], rounds: int) -> R
             progress(f"round {n + 1} of {rounds}: {contender.name}")
             result.rounds[contender.name].append(contender.run(lab))
     lab.counting = True
-    for contender in contenders if rounds > 1 else contenders[:1]:
-        progress(f"system calls: {contender.name}")
-        calls = contender.run(lab).get("system_calls")
-        if calls is not None:
-            result.rounds[contender.name][0]["system_calls"] = calls
+    for n in range(min(rounds, COUNTING_ROUNDS)):
+        for contender in contenders if rounds > 1 else contenders[:1]:
+            progress(f"system calls: {contender.name}")
+            calls = contender.run(lab).get("system_calls")
+            if calls is not None:
+                result.rounds[contender.name][n]["system_calls"] = calls
     lab.counting = False
     progress("")
     return result

@@ -60,13 +60,13 @@ struct fin_http_head {
 };
 
 /**
- * fin_http_header() - Find a header, whatever its letter case.
+ * fin_http_find_header() - Find a header, whatever its letter case.
  * @head: the message
  * @name: the header's name
  *
  * Return: the value of the first with that name, or NULL.
  */
-const char *fin_http_header(const struct fin_http_head *head, const char *name);
+const char *fin_http_find_header(const struct fin_http_head *head, const char *name);
 
 /**
  * fin_http_has_token() - Look through a list such as "keep-alive, Upgrade", ignoring letter case.

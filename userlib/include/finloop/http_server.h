@@ -113,14 +113,14 @@ int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server
 void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr *addr);
 
 /**
- * fin_http_server_stop() - Stop listening, close idle connections, finish the requests, and close.
+ * fin_http_server_drain() - Stop listening, close idle connections, finish the requests, and close.
  * @server: the server
  * @cb: gets 0; or the error of a cancel or deadline, which closes the server at once
  * @ctx: its argument
  *
  * Return: the operation, or -FIN_ECLOSED if the server is stopping or closing already.
  */
-fin_op fin_http_server_stop(struct fin_http_server *server, fin_result_cb cb, void *ctx);
+fin_op fin_http_server_drain(struct fin_http_server *server, fin_result_cb cb, void *ctx);
 
 /**
  * struct fin_http_response - A response. All of it is copied.

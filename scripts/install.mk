@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: MIT
+#
+# The part of the top-level Makefile that installs and packages.
+
+PREFIX	?= /usr/local
+BINDIR	?= $(PREFIX)/bin
+LIBDIR	?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+MANDIR	?= $(PREFIX)/share/man
+# DKMS and udev look only in these.
+DKMSDIR	?= /usr/src/finwatch-$(VERSION)
+UDEVDIR	?= /lib/udev/rules.d
+
+HEADERS	:= $(wildcard userlib/include/finloop/*.h)
+HTTP_HEADERS := $(wildcard $(addprefix userlib/include/finloop/,http*.h tls.h))
+INSTALLED_HEADERS := $(filter-out $(if $(filter yes,$(HTTP)),,$(HTTP_HEADERS)),$(HEADERS))
+refresh_cache = $(if $(DESTDIR),,$(Q)[ "$$(id -u)" != 0 ] || PATH=$$PATH:/sbin ldconfig)
+
+.PHONY: install uninstall install-dkms uninstall-dkms deb
+
+# install_library NAME, DESCRIPTION, REQUIRES, LIBS FOR STATIC LINKING
+define install_library
+	$(Q)install -m644 $(BUILD)/lib/lib$(1).a '$(DESTDIR)$(LIBDIR)'
+	$(Q)install -m755 $(BUILD)/lib/lib$(1).so '$(DESTDIR)$(LIBDIR)/lib$(1).so.$(VERSION)'
+	$(Q)ln -sf lib$(1).so.$(VERSION) '$(DESTDIR)$(LIBDIR)/lib$(1).so.$(ABI)'
+	$(Q)ln -sf lib$(1).so.$(ABI) '$(DESTDIR)$(LIBDIR)/lib$(1).so'
+	$(Q)printf '%s\n' 'prefix=$(PREFIX)' 'libdir=$(LIBDIR:$(PREFIX)/%=$${prefix}/%)' \
+		'includedir=$(INCLUDEDIR:$(PREFIX)/%=$${prefix}/%)' '' 'Name: $(1)' \
+		'Description: $(2)' 'Version: $(VERSION)' 'Requires: $(3)' \
+		'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -l$(1)' 'Libs.private: $(strip $(4))' | \
+		install -m644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/$(1).pc'
+endef
+
+install: all
+	$(Q)install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/finloop' \
+		'$(DESTDIR)$(MANDIR)/man3'
+	$(Q)install -m644 $(INSTALLED_HEADERS) '$(DESTDIR)$(INCLUDEDIR)/finloop'
+	$(Q)umask 022 && scripts/reference.sh man '$(DESTDIR)$(MANDIR)/man3' $(INSTALLED_HEADERS)
+	$(call install_library,finloop,An io_uring loop and a connection pool,,-luring -pthread)
+ifeq ($(HTTP),yes)
+	$(call install_library,finloop-http,HTTP and TLS on finloop,finloop = $(VERSION),$(HTTP_LIBS))
+	$(Q)install -Dm755 -t '$(DESTDIR)$(BINDIR)' $(BUILD)/bin/finloop
+	$(Q)install -Dm644 -t '$(DESTDIR)$(MANDIR)/man1' docs/man/finloop.1
+endif
+	$(refresh_cache)
+
+uninstall:
+	$(Q)rm -f '$(DESTDIR)$(BINDIR)/finloop' '$(DESTDIR)$(MANDIR)/man1/finloop.1' \
+		$(foreach name,finloop finloop-http,'$(DESTDIR)$(LIBDIR)/pkgconfig/$(name).pc' \
+		$(foreach end,a so so.$(ABI) so.$(VERSION),'$(DESTDIR)$(LIBDIR)/lib$(name).$(end)'))
+	$(Q)scripts/reference.sh names | while read -r name; do \
+		rm -f '$(DESTDIR)$(MANDIR)'/man3/$$name.3; done
+	$(Q)rm -rf '$(DESTDIR)$(INCLUDEDIR)/finloop'
+	$(refresh_cache)
+
+install-dkms:
+	$(Q)install -Dm644 -t '$(DESTDIR)$(DKMSDIR)' Kbuild kmod/dkms.conf
+	$(Q)sed -i 's/#MODULE_VERSION#/$(VERSION)/' '$(DESTDIR)$(DKMSDIR)/dkms.conf'
+	$(Q)install -Dm644 -t '$(DESTDIR)$(DKMSDIR)/kmod' $(wildcard kmod/*.[ch])
+	$(Q)install -Dm644 -t '$(DESTDIR)$(DKMSDIR)/kmod/uapi' kmod/uapi/finwatch.h
+	$(Q)install -Dm644 -t '$(DESTDIR)$(UDEVDIR)' kmod/60-finwatch.rules
+
+uninstall-dkms:
+	$(Q)rm -rf '$(DESTDIR)$(DKMSDIR)' '$(DESTDIR)$(UDEVDIR)/60-finwatch.rules'
+
+# In a copy, since dpkg writes beside the source. With llhttp unpacked, Node.js is not needed.
+deb: | $(LLHTTP_HEADER)
+	@scripts/need.sh build deb
+	$(Q)rm -rf $(BUILD)/deb
+	$(Q)mkdir -p $(BUILD)/deb/source
+	$(Q)git ls-files -z --cached --others --exclude-standard | \
+		xargs -0 cp --parents -t $(BUILD)/deb/source
+	$(Q)cd $(BUILD)/deb/source && env -u MAKEFLAGS -u BUILD -u CACHE \
+		LLHTTP=$(abspath $(LLHTTP)) dpkg-buildpackage --build=binary --no-sign \
+		--no-check-builddeps >../log 2>&1 || { tail -n 30 ../log; false; }
+	@ls $(BUILD)/deb/*.deb

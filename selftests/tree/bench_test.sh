@@ -1,0 +1,31 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# That the benchmark runs. What it measures is not judged.
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. selftests/lib/tap.sh
+
+test_every_case_runs_and_the_results_are_written() {
+	command -v python3 >/dev/null || skip "needs python3"
+	FINLOOP_ENGINE=uring "$BUILD/examples/engine" || skip "needs the ring"
+	[ "$(ulimit -Hn)" -gt 10000 ] || skip "needs 10,000 descriptors"
+	selftests/bench/run.sh --quick
+	cd "$BUILD/bench/quick"
+	python3 - <<-END
+		import json, xml.dom.minidom
+		results = json.load(open("results.json"))
+		assert len(results["cases"]) == 21 and len(results["pool"]) == 15
+		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
+		for chart in "files", "network", "pool":
+		    xml.dom.minidom.parse(chart + ".svg")
+	END
+}
+
+test_an_unknown_case_is_named() {
+	command -v python3 >/dev/null || skip "needs python3"
+	! PYTHONPATH=selftests/bench python3 -Bm driver "$tmp" Echo,ecko 2>"$tmp/errors" || false
+	grep 'ecko is not a case' "$tmp/errors"
+}
+
+run_tests

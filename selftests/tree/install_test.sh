@@ -1,0 +1,95 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Installing, and building against what is installed. It runs at the top of the tree.
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. selftests/lib/tap.sh
+
+# shellcheck source=../cli/peers.sh
+. selftests/cli/peers.sh
+
+# With a space, as a home folder may have.
+install_under_tmp() {
+	make -s install DESTDIR="$tmp/stage d" PREFIX=/opt/fin "$@"
+	mv "$tmp/stage d/opt/fin" "$tmp/fin"
+	export PKG_CONFIG_PATH=$tmp/fin/lib/pkgconfig LD_LIBRARY_PATH=$tmp/fin/lib
+}
+
+# compile EXAMPLE PKG-CONFIG-ARGUMENT...
+compile() {
+	cp "userlib/examples/$1.c" "$tmp"
+	# shellcheck disable=SC2046 # a list of arguments
+	(cd "$tmp" && cc "$1.c" -o "$1" $(pkg-config --define-prefix --cflags --libs "${@:2}"))
+}
+
+test_programs_build_through_pkg_config_and_run() {
+	needs pkg-config
+	install_under_tmp
+	listen "$tmp/fin/bin/finloop" serve --listen 0 --root docs
+	compile fetch finloop-http
+	readelf -d "$tmp/fetch" | grep -F '[libfinloop-http.so.0]'
+	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
+	rm "$tmp"/fin/lib/*.so*
+	compile fetch --static finloop-http
+	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
+}
+
+test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
+	needs pkg-config
+	mkdir -p "$tmp/broken/openssl"
+	echo '#error' >"$tmp/broken/openssl/ssl.h"
+	install_under_tmp -j"$(nproc)" BUILD="$tmp/build" LLHTTP="$tmp/absent" CPPFLAGS="-I$tmp/broken" \
+		CC=gcc CFLAGS='-O0 -frecord-gcc-switches' LDFLAGS=-Wl,--build-id=0xf1f1f1f1
+	[ -z "$(find "$tmp/fin" -name '*http*' -o -name '*tls*')" ]
+	readelf -n -p .GCC.command.line "$tmp/fin/lib/libfinloop.so" | tee "$tmp/notes" | grep f1f1f1f1
+	grep -- -O0 "$tmp/notes"
+	compile count finloop
+	[ "$("$tmp/count" Makefile README.md)" = "$(wc -lc Makefile README.md)" ]
+}
+
+test_uninstall_leaves_no_file() {
+	make -s install install-dkms DESTDIR="$tmp/stage d"
+	[ -e "$tmp/stage d/usr/local/share/man/man3/fin_loop_new.3" ]
+	make -s uninstall uninstall-dkms DESTDIR="$tmp/stage d"
+	[ -z "$(find "$tmp/stage d" ! -type d | tee /dev/stderr)" ]
+}
+
+test_the_libraries_export_what_the_headers_declare_and_no_more() {
+	sed -n 's/^ \* \(fin_[a-z_]*\)() - .*/\1/p' userlib/include/finloop/*.h | sort >"$tmp/declared"
+	nm -Dj --defined-only "$BUILD"/lib/*.so | sed -n 's/@@FINLOOP_.*//p' | sort | diff "$tmp/declared" -
+	! nm -Dj --defined-only "$BUILD"/lib/*.so | grep -vE '^$|:$|FINLOOP_' || false
+	nm -gj --defined-only "$BUILD"/lib/*.a | grep -vE '^$|:$' | sort | diff "$tmp/declared" -
+}
+
+test_each_header_compiles_alone_as_c_and_as_cxx() {
+	local flags=(-pedantic -Wall -Wextra -Wshadow -Werror -fsyntax-only -Iuserlib/include)
+
+	needs g++
+	for header in userlib/include/finloop/*.h; do
+		echo "#include <finloop/${header##*/}>" >"$tmp/${header##*/}.c"
+	done
+	gcc -std=c11 "${flags[@]}" "$tmp"/*.c
+	g++ -std=c++11 "${flags[@]}" -xc++ "$tmp"/*.c
+}
+
+test_the_abi_is_that_of_the_baseline_and_a_break_would_be_seen() {
+	needs abidiff
+	[ "$(uname -m)" = x86_64 ] || skip "the baseline is for x86-64"
+	selftests/tree/abi.sh check
+	for change in "s/'FIN_RUN_ONCE' value='1'/'FIN_RUN_ONCE' value='7'/" "s/FIN_HTTP_FULL 1/FIN_HTTP_FULL 7/" \
+		"s/'finwatch_event' size-in-bits='256'/'finwatch_event' size-in-bits='320'/"; do
+		cp -rT selftests/tree/abi "$tmp/abi"
+		sed -i "$change" "$tmp"/abi/*
+		! selftests/tree/abi.sh check "$tmp/abi" || false
+	done
+}
+
+test_the_selftests_run_from_where_they_are_installed() {
+	make -s install-selftests INSTALL_PATH="$tmp/tests"
+	cd "$tmp/tests"
+	./run_kselftest.sh -t loop:timer_test -t http:url_test -t cli:doctor_test.sh | tee "$tmp/tap"
+	[ "$(grep -c '^ok' "$tmp/tap")" = 3 ]
+}
+
+run_tests
