@@ -27,7 +27,27 @@ mkdir -p "$work/lists/partial" "$work/out"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 apt=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
-apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true
+
+update() {
+	apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true
+}
+
+# Debian 12 has Linux 6.12 only in its security suite, which a minimal system does not list.
+add_security_suite() {
+	# shellcheck disable=SC2016 # apt's own notation
+	apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' |
+		sed -n '1s|\(.*\)/$|deb \1-security bookworm-security main|p' >"$work/security.list"
+	mkdir "$work/sources"
+	cp /etc/apt/sources.list.d/* "$work/sources" 2>/dev/null || true
+	mv "$work/security.list" "$work/sources"
+	apt+=(-o "Dir::Etc::SourceParts=$work/sources")
+	update
+}
+
+update
+if [ "$what" != llhttp ] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
+	add_security_suite
+fi
 
 download() {
 	echo "Downloading into $dir: $*"

@@ -11,8 +11,8 @@ THREADED="-c thread -t loop:random_test -t fs:file_test -t fs:log_test -t net:na
 	-t pool:metrics_test -t examples:network_test.sh -t cli:process_test.sh"
 
 mkdir -p "$BUILD/results"
-counts=$BUILD/results/counts
-: >"$counts"
+counts=$(mktemp)
+trap 'rm -f "$counts"' EXIT
 
 build() {
 	local jobs=(-j"$(nproc)")

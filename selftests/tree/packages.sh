@@ -32,7 +32,7 @@ scripts/need.sh root
 root=$1/root
 rm -rf "$root"
 debootstrap --variant=minbase bookworm "$root" >"$1/debootstrap.log"
-echo 'deb http://deb.debian.org/debian-security bookworm-security main' >>"$root/etc/apt/sources.list"
+sed -i 'p; s/ bookworm/-security bookworm-security/' "$root/etc/apt/sources.list"
 cp "$1"/*.deb "$0" "$root/tmp"
 # shellcheck disable=SC2016 # for the inner shell
 unshare --mount --pid --fork sh -ec 'mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"
