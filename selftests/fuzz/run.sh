@@ -1,12 +1,12 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# run.sh SECONDS [NAME] - run each fuzzer for that long. Run it as `make fuzz`.
+# run.sh SECONDS [NAME]... - run each fuzzer for that long. Run it as `make fuzz`.
 # shellcheck disable=SC2028 # printf expands the seeds
 set -euo pipefail
 
 seconds=$1
-names=${2:-url path range message}
+names=${*:2}
 out=$BUILD/fuzzing
 
 seeds() {
@@ -23,7 +23,7 @@ seeds() {
 }
 
 scripts/need.sh build fuzz
-for name in $names; do
+for name in ${names:-url path range message}; do
 	make -s -j"$(nproc)" BUILD="$out" CC=clang SANITIZE=address,undefined \
 		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link" "$out/fuzz/$name"
 	mkdir -p "$out/corpus/$name"

@@ -64,8 +64,9 @@ static bool lists_etag(const char *list, const char *etag, bool weak_too)
 		const char *tag = weak ? list + 2 : list;
 
 		list = *tag == '"' ? strchr(tag + 1, '"') : NULL;
-		if (!list++)
+		if (!list)
 			return false;
+		list++;
 		if ((weak_too || !weak) && !strncmp(tag, etag, list - tag))
 			return true;
 	}
