@@ -3,6 +3,7 @@
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=peers.sh
 . ./peers.sh
 
 serve_site() {

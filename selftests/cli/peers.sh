@@ -56,7 +56,8 @@ stop_server() {
 	wait "$server" || { cat "$tmp/said" && false; }
 }
 
-# Sets $backend.
+# start_backend [PORT FILE] - sets $backend.
+# shellcheck disable=SC2120
 start_backend() {
 	needs node
 	launch "$tmp/backend" node "$here/backend.js" "$@"

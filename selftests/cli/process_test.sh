@@ -1,8 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck disable=SC2317,SC2119 # run_tests finds the functions; some arguments are optional
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=peers.sh
 . ./peers.sh
 
 # refused TEXT FLAG... - serve fails at once, with a line that has TEXT.

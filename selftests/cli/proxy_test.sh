@@ -1,8 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck disable=SC2317,SC2119 # run_tests finds the functions; some arguments are optional
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=peers.sh
 . ./peers.sh
 
 serve_proxy() {
@@ -45,9 +46,9 @@ test_hop_by_hop_headers_are_dropped_and_forwarding_ones_added() {
 test_bodies_of_every_framing_pass_both_ways() {
 	serve_proxy
 	for size in 0 1 16384 16385 3000000; do
-		head -c $size /dev/urandom >"$tmp/body"
+		head -c "$size" /dev/urandom >"$tmp/body"
 		for how in -HExpect: -HExpect:100-continue -HTransfer-Encoding:chunked --http1.0; do
-			get $how --expect100-timeout 200 --data-binary "@$tmp/body" "$url/api/echo" | cmp "$tmp/body"
+			get "$how" --expect100-timeout 200 --data-binary "@$tmp/body" "$url/api/echo" | cmp "$tmp/body"
 		done
 	done
 	[ "$(status -I "$url/api/produce?1")" = 200 ]
@@ -101,9 +102,9 @@ test_a_gibibyte_passes_each_way_to_a_slow_reader_in_64_mib() {
 	# A sanitizer's own memory would be all that was measured.
 	! grep -q __asan_init finloop || skip "built with ASan"
 	serve_proxy
-	sum=$(head -c ${mebibytes}M < <(yes finloop) | md5sum)
+	sum=$(head -c "${mebibytes}M" < <(yes finloop) | md5sum)
 	[ "$(get --limit-rate 300M "$url/api/produce?$mebibytes" | md5sum)" = "$sum" ]
-	[ "$(head -c ${mebibytes}M < <(yes finloop) | get -T - "$url/api/digest")  -" = "$sum" ]
+	[ "$(head -c "${mebibytes}M" < <(yes finloop) | get -T - "$url/api/digest")  -" = "$sum" ]
 	peak=$(awk '/VmHWM/ { print $2 }' "/proc/$server/status")
 	echo "peak: $peak KiB"
 	[ "$peak" -lt 65536 ]
@@ -131,7 +132,7 @@ test_connections_that_nginx_closes_are_reaped_and_the_next_post_succeeds() {
 		serve --proxy "/=$to" --proxy "/unused=$secure" --backend-ca "$tmp/ca.pem" --workers 1
 		for round in 1 2 3; do
 			[ "$(get -d x "$url/brief")" = ok ]
-			eventually has_figure 'pool_closed_total{pool="proxy",reason="fin"}' $round
+			eventually has_figure 'pool_closed_total{pool="proxy",reason="fin"}' "$round"
 		done
 		[ "$to" = "$plain" ] || get "$url/who" | grep ' r $'
 		stop_server

@@ -7,6 +7,7 @@
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 cd "$(dirname "$0")" && . ../lib/tap.sh
+# shellcheck source=peers.sh
 . ./peers.sh
 finloop=$1 seconds=$2
 exec 3>&1

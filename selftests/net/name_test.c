@@ -35,6 +35,8 @@ TEST_F(name, the_systems_resolver_answers_both_ways)
 {
 	struct fin_addr addr;
 
+	if (system("grep -qsw localhost /etc/hosts"))
+		SKIP(return, "/etc/hosts has no localhost");
 	EXPECT_GE(resolve(" LocalHost:80/ "), 1);
 	EXPECT_NE(NULL, strstr(found, "127.0.0.1:80 "));
 	EXPECT_EQ(-FIN_EADDRESS, resolve("localhost:no-such-service"));

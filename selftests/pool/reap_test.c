@@ -300,4 +300,45 @@ TEST_F_TIMEOUT(pool, of_100000_acquires_none_gets_a_connection_whose_fin_had_arr
 		close(far_end[fds_in_use[--nr_fds]]);
 }
 
+static void release_on_reading(void *stream, const void *data, ssize_t len)
+{
+	fin_pool_release(stream);
+	record(&waited, len);
+}
+
+TEST_F(pool, a_release_from_the_read_callback_misses_no_fin_before_or_after_it)
+{
+	for (int before = 0; before < 2; before++) {
+		struct fin_stream *stream = acquire(route);
+		int peer = own(backend_accept());
+
+		MUST(fin_stream_read(stream, release_on_reading, stream));
+		run_iterations(1);
+		MUST(write(peer, "x", 1));
+		if (before) {
+			shutdown(peer, SHUT_WR);
+			ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE_WAIT));
+		}
+		EXPECT_EQ(1, AWAIT(1));
+		EXPECT_EQ(!before, stats().available);
+		shutdown(peer, SHUT_WR);
+		RUN_UNTIL(closed_for(FIN_CLOSED_FIN) == 1 + before);
+	}
+}
+
+TEST_F(pool, watching_takes_nothing_from_a_holder_who_reads_into_a_buffer)
+{
+	struct fin_stream *stream;
+	int fd, peer;
+	char byte;
+
+	make_idle(1, &fd, &peer);
+	stream = acquire(route);
+	MUST(fin_stream_read_into(stream, &byte, 1, record, &waited));
+	run_iterations(3);
+	MUST(write(own(peer), "ab", 2));
+	EXPECT_EQ(1, AWAIT(1));
+	EXPECT_TRUE(is_readable(fd));
+}
+
 TEST_HARNESS_MAIN

@@ -227,7 +227,7 @@ void config_read(int argc, char **argv)
 	if (insecure && back.ca_file)
 		die(EXIT_USAGE, "--backend-insecure would ignore --backend-ca: leave one out");
 	if (fin_addr_port(&config.metrics) &&
-	    !memcmp(&config.metrics, &config.listen, sizeof(config.listen)))
+	    !memcmp(&config.metrics.sa, &config.listen.sa, config.metrics.len))
 		die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)

@@ -126,7 +126,7 @@ static int send_whole(struct fin_exchange *exchange, const struct fin_http_respo
 	ssize_t len = make_head(exchange, response, response->body ? response->body_len : 0, false,
 				&block);
 
-	if (len < 0)
+	if (!block)
 		return (int)len;
 	exchange->body_bytes = exchange->peer->output.left;
 	if (exchange->body_bytes && !response->body) {

@@ -73,7 +73,9 @@ class Document:
         self.text += f"## {heading}\n\n{body}\n"
 
 
-def run_case(lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespace) -> Result | None:
+def run_case(
+    lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespace
+) -> Result | None:
     wanted = [each for each in case.contenders if not args.engines or each.name in (RING, EPOLL)]
     for each in wanted:
         if each.needs not in peers:
@@ -86,7 +88,10 @@ def write_results(folder: Path, machine: str, results: list[Result], runs: list[
     cases = {result.case.key: report.case_json(result) for result in results}
     everything = {"machine": machine, "cases": cases, "pool": [asdict(run) for run in runs]}
     (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
-    for name, keys in (("files", KEYS[: KEYS.index("echo-64")]), ("network", KEYS[KEYS.index("echo-64") :])):
+    for name, keys in (
+        ("files", KEYS[: KEYS.index("echo-64")]),
+        ("network", KEYS[KEYS.index("echo-64") :]),
+    ):
         shown = [result for result in results if result.case.key in keys]
         if shown:
             (folder / f"{name}.svg").write_text(chart.bar_chart(shown))

@@ -153,7 +153,11 @@ CASES = [
             Contender(EPOLL, lambda lab: web.static(lab, "finloop", ON_EPOLL), "finloop"),
             Contender("nginx", lambda lab: web.static(lab, "nginx", ""), "nginx"),
             Contender("nginx, cache", lambda lab: web.static(lab, "nginx", NGINX_CACHE), "nginx"),
-            Contender("nginx, sendfile", lambda lab: web.static(lab, "nginx", "sendfile on; tcp_nopush on;"), "nginx"),
+            Contender(
+                "nginx, sendfile",
+                lambda lab: web.static(lab, "nginx", "sendfile on; tcp_nopush on;"),
+                "nginx",
+            ),
         ],
         [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)],
     ),

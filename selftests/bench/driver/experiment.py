@@ -15,7 +15,11 @@ from .lab import Failure, Figures, Lab
 
 TIMEOUTS_MS = [5, 20, 100, 500, 2000, 5000]
 BURST = 20
-NAMES = {"swept": "swept once a second", "finloop": "finloop", "unlearning": "finloop, not learning"}
+NAMES = {
+    "swept": "swept once a second",
+    "finloop": "finloop",
+    "unlearning": "finloop, not learning",
+}
 STATES = {"08": "close_wait", "06": "time_wait"}
 
 
