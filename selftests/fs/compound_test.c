@@ -225,4 +225,15 @@ TEST_F(compound, write_file_fails_and_keeps_the_old_if_it_cannot_sync)
 	EXPECT_EQ(0, count_entries("."));
 }
 
+TEST_F(compound, a_copy_keeps_a_hole_at_the_end)
+{
+	struct stat st;
+
+	file_write("from", "a", 1);
+	MUST(truncate("from", 1 << 20));
+	EXPECT_EQ(1 << 20, AWAIT(fin_fs_copy(loop, "from", "to", 0, record, &waited)));
+	MUST(stat("to", &st));
+	EXPECT_EQ(1 << 20, st.st_size);
+}
+
 TEST_HARNESS_MAIN

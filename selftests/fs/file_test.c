@@ -310,4 +310,21 @@ TEST_F(file, a_write_to_a_blocking_descriptor_stays_one_message)
 	EXPECT_STREQ("abcdeabcde", large);
 }
 
+TEST_F(file, a_vector_goes_on_after_a_short_write)
+{
+	static char pattern[300000];
+	const struct iovec iov[] = { { pattern, 100001 }, { pattern + 100001, 199999 } };
+	struct sink sink = { .pattern = true };
+	struct fin_stream *reader;
+	int fds[2];
+
+	pattern_fill(pattern, sizeof(pattern), 0);
+	MUST(pipe2(fds, O_NONBLOCK));
+	MUST(fin_stream_adopt(loop, &reader, fds[0]));
+	MUST(fin_stream_read(reader, collect, &sink));
+	EXPECT_EQ(sizeof(pattern),
+		  AWAIT(fin_fs_writev(loop, own(fds[1]), iov, 2, FIN_POSITION, record, &waited)));
+	RUN_UNTIL(sink.len == sizeof(pattern));
+}
+
 TEST_HARNESS_MAIN

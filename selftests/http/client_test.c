@@ -389,4 +389,42 @@ TEST_F(client, it_can_connect_elsewhere_than_the_url_says)
 	EXPECT_STREQ("GET / HTTP/1.1\r\nHost: app.test\r\n\r\n", hear_head(own(backend_accept())));
 }
 
+TEST_F(client, more_hosts_than_it_remembers_each_get_their_own_route)
+{
+	char where[32];
+
+	for (int i = 0; i < rounds(3000); i++) {
+		sprintf(where, "http://%d.test", i);
+		fin_op_cancel(loop, MUST(START(.url = where)));
+		ASSERT_EQ(-ECANCELED, await_answer());
+	}
+	own(make_idle(OK));
+}
+
+TEST_F(client, options_that_it_cannot_honour_are_refused)
+{
+	struct fin_http_client *another;
+
+	EXPECT_EQ(-EINVAL,
+		  fin_http_client_new(loop, &another,
+				      FIN_OPTS(fin_http_client_opts,
+					       .pool = FIN_OPTS(fin_pool_opts, .flags = 0x80))));
+	EXPECT_EQ(-EINVAL,
+		  fin_http_client_new(loop, &another, &(struct fin_http_client_opts){ 0 }));
+	EXPECT_EQ(-EINVAL, START(.flags = 0x80));
+}
+
+TEST_F(client, a_server_that_accepts_early_and_then_closes_has_still_answered)
+{
+	int fd;
+
+	MUST(START(.method = "PUT", .body_len = 1, .on_writable = count_writable));
+	fd = answer_with(OK);
+	run_iterations(5);
+	EXPECT_EQ(0, answer.calls);
+	close(fd);
+	EXPECT_EQ(0, await_answer());
+	EXPECT_EQ(0, stats().available);
+}
+
 TEST_HARNESS_MAIN

@@ -159,4 +159,23 @@ TEST_F(server, a_client_that_does_not_read_is_cut_off)
 	EXPECT_EQ(-ETIME, summary.error);
 }
 
+static void note_error(void *ctx, const char *peer, int error)
+{
+	record(&waited, error);
+}
+
+TEST_F(server, it_says_when_it_cannot_accept_and_then_goes_on)
+{
+	int fd;
+
+	EXPECT_EQ(-EINVAL, fin_http_listen(loop, &server, &addr, NULL));
+	REOPEN_SERVER(.on_error = note_error);
+	run_iterations(3);
+	fd = ask(GET("/"));
+	limit_fds(0);
+	EXPECT_EQ(-EMFILE, AWAIT(1));
+	limit_fds(-1);
+	hear(fd, "hello");
+}
+
 TEST_HARNESS_MAIN

@@ -175,4 +175,25 @@ TEST(every_error_has_a_description_of_its_own)
 	EXPECT_STREQ(strerror(EPIPE), fin_strerror(-EPIPE));
 }
 
+RIG_FIXTURE(shortage);
+
+TEST_F(shortage, a_loop_that_cannot_be_made_says_why_and_leaves_nothing)
+{
+	int refused = 0;
+
+	for (int i = 0; i < 60; i++) {
+		struct fin_loop *another = NULL;
+		int err;
+
+		limit_fds(i < 3 ? i : -1);
+		fail_allocations(i < 3 ? 0 : 3);
+		err = fin_loop_new(&another, NULL);
+		fail_allocations(0);
+		EXPECT_TRUE(!err || err == (i < 3 ? -EMFILE : -ENOMEM));
+		refused += err != 0;
+		MUST(fin_loop_close(another));
+	}
+	EXPECT_GT(refused, 10);
+}
+
 TEST_HARNESS_MAIN
