@@ -72,6 +72,31 @@ test_conditions_and_ranges_work_with_curl() {
 	stop_server
 }
 
+# While the server is stopped they pile up, so that it gets them all in one iteration.
+test_requests_that_share_an_open_each_get_their_own_answer() {
+	local paths=(index.html '' big docs absent) fds=() fd
+
+	serve_site --workers 1
+	for path in "${paths[@]}" "${paths[@]}"; do
+		exec {fd}<>"/dev/tcp/127.0.0.1/${url##*:}"
+		fds+=("$fd")
+	done
+	get -o /dev/null "$url"
+	kill -STOP "$server"
+	for i in "${!fds[@]}"; do
+		printf 'GET /%s HTTP/1.0\r\nRange: bytes=%d-\r\n\r\n' "${paths[i % 5]}" $((i / 5)) >&"${fds[i]}"
+	done
+	kill -CONT "$server"
+	for i in "${!fds[@]}"; do
+		cat <&"${fds[i]}" >"$tmp/answer$i"
+	done
+	[ "$(tail -qn1 "$tmp"/answer[0156] | xargs)" = "home home ome ome" ]
+	tail -c 3000000 "$tmp/answer2" | cmp "$tmp/root/big"
+	tail -c 2999999 "$tmp/answer7" | cmp - "$tmp/root/big" 0 1
+	[ "$(head -qn1 "$tmp"/answer[3849] | cut -d' ' -f2 | xargs)" = "301 404 301 404" ]
+	stop_server
+}
+
 test_wrk_meets_no_error() {
 	serve_site --max-requests 50
 	load "$url"

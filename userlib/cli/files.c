@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Serving the files under the root. The kernel keeps each open beneath it, whatever links say. */
+/*
+ * Serving the files under the root. The kernel keeps each open beneath it, whatever links say.
+ *
+ * Requests for one file that arrive in one iteration share its open, and if it is small its read.
+ * All of them came before the open began, so unlike a cache this never serves anything stale.
+ */
 #include <inttypes.h>
 #include <limits.h>
 #include <unistd.h>
@@ -7,20 +12,51 @@
 #include "rules.h"
 #include "serve.h"
 
-#define INDEX "index.html"
+#define INDEX	   "index.html"
+#define MAX_SHARED (60 << 10)
+#define JOINABLE   64
 
 struct lookup {
 	struct fin_exchange *exchange;
 	const struct fin_http_head *head;
+	struct lookup *next; /* that shares this one's open */
+	struct stat st;
+	char *contents;
+	int fd; /* while they are being read */
 	bool is_index;
 	char path[PATH_MAX];
 };
+
+/* Those begun since the loop last polled, by a hash of their paths. */
+static _Thread_local struct lookup *joinable[JOINABLE];
+static _Thread_local struct fin_hook *before_poll;
+
+static void close_to_joiners(void *ctx)
+{
+	memset(joinable, 0, sizeof(joinable));
+	fin_hook_stop(before_poll);
+}
+
+int files_start(void)
+{
+	return fin_hook_new(worker.loop, &before_poll, FIN_PHASE_PREPARE, close_to_joiners, NULL);
+}
+
+static struct lookup **slot_for(const char *path)
+{
+	unsigned int hash = 0;
+
+	while (*path)
+		hash = 31 * hash + (unsigned char)*path++;
+	return &joinable[hash % JOINABLE];
+}
 
 static int status_for(int error)
 {
 	switch (-error) {
 	case ENOENT:
 	case ENOTDIR:
+	case EISDIR:
 	case ENAMETOOLONG:
 	case ELOOP:
 	case EXDEV:
@@ -61,12 +97,14 @@ static char *put_hex(char *out, uint64_t number, char then)
 	return out;
 }
 
-/* Takes over @fd. */
-static void send_file(const struct lookup *lookup, int fd, const struct stat *st)
+/* From @contents if they have been read, and else from @fd, which it takes over. */
+static void send_file(const struct lookup *lookup, const struct stat *st, const char *contents,
+		      int fd)
 {
 	char etag[64] = "\"", date[FIN_HTTP_DATE_MAX], part[80];
 	struct validators file = { etag, st->st_mtime > 0 ? st->st_mtime : 0, st->st_size };
 	struct fin_http_header headers[6] = { { "ETag", etag } }, *more = headers + 1;
+	struct fin_http_response response = { sizeof(response), .headers = headers };
 	time_t now = time(NULL);
 	struct range range;
 	int status;
@@ -88,31 +126,95 @@ static void send_file(const struct lookup *lookup, int fd, const struct stat *st
 		snprintf(part, sizeof(part), "bytes */%" PRIu64, file.size);
 	if (status == 206 || status == 416)
 		*more = (struct fin_http_header){ "Content-Range", part };
-	fin_exchange_respond_file(lookup->exchange,
-				  FIN_OPTS(fin_http_response, .status = status, .headers = headers,
-					   .body_len = status < 300 ? range.len : 0),
-				  fd, (int64_t)range.start);
+	response.status = status;
+	response.body = contents ? contents + range.start : NULL;
+	response.body_len = status < 300 ? range.len : 0;
+	if (contents)
+		fin_exchange_respond(lookup->exchange, &response);
+	else
+		fin_exchange_respond_file(lookup->exchange, &response, fd, (int64_t)range.start);
+}
+
+/* Answer all that share a lookup, and free them. Takes over @fd, which may be an error instead. */
+static void answer_all(struct lookup *first, int fd)
+{
+	const struct stat st = first->st;
+	char *contents = first->contents;
+
+	for (struct lookup *lookup = first, *next; lookup; lookup = next) {
+		int own = fd;
+
+		next = lookup->next;
+		if (fd >= 0 && next && !contents && (own = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+			own = -errno;
+		if (own >= 0)
+			send_file(lookup, &st, contents, own);
+		else if (own == -EISDIR && !lookup->is_index)
+			redirect_to_folder(lookup);
+		else
+			fin_exchange_reply(lookup->exchange, status_for(own), NULL);
+		fin_block_put(worker.loop, lookup);
+	}
+	fin_block_put(worker.loop, contents);
+}
+
+static void was_read(void *ctx, ssize_t result)
+{
+	struct lookup *lookup = ctx;
+
+	close(lookup->fd);
+	answer_all(lookup, result == lookup->st.st_size ? 0 : result < 0 ? (int)result : -ENODATA);
+}
+
+static bool read_for_all(struct lookup *lookup, int fd)
+{
+	size_t size = lookup->st.st_size;
+	char *contents = lookup->next && size <= MAX_SHARED ? fin_block_get(worker.loop, size) :
+							      NULL;
+
+	if (!contents || fin_fs_read(worker.loop, fd, contents, size, 0, was_read, lookup) < 0) {
+		fin_block_put(worker.loop, contents);
+		return false;
+	}
+	lookup->contents = contents;
+	lookup->fd = fd;
+	return true;
 }
 
 /* The open has just cached the inode, and the ring would hand a statx to a kernel worker. */
 static void opened(void *ctx, ssize_t result)
 {
-	struct lookup *lookup = ctx;
+	struct lookup *lookup = ctx, **slot = slot_for(lookup->path);
 	int fd = (int)result;
-	struct stat st = { 0 };
 
-	if (fd < 0) {
-		fin_exchange_reply(lookup->exchange, status_for(fd), NULL);
-	} else if (!fstat(fd, &st) && S_ISREG(st.st_mode)) {
-		send_file(lookup, fd, &st);
-	} else {
+	if (*slot == lookup)
+		*slot = NULL;
+	if (fd >= 0 && (fstat(fd, &lookup->st) || !S_ISREG(lookup->st.st_mode))) {
 		close(fd);
-		if (S_ISDIR(st.st_mode) && !lookup->is_index)
-			redirect_to_folder(lookup);
-		else
-			fin_exchange_reply(lookup->exchange, 404, NULL);
+		fd = S_ISDIR(lookup->st.st_mode) ? -EISDIR : -ENOENT;
 	}
-	fin_block_put(worker.loop, lookup);
+	if (fd < 0 || !read_for_all(lookup, fd))
+		answer_all(lookup, fd);
+}
+
+static int open_or_join(struct lookup *lookup)
+{
+	struct lookup **slot = slot_for(lookup->path);
+	fin_op op;
+
+	if (*slot && !strcmp((*slot)->path, lookup->path)) {
+		lookup->next = (*slot)->next;
+		(*slot)->next = lookup;
+		return 0;
+	}
+	/* Opening a FIFO or a device must not wait. */
+	op = fin_fs_open_beneath(worker.loop, config.root_fd, lookup->path,
+				 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
+	if (op < 0)
+		return status_for((int)op);
+	*slot = lookup;
+	fin_hook_start(before_poll);
+	return 0;
 }
 
 /* Returns 0, or the status that refuses it. */
@@ -120,17 +222,13 @@ static int look_up(struct lookup *lookup)
 {
 	char *path = lookup->path;
 	int status = path_decode(lookup->head->target, path, sizeof(lookup->path) - strlen(INDEX));
-	fin_op op;
 
 	if (status)
 		return status;
 	lookup->is_index = !path[0] || path[strlen(path) - 1] == '/';
 	if (lookup->is_index)
 		stpcpy(strchr(path, '\0'), INDEX);
-	/* Opening a FIFO or a device must not wait. */
-	op = fin_fs_open_beneath(worker.loop, config.root_fd, path,
-				 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
-	return op < 0 ? status_for((int)op) : 0;
+	return open_or_join(lookup);
 }
 
 void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head)
@@ -149,6 +247,7 @@ void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 		status = 503;
 	}
 	if (lookup) {
+		memset(lookup, 0, offsetof(struct lookup, path));
 		lookup->exchange = exchange;
 		lookup->head = head;
 		status = look_up(lookup);

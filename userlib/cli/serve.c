@@ -72,7 +72,9 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	server.on_request = dispatch;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
-	err = fin_http_client_new(loop, &worker.client, &client) ?: access_log_start();
+	err = fin_http_client_new(loop, &worker.client, &client) ?:
+		      access_log_start()			 ?:
+								   files_start();
 	err = err ?: fin_http_listen(loop, &worker.server, &config.listen, &server);
 	if (err)
 		return err;

@@ -67,6 +67,7 @@ extern _Thread_local struct worker worker;
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
 /* files.c */
+int files_start(void);
 void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head);
 
 /* media.c */
