@@ -2,6 +2,7 @@
 /*
  * load echo|http PID PORT CONNECTIONS SIZE - keep one request in flight on each connection, check
  * every byte that comes back, and measure the server. Byte N of a message or a body is N % 251.
+ * With http-many, each connection asks for a page of its own.
  *
  * load idle PID PORT CONNECTIONS SIZE - find what each further idle connection costs the server.
  */
@@ -15,10 +16,9 @@ struct connection {
 	size_t received;
 	uint64_t sent_ns;
 	char *buf;
+	char request[96];
 };
 
-static const char request[] =
-	"GET /page.html HTTP/1.1\r\nHost: bench\r\nUser-Agent: load\r\nAccept: */*\r\n\r\n";
 static char pattern[MAX_SIZE];
 static size_t size;
 static bool http;
@@ -39,8 +39,8 @@ static void ask(struct connection *connection, uint64_t now_ns)
 {
 	struct io_uring_sqe *sqe = next_sqe();
 
-	io_uring_prep_send(sqe, connection->fd, http ? request : pattern,
-			   http ? strlen(request) : size, MSG_NOSIGNAL | MSG_WAITALL);
+	io_uring_prep_send(sqe, connection->fd, http ? connection->request : pattern,
+			   http ? strlen(connection->request) : size, MSG_NOSIGNAL | MSG_WAITALL);
 	sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
 	io_uring_sqe_set_data(sqe, NULL);
 	connection->received = 0;
@@ -102,8 +102,8 @@ int main(int argc, char **argv)
 	bool idle;
 	pid_t server;
 
-	need_arguments(argc, 5, "echo|http|idle PID PORT CONNECTIONS SIZE");
-	http = !strcmp(argv[1], "http");
+	need_arguments(argc, 5, "echo|http|http-many|idle PID PORT CONNECTIONS SIZE");
+	http = !strncmp(argv[1], "http", strlen("http"));
 	idle = !strcmp(argv[1], "idle");
 	server = (pid_t)number(argv[2]);
 	count = number(argv[4]);
@@ -116,6 +116,9 @@ int main(int argc, char **argv)
 	for (long i = 0; i < count; i++) {
 		connections[i].fd = connect_to(number(argv[3]));
 		connections[i].buf = must_have(malloc(size + MAX_HEAD));
+		sprintf(connections[i].request,
+			"GET /page-%ld.html HTTP/1.1\r\nHost: bench\r\nUser-Agent: load\r\nAccept: */*\r\n\r\n",
+			strcmp(argv[1], "http-many") ? 0 : i);
 		if (idle)
 			run_for(&connections[i], 1, 0);
 		if (idle && i == count / 4)

@@ -15,7 +15,7 @@ test_every_case_runs_and_the_results_are_written() {
 	python3 - <<-END
 		import json, xml.dom.minidom
 		results = json.load(open("results.json"))
-		assert len(results["cases"]) == 21 and len(results["pool"]) == 15
+		assert len(results["cases"]) == 22 and len(results["pool"]) == 15
 		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
 		for chart in "files", "network", "pool":
 		    xml.dom.minidom.parse(chart + ".svg")

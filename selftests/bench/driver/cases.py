@@ -114,7 +114,23 @@ def routes(count: int) -> Contender:
     return Contender(f"{RING}, {count:,}", run)
 
 
-NGINX_CACHE = "open_file_cache max=1000;"
+def static(key: str, which: str, mode: str) -> Case:
+    def server(name: str, kind: str, settings: str) -> Contender:
+        return Contender(name, lambda lab: web.static(lab, kind, settings, mode), kind)
+
+    return Case(
+        key,
+        f"Static 4 KiB file, 64 connections, {which}",
+        [
+            server(RING, "finloop", ""),
+            server(EPOLL, "finloop", ON_EPOLL),
+            server("nginx", "nginx", ""),
+            server("nginx, cache", "nginx", "open_file_cache max=1000;"),
+            server("nginx, sendfile", "nginx", "sendfile on; tcp_nopush on;"),
+        ],
+        [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)],
+    )
+
 
 CASES = [
     files("read", 1, "Cached 4 KiB read", 10),
@@ -145,22 +161,8 @@ CASES = [
             for peer in ("nginx", "HAProxy")
         ],
     ),
-    Case(
-        "static",
-        "Static 4 KiB file, 64 connections",
-        [
-            Contender(RING, lambda lab: web.static(lab, "finloop", ""), "finloop"),
-            Contender(EPOLL, lambda lab: web.static(lab, "finloop", ON_EPOLL), "finloop"),
-            Contender("nginx", lambda lab: web.static(lab, "nginx", ""), "nginx"),
-            Contender("nginx, cache", lambda lab: web.static(lab, "nginx", NGINX_CACHE), "nginx"),
-            Contender(
-                "nginx, sendfile",
-                lambda lab: web.static(lab, "nginx", "sendfile on; tcp_nopush on;"),
-                "nginx",
-            ),
-        ],
-        [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)],
-    ),
+    static("static", "the same one", "http"),
+    static("static-many", "one each", "http-many"),
     timers("restart"),
     timers("stop"),
     Case(

@@ -53,7 +53,8 @@ class Lab:
             (self.folder / f"small-{n}").write_bytes(block)
         (self.folder / "large").write_bytes(b"".join(blocks))
         (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
-        (self.folder / "page.html").write_bytes(pattern(BLOCK))
+        for n in range(64):
+            (self.folder / f"page-{n}.html").write_bytes(pattern(BLOCK))
         (self.folder / "response").write_bytes(
             b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/html\r\n"
             b"Content-Length: %d\r\n\r\n%s" % (PROXIED_SIZE, pattern(PROXIED_SIZE))

@@ -42,16 +42,16 @@ def nginx(lab: Lab, port: int, location: str, upstream: str = "") -> str:
     return "nginx -p . -c nginx.conf -e stderr"
 
 
-def load(lab: Lab, command: str, port: int, size: int) -> Figures:
+def load(lab: Lab, command: str, port: int, size: int, mode: str = "http") -> Figures:
     with lab.server(command, port=port) as server:
-        return lab.measure(f"load http {server.pid} {port} 64 {size}", LOAD_CORE)
+        return lab.measure(f"load {mode} {server.pid} {port} 64 {size}", LOAD_CORE)
 
 
-def static(lab: Lab, kind: str, settings: str) -> Figures:
+def static(lab: Lab, kind: str, settings: str, mode: str) -> Figures:
     port = free_port()
     if kind == "nginx":
-        return load(lab, nginx(lab, port, f"root .; {settings}"), port, BLOCK)
-    return load(lab, f"{settings} {FINLOOP.format(port=port)} --root .", port, BLOCK)
+        return load(lab, nginx(lab, port, f"root .; {settings}"), port, BLOCK, mode)
+    return load(lab, f"{settings} {FINLOOP.format(port=port)} --root .", port, BLOCK, mode)
 
 
 def proxy(lab: Lab, kind: str, settings: str = "") -> Figures:
