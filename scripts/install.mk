@@ -3,6 +3,10 @@
 # The part of the top-level Makefile that installs and packages.
 
 PREFIX	?= /usr/local
+# Not every shell expands a tilde after "=", and pkg-config needs a whole path.
+whole_path = $(if $(filter-out /% ~%,$(firstword $(1))),$(CURDIR)/)$(patsubst ~%,$(HOME)%,$(1:%/=%))
+override PREFIX := $(call whole_path,$(PREFIX))
+override DESTDIR := $(call whole_path,$(DESTDIR))
 BINDIR	?= $(PREFIX)/bin
 LIBDIR	?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include

@@ -48,6 +48,11 @@ test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
 	[ "$("$tmp/count" Makefile README.md)" = "$(wc -lc Makefile README.md)" ]
 }
 
+test_a_prefix_may_have_a_tilde_or_a_trailing_slash() {
+	HOME=/home/user make -s install DESTDIR="$tmp/" 'PREFIX=~/local/'
+	grep -x prefix=/home/user/local "$tmp/home/user/local/lib/pkgconfig/finloop.pc"
+}
+
 test_uninstall_leaves_no_file() {
 	make -s install install-dkms DESTDIR="$tmp/stage d"
 	[ -e "$tmp/stage d/usr/local/share/man/man3/fin_loop_new.3" ]
