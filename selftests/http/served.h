@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The server's fixture. It answers "/" and "/echo" itself, and leaves other requests to the test. */
+/*
+ * The server's fixture. It answers "/" and "/echo" itself, and leaves other requests to the test.
+ */
 #ifndef SELFTESTS_HTTP_SERVED_H
 #define SELFTESTS_HTTP_SERVED_H
 

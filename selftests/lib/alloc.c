@@ -47,7 +47,9 @@ void *__wrap_reallocarray(void *old, size_t count, size_t size)
 	return succeeds() ? __real_reallocarray(old, count, size) : NULL;
 }
 
-/* The harness ends each test with _exit(), which would skip the leak check and the coverage counts. */
+/*
+ * The harness ends each test with _exit(), which would skip the leak check and the coverage counts.
+ */
 void __wrap__exit(int status)
 {
 #ifdef __SANITIZE_ADDRESS__

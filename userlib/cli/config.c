@@ -210,7 +210,9 @@ static void open_files(void)
 	if (fd < 0)
 		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
 		    config.access_log, strerror(errno));
-	/* It stays open if it is a FIFO, or its reader would see an end before the workers open it. */
+	/*
+	 * It stays open if it is a FIFO, or its reader would see an end before the workers open it.
+	 */
 	if (lseek(fd, 0, SEEK_CUR) >= 0)
 		close(fd);
 }

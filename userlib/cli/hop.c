@@ -27,7 +27,9 @@ static size_t drop_named(struct fin_http_header *headers, size_t count, const ch
 	return kept;
 }
 
-/* Copy the end-to-end headers to @out, which has room for all, and end the list. Returns how many. */
+/*
+ * Copy the end-to-end headers to @out, which has room for all, and end the list. Returns how many.
+ */
 size_t hop_filter(struct fin_http_header *out, const struct fin_http_head *head)
 {
 	const struct fin_http_header *header;

@@ -2,7 +2,9 @@
 /* Receiving a response, and giving its connection back. */
 #include "http/client.h"
 
-/* A pooled connection's state is a number: 0, or 1 more than the requests that it may still take. */
+/*
+ * A pooled connection's state is a number: 0, or 1 more than the requests that it may still take.
+ */
 static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 {
 	uintptr_t state = (uintptr_t)fin_pool_state(stream);

@@ -60,7 +60,9 @@ static int list_headers(struct parser *parser, struct census *census)
 	return 0;
 }
 
-/* A whole URL is split in place: the host moves over the scheme, to make room for a NUL and a "/". */
+/*
+ * A whole URL is split in place: the host moves over the scheme, to make room for a NUL and a "/".
+ */
 static bool split_target(struct fin_http_head *head, char *target)
 {
 	size_t skip = scheme_len(target), len;

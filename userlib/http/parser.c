@@ -109,8 +109,8 @@ void parser_skip_interim(struct parser *parser)
 }
 
 /*
- * Lines end in CRLF and nothing else, none continues the last, and none has a NUL. Some versions of llhttp allow
- * more, and a message that two parsers split differently can smuggle another.
+ * Lines end in CRLF and nothing else, none continues the last, and none has a NUL. Some versions of
+ * llhttp allow more, and a message that two parsers split differently can smuggle another.
  */
 static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
 {

@@ -18,7 +18,9 @@ void peer_cut(struct peer *peer, int error)
 	fin_close(peer->output.stream);
 }
 
-/* Between exchanges. Before the first there may be a handshake, which an orderly end would await. */
+/*
+ * Between exchanges. Before the first there may be a handshake, which an orderly end would await.
+ */
 void peer_end(struct peer *peer)
 {
 	peer->ended = true;

@@ -66,7 +66,9 @@ static void *work(void *arg)
 		pthread_mutex_lock(&mailbox->lock);
 		crew->nr_jobs--;
 		list_append(&mailbox->finished, &io->task.link);
-		/* The loop joins us before it closes the bell, so we need not ring under the lock. */
+		/*
+		 * The loop joins us before it closes the bell, so we need not ring under the lock.
+		 */
 		if (!mailbox->rung) {
 			mailbox->rung = true;
 			pthread_mutex_unlock(&mailbox->lock);

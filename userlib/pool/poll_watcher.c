@@ -6,7 +6,9 @@
  */
 #include "pool/pool.h"
 
-/* The receive would find a FIN from during the lease too, but later, as if after a short timeout. */
+/*
+ * The receive would find a FIN from during the lease too, but later, as if after a short timeout.
+ */
 static uint32_t poll_idle(struct conn *conn)
 {
 	uint32_t flags = input_has_just_drained(conn->stream) ? 0 : fin_watch_idle(&conn->watch);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * A client's sessions: the latest from each peer, in a table where a newcomer displaces whatever has
- * its slot. They go in and out as copies, since OpenSSL spoils a connection's own session when the
- * connection ends without close_notify.
+ * A client's sessions: the latest from each peer, in a table where a newcomer displaces whatever
+ * has its slot. They go in and out as copies, since OpenSSL spoils a connection's own session when
+ * the connection ends without close_notify.
  */
 #include <openssl/ssl.h>
 #include <string.h>

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The load on files: chains of operations, each of a few steps, each started by the end of the last. */
+/*
+ * The load on files: chains of operations, each of a few steps, each started by the end of the
+ * last.
+ */
 #ifndef BENCH_CHAINS_H
 #define BENCH_CHAINS_H
 

@@ -238,8 +238,8 @@ int fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_re
  * @cb: gets each piece, and then 0; or an error, when the exchange has failed
  * @ctx: its argument
  *
- * Call it before the response is begun, or no 100 can be sent. A body that nobody reads is discarded
- * if it has a Content-Length of up to 64 KiB, and otherwise ends the connection.
+ * Call it before the response is begun, or no 100 can be sent. A body that nobody reads is
+ * discarded if it has a Content-Length of up to 64 KiB, and otherwise ends the connection.
  *
  * Return: 0; -EBUSY the second time; or the error with which the exchange has failed.
  */

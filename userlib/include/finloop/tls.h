@@ -35,7 +35,8 @@ struct fin_tls_opts {
 #define FIN_TLS_NO_RESUMPTION 0x4U /* make every handshake a full one */
 
 /**
- * fin_tls_new() - Load TLS settings, which any number of loops can share. It reads files, and blocks.
+ * fin_tls_new() - Load TLS settings, which any number of loops can share. It reads files, and
+ *	blocks.
  * @tls: receives them
  * @opts: options, or NULL for a client that trusts the system's authorities
  *
@@ -57,9 +58,9 @@ void fin_tls_free(struct fin_tls *tls);
  * @cb: gets 0 when the handshake is done, or the error that has failed the stream
  * @ctx: its argument
  *
- * A shutdown or fin_stream_end() sends close_notify. A reader gets 0 at the peer's close_notify, and
- * -FIN_ETRUNCATED if the connection ends without one. A client resumes its last session with the
- * same name and address.
+ * A shutdown or fin_stream_end() sends close_notify. A reader gets 0 at the peer's close_notify,
+ * and -FIN_ETRUNCATED if the connection ends without one. A client resumes its last session with
+ * the same name and address.
  *
  * Return: the operation; -EINVAL if a client has no @name; or an error of fin_filter_push() or
  * fin_stream_write().
@@ -76,7 +77,8 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 struct ssl_ctx_st *fin_tls_openssl_ctx(const struct fin_tls *tls);
 
 /**
- * fin_tls_openssl() - Get OpenSSL's SSL of a stream, to ask for the peer's certificate and the like.
+ * fin_tls_openssl() - Get OpenSSL's SSL of a stream, to ask for the peer's certificate and the
+ *	like.
  * @stream: the stream, which keeps it: do not read or write through it
  *
  * Return: the SSL, or NULL if the stream has no TLS.
