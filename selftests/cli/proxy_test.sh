@@ -56,17 +56,20 @@ test_bodies_of_every_framing_pass_both_ways() {
 }
 
 test_failures_give_502_503_and_504() {
-	serve_proxy --backend-timeout 100ms
+	serve_proxy
 	for way in drop garbage strange; do
 		[ "$(status "$url/api/$way")" = 502 ]
 	done
-	[ "$(status "$url/api/hang")" = 504 ]
 	! get "$url/api/cut" || false
 	! get --http1.0 "$url/api/cut" || false
 	grep "finloop: $backend: .*, while " "$tmp/said"
 	stop_server
 
-	serve --proxy "/=$backend" --pool-max 1 --pool-wait-timeout 500ms
+	serve --proxy "/=$backend" --backend-timeout 100ms
+	[ "$(status "$url/hang")" = 504 ]
+	stop_server
+
+	serve --proxy "/=$backend" --pool-max 1 --pool-wait-timeout 1s
 	get "$url/hang" &
 	eventually has_figure pool_leased 1
 	[ "$(status "$url")" = 503 ]

@@ -38,6 +38,11 @@ test_every_block_of_c_compiles_and_links() {
 	"$tmp/README-1" | grep 'Linux version'
 }
 
+# A killed process's ring keeps its connections for a moment.
+says_not_sent() {
+	get "$url" | grep 'Connection refused, while connecting (not sent)'
+}
+
 test_the_tutorials_programs_do_what_it_says() {
 	local backend_url
 
@@ -58,7 +63,7 @@ test_the_tutorials_programs_do_what_it_says() {
 	[ "$(get "$url/b")" = "You asked for /b" ]
 	kill "${started[0]}"
 	wait "${started[0]}" || true
-	get "$url" | grep 'Connection refused, while connecting (not sent)'
+	eventually says_not_sent
 	stop_server
 }
 

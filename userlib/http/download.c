@@ -64,8 +64,11 @@ static int take_head(struct call *call)
 		       0;
 }
 
-static int take_piece(struct call *call, const char *data, size_t len)
+static int take_piece(struct call *call)
 {
+	const char *data = call->parser.piece;
+	size_t len = call->parser.piece_len;
+
 	if (call->request.on_body) {
 		call->request.on_body(call->ctx, data, len);
 		return 0;
@@ -91,8 +94,7 @@ static void parse(struct call *call)
 		if (event == PARSED_HEAD)
 			event = take_head(call) ?: event;
 		else if (event == PARSED_PIECE)
-			event = take_piece(call, call->parser.piece, call->parser.piece_len) ?:
-											       event;
+			event = take_piece(call) ?: event;
 		else if (event == PARSED_END)
 			complete(call);
 	}
