@@ -118,11 +118,18 @@ static void on_response(void *stream, const void *data, ssize_t len)
 		pause_then_burst();
 }
 
+static void on_response_of_reused(void *stream, const void *data, ssize_t len)
+{
+	reused += len > 0;
+	on_response(stream, data, len);
+}
+
 static void send_request(void *was_stacked, struct fin_stream *stream, int error)
 {
+	bool was_idle = route && stream ? fin_pool_was_idle(stream) : was_stacked != NULL;
+
 	must(error ?: fin_stream_write(stream, "?", 1, NULL, NULL));
-	must(fin_stream_read(stream, on_response, stream));
-	reused += route ? fin_pool_was_idle(stream) : was_stacked != NULL;
+	must(fin_stream_read(stream, was_idle ? on_response_of_reused : on_response, stream));
 }
 
 static void send_burst(void *ctx)

@@ -8,7 +8,8 @@
 struct message {
 	uv_write_t write;
 	struct message *next;
-	char data[64 << 10];
+	size_t capacity;
+	char data[];
 };
 
 static struct message *spare;
@@ -16,8 +17,24 @@ static bool try_first;
 
 static void lend(uv_handle_t *handle, size_t suggested, uv_buf_t *buf)
 {
-	spare = spare ?: must_have(calloc(1, sizeof(*spare)));
-	*buf = uv_buf_init(spare->data, sizeof(spare->data));
+	static char shared[64 << 10];
+
+	*buf = uv_buf_init(shared, sizeof(shared));
+}
+
+/* A load's messages are all of one size, so one stack of them does. */
+static struct message *copy_of(const char *data, size_t len)
+{
+	struct message *message = spare;
+
+	if (message && message->capacity >= len) {
+		spare = message->next;
+	} else {
+		message = must_have(malloc(sizeof(*message) + len));
+		message->capacity = len;
+	}
+	memcpy(message->data, data, len);
+	return message;
 }
 
 static void on_written(uv_write_t *write, int status)
@@ -36,7 +53,7 @@ static void on_closed(uv_handle_t *handle)
 static void on_read(uv_stream_t *stream, ssize_t len, const uv_buf_t *buf)
 {
 	uv_buf_t rest = uv_buf_init(buf->base, len);
-	struct message *message = spare;
+	struct message *message;
 	int sent;
 
 	if (len < 0) {
@@ -48,7 +65,8 @@ static void on_read(uv_stream_t *stream, ssize_t len, const uv_buf_t *buf)
 		return;
 	if (sent > 0)
 		rest = uv_buf_init(buf->base + sent, len - sent);
-	spare = message->next;
+	message = copy_of(rest.base, rest.len);
+	rest.base = message->data;
 	must(uv_write(&message->write, stream, &rest, 1, on_written));
 }
 

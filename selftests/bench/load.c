@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * load echo|http PID PORT CONNECTIONS SIZE - keep one request in flight on each connection, check
- * every byte that comes back, and measure the server. Byte N of a message or a body is N % 251.
- * With http-many, each connection asks for a page of its own.
+ * every byte that comes back, and measure the server. Byte N of a message or a body is
+ * (N + K) % 251, where K is the number of the page, or goes up with each message that is sent. With
+ * http-many, each connection asks for a page of its own.
  *
  * load idle PID PORT CONNECTIONS SIZE - find what each further idle connection costs the server.
  */
@@ -16,10 +17,11 @@ struct connection {
 	size_t received;
 	uint64_t sent_ns;
 	char *buf;
+	const char *expected;
 	char request[96];
 };
 
-static char pattern[MAX_SIZE];
+static char pattern[MAX_SIZE + 251];
 static size_t size;
 static bool http;
 static uint64_t done, least, deadline_ns;
@@ -38,8 +40,11 @@ static void receive(struct connection *connection)
 static void ask(struct connection *connection, uint64_t now_ns)
 {
 	struct io_uring_sqe *sqe = next_sqe();
+	static unsigned int sent;
 
-	io_uring_prep_send(sqe, connection->fd, http ? connection->request : pattern,
+	if (!http)
+		connection->expected = pattern + sent++ % 251;
+	io_uring_prep_send(sqe, connection->fd, http ? connection->request : connection->expected,
 			   http ? strlen(connection->request) : size, MSG_NOSIGNAL | MSG_WAITALL);
 	sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
 	io_uring_sqe_set_data(sqe, NULL);
@@ -61,7 +66,7 @@ static bool is_complete(const struct connection *connection)
 	}
 	if (end < body + size)
 		return false;
-	must(end > body + size || memcmp(body, pattern, size) != 0 ? -EBADMSG : 0);
+	must(end > body + size || memcmp(body, connection->expected, size) != 0 ? -EBADMSG : 0);
 	return true;
 }
 
@@ -109,16 +114,19 @@ int main(int argc, char **argv)
 	count = number(argv[4]);
 	size = number(argv[5]);
 	must(size <= MAX_SIZE && count > 0 ? 0 : -EINVAL);
-	for (size_t i = 0; i < size; i++)
+	for (size_t i = 0; i < sizeof(pattern); i++)
 		pattern[i] = (char)(i % 251);
 	ring_open();
 	connections = must_have(calloc(count, sizeof(*connections)));
 	for (long i = 0; i < count; i++) {
+		long page = strcmp(argv[1], "http-many") ? 0 : i;
+
+		connections[i].expected = pattern + page % 251;
 		connections[i].fd = connect_to(number(argv[3]));
 		connections[i].buf = must_have(malloc(size + MAX_HEAD));
 		sprintf(connections[i].request,
 			"GET /page-%ld.html HTTP/1.1\r\nHost: bench\r\nUser-Agent: load\r\nAccept: */*\r\n\r\n",
-			strcmp(argv[1], "http-many") ? 0 : i);
+			page);
 		if (idle)
 			run_for(&connections[i], 1, 0);
 		if (idle && i == count / 4)

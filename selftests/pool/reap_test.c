@@ -341,4 +341,42 @@ TEST_F(pool, watching_takes_nothing_from_a_holder_who_reads_into_a_buffer)
 	EXPECT_TRUE(is_readable(fd));
 }
 
+TEST_F(pool, last_words_with_a_fin_behind_them_count_as_the_fin)
+{
+	int fd, peer;
+
+	make_idle(1, &fd, &peer);
+	MUST(send(peer, "408", 3, MSG_MORE));
+	close(peer);
+	RUN_UNTIL(reaped());
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_FIN));
+}
+
+static void finish_and_release(void *stream, const void *data, ssize_t len)
+{
+	int fd = fin_stream_fd(stream);
+
+	close((int)waited.result);
+	CHECK(await_state(fd, TCP_CLOSE_WAIT));
+	fin_pool_release(stream);
+	usleep(3000);
+	count_call(&waited);
+}
+
+TEST_F(pool, a_fin_that_comes_during_the_read_callback_teaches_it_nothing)
+{
+	learning = true;
+	reopen_pool(NULL);
+	for (int i = 1; i <= 4; i++) {
+		struct fin_stream *stream = acquire(route);
+
+		waited.result = backend_accept();
+		MUST(fin_stream_read(stream, finish_and_release, stream));
+		MUST(write((int)waited.result, "x", 1));
+		AWAIT(1);
+		RUN_UNTIL(reaped() == i);
+	}
+	EXPECT_EQ(FIN_NEVER, stats().learned_timeout_ns);
+}
+
 TEST_HARNESS_MAIN

@@ -169,7 +169,6 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 		descriptor->dry = result == -EAGAIN ||
 				  (io->kind == IO_RECV_LENT && result > 0 &&
 				   (size_t)result < epoll->buffer_size && !descriptor->irregular);
-	io->drained = tracked && descriptor->dry;
 	return result;
 }
 

@@ -209,7 +209,6 @@ static void deliver(struct fin_stream *stream)
 		else
 			deliver_plain(stream);
 	}
-	stream->just_received = false;
 	return_buffer(stream);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->delivered(stream->owner);
@@ -228,7 +227,6 @@ static void absorb(struct fin_stream *stream, int result, bool direct)
 	} else if (result > 0) {
 		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
 		stream->held_is_lent = !reads_into_block(stream);
-		stream->just_received = stream->recv.kind == IO_RECV_LENT;
 	} else if (result != -ECANCELED) {
 		/* A reset is told once. If a send heard it, a receive finds only an end. */
 		stream->input_end = result			    ?:

@@ -63,9 +63,8 @@ struct fin_stream {
 	bool send_took_error : 1;
 	bool not_socket : 1;
 	bool was_blocking : 1;
-	bool into_reader : 1;	/* the last receive was */
-	bool just_received : 1; /* and that is being passed on */
-	uint32_t unreported;	/* writes whose callbacks are pending */
+	bool into_reader : 1; /* the last receive was */
+	uint32_t unreported;  /* writes whose callbacks are pending */
 
 	struct io recv;
 	struct task deliver;
@@ -160,12 +159,6 @@ static inline bool input_is_awaited(const struct fin_stream *stream)
 static inline bool input_is_direct(const struct fin_stream *stream)
 {
 	return io_is_busy(&stream->recv) && stream->into_reader;
-}
-
-/* Whether the socket was empty and open in the poll that has just been. */
-static inline bool input_has_just_drained(const struct fin_stream *stream)
-{
-	return stream->just_received && stream->recv.drained;
 }
 
 static inline bool output_is_flushed(const struct fin_stream *stream)

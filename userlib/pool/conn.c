@@ -95,7 +95,7 @@ static int may_send(struct stream_owner *owner)
 {
 	struct conn *conn = to_conn(owner);
 
-	if (fin_now() - conn->checked_ns < RECHECK_AFTER_NS && !conn->stream->input_end)
+	if (fin_now() - conn->checked_ns < RECHECK_AFTER_NS && !conn_news(conn))
 		return 0;
 	return conn_is_fit(conn) ? 0 : -FIN_ENOTSENT;
 }

@@ -87,7 +87,8 @@ void conn_delivered(struct stream_owner *owner)
 
 	/* The watcher's receive; or one that the last holder left, which has beaten its cancel. */
 	if (conn_is_watched(conn) && conn_news(conn)) {
-		conn_stirred(conn, conn_news(conn), stream_loop(conn->stream)->figures.polled_ns);
+		conn_stirred(conn, conn_news(conn) | fin_watch_check(&conn->watch),
+			     stream_loop(conn->stream)->figures.polled_ns);
 		return;
 	}
 	/* A filter gets its first turn before the receive has brought the bytes. */

@@ -11,7 +11,7 @@
  */
 static uint32_t poll_idle(struct conn *conn)
 {
-	uint32_t flags = input_has_just_drained(conn->stream) ? 0 : fin_watch_idle(&conn->watch);
+	uint32_t flags = fin_watch_idle(&conn->watch);
 
 	conn->owner.receiving = !flags;
 	input_update(conn->stream);

@@ -107,8 +107,15 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
     document.add("Machine", f"{machine}.\n")
     results: list[Result] = []
     runs: list[Run] = []
+    failures: list[str] = []
     for case in (case for case in CASES if case.key in keys):
-        result = run_case(lab, case, peers, args)
+        try:
+            result = run_case(lab, case, peers, args)
+        except Failure as failure:
+            lab.counting = False
+            failures.append(f"{case.key}: {failure}")
+            document.add(case.title, f"Failed: {failure}\n")
+            continue
         if result:
             results.append(result)
             step = f"[{keys.index(case.key) + 1}/{len(keys)}] "
@@ -127,6 +134,8 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
     (folder / "results.md").write_text(f"# Results\n\n{document.text.rstrip()}\n")
     write_results(folder, machine, results, runs)
     print(f"The tables, the JSON and the charts are in {folder}/")
+    if failures:
+        raise Failure("\n".join(failures))
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ class Case:
     contenders: list[Contender]
     targets: list[Target] = field(default_factory=list)
     headline: str = "cpu_us"
-    rounds: int = 19  # short ones, since the machine drifts within a second; 9 if set-up is slow
+    rounds: int = 15  # short ones, since the machine drifts within a second; 9 if set-up is slow
 
 
 def program(name: str, command: str, needs: str = "") -> Contender:
@@ -58,6 +58,10 @@ def files(kind: str, depth: int, title: str, times_libuv: float = 0) -> Case:
     if kind in ("whole", "sync", "create"):
         contenders.insert(4, program("libuv, one job", f"files_libuv job {what}", "libuv"))
     targets = [Target("rate", "libuv", times_libuv or 1), Target("rate", RAW, 0.85)]
+    if kind in ("direct", "sync"):
+        command = f"UV_THREADPOOL_SIZE=16 files_libuv pool {what}"
+        contenders.insert(3, program("libuv, 16 threads", command, "libuv"))
+        targets.append(Target("rate", "libuv, 16 threads", times_libuv or 1))
     if not times_libuv:
         targets.append(Target("cpu_us", "libuv", 1))
     if kind in ("read", "whole"):
@@ -198,7 +202,7 @@ CASES = [
         "memory",
         "Memory for an idle connection",
         [echo_server(name, "idle", 4000, 64) for name in (RING, EPOLL, "uv_write")],
-        [Target("bytes", None, 400)],
+        [Target("bytes", None, 400), Target("bytes", None, 400, EPOLL)],
         "bytes",
         9,
     ),

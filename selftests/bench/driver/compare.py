@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Absolute rates drift, so contenders take turns, and a ratio is taken within each round."""
 
+import random
 import sys
 from dataclasses import dataclass
 from statistics import median
@@ -8,7 +9,7 @@ from statistics import median
 from .cases import Case, Contender, Target
 from .lab import Figures, Lab
 
-COUNTING_ROUNDS = 3
+COUNTING_ROUNDS = 5
 
 
 @dataclass
@@ -51,9 +52,8 @@ def progress(text: str) -> None:
 def compare(lab: Lab, case: Case, contenders: list[Contender], rounds: int) -> Result:
     result = Result(case, {contender.name: [] for contender in contenders})
     for n in range(rounds):
-        # Each in turn goes first, so that none always follows the same one.
-        first = n % len(contenders)
-        for contender in contenders[first:] + contenders[:first]:
+        # So that none always follows the same one.
+        for contender in random.Random(n).sample(contenders, len(contenders)):
             progress(f"round {n + 1} of {rounds}: {contender.name}")
             result.rounds[contender.name].append(contender.run(lab))
     lab.counting = True

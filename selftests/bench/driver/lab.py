@@ -25,8 +25,8 @@ class Failure(Exception):
     """A program has failed, or has found wrong data."""
 
 
-def pattern(size: int) -> bytes:
-    return bytes(i % 251 for i in range(size))
+def pattern(size: int, start: int = 0) -> bytes:
+    return bytes((start + i) % 251 for i in range(size))
 
 
 def free_port() -> int:
@@ -48,13 +48,13 @@ class Lab:
     counting: bool = field(default=False, init=False)  # system calls, in place of timing
 
     def fill(self) -> None:
-        blocks = [n.to_bytes(4, "little").ljust(BLOCK, b"\0") for n in range(BLOCKS)]
+        blocks = [n.to_bytes(4, "little") * (BLOCK // 4) for n in range(BLOCKS)]
         for n, block in enumerate(blocks):
             (self.folder / f"small-{n}").write_bytes(block)
         (self.folder / "large").write_bytes(b"".join(blocks))
         (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
         for n in range(64):
-            (self.folder / f"page-{n}.html").write_bytes(pattern(BLOCK))
+            (self.folder / f"page-{n}.html").write_bytes(pattern(BLOCK, n))
         (self.folder / "response").write_bytes(
             b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/html\r\n"
             b"Content-Length: %d\r\n\r\n%s" % (PROXIED_SIZE, pattern(PROXIED_SIZE))
@@ -90,6 +90,8 @@ class Lab:
         with self.start(command, core) as process:
             try:
                 output, errors = process.communicate(timeout=120)
+            except subprocess.TimeoutExpired as expired:
+                raise Failure(f"{command}: still running after 120 s") from expired
             finally:
                 process.kill()
         if process.returncode:

@@ -74,10 +74,11 @@ def target_table(results: list[Result]) -> str:
     for result in results:
         for target in result.case.targets:
             spread = result.attained(target)
+            aim = f"{'≥' if target.figure == 'rate' else '≤'} {target.limit:g}"
+            verdict = "not measured"
             if spread:
-                aim = f"{'≥' if target.figure == 'rate' else '≤'} {target.limit:g}"
                 verdict = "met" if target.is_met(spread.median) else "**missed**"
-                rows.append([result.case.title, describe(target), aim, with_range(spread), verdict])
+            rows.append([result.case.title, describe(target), aim, with_range(spread), verdict])
     return table(rows)
 
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Block N of "large", and the file "small-N", both start with N. Every result is checked. */
+/* Block N of "large", and the file "small-N", are both made of the number N. Results are checked. */
 #include "chains.h"
 
 #define SMALL_FILES 1024
@@ -22,6 +22,7 @@ static const struct file_case {
 static struct chain chains[MAX_DEPTH];
 static char paths[SMALL_FILES][16];
 static uint64_t done, started, deadline_ns;
+static uint32_t stamp; /* so that what an earlier run wrote does not pass */
 static bool time_is_up;
 
 /* Reading the clock is a good part of a cached read, so only some operations do. */
@@ -34,8 +35,14 @@ static void start_operation(struct chain *chain)
 	chain->started_ns = ++started % 17 ? 0 : fin_now();
 	time_is_up |= chain->started_ns > deadline_ns;
 	if (*chain->step == STEP_WRITE)
-		memcpy(chain->buf, &chain->block, sizeof(chain->block));
+		memcpy(chain->buf, &(uint32_t){ chain->block + stamp }, sizeof(uint32_t));
 	start_step(chain);
+}
+
+static bool is_block(const char *data, uint32_t block)
+{
+	return !memcmp(data, &block, sizeof(block)) &&
+	       !memcmp(data + BLOCK - sizeof(block), &block, sizeof(block));
 }
 
 bool check_step(struct chain *chain, ssize_t result, const void *data)
@@ -47,7 +54,7 @@ bool check_step(struct chain *chain, ssize_t result, const void *data)
 	if (step == STEP_OPEN)
 		chain->fd = (int)result;
 	else if (result != (reads || step == STEP_WRITE || step == STEP_STAT ? BLOCK : 0) ||
-		 (reads && memcmp(data, &chain->block, sizeof(chain->block)) != 0))
+		 (reads && !is_block(data, chain->block)))
 		must(-EBADMSG);
 	return *chain->step;
 }
@@ -84,7 +91,7 @@ static void check_written(long depth)
 		uint32_t first;
 
 		if (pread(chain->fd, &first, sizeof(first), chain->offset) != sizeof(first) ||
-		    first != chain->block)
+		    first != chain->block + stamp)
 			must(-EBADMSG);
 	}
 }
@@ -97,6 +104,7 @@ int run_chains(int argc, char **argv)
 	need_arguments(argc, 2, "CASE DEPTH");
 	while (strcmp(running->name, argv[1]) != 0)
 		must(++running < cases + COUNT(cases) ? 0 : -EINVAL);
+	stamp = (uint32_t)getpid() * SMALL_FILES;
 	depth = number(argv[2]);
 	must(depth >= 1 && depth <= MAX_DEPTH ? 0 : -EINVAL);
 	fd = running->file ? must_sys(open(running->file, running->flags)) : -1;
