@@ -46,6 +46,8 @@ WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BU
 # HTTP=no leaves out all that needs OpenSSL and llhttp.
 ifndef HTTP
 HTTP	:= $(call has_header,openssl/ssl.h)
+else ifneq ($(filter-out yes no,$(HTTP)),)
+$(error HTTP must be yes or no)
 endif
 
 # Debian 12 has llhttp only as source, in node-llhttp. LLHTTP=/usr/share uses an installed one.
@@ -88,6 +90,7 @@ make lint               formatting, static analysis, and warnings as errors
 make baselines          rewrite the API reference and the ABI baseline, after a change to a header
 
 make bench              finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one
+                        LIBUV=PREFIX for a newer libuv
 make bench-engines      the ring beside epoll, on files and echo
 make clean              remove $(BUILD)/, but for its downloads
 
@@ -97,7 +100,8 @@ endef
 help:
 	@$(info $(HELP)):
 
-PIC	:= -fPIC -fno-semantic-interposition -fno-plt
+# Without LTO, whose objects objcopy cannot hide names in.
+PIC	:= -fPIC -fno-semantic-interposition -fno-plt -fno-lto
 
 $(BUILD)/obj/%.o: %.c Makefile
 	$(call say,CC)

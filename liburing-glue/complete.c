@@ -4,8 +4,6 @@
 
 #include "ring.h"
 
-#define NS_PER_SEC 1000000000
-
 /* How long to leave the kernel alone when it has no memory for a request. */
 #define SHORTAGE_WAIT_NS 1000000
 

@@ -10,6 +10,8 @@
 
 #include "list.h"
 
+#define NS_PER_SEC 1000000000
+
 /* Something to run later. It is on at most one queue, and leaves it by list_remove(). */
 struct task {
 	struct list link;

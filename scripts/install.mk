@@ -3,14 +3,16 @@
 # The part of the top-level Makefile that installs and packages.
 
 PREFIX	?= /usr/local
-# Not every shell expands a tilde after "=", and pkg-config needs a whole path.
-whole_path = $(if $(filter-out /% ~%,$(firstword $(1))),$(CURDIR)/)$(patsubst ~%,$(HOME)%,$(1:%/=%))
-override PREFIX := $(call whole_path,$(PREFIX))
-override DESTDIR := $(call whole_path,$(DESTDIR))
 BINDIR	?= $(PREFIX)/bin
 LIBDIR	?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 MANDIR	?= $(PREFIX)/share/man
+
+# Not every shell expands a tilde after "=", and pkg-config needs a whole path.
+whole_path = $(if $(1),$(shell realpath -ms -- '$(patsubst ~/%,$(HOME)/%,$(1:~=~/))'))
+$(foreach name,DESTDIR PREFIX BINDIR LIBDIR INCLUDEDIR MANDIR,\
+	$(eval override $(name) := $$(call whole_path,$$($(name)))))
+
 # DKMS and udev look only in these.
 DKMSDIR	?= /usr/src/finwatch-$(VERSION)
 UDEVDIR	?= /lib/udev/rules.d
@@ -31,7 +33,7 @@ define install_library
 	$(Q)printf '%s\n' 'prefix=$(PREFIX)' 'libdir=$(LIBDIR:$(PREFIX)/%=$${prefix}/%)' \
 		'includedir=$(INCLUDEDIR:$(PREFIX)/%=$${prefix}/%)' '' 'Name: $(1)' \
 		'Description: $(2)' 'Version: $(VERSION)' 'Requires: $(3)' \
-		'Cflags: -I$${includedir}' 'Libs: -L$${libdir} -l$(1)' 'Libs.private: $(strip $(4))' | \
+		'Cflags: -I"$${includedir}"' 'Libs: -L"$${libdir}" -l$(1)' 'Libs.private: $(strip $(4))' | \
 		install -m644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/$(1).pc'
 endef
 

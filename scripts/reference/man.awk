@@ -14,7 +14,9 @@ function roff(text,    out, word) {
 		word = substr(text, RSTART, RLENGTH)
 		out = out substr(text, 1, RSTART - 1) (word ~ /^@/ ? "\\fI" : "\\fB")
 		text = substr(text, RSTART + RLENGTH)
-		sub(/^[@&]/, "", word)
+		# But not from "unix:@app", which is no parameter.
+		if (out !~ /:\\fI$/)
+			sub(/^[@&]/, "", word)
 		out = out word "\\fR"
 	}
 	out = out text
@@ -27,41 +29,29 @@ function roff_code(text) {
 	return ".nf\n" roff_plain(text) ".fi"
 }
 
-# Whether @text names something that the declarations in @block declare.
-function mentions(text, block) {
-	while (match(block, /#define FIN_[A-Z_0-9]+/)) {
-		if (index(text, substr(block, RSTART + 8, RLENGTH - 8)))
-			return 1
-		block = substr(block, RSTART + RLENGTH)
-	}
-	return 0
-}
-
-function write_man(n,    file, k, all, related, library) {
+function write_man(n,    file, k, related, library, title) {
 	file = dir "/" name[n] ".3"
 	library = header ~ /^(http|tls)/ ? "finloop\\-http" : "finloop"
 	print ".TH " name[n] " 3 \"\" finloop \"finloop's manual\"\n.nh\n.ad l" > file
-	print ".SH NAME\n" name[n] " \\- " roff_plain(summary[n]) "\n.SH SYNOPSIS" > file
+	title = summary[n]
+	gsub(/[@&]/, "", title)
+	print ".SH NAME\n" name[n] " \\- " roff_plain(title) "\n.SH SYNOPSIS" > file
 	print roff_code("#include <finloop/" header ">\n\n" code[n]) > file
 	print ".PP\nLink with \\fBpkg\\-config \\-\\-libs " library "\\fR.\n.SH DESCRIPTION" > file
 	print roff(summary[n]) > file
-	all = body[n] returns[n] code[n]
 	for (k = 1; k <= fields[n]; k++) {
 		print ".TP\n\\fI" field[n, k] "\\fR\n" roff(meaning[n, k]) > file
-		all = all meaning[n, k]
 	}
 	if (body[n] != "")
 		print ".PP\n" roff(body[n]) > file
-	for (k = 1; k <= others; k++) {
-		if (mentions(all, other[k]))
-			print ".PP\n" roff_code(other[k]) > file
-	}
 	if (returns[n] != "")
-		print ".SH RETURN VALUE\n" roff(returns[n]) > file
+		print ".SH RETURN VALUE\n" roff("Returns " returns[n]) > file
 	print ".SH NOTES\n" roff(header ": " about) > file
+	for (k = 1; k <= others; k++)
+		print ".PP\n" roff_code(other[k]) > file
 	for (k = 1; k <= count; k++)
 		related = k == n ? related : related (related == "" ? "" : ", ") "\\fB" name[k] "\\fR(3)"
-	if (related != "")
-		print ".SH SEE ALSO\n" related > file
+	print ".SH SEE ALSO\n" related > file
+	print ".PP\nTimes are under \\fBfin_now\\fR(3), and errors under \\fBfin_error\\fR(3)." > file
 	close(file)
 }

@@ -230,7 +230,7 @@ TEST_F(client, a_full_queue_and_a_closed_client_are_errors_with_a_stage)
 	MUST(fin_http_get(client, url, note_result, &first));
 	MUST(START(0));
 	EXPECT_EQ(-EAGAIN, await_answer());
-	EXPECT_EQ(FIN_HTTP_ACQUIRE, answer.result.stage);
+	EXPECT_EQ(FIN_HTTP_ROOM, answer.result.stage);
 	fin_close(client);
 	EXPECT_EQ(-FIN_ECLOSED, START(0));
 	RUN_UNTIL(first.calls);

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Counting allocations, making them fail, and finding leaks. The linker's --wrap sends us calls. */
 #include <errno.h>
-#include <sanitizer/lsan_interface.h>
 
 #include "support.h"
 
@@ -14,6 +13,7 @@ void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_reallocarray(void *old, size_t count, size_t size);
 void __wrap__exit(int status);
 void __gcov_dump(void);
+int __lsan_do_recoverable_leak_check(void);
 
 size_t allocations;
 static _Thread_local unsigned int failing_one_in;

@@ -69,14 +69,6 @@ int count_threads(const char *name_prefix)
 	return count;
 }
 
-uint64_t cpu_time_ns(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return FIN_SEC(used.tv_sec) + used.tv_nsec;
-}
-
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
 
 size_t heap_in_use(void)

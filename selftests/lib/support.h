@@ -35,7 +35,6 @@ bool in_test_vm(void);
 int count_entries(const char *folder);
 int count_fds(void);
 int count_threads(const char *name_prefix);
-uint64_t cpu_time_ns(void);
 size_t heap_in_use(void);
 void limit_fds(int spare); /* or -1 to lift the limit */
 void become_nobody(void);

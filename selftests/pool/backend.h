@@ -118,17 +118,11 @@ static inline void make_idle(int count, int fds[], int peers[])
 	run_iterations(1);
 }
 
-/* From now on the backend drops every SYN, until backend_answer(). */
+/* From now on the backend drops every SYN. */
 static inline void backend_go_silent(void)
 {
 	MUST(listen(backend, 0));
 	own(peer_connect(&backend_addr));
-}
-
-static inline void backend_answer(void)
-{
-	MUST(listen(backend, 4096));
-	close(backend_accept());
 }
 
 #endif

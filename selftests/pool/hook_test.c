@@ -94,9 +94,9 @@ static enum fin_verdict allow_pings(void *ctx, struct fin_stream *stream, const 
 	judged++;
 	for (size_t i = 0; i < len; i++) {
 		if (((const char *)data)[i] != "PING\n"[i % 5])
-			return FIN_EVICT;
+			return FIN_VERDICT_EVICT;
 	}
-	return len % 5 ? FIN_NEED_MORE : FIN_KEEP;
+	return len % 5 ? FIN_VERDICT_NEED_MORE : FIN_VERDICT_KEEP;
 }
 
 static void say(int peer, const char *text)
@@ -145,7 +145,7 @@ static enum fin_verdict never_satisfied(void *ctx, struct fin_stream *stream, co
 					size_t len)
 {
 	judged++;
-	return FIN_NEED_MORE;
+	return FIN_VERDICT_NEED_MORE;
 }
 
 TEST_F(pool, a_message_that_never_ends_is_cut_off_by_its_size_or_by_a_fin)
@@ -257,7 +257,7 @@ static enum fin_verdict keep_and_provoke(void *peer, struct fin_stream *stream, 
 					 size_t len)
 {
 	CHECK(write(*(int *)peer, "x", 1) == 1 && await_readable(fin_stream_fd(stream)));
-	return FIN_KEEP;
+	return FIN_VERDICT_KEEP;
 }
 
 TEST_F(pool, a_peer_that_never_stops_talking_starves_no_acquire)

@@ -16,7 +16,12 @@ constants() {
 }
 
 make -s -j"$(nproc)" BUILD="$out" CC=gcc CFLAGS='-O0 -g' "$out"/lib/libfinloop{,-http}.so
-gcc -g -shared -fPIC -Iuserlib/include -Ikmod/uapi selftests/tree/loose_types.c -o "$out/lib/types.so"
+# Dropping the private types drops the parameters that point to them, so each call is here as well.
+{
+	cat selftests/tree/loose_types.c
+	nm -Dj --defined-only "$out"/lib/libfinloop{,-http}.so |
+		sed -n 's/\(.*\)@@FINLOOP_.*/__typeof__(\1) *call_\1;/p'
+} | gcc -g -shared -fPIC -Iuserlib/include -Ikmod/uapi -xc - -o "$out/lib/types.so"
 for name in libfinloop libfinloop-http types; do
 	abidw --no-corpus-path --no-comp-dir-path --no-show-locs --no-elf-needed --type-id-style hash \
 		--drop-undefined-syms --suppressions selftests/tree/private.suppr "$out/lib/$name.so" |
@@ -30,5 +35,6 @@ done
 if [ "$1" = write ]; then
 	constants >"$baseline/constants"
 else
-	! LC_ALL=C comm -23 "$baseline/constants" <(constants) | sed 's/^/changed: /' | grep . || false
+	changed=$(LC_ALL=C comm -23 "$baseline/constants" <(constants))
+	[ -z "$changed" ] || { echo "changed: $changed" && false; }
 fi

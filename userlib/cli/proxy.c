@@ -89,7 +89,7 @@ static void from_backend(void *ctx, const void *data, size_t len)
 
 static int status_for(int error, enum fin_http_stage stage)
 {
-	if (stage == FIN_HTTP_ACQUIRE || error == -FIN_ENOPORTS || error == -EMFILE ||
+	if (stage == FIN_HTTP_ROOM || error == -FIN_ENOPORTS || error == -EMFILE ||
 	    error == -ENFILE || error == -ENOMEM)
 		return 503;
 	return error == -ETIME || error == -ETIMEDOUT ? 504 : 502;

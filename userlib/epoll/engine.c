@@ -21,7 +21,6 @@
 #define MAX_EVENTS   256
 #define INPUT_EVENTS (EPOLLIN | EPOLLPRI | EPOLLRDHUP)
 #define NS_PER_MS    1000000
-#define NS_PER_SEC   1000000000
 
 /* The table moves, so nothing may point into it: the waiting ios are a ring with no head. */
 struct descriptor {

@@ -7,7 +7,7 @@
 static void describe(const struct fin_http_result *result, char *text, size_t size)
 {
 	static const char *const stages[] = {
-		[FIN_HTTP_ACQUIRE] = "waiting for room in the pool",
+		[FIN_HTTP_ROOM] = "waiting for room in the pool",
 		[FIN_HTTP_RESOLVE] = "resolving the name",
 		[FIN_HTTP_CONNECT] = "connecting",
 		[FIN_HTTP_TLS] = "in the TLS handshake",
@@ -74,7 +74,7 @@ struct call *call_find(struct fin_http_client *handle, fin_op op)
 static void acquired(void *ctx, struct fin_stream *stream, int error)
 {
 	static const enum fin_http_stage stages[] = {
-		[FIN_STAGE_ROOM] = FIN_HTTP_ACQUIRE,
+		[FIN_STAGE_ROOM] = FIN_HTTP_ROOM,
 		[FIN_STAGE_RESOLVE] = FIN_HTTP_RESOLVE,
 		[FIN_STAGE_CONNECT] = FIN_HTTP_CONNECT,
 		[FIN_STAGE_PREPARE] = FIN_HTTP_TLS,
@@ -104,7 +104,7 @@ static int acquire(struct call *call, uint64_t flags)
 		call);
 
 	call->state = CALL_ACQUIRING;
-	call->result.stage = FIN_HTTP_ACQUIRE;
+	call->result.stage = FIN_HTTP_ROOM;
 	call->acquire = op > 0 ? op : 0;
 	return op > 0 ? 0 : (int)op;
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* One stack of spare blocks for each power of two. Larger blocks go straight back to malloc(). */
-#include <sanitizer/asan_interface.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

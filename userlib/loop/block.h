@@ -5,6 +5,14 @@
 
 #include <stddef.h>
 
+/* For memory that is recycled. Debian's clang has the header in a package of its own. */
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)   ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
 #define BLOCK_MIN_SHIFT 6
 #define BLOCK_MAX_SHIFT 18
 

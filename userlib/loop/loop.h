@@ -231,7 +231,6 @@ static inline void loop_after_callback(struct fin_loop *loop)
 void figures_start(struct loop_figures *figures);
 
 /* run.c */
-bool loop_is_alive(const struct fin_loop *loop);
 int loop_check_caller(const struct fin_loop *loop);
 
 #endif

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The table of operations, with cancel and deadline for all of them. */
-#include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 
 #include "loop/op.h"

@@ -64,7 +64,7 @@ static bool has_ready_callbacks(const struct fin_loop *loop)
 	       !list_empty(&loop->immediates) || !list_empty(&loop->closed);
 }
 
-bool loop_is_alive(const struct fin_loop *loop)
+static bool loop_is_alive(const struct fin_loop *loop)
 {
 	/* A shutdown has to see even the unreferenced operations out. */
 	return loop->ops.live > (loop->shutting_down ? 0 : loop->ops.unreferenced) ||

@@ -120,6 +120,7 @@ void input_update(struct fin_stream *stream)
 	if (stream->handle.closing)
 		return;
 	handle_set_active(&stream->handle, stream->reading == READING_FLOWING);
+	/* A reader with a buffer of its own must not have more than that taken from the socket. */
 	if (!wanted || stream->failure ||
 	    (stream->reader && !stream->filter && !stream->into_reader &&
 	     io_is_busy(&stream->recv)))

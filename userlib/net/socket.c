@@ -8,7 +8,7 @@
 
 #include "net/socket.h"
 
-int socket_set(int fd, int level, int option, int value)
+static int socket_set(int fd, int level, int option, int value)
 {
 	return setsockopt(fd, level, option, &value, sizeof(value)) ? -errno : 0;
 }

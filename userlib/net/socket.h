@@ -32,7 +32,6 @@ int target_parse_host(struct target *target, const char *typed);
 /* socket.c */
 int socket_open(const struct fin_addr *addr, int type);
 int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags);
-int socket_set(int fd, int level, int option, int value);
 int socket_get(int fd, int option);
 int socket_addr(int fd, struct fin_addr *addr);
 

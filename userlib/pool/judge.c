@@ -17,10 +17,10 @@ static enum fin_verdict ask_judge(struct conn *conn, const void *data, size_t le
 	const struct fin_pool_opts *opts = &conn->route->pool->opts;
 
 	if (!opts->judge || len > MAX_STRAY - conn->stray_len)
-		return FIN_EVICT;
+		return FIN_VERDICT_EVICT;
 	conn->stray = conn->stray ?: block_get(&stream_loop(conn->stream)->blocks, MAX_STRAY);
 	if (!conn->stray)
-		return FIN_EVICT;
+		return FIN_VERDICT_EVICT;
 	memcpy(conn->stray + conn->stray_len, data, len);
 	conn->stray_len += len;
 	return opts->judge(opts->ctx, conn->stream, conn->stray, conn->stray_len);
@@ -29,12 +29,12 @@ static enum fin_verdict ask_judge(struct conn *conn, const void *data, size_t le
 static void heard(void *ctx, const void *data, ssize_t len)
 {
 	struct conn *conn = ctx;
-	enum fin_verdict verdict = len > 0 ? ask_judge(conn, data, len) : FIN_EVICT;
+	enum fin_verdict verdict = len > 0 ? ask_judge(conn, data, len) : FIN_VERDICT_EVICT;
 
 	/* The hook may have closed anything. */
-	if (conn->state == CONN_GONE || verdict == FIN_NEED_MORE)
+	if (conn->state == CONN_GONE || verdict == FIN_VERDICT_NEED_MORE)
 		return;
-	if (verdict != FIN_KEEP) {
+	if (verdict != FIN_VERDICT_KEEP) {
 		conn_reap(conn,
 			  len > 0 ? FIN_WATCH_DATA :
 			  len	  ? FIN_WATCH_ERROR :

@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("cases", nargs="*", help=f"or their first words: {', '.join(KEYS)}")
     parser.add_argument("--engines", action="store_true", help="only the ring beside epoll")
     parser.add_argument("--quick", action="store_true", help="only to see that it runs")
-    return parser.parse_args()
+    return parser.parse_intermixed_args()
 
 
 def choose(words: list[str]) -> list[str]:
@@ -127,7 +127,7 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
             document.add(heading, report.pool_table([run for run in runs if run.load == load]))
     if results and not args.engines:
         document.add("Targets", report.target_table(results))
-    folder = args.programs / ("quick" if args.quick else "results")
+    folder = args.programs / ("quick" if args.quick else "results" if keys == KEYS else "some")
     folder.mkdir(exist_ok=True)
     for old in folder.iterdir():
         old.unlink()

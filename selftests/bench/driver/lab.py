@@ -70,6 +70,7 @@ class Lab:
         """The command may begin with NAME=VALUE words."""
         words = command.split()
         env = dict(os.environ, BENCH_ROUND_MS=str(self.round_ms), FINLOOP_ENGINE="uring")
+        env |= {"FINLOOP_WATCHER": "poll", "UV_THREADPOOL_SIZE": "4"}
         if self.counting:
             env["BENCH_SYSTEM_CALLS"] = "1"
         while "=" in words[0]:

@@ -56,7 +56,7 @@ struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
 
 /**
  * enum fin_http_stage - How far a request had come.
- * @FIN_HTTP_ACQUIRE: waiting for room in the pool
+ * @FIN_HTTP_ROOM: waiting for room in the pool
  * @FIN_HTTP_RESOLVE: looking up the name
  * @FIN_HTTP_CONNECT: connecting
  * @FIN_HTTP_TLS: in the handshake
@@ -66,7 +66,7 @@ struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
  * @FIN_HTTP_DONE: all the way
  */
 enum fin_http_stage {
-	FIN_HTTP_ACQUIRE,
+	FIN_HTTP_ROOM,
 	FIN_HTTP_RESOLVE,
 	FIN_HTTP_CONNECT,
 	FIN_HTTP_TLS,

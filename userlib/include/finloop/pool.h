@@ -27,14 +27,14 @@ enum fin_watcher {
 
 /**
  * enum fin_verdict - What bytes on an idle connection mean.
- * @FIN_EVICT: close the connection
- * @FIN_KEEP: they are all harmless and complete: forget them
- * @FIN_NEED_MORE: ask again when more have come. Meanwhile the connection is not handed out.
+ * @FIN_VERDICT_EVICT: close the connection
+ * @FIN_VERDICT_KEEP: they are all harmless and complete: forget them
+ * @FIN_VERDICT_NEED_MORE: ask again when more have come. Meanwhile the connection is not handed out.
  */
 enum fin_verdict {
-	FIN_EVICT,
-	FIN_KEEP,
-	FIN_NEED_MORE,
+	FIN_VERDICT_EVICT,
+	FIN_VERDICT_KEEP,
+	FIN_VERDICT_NEED_MORE,
 };
 
 /**
@@ -54,7 +54,7 @@ enum fin_verdict {
  * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
  *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives
  *	up first it closes the stream, which fin_on_close() tells the hook. May be NULL.
- * @judge: gets the bytes that have come on an idle connection since its last FIN_KEEP, up to
+ * @judge: gets the bytes that have come on an idle connection since its last FIN_VERDICT_KEEP, up to
  *	16 KiB, after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
  * @ctx: the first argument of those three
