@@ -283,7 +283,8 @@ TEST_F(client, a_caller_that_is_slow_to_write_is_not_a_stall)
 {
 	fin_op op;
 
-	REOPEN_CLIENT(.stall_timeout_ns = FIN_MS(5));
+	reopen_client((struct fin_http_client_opts){ .stall_timeout_ns = FIN_MS(5) },
+		      (struct fin_pool_opts){ .acquire_timeout_ns = FIN_NEVER });
 	op = MUST(START(.body_len = 1, .on_writable = count_writable));
 	RUN_UNTIL(answer.writables);
 	run_for(FIN_MS(30));

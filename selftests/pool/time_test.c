@@ -121,8 +121,11 @@ TEST_F(pool, keepalive_is_on_by_default_and_ends_a_flow_that_is_silently_discard
 
 	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = FIN_SEC(1)));
 	make_idle(1, &fd, &peer);
-	MUST(setsockopt(own(peer), SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){ 1, &drop },
-			sizeof(struct sock_fprog)));
+	if (setsockopt(own(peer), SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){ 1, &drop },
+		       sizeof(struct sock_fprog))) {
+		ASSERT_EQ(EPERM, errno);
+		SKIP(return, "on this kernel a filter on a TCP socket needs privileges");
+	}
 	RUN_UNTIL(closed_for(FIN_CLOSED_RESET));
 }
 
