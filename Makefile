@@ -50,7 +50,7 @@ else ifneq ($(filter-out yes no,$(HTTP)),)
 $(error HTTP must be yes or no)
 endif
 
-# Debian 12 has llhttp only as source, in node-llhttp. LLHTTP=/usr/share uses an installed one.
+# Without an installed libllhttp, Debian's is downloaded. LLHTTP=/usr/share uses node-llhttp's source.
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
 LLHTTP_CFLAGS := $(shell pkg-config --cflags libllhttp)
 LLHTTP_LIBS := $(shell pkg-config --libs libllhttp)
@@ -58,7 +58,7 @@ else
 LLHTTP	?= $(CACHE)/llhttp/usr/share
 LLHTTP_HEADER := $(LLHTTP)/include/llhttp/llhttp.h
 LLHTTP_CFLAGS := -isystem $(abspath $(LLHTTP))/include/llhttp -DLLHTTP_STRICT_MODE=1
-LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
+LLHTTP_OBJECTS := $(BUILD)/obj/llhttp.o
 endif
 HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 
@@ -116,11 +116,12 @@ $(CACHE)/llhttp/usr/share/include/llhttp/llhttp.h:
 	@scripts/fetch.sh llhttp $(CACHE)/llhttp || { echo 'libfinloop-http needs llhttp, which' \
 		'pkg-config does not find. make HTTP=no builds the rest.' >&2; false; }
 
-$(BUILD)/obj/llhttp/%.o: | $(LLHTTP_HEADER)
+# The folder has either the source or the static library.
+$(BUILD)/obj/llhttp.o: | $(LLHTTP_HEADER)
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(CC) $(LLHTTP_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(PIC) -fvisibility=hidden -w \
-		-c $(LLHTTP)/llhttp/$*.c -o $@
+	$(Q)$(CC) $(LLHTTP_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(PIC) -fvisibility=hidden -w -r -nostdlib \
+		-Wl,--whole-archive $(LLHTTP)/llhttp/*.[ac] -o $@
 
 # A library is one object, so that its archive too can hide the internal names.
 $(BUILD)/obj/libfinloop.o: $(filter-out $(STANDALONE),$(CORE_OBJECTS))

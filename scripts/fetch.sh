@@ -6,7 +6,7 @@
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
-#   fetch.sh llhttp DIR           its source, in DIR/usr/share
+#   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 set -euo pipefail
 
@@ -90,6 +90,17 @@ unpack_kernel() {
 	ln -s "usr/src/$headers" out/build
 }
 
+# Debian 12 has only the source, and Debian 13 only the library. Both get the source's layout.
+unpack_llhttp() {
+	if ! apt-cache "${apt[@]}" show libllhttp-dev >/dev/null 2>&1; then
+		unpack node-llhttp
+		return
+	fi
+	unpack libllhttp-dev
+	install -Dm644 -t out/usr/share/include/llhttp out/usr/include/llhttp.h
+	install -Dm644 -t out/usr/share/llhttp out/usr/lib/*/libllhttp.a
+}
+
 case $what in
 kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
@@ -101,7 +112,7 @@ peers)
 	rm -f out/usr/bin/prometheus
 	mv out/usr/sbin/* out/usr/bin/
 	;;
-llhttp) unpack node-llhttp ;;
+llhttp) unpack_llhttp ;;
 source) unpack_source '*' ;;
 kernel) unpack_kernel "$3" ;;
 esac
