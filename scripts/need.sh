@@ -50,6 +50,7 @@ table() {
 		fuzz	clang		program clang
 		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
 		lint	mypy		program mypy
+		tree	clang		program clang
 		tree	g++		program g++
 		tree	pkgconf		program pkg-config
 		tree	abigail-tools	program abidiff

@@ -68,6 +68,9 @@ function bare(text) {
 	return text
 }
 
+# It declares nothing for programs to use.
+FILENAME ~ /handle_check\.h$/ { next }
+
 FNR == 1 {
 	finish_header()
 	header = FILENAME

@@ -331,4 +331,12 @@ TEST_F(call, a_full_disk_gives_a_short_write_then_enospc_and_destroys_nothing)
 	MUST(umount2("disk", MNT_DETACH));
 }
 
+TEST_F(call, open_beneath_takes_the_current_folder_as_a_descriptor)
+{
+	file_write("here", "", 0);
+	own((int)AWAIT(fin_fs_open_beneath(loop, AT_FDCWD, "here", O_RDONLY, 0, record, &waited)));
+	EXPECT_EQ(-EXDEV,
+		  AWAIT(fin_fs_open_beneath(loop, AT_FDCWD, "..", O_RDONLY, 0, record, &waited)));
+}
+
 TEST_HARNESS_MAIN

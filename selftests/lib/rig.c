@@ -146,6 +146,16 @@ void run_iterations(int count)
 		MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
 }
 
+uint64_t iterations_during(uint64_t duration_ns)
+{
+	struct fin_loop_stats before = { .size = sizeof(before) }, after = before;
+
+	fin_loop_get_stats(loop, &before);
+	run_for(duration_ns);
+	fin_loop_get_stats(loop, &after);
+	return after.iterations - before.iterations;
+}
+
 struct fin_stream *stream_pair(int *peer, const char *where)
 {
 	struct fin_addr addr;

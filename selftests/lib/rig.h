@@ -97,6 +97,8 @@ ssize_t await_result(fin_op op);
 /* For showing that something does not happen. */
 void run_for(uint64_t duration_ns);
 void run_iterations(int count);
+/* Run for a while, and count the iterations. A loop that sleeps has only a few. */
+uint64_t iterations_during(uint64_t duration_ns);
 
 /* A stream, and in *peer its other end, which the caller closes. */
 struct fin_stream *stream_pair(int *peer, const char *where);

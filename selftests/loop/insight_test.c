@@ -110,4 +110,22 @@ TEST_F(insight, the_list_has_all_that_keeps_the_loop_alive_and_nothing_else)
 	EXPECT_STREQ("", alive());
 }
 
+TEST_F(insight, a_zeroed_struct_of_figures_is_filled_in)
+{
+	struct fin_loop_stats of_loop = { 0 };
+	struct fin_pool_stats of_pool = { 0 }, of_route = { 0 };
+	struct fin_route *route;
+	struct fin_pool *pool;
+
+	run_iterations(3);
+	fin_loop_get_stats(loop, &of_loop);
+	EXPECT_EQ(3, of_loop.iterations);
+	MUST(fin_pool_new(loop, &pool, NULL));
+	MUST(fin_pool_route(pool, &route, "127.0.0.1:1", NULL));
+	fin_pool_get_stats(pool, &of_pool);
+	fin_route_get_stats(route, &of_route);
+	EXPECT_EQ(400, of_pool.max);
+	EXPECT_EQ(FIN_NEVER, of_route.learned_timeout_ns);
+}
+
 TEST_HARNESS_MAIN

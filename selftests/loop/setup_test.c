@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 
+#include <finloop/http.h>
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -173,6 +174,13 @@ TEST(every_error_has_a_description_of_its_own)
 	}
 	EXPECT_STREQ("Unknown error", fin_strerror(-FIN_EHANGUP - 1));
 	EXPECT_STREQ(strerror(EPIPE), fin_strerror(-EPIPE));
+	EXPECT_STREQ("Unknown error", fin_strerror(-(INT64_C(1) << 32) - EPIPE));
+}
+
+TEST(a_full_http_body_is_not_described_as_an_errno)
+{
+	EXPECT_NE(NULL, strstr(fin_strerror(FIN_HTTP_FULL), "on_writable"));
+	EXPECT_STREQ(strerror(EPERM), fin_strerror(-EPERM));
 }
 
 RIG_FIXTURE(shortage);

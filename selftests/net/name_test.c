@@ -146,4 +146,26 @@ TEST_F(name, a_connect_that_fails_everywhere_says_why)
 	EXPECT_EQ(-ETIME, AWAIT(op));
 }
 
+static void count_addrs(void *outcome, const struct fin_addr *addrs, ssize_t count)
+{
+	record(outcome, count);
+}
+
+static void count_letters(void *outcome, const char *name, ssize_t len)
+{
+	record(outcome, len);
+}
+
+TEST_F(name, a_lookup_with_no_descriptor_left_says_so)
+{
+	struct fin_addr addr;
+
+	MUST(fin_addr_parse(&addr, "127.0.0.1:80"));
+	limit_fds(0);
+	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve(loop, "localhost:80", count_addrs, &waited)));
+	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve(loop, "localhost:http", count_addrs, &waited)));
+	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve(loop, "absent.test:80", count_addrs, &waited)));
+	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve_addr(loop, &addr, count_letters, &waited)));
+}
+
 TEST_HARNESS_MAIN

@@ -125,4 +125,141 @@ TEST_F(udp, a_group_can_be_joined_and_left_once)
 	EXPECT_EQ(-EADDRNOTAVAIL, fin_udp_set_membership(udp, &group, if_nametoindex("lo"), false));
 }
 
+static struct fin_udp *with_error_queue(struct fin_addr *closed)
+{
+	struct fin_addr ours;
+	struct fin_udp *udp = bound("127.0.0.1:0", &ours);
+
+	fin_close(bound("127.0.0.1:0", closed));
+	run_iterations(1);
+	MUST(setsockopt(fin_udp_fd(udp), IPPROTO_IP, IP_RECVERR, &(int){ 1 }, sizeof(int)));
+	return udp;
+}
+
+static bool has_queued_error(const struct fin_udp *udp)
+{
+	return poll(&(struct pollfd){ .fd = fin_udp_fd(udp) }, 1, 0);
+}
+
+TEST_F(udp, with_an_error_queue_each_error_is_reported_once_and_the_loop_sleeps)
+{
+	struct outcome got = { 0 };
+	struct fin_addr closed;
+	struct fin_udp *udp = with_error_queue(&closed);
+
+	fin_udp_receive(udp, note, &got);
+	for (int errors = 1; errors <= 3; errors++) {
+		MUST(AWAIT(fin_udp_send(udp, &closed, "", 0, record, &waited)));
+		RUN_UNTIL(got.calls == errors && !has_queued_error(udp));
+		EXPECT_EQ(-ECONNREFUSED, got.result);
+	}
+	EXPECT_LT(iterations_during(FIN_MS(50)), 10);
+	EXPECT_EQ(3, got.calls);
+}
+
+static void read_error_queue(void *outcome, const void *data, ssize_t len,
+			     const struct fin_addr *from)
+{
+	char sent[8];
+
+	record(outcome, recv(fin_udp_fd(receiver), sent, sizeof(sent), MSG_ERRQUEUE));
+}
+
+TEST_F(udp, the_callback_can_read_the_details_of_an_error)
+{
+	struct outcome got = { 0 };
+	struct fin_addr closed;
+
+	receiver = with_error_queue(&closed);
+	fin_udp_receive(receiver, read_error_queue, &got);
+	fin_udp_send(receiver, &closed, "abc", 3, NULL, NULL);
+	RUN_UNTIL(got.calls);
+	EXPECT_EQ(3, got.result);
+}
+
+#define IN_ORDER 2000
+
+static int next_number;
+
+static void sent_in_order(void *number, ssize_t result)
+{
+	CHECK(result == sizeof(int) && *(int *)number == next_number++);
+}
+
+/*
+ * Loopback frees a datagram's memory at once, so it never fills a send buffer. A Unix socket does,
+ * and it is put in the place of the handle's own.
+ */
+static struct fin_udp *with_slow_link(int *far_end)
+{
+	struct fin_addr addr;
+	struct fin_udp *udp = bound("127.0.0.1:0", &addr);
+	int pair[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair));
+	MUST(setsockopt(pair[0], SOL_SOCKET, SO_SNDBUF, &(int){ 16 << 10 }, sizeof(int)));
+	MUST(dup2(pair[0], fin_udp_fd(udp)));
+	close(pair[0]);
+	*far_end = own(pair[1]);
+	return udp;
+}
+
+TEST_F(udp, datagrams_leave_in_order_through_a_full_send_buffer)
+{
+	static int numbers[IN_ORDER];
+	int far_end, got, queued = 0;
+	struct fin_udp *udp = with_slow_link(&far_end);
+
+	for (int arrived = 0; arrived < IN_ORDER; arrived++) {
+		/* New sends keep coming while old ones wait. */
+		for (; queued < IN_ORDER && queued < 100 + 2 * arrived; queued++) {
+			numbers[queued] = queued;
+			MUST(fin_udp_send(udp, NULL, &numbers[queued], sizeof(int), sent_in_order,
+					  &numbers[queued]));
+		}
+		run_iterations(1);
+		POLL_UNTIL(is_readable(far_end));
+		MUST(recv(far_end, &got, sizeof(got), 0));
+		ASSERT_EQ(arrived, got);
+	}
+	RUN_UNTIL(next_number == IN_ORDER);
+}
+
+TEST_F(udp, a_send_that_waits_for_room_can_be_cancelled_and_the_rest_go_on)
+{
+	struct outcome cancelled = { 0 }, last = { 0 };
+	int far_end;
+	struct fin_udp *udp = with_slow_link(&far_end);
+	ssize_t len = 0;
+	fin_op op;
+
+	while (send(fin_udp_fd(udp), "", 0, 0) == 0)
+		continue;
+	op = fin_udp_send(udp, NULL, pattern, 1, record, &cancelled);
+	fin_udp_send(udp, NULL, pattern, 2, record, &last);
+	run_iterations(2);
+	fin_op_cancel(loop, op);
+	RUN_UNTIL(cancelled.calls);
+	EXPECT_EQ(-ECANCELED, cancelled.result);
+	EXPECT_EQ(0, last.calls);
+	POLL_UNTIL(len > 0 || (len = recv(far_end, NULL, 0, MSG_TRUNC)) > 0);
+	EXPECT_EQ(2, len);
+	RUN_UNTIL(last.calls);
+}
+
+TEST_F(udp, a_send_that_fails_takes_no_other_with_it)
+{
+	struct outcome sends[3] = { 0 }, got = { 0 };
+	struct fin_addr addr;
+	struct fin_udp *udp = bound("127.0.0.1:0", &addr);
+
+	fin_udp_receive(udp, note, &got);
+	for (int i = 0; i < 3; i++)
+		fin_udp_send(udp, &addr, pattern, i == 1 ? sizeof(pattern) : i, record, &sends[i]);
+	RUN_UNTIL(got.calls == 2 && sends[2].calls);
+	EXPECT_EQ(0, sends[0].result);
+	EXPECT_EQ(-EMSGSIZE, sends[1].result);
+	EXPECT_EQ(2, sends[2].result);
+}
+
 TEST_HARNESS_MAIN

@@ -78,6 +78,34 @@ test_each_header_compiles_alone_as_c_and_as_cxx() {
 	g++ -std=c++11 "${flags[@]}" -xc++ "$tmp"/*.c
 }
 
+# compiles STATEMENT - with $compiler.
+compiles() {
+	cat >"$tmp/use.c" <<-END
+		#include <finloop/finloop.h>
+		struct fin_loop *loop; struct fin_route *route; const struct fin_stream *constant;
+		struct fin_stream *stream; struct own *own; void *any; int fd; fin_op op; fin_cb cb;
+		void use(void) { $1; }
+	END
+	# shellcheck disable=SC2086 # a command and its arguments
+	$compiler -fsyntax-only -Iuserlib/include "$tmp/use.c"
+}
+
+test_what_is_not_a_handle_does_not_compile_as_one() {
+	needs g++ clang
+	for compiler in 'gcc -std=c11' 'clang -std=c11' 'g++ -std=c++11 -xc++' 'clang++ -std=c++11 -xc++'; do
+		for wrong in 'fin_close(loop)' 'fin_close(route)' 'fin_close(&stream)' 'fin_close(fd)' \
+			'fin_unref(op)' 'fin_ref(loop)' 'fin_on_close(route, cb, any)' 'fin_is_closing(loop)' \
+			'fin_handle_hold(loop)'; do
+			! compiles "$wrong" 2>/dev/null || { echo "$compiler: $wrong" && false; }
+		done
+		compiles 'fin_close(0)' 2>/dev/null
+		compiler+=' -pedantic -Wall -Wextra -Werror'
+		compiles 'fin_close(stream); fin_close(own); fin_close(any); fin_close(NULL);
+			fin_close(fd++ ? stream : NULL); fin_is_closing(constant); cb = fin_close;
+			fin_on_close(stream, fin_close, own); fin_handle_hold(own)'
+	done
+}
+
 test_the_abi_is_that_of_the_baseline_and_a_break_would_be_seen() {
 	needs abidiff
 	[ "$(uname -m)" = x86_64 ] || skip "the baseline is for x86-64"

@@ -2,6 +2,7 @@
 /* Running a struct fs_call: copying its arguments, holding its descriptors, calling back. */
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fs/fs.h"
 #include "loop/fd.h"
@@ -107,6 +108,15 @@ static bool try(struct op *op, ssize_t last_result)
 	return true;
 }
 
+/* Nobody wants the result. If that is a descriptor, it must not leak. */
+static void discard(struct fin_loop *loop, const struct fs_call *call, ssize_t result)
+{
+	bool is_fd = result >= 0 && (call->kind == IO_OPEN || call->kind == IO_OPEN_HOW);
+
+	if (is_fd && fin_fs_close(loop, (int)result, NULL, NULL) < 0)
+		close((int)result);
+}
+
 static void called(struct task *task)
 {
 	struct call_op *op = op_of(task);
@@ -120,9 +130,11 @@ static void called(struct task *task)
 		fd_put(loop, call->fds[i]);
 	op->op.block = NULL;
 	op_free(&op->op);
-	if (call->report)
+	if (!call->cb)
+		discard(loop, call, result);
+	else if (call->report)
 		call->report(call, result);
-	else if (call->cb)
+	else
 		call->cb(call->ctx, result);
 	block_put(&loop->blocks, call);
 }

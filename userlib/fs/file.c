@@ -30,9 +30,9 @@ static bool try_beneath(struct fs_call *call, ssize_t last_result)
 fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, int flags,
 			   mode_t mode, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_OPEN_HOW, ON_FD(dirfd), .path = path, .flags = flags | O_CLOEXEC,
-			.mode = mode, .out_size = sizeof(struct open_how), .try = try_beneath,
-			.cb = cb);
+	return FS_START(.kind = IO_OPEN_HOW, .nr_fds = dirfd != AT_FDCWD, .fds = { dirfd },
+			.path = path, .flags = flags | O_CLOEXEC, .mode = mode,
+			.out_size = sizeof(struct open_how), .try = try_beneath, .cb = cb);
 }
 
 static void closed(struct task *task)
@@ -53,7 +53,7 @@ fin_op fin_fs_close(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
 	op->io.fd = fd;
 	op->cb = cb;
 	op->ctx = ctx;
-	err = fd_close_when_unused(loop, &op->io);
+	err = fd_close_when_unused(loop, op);
 	if (err) {
 		op_free(op);
 		return err;

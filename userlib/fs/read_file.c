@@ -52,7 +52,8 @@ static void report(struct read_file *file, int error)
 	}
 	if (len >= 0)
 		data[len] = '\0';
-	cb(ctx, len < 0 ? NULL : data, len);
+	if (cb)
+		cb(ctx, len < 0 ? NULL : data, len);
 	block_put(&loop->blocks, data);
 }
 

@@ -71,6 +71,15 @@ static void tell_of_failure(struct fin_exchange *exchange)
 		on_writable(exchange->ctx);
 }
 
+/* Other operations may still name the descriptor, and fin_fs_close() waits for them. */
+void exchange_close_file(struct fin_exchange *exchange, int fd)
+{
+	fin_op op = fin_fs_close(exchange->loop, fd, NULL, NULL);
+
+	if (op < 0 && op != -EBADF)
+		close(fd);
+}
+
 /* The connection has done with it, and has nothing of it under way. */
 void exchange_retire(struct fin_exchange *exchange)
 {
@@ -90,8 +99,8 @@ void exchange_retire(struct fin_exchange *exchange)
 						 .body_bytes = exchange->body_bytes,
 						 .duration_ns = fin_now() - exchange->started_ns,
 					 });
-	if (exchange->file >= 0 && fin_fs_close(exchange->loop, exchange->file, NULL, NULL) < 0)
-		close(exchange->file);
+	if (exchange->file >= 0)
+		exchange_close_file(exchange, exchange->file);
 	peer->exchange = NULL;
 	exchange->peer = NULL;
 	free_if_unheld(exchange);
@@ -181,6 +190,10 @@ int fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_re
 	return 0;
 }
 
+static void drop_body(void *ctx, const void *data, ssize_t len)
+{
+}
+
 int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)
 {
 	if (exchange->error || exchange->was_read)
@@ -189,7 +202,7 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)
 	    exchange->response == RESPONSE_NONE && fin_exchange_inform(exchange, 100, NULL))
 		return exchange->error ?: -ENOMEM;
 	exchange->was_read = true;
-	exchange->reader = cb;
+	exchange->reader = cb ?: drop_body;
 	exchange->reader_ctx = ctx;
 	peer_advance_soon(exchange->peer);
 	return 0;
@@ -211,7 +224,7 @@ static void collect(void *ctx, const void *data, ssize_t len)
 
 int fin_exchange_read_all(struct fin_exchange *exchange, fin_contents_cb cb, void *ctx)
 {
-	int err = fin_exchange_read(exchange, collect, exchange);
+	int err = fin_exchange_read(exchange, cb ? collect : NULL, exchange);
 
 	if (!err) {
 		exchange->contents_cb = cb;

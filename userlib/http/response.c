@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Writing a response. */
 #include <stdio.h>
-#include <unistd.h>
 
 #include "http/server.h"
 
@@ -267,7 +266,7 @@ int fin_exchange_respond_file(struct fin_exchange *exchange,
 	struct fin_http_response response;
 
 	if (exchange->error) {
-		close(fd);
+		exchange_close_file(exchange, fd);
 		return conclude(exchange, exchange->error);
 	}
 	exchange->file = fd;

@@ -140,6 +140,7 @@ void patience_shorten(struct peer *peer);
 struct fin_exchange *exchange_new(struct peer *peer);
 bool exchange_step(struct fin_exchange *exchange);
 void exchange_refuse(struct fin_exchange *exchange, int status, int error);
+void exchange_close_file(struct fin_exchange *exchange, int fd);
 void exchange_retire(struct fin_exchange *exchange);
 void exchange_release(struct fin_exchange *exchange);
 

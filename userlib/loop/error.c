@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The text of errors. */
+#include <limits.h>
 #include <string.h>
 
-#include <finloop/base.h>
+#include <finloop/http.h>
 
 #define AT(error) [(error)-FIN_ECLOSED]
 
@@ -50,5 +51,7 @@ const char *fin_strerror(int64_t error)
 
 	if (number - FIN_ECLOSED < sizeof(descriptions) / sizeof(descriptions[0]))
 		return descriptions[number - FIN_ECLOSED];
-	return strerrordesc_np((int)number) ?: "Unknown error";
+	if (error == FIN_HTTP_FULL)
+		return "Not an error: the bytes were taken, but wait for on_writable before writing more";
+	return (number <= INT_MAX ? strerrordesc_np((int)number) : NULL) ?: "Unknown error";
 }

@@ -24,7 +24,7 @@ static void abort_foreign(struct op *op)
 {
 	const struct foreign_op *foreign = op_of(op);
 
-	if (foreign->type)
+	if (foreign->type && foreign->type->abort)
 		foreign->type->abort(op->ctx, op->aborted);
 }
 
@@ -71,7 +71,10 @@ void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *typ
 
 static void stop_foreign(struct handle *handle)
 {
-	((struct foreign_handle *)handle)->type->stop(fin_handle_data(handle));
+	const struct fin_handle_type *type = ((struct foreign_handle *)handle)->type;
+
+	if (type->stop)
+		type->stop(fin_handle_data(handle));
 }
 
 static void destroy_foreign(struct handle *handle)
@@ -98,17 +101,17 @@ int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle
 	return 0;
 }
 
-void *fin_handle_data(const void *handle)
+void *(fin_handle_data)(const void *handle)
 {
 	return ((struct foreign_handle *)handle)->data;
 }
 
-void fin_handle_hold(void *handle)
+void(fin_handle_hold)(void *handle)
 {
 	handle_hold(handle);
 }
 
-void fin_handle_put(void *handle)
+void(fin_handle_put)(void *handle)
 {
 	handle_put(handle);
 }

@@ -2,9 +2,10 @@
 /* The life of a handle, from its creation to its close callback. */
 #include <stdlib.h>
 
+#include "loop/fd.h"
 #include "loop/handle.h"
 
-/* The public calls take a void pointer, so catch one that is not a handle. */
+/* The public calls take a void pointer, so catch a wrong one that handle_check.h could not. */
 #define HANDLE_MAGIC 0xf1
 
 static struct handle *to_handle(const void *pointer)
@@ -29,11 +30,38 @@ static void destroy(struct handle *handle)
 	free(handle);
 }
 
+static void descriptor_unused(void *handle)
+{
+	handle_put(handle);
+}
+
+/*
+ * The user's own operations may name a handle's descriptor. Returns true if the close has to wait
+ * for some, and then it comes back here when they have ended.
+ */
+static bool wait_for_descriptor(struct handle *handle)
+{
+	struct fin_loop *loop = handle->loop;
+	int fd = handle->type->fd(handle);
+	int err = fd_begin_close(loop, fd, descriptor_unused, handle);
+
+	if (!err)
+		fd_end_close(loop, fd);
+	if (err != -EINPROGRESS)
+		return false;
+	handle->holds = 1;
+	list_append(&loop->closing, &handle->task.link);
+	fd_cancel_waiters(loop, fd);
+	return true;
+}
+
 static void finish_close(struct task *task)
 {
 	struct handle *handle = container_of(task, struct handle, task);
 	struct fin_loop *loop = handle->loop;
 
+	if (handle->type->fd && wait_for_descriptor(handle))
+		return;
 	if (handle->type->release)
 		handle->type->release(handle);
 	if (handle->on_close)
@@ -84,7 +112,7 @@ void handle_set_active(struct handle *handle, bool active)
 		set_flag(handle, &handle->active, active);
 }
 
-void fin_close(void *pointer)
+void(fin_close)(void *pointer)
 {
 	struct handle *handle = pointer ? to_handle(pointer) : NULL;
 
@@ -93,26 +121,28 @@ void fin_close(void *pointer)
 	set_flag(handle, &handle->closing, true);
 	list_move_to_end(&handle->loop->closing, &handle->task.link);
 	handle->type->stop(handle);
+	if (handle->type->fd)
+		fd_cancel_waiters(handle->loop, handle->type->fd(handle));
 	handle_put(handle);
 }
 
-void fin_on_close(void *handle, fin_cb cb, void *ctx)
+void(fin_on_close)(void *handle, fin_cb cb, void *ctx)
 {
 	to_handle(handle)->on_close = cb;
 	to_handle(handle)->close_ctx = ctx;
 }
 
-bool fin_is_closing(const void *handle)
+bool(fin_is_closing)(const void *handle)
 {
 	return to_handle(handle)->closing;
 }
 
-void fin_ref(void *handle)
+void(fin_ref)(void *handle)
 {
 	set_flag(handle, &to_handle(handle)->referenced, true);
 }
 
-void fin_unref(void *handle)
+void(fin_unref)(void *handle)
 {
 	set_flag(handle, &to_handle(handle)->referenced, false);
 }

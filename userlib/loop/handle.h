@@ -18,6 +18,8 @@ struct handle_type {
 	const char *name;
 	/* Stop events and cancel all that holds the handle, without calling the user. */
 	void (*stop)(struct handle *handle);
+	/* The descriptor that release() closes, if the user can name it in operations. May be NULL. */
+	int (*fd)(const struct handle *handle);
 	/* Nothing holds it any more: close its descriptor. May be NULL. */
 	void (*release)(struct handle *handle);
 	/* After the close callback, to call any other last one. May be NULL. */

@@ -16,7 +16,8 @@ static void run_hook(struct task *task)
 	struct fin_hook *hook = container_of(task, struct fin_hook, task);
 
 	task_queue(hook->queue, task);
-	hook->cb(hook->ctx);
+	if (hook->cb)
+		hook->cb(hook->ctx);
 }
 
 static void hook_stop(struct handle *handle)

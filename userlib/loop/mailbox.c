@@ -88,7 +88,8 @@ static void run_post(struct task *task)
 	struct post post = *container_of(task, struct post, task);
 
 	free(task);
-	post.cb(post.ctx);
+	if (post.cb)
+		post.cb(post.ctx);
 }
 
 int fin_post(struct fin_loop *loop, fin_cb cb, void *ctx)

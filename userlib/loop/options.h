@@ -5,6 +5,8 @@
 
 #include <finloop/extend.h>
 
+#define offsetofend(type, member) (offsetof(type, member) + sizeof(((type *)0)->member))
+
 extern const char *const watcher_names[];
 
 void options_write(void *theirs, const void *ours, size_t size);

@@ -7,13 +7,22 @@
 
 #define KNOWN_EVENTS (POLLIN | POLLOUT | POLLPRI | POLLRDHUP | POLLERR | POLLHUP)
 
+struct poll_op {
+	struct op op;
+	struct fd_waiter waiter;
+};
+
+OP_FITS(struct poll_op);
+
 static const struct op_type poll_type = { .name = "fin_poll", .abort = op_cancel_io };
 
 static void polled(struct task *task)
 {
-	struct op *op = op_of(task);
+	struct poll_op *poll = op_of(task);
+	struct op *op = &poll->op;
 	int result = op_take_result(op);
 
+	list_remove(&poll->waiter.link);
 	fd_put(op->loop, op->io.fd);
 	op_finish(op, result);
 }
@@ -21,15 +30,19 @@ static void polled(struct task *task)
 fin_op fin_poll(struct fin_loop *loop, int fd, unsigned int events, fin_result_cb cb, void *ctx)
 {
 	int err = -EINVAL;
-	struct op *op = events & ~KNOWN_EVENTS ? NULL : op_new(loop, &poll_type, polled, &err);
+	struct poll_op *poll = events & ~KNOWN_EVENTS ? NULL :
+							op_new(loop, &poll_type, polled, &err);
+	struct op *op = (struct op *)poll;
 
-	if (!op)
+	if (!poll)
 		return err;
 	err = fd_hold(loop, fd);
 	if (err) {
 		op_free(op);
 		return err;
 	}
+	poll->waiter.op = op;
+	fd_add_waiter(loop, fd, &poll->waiter);
 	op->cb = cb;
 	op->ctx = ctx;
 	op->io.kind = IO_POLL;

@@ -50,6 +50,8 @@ void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats
 	if (loop->has_thread)
 		split_time(&loop->figures, &stats);
 	loop->figures.max_lag_ns = 0;
+	if (user_stats->size < sizeof(size_t))
+		user_stats->size = offsetofend(struct fin_loop_stats, budgets_hit);
 	options_write(user_stats, &stats, sizeof(stats));
 }
 
@@ -84,6 +86,8 @@ void fin_loop_list_alive(struct fin_loop *loop, fin_alive_cb cb, void *ctx)
 {
 	struct walk walk = { cb, ctx };
 
+	if (!cb)
+		return;
 	show_handles(&loop->handles, &walk);
 	show_handles(&loop->closing, &walk);
 	show_handles(&loop->closed, &walk);

@@ -54,7 +54,8 @@ static bool drain(struct fin_loop *loop, struct tick_queue *queue, int *budget)
 
 		queue->head++;
 		queue->count--;
-		tick.cb(tick.ctx);
+		if (tick.cb)
+			tick.cb(tick.ctx);
 	}
 	return *budget != before;
 }

@@ -32,7 +32,8 @@ static void fire(struct alarm *alarm)
 	struct fin_timer *timer = container_of(alarm, struct fin_timer, alarm);
 
 	set_due(timer, timer->repeat_ns ? next_beat(timer) : FIN_NEVER);
-	timer->cb(timer->ctx);
+	if (timer->cb)
+		timer->cb(timer->ctx);
 }
 
 static void timer_stop(struct handle *handle)

@@ -31,8 +31,8 @@ static void worked(struct task *task)
 
 fin_op fin_work(struct fin_loop *loop, fin_work_fn fn, fin_result_cb cb, void *ctx)
 {
-	int err;
-	struct work_op *work = op_new(loop, &work_type, worked, &err);
+	int err = -EINVAL;
+	struct work_op *work = fn ? op_new(loop, &work_type, worked, &err) : NULL;
 
 	if (!work)
 		return err;

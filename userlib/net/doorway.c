@@ -61,6 +61,11 @@ void doorway_stop(struct handle *handle)
 	io_cancel(handle->loop, &to_doorway(handle)->poll);
 }
 
+int doorway_fd(const struct handle *handle)
+{
+	return container_of(handle, struct doorway, handle)->fd;
+}
+
 void doorway_release(struct handle *handle)
 {
 	io_forget(handle->loop, to_doorway(handle)->epoll_fd);

@@ -299,13 +299,17 @@ void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 	input_begin_wait(stream);
 }
 
+static void drop_input(void *ctx, const void *data, ssize_t len)
+{
+}
+
 int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 {
 	if (stream_is_ending(stream))
 		return -FIN_ECLOSED;
 	if (stream->reader)
 		return -EBUSY;
-	input_flow(stream, cb, ctx);
+	input_flow(stream, cb ?: drop_input, ctx);
 	return 0;
 }
 

@@ -20,14 +20,38 @@ struct fin_listener {
 	void *ctx;
 	int accepted;	/* a connection for whose stream there was no memory, or -1 */
 	bool exhausted; /* and the user has been told */
+	/* Connections that arrived before the socket was adopted have not inherited our options. */
+	bool sets_nodelay;
 	struct alarm backoff;
 	struct stat file; /* of a Unix socket that we bound; else st_ino is 0 */
 };
 
+/* These are errors of one connection, which failed while it waited: see accept(2). */
+static bool is_connection_error(int error)
+{
+	switch (-error) {
+	case ECONNABORTED:
+	case ECONNRESET:
+	case EHOSTDOWN:
+	case EHOSTUNREACH:
+	case EINTR:
+	case ENETDOWN:
+	case ENETUNREACH:
+	case ENONET:
+	case ENOPROTOOPT:
+	case EOPNOTSUPP:
+	case EPROTO:
+	case ETIMEDOUT:
+		return true;
+	default:
+		return false;
+	}
+}
+
 static void back_off(struct fin_listener *listener, int error)
 {
 	alarm_start(listener->doorway.handle.loop, &listener->backoff, BACKOFF_NS);
-	if (listener->exhausted)
+	if (listener->exhausted || is_connection_error(error))
 		return;
 	listener->exhausted = true;
 	listener->cb(listener->ctx, NULL, error);
@@ -42,12 +66,13 @@ static int accept_one(struct fin_listener *listener)
 	if (listener->accepted < 0)
 		listener->accepted = accept4(listener->doorway.fd, NULL, NULL,
 					     SOCK_CLOEXEC | SOCK_NONBLOCK);
-	/* A connection that was reset while it waited is no fault of the listener's. */
 	if (listener->accepted < 0)
-		return errno == ECONNABORTED ? 0 : -errno;
+		return -errno;
 	stream = stream_new(loop, listener->accepted, &err);
 	if (!stream)
 		return err;
+	if (listener->sets_nodelay)
+		socket_set_nodelay(stream->fd);
 	listener->accepted = -1;
 	listener->exhausted = false;
 	listener->cb(listener->ctx, stream, 0);
@@ -55,13 +80,17 @@ static int accept_one(struct fin_listener *listener)
 	return 0;
 }
 
+/* A budget that ends on a connection's error backs off too, in case that error never clears. */
 static void accept_some(struct doorway *doorway)
 {
 	struct fin_listener *listener = container_of(doorway, struct fin_listener, doorway);
 	int err = 0;
 
-	for (int n = 0; n < ACCEPT_BUDGET && !err && doorway_is_open(doorway); n++)
+	for (int n = 0; n < ACCEPT_BUDGET && doorway_is_open(doorway); n++) {
 		err = accept_one(listener);
+		if (err && !is_connection_error(err))
+			break;
+	}
 	if (err && err != -EAGAIN)
 		back_off(listener, err);
 	else
@@ -104,28 +133,47 @@ static void listener_release(struct handle *handle)
 static const struct handle_type listener_type = {
 	.name = "listener",
 	.stop = listener_stop,
+	.fd = doorway_fd,
 	.release = listener_release,
 };
 
-int fin_listener_adopt(struct fin_loop *loop, struct fin_listener **result, int fd,
-		       fin_stream_cb cb, void *ctx)
+static void close_stream(void *ctx, struct fin_stream *stream, int error)
 {
-	struct fin_listener *listener;
-	int err = socket_get(fd, SO_ACCEPTCONN);
+	fin_close(stream);
+}
 
-	if (err <= 0)
-		return err ?: -EINVAL;
-	listener = doorway_new(loop, &listener_type, sizeof(*listener), fd, &err);
+/* Takes over @fd, unless it fails. */
+static int listener_new(struct fin_loop *loop, struct fin_listener **result, int fd,
+			fin_stream_cb cb, void *ctx)
+{
+	int err;
+	struct fin_listener *listener = doorway_new(loop, &listener_type, sizeof(*listener), fd,
+						    &err);
+
 	if (!listener)
 		return err;
-	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 	listener->doorway.ready = accept_some;
-	listener->cb = cb;
+	listener->cb = cb ?: close_stream;
 	listener->ctx = ctx;
 	listener->accepted = -1;
 	alarm_init(&listener->backoff, try_again);
 	fin_listener_resume(listener);
 	*result = listener;
+	return 0;
+}
+
+int fin_listener_adopt(struct fin_loop *loop, struct fin_listener **listener, int fd,
+		       fin_stream_cb cb, void *ctx)
+{
+	int err = socket_get(fd, SO_ACCEPTCONN);
+
+	if (err <= 0)
+		return err ?: -EINVAL;
+	err = listener_new(loop, listener, fd, cb, ctx);
+	if (err)
+		return err;
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+	(*listener)->sets_nodelay = socket_adopt(fd);
 	return 0;
 }
 
@@ -140,7 +188,7 @@ int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const stru
 	if (fd < 0)
 		return fd;
 	err = listen(fd, (int)min_size(opts.backlog ?: INT_MAX, INT_MAX)) ? -errno : 0;
-	err = err ?: fin_listener_adopt(loop, listener, fd, cb, ctx);
+	err = err ?: listener_new(loop, listener, fd, cb, ctx);
 	if (err)
 		close(fd);
 	if (has_file && err)

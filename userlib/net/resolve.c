@@ -5,6 +5,8 @@
  */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <finloop/resolve.h>
 
@@ -31,8 +33,29 @@ struct lookup {
 
 OP_FITS(struct lookup);
 
+/*
+ * A resolver that can open neither its files nor a socket says that the name does not exist, and
+ * does not always leave errno set. Returns the shortage, or 0 if there is none.
+ */
+static int descriptor_shortage(void)
+{
+	int fd;
+
+	if (errno == EMFILE || errno == ENFILE)
+		return -errno;
+	fd = eventfd(0, EFD_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	close(fd);
+	return 0;
+}
+
 static int translate(int error)
 {
+	int cause = errno, shortage = descriptor_shortage();
+
+	if (shortage)
+		return shortage;
 	switch (error) {
 	case EAI_NONAME:
 	case EAI_NODATA:
@@ -44,7 +67,7 @@ static int translate(int error)
 	case EAI_MEMORY:
 		return -ENOMEM;
 	case EAI_SYSTEM:
-		return errno ? -errno : -FIN_ERESOLVER;
+		return cause ? -cause : -FIN_ERESOLVER;
 	default:
 		return -FIN_ERESOLVER;
 	}
@@ -77,6 +100,7 @@ static int ask(struct io *io)
 	const struct fin_addr *addr = &question->target.addr;
 	int err;
 
+	errno = 0;
 	if (!question->reverse)
 		return find_addrs(question);
 	err = getnameinfo(&addr->sa, addr->len, question->name, sizeof(question->name), NULL, 0,
@@ -89,9 +113,9 @@ static void report(struct lookup *user, const struct question *answer, int resul
 	const struct lookup copy = *user;
 
 	op_free(&user->op);
-	if (copy.reverse)
+	if (copy.reverse && copy.name_cb)
 		copy.name_cb(copy.op.ctx, answer ? answer->name : NULL, result);
-	else
+	else if (!copy.reverse && copy.addrs_cb)
 		copy.addrs_cb(copy.op.ctx, answer ? answer->addrs ?: &answer->target.addr : NULL,
 			      result);
 }

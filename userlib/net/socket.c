@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Making sockets and setting their options: calls that never block, so they are made directly. */
+#include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -27,7 +28,23 @@ int socket_addr(int fd, struct fin_addr *addr)
 	return getsockname(fd, &addr->sa, &addr->len) ? -errno : 0;
 }
 
-/* Writes are gathered already, so Nagle's algorithm would only add delay. */
+/* Writes are gathered already, so Nagle's algorithm would only add delay. Fails unless it is TCP. */
+int socket_set_nodelay(int fd)
+{
+	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+/*
+ * Give someone else's stream socket the defaults of socket_open(). Standard input and output stay
+ * open across an exec, as children expect. Returns whether it is TCP.
+ */
+bool socket_adopt(int fd)
+{
+	if (fd > STDERR_FILENO)
+		fcntl(fd, F_SETFD, FD_CLOEXEC);
+	return !socket_set_nodelay(fd);
+}
+
 int socket_open(const struct fin_addr *addr, int type)
 {
 	int fd = socket(addr->sa.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -35,7 +52,7 @@ int socket_open(const struct fin_addr *addr, int type)
 	if (fd < 0)
 		return -errno;
 	if (type == SOCK_STREAM && addr->sa.sa_family != AF_UNIX)
-		socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+		socket_set_nodelay(fd);
 	return fd;
 }
 

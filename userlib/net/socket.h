@@ -30,6 +30,8 @@ int target_parse(struct target *target, const char *typed);
 int target_parse_host(struct target *target, const char *typed);
 
 /* socket.c */
+int socket_set_nodelay(int fd);
+bool socket_adopt(int fd);
 int socket_open(const struct fin_addr *addr, int type);
 int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags);
 int socket_get(int fd, int option);
@@ -43,6 +45,7 @@ void *doorway_new(struct fin_loop *loop, const struct handle_type *type, size_t 
 		  int *err);
 void doorway_arm(struct doorway *doorway);
 void doorway_stop(struct handle *handle);
+int doorway_fd(const struct handle *handle);
 void doorway_release(struct handle *handle);
 
 static inline bool doorway_is_open(const struct doorway *doorway)

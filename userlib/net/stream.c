@@ -24,6 +24,11 @@ static void stream_stop(struct handle *handle)
 	input_stop(stream);
 }
 
+static int stream_fd(const struct handle *handle)
+{
+	return container_of(handle, struct fin_stream, handle)->fd;
+}
+
 static void stream_release(struct handle *handle)
 {
 	struct fin_stream *stream = to_stream(handle);
@@ -61,6 +66,7 @@ static void stream_destroy(struct handle *handle)
 static const struct handle_type stream_type = {
 	.name = "stream",
 	.stop = stream_stop,
+	.fd = stream_fd,
 	.release = stream_release,
 	.closed = stream_closed,
 	.destroy = stream_destroy,
@@ -96,6 +102,8 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 	if (!stream)
 		return err;
 	stream->not_socket = !S_ISSOCK(st.st_mode);
+	if (S_ISSOCK(st.st_mode))
+		socket_adopt(fd);
 	stream->recv.pollable = stream->send.pollable = !S_ISREG(st.st_mode) &&
 							!S_ISBLK(st.st_mode);
 	stream->was_blocking = !(flags & O_NONBLOCK);

@@ -2,51 +2,40 @@
 /* UDP. A datagram leaves the kernel only on its way to the callback, so stopping holds none. */
 #include <unistd.h>
 
-#include <finloop/udp.h>
+#include "net/udp.h"
 
-#include "loop/op.h"
-#include "net/socket.h"
-
-#define MAX_DATAGRAM   65535
 #define RECEIVE_BUDGET 64
 
-struct fin_udp {
-	struct doorway doorway;
-	fin_datagram_cb cb;
-	void *ctx;
-	struct list sends;
-	char buf[MAX_DATAGRAM];
-};
-
-struct message {
-	struct msghdr msg;
-	struct iovec iov;
-	struct fin_addr to;
-};
-
-/* Holds the socket. */
-struct send_op {
-	struct op op; /* its block is the message */
-	struct fin_udp *udp;
-	struct list link;
-};
-
-OP_FITS(struct send_op);
+/*
+ * With IP_RECVERR an error is both returned by the next call and kept in the socket's error queue,
+ * where it keeps the socket ready until it is read. Call this when a call has just returned -EAGAIN,
+ * so that the oldest has been reported and the user has had the chance to read it. Taking it makes
+ * the kernel report the next.
+ */
+void udp_drop_reported_error(struct fin_udp *udp)
+{
+	recvmsg(udp->doorway.fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+}
 
 static void receive_some(struct doorway *doorway)
 {
 	struct fin_udp *udp = container_of(doorway, struct fin_udp, doorway);
+	bool had_error = false;
 
 	for (int n = 0; n < RECEIVE_BUDGET && doorway_is_open(doorway); n++) {
 		struct fin_addr from = { .len = sizeof(from.storage) };
 		ssize_t len = recvfrom(doorway->fd, udp->buf, MAX_DATAGRAM, 0, &from.sa, &from.len);
 
-		if (len >= 0)
-			udp->cb(udp->ctx, udp->buf, len, &from);
-		else if (errno != EAGAIN)
+		if (len < 0 && errno == EAGAIN) {
+			if (!n || had_error)
+				udp_drop_reported_error(udp);
+			break;
+		}
+		had_error |= len < 0;
+		if (len < 0)
 			udp->cb(udp->ctx, NULL, -errno, NULL);
 		else
-			break;
+			udp->cb(udp->ctx, udp->buf, len, &from);
 		loop_after_callback(doorway->handle.loop);
 	}
 	doorway_arm(doorway);
@@ -54,16 +43,14 @@ static void receive_some(struct doorway *doorway)
 
 static void udp_stop(struct handle *handle)
 {
-	struct list *pos;
-
 	doorway_stop(handle);
-	list_for_each(pos, &((struct fin_udp *)handle)->sends)
-		op_abort(&container_of(pos, struct send_op, link)->op, -ECANCELED);
+	udp_output_stop((struct fin_udp *)handle);
 }
 
 static const struct handle_type udp_type = {
 	.name = "udp",
 	.stop = udp_stop,
+	.fd = doorway_fd,
 	.release = doorway_release,
 };
 
@@ -82,7 +69,7 @@ int fin_udp_new(struct fin_loop *loop, struct fin_udp **result, const struct fin
 		return err;
 	}
 	udp->doorway.ready = receive_some;
-	list_init(&udp->sends);
+	udp_output_init(udp);
 	*result = udp;
 	return 0;
 }
@@ -93,52 +80,6 @@ void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx)
 	udp->ctx = ctx;
 	handle_set_active(&udp->doorway.handle, cb && !udp->doorway.handle.closing);
 	doorway_arm(&udp->doorway);
-}
-
-static void sent(struct task *task)
-{
-	struct send_op *send = op_of(task);
-
-	list_remove(&send->link);
-	handle_put(&send->udp->doorway.handle);
-	op_finish(&send->op, op_take_result(&send->op));
-}
-
-static const struct op_type send_type = { .name = "fin_udp_send", .abort = op_cancel_io };
-
-fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *data, size_t len,
-		    fin_result_cb cb, void *ctx)
-{
-	struct handle *handle = &udp->doorway.handle;
-	int err = -FIN_ECLOSED;
-	struct send_op *send = handle->closing ? NULL :
-						 op_new(handle->loop, &send_type, sent, &err);
-	struct message *message;
-
-	if (!send)
-		return err;
-	message = block_get(&handle->loop->blocks, sizeof(*message));
-	if (!message) {
-		op_free(&send->op);
-		return -ENOMEM;
-	}
-	message->iov = (struct iovec){ (void *)data, len };
-	message->msg = (struct msghdr){ .msg_iov = &message->iov, .msg_iovlen = 1 };
-	if (to) {
-		message->to = *to;
-		message->msg.msg_name = &message->to;
-		message->msg.msg_namelen = to->len;
-	}
-	send->udp = udp;
-	list_append(&udp->sends, &send->link);
-	send->op.block = message;
-	send->op.cb = cb;
-	send->op.ctx = ctx;
-	send->op.io.kind = IO_SENDMSG;
-	send->op.io.fd = udp->doorway.fd;
-	send->op.io.addr = message;
-	handle_submit(handle, &send->op.io);
-	return op_number(&send->op);
 }
 
 int fin_udp_connect(struct fin_udp *udp, const struct fin_addr *peer)

@@ -25,6 +25,8 @@ static void get_stats(const struct tally *tally, uint64_t learned_ns,
 	stats.held_back = tally->conns[CONN_JUDGING] + tally->conns[CONN_ASIDE];
 	stats.connecting = tally->conns[CONN_CONNECTING] + tally->conns[CONN_STRAGGLING];
 	stats.learned_timeout_ns = learned_ns;
+	if (user_stats->size < sizeof(size_t))
+		user_stats->size = offsetofend(struct fin_pool_stats, learned_timeout_ns);
 	options_write(user_stats, &stats, sizeof(stats));
 }
 

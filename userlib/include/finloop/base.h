@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* Of these headers; fin_version() has the library's. */
-#define FIN_VERSION "0.1.0"
+#define FIN_VERSION "0.2.0"
 
 /* Times are nanoseconds, on CLOCK_MONOTONIC. FIN_NEVER turns a timeout off. */
 #define FIN_US(n)  ((uint64_t)(n)*UINT64_C(1000))
@@ -103,6 +103,9 @@ enum fin_error {
  * inside the call that started it. One that was refused gets none. Any call that starts one can be
  * refused with -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED. Numbers are above zero, and one that has
  * ended names nothing, so it is safe to keep.
+ *
+ * Any callback may be NULL. The result or event is then dropped, and a descriptor or stream that
+ * it would have handed over is closed.
  */
 typedef int64_t fin_op;
 
@@ -128,7 +131,7 @@ uint64_t fin_now(void);
 
 /**
  * fin_strerror() - Describe an error. Safe from any thread.
- * @error: a negative errno or &enum fin_error
+ * @error: a negative errno or &enum fin_error, as calls return them; or FIN_HTTP_FULL
  *
  * Return: a constant string.
  */
@@ -137,7 +140,7 @@ const char *fin_strerror(int64_t error);
 /**
  * fin_version() - Get the version of the library that is running.
  *
- * Return: a constant string, such as "0.1.0".
+ * Return: a constant string, such as "0.2.0".
  */
 const char *fin_version(void);
 

@@ -39,7 +39,8 @@ int fin_signal_new(struct fin_loop *loop, struct fin_signal **signal, int signo,
 /**
  * fin_poll() - Wait, once, until a descriptor is ready.
  * @loop: the loop
- * @fd: the descriptor. It must stay open until the callback; fin_fs_close() waits for that.
+ * @fd: the descriptor. It must stay open until the callback. fin_fs_close() waits for that, and
+ *	closing a handle that owns the descriptor cancels the poll.
  * @events: any of POLLIN, POLLOUT, POLLPRI and POLLRDHUP
  * @cb: gets the events that are ready, among which may be POLLERR, POLLHUP and POLLRDHUP
  * @ctx: its argument

@@ -6,6 +6,7 @@
 #ifndef FINLOOP_EXTEND_H
 #define FINLOOP_EXTEND_H
 
+#include <finloop/handle_check.h>
 #include <finloop/stream.h>
 
 #ifdef __cplusplus
@@ -17,7 +18,8 @@ extern "C" {
  * @size: the size of this struct
  * @name: for fin_loop_list_alive()
  * @abort: gets -ECANCELED or -ETIME, at most once, from inside the cancel. It must not call the
- *	library's user, and must see to it that fin_op_finish() is called, now or later.
+ *	library's user, and must see to it that fin_op_finish() is called, now or later. If NULL,
+ *	the operation cannot be cancelled.
  * @done: gets the result of fin_op_finish(), from the loop. By then the number names nothing.
  */
 struct fin_op_type {
@@ -61,7 +63,7 @@ void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *typ
  * @name: for fin_loop_list_alive()
  * @data_size: bytes that each handle has for fin_handle_data(); they start as zero
  * @stop: gets that data from inside fin_close(). It must not call the library's user, and must see
- *	to it that every hold is put, now or later.
+ *	to it that every hold is put, now or later. May be NULL.
  * @destroy: gets the data just before it is freed. May be NULL.
  */
 struct fin_handle_type {
@@ -101,6 +103,11 @@ void fin_handle_hold(void *handle);
  * @handle: the handle, which stays valid at least until the running callback returns
  */
 void fin_handle_put(void *handle);
+
+/* These make it a compile error to pass a loop, a route or anything else known to be no handle. */
+#define fin_handle_data(...) fin_handle_data(FINLOOP_HANDLE(const void, __VA_ARGS__))
+#define fin_handle_hold(...) fin_handle_hold(FINLOOP_HANDLE(void, __VA_ARGS__))
+#define fin_handle_put(...)  fin_handle_put(FINLOOP_HANDLE(void, __VA_ARGS__))
 
 /**
  * fin_opts_read() - Copy in an option struct, by the rules of FIN_OPTS().

@@ -118,7 +118,7 @@ fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len,
 /**
  * fin_fs_open_beneath() - Open a file without leaving a folder, whatever the path or its links say.
  * @loop: the loop
- * @dirfd: the folder
+ * @dirfd: the folder, or AT_FDCWD for the current one
  * @path: relative to it
  * @flags: as for fin_fs_open()
  * @mode: permissions of a file that is created

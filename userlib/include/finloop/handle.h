@@ -4,6 +4,7 @@
 #define FINLOOP_HANDLE_H
 
 #include <finloop/base.h>
+#include <finloop/handle_check.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -14,8 +15,9 @@ extern "C" {
  * @handle: the handle, or NULL
  *
  * Safe from any callback, the handle's own too, and harmless if it is closing already. Its events
- * stop at once. Its operations are cancelled, and get their callbacks. After those, in a close
- * phase, its descriptor is closed, its close callback runs, and it is freed.
+ * stop at once. Its operations are cancelled, and so is any fin_poll() on its descriptor. After
+ * their callbacks, and those of any file operations that name the descriptor, that is closed in a
+ * close phase. Then the handle's close callback runs, and it is freed.
  */
 void fin_close(void *handle);
 
@@ -49,6 +51,13 @@ void fin_unref(void *handle);
  * @handle: the handle
  */
 void fin_ref(void *handle);
+
+/* These make it a compile error to pass a loop, a route or anything else known to be no handle. */
+#define fin_close(...)		  fin_close(FINLOOP_HANDLE(void, __VA_ARGS__))
+#define fin_on_close(handle, ...) fin_on_close(FINLOOP_HANDLE(void, handle), __VA_ARGS__)
+#define fin_is_closing(...)	  fin_is_closing(FINLOOP_HANDLE(const void, __VA_ARGS__))
+#define fin_unref(...)		  fin_unref(FINLOOP_HANDLE(void, __VA_ARGS__))
+#define fin_ref(...)		  fin_ref(FINLOOP_HANDLE(void, __VA_ARGS__))
 
 #ifdef __cplusplus
 }

@@ -52,7 +52,7 @@ struct fin_histogram {
 
 /**
  * struct fin_pool_stats - Figures of a pool or of one route.
- * @size: set by the caller to the size of this struct
+ * @size: set by the caller to the size of this struct; zero means as far as @learned_timeout_ns
  * @leased: connections that callers hold
  * @available: idle connections that an acquire could get
  * @held_back: idle ones that it could not: near the peer's timeout, or with bytes being judged

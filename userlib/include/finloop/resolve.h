@@ -14,7 +14,7 @@ extern "C" {
  * typedef fin_addrs_cb - The end of a lookup.
  * @ctx: the pointer that was given with it
  * @addrs: best first, and valid until the callback returns; NULL on failure
- * @count: how many, at least one; or -FIN_ENONAME, -FIN_ERESOLVER or another error
+ * @count: how many, at least one; or -FIN_ENONAME, -FIN_ERESOLVER, -EMFILE or another error
  */
 typedef void (*fin_addrs_cb)(void *ctx, const struct fin_addr *addrs, ssize_t count);
 

@@ -31,7 +31,7 @@ struct fin_listen_opts {
  *	socket must not exist, and is removed when the listener closes.
  * @opts: options, or NULL
  * @cb: gets each connection. When descriptors or memory run out it gets that error, once; the
- *	listener then backs off, and resumes by itself.
+ *	listener then backs off, and resumes by itself. Connections that fail while they wait are skipped.
  * @ctx: its argument
  *
  * Return: 0; an error of socket(2), bind(2) or listen(2); -EINVAL, -ENOMEM, -FIN_ECLOSED or
@@ -44,7 +44,8 @@ int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const stru
  * fin_listener_adopt() - As fin_listen(), on a socket that is listening already, as from systemd.
  * @loop: the loop
  * @listener: receives the listener
- * @fd: the socket, which on success is the listener's, and no longer blocks
+ * @fd: the socket, which on success is the listener's, and gets the defaults of one that
+ *	fin_listen() makes: it does not block, is closed by an exec, and its connections have no delay
  * @cb: as for fin_listen()
  * @ctx: its argument
  *
@@ -133,7 +134,7 @@ int fin_stream_peer_addr(const struct fin_stream *stream, struct fin_addr *addr)
 
 /**
  * fin_stream_set_nodelay() - Turn Nagle's algorithm off or on.
- * @stream: a TCP stream. Unless adopted it starts with no delay, since writes are gathered anyway.
+ * @stream: a TCP stream. It starts with no delay, since writes are gathered anyway.
  * @nodelay: true for off
  *
  * Return: 0, or an error of setsockopt(2).

@@ -11,7 +11,7 @@ extern "C" {
 
 /**
  * struct fin_loop_stats - A loop's figures, since it first ran.
- * @size: set by the caller to the size of this struct
+ * @size: set by the caller to the size of this struct; zero means as far as @budgets_hit
  * @iterations: how many times it has polled
  * @ops_in_flight: operations that have not ended, the library's own among them
  * @busy_ns: its thread's time outside the poll phase's wait or, if higher, its CPU time, which

@@ -36,6 +36,9 @@ typedef void (*fin_read_cb)(void *ctx, const void *data, ssize_t len);
  * @stream: receives it
  * @fd: blocking or not; on success it is the stream's, and has O_NONBLOCK until the stream closes
  *
+ * A socket gets the defaults of the library's own: TCP has no delay, and unless it is standard input
+ * or output it is closed by an exec.
+ *
  * Return: 0; -EPROTOTYPE for a socket that is listening or is not a stream; -EINVAL with O_DIRECT;
  * -EBADF, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
  */

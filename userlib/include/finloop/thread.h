@@ -28,7 +28,7 @@ typedef ssize_t (*fin_work_fn)(void *ctx);
  *
  * Work starts in the order given. File calls and name lookups have other threads.
  *
- * Return: the operation.
+ * Return: the operation, or -EINVAL if @fn is NULL.
  */
 fin_op fin_work(struct fin_loop *loop, fin_work_fn fn, fin_result_cb cb, void *ctx);
 

@@ -18,6 +18,9 @@ struct fin_udp;
  * @data: its bytes, valid until the callback returns; NULL with an error
  * @len: how many, which may be 0; or an error, such as -ECONNREFUSED on a connected socket
  * @from: the sender; NULL with an error
+ *
+ * With IP_RECVERR set on fin_udp_fd(), the callback may read the error's details with MSG_ERRQUEUE.
+ * If it does not, they are discarded.
  */
 typedef void (*fin_datagram_cb)(void *ctx, const void *data, ssize_t len,
 				const struct fin_addr *from);
@@ -43,7 +46,7 @@ int fin_udp_new(struct fin_loop *loop, struct fin_udp **udp, const struct fin_ad
 void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx);
 
 /**
- * fin_udp_send() - Send a datagram.
+ * fin_udp_send() - Send a datagram, after those sent before on the same socket.
  * @udp: the socket
  * @to: where; copied. NULL on a connected socket.
  * @data: the bytes, lent until the callback
