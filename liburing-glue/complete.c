@@ -17,9 +17,31 @@ static void try_again(struct ring *ring, struct io *io, struct list *queue)
 	list_append(queue, &io->task.link);
 }
 
+/*
+ * Whether the kernel has left the io undone, for a reason that waiting for readiness cannot cure.
+ * It answers -ECANCELED when it cannot start a worker of its own. Linux 6.1 answers -EAGAIN for
+ * ever on an O_NONBLOCK file whose device has no support for not waiting, such as dm-crypt.
+ */
+static bool kernel_declined(const struct io *io, int result)
+{
+	bool undone = (result == -ECANCELED && !io->cancelled) ||
+		      (result == -EAGAIN && io_transfers(io));
+
+	return undone && (io->direct || io_needs_worker(io));
+}
+
+static void decline(struct ring *ring, struct io *io)
+{
+	/* A worker cannot reach a file in the ring's own table. */
+	if (io->direct && !io->cancelled)
+		io_finish(&ring->engine, io, -EAGAIN);
+	else
+		try_again(ring, io, &ring->engine.declined);
+}
+
 static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
 {
-	ring->writes_running -= io_may_raise_sigpipe(io);
+	ring->writes_running -= io_may_raise_signal(io);
 
 	if (io->kind == IO_CLOSE && io->direct)
 		ring_put_slot(ring, io);
@@ -33,6 +55,8 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	if (io->polling && result >= 0) {
 		io->polling = false;
 		try_again(ring, io, &ring->queued);
+	} else if (kernel_declined(io, result)) {
+		decline(ring, io);
 	} else if ((result == -EAGAIN && io_transfers(io)) ||
 		   (!result && io_awaits_first_writer(io))) {
 		/* The kernel stops polling for a request that loses the race too often. */
@@ -125,7 +149,7 @@ static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
 
 static bool has_work(const struct ring *ring)
 {
-	return !list_empty(&ring->engine.done) ||
+	return !list_empty(&ring->engine.done) || !list_empty(&ring->engine.declined) ||
 	       (!list_empty(&ring->parked) && (ring->buffers.provided || ring->buffers.nr_spare));
 }
 
@@ -142,11 +166,13 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 	for (;;) {
 		bool all_in = ring_fill(ring);
 		uint64_t wait_ns = all_in && !has_work(ring) ? timeout_ns : 0;
-		bool holding = ring->writes_running && sigpipe_hold();
+		struct write_signals signals;
 
+		if (ring->writes_running)
+			write_signals_block(&signals);
 		err = submit_and_wait(ring, wait_ns);
-		if (holding)
-			sigpipe_discard();
+		if (ring->writes_running)
+			write_signals_restore(&signals);
 		harvest(ring);
 
 		if (err)

@@ -6,6 +6,7 @@
 #ifndef GLUE_ENGINE_H
 #define GLUE_ENGINE_H
 
+#include <signal.h>
 #include <stdint.h>
 
 #include "list.h"
@@ -129,6 +130,11 @@ struct engine {
 	const struct engine_ops *ops;
 	uint32_t kinds;	  /* IO_BIT() of each that it does on any descriptor */
 	struct list done; /* the tasks of completed ios, oldest first */
+	/*
+	 * The ios that wait() found it cannot carry out, none of which has had any effect. The
+	 * caller gives them to workers as soon as wait() returns, before any can be cancelled.
+	 */
+	struct list declined;
 };
 
 static inline struct io *to_io(struct list *link)
@@ -161,8 +167,16 @@ static inline void io_finish(struct engine *engine, struct io *io, int result)
 
 /* quirks.c */
 bool io_awaits_first_writer(const struct io *io);
-bool sigpipe_hold(void);
-void sigpipe_discard(void);
+bool io_needs_worker(const struct io *io);
+
+/* write_signals.c */
+struct write_signals {
+	sigset_t mask;	  /* the thread's own, to be restored */
+	sigset_t discard; /* those that were not pending already */
+};
+
+void write_signals_block(struct write_signals *signals);
+void write_signals_restore(struct write_signals *signals);
 
 /* Set between receive buffers, so that their first bytes do not all compete for one cache set. */
 #define BUFFER_GAP 64

@@ -19,8 +19,12 @@
  */
 void ring_slots_init(struct ring *ring)
 {
+	struct io_uring_rsrc_register table = { .nr = RING_SLOTS,
+						.flags = IORING_RSRC_REGISTER_SPARSE };
+
+	/* liburing's own call would raise an RLIMIT_NOFILE that is lower than the table's size. */
 	if (!(ring->uring.features & RING_FEAT_RW_ATTR) ||
-	    io_uring_register_files_sparse(&ring->uring, RING_SLOTS))
+	    io_uring_register(ring->uring.ring_fd, IORING_REGISTER_FILES2, &table, sizeof(table)))
 		return;
 	for (int slot = RING_SLOTS; slot--;)
 		ring->free_slots[ring->nr_free_slots++] = slot;

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Two things about pipes that any engine has to deal with. */
+/* What any engine has to know of the file behind a descriptor. */
 #include <poll.h>
-#include <signal.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -30,31 +29,18 @@ bool io_awaits_first_writer(const struct io *io)
 	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && !poll(&fifo, 1, 0);
 }
 
-static sigset_t only_sigpipe(void)
-{
-	sigset_t set;
-
-	sigemptyset(&set);
-	sigaddset(&set, SIGPIPE);
-	return set;
-}
-
 /*
- * A write to a pipe with no reader raises SIGPIPE on this thread, and unlike a send it has no flag
- * against that. So the signal is held back, and then discarded. Returns whether to do that.
+ * Whether an io that the engine cannot carry out goes to a worker, or else waits for readiness. A
+ * regular file or a block device always polls ready, and a worker must never wait on a peer.
  */
-bool sigpipe_hold(void)
+bool io_needs_worker(const struct io *io)
 {
-	sigset_t sigpipe = only_sigpipe(), before;
+	struct stat st;
 
-	pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
-	return !sigismember(&before, SIGPIPE);
-}
-
-void sigpipe_discard(void)
-{
-	sigset_t sigpipe = only_sigpipe();
-
-	sigtimedwait(&sigpipe, NULL, &(struct timespec){ 0 });
-	pthread_sigmask(SIG_UNBLOCK, &sigpipe, NULL);
+	if (io->kind >= IO_OPEN)
+		return true;
+	if (io->kind < IO_READ || io->pollable)
+		return false;
+	return fstat(io->fd, &st) || !(S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode) ||
+				       S_ISCHR(st.st_mode) || !(st.st_mode & S_IFMT));
 }

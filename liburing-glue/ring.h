@@ -59,7 +59,7 @@ struct ring {
 	struct list queued;	 /* IO_QUEUED, in order */
 	struct list parked;	 /* IO_QUEUED receives that found no buffer */
 	struct list cancels;	 /* IO_RUNNING, with a cancel still to send */
-	uint32_t writes_running; /* those that could raise SIGPIPE */
+	uint32_t writes_running; /* those that could raise SIGPIPE or SIGXFSZ */
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
 	bool enabled;
@@ -73,7 +73,7 @@ static inline struct ring *to_ring(struct engine *engine)
 	return container_of(engine, struct ring, engine);
 }
 
-static inline bool io_may_raise_sigpipe(const struct io *io)
+static inline bool io_may_raise_signal(const struct io *io)
 {
 	return io->kind == IO_WRITE || io->kind == IO_WRITEV;
 }

@@ -212,6 +212,7 @@ int ring_create(struct engine **engine, const struct engine_config *config,
 	ring->engine.kinds &= ~config->masked_kinds;
 	ring->kernel_workers = config->kernel_workers;
 	list_init(&ring->engine.done);
+	list_init(&ring->engine.declined);
 	list_init(&ring->queued);
 	list_init(&ring->parked);
 	list_init(&ring->cancels);

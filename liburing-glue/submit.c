@@ -45,7 +45,7 @@ static void start(struct ring *ring, struct io *io)
 	if (io->direct && io->kind != IO_CLOSE)
 		sqe->flags |= IOSQE_FIXED_FILE;
 	ring_tag(sqe, io, TAG_MAIN);
-	ring->writes_running += io_may_raise_sigpipe(io);
+	ring->writes_running += io_may_raise_signal(io);
 
 	if (io_is_fenced(io)) {
 		sqe->flags |= IOSQE_IO_HARDLINK;

@@ -8,6 +8,7 @@
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
+#   fetch.sh dm-crypt DIR         DIR/vmlinuz of Linux 6.1, and its DIR/modules for an encrypted RAM disk
 set -euo pipefail
 
 SOURCE=linux-source-6.12
@@ -101,6 +102,20 @@ unpack_llhttp() {
 	install -Dm644 -t out/usr/share/llhttp out/usr/lib/*/libllhttp.a
 }
 
+# With an image of its own, since modules fit only the build that they came with.
+unpack_dm_crypt() {
+	local image module
+
+	image=$(dependency linux-image-cloud-amd64 'linux-image-6\.1\.')
+	unpack "$image"
+	mv out/boot/vmlinuz-* out/vmlinuz
+	mkdir out/modules
+	for module in drivers/block/brd drivers/md/dm-{mod,crypt} crypto/{ecb,xts}; do
+		mv out/lib/modules/*/kernel/"$module.ko" out/modules/
+	done
+	rm -rf out/boot out/lib out/usr
+}
+
 case $what in
 kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
@@ -115,5 +130,6 @@ peers)
 llhttp) unpack_llhttp ;;
 source) unpack_source '*' ;;
 kernel) unpack_kernel "$3" ;;
+dm-crypt) unpack_dm_crypt ;;
 esac
 mv out "$dir"

@@ -37,6 +37,8 @@ table() {
 		vm	qemu-system-x86	program qemu-system-x86_64
 		vm	busybox-static	program busybox
 		vm	cpio		program cpio
+		dm-crypt	dmsetup		program /sbin/dmsetup
+		dm-crypt	e2fsprogs	program /sbin/mke2fs
 		kernel	bc		program bc
 		kernel	bison		program bison
 		kernel	flex		program flex

@@ -179,6 +179,21 @@ vm_pass() {
 		judge "vm-$1-$FINLOOP_ENGINE" finwatch
 }
 
+# Linux 6.1 treats files differently on a device that has no support for not waiting.
+check_dm_crypt() {
+	local kernel=$CACHE/linux-6.1-dm-crypt payload=$BUILD/dm-crypt-vm
+
+	echo "== VM, kernel 6.1, ext4 on dm-crypt"
+	{ scripts/need.sh dm-crypt && scripts/fetch.sh dm-crypt "$kernel"; } ||
+		{ cannot_run "test-vm on dm-crypt"; return; }
+	rm -rf "$payload"
+	mkdir "$payload"
+	cp -r "$kernel/modules" /sbin/{dmsetup,mke2fs} selftests/vm/dm-crypt.sh \
+		"$BUILD/kselftest/fs/nonblock_test" "$payload"
+	VM_TIMEOUT=300 selftests/vm/boot.sh "$kernel/vmlinuz" "" "$payload" ./dm-crypt.sh |
+		judge vm-dm-crypt .
+}
+
 run_vm() {
 	local kernel booted=
 
@@ -192,6 +207,7 @@ run_vm() {
 		booted=$kernel
 	done
 	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner
+	[ -n "${KDIR:-}" ] || [ "${ONLY:-fs}" != fs ] || check_dm_crypt
 }
 
 run_debug_kernel() {

@@ -4,7 +4,7 @@
 # boot.sh IMAGE MODULE FOLDER COMMAND - run a shell command in a copy of FOLDER, in a VM.
 #
 # Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
-# itself exits 0 even after a panic.
+# itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none.
 #
 # VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
 # VM_APPEND (more kernel arguments) are taken from the environment. With thread=multi the two CPUs
@@ -22,7 +22,7 @@ make_initramfs() {
 	mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp}
 	cp "$(command -v busybox)" "$root/bin/"
 	cp "$here/init.sh" "$root/init"
-	cp "$module" "$root/finwatch.ko"
+	[ -z "$module" ] || cp "$module" "$root/finwatch.ko"
 	cp -r "$folder" "$root/work"
 	printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 	echo 'http 80/tcp' >"$root/etc/services"

@@ -22,12 +22,12 @@ chmod 755 /
 # Emulation is some thirty times slower, so long tests do fewer rounds.
 export FINLOOP_TEST_DIVISOR=20
 
-insmod /finwatch.ko && (cd /work && sh /command) >/dev/ttyS1 2>&1
+{ [ ! -e /finwatch.ko ] || insmod /finwatch.ko; } && (cd /work && sh /command) >/dev/ttyS1 2>&1
 status=$?
 
 # Files can outlive their process for a moment, as a ring's do. After that a busy module is a leak.
 tries=50
-until rmmod finwatch 2>/dev/null || [ $((tries -= 1)) = 0 ]; do
+until [ ! -e /finwatch.ko ] || rmmod finwatch 2>/dev/null || [ $((tries -= 1)) = 0 ]; do
 	sleep 0.1
 done
 if [ -e /sys/module/finwatch ]; then

@@ -36,13 +36,16 @@ static int try_connect(const struct io *io)
 static int read_or_write(const struct io *io, const struct iovec *iov, int count, int flags)
 {
 	__typeof__(preadv2) *call = io_is_output(io) ? pwritev2 : preadv2;
-	bool held = io_is_output(io) && sigpipe_hold();
-	int result = result_of(call(io->fd, iov, count, (off_t)io->offset, flags));
+	struct write_signals signals;
+	int result;
 
+	if (io_is_output(io))
+		write_signals_block(&signals);
+	result = result_of(call(io->fd, iov, count, (off_t)io->offset, flags));
 	if (result == -ESPIPE)
 		result = result_of(call(io->fd, iov, count, -1, flags));
-	if (held)
-		sigpipe_discard();
+	if (io_is_output(io))
+		write_signals_restore(&signals);
 	return result;
 }
 

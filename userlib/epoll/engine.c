@@ -317,6 +317,7 @@ int epoll_engine_create(struct engine **engine, const struct engine_config *conf
 	epoll->has_pwait2 = true;
 	epoll->buffer_size = config->buffer_size;
 	list_init(&epoll->engine.done);
+	list_init(&epoll->engine.declined);
 	list_init(&epoll->queued);
 	list_init(&epoll->parked);
 	for (uint32_t i = config->buffer_count; i--;)

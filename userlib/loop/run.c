@@ -97,6 +97,8 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 		figures->max_lag_ns = figures->lag_ns;
 	err = loop->engine->ops->wait(loop->engine, may_wait ? poll_timeout(loop, now_ns) : 0);
 	figures->polled_ns = fin_now();
+	while (!list_empty(&loop->engine->declined))
+		worker_submit(loop, to_io(list_pop(&loop->engine->declined)));
 	return err;
 }
 

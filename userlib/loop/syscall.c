@@ -11,18 +11,6 @@
 
 #include "loop/loop.h"
 
-/* For a kind that is not among the engine's. A worker must never wait on a peer. */
-bool io_needs_worker(const struct io *io)
-{
-	struct stat st;
-
-	if (io->kind >= IO_OPEN)
-		return true;
-	return !io->pollable &&
-	       (fstat(io->fd, &st) || !(S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode) ||
-					S_ISCHR(st.st_mode) || !(st.st_mode & S_IFMT)));
-}
-
 static int open_once(const struct io *io, int more_flags)
 {
 	struct open_how how;

@@ -55,7 +55,6 @@ void worker_submit(struct fin_loop *loop, struct io *io);
 void worker_cancel(struct fin_loop *loop, struct io *io);
 
 /* syscall.c */
-bool io_needs_worker(const struct io *io);
 int io_run_blocking(struct io *io);
 
 #endif
