@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Creating a loop and shutting it down. */
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
 #include "epoll/epoll.h"
 #include "loop/fd.h"
@@ -88,6 +91,27 @@ static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
 	return epoll_engine_create(&loop->engine, &config);
 }
 
+/*
+ * If a standard descriptor is closed, the next eventfd, file or connection would take its number
+ * and receive what the program prints. A placeholder refuses reads and writes, and closes on exec,
+ * as if the number were still free. It is never closed, since the program may have replaced it.
+ */
+static void reserve_standard_fds(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		int placeholder;
+
+		if (fcntl(fd, F_GETFD) >= 0)
+			continue;
+		placeholder = open("/dev/null", O_PATH | O_CLOEXEC);
+		if (placeholder < 0)
+			placeholder = epoll_create1(EPOLL_CLOEXEC);
+		/* Another thread has taken the number meanwhile. */
+		if (placeholder > STDERR_FILENO)
+			close(placeholder);
+	}
+}
+
 static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
 {
 	struct list *lists[] = {
@@ -120,6 +144,7 @@ int fin_loop_new(struct fin_loop **result, const struct fin_loop_opts *user_opts
 
 	if (err)
 		return err;
+	reserve_standard_fds();
 	loop = calloc(1, sizeof(*loop));
 	err = loop ? loop_init(loop, &opts) : -ENOMEM;
 	if (err)

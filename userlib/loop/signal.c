@@ -2,11 +2,14 @@
 /*
  * Signals. A signalfd works only if every thread blocks the signal, which a library cannot see to.
  * So a handler, on whichever thread, writes to an eventfd of each handle that wants the signal.
+ * A handler in turn never runs if every thread does block the signal, as after an exec with it
+ * blocked. So a handle whose creator blocks it has a signalfd as well, and no mask is changed.
  */
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <finloop/event.h>
@@ -21,6 +24,7 @@ struct fin_signal {
 	void *ctx;
 	struct io read;
 	uint64_t count;
+	struct io blocked; /* a poll of the signalfd; its fd is -1 if there is none */
 };
 
 /* Guards changes to the next two. The handler takes no lock: it is counted instead. */
@@ -111,20 +115,63 @@ static void signalled(struct task *task)
 		signal->cb(signal->ctx, signal->signo);
 }
 
+/* A read of a signalfd looks at the reader's own signals, so it is not left to a kernel worker. */
+static void signalled_while_blocked(struct task *task)
+{
+	struct fin_signal *signal = container_of(task, struct fin_signal, blocked.task);
+	struct signalfd_siginfo info;
+
+	handle_take(&signal->handle, &signal->blocked);
+	if (signal->handle.closing)
+		return;
+	if (read(signal->blocked.fd, &info, sizeof(info)) > 0)
+		handler(signal->signo);
+	handle_submit(&signal->handle, &signal->blocked);
+}
+
+static int open_fds(struct fin_signal *signal)
+{
+	int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	sigset_t set;
+
+	io_init_reader(&signal->read, fd, &signal->count, sizeof(signal->count), signalled);
+	signal->blocked = (struct io){ .kind = IO_POLL, .fd = -1, .flags = POLLIN };
+	task_init(&signal->blocked.task, signalled_while_blocked);
+	if (fd < 0)
+		return -errno;
+
+	pthread_sigmask(SIG_BLOCK, NULL, &set);
+	if (sigismember(&set, signal->signo) != 1)
+		return 0;
+	sigemptyset(&set);
+	sigaddset(&set, signal->signo);
+	signal->blocked.fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	return signal->blocked.fd < 0 ? -errno : 0;
+}
+
+static void close_fds(struct fin_signal *signal)
+{
+	if (signal->read.fd >= 0)
+		close(signal->read.fd);
+	if (signal->blocked.fd >= 0)
+		close(signal->blocked.fd);
+}
+
 static void signal_stop(struct handle *handle)
 {
 	struct fin_signal *signal = container_of(handle, struct fin_signal, handle);
 
 	unsubscribe(signal);
 	io_cancel(handle->loop, &signal->read);
+	io_cancel(handle->loop, &signal->blocked);
 }
 
 static void signal_release(struct handle *handle)
 {
-	int fd = container_of(handle, struct fin_signal, handle)->read.fd;
+	struct fin_signal *signal = container_of(handle, struct fin_signal, handle);
 
-	io_forget(handle->loop, fd);
-	close(fd);
+	io_forget(handle->loop, signal->read.fd);
+	close_fds(signal);
 }
 
 static const struct handle_type signal_type = {
@@ -137,27 +184,26 @@ int fin_signal_new(struct fin_loop *loop, struct fin_signal **result, int signo,
 		   void *ctx)
 {
 	struct fin_signal *signal;
-	int fd, err;
+	int err;
 
-	if (signo <= 0 || signo >= NSIG)
+	if (signo <= 0 || signo >= NSIG || !cb)
 		return -EINVAL;
 	signal = handle_new(loop, &signal_type, sizeof(*signal), &err);
 	if (!signal)
 		return err;
-	fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	signal->signo = signo;
 	signal->cb = cb;
 	signal->ctx = ctx;
-	io_init_reader(&signal->read, fd, &signal->count, sizeof(signal->count), signalled);
-	err = fd < 0 ? -errno : subscribe(signal);
+	err = open_fds(signal) ?: subscribe(signal);
 	if (err) {
-		if (fd >= 0)
-			close(fd);
+		close_fds(signal);
 		handle_abandon(&signal->handle);
 		return err;
 	}
 	handle_set_active(&signal->handle, true);
 	handle_submit(&signal->handle, &signal->read);
+	if (signal->blocked.fd >= 0)
+		handle_submit(&signal->handle, &signal->blocked);
 	*result = signal;
 	return 0;
 }

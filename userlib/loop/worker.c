@@ -11,6 +11,9 @@
 
 #include "loop/loop.h"
 
+/* What a main thread usually has. */
+#define MIN_STACK_SIZE ((size_t)8 << 20)
+
 enum job_state {
 	JOB_QUEUED,
 	JOB_TAKEN,
@@ -80,6 +83,24 @@ static void *work(void *arg)
 	return NULL;
 }
 
+/* The default stack follows RLIMIT_STACK, which may be too small to use or too large to map. */
+static int create_thread(pthread_t *thread, void *(*run)(void *arg), void *arg)
+{
+	pthread_attr_t attr;
+	size_t size;
+	int err;
+
+	pthread_attr_init(&attr);
+	pthread_attr_getstacksize(&attr, &size);
+	err = size > MIN_STACK_SIZE ? pthread_create(thread, &attr, run, arg) : EAGAIN;
+	if (err) {
+		pthread_attr_setstacksize(&attr, MIN_STACK_SIZE);
+		err = pthread_create(thread, &attr, run, arg);
+	}
+	pthread_attr_destroy(&attr);
+	return err;
+}
+
 /* Signals are for the program's own threads, but for those that concern the thread itself. */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
 {
@@ -91,7 +112,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
 		sigdelset(&all, own[i]);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(thread, NULL, run, arg);
+	err = create_thread(thread, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!err)
 		pthread_setname_np(*thread, name);

@@ -24,14 +24,15 @@ typedef void (*fin_signal_cb)(void *ctx, int signo);
  * fin_signal_new() - Create a handle that calls a function, on the loop, when a signal comes.
  * @loop: the loop
  * @signal: receives it; it is active
- * @signo: the signal, which some thread must leave unblocked
+ * @signo: the signal; it may be ignored, or blocked in the calling thread, and no mask is changed
  * @cb: the function
  * @ctx: its argument
  *
  * Every handle for the signal is called, on every loop. The signal's earlier disposition returns
  * when the last is closed, and in a child of fork().
  *
- * Return: 0; -EINVAL if it cannot be caught; -EMFILE, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ * Return: 0; -EINVAL if it cannot be caught or @cb is NULL; -EMFILE, -ENOMEM, -FIN_ECLOSED or
+ * -FIN_EFORKED.
  */
 int fin_signal_new(struct fin_loop *loop, struct fin_signal **signal, int signo, fin_signal_cb cb,
 		   void *ctx);
