@@ -30,7 +30,10 @@ static void connected(struct task *task)
 	if (!stream)
 		close(op->io.fd);
 	op_free(op);
-	cb(ctx, stream, err == -FIN_ECLOSED ? -ECANCELED : err);
+	if (cb)
+		cb(ctx, stream, err == -FIN_ECLOSED ? -ECANCELED : err);
+	else
+		fin_close(stream);
 }
 
 /* A Unix socket connects or fails at once, and with a full backlog has nothing to wait for. */

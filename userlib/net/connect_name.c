@@ -138,6 +138,11 @@ bool connect_is_resolving(const struct fin_loop *loop, fin_op op)
 	return race && !race->block;
 }
 
+static void close_winner(void *ctx, struct fin_stream *stream, int error)
+{
+	fin_close(stream);
+}
+
 fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
 {
 	int err = target_parse(&(struct target){ 0 }, target);
@@ -145,7 +150,7 @@ fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb
 
 	if (!race)
 		return err;
-	*race = (struct race){ .op = race->op, .cb = cb };
+	*race = (struct race){ .op = race->op, .cb = cb ?: close_winner };
 	race->op.ctx = ctx;
 	alarm_init(&race->next_start, head_start_over);
 	race->lookup = fin_resolve(loop, target, resolved, race);
