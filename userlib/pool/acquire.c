@@ -97,7 +97,10 @@ static void finish(struct waiter *waiter, struct fin_stream *stream)
 		*waiter->user_stage = waiter->stage;
 	handle_put(&waiter->pool->handle);
 	op_free(&waiter->op);
-	cb(ctx, stream, error);
+	if (cb)
+		cb(ctx, stream, error);
+	else if (stream)
+		fin_pool_release(stream);
 }
 
 /* Lease a connection that has just been checked. Calls the user, so only from a task. */
@@ -215,9 +218,10 @@ static bool serve_one(struct fin_route *route)
 	if (tally_room(&route->tally) <= 0 || tally_room(&route->pool->tally) <= 0) {
 		conn = tally_room(&route->tally) <= 0 ? route_spare(route) :
 							pool_spare(route->pool);
-		if (conn)
-			conn_close(conn, FIN_CLOSED_ROOM);
-		return conn;
+		if (!conn)
+			return false;
+		conn_close(conn, FIN_CLOSED_ROOM);
+		return true;
 	}
 	err = conn_open(route);
 	if (err) {

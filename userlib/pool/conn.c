@@ -67,10 +67,15 @@ void conn_disown(struct conn *conn, enum fin_close_reason reason)
 
 void conn_close(struct conn *conn, enum fin_close_reason reason)
 {
-	if (!conn->stream)
+	if (!conn->stream) {
 		fin_op_cancel(pool_loop(conn->route->pool), conn->connect);
+		backlog_remove(conn);
+	}
 	conn_disown(conn, reason);
-	fin_close(conn->stream);
+	if (conn->connect)
+		fin_close(conn->stream);
+	else
+		free(conn);
 }
 
 /* What the stream has taken from the socket, where no watcher can see it: FIN_WATCH flags. */
@@ -105,6 +110,7 @@ static void closing(struct stream_owner *owner)
 {
 	struct conn *conn = to_conn(owner);
 
+	keepalive_stop(conn);
 	if (conn_is_opening(conn))
 		conn_fail(conn, -ECONNABORTED);
 	else if (conn->state != CONN_GONE)

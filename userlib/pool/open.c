@@ -8,8 +8,7 @@
 #include "net/socket.h"
 #include "pool/pool.h"
 
-#define KEEPALIVE_PROBES 3
-#define SLOW_NS		 FIN_MS(250)
+#define SLOW_NS FIN_MS(250)
 
 static int count_failure(struct fin_route *route, int error)
 {
@@ -27,13 +26,13 @@ enum fin_acquire_stage conn_stage(const struct conn *conn)
 		       FIN_STAGE_CONNECT;
 }
 
-/* The oldest waiter gets the error, unless other connections will do. */
+/* The oldest waiter gets the error, unless other connections will do or another is to be tried. */
 void conn_fail(struct conn *conn, int error)
 {
 	struct fin_route *route = conn->route;
 	const uint32_t *conns = route->tally.conns;
 	struct waiter *waiter = route_oldest_waiter(route);
-	bool was_needed = conn->state == CONN_CONNECTING &&
+	bool was_needed = conn->state == CONN_CONNECTING && !conn->retry_on_failure &&
 			  route->nr_covered == conns[CONN_CONNECTING] + conns[CONN_JUDGING] &&
 			  (!conns[CONN_IDLE] || waiter->wants_new);
 
@@ -79,8 +78,12 @@ static void watch(struct conn *conn)
 	poll_watcher_add(conn);
 }
 
-static void last_words(void *conn, const void *data, ssize_t len)
+static void last_words(void *ctx, const void *data, ssize_t len)
 {
+	struct conn *conn = ctx;
+
+	/* Only a filter that has failed knows not to do the same on the next connection. */
+	conn->retry_on_failure &= len < 0;
 	conn_fail(conn, len < 0 ? (int)len : -ECONNRESET);
 }
 
@@ -101,6 +104,7 @@ static void ready(struct alarm *alarm)
 	}
 	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
 	if (!stream_is_sound(conn->stream) || conn->stream->reader || !conn_is_fit(conn)) {
+		conn->retry_on_failure = false;
 		conn_fail(conn, -ECONNRESET);
 		return;
 	}
@@ -130,17 +134,20 @@ void fin_pool_prepared(struct fin_stream *stream, int error)
 	conn_set_alarm(conn, ready, 0);
 }
 
+void fin_pool_retry_on_failure(struct fin_stream *stream)
+{
+	conn_of(stream)->retry_on_failure = true;
+}
+
 static void set_up_tcp(struct conn *conn)
 {
-	uint64_t keepalive_ns = conn->route->pool->opts.keepalive_ns;
 	struct tcp_info info;
 
 	if (getsockopt(conn->stream->fd, IPPROTO_TCP, TCP_INFO, &info,
 		       &(socklen_t){ sizeof(info) }))
 		return;
 	conn->spell.rtt_ns = FIN_US(info.tcpi_rtt);
-	fin_stream_set_keepalive(conn->stream, keepalive_ns, keepalive_ns / KEEPALIVE_PROBES,
-				 KEEPALIVE_PROBES);
+	keepalive_start(conn);
 }
 
 static void connected(void *ctx, struct fin_stream *stream, int error)
@@ -148,6 +155,11 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 	struct conn *conn = ctx;
 	const struct fin_pool_opts *opts;
 
+	if (conn->state != CONN_GONE && error == -EAGAIN &&
+	    conn->route->addr.sa.sa_family == AF_UNIX) {
+		backlog_wait(conn);
+		return;
+	}
 	if (conn->state != CONN_GONE && !stream)
 		conn_fail(conn, error);
 	if (conn->state == CONN_GONE || !stream) {
@@ -157,6 +169,7 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 	}
 	conn->stream = stream;
 	stream->owner = &conn->owner;
+	backlog_connected(conn);
 	set_up_tcp(conn);
 	opts = &conn->route->pool->opts;
 	if (opts->prepare)
@@ -165,23 +178,39 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 		ready(&conn->alarm);
 }
 
+int conn_connect(struct conn *conn)
+{
+	const struct fin_route *route = conn->route;
+	struct fin_loop *loop = pool_loop(route->pool);
+	fin_op op = route->addr.len ? fin_connect(loop, &route->addr, connected, conn) :
+				      fin_connect_name(loop, route->name, connected, conn);
+
+	if (op < 0)
+		return (int)op;
+	conn->connect = op;
+	return 0;
+}
+
 int conn_open(struct fin_route *route)
 {
-	struct fin_loop *loop = pool_loop(route->pool);
 	struct conn *conn = calloc(1, sizeof(*conn));
 	uint64_t now_ns = fin_now();
-	fin_op op = -ENOMEM;
+	int err = 0;
 
-	if (conn)
-		op = route->addr.len ? fin_connect(loop, &route->addr, connected, conn) :
-				       fin_connect_name(loop, route->name, connected, conn);
-	if (op < 0) {
+	if (!conn)
+		return count_failure(route, -ENOMEM);
+	conn->route = route;
+	list_init(&conn->in_backlog);
+	if (list_empty(&route->backlog))
+		err = conn_connect(conn);
+	else
+		backlog_wait(conn);
+	if (err) {
 		free(conn);
-		return count_failure(route, (int)op);
+		return count_failure(route, err);
 	}
-	conn->connect = op;
+	fin_route_hold(route);
 	conn->owner.ops = &conn_owner_ops;
-	conn->route = fin_route_hold(route);
 	conn->announced_ns = FIN_NEVER;
 	conn->state = CONN_GONE;
 	alarm_init(&conn->alarm, NULL);

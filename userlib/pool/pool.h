@@ -32,6 +32,13 @@ struct tally {
 
 #define tally_add(route, field, n) ((route)->tally.field += (n), (route)->pool->tally.field += (n))
 
+struct keepalive {
+	struct alarm alarm;
+	uint64_t idle_ns;      /* 0 if the peer is not checked */
+	uint64_t suspected_ns; /* the time of the last check if the peer owed an answer, or 0 */
+	bool backoff_limited;
+};
+
 struct conn {
 	struct stream_owner owner;
 	struct fin_route *route; /* NULL once gone */
@@ -39,9 +46,13 @@ struct conn {
 	struct list in_route;
 	struct list in_pool;
 	struct alarm alarm; /* whatever is due next in this state */
-	fin_op connect;
-	struct fin_stream *stream; /* frees the conn; until there is one, the connect does */
-	bool slow;		   /* to connect */
+	struct list in_backlog;
+	fin_op connect; /* 0 while it waits for room in a backlog */
+	/* The stream frees the conn. Without one the connect does, or else conn_close(). */
+	struct fin_stream *stream;
+	bool slow; /* to connect */
+	bool retry_on_failure;
+	struct keepalive keepalive;
 	uint64_t opened_ns;
 	uint64_t expires_ns; /* of the connect, and then of the connection */
 	void *user_state;
@@ -103,8 +114,15 @@ struct fin_route {
 	struct estimate estimate;
 	struct alarm review; /* of its idle connections, after the estimate has changed */
 
+	/* The connections that wait for room in a Unix socket's backlog, oldest first. */
+	struct list backlog;
+	struct alarm backlog_retry;
+	uint64_t backlog_delay_ns;
+
 	void *user_state;
 	fin_cb destroy_user_state;
+	void *owner_state;
+	fin_cb destroy_owner_state;
 
 	struct fin_addr addr; /* len is 0 for a name */
 	char name[];	      /* the target, a NUL, the key */
@@ -223,8 +241,19 @@ void conn_begin_lease(struct conn *conn, char *label);
 
 /* open.c */
 int conn_open(struct fin_route *route);
+int conn_connect(struct conn *conn);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
 void conn_fail(struct conn *conn, int error);
+
+/* backlog.c */
+void backlog_wait(struct conn *conn);
+void backlog_retry(struct alarm *alarm);
+void backlog_connected(struct conn *conn);
+void backlog_remove(struct conn *conn);
+
+/* keepalive.c */
+void keepalive_start(struct conn *conn);
+void keepalive_stop(struct conn *conn);
 
 /* idle.c */
 void conn_park(struct fin_stream *stream);

@@ -96,6 +96,8 @@ static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char
 	tally_init(&route->tally, pool->opts.max_per_route);
 	alarm_init(&route->warm_up, route_warm_up);
 	alarm_init(&route->review, route_review);
+	alarm_init(&route->backlog_retry, backlog_retry);
+	list_init(&route->backlog);
 	estimate_init(&route->estimate);
 	list_init(&route->covered);
 	list_init(&route->uncovered);
@@ -158,10 +160,23 @@ void *fin_route_state(const struct fin_route *route)
 	return route->user_state;
 }
 
+void fin_route_set_owner_state(struct fin_route *route, void *state, fin_cb destroy)
+{
+	route->owner_state = state;
+	route->destroy_owner_state = destroy;
+}
+
+void *fin_route_owner_state(const struct fin_route *route)
+{
+	return route->owner_state;
+}
+
 static void free_route(struct fin_route *route, void *arg)
 {
 	if (route->destroy_user_state)
 		route->destroy_user_state(route->user_state);
+	if (route->destroy_owner_state)
+		route->destroy_owner_state(route->owner_state);
 	free(route);
 }
 

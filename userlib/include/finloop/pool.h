@@ -50,7 +50,8 @@ enum fin_verdict {
  * @idle_timeout_ns: an idle connection is closed after this, unless needed to stay warm (60 s)
  * @lifetime_ns: a connection is not used beyond a random 80 to 100% of this (30 min)
  * @lease_timeout_ns: a lease held this long is counted, and reported to @overdue (60 s)
- * @keepalive_ns: TCP probes a peer that has been silent this long, three times in as long (30 s)
+ * @keepalive_ns: TCP probes a peer that has been silent this long, rounded up to seconds. If it
+ *	answers neither probes nor data for twice as long, the stream fails with -ETIMEDOUT (30 s)
  * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
  *	use the stream freely, and ends, now or later, with fin_pool_prepared(). If the pool gives
  *	up first it closes the stream, which fin_on_close() tells the hook. May be NULL.
@@ -192,6 +193,25 @@ void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy);
 void *fin_route_state(const struct fin_route *route);
 
 /**
+ * fin_route_set_owner_state() - As fin_route_set_state(), in a second slot for the pool's owner.
+ * @route: a route of a pool that the caller has created
+ * @state: the state. An earlier one is the caller's again.
+ * @destroy: gets it when the route is freed, and must not call the pool; may be NULL
+ *
+ * A library that shows its pool to its users, as the HTTP client does, keeps its state here and
+ * leaves fin_route_set_state() to them.
+ */
+void fin_route_set_owner_state(struct fin_route *route, void *state, fin_cb destroy);
+
+/**
+ * fin_route_owner_state() - Get what fin_route_set_owner_state() attached.
+ * @route: the route
+ *
+ * Return: the state, or NULL.
+ */
+void *fin_route_owner_state(const struct fin_route *route);
+
+/**
  * enum fin_acquire_stage - What an acquire was waiting for when it failed.
  * @FIN_STAGE_ROOM: room in the pool
  * @FIN_STAGE_RESOLVE: the lookup of a name
@@ -226,11 +246,13 @@ struct fin_acquire_opts {
  * @route: where to
  * @opts: options, or NULL
  * @cb: gets the stream; or the error from looking up, connecting or preparing, -FIN_ENOPORTS, or
- *	-ETIME. fin_op_deadline() replaces the pool's acquire timeout.
+ *	-ETIME. fin_op_deadline() replaces the pool's acquire timeout. If NULL, the lease is
+ *	released at once.
  * @ctx: its argument
  *
  * At a limit, acquires wait and are served in order of arrival; at the total limit an idle
- * connection of another route makes room.
+ * connection of another route makes room. A Unix socket whose backlog is full is waited for, within
+ * the connect timeout.
  *
  * The connection is checked just before @cb, and is not handed out if a FIN, a reset or stray bytes
  * had arrived by then. (Bytes on a new connection are a greeting, and not stray.) If time passes
@@ -272,6 +294,17 @@ void fin_pool_discard(struct fin_stream *stream);
  * @error: 0; or a negative error for an acquire, and then the stream is closed
  */
 void fin_pool_prepared(struct fin_stream *stream, int error);
+
+/**
+ * fin_pool_retry_on_failure() - Have the pool open another connection if preparing this one fails.
+ * @stream: as the prepare hook got it, before fin_pool_prepared()
+ *
+ * This is for a hook that tries a shortcut, such as a cached credential. No acquire gets the error
+ * if the hook reports one, the connect timeout passes, or a filter fails before the connection is
+ * handed out. The hook must then do without the shortcut and without this call, or the pool goes
+ * on trying until the acquire times out.
+ */
+void fin_pool_retry_on_failure(struct fin_stream *stream);
 
 /**
  * fin_pool_set_state() - Attach the caller's state to a pooled connection, for all its leases.
