@@ -105,6 +105,8 @@ TEST_F(tls, a_bad_certificate_is_named_and_its_owner_is_told)
 	} cases[] = {
 		{ "server.pem", "other.test", -FIN_EWRONGNAME },
 		{ "server.pem", "127.0.0.3", -FIN_EWRONGNAME },
+		{ "localhost.pem", "localhost", -FIN_EWRONGNAME },
+		{ "127.0.0.1.pem", "127.0.0.1", -FIN_EWRONGNAME },
 		{ "expired.pem", "localhost", -FIN_EEXPIRED },
 		{ "stranger.pem", "localhost", -FIN_EUNTRUSTED },
 	};

@@ -50,6 +50,8 @@ void make_certs(void)
 		issue("client", NID_subject_alt_name, "DNS:client", 2, &ca),
 		issue("expired", NID_subject_alt_name, SERVER_NAMES, -1, &ca),
 		issue("stranger", NID_subject_alt_name, SERVER_NAMES, 2, NULL),
+		issue("localhost", NID_ext_key_usage, "serverAuth", 2, &ca),
+		issue("127.0.0.1", NID_ext_key_usage, "serverAuth", 2, &ca),
 	};
 
 	for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); i++) {

@@ -10,6 +10,8 @@
  *   client.pem    from it, for "client"
  *   expired.pem   as server.pem, until yesterday
  *   stranger.pem  as server.pem, from nobody
+ *
+ * localhost.pem and 127.0.0.1.pem are from the authority too, and have only that common name.
  */
 void make_certs(void);
 

@@ -17,8 +17,15 @@ struct channel {
 	SSL *ssl;
 	struct fin_tls *tls;
 	struct fin_filter *filter;
+	fin_result_cb cb; /* the user's, for the handshake */
+	void *ctx;
 	int error; /* the first, from the layer below or from OpenSSL */
 	bool established;
+	/*
+	 * True from offering a ticket until data arrives. The client's side of a resumed handshake
+	 * ends first, so the server can still reject it after that.
+	 */
+	bool ticket_unproven;
 	bool mid_record; /* part of a record has come */
 	char peer[];	 /* a client's name for its sessions */
 };
@@ -91,6 +98,13 @@ static int explain(const SSL *ssl, int reason)
 	}
 }
 
+static void drop_unproven_ticket(struct channel *channel)
+{
+	if (channel->ticket_unproven)
+		session_failed(channel->tls, channel->peer);
+	channel->ticket_unproven = false;
+}
+
 /* For a call that has failed: -EAGAIN, 0 after the peer's close_notify, or an error. */
 static int failure(struct channel *channel, int result)
 {
@@ -103,6 +117,7 @@ static int failure(struct channel *channel, int result)
 	channel->error = channel->error ?:
 				 explain(channel->ssl, ERR_GET_REASON(ERR_peek_last_error()));
 	ERR_clear_error();
+	drop_unproven_ticket(channel);
 	return channel->error;
 }
 
@@ -127,7 +142,10 @@ static ssize_t tls_read(void *ctx, struct fin_filter *filter, void *buf, size_t 
 
 	if (err)
 		return err;
-	return SSL_read_ex(channel->ssl, buf, len, &len) ? (ssize_t)len : failure(channel, 0);
+	if (!SSL_read_ex(channel->ssl, buf, len, &len))
+		return failure(channel, 0);
+	channel->ticket_unproven = false;
+	return (ssize_t)len;
 }
 
 static ssize_t tls_write(void *ctx, struct fin_filter *filter, const void *data, size_t len)
@@ -196,12 +214,14 @@ static int become_client(struct channel *channel, struct fin_stream *stream, con
 	    (!X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), channel->peer, len) ||
 	     !SSL_set_tlsext_host_name(ssl, channel->peer)))
 		return -ENOMEM;
-	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+	/* A common name does not identify a server (RFC 9110, 4.3.4). */
+	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+				       X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
 	channel->peer[len] = ' ';
 	fin_stream_peer_addr(stream, &addr);
 	fin_addr_format(&addr, channel->peer + len + 1);
 	SSL_set_connect_state(ssl);
-	session_offer(channel->tls, channel->peer, ssl);
+	channel->ticket_unproven = session_offer(channel->tls, channel->peer, ssl);
 	return 0;
 }
 
@@ -229,6 +249,17 @@ static bool is_name(const char *name)
 	return name && name[0] && name[0] != '.' && strlen(name) <= MAX_NAME;
 }
 
+/* A handshake that hangs ends here too, by a timeout, a cancel or a close. */
+static void handshake_ended(void *ctx, ssize_t result)
+{
+	struct channel *channel = ctx;
+
+	if (result < 0)
+		drop_unproven_ticket(channel);
+	if (channel->cb)
+		channel->cb(channel->ctx, result);
+}
+
 fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		     fin_result_cb cb, void *ctx)
 {
@@ -246,7 +277,17 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 		tls_close(channel);
 		return err;
 	}
-	return fin_stream_write(stream, NULL, 0, cb, ctx);
+	channel->cb = cb;
+	channel->ctx = ctx;
+	return fin_stream_write(stream, NULL, 0, handshake_ended, channel);
+}
+
+/* For a stream that has TLS. */
+bool tls_ticket_is_unproven(const struct fin_stream *stream)
+{
+	const struct channel *channel = fin_filter_find(stream, &tls_ops);
+
+	return channel->ticket_unproven;
 }
 
 SSL *fin_tls_openssl(const struct fin_stream *stream)

@@ -9,6 +9,9 @@
 
 #include "tls/tls.h"
 
+/* A server that fails on one of its tickets is likely to fail on the next that it issues. */
+#define BAN_NS FIN_SEC(60)
+
 static struct saved_session *slot_of(struct fin_tls *tls, const char *peer)
 {
 	return &tls->sessions[hash_string(peer) % TLS_SESSIONS];
@@ -20,30 +23,55 @@ static void forget(struct saved_session saved)
 	SSL_SESSION_free(saved.session);
 }
 
+static bool belongs_to(const struct saved_session *saved, const char *peer)
+{
+	return saved->peer && !strcmp(saved->peer, peer);
+}
+
 void session_save(struct fin_tls *tls, const char *peer, SSL_SESSION *session)
 {
-	struct saved_session ours = { strdup(peer), SSL_SESSION_dup(session) }, spare = ours;
+	struct saved_session ours = { strdup(peer), SSL_SESSION_dup(session), 0 }, spare = ours;
+	struct saved_session *saved = slot_of(tls, peer);
 
-	if (ours.peer && ours.session) {
-		pthread_mutex_lock(&tls->lock);
-		spare = *slot_of(tls, peer);
-		*slot_of(tls, peer) = ours;
-		pthread_mutex_unlock(&tls->lock);
+	pthread_mutex_lock(&tls->lock);
+	if (ours.peer && ours.session &&
+	    (!belongs_to(saved, peer) || saved->banned_until_ns <= fin_now())) {
+		spare = *saved;
+		*saved = ours;
 	}
+	pthread_mutex_unlock(&tls->lock);
 	forget(spare);
 }
 
-void session_offer(struct fin_tls *tls, const char *peer, SSL *ssl)
+/* Returns true if the handshake will offer a session. */
+bool session_offer(struct fin_tls *tls, const char *peer, SSL *ssl)
 {
 	const struct saved_session *saved = slot_of(tls, peer);
 	SSL_SESSION *session = NULL;
+	bool offered;
 
 	pthread_mutex_lock(&tls->lock);
-	if (saved->peer && !strcmp(saved->peer, peer))
+	if (belongs_to(saved, peer) && saved->session)
 		session = SSL_SESSION_dup(saved->session);
 	pthread_mutex_unlock(&tls->lock);
-	if (session)
-		SSL_set_session(ssl, session);
+	offered = session && SSL_set_session(ssl, session);
+	SSL_SESSION_free(session);
+	return offered;
+}
+
+/* A connection that offered a session has failed. */
+void session_failed(struct fin_tls *tls, const char *peer)
+{
+	struct saved_session *saved = slot_of(tls, peer);
+	SSL_SESSION *session = NULL;
+
+	pthread_mutex_lock(&tls->lock);
+	if (belongs_to(saved, peer)) {
+		session = saved->session;
+		saved->session = NULL;
+		saved->banned_until_ns = fin_now() + BAN_NS;
+	}
+	pthread_mutex_unlock(&tls->lock);
 	SSL_SESSION_free(session);
 }
 

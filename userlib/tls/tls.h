@@ -14,7 +14,8 @@ struct ssl_session_st;
 
 struct saved_session {
 	char *peer;
-	struct ssl_session_st *session;
+	struct ssl_session_st *session; /* NULL after a failure */
+	uint64_t banned_until_ns;	/* the peer's sessions are not saved before this time */
 };
 
 struct fin_tls {
@@ -45,11 +46,13 @@ static inline uint32_t hash_string(const char *text)
 }
 
 /* filter.c */
+bool tls_ticket_is_unproven(const struct fin_stream *stream);
 int tls_session_issued(struct ssl_st *ssl, struct ssl_session_st *session);
 
 /* session.c */
 void session_save(struct fin_tls *tls, const char *peer, struct ssl_session_st *session);
-void session_offer(struct fin_tls *tls, const char *peer, struct ssl_st *ssl);
+bool session_offer(struct fin_tls *tls, const char *peer, struct ssl_st *ssl);
+void session_failed(struct fin_tls *tls, const char *peer);
 void sessions_free(struct fin_tls *tls);
 
 #endif

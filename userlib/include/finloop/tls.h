@@ -54,13 +54,15 @@ void fin_tls_free(struct fin_tls *tls);
  * fin_tls_start() - Speak TLS on an open stream from now on, through the ordinary stream calls.
  * @stream: the stream. Writes made before go out in the clear; later ones wait for the handshake.
  * @tls: the settings
- * @name: for a client, the host name or address that the certificate must have; for a server, NULL
- * @cb: gets 0 when the handshake is done, or the error that has failed the stream
+ * @name: for a client, the host name or address that the certificate must have among its subject
+ *	alternative names; for a server, NULL
+ * @cb: gets 0 when the handshake is done, or the error that has failed the stream; may be NULL
  * @ctx: its argument
  *
  * A shutdown or fin_stream_end() sends close_notify. A reader gets 0 at the peer's close_notify,
  * and -FIN_ETRUNCATED if the connection ends without one. A client resumes its last session with
- * the same name and address.
+ * the same name and address. If that handshake does not complete, or the connection fails before
+ * any data has come, the session is dropped and handshakes with that peer are full ones for 60 s.
  *
  * Return: the operation; -EINVAL if a client has no @name; or an error of fin_filter_push() or
  * fin_stream_write().
