@@ -71,6 +71,8 @@ struct call *call_find(struct fin_http_client *handle, fin_op op)
 	return call && call->state != CALL_DECIDED ? call : NULL;
 }
 
+static int acquire(struct call *call, uint64_t flags);
+
 static void acquired(void *ctx, struct fin_stream *stream, int error)
 {
 	static const enum fin_http_stage stages[] = {
@@ -87,6 +89,10 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 		call->result.stage = FIN_HTTP_CONNECT;
 	if (stream && call->state == CALL_DECIDED) {
 		fin_pool_release(stream);
+	} else if (stream && call->secure != (fin_tls_openssl(stream) != NULL)) {
+		/* It was opened to keep the route warm, before a request had shown the scheme. */
+		fin_pool_discard(stream);
+		error = acquire(call, 0);
 	} else if (stream) {
 		call->state = CALL_CONNECTED;
 		error = upload_begin(call, stream) ?: download_begin(call, stream);

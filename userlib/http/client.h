@@ -68,7 +68,8 @@ struct call {
 	char head[];
 };
 
-/* client.c */
+/* route.c */
+void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
 

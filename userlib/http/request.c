@@ -32,19 +32,31 @@ static bool is_target(const char *target)
 	       (target[0] == '/' && is_field_text(target) && !strpbrk(target, "\t#"));
 }
 
-static int check(struct fin_http_request *request, struct fin_url *url, struct header_notes *notes)
+/* Check the fields that choose a request's route. */
+static int check_destination(const struct fin_http_request *request, struct fin_url *url)
 {
-	request->method = request->method ?: "GET";
-	if (request->flags & ~(uint64_t)(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY) ||
-	    (request->tls && (request->tls->flags & FIN_TLS_SERVER)))
-		return -EINVAL;
-	if (request->on_writable ? request->body != NULL :
-				   request->body_len > (request->body ? INT64_MAX : 0))
+	if (request->tls && (request->tls->flags & FIN_TLS_SERVER))
 		return -EINVAL;
 	/* As a route's target, "unix:80" would be a socket in the current folder. */
 	if (!request->url || fin_url_parse(url, request->url) ||
 	    (!request->connect_to && !strcmp(url->host, "unix")))
 		return -FIN_EURL;
+	return 0;
+}
+
+static int check(struct fin_http_request *request, struct fin_url *url, struct header_notes *notes)
+{
+	int err;
+
+	request->method = request->method ?: "GET";
+	if (request->flags & ~(uint64_t)(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY))
+		return -EINVAL;
+	if (request->on_writable ? request->body != NULL :
+				   request->body_len > (request->body ? INT64_MAX : 0))
+		return -EINVAL;
+	err = check_destination(request, url);
+	if (err)
+		return err;
 	if (!is_token(request->method) || !strcmp(request->method, "CONNECT") ||
 	    (request->target && !is_target(request->target)))
 		return -FIN_EHEADER;
@@ -122,6 +134,20 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits);
 	call->parser.answers_head = !strcmp(request.method, "HEAD");
 	return call_start(call);
+}
+
+int fin_http_client_route(struct fin_http_client *client, struct fin_route **route,
+			  const struct fin_http_request *user_request)
+{
+	struct fin_http_request request;
+	struct fin_url url;
+	int err;
+
+	if (fin_is_closing(client))
+		return -FIN_ECLOSED;
+	err = fin_opts_read(&request, sizeof(request), user_request);
+	err = err ?: check_destination(&request, &url);
+	return err ?: client_route(fin_handle_data(client), route, &url, &request);
 }
 
 fin_op fin_http_get(struct fin_http_client *client, const char *url, fin_http_cb cb, void *ctx)

@@ -50,7 +50,11 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **client,
  * fin_http_client_pool() - Get a client's pool, for its figures and limits.
  * @client: the client, which must be open. It keeps the pool: do not close or drain that.
  *
- * Return: the pool. The key of a route for plain HTTP is "".
+ * A target's route with the key "" carries its plain requests, or its https requests under the
+ * client's own settings, whichever come first. fin_http_client_route() finds the route of any
+ * request. fin_route_set_state() is the caller's to use on all of them.
+ *
+ * Return: the pool.
  */
 struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
 
@@ -173,6 +177,20 @@ struct fin_http_request {
  */
 fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_request *request,
 		     fin_http_cb cb, void *ctx);
+
+/**
+ * fin_http_client_route() - Find or create the route that a request would take, and send nothing.
+ * @client: the client
+ * @route: receives it, valid until fin_route_put() or until the client is closed
+ * @request: of which only the url, tls and connect_to count
+ *
+ * Use it for the route's limits and figures. Connections that are kept warm for an https URL have
+ * done their handshake.
+ *
+ * Return: 0, -FIN_EURL, -EINVAL, or an error of fin_pool_route() or fin_tls_new().
+ */
+int fin_http_client_route(struct fin_http_client *client, struct fin_route **route,
+			  const struct fin_http_request *request);
 
 /**
  * fin_http_get() - Fetch a URL.
