@@ -50,13 +50,6 @@ static struct fin_signal *watch(int signo, struct outcome *outcome)
 	return handle;
 }
 
-TEST_F(inherited, a_signal_needs_a_callback)
-{
-	struct fin_signal *handle;
-
-	EXPECT_EQ(-EINVAL, fin_signal_new(loop, &handle, SIGUSR1, NULL, NULL));
-}
-
 TEST_F(inherited, a_blocked_signal_reaches_every_handle_each_time_and_stays_blocked)
 {
 	struct outcome first = { 0 }, second = { 0 };

@@ -197,6 +197,18 @@ static void announce(const struct fin_loop *loop)
 	fflush(stdout);
 }
 
+/* The second SIGTERM and the alarm must end the process, however its parent left them. */
+static void restore_fatal_signals(void)
+{
+	sigset_t none;
+
+	signal(SIGTERM, SIG_DFL);
+	signal(SIGINT, SIG_DFL);
+	signal(SIGALRM, SIG_DFL);
+	sigemptyset(&none);
+	pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
 int serve_main(int argc, char **argv)
 {
 	static const int signos[ARRAY_SIZE(signals)] = { SIGTERM, SIGINT, SIGHUP };
@@ -207,6 +219,7 @@ int serve_main(int argc, char **argv)
 	config_read(argc, argv);
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	restore_fatal_signals();
 	signal(SIGPIPE, SIG_IGN);
 	if (logs_to_file())
 		signal(SIGHUP, SIG_IGN);

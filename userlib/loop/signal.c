@@ -111,7 +111,7 @@ static void signalled(struct task *task)
 	if (signal->handle.closing)
 		return;
 	handle_submit(&signal->handle, &signal->read);
-	if (result > 0)
+	if (result > 0 && signal->cb)
 		signal->cb(signal->ctx, signal->signo);
 }
 
@@ -186,7 +186,7 @@ int fin_signal_new(struct fin_loop *loop, struct fin_signal **result, int signo,
 	struct fin_signal *signal;
 	int err;
 
-	if (signo <= 0 || signo >= NSIG || !cb)
+	if (signo <= 0 || signo >= NSIG)
 		return -EINVAL;
 	signal = handle_new(loop, &signal_type, sizeof(*signal), &err);
 	if (!signal)

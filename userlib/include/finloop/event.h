@@ -31,8 +31,7 @@ typedef void (*fin_signal_cb)(void *ctx, int signo);
  * Every handle for the signal is called, on every loop. The signal's earlier disposition returns
  * when the last is closed, and in a child of fork().
  *
- * Return: 0; -EINVAL if it cannot be caught or @cb is NULL; -EMFILE, -ENOMEM, -FIN_ECLOSED or
- * -FIN_EFORKED.
+ * Return: 0; -EINVAL if it cannot be caught; -EMFILE, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_signal_new(struct fin_loop *loop, struct fin_signal **signal, int signo, fin_signal_cb cb,
 		   void *ctx);
