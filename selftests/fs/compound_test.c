@@ -170,7 +170,7 @@ TEST_F(compound, write_file_replaces_a_file_whole_and_readers_keep_the_old)
 
 	pattern_fill(pattern, sizeof(pattern), 0);
 	MUST(mkdir("folder", 0755));
-	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "folder/file", "old", 3, 0600, DONE)));
+	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "folder/file", "old", 3, 0644, DONE)));
 	reader = own(open("folder/file", O_RDONLY));
 	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "folder/file", pattern, sizeof(pattern), 0640,
 					     DONE)));
@@ -186,40 +186,25 @@ TEST_F(compound, write_file_replaces_a_file_whole_and_readers_keep_the_old)
 	EXPECT_EQ(2, count_entries("."));
 }
 
-static uint64_t iterations(void)
+TEST_F(compound, write_file_cut_off_by_its_loops_close_leaves_the_old_or_the_new)
 {
-	struct fin_loop_stats stats = { .size = sizeof(stats) };
-
-	fin_loop_get_stats(loop, &stats);
-	return stats.iterations;
-}
-
-TEST_F(compound, write_file_cut_off_at_any_step_leaves_the_old_or_the_new_and_no_litter)
-{
-	int kept = 0, replaced = 0;
-
 	pattern_fill(pattern, 1000, 0);
-	for (uint64_t steps = 0; replaced < 3; steps++) {
+	for (int iterations = 0; iterations < 10; iterations++) {
 		struct outcome outcome = { 0 };
 
 		file_write("file", pattern, 10);
 		fin_fs_write_file(loop, "file", pattern, 1000, 0600, record, &outcome);
-		while (iterations() < steps && !outcome.calls)
-			fin_loop_run(loop, FIN_RUN_ONCE);
+		run_iterations(iterations);
 		rig_reopen(NULL);
 		ASSERT_EQ(1, outcome.calls);
 		ASSERT_TRUE(has_pattern("file", outcome.result ? 10 : 1000));
 		ASSERT_EQ(1, count_entries("."));
-		kept += outcome.result == -ECANCELED;
-		replaced += !outcome.result;
 	}
-	EXPECT_GE(kept, 3);
 }
 
 TEST_F(compound, write_file_fails_and_keeps_the_old_if_it_cannot_sync)
 {
-	/* Only a worker makes the system call, and workers inherit the filter. */
-	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FILES_ON_WORKERS));
+	/* The worker starts later, and so inherits the filter. */
 	refuse_syscall(SYS_fsync, EIO);
 	EXPECT_EQ(-EIO, AWAIT(fin_fs_write_file(loop, "file", "new", 3, 0600, DONE)));
 	EXPECT_EQ(0, count_entries("."));

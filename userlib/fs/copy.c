@@ -1,155 +1,269 @@
 // SPDX-License-Identifier: MIT
-/* Copying, on a worker. Functions here fail as system calls do, with -1 and errno. */
+/* Copying a whole file, as one job on a worker. Results are lengths or negative errnos. */
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
 #include <finloop/thread.h>
 
-#include "fs/fs.h"
+#include "fs/bytes.h"
+#include "fs/replace.h"
 
-#define STEP_SIZE   (8 << 20) /* between looks for a cancel */
-#define BUFFER_SIZE (64 << 10)
+#define LOOKUP_TRIES 100
 
 struct copy {
-	int from, to;
-	off_t *from_offset, *to_offset; /* NULL for the descriptor's position */
-	size_t done;
+	unsigned int flags;
+	int from;
+	struct stat source;
+	mode_t mode; /* The source's permissions. Its owner and set-ID bits are not copied. */
+	int to;	     /* The existing destination, open for writing, or -1. */
+	struct old_file old;
+	struct replacement new;
 };
 
-static int fail(int error)
+static ssize_t length_of(int fd)
 {
-	errno = error;
-	return -1;
+	struct stat st;
+
+	return fstat(fd, &st) ? -errno : st.st_size;
 }
 
-static ssize_t step_by_hand(struct copy *copy, size_t len)
+/* Finds the first data from @at on. What the file system cannot tell counts as data. */
+static void find_data(int fd, off_t at, off_t size, off_t *start, off_t *end)
 {
-	char buf[BUFFER_SIZE];
-	struct iovec iov = { buf, min_size(len, sizeof(buf)) };
-	ssize_t got = preadv2(copy->from, &iov, 1, copy->from_offset ? *copy->from_offset : -1, 0);
-	ssize_t put;
-
-	if (got <= 0)
-		return got;
-	iov.iov_len = got;
-	put = pwritev2(copy->to, &iov, 1, copy->to_offset ? *copy->to_offset : -1, 0);
-	if (put < got && !copy->from_offset)
-		lseek(copy->from, (put > 0 ? put : 0) - got, SEEK_CUR);
-	if (put > 0 && copy->from_offset)
-		*copy->from_offset += put;
-	if (put > 0 && copy->to_offset)
-		*copy->to_offset += put;
-	return put;
+	*start = lseek(fd, at, SEEK_DATA);
+	if (*start < at)
+		*start = *start < 0 && errno == ENXIO ? size : at;
+	*end = *start < size ? lseek(fd, *start, SEEK_HOLE) : size;
+	if (*end <= *start || *end > size)
+		*end = size;
 }
 
-/* Up to @len bytes or the end of the source. The kernel will not copy between file systems. */
-static int copy_bytes(struct copy *copy, size_t len)
+static ssize_t copy_around_holes(int from_fd, int to_fd, off_t size)
 {
-	bool by_hand = false;
+	off_t start, end = 0, size_now;
 
-	while (len) {
-		ssize_t step;
+	while (end < size) {
+		struct cursor from = { .fd = from_fd }, to = { .fd = to_fd };
+		int err;
 
-		if (fin_work_is_cancelled())
-			return fail(ECANCELED);
-		step = by_hand ? step_by_hand(copy, len) :
-				 copy_file_range(copy->from, copy->from_offset, copy->to,
-						 copy->to_offset, min_size(len, STEP_SIZE), 0);
-		if (step < 0 && !by_hand && (errno == EXDEV || errno == EOPNOTSUPP)) {
-			by_hand = true;
-			continue;
-		}
-		if (step <= 0)
-			return (int)step;
-		copy->done += step;
-		len -= step;
+		find_data(from_fd, end, size, &start, &end);
+		if (start >= size)
+			break;
+		from.offset = to.offset = start;
+		err = copy_bytes(&from, &to, end - start);
+		if (err)
+			return err;
+		if (to.offset < end)
+			size = to.offset;
 	}
-	return 0;
+	/* To SEEK_DATA, a tail that was cut off during the copy looks like a hole. */
+	size_now = length_of(from_fd);
+	if (size_now < 0)
+		return size_now;
+	if (size_now < size)
+		size = size_now;
+	return ftruncate(to_fd, size) ? -errno : size;
 }
 
-static ssize_t copy_around_holes(int from, int to, off_t size)
+static bool has_holes(const struct copy *copy)
 {
-	off_t start, hole = 0;
-
-	while ((start = lseek(from, hole, SEEK_DATA)) >= 0) {
-		off_t from_offset = start, to_offset = start;
-		struct copy copy = { from, to, &from_offset, &to_offset, 0 };
-
-		hole = lseek(from, start, SEEK_HOLE);
-		if (hole < 0 || copy_bytes(&copy, hole - start))
-			return -1;
-	}
-	return errno != ENXIO || ftruncate(to, size) ? -1 : size;
-}
-
-static ssize_t copy_contents(int from, int to, const struct stat *source, unsigned int flags)
-{
-	struct copy copy = { .from = from, .to = to };
-	struct stat dest;
-	bool cloned;
 	char byte;
 
-	if (fstat(to, &dest))
-		return -1;
-	if (!S_ISREG(dest.st_mode) ||
-	    (dest.st_dev == source->st_dev && dest.st_ino == source->st_ino))
-		return fail(EINVAL);
-	cloned = !ioctl(to, FICLONE, from);
-	if (!cloned && (flags & FIN_COPY_CLONE_ONLY))
-		return -1;
-	/* Before the bytes, which may be secret. The owner is not copied, nor is set-user-ID. */
-	if (fchmod(to, source->st_mode & 0777))
-		return -1;
-	if (cloned)
-		return ftruncate(to, source->st_size) ?: source->st_size;
-	if (dest.st_size && ftruncate(to, 0))
-		return -1;
 	/* A file in /sys has no blocks either, and less to read than its size says. */
-	if (source->st_blocks * 512 < source->st_size &&
-	    pread(from, &byte, 1, source->st_size - 1) == 1)
-		return copy_around_holes(from, to, source->st_size);
-	return copy_bytes(&copy, SIZE_MAX) ?: (ssize_t)copy.done;
+	return copy->source.st_blocks * 512 < copy->source.st_size &&
+	       pread(copy->from, &byte, 1, copy->source.st_size - 1) == 1;
 }
 
-static ssize_t copy_to_path(int from, const struct fs_call *call)
+/* @fd is an empty regular file, or else a node, which must be given every byte. */
+static ssize_t copy_contents(const struct copy *copy, int fd, bool regular)
 {
-	const int flags = O_WRONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-	struct stat source;
+	struct cursor from = { .fd = copy->from, .offset = FIN_POSITION };
+	struct cursor to = { .fd = fd, .offset = FIN_POSITION };
+
+	if (regular && !ioctl(fd, FICLONE, copy->from))
+		return length_of(fd);
+	if (copy->flags & FIN_COPY_CLONE_ONLY)
+		return regular ? -errno : -EINVAL;
+	if (regular && has_holes(copy))
+		return copy_around_holes(copy->from, fd, copy->source.st_size);
+	return copy_bytes(&from, &to, SIZE_MAX) ?: (ssize_t)to.done;
+}
+
+static int empty_destination(const struct copy *copy)
+{
+	const struct stat *old = &copy->old.stat;
+	int err;
+
+	if (fin_work_is_cancelled())
+		return -ECANCELED;
+	/*
+	 * A clone that is not supported must fail before the old contents go. EINVAL only says that
+	 * the source's last block cannot be shared with the middle of a longer file.
+	 */
+	if ((copy->flags & FIN_COPY_CLONE_ONLY) && ioctl(copy->to, FICLONE, copy->from) &&
+	    (errno != EINVAL || old->st_size <= copy->source.st_size))
+		return -errno;
+	/* Until the copy is whole, the file allows only what both versions allow. */
+	err = try_chmod(copy->to, old->st_mode & (copy->mode | S_IRWXU) & 0777);
+	if (err)
+		return err;
+	return old->st_size && ftruncate(copy->to, 0) ? -errno : 0;
+}
+
+static ssize_t copy_in_place(struct copy *copy)
+{
+	bool regular = S_ISREG(copy->old.stat.st_mode);
+	ssize_t len;
+	int err;
+
+	replace_discard(&copy->new);
+	err = regular ? empty_destination(copy) : 0;
+	if (err)
+		return err;
+	len = copy_contents(copy, copy->to, regular);
+	if (len < 0)
+		return len;
+	err = regular ? try_chmod(copy->to, copy->mode) : 0;
+	if (close(copy->to) && !err)
+		err = -errno;
+	copy->to = -1;
+	return err ?: len;
+}
+
+static bool is_replaceable(const struct copy *copy)
+{
+	struct statx st;
+
+	if (!S_ISREG(copy->old.stat.st_mode) || copy->old.stat.st_nlink > 1 || copy->new.in_proc)
+		return false;
+	if (!statx(copy->to, "", AT_EMPTY_PATH, 0, &st) &&
+	    (st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return false;
+	return !replace_is_forbidden(&copy->new);
+}
+
+static ssize_t copy_over_old(struct copy *copy)
+{
+	struct replacement *new = &copy->new;
+	mode_t mode = copy->mode;
+	ssize_t len;
+	int err;
+
+	if (is_same_file(&copy->source, &copy->old.stat))
+		return -EINVAL;
+	if (!is_replaceable(copy))
+		return copy_in_place(copy);
+	err = replace_stage(new, 0600) ?: inherit_attrs(new->fd, &copy->old, &mode);
+	if (err ? is_refusal(err) : copy->old.attrs_lost)
+		return copy_in_place(copy);
+	if (err)
+		return err;
+	len = copy_contents(copy, new->fd, true);
+	if (len < 0)
+		return len;
+	/* Without the sync, a crash could leave the name on a file whose data was never stored. */
+	err = sync_file(new->fd) ?: replace_publish(new, 0);
+	/* Only the rename finds a mount that statx() cannot see, or a policy against renaming. */
+	if (err == -EBUSY || err == -EPERM || err == -EACCES)
+		return lseek(copy->from, 0, SEEK_SET) ? err : copy_in_place(copy);
+	return err ?: len;
+}
+
+static ssize_t copy_to_new(struct copy *copy)
+{
+	struct replacement *new = &copy->new;
+	ssize_t len;
+	int err;
+
+	if (replace_is_forbidden(new)) {
+		copy->to = openat(new->folder, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				  0600);
+		if (copy->to < 0 || fstat(copy->to, &copy->old.stat))
+			return -errno;
+		return copy_in_place(copy);
+	}
+	err = replace_stage(new, 0600) ?: try_chmod(new->fd, copy->mode);
+	if (err)
+		return err;
+	len = copy_contents(copy, new->fd, true);
+	if (len < 0)
+		return len;
+	return replace_publish(new, (copy->flags & FIN_COPY_EXCL) ? RENAME_NOREPLACE : 0) ?: len;
+}
+
+/*
+ * The open lets the kernel decide whether we may follow the links and write the file. The name at
+ * the end of the links is trusted only if it is that same file: -ESTALE says that it is not.
+ */
+static int open_old(struct copy *copy)
+{
+	struct replacement *new = &copy->new;
+	struct stat named;
+	int err;
+
+	copy->to = open(copy->old.path, O_WRONLY | OPEN_FLAGS);
+	if (copy->to < 0 || fstat(copy->to, &copy->old.stat))
+		return -errno;
+	err = replace_follow(new);
+	if (err || !new->links || new->in_proc)
+		return err;
+	if (fstatat(new->folder, new->name, &named, AT_SYMLINK_NOFOLLOW))
+		return -errno;
+	return is_same_file(&named, &copy->old.stat) ? 0 : -ESTALE;
+}
+
+/* Leaves copy->to at -1 if the destination does not exist. */
+static int look_up(struct copy *copy)
+{
+	struct replacement *new = &copy->new;
+	int err = replace_begin(new, copy->old.path);
+	struct stat st;
+
+	copy->to = -1;
+	if (err)
+		return err;
+	if (fstatat(new->folder, new->name, &st, AT_SYMLINK_NOFOLLOW))
+		return errno == ENOENT ? 0 : -errno;
+	return (copy->flags & FIN_COPY_EXCL) ? -EEXIST : open_old(copy);
+}
+
+static void release_destination(struct copy *copy)
+{
+	replace_end(&copy->new);
+	if (copy->to >= 0)
+		close(copy->to);
+}
+
+static ssize_t copy_from_source(struct copy *copy)
+{
 	ssize_t result;
-	bool created;
-	int to, error;
 
-	if (fstat(from, &source))
-		return -1;
-	if (!S_ISREG(source.st_mode))
-		return fail(S_ISDIR(source.st_mode) ? EISDIR : EINVAL);
-	to = open(call->path2, flags | O_CREAT | O_EXCL, 0600);
-	created = to >= 0;
-	if (!created && errno == EEXIST && !(call->flags & FIN_COPY_EXCL))
-		to = open(call->path2, flags);
-	if (to < 0)
-		return -1;
+	if (fstat(copy->from, &copy->source))
+		return -errno;
+	if (!S_ISREG(copy->source.st_mode))
+		return S_ISDIR(copy->source.st_mode) ? -EISDIR : -EINVAL;
+	copy->mode = copy->source.st_mode & 0777;
 
-	result = copy_contents(from, to, &source, call->flags);
-	error = result < 0 ? errno : 0;
-	if (close(to) && !error)
-		error = errno;
-	if (error && created)
-		unlink(call->path2);
-	return error ? fail(error) : result;
+	/* Another copy may replace the file behind a link while we look. */
+	for (int tries = 1; (result = look_up(copy)) == -ESTALE && tries < LOOKUP_TRIES; tries++)
+		release_destination(copy);
+	if (!result)
+		result = copy->to < 0 ? copy_to_new(copy) : copy_over_old(copy);
+	release_destination(copy);
+	return result;
 }
 
 static ssize_t run_copy(struct fs_call *call)
 {
-	int from = open(call->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY), error;
+	struct copy copy = { .flags = call->flags, .old.path = call->path2 };
 	ssize_t result;
 
-	if (from < 0)
+	copy.from = open(call->path, O_RDONLY | OPEN_FLAGS);
+	if (copy.from < 0)
 		return -1;
-	result = copy_to_path(from, call);
-	error = errno;
-	close(from);
-	return result < 0 ? fail(error) : result;
+	result = copy_from_source(&copy);
+	close(copy.from);
+	return set_errno(result);
 }
 
 fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsigned int flags,
@@ -158,25 +272,4 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
 	if (flags & ~(FIN_COPY_EXCL | FIN_COPY_CLONE_ONLY))
 		return -EINVAL;
 	return FS_START(.run = run_copy, .path = from, .path2 = to, .flags = flags, .cb = cb);
-}
-
-static ssize_t run_copy_range(struct fs_call *call)
-{
-	off_t offsets[2] = { call->offsets[0], call->offsets[1] };
-	struct copy copy = {
-		.from = call->fds[0],
-		.to = call->fds[1],
-		.from_offset = offsets[0] == FIN_POSITION ? NULL : &offsets[0],
-		.to_offset = offsets[1] == FIN_POSITION ? NULL : &offsets[1],
-	};
-	int result = copy_bytes(&copy, call->size);
-
-	return copy.done ? (ssize_t)copy.done : result;
-}
-
-fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
-			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx)
-{
-	return FS_START(.run = run_copy_range, .nr_fds = 2, .fds = { from, to },
-			.offsets = { from_offset, to_offset }, .size = len, .cb = cb);
 }

@@ -22,6 +22,7 @@ struct fs_call {
 	int fds[2];
 	const char *path;
 	const char *path2;
+	const void *data; /* lent by the caller */
 	unsigned int flags;
 	mode_t mode;
 	uid_t uid;
@@ -51,6 +52,15 @@ struct fs_call {
 /* For a public function, whose loop and ctx parameters it uses. */
 #define FS_START(...) fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
 #define ON_FD(fd)     .nr_fds = 1, .fds = { (fd) }
+
+/* Turns a count or a negative errno into a result of run(). */
+static inline ssize_t set_errno(ssize_t result)
+{
+	if (result >= 0)
+		return result;
+	errno = (int)-result;
+	return -1;
+}
 
 /* call.c */
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);

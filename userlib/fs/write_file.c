@@ -1,191 +1,153 @@
 // SPDX-License-Identifier: MIT
+/* Replacing a file atomically and durably, as one job on a worker. */
+#include "fs/bytes.h"
+#include "fs/replace.h"
+
+static int write_contents(int fd, const struct fs_call *call)
+{
+	struct cursor to = { .fd = fd, .offset = FIN_POSITION };
+
+	return write_bytes(&to, call->data, call->size);
+}
+
+static int write_in_place(const struct fs_call *call)
+{
+	int fd = open(call->path, O_WRONLY | O_TRUNC | OPEN_FLAGS), err;
+
+	if (fd < 0)
+		return -errno;
+	err = write_contents(fd, call) ?: sync_file(fd);
+	return close(fd) && !err ? -errno : err;
+}
+
 /*
- * Replacing a file atomically and durably. Every step uses the one record, so the cleaning up after
- * a failure can neither run out of memory nor be refused by a shutdown.
+ * Takes from *@mode what the umask or the folder's default ACL takes from a new file. umask() can
+ * read the mask only by changing it for every thread, so an empty file is made to see. That file
+ * cannot serve as the staged one, because the wrong group may have opened it.
  */
-#include <string.h>
-
-#include "fs/fs.h"
-
-/* In order. After a failure, the steps that give something back still run. */
-enum step {
-	OPEN_FOLDER,
-	CREATE,
-	WRITE,
-	SYNC,
-	CLOSE,
-	RENAME,
-	REMOVE, /* only after a failure */
-	SYNC_FOLDER,
-	CLOSE_FOLDER,
-	FINISHED,
-};
-
-struct write_file {
-	struct op op; /* its block is the path, cut in two at the last slash */
-	const char *name;
-	const void *data;
-	size_t left;
-	char temp[sizeof(".new-" TEMP_SUFFIX)];
-	mode_t mode;
-	enum step step;
-	int folder;
-	int fd;
-	int error;
-	int tries;
-	bool temp_exists;
-};
-
-OP_FITS(struct write_file);
-
-static bool is_due(const struct write_file *file)
+static int apply_umask(struct replacement *new, mode_t *mode)
 {
-	switch (file->step) {
-	case WRITE:
-		return !file->error && file->left;
-	case CLOSE:
-		return file->fd >= 0;
-	case REMOVE:
-		return file->temp_exists;
-	case CLOSE_FOLDER:
-		return file->folder >= 0;
-	case FINISHED:
-		return true;
-	default:
-		return !file->error;
-	}
+	int err = replace_stage(new, *mode & 0777);
+	struct stat probe;
+
+	if (err)
+		return err;
+	if (fstat(new->fd, &probe))
+		return -errno;
+	*mode &= probe.st_mode | ~0777;
+	replace_discard(new);
+	return new->staged[0] ? -errno : 0;
 }
 
-static struct io describe(struct write_file *file)
+static int fill_over_old(struct replacement *new, struct old_file *old, const struct fs_call *call)
 {
-	switch (file->step) {
-	case CREATE:
-		temp_rename(file->temp);
-		return (struct io){ .kind = IO_OPEN,
-				    .fd = file->folder,
-				    .path = file->temp,
-				    .flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-				    .len = file->mode };
-	case WRITE:
-		return (struct io){ .kind = IO_WRITE,
-				    .fd = file->fd,
-				    .addr = (void *)file->data,
-				    .len = min_size(file->left, IO_MAX_LEN) };
-	case RENAME:
-		return (struct io){ .kind = IO_RENAME,
-				    .fd = file->folder,
-				    .path = file->temp,
-				    .addr = (void *)file->name };
-	case REMOVE:
-		return (struct io){ .kind = IO_UNLINK, .fd = file->folder, .path = file->temp };
-	case SYNC:
-	case SYNC_FOLDER:
-		return (struct io){ .kind = IO_FSYNC,
-				    .fd = file->step == SYNC ? file->fd : file->folder };
-	default:
-		return (struct io){ .kind = IO_CLOSE,
-				    .fd = file->step == CLOSE ? file->fd : file->folder };
-	}
+	mode_t mode = call->mode & (old->stat.st_mode | S_IRWXU) & 07777;
+	int err;
+
+	err = apply_umask(new, &mode) ?: replace_stage(new, 0600);
+	if (err)
+		return err;
+	err = inherit_attrs(new->fd, old, &mode) ?: write_contents(new->fd, call);
+	if (err)
+		return err;
+	return (mode & (S_ISUID | S_ISGID)) ? try_chmod(new->fd, mode) : 0;
 }
 
-/* Note a step's result. Returns whether the step is over. */
-static bool absorb(struct write_file *file, int result)
+/* @old is NULL if there is no file to inherit from. */
+static int write_and_publish(struct replacement *new, struct old_file *old,
+			     const struct fs_call *call)
 {
-	if (file->step == CREATE && result == -EEXIST && ++file->tries < TEMP_TRIES)
-		return false;
-	if (result < 0 || (file->step == WRITE && !result)) {
-		file->error = file->error ?: result ?: -EIO;
-	} else if (file->step == OPEN_FOLDER) {
-		file->folder = result;
-	} else if (file->step == CREATE) {
-		file->fd = result;
-		file->temp_exists = true;
-	} else if (file->step == RENAME) {
-		file->temp_exists = false;
-	}
-	return true;
+	int folder, err;
+
+	if (replace_is_forbidden(new))
+		return -EPERM;
+	/* A folder that cannot be opened for its sync is found out before anything has changed. */
+	folder = openat(new->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (folder < 0)
+		return -errno;
+	if (old)
+		err = fill_over_old(new, old, call);
+	else
+		err = replace_stage(new, call->mode) ?: write_contents(new->fd, call);
+	if (!err)
+		err = sync_file(new->fd) ?: replace_publish(new, 0);
+	if (!err)
+		err = sync_file(folder);
+	close(folder);
+	return err;
 }
 
-static void stepped(struct task *task)
+static bool is_node(mode_t mode)
 {
-	struct write_file *file = op_of(task);
-	struct op *op = &file->op;
-	int result = op_take_result(op);
-
-	if (file->step == WRITE && result > 0 && !op->aborted &&
-	    io_advance_write(&op->io, &file->left, result)) {
-		io_submit(op->loop, &op->io);
-		return;
-	}
-	/* Once the rename is under way it is too late to cancel. */
-	if (file->step < RENAME)
-		file->error = file->error ?: op->aborted;
-	if (absorb(file, result) || file->error) {
-		do
-			file->step++;
-		while (!is_due(file));
-	}
-	if (file->step == FINISHED) {
-		op_finish(op, file->error);
-		return;
-	}
-	op->io = describe(file);
-	task_init(task, stepped);
-	io_submit(op->loop, &op->io);
+	return !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode);
 }
 
-static void abort_write_file(struct op *op)
+static bool leads_nowhere(int err)
 {
-	if (((struct write_file *)op)->step < CLOSE)
-		op_cancel_io(op);
+	return err == -ENOENT || err == -ENOTDIR || err == -ELOOP || err == -ENAMETOOLONG;
 }
 
-static const struct op_type write_file_type = {
-	.name = "fin_fs_write_file",
-	.abort = abort_write_file,
-};
-
-/* Returns the folder. */
-static const char *split_path(struct write_file *file)
+/* Returns 1 if it does, 0 if it does not, or an error. */
+static int leads_into_proc(const char *path)
 {
-	char *path = file->op.block, *slash = strrchr(path, '/');
+	struct replacement end;
+	int err = replace_begin(&end, path) ?: replace_follow(&end);
 
-	file->name = slash ? slash + 1 : path;
-	if (!slash)
-		return ".";
-	*slash = '\0';
-	return slash == path ? "/" : path;
+	replace_end(&end);
+	if (leads_nowhere(err) || err == -EACCES || err == -EISDIR)
+		return 0;
+	return err ?: end.in_proc;
+}
+
+/* @old describes the link. What it leads to decides whether it is replaced, and with what access. */
+static int write_to_link(struct replacement *new, struct old_file *old, const struct fs_call *call)
+{
+	int in_proc = leads_into_proc(call->path), err;
+	struct stat target;
+
+	if (in_proc)
+		return in_proc < 0 ? in_proc : write_in_place(call);
+	err = fstatat(new->folder, new->name, &target, 0) ? -errno : 0;
+	if (err == -EACCES) {
+		/* A target that we may not look at counts as private. */
+		old->stat.st_mode = S_IRWXU;
+		return write_and_publish(new, old, call);
+	}
+	if (err)
+		return leads_nowhere(err) ? write_and_publish(new, NULL, call) : err;
+	if (is_node(target.st_mode))
+		return write_in_place(call);
+	old->stat = target;
+	return write_and_publish(new, S_ISREG(target.st_mode) ? old : NULL, call);
+}
+
+static int write_to_name(struct replacement *new, const struct fs_call *call)
+{
+	struct old_file old = { .path = call->path };
+
+	if (fstatat(new->folder, new->name, &old.stat, AT_SYMLINK_NOFOLLOW))
+		return errno == ENOENT ? write_and_publish(new, NULL, call) : -errno;
+	if (S_ISDIR(old.stat.st_mode))
+		return -EISDIR;
+	if (S_ISLNK(old.stat.st_mode))
+		return write_to_link(new, &old, call);
+	if (is_node(old.stat.st_mode))
+		return write_in_place(call);
+	return write_and_publish(new, &old, call);
+}
+
+static ssize_t run_write_file(struct fs_call *call)
+{
+	struct replacement new;
+	int err = replace_begin(&new, call->path) ?: write_to_name(&new, call);
+
+	replace_end(&new);
+	return set_errno(err);
 }
 
 fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *data, size_t len,
 			 mode_t mode, fin_result_cb cb, void *ctx)
 {
-	int err;
-	struct write_file *file = op_new(loop, &write_file_type, stepped, &err);
-	struct op *op = (struct op *)file;
-
-	if (!file)
-		return err;
-	err = path[0] && path[strlen(path) - 1] == '/' ? -EISDIR : fs_copy_path(op, path);
-	if (err) {
-		op_free(op);
-		return err;
-	}
-	*file = (struct write_file){
-		.op = *op,
-		.data = data,
-		.left = len,
-		.temp = ".new-" TEMP_SUFFIX,
-		.mode = mode,
-		.folder = -1,
-		.fd = -1,
-	};
-	op->cb = cb;
-	op->ctx = ctx;
-	op->io.kind = IO_OPEN;
-	op->io.fd = AT_FDCWD;
-	op->io.path = split_path(file);
-	op->io.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
-	io_submit(loop, &op->io);
-	return op_number(op);
+	return FS_START(.run = run_write_file, .path = path, .data = data, .size = len,
+			.mode = mode, .cb = cb);
 }

@@ -214,7 +214,7 @@ fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset,
 /**
  * fin_fs_write_file() - Replace a file atomically and durably.
  * @loop: the loop
- * @path: the file. If it is a symbolic link, the link is replaced.
+ * @path: the file. A symbolic link is itself replaced, unless it leads to a node or into /proc.
  * @data: the contents, lent until the callback
  * @len: how many bytes
  * @mode: permissions of the new file, less the umask
@@ -223,7 +223,14 @@ fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset,
  *
  * It writes a hidden file in the same folder, syncs it, renames it and syncs the folder. Readers
  * see the old contents or the new, even after a crash. A failure or a cancel leaves the old, and no
- * other file; only if the last sync fails are the new in place despite an error.
+ * other file; only if the last sync fails are the new in place despite an error. A file that is a
+ * mount point cannot be replaced, and gives -EBUSY.
+ *
+ * The new file keeps the owner, group, ACL and extended attributes of the old one where the process
+ * may set them. Group and others get no access that they lacked, whatever @mode says.
+ *
+ * A FIFO, a device, or an open file named through /proc, as by /dev/stdout, is written in place, as
+ * by a shell's ">". A socket, or a FIFO with no reader, gives -ENXIO.
  *
  * Return: the operation.
  */
@@ -237,13 +244,19 @@ fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *da
  * fin_fs_copy() - Copy a regular file, with its permissions and its holes.
  * @loop: the loop
  * @from: the source; anything else gives -EISDIR or -EINVAL
- * @to: the destination, which is overwritten; -EINVAL if it is the source
+ * @to: the destination; -EINVAL if it is the source. A symbolic link is followed, and gives -ENOENT
+ *      if it leads nowhere.
  * @flags: FIN_COPY_EXCL, FIN_COPY_CLONE_ONLY or 0
  * @cb: gets the length copied
  * @ctx: its argument
  *
- * Blocks are shared where the file system can. A cancel takes effect within 8 MiB. After a failure
- * or a cancel, a destination that this call created is removed.
+ * Blocks are shared where the file system can. A cancel takes effect within 8 MiB. The copy is made
+ * under a hidden name and then renamed, so a failure or a cancel leaves the destination as it was.
+ * An existing one must be writable, and keeps its owner, group, ACL and extended attributes.
+ *
+ * A destination that cannot be replaced is written in place, as by cp(1), and a failure can then
+ * leave part of the copy in it. That is a file whose folder, owner or group is not ours, a mount
+ * point, a file with several hard links, a FIFO or a device.
  *
  * Return: the operation.
  */
@@ -253,13 +266,17 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
 /**
  * fin_fs_copy_range() - Copy bytes between open files. For a socket, see fin_stream_send_file().
  * @loop: the loop
- * @from: the source, a regular file
+ * @from: the source
  * @from_offset: where from, or FIN_POSITION
- * @to: the destination, a regular file
+ * @to: the destination
  * @to_offset: where to, or FIN_POSITION
  * @len: how many bytes
  * @cb: gets the bytes copied: fewer at the end of the source, or after an error or a cancel
  * @ctx: its argument
+ *
+ * It reads and writes where copy_file_range(2) is refused, so it takes any two descriptors that can
+ * be read and written. The offset of a pipe is ignored, and with O_APPEND so is @to_offset. Ranges
+ * that overlap in one file give -EINVAL.
  *
  * Return: the operation.
  */

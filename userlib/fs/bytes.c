@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+/* Writing and copying bytes on a worker, in steps between which a cancel takes effect. */
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+
+#include <finloop/thread.h>
+
+#include "fs/bytes.h"
+
+#define STEP_SIZE	(8 << 20)
+#define BUFFER_SIZE	(64 << 10)
+#define DIRECT_ALIGN	4096
+#define CANCEL_CHECK_MS 20
+
+enum direction {
+	READ,
+	WRITE
+};
+
+static void advance(struct cursor *cursor, size_t len)
+{
+	cursor->done += len;
+	if (cursor->offset != FIN_POSITION)
+		cursor->offset += len;
+}
+
+/* A cancel does not interrupt a worker's system call, so the wait is cut into short ones. */
+static int wait_for_peer(int fd, enum direction direction)
+{
+	struct pollfd request = { .fd = fd, .events = direction == READ ? POLLIN : POLLOUT };
+
+	while (!fin_work_is_cancelled()) {
+		int ready = poll(&request, 1, CANCEL_CHECK_MS);
+
+		if (ready > 0)
+			return 0;
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+	}
+	return -ECANCELED;
+}
+
+static ssize_t transfer_once(const struct cursor *at, enum direction direction, void *buf,
+			     size_t len)
+{
+	ssize_t result;
+
+	if (at->offset == FIN_POSITION)
+		result = direction == READ ? read(at->fd, buf, len) : write(at->fd, buf, len);
+	else if (direction == READ)
+		result = pread(at->fd, buf, len, at->offset);
+	else
+		result = pwrite(at->fd, buf, len, at->offset);
+	return result < 0 ? -errno : result;
+}
+
+/*
+ * O_DIRECT refuses a piece that is not aligned, such as the end of a file, so the flag is cleared
+ * for that piece. Opening the file again is no alternative: the close would drop the process's
+ * record locks. The mutex keeps a worker from taking another's cleared flag for the caller's.
+ */
+static ssize_t transfer_unaligned(const struct cursor *at, enum direction direction, void *buf,
+				  size_t len)
+{
+	static pthread_mutex_t flags_lock = PTHREAD_MUTEX_INITIALIZER;
+	ssize_t result = -EINVAL;
+	int flags;
+
+	pthread_mutex_lock(&flags_lock);
+	flags = fcntl(at->fd, F_GETFL);
+	if (flags >= 0 && (flags & O_DIRECT) && !fcntl(at->fd, F_SETFL, flags & ~O_DIRECT)) {
+		result = transfer_once(at, direction, buf, len);
+		fcntl(at->fd, F_SETFL, flags);
+	}
+	pthread_mutex_unlock(&flags_lock);
+	return result;
+}
+
+static ssize_t transfer(struct cursor *at, enum direction direction, void *buf, size_t len)
+{
+	bool waits = at->may_block;
+	ssize_t result;
+
+	/* A pipe that polls writable has room for this much. */
+	if (at->may_block && direction == WRITE)
+		len = min_size(len, PIPE_BUF);
+	do {
+		if (fin_work_is_cancelled())
+			return -ECANCELED;
+		result = waits ? wait_for_peer(at->fd, direction) : 0;
+		if (!result)
+			result = transfer_once(at, direction, buf, len);
+		waits = true;
+	} while (result == -EAGAIN || result == -EINTR);
+	if (result == -EINVAL)
+		result = transfer_unaligned(at, direction, buf, len);
+	if (result > 0)
+		advance(at, result);
+	return result;
+}
+
+int write_bytes(struct cursor *to, const void *data, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t put = transfer(to, WRITE, (char *)data + done,
+				       min_size(len - done, STEP_SIZE));
+
+		if (put <= 0)
+			return put ? (int)put : -EIO;
+		done += put;
+	}
+	return 0;
+}
+
+static int copy_through_buffer(struct cursor *from, struct cursor *to, size_t len)
+{
+	_Alignas(DIRECT_ALIGN) char buf[BUFFER_SIZE];
+
+	while (len) {
+		ssize_t got = transfer(from, READ, buf, min_size(len, sizeof(buf)));
+		size_t end = to->done + got;
+		int err;
+
+		if (got <= 0)
+			return (int)got;
+		err = write_bytes(to, buf, got);
+		if (err) {
+			/* Leave the source at the first byte that was not copied. */
+			if (from->offset == FIN_POSITION)
+				lseek(from->fd, -(off_t)(end - to->done), SEEK_CUR);
+			return err;
+		}
+		len -= got;
+	}
+	return 0;
+}
+
+static off_t *offset_or_null(off_t *offset)
+{
+	return *offset == FIN_POSITION ? NULL : offset;
+}
+
+/*
+ * Copies @len bytes, or up to the end of the source. Ranges in one file must not overlap.
+ *
+ * File systems and seccomp filters refuse copy_file_range() with many errors, and it returns 0 for
+ * some files that misstate their size. So whenever it stops early, read() and write() take over,
+ * and they alone decide what is an error and where the source ends.
+ */
+int copy_bytes(struct cursor *from, struct cursor *to, size_t len)
+{
+	while (len && !fin_work_is_cancelled()) {
+		off_t in = from->offset, out = to->offset;
+		ssize_t step = copy_file_range(from->fd, offset_or_null(&in), to->fd,
+					       offset_or_null(&out), min_size(len, STEP_SIZE), 0);
+
+		if (step <= 0)
+			break;
+		advance(from, step);
+		advance(to, step);
+		len -= step;
+	}
+	return copy_through_buffer(from, to, len);
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/* Finding a destination's folder, staging a file in it, and publishing or discarding that file. */
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/vfs.h>
+
+#include <finloop/thread.h>
+
+#include "fs/replace.h"
+
+#define MAX_LINKS 40 /* as in the kernel */
+
+/* Makes @path, which is relative to the folder @at, the destination. */
+static int locate(struct replacement *new, int at, const char *path)
+{
+	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+	int folder;
+
+	if (!*name)
+		return slash ? -EISDIR : -ENOENT;
+	/* The buffer for the name holds the folder's path first. */
+	memcpy(new->name, path, name - path);
+	new->name[name - path] = '\0';
+	folder = openat(at, slash ? new->name : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (folder < 0)
+		return -errno;
+	if (new->folder >= 0)
+		close(new->folder);
+	new->folder = folder;
+	memcpy(new->name, name, strlen(name) + 1);
+	return 0;
+}
+
+/* @path must fit in PATH_MAX, which fs_start() has checked. */
+int replace_begin(struct replacement *new, const char *path)
+{
+	*new = (struct replacement){ .folder = -1, .fd = -1 };
+	return locate(new, AT_FDCWD, path);
+}
+
+/*
+ * Moves the destination to the end of its chain of symbolic links. It stops in /proc, because a
+ * link there, such as the one behind /dev/stdout, stands for an open file and not for a name.
+ */
+int replace_follow(struct replacement *new)
+{
+	char target[PATH_MAX];
+
+	for (; new->links <= MAX_LINKS; new->links++) {
+		struct statfs fs;
+		ssize_t len;
+		int err;
+
+		if (fstatfs(new->folder, &fs))
+			return -errno;
+		new->in_proc = fs.f_type == PROC_SUPER_MAGIC;
+		if (new->in_proc)
+			return 0;
+		len = readlinkat(new->folder, new->name, target, sizeof(target) - 1);
+		if (len < 0)
+			return errno == EINVAL || errno == ENOENT ? 0 : -errno;
+		target[len] = '\0';
+		err = locate(new, new->folder, target);
+		if (err)
+			return err;
+	}
+	return -ELOOP;
+}
+
+/* In an append-only folder, a staged file could be neither renamed nor removed. */
+bool replace_is_forbidden(const struct replacement *new)
+{
+	struct statx folder;
+
+	return !statx(new->folder, "", AT_EMPTY_PATH, 0, &folder) &&
+	       (folder.stx_attributes & STATX_ATTR_APPEND);
+}
+
+/* The hidden name does not contain the destination's, which may be as long as a name can be. */
+int replace_stage(struct replacement *new, mode_t mode)
+{
+	char name[] = STAGED_NAME;
+
+	for (int tries = 0; tries < TEMP_TRIES; tries++) {
+		temp_rename(name);
+		new->fd = openat(new->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+		if (new->fd >= 0) {
+			memcpy(new->staged, name, sizeof(name));
+			return 0;
+		}
+		if (errno != EEXIST)
+			break;
+	}
+	return -errno;
+}
+
+/* Where RENAME_NOREPLACE is missing, as on NFS, an empty file claims the name first. */
+static int claim_and_rename(const struct replacement *new)
+{
+	int fd = openat(new->folder, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), err;
+
+	if (fd < 0)
+		return -errno;
+	close(fd);
+	if (!renameat(new->folder, new->staged, new->folder, new->name))
+		return 0;
+	err = -errno;
+	unlinkat(new->folder, new->name, 0);
+	return err;
+}
+
+static int rename_staged(const struct replacement *new, unsigned int flags)
+{
+	if (!renameat2(new->folder, new->staged, new->folder, new->name, flags))
+		return 0;
+	return flags && is_refusal(-errno) ? claim_and_rename(new) : -errno;
+}
+
+/* This is the last moment at which a cancel takes effect. */
+int replace_publish(struct replacement *new, unsigned int rename_flags)
+{
+	/* Some file systems report a failed write only at the close. */
+	int err = close(new->fd) ? -errno : 0;
+
+	new->fd = -1;
+	if (err)
+		return err;
+	if (fin_work_is_cancelled())
+		return -ECANCELED;
+	err = rename_staged(new, rename_flags);
+	if (!err)
+		new->staged[0] = '\0';
+	return err;
+}
+
+/* If the file cannot be removed now, replace_end() tries again. */
+void replace_discard(struct replacement *new)
+{
+	if (new->fd >= 0)
+		close(new->fd);
+	new->fd = -1;
+	if (new->staged[0] && !unlinkat(new->folder, new->staged, 0))
+		new->staged[0] = '\0';
+}
+
+void replace_end(struct replacement *new)
+{
+	replace_discard(new);
+	if (new->folder >= 0)
+		close(new->folder);
+}
+
+/* EINVAL means that the file has nothing to sync, as with a FIFO. */
+int sync_file(int fd)
+{
+	return fsync(fd) && errno != EINVAL ? -errno : 0;
+}
