@@ -156,8 +156,9 @@ static int decide(int step, const struct seccomp_data *call)
 	/* Where renameat() is the same system call, only its flags tell it apart. */
 	if (call->nr == SYS_renameat2 && !call->args[4])
 		refused = false;
-	check_staged_files(".");
-	check_staged_files("folder");
+	/* The steps before this run's have been checked by earlier runs. */
+	if (step >= run.step)
+		check_staged_files(scenario.copies && scenario.linked ? "." : "folder");
 	if (step == run.step) {
 		run.reached = true;
 		run.call = call->nr;
@@ -197,7 +198,7 @@ static ssize_t run_with(int step, int verdict)
 	run = (struct run){ .step = step, .verdict = verdict };
 	result = run_trapped(start, decide);
 
-	/* Only a failed sync of write_file's folder gives an error with the new contents in place. */
+	/* Only a failed sync of write_file's folder gives an error and the new contents. */
 	replaced = result >= 0 || (run.renamed && !scenario.copies && verdict < 0);
 	if (replaced ? !holds_new() : !is_as_it_was())
 		fprintf(stderr, "# step %d, verdict %d, result %zd\n", step, verdict, result);

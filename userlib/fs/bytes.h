@@ -12,7 +12,7 @@ struct cursor {
 	int fd;
 	off_t offset;	/* Advances with each transfer, unless it is FIN_POSITION. */
 	bool may_block; /* True if a transfer could wait for a peer and so miss a cancel. */
-	size_t done;	/* The bytes transferred so far, which is still right after a failure. */
+	size_t done;	/* The bytes transferred so far, even after a failure. */
 };
 
 static inline bool is_same_file(const struct stat *a, const struct stat *b)

@@ -99,7 +99,7 @@ static int leads_into_proc(const char *path)
 	return err ?: end.in_proc;
 }
 
-/* @old describes the link. What it leads to decides whether it is replaced, and with what access. */
+/* @old describes the link. Its target decides whether it is replaced, and with what access. */
 static int write_to_link(struct replacement *new, struct old_file *old, const struct fs_call *call)
 {
 	int in_proc = leads_into_proc(call->path), err;
