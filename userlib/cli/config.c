@@ -193,9 +193,30 @@ static void count_workers(void)
 		config.workers = least_limit;
 }
 
+static void note_result(void *ctx, ssize_t result)
+{
+	*(int *)ctx = (int)result;
+}
+
+/* A log takes some outputs that open() refuses, such as /dev/stdout when that is a socket. */
+static int try_access_log(void)
+{
+	struct fin_loop *loop;
+	struct fin_log *log;
+	int err = fin_loop_new(&loop, NULL);
+	fin_op op;
+
+	if (err)
+		die(EXIT_FAILURE, "%s", fin_strerror(err));
+	err = fin_log_new(loop, &log, NULL);
+	op = err ?: fin_log_open(log, config.access_log, note_result, &err);
+	fin_loop_close(loop);
+	return op < 0 ? (int)op : err;
+}
+
 static void open_files(void)
 {
-	int fd;
+	int fd, err;
 
 	if (!config.root && !config.nr_backends)
 		config.root = ".";
@@ -206,14 +227,15 @@ static void open_files(void)
 		    config.root, strerror(errno));
 	if (!logs_to_file())
 		return;
-	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK, 0644);
-	if (fd < 0)
+	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK, 0644);
+	err = fd < 0 ? try_access_log() : 0;
+	if (err)
 		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
-		    config.access_log, strerror(errno));
+		    config.access_log, fin_strerror(err));
 	/*
 	 * It stays open if it is a FIFO, or its reader would see an end before the workers open it.
 	 */
-	if (lseek(fd, 0, SEEK_CUR) >= 0)
+	if (fd >= 0 && lseek(fd, 0, SEEK_CUR) >= 0)
 		close(fd);
 }
 

@@ -1,45 +1,52 @@
 // SPDX-License-Identifier: MIT
 /*
  * A log is a queue of batches and commands, worked off one at a time. Records join the last batch
- * until it is full or on its way, so the slower the disk, the larger the writes.
+ * until it is full or on its way, so the slower the output, the larger the writes.
+ *
+ * Each step is a blocking call on another thread, which has the outputs to itself meanwhile. The
+ * ring is not used: it continues a short write on its own, and does not tell where that ended.
  */
-#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <finloop/log.h>
 
 #include "fs/fs.h"
+#include "fs/log.h"
 #include "loop/handle.h"
 #include "loop/options.h"
 
-#define BATCH_SIZE ((64 << 10) - sizeof(struct batch))
+#define BATCH_SIZE	 ((64 << 10) - sizeof(struct log_batch))
+#define SMALL_BATCH_SIZE (256 - sizeof(struct log_batch))
 
-#define SMALL_BATCH_SIZE (256 - sizeof(struct batch))
-
-enum item_kind {
-	ITEM_BATCH,
-	ITEM_OPEN,
-	ITEM_FLUSH,
-	ITEM_SYNC,
+enum log_step {
+	STEP_IDLE,
+	STEP_OPEN,
+	STEP_WRITE,
+	STEP_SYNC,
+	STEP_CLOSE,
 };
 
-struct item {
-	struct list link;
-	enum item_kind kind;
+/* Failures are numbered from 1, in the order in which they happen. */
+struct failures {
+	uint64_t count;
+	uint64_t reported; /* A flush's callback has been told of those up to this one. */
+	int error;	   /* This is from the first that came after all others were reported. */
 };
 
-struct batch {
-	struct item item;
-	size_t len;
-	size_t capacity;
-	char data[];
+/* A flush answers for the failures from the last reported when it was made, to its own turn. */
+struct failure_range {
+	uint64_t after;
+	uint64_t last;
 };
 
-/* Holds the log until its callback. */
+/* An open or a flush. It holds the log until its callback. */
 struct command {
-	struct op op; /* its block is the path to open */
-	struct item item;
+	struct op op; /* Its block is the path to open. */
+	struct log_item item;
 	struct fin_log *log;
+	struct failure_range failures;
+	struct failure_range sync_failures;
 	int result;
 };
 
@@ -49,174 +56,229 @@ struct fin_log {
 	struct handle handle;
 	struct fin_log_opts opts;
 	struct list items;
-	struct item
-		*current; /* off the list, and the io is for it; NULL while that is for old_fd */
-	struct io io;
-	struct task start;
-	size_t left; /* of the current batch */
 	size_t queued;
-	int fd;
-	int error;  /* for the next flush */
-	int old_fd; /* still to be closed */
 	bool has_path;
-	bool is_pipe;
-	bool unsynced;
+	bool is_text; /* Every record so far ends in a newline. */
+	struct task start;
+
+	enum log_step step;
+	struct log_item *current; /* The batch or open that the step is for. It is off the list. */
+	struct io io;
+	bool on_own_thread;
+	struct log_thread thread;
+	struct output output;
+	struct output next_output;    /* It is open, and waits for the output to be closed. */
+	struct log_batch *torn_batch; /* It is kept for as long as a fragment points into it. */
+
+	struct failures failures;
+	/* Those of syncs and closes are counted again, so that no plain flush uses them up. */
+	struct failures sync_failures;
 };
 
-static struct batch *to_batch(struct item *item)
+static struct log_batch *to_batch(struct log_item *item)
 {
-	return container_of(item, struct batch, item);
+	return container_of(item, struct log_batch, item);
 }
 
-static struct command *to_command(struct item *item)
+static struct command *to_command(struct log_item *item)
 {
 	return container_of(item, struct command, item);
+}
+
+static void add_failure(struct failures *failures, int error)
+{
+	if (failures->count++ == failures->reported)
+		failures->error = error;
+}
+
+/* End @range at the latest failure, and return an error if it holds any. */
+static int end_range(const struct failures *failures, struct failure_range *range)
+{
+	range->last = failures->count;
+	return range->last > range->after ? failures->error : 0;
+}
+
+static void mark_reported(struct failures *failures, const struct failure_range *range)
+{
+	if (failures->reported < range->last)
+		failures->reported = range->last;
 }
 
 static void report(struct task *task)
 {
 	struct command *command = op_of(task);
+	struct fin_log *log = command->log;
 
-	handle_put(&command->log->handle);
+	/* The ranges of an open, and of a flush that was cancelled, are empty. */
+	if (command->op.cb) {
+		mark_reported(&log->failures, &command->failures);
+		mark_reported(&log->sync_failures, &command->sync_failures);
+	}
+	handle_put(&log->handle);
 	op_finish(&command->op, command->result);
 }
 
 static void finish_command(struct command *command, int result)
 {
+	list_remove(&command->item.link);
 	command->result = result;
 	task_queue(&command->op.loop->pending, &command->op.io.task);
 }
 
-static void finish_flush(struct fin_log *log, struct item *item, int result)
+static void finish_flush(struct fin_log *log, struct command *flush)
 {
-	finish_command(to_command(item), log->error ?: result);
-	log->error = 0;
+	int err = end_range(&log->failures, &flush->failures), sync_err = 0;
+
+	if (flush->item.kind == LOG_DURABLE_FLUSH)
+		sync_err = end_range(&log->sync_failures, &flush->sync_failures);
+	finish_command(flush, err ?: sync_err);
 }
 
-static void io_done(struct task *task);
-
-static void submit(struct fin_log *log, struct item *item, struct io io)
+/* This runs on a file worker or on the log's own thread. */
+static int run_step(struct io *io)
 {
+	struct fin_log *log = container_of(io, struct fin_log, io);
+
+	switch (log->step) {
+	case STEP_OPEN:
+		return output_open(&log->next_output, to_command(log->current)->op.block,
+				   log->opts.mode);
+	case STEP_WRITE:
+		return output_write(&log->output, to_batch(log->current));
+	case STEP_SYNC:
+		return output_sync(&log->output);
+	default:
+		return output_close(&log->output);
+	}
+}
+
+static void step_done(struct task *task);
+
+static void start_step(struct fin_log *log, enum log_step step, struct log_item *item)
+{
+	if (item)
+		list_remove(&item->link);
+	log->step = step;
 	log->current = item;
-	log->io = io;
-	task_init(&log->io.task, io_done);
+	log->on_own_thread = step != STEP_OPEN && log->output.kind != OUTPUT_FILE;
+	if (log->on_own_thread) {
+		log_thread_run(&log->thread, &log->io, run_step, step_done);
+	} else {
+		log->io = (struct io){ .kind = IO_FILE_CALL, .fd = -1, .call = run_step };
+		task_init(&log->io.task, step_done);
+	}
 	handle_submit(&log->handle, &log->io);
 }
 
-/* After a rotation no flush can reach the old file, so it is synced now. */
-static void switch_file(struct fin_log *log, int fd)
+/* A durable flush stays at the head of the queue during its sync, and can be cancelled there. */
+static void start_item(struct fin_log *log, struct log_item *item)
 {
-	struct stat st;
-
-	if (fd >= 0 && log->unsynced && !log->is_pipe)
-		submit(log, NULL, (struct io){ .kind = IO_FDATASYNC, .fd = log->fd });
-	log->old_fd = log->fd;
-	log->fd = fd;
-	log->is_pipe = fd >= 0 && !fstat(fd, &st) && !S_ISREG(st.st_mode);
-	log->unsynced = false;
+	if (item->kind == LOG_BATCH)
+		start_step(log, STEP_WRITE, item);
+	else if (item->kind == LOG_OPEN)
+		start_step(log, STEP_OPEN, item);
+	else if (item->kind == LOG_DURABLE_FLUSH && log->output.unsynced)
+		start_step(log, STEP_SYNC, NULL);
+	else
+		finish_flush(log, to_command(item));
 }
 
-/* A pipe mixes the writes of different loops, unless they are this short. */
-static void write_piece(struct fin_log *log, struct item *item)
+/* If the same file was opened again, a fragment at its end is still in the way. */
+static void switch_output(struct fin_log *log)
 {
-	char *data = to_batch(item)->data + to_batch(item)->len - log->left;
-	const char *line_end = log->is_pipe && log->left > PIPE_BUF ?
-				       memrchr(data, '\n', PIPE_BUF) :
-				       NULL;
+	struct output *next = &log->next_output;
 
-	submit(log, item,
-	       (struct io){ .kind = IO_WRITE,
-			    .fd = log->fd,
-			    .addr = data,
-			    .len = line_end ? (size_t)(line_end + 1 - data) :
-					      min_size(log->left, IO_MAX_LEN),
-			    .offset = IO_POSITION });
-	log->unsynced = log->fd >= 0;
-}
-
-static void start_item(struct fin_log *log, struct item *item)
-{
-	switch (item->kind) {
-	case ITEM_BATCH:
-		log->left = to_batch(item)->len;
-		write_piece(log, item);
-		break;
-	case ITEM_OPEN:
-		submit(log, item,
-		       (struct io){ .kind = IO_OPEN,
-				    .fd = AT_FDCWD,
-				    .path = to_command(item)->op.block,
-				    .flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY |
-					     O_NONBLOCK,
-				    .len = log->opts.mode });
-		break;
-	case ITEM_SYNC:
-	case ITEM_FLUSH:
-		if (item->kind == ITEM_SYNC && log->unsynced && !log->is_pipe)
-			submit(log, item, (struct io){ .kind = IO_FDATASYNC, .fd = log->fd });
-		else
-			finish_flush(log, item, 0);
-		break;
+	if (next->dev == log->output.dev && next->ino == log->output.ino) {
+		next->fragment = log->output.fragment;
+		next->size = log->output.size;
+		next->has_other_writers = log->output.has_other_writers;
 	}
+	log->output = *next;
+	*next = NO_OUTPUT;
 }
 
 static void work_off(struct fin_log *log)
 {
-	while (!io_is_busy(&log->io)) {
-		if (log->old_fd >= 0) {
-			submit(log, NULL, (struct io){ .kind = IO_CLOSE, .fd = log->old_fd });
-			log->old_fd = -1;
-		} else if (!list_empty(&log->items)) {
-			start_item(log, container_of(list_pop(&log->items), struct item, link));
-		} else if (log->handle.closing && log->fd >= 0) {
-			switch_file(log, -1);
-		} else {
+	while (log->step == STEP_IDLE) {
+		bool rotating = log->next_output.fd >= 0;
+
+		if (rotating && log->output.fd < 0)
+			switch_output(log);
+		else if (!rotating && !list_empty(&log->items))
+			start_item(log, container_of(log->items.next, struct log_item, link));
+		else if ((rotating || log->handle.closing) && log->output.fd >= 0)
+			start_step(log, STEP_CLOSE, NULL);
+		else
 			break;
-		}
 	}
-	handle_set_active(&log->handle, io_is_busy(&log->io));
+	handle_set_active(&log->handle, log->step != STEP_IDLE);
 }
 
-/* Returns the error if the batch is lost. */
-static int wrote(struct fin_log *log, struct batch *batch, int result)
+static int start_thread_for(struct fin_log *log, const struct output *out)
 {
-	int error = result > 0 ? 0 : result ?: -EIO;
+	return out->kind == OUTPUT_FILE ? 0 : log_thread_start(&log->thread);
+}
 
-	if (!error && (size_t)result < log->left) {
-		log->left -= result;
-		write_piece(log, &batch->item);
+static void opened(struct fin_log *log, struct command *command, int result)
+{
+	int err = result ?: start_thread_for(log, &log->next_output);
+
+	if (err && !result) {
+		close(log->next_output.fd);
+		log->next_output = NO_OUTPUT;
+	}
+	finish_command(command, err);
+}
+
+static void release_batch(struct fin_log *log, struct log_batch *batch)
+{
+	log->queued -= batch->len;
+	if (batch == log->output.fragment.batch) {
+		block_put(&log->handle.loop->blocks, log->torn_batch);
+		log->torn_batch = batch;
+	} else {
+		block_put(&log->handle.loop->blocks, batch);
+	}
+}
+
+/* Returns the error if records are lost, or may be. */
+static int end_step(struct fin_log *log, int result)
+{
+	enum log_step step = log->step;
+
+	log->step = STEP_IDLE;
+	if (step == STEP_OPEN) {
+		opened(log, to_command(log->current), result);
 		return 0;
 	}
-	log->error = log->error ?: error;
-	log->queued -= batch->len;
-	block_put(&log->handle.loop->blocks, batch);
-	return error;
+	if (step == STEP_WRITE)
+		release_batch(log, to_batch(log->current));
+	/* The call was not made if no worker could be started. A close has to be made anyway. */
+	if (step == STEP_SYNC)
+		log->output.unsynced = false;
+	if (step == STEP_CLOSE && log->output.fd >= 0)
+		result = output_close(&log->output);
+	if (result)
+		add_failure(&log->failures, result);
+	if (result && step != STEP_WRITE)
+		add_failure(&log->sync_failures, result);
+	return result;
 }
 
-static void io_done(struct task *task)
+static void step_done(struct task *task)
 {
 	struct fin_log *log = container_of(task, struct fin_log, io.task);
-	int result = io_take(&log->io), lost = 0;
-	struct item *item = log->current;
+	int result = io_take(&log->io);
 
-	if (!item) {
-		/* Some file systems report a failed write only at a sync or the close. */
-		lost = result;
-		log->error = log->error ?: result;
-	} else if (item->kind == ITEM_BATCH) {
-		lost = wrote(log, to_batch(item), result);
-	} else if (item->kind == ITEM_SYNC) {
-		log->unsynced = result;
-		finish_flush(log, item, result);
-	} else {
-		finish_command(to_command(item), result < 0 ? result : 0);
-		if (result >= 0)
-			switch_file(log, result);
+	if (log->on_own_thread && !log_thread_result(&log->thread, &result)) {
+		io_submit(log->handle.loop, &log->io);
+		return;
 	}
+	result = end_step(log, result);
 	work_off(log);
 	handle_put(&log->handle);
-	if (lost && log->opts.on_error)
-		log->opts.on_error(log->opts.ctx, lost);
+	if (result && log->opts.on_error)
+		log->opts.on_error(log->opts.ctx, result);
 }
 
 static void run_start(struct task *task)
@@ -225,7 +287,7 @@ static void run_start(struct task *task)
 }
 
 /* Work starts just before the poll, so that an iteration's records go together. */
-static void enqueue(struct fin_log *log, struct item *item, enum item_kind kind)
+static void enqueue(struct fin_log *log, struct log_item *item, enum log_item_kind kind)
 {
 	item->kind = kind;
 	list_append(&log->items, &item->link);
@@ -241,7 +303,20 @@ static void log_stop(struct handle *handle)
 	work_off(log);
 }
 
-static const struct handle_type log_type = { .name = "log", .stop = log_stop, .closes_last = true };
+static void log_release(struct handle *handle)
+{
+	struct fin_log *log = container_of(handle, struct fin_log, handle);
+
+	log_thread_stop(&log->thread, handle->loop);
+	block_put(&handle->loop->blocks, log->torn_batch);
+}
+
+static const struct handle_type log_type = {
+	.name = "log",
+	.stop = log_stop,
+	.release = log_release,
+	.closes_last = true,
+};
 
 int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 		const struct fin_log_opts *user_opts)
@@ -255,8 +330,9 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 	opts.max_queued = opts.max_queued ?: 4 << 20;
 	opts.mode = opts.mode ?: 0644;
 	log->opts = opts;
-	log->fd = -1;
-	log->old_fd = -1;
+	log->output = NO_OUTPUT;
+	log->next_output = NO_OUTPUT;
+	log->is_text = true;
 	list_init(&log->items);
 	task_init(&log->start, run_start);
 	*result = log;
@@ -270,36 +346,38 @@ static int refusal(const struct fin_log *log)
 	return log->handle.closing ? -FIN_ECLOSED : 0;
 }
 
-static struct batch *batch_with_room(struct fin_log *log, size_t len)
+static struct log_batch *batch_with_room(struct fin_log *log, size_t len)
 {
-	struct item *last = container_of(log->items.prev, struct item, link);
-	size_t capacity = BATCH_SIZE;
-	struct batch *batch;
+	struct log_item *last = container_of(log->items.prev, struct log_item, link);
+	size_t capacity = BATCH_SIZE, needed = len + sizeof(uint16_t);
+	struct log_batch *batch;
 
 	/* Behind a command they start small, or a flush for each record would waste a whole one. */
-	if (!list_empty(&log->items) && last->kind != ITEM_BATCH) {
+	if (!list_empty(&log->items) && last->kind != LOG_BATCH) {
 		capacity = SMALL_BATCH_SIZE;
 	} else if (!list_empty(&log->items)) {
-		if (to_batch(last)->capacity - to_batch(last)->len >= len)
-			return to_batch(last);
-		capacity = min_size(4 * to_batch(last)->capacity, BATCH_SIZE);
+		batch = to_batch(last);
+		if (batch->capacity - batch->len - batch->nr_records * sizeof(uint16_t) >= needed)
+			return batch;
+		capacity = min_size(4 * batch->capacity, BATCH_SIZE);
 	}
-	if (capacity < len)
-		capacity = len;
+	if (capacity < needed)
+		capacity = needed + needed % 2;
 	batch = block_get(&log->handle.loop->blocks, sizeof(*batch) + capacity);
 	if (!batch)
 		return NULL;
-	batch->len = 0;
-	batch->capacity = capacity;
-	enqueue(log, &batch->item, ITEM_BATCH);
+	*batch = (struct log_batch){ .capacity = capacity };
+	enqueue(log, &batch->item, LOG_BATCH);
 	return batch;
 }
 
 int fin_log_write(struct fin_log *log, const void *data, size_t len)
 {
-	struct batch *batch;
-	int err = refusal(log) ?: log->has_path ? 0 : -EBADF;
+	struct log_batch *batch;
+	int err = refusal(log);
 
+	if (!err && !log->has_path)
+		err = -EBADF;
 	if (err || !len)
 		return err;
 	if (len > log->opts.max_queued - log->queued)
@@ -307,6 +385,9 @@ int fin_log_write(struct fin_log *log, const void *data, size_t len)
 	batch = batch_with_room(log, len);
 	if (!batch)
 		return -ENOMEM;
+	log->is_text &= ((const char *)data)[len - 1] == '\n';
+	batch->is_text = log->is_text;
+	*batch_offset(batch, batch->nr_records++) = batch->len;
 	memcpy(batch->data + batch->len, data, len);
 	batch->len += len;
 	log->queued += len;
@@ -318,16 +399,14 @@ static void abort_flush(struct op *op)
 	struct command *command = op_of(op);
 
 	/* A shutdown waits for the records anyway. */
-	if (list_empty(&command->item.link) || op->loop->shutting_down)
-		return;
-	list_remove(&command->item.link);
-	finish_command(command, op->aborted);
+	if (!list_empty(&command->item.link) && !op->loop->shutting_down)
+		finish_command(command, op->aborted);
 }
 
 static const struct op_type open_type = { .name = "fin_log_open" };
 static const struct op_type flush_type = { .name = "fin_log_flush", .abort = abort_flush };
 
-static fin_op add_command(struct fin_log *log, enum item_kind kind, const char *path,
+static fin_op add_command(struct fin_log *log, enum log_item_kind kind, const char *path,
 			  fin_result_cb cb, void *ctx)
 {
 	int err = refusal(log);
@@ -343,33 +422,40 @@ static fin_op add_command(struct fin_log *log, enum item_kind kind, const char *
 		return err;
 	}
 	command->log = log;
+	command->failures = (struct failure_range){ .after = log->failures.reported };
+	command->sync_failures = (struct failure_range){ .after = log->sync_failures.reported };
 	command->op.cb = cb;
 	command->op.ctx = ctx;
 	handle_hold(&log->handle);
-	log->has_path |= kind == ITEM_OPEN;
+	log->has_path |= kind == LOG_OPEN;
 	enqueue(log, &command->item, kind);
 	return op_number(&command->op);
 }
 
 fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, void *ctx)
 {
-	return add_command(log, ITEM_OPEN, path, cb, ctx);
+	return add_command(log, LOG_OPEN, path, cb, ctx);
 }
 
 int fin_log_adopt(struct fin_log *log, int fd)
 {
-	int err = refusal(log) ?: log->has_path ? -EBUSY : 0;
+	struct output out;
+	int err = refusal(log);
 
+	if (!err && log->has_path)
+		err = -EBUSY;
+	if (!err)
+		err = output_adopt(&out, fd);
+	if (!err)
+		err = start_thread_for(log, &out);
 	if (err)
 		return err;
-	if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_APPEND))
-		return -errno;
 	log->has_path = true;
-	switch_file(log, fd);
+	log->output = out;
 	return 0;
 }
 
 fin_op fin_log_flush(struct fin_log *log, bool durably, fin_result_cb cb, void *ctx)
 {
-	return add_command(log, durably ? ITEM_SYNC : ITEM_FLUSH, NULL, cb, ctx);
+	return add_command(log, durably ? LOG_DURABLE_FLUSH : LOG_FLUSH, NULL, cb, ctx);
 }

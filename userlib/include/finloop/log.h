@@ -16,7 +16,7 @@ struct fin_log;
  * @size: see FIN_OPTS()
  * @max_queued: most bytes that may wait to be written (4 MiB)
  * @mode: permissions of a file that is created (0644)
- * @on_error: gets the error of each batch that could not be written, and so is lost
+ * @on_error: gets the error of each batch that lost records, and of each sync or close that failed
  * @ctx: its argument
  */
 struct fin_log_opts {
@@ -47,6 +47,9 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **log, const struct fin_lo
  * @cb: gets 0, or the error from opening; then the log goes on with the file that it had
  * @ctx: its argument
  *
+ * The path may also name a FIFO that has a reader, or a device. /dev/stdout, /dev/stderr,
+ * /dev/fd/N and /proc/self/fd/N work for any descriptor that is open for writing, a socket too.
+ *
  * Return: the operation, which cannot be cancelled.
  */
 fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, void *ctx);
@@ -54,9 +57,13 @@ fin_op fin_log_open(struct fin_log *log, const char *path, fin_result_cb cb, voi
 /**
  * fin_log_adopt() - Send a new log's writes to an open descriptor, such as a copy of the output.
  * @log: the log
- * @fd: on success the log's. It gets O_APPEND, so that others who share it overwrite nothing.
+ * @fd: on success the log's. It may be of any kind, and blocking or not.
  *
- * Return: 0; -EBUSY if the log has been given a file before; -EBADF, -FIN_ECLOSED or -FIN_EFORKED.
+ * A regular file gets O_APPEND, so that others who share it overwrite nothing. No other flag is
+ * changed. Any other output needs a thread and a descriptor, which the log keeps until it closes.
+ *
+ * Return: 0; -EBUSY if the log has been given a file before; -EAGAIN, -EMFILE, -ENFILE or -ENOMEM
+ * if it cannot have those; -EBADF, -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_log_adopt(struct fin_log *log, int fd);
 
@@ -66,7 +73,8 @@ int fin_log_adopt(struct fin_log *log, int fd);
  * @data: the bytes; copied
  * @len: how many
  *
- * On a pipe that holds only for lines of up to PIPE_BUF bytes.
+ * On a pipe or a stream socket that holds only for records, or lines, of up to PIPE_BUF bytes. On
+ * a datagram socket each record is one datagram.
  *
  * Return: 0; -ENOBUFS if it would exceed max_queued; -EBADF before it has a file; -ENOMEM,
  * -FIN_ECLOSED or -FIN_EFORKED.
@@ -77,8 +85,15 @@ int fin_log_write(struct fin_log *log, const void *data, size_t len);
  * fin_log_flush() - Wait until the kernel has all the records so far.
  * @log: the log
  * @durably: also until they are on storage, by fdatasync()
- * @cb: gets 0, or the error of the first batch lost since the last flush
+ * @cb: gets 0, or the error that lost a record that the flush covers
  * @ctx: its argument
+ *
+ * A flush covers every record accepted before this call, except those whose loss the callback of
+ * another flush had been told of by then. So all flushes that wait on a lost record get the error,
+ * and later ones start afresh. A flush that is cancelled, or has no callback, tells nobody.
+ *
+ * A sync or a close that fails, in a rotation too, loses the records written since the last sync.
+ * Durable flushes cover that loss until the callback of a durable flush has been told of it.
  *
  * Return: the operation.
  */

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Writing a batch to a log's output, so that a write that is cut short damages no later record.
+ *
+ * The record that was cut is completed if possible. If not, a file is truncated to where the
+ * record began. If that is impossible too, nothing else is written until it has been completed.
+ *
+ * Completing and truncating are right only while the fragment is the end of the file, and Linux
+ * cannot check that and act in one step. So in a text file with other writers the fragment is
+ * made a line of its own instead, by a change to its own last byte, which races with nobody.
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/log.h"
+
+#define RETRY_PAUSE_MS 10
+
+/* For one past the last record, this is the end of the batch. */
+static size_t record_start(struct log_batch *batch, size_t record)
+{
+	return record < batch->nr_records ? *batch_offset(batch, record) : batch->len;
+}
+
+/* Returns -1 on failure. Asking for the times too, as fstat() does, would make NFS flush. */
+static off_t file_size(int fd)
+{
+	struct statx st;
+
+	return statx(fd, "", AT_EMPTY_PATH, STATX_SIZE, &st) ? -1 : (off_t)st.stx_size;
+}
+
+/* Returns a positive count, or an error. */
+static ssize_t write_some(struct output *out, const char *data, size_t len)
+{
+	for (bool polled = false;; polled = true) {
+		ssize_t written = write(out->fd, data, len);
+
+		if (written > 0) {
+			out->unsynced = out->kind == OUTPUT_FILE;
+			out->size += out->size < 0 ? 0 : written;
+			return written;
+		}
+		if (!written)
+			return -EIO;
+		if (errno == EINTR)
+			continue;
+		if (errno != EAGAIN || out->kind == OUTPUT_FILE)
+			return -errno;
+		/* Some devices always poll as ready. */
+		if (polled)
+			poll(NULL, 0, RETRY_PAUSE_MS);
+		poll(&(struct pollfd){ .fd = out->fd, .events = POLLOUT }, 1, -1);
+	}
+}
+
+static bool fragment_is_last(const struct output *out)
+{
+	return out->fragment.file_end >= 0 && file_size(out->fd) == out->fragment.file_end;
+}
+
+static bool must_end_line(const struct output *out)
+{
+	return out->kind == OUTPUT_FILE && out->fragment.batch->is_text &&
+	       (out->has_other_writers || !fragment_is_last(out));
+}
+
+/* This needs no space. It needs a second descriptor, because O_APPEND overrides any offset. */
+static bool end_line_in_place(struct output *out)
+{
+	off_t end = out->fragment.file_end;
+	char path[32];
+	bool ended;
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", out->fd);
+	fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	ended = file_size(fd) >= end && pwrite(fd, "\n", 1, end - 1) == 1;
+	close(fd);
+	return ended;
+}
+
+/* @in_place is only for a fragment that was just written, at a place that is known. */
+static int end_line(struct output *out, bool in_place)
+{
+	ssize_t result = in_place && end_line_in_place(out) ? 0 : write_some(out, "\n", 1);
+
+	if (result < 0)
+		return (int)result;
+	out->fragment.batch = NULL;
+	return 0;
+}
+
+static void truncate_fragment(struct output *out)
+{
+	off_t start = out->fragment.file_end - (off_t)out->fragment.written;
+
+	if (!fragment_is_last(out) || ftruncate(out->fd, start))
+		return;
+	out->size = start;
+	out->unsynced = true;
+	out->fragment.batch = NULL;
+}
+
+/* A pipe keeps a write apart from others only up to PIPE_BUF, so long text goes in whole lines. */
+static size_t piece_len(const struct output *out, const char *data, size_t len)
+{
+	const char *newline;
+
+	if (out->kind != OUTPUT_STREAM || len <= PIPE_BUF)
+		return len;
+	newline = memrchr(data, '\n', PIPE_BUF);
+	return newline ? (size_t)(newline + 1 - data) : len;
+}
+
+/* Behind another writer's bytes a line can still be ended, but other records are past mending. */
+static int check_fragment_is_last(struct output *out)
+{
+	off_t size = file_size(out->fd);
+
+	if (size < 0)
+		return -errno;
+	if (size == out->fragment.file_end)
+		return 0;
+	out->has_other_writers = true;
+	if (!out->fragment.batch->is_text)
+		out->fragment.batch = NULL;
+	return -EIO;
+}
+
+/* Returns 0 if the record is whole now. The fragment may outlast an error. */
+static int complete_record(struct output *out)
+{
+	struct fragment *fragment = &out->fragment;
+	size_t start = record_start(fragment->batch, fragment->record);
+	size_t len = record_start(fragment->batch, fragment->record + 1) - start;
+
+	while (fragment->written < len) {
+		const char *rest = fragment->batch->data + start + fragment->written;
+		int err = out->kind == OUTPUT_FILE ? check_fragment_is_last(out) : 0;
+		ssize_t written;
+
+		if (err)
+			return err;
+		written = write_some(out, rest, piece_len(out, rest, len - fragment->written));
+		if (written < 0) {
+			if (out->kind == OUTPUT_FILE)
+				truncate_fragment(out);
+			return (int)written;
+		}
+		fragment->written += written;
+		fragment->file_end += written;
+	}
+	fragment->batch = NULL;
+	return 0;
+}
+
+/* Try again to get rid of an earlier batch's fragment. Returns an error if it is still there. */
+int output_mend(struct output *out)
+{
+	int err;
+
+	if (!out->fragment.batch)
+		return 0;
+	err = must_end_line(out) ? end_line(out, false) : complete_record(out);
+	return out->fragment.batch ? err : 0;
+}
+
+/* Where the write that was just made has ended, or -1 if that cannot be known. */
+static off_t end_of_write(struct output *out)
+{
+	off_t position;
+
+	/* If the file has grown by our bytes alone, they are its end. */
+	if (out->size >= 0 && file_size(out->fd) == out->size)
+		return out->size;
+	out->has_other_writers = true;
+	position = lseek(out->fd, 0, SEEK_CUR);
+	/* Whoever shares the position may have moved it on, unless it is the least possible. */
+	return !out->inherited || position == out->size ? position : -1;
+}
+
+static void check_for_other_writers(struct output *out)
+{
+	off_t size = file_size(out->fd);
+
+	if (out->size >= 0 && size != out->size)
+		out->has_other_writers = true;
+	out->size = size;
+}
+
+/* How much to write at once, from the start of @record. */
+static size_t write_len(const struct output *out, struct log_batch *batch, size_t record)
+{
+	size_t start = record_start(batch, record), next = record + 1;
+
+	if (out->kind == OUTPUT_FILE)
+		return batch->len - start;
+	while (out->kind == OUTPUT_STREAM && next < batch->nr_records &&
+	       record_start(batch, next + 1) - start <= PIPE_BUF)
+		next++;
+	return piece_len(out, batch->data + start, record_start(batch, next) - start);
+}
+
+/* Returns 0 if the record is whole, 1 if it has to be written again, or an error. */
+static int mend_new_fragment(struct output *out)
+{
+	bool is_file = out->kind == OUTPUT_FILE;
+	off_t end = is_file ? end_of_write(out) : -1;
+	int err;
+
+	/* A file can have the least possible size only if the fragment is its end. */
+	out->fragment.file_end = end >= 0 ? end : out->size;
+	if (must_end_line(out))
+		return end_line(out, end >= 0) ?: 1;
+	err = complete_record(out);
+	if (is_file && out->fragment.batch && out->fragment.batch->is_text)
+		end_line(out, end >= 0);
+	return err;
+}
+
+/* Write from *@record on, and advance it past the records that are whole in the output. */
+static int write_records(struct output *out, struct log_batch *batch, size_t *record)
+{
+	size_t start = record_start(batch, *record), end;
+	ssize_t written;
+	int result;
+
+	if (out->kind == OUTPUT_FILE)
+		check_for_other_writers(out);
+	written = write_some(out, batch->data + start, write_len(out, batch, *record));
+	if (written < 0)
+		return (int)written;
+	end = start + written;
+	while (*record < batch->nr_records && record_start(batch, *record + 1) <= end)
+		++*record;
+	if (record_start(batch, *record) == end)
+		return 0;
+
+	out->fragment = (struct fragment){
+		.batch = batch,
+		.record = *record,
+		.written = end - record_start(batch, *record),
+	};
+	result = mend_new_fragment(out);
+	*record += !result;
+	return result < 0 ? result : 0;
+}
+
+/* Returns an error if any record is lost. out->fragment may point into @batch afterwards. */
+int output_write(struct output *out, struct log_batch *batch)
+{
+	int first_error = output_mend(out);
+
+	if (first_error)
+		return first_error;
+	for (size_t record = 0; record < batch->nr_records;) {
+		int err = write_records(out, batch, &record);
+
+		if (err && out->kind != OUTPUT_DATAGRAM)
+			return err;
+		/* A datagram that is refused, as for its size, says nothing about the next. */
+		if (err)
+			record++;
+		first_error = first_error ?: err;
+	}
+	return first_error;
+}
