@@ -66,9 +66,6 @@ static inline ssize_t set_errno(ssize_t result)
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
 int fs_copy_path(struct op *op, const char *path);
 
-/* transfer.c */
-bool io_advance_write(struct io *io, size_t *left, size_t written);
-
 /* temp.c */
 void temp_rename(char *path);
 

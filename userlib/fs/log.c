@@ -13,6 +13,7 @@
 
 #include "fs/fs.h"
 #include "fs/log.h"
+#include "loop/fd.h"
 #include "loop/handle.h"
 #include "loop/options.h"
 
@@ -183,6 +184,26 @@ static void start_item(struct fin_log *log, struct log_item *item)
 		finish_flush(log, to_command(item));
 }
 
+static void close_output(void *ctx)
+{
+	struct fin_log *log = ctx;
+
+	fd_end_close(log->handle.loop, log->output.fd);
+	start_step(log, STEP_CLOSE, NULL);
+	handle_put(&log->handle);
+}
+
+/* The user's own operations may name a descriptor that was adopted. */
+static void start_close(struct fin_log *log)
+{
+	log->step = STEP_CLOSE;
+	handle_hold(&log->handle);
+	if (fd_begin_close(log->handle.loop, log->output.fd, close_output, log) == -EINPROGRESS)
+		fd_cancel_waiters(log->handle.loop, log->output.fd);
+	else
+		close_output(log);
+}
+
 /* If the same file was opened again, a fragment at its end is still in the way. */
 static void switch_output(struct fin_log *log)
 {
@@ -207,7 +228,7 @@ static void work_off(struct fin_log *log)
 		else if (!rotating && !list_empty(&log->items))
 			start_item(log, container_of(log->items.next, struct log_item, link));
 		else if ((rotating || log->handle.closing) && log->output.fd >= 0)
-			start_step(log, STEP_CLOSE, NULL);
+			start_close(log);
 		else
 			break;
 	}

@@ -20,7 +20,7 @@ OP_FITS(struct transfer);
 static const struct op_type transfer_type = { .abort = op_cancel_io };
 
 /* Step an IO_WRITE or IO_WRITEV past what was written. Returns whether any is left. */
-bool io_advance_write(struct io *io, size_t *left, size_t written)
+static bool io_advance_write(struct io *io, size_t *left, size_t written)
 {
 	*left -= written;
 	if (io->offset != IO_POSITION)
