@@ -359,4 +359,40 @@ TEST_F(copy, a_range_from_a_silent_pipe_ends_at_a_cancel)
 	EXPECT_EQ(3, AWAIT(op));
 }
 
+static int cancel_at_read(int step, const struct seccomp_data *call)
+{
+	return call->nr == SYS_read && (int)call->args[0] == from_fd ? TRAP_CANCEL : TRAP_PASS;
+}
+
+TEST_F(copy, bytes_read_from_a_pipe_just_before_a_cancel_are_written)
+{
+	int ends[2];
+
+	MUST(pipe(ends));
+	MUST(write(own(ends[1]), "new", 3));
+	from_fd = own(ends[0]);
+	to_fd = own(open("to", O_WRONLY | O_CREAT, 0600));
+	EXPECT_EQ(3, run_trapped(start_range, cancel_at_read));
+	EXPECT_TRUE(file_holds("to", "new"));
+}
+
+TEST_F(copy, bytes_that_a_full_pipe_cannot_take_stay_in_the_source_pipe)
+{
+	int from[2], to[2], room, left;
+	fin_op op;
+
+	MUST(pipe(from));
+	MUST(pipe(to));
+	room = MUST(fcntl(own(to[1]), F_SETPIPE_SZ, PIPE_BUF));
+	MUST(fcntl(own(from[1]), F_SETPIPE_SZ, 2 * room));
+	for (int i = 0; i < 2 * room / PIPE_BUF; i++)
+		MUST(write(from[1], data, PIPE_BUF));
+	op = fin_fs_copy_range(loop, own(from[0]), 0, to[1], 0, SIZE_MAX, record, &waited);
+	POLL_UNTIL(is_readable(to[0]));
+	ASSERT_EQ(0, fin_op_cancel(loop, op));
+	own(to[0]);
+	left = 2 * room - (int)AWAIT(op);
+	EXPECT_EQ(left, read(from[0], got, is_readable(from[0]) ? sizeof(got) : 0));
+}
+
 TEST_HARNESS_MAIN

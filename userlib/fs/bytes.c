@@ -30,14 +30,14 @@ static int wait_for_peer(int fd, enum direction direction)
 {
 	struct pollfd request = { .fd = fd, .events = direction == READ ? POLLIN : POLLOUT };
 
-	while (!fin_work_is_cancelled()) {
+	do {
 		int ready = poll(&request, 1, CANCEL_CHECK_MS);
 
 		if (ready > 0)
 			return 0;
 		if (ready < 0 && errno != EINTR)
 			return -errno;
-	}
+	} while (!fin_work_is_cancelled());
 	return -ECANCELED;
 }
 
@@ -77,22 +77,23 @@ static ssize_t transfer_unaligned(const struct cursor *at, enum direction direct
 	return result;
 }
 
+/* It tries once even after a cancel, because the bytes may have been taken from a pipe. */
 static ssize_t transfer(struct cursor *at, enum direction direction, void *buf, size_t len)
 {
-	bool waits = at->may_block;
 	ssize_t result;
 
 	/* A pipe that polls writable has room for this much. */
 	if (at->may_block && direction == WRITE)
 		len = min_size(len, PIPE_BUF);
-	do {
-		if (fin_work_is_cancelled())
-			return -ECANCELED;
+	for (bool waits = at->may_block;; waits = true) {
 		result = waits ? wait_for_peer(at->fd, direction) : 0;
 		if (!result)
 			result = transfer_once(at, direction, buf, len);
-		waits = true;
-	} while (result == -EAGAIN || result == -EINTR);
+		if (result != -EAGAIN && result != -EINTR)
+			break;
+		if (fin_work_is_cancelled())
+			return -ECANCELED;
+	}
 	if (result == -EINVAL)
 		result = transfer_unaligned(at, direction, buf, len);
 	if (result > 0)
@@ -109,8 +110,20 @@ int write_bytes(struct cursor *to, const void *data, size_t len)
 		if (put <= 0)
 			return put ? (int)put : -EIO;
 		done += put;
+		if (done < len && fin_work_is_cancelled())
+			return -ECANCELED;
 	}
 	return 0;
+}
+
+/* What is read from a pipe cannot be put back, so no more is read than @to can take at once. */
+static ssize_t read_for(struct cursor *from, const struct cursor *to, void *buf, size_t len)
+{
+	if (fin_work_is_cancelled())
+		return -ECANCELED;
+	if (!from->may_block || !to->may_block)
+		return transfer(from, READ, buf, len);
+	return wait_for_peer(to->fd, WRITE) ?: transfer(from, READ, buf, min_size(len, PIPE_BUF));
 }
 
 static int copy_through_buffer(struct cursor *from, struct cursor *to, size_t len)
@@ -118,7 +131,7 @@ static int copy_through_buffer(struct cursor *from, struct cursor *to, size_t le
 	_Alignas(DIRECT_ALIGN) char buf[BUFFER_SIZE];
 
 	while (len) {
-		ssize_t got = transfer(from, READ, buf, min_size(len, sizeof(buf)));
+		ssize_t got = read_for(from, to, buf, min_size(len, sizeof(buf)));
 		size_t end = to->done + got;
 		int err;
 
