@@ -97,6 +97,24 @@ TEST_F(closing, a_poll_that_always_starts_another_cannot_keep_a_stream_open)
 	EXPECT_GT(AWAIT(fin_poll(loop, polled_fd, POLLOUT, record, &waited)), 0);
 }
 
+TEST_F(closing, a_poll_that_always_starts_another_cannot_keep_a_logs_output_open)
+{
+	struct outcome closed = { 0 };
+	struct fin_log *log;
+	int ends[2];
+
+	MUST(pipe(ends));
+	MUST(fin_log_new(loop, &log, NULL));
+	polled_fd = ends[1];
+	MUST(fin_log_adopt(log, polled_fd));
+	poll_again(NULL, 0);
+	fin_on_close(log, count_call, &closed);
+	fin_close(log);
+	RUN_UNTIL(closed.calls);
+	EXPECT_EQ(-EBADF, last_poll);
+	ASSERT_TRUE(await_readable(own(ends[0])));
+}
+
 static void check_still_open(void *outcome, ssize_t result)
 {
 	record(outcome, fcntl(polled_fd, F_GETFD) < 0 ? -EBADF : result);

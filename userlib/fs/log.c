@@ -184,13 +184,22 @@ static void start_item(struct fin_log *log, struct log_item *item)
 		finish_flush(log, to_command(item));
 }
 
-static void close_output(void *ctx)
+static void close_output(struct task *task)
 {
-	struct fin_log *log = ctx;
+	struct fin_log *log = container_of(task, struct fin_log, io.task);
 
 	fd_end_close(log->handle.loop, log->output.fd);
 	start_step(log, STEP_CLOSE, NULL);
 	handle_put(&log->handle);
+}
+
+/* The last operation's callback runs first, so that it is still refused if it starts another. */
+static void output_unused(void *ctx)
+{
+	struct fin_log *log = ctx;
+
+	task_init(&log->io.task, close_output);
+	task_queue(&log->handle.loop->pending, &log->io.task);
 }
 
 /* The user's own operations may name a descriptor that was adopted. */
@@ -198,10 +207,10 @@ static void start_close(struct fin_log *log)
 {
 	log->step = STEP_CLOSE;
 	handle_hold(&log->handle);
-	if (fd_begin_close(log->handle.loop, log->output.fd, close_output, log) == -EINPROGRESS)
+	if (fd_begin_close(log->handle.loop, log->output.fd, output_unused, log) == -EINPROGRESS)
 		fd_cancel_waiters(log->handle.loop, log->output.fd);
 	else
-		close_output(log);
+		close_output(&log->io.task);
 }
 
 /* If the same file was opened again, a fragment at its end is still in the way. */
