@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Looking up names, and connecting by them. */
+#include <sys/syscall.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -166,6 +168,12 @@ TEST_F(name, a_lookup_with_no_descriptor_left_says_so)
 	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve(loop, "localhost:http", count_addrs, &waited)));
 	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve(loop, "absent.test:80", count_addrs, &waited)));
 	EXPECT_EQ(-EMFILE, AWAIT(fin_resolve_addr(loop, &addr, count_letters, &waited)));
+}
+
+TEST_F(name, a_missing_name_is_reported_as_such_where_eventfd_is_forbidden)
+{
+	refuse_syscall(SYS_eventfd2, EPERM);
+	EXPECT_EQ(-FIN_ENONAME, resolve("absent.test:80"));
 }
 
 TEST_HARNESS_MAIN

@@ -39,15 +39,13 @@ OP_FITS(struct lookup);
  */
 static int descriptor_shortage(void)
 {
-	int fd;
+	if (errno != EMFILE && errno != ENFILE) {
+		int fd = eventfd(0, EFD_CLOEXEC);
 
-	if (errno == EMFILE || errno == ENFILE)
-		return -errno;
-	fd = eventfd(0, EFD_CLOEXEC);
-	if (fd < 0)
-		return -errno;
-	close(fd);
-	return 0;
+		if (fd >= 0)
+			close(fd);
+	}
+	return errno == EMFILE || errno == ENFILE ? -errno : 0;
 }
 
 static int translate(int error)
