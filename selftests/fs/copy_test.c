@@ -2,6 +2,7 @@
 /* What the two copy calls do with each kind of source and destination. */
 #include <limits.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 
@@ -371,7 +372,8 @@ TEST_F(copy, bytes_read_from_a_pipe_just_before_a_cancel_are_written)
 	MUST(pipe(ends));
 	MUST(write(own(ends[1]), "new", 3));
 	from_fd = own(ends[0]);
-	to_fd = own(open("to", O_WRONLY | O_CREAT, 0600));
+	/* O_APPEND rules out a splice. */
+	to_fd = own(open("to", O_WRONLY | O_CREAT | O_APPEND, 0600));
 	EXPECT_EQ(3, run_trapped(start_range, cancel_at_read));
 	EXPECT_TRUE(file_holds("to", "new"));
 }
@@ -393,6 +395,45 @@ TEST_F(copy, bytes_that_a_full_pipe_cannot_take_stay_in_the_source_pipe)
 	own(to[0]);
 	left = 2 * room - (int)AWAIT(op);
 	EXPECT_EQ(left, read(from[0], got, is_readable(from[0]) ? sizeof(got) : 0));
+}
+
+TEST_F(copy, bytes_that_the_disk_refuses_stay_in_the_source_pipe)
+{
+	const struct rlimit small = { 1000, RLIM_INFINITY };
+	int ends[2], to = own(open("to", O_WRONLY | O_CREAT, 0600));
+	struct rlimit before;
+	ssize_t copied;
+
+	MUST(pipe2(ends, O_NONBLOCK));
+	MUST(write(own(ends[1]), data, 4000));
+	MUST(getrlimit(RLIMIT_FSIZE, &before));
+	MUST(setrlimit(RLIMIT_FSIZE, &small));
+	copied = copy_range(own(ends[0]), FIN_POSITION, to, 0, 4000);
+	MUST(setrlimit(RLIMIT_FSIZE, &before));
+	EXPECT_EQ(1000, copied);
+	EXPECT_EQ(3000, read(ends[0], got, sizeof(got)));
+}
+
+TEST_F(copy, copies_that_wait_for_pipes_hold_up_no_other_call)
+{
+	int ends[2], to = own(open("to", O_WRONLY | O_CREAT, 0600));
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
+	MUST(pipe(ends));
+	own(ends[0]);
+	own(ends[1]);
+	for (int i = 0; i < 3; i++)
+		MUST(fin_fs_copy_range(loop, ends[0], FIN_POSITION, to, 0, 1, NULL, NULL));
+	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "other", "", 0, 0600, record, &waited)));
+}
+
+TEST_F(copy, the_mask_of_the_sources_acl_does_not_go_to_the_copys_group)
+{
+	make_source();
+	if (!file_set_acl("from", ACCESS_ACL, 0660, 6))
+		SKIP(return, "the file system of /tmp has no ACLs");
+	MUST(copy_to("to"));
+	EXPECT_EQ(0600, file_mode("to"));
 }
 
 TEST_HARNESS_MAIN

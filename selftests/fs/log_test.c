@@ -182,6 +182,7 @@ TEST_F(log, an_adopted_descriptor_is_appended_to_and_closed)
 	file_write("log", "old ", 4);
 	MUST(fin_log_new(loop, &journal, NULL));
 	EXPECT_EQ(-EBADF, fin_log_adopt(journal, -1));
+	EXPECT_EQ(-EBADF, fin_log_adopt(journal, own(open("/dev/null", O_RDONLY))));
 	MUST(fin_log_adopt(journal, open("log", O_WRONLY)));
 	EXPECT_EQ(-EBUSY, fin_log_adopt(journal, 1));
 	MUST(fin_log_write(journal, "new", 3));

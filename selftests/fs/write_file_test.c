@@ -227,4 +227,15 @@ TEST_F(write_file, the_longest_name_works)
 	EXPECT_EQ(1, count_entries("."));
 }
 
+TEST_F(write_file, a_folder_that_we_may_write_but_not_list_takes_a_file)
+{
+	if (!geteuid())
+		MUST(chown(".", NOBODY, NOBODY));
+	become_nobody();
+	MUST(mkdir("drop", 0300));
+	EXPECT_EQ(0, write_new("drop/file", 0600));
+	EXPECT_EQ(0600, file_mode("drop/file"));
+	MUST(chmod("drop", 0700));
+}
+
 TEST_HARNESS_MAIN

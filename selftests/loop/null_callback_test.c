@@ -97,9 +97,9 @@ TEST_F(null_callback, events_are_dropped)
 	EXPECT_EQ(FIN_NEVER, fin_timer_due(timer));
 }
 
-TEST_F(null_callback, a_function_that_does_the_work_is_required)
+TEST_F(null_callback, work_with_no_function_gives_zero)
 {
-	EXPECT_EQ(-EINVAL, fin_work(loop, NULL, NULL, NULL));
+	EXPECT_EQ(0, AWAIT(fin_work(loop, NULL, record, &waited)));
 }
 
 TEST_HARNESS_MAIN

@@ -37,6 +37,7 @@ static int wait_for_peer(int fd, enum direction direction)
 			return 0;
 		if (ready < 0 && errno != EINTR)
 			return -errno;
+		worker_note_peer_wait();
 	} while (!fin_work_is_cancelled());
 	return -ECANCELED;
 }
@@ -154,6 +155,34 @@ static off_t *offset_or_null(off_t *offset)
 	return *offset == FIN_POSITION ? NULL : offset;
 }
 
+/* Unlike a read, a splice takes from a pipe only what has been written. Returns 1 if refused. */
+static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
+{
+	while (*len) {
+		size_t most = min_size(*len, to->may_block ? PIPE_BUF : STEP_SIZE);
+		int err = fin_work_is_cancelled() ? -ECANCELED : wait_for_peer(from->fd, READ);
+		off_t out = to->offset;
+		ssize_t step;
+
+		if (!err && to->may_block)
+			err = wait_for_peer(to->fd, WRITE);
+		if (err)
+			return err;
+		step = splice(from->fd, NULL, to->fd, offset_or_null(&out), most,
+			      SPLICE_F_NONBLOCK);
+		if (step < 0 && (errno == EAGAIN || errno == EINTR))
+			continue;
+		if (step < 0)
+			return errno == EINVAL || errno == EPERM || errno == ENOSYS ? 1 : -errno;
+		if (!step)
+			break;
+		advance(from, step);
+		advance(to, step);
+		*len -= step;
+	}
+	return 0;
+}
+
 /*
  * Copies @len bytes, or up to the end of the source. Ranges in one file must not overlap.
  *
@@ -163,6 +192,12 @@ static off_t *offset_or_null(off_t *offset)
  */
 int copy_bytes(struct cursor *from, struct cursor *to, size_t len)
 {
+	if (from->may_block && from->offset == FIN_POSITION) {
+		int result = splice_bytes(from, to, &len);
+
+		if (result <= 0)
+			return result;
+	}
 	while (len && !fin_work_is_cancelled()) {
 		off_t in = from->offset, out = to->offset;
 		ssize_t step = copy_file_range(from->fd, offset_or_null(&in), to->fd,

@@ -243,6 +243,9 @@ static ssize_t copy_from_source(struct copy *copy)
 	if (!S_ISREG(copy->source.st_mode))
 		return S_ISDIR(copy->source.st_mode) ? -EISDIR : -EINVAL;
 	copy->mode = copy->source.st_mode & 0777;
+	result = narrow_by_acl(copy->from, &copy->mode);
+	if (result)
+		return result;
 
 	/* Another copy may replace the file behind a link while we look. */
 	for (int tries = 1; (result = look_up(copy)) == -ESTALE && tries < LOOKUP_TRIES; tries++)

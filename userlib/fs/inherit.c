@@ -127,6 +127,37 @@ static int inherit_acl(int fd, const struct old_file *old, bool same_group, mode
 	return inherit_acl_with_mode(fd, old->path, *mode);
 }
 
+/*
+ * Narrow *@mode to what a file without the ACL of @fd may grant. With an ACL the group's bits are
+ * only a mask, and a user or group that an entry names may be any of the group or the others.
+ */
+int narrow_by_acl(int fd, mode_t *mode)
+{
+	struct posix_acl_xattr_header *acl;
+	struct posix_acl_xattr_entry *entry;
+	mode_t mask = (*mode & S_IRWXG) >> 3;
+	ssize_t len = fgetxattr(fd, ACCESS_ACL, NULL, 0);
+
+	if (len < 0)
+		return means_absent(errno) || is_refusal(-errno) ? 0 : -errno;
+	acl = malloc(XATTR_SIZE_MAX);
+	if (!acl)
+		return -ENOMEM;
+	len = fgetxattr(fd, ACCESS_ACL, acl, XATTR_SIZE_MAX);
+	if (len < 0)
+		*mode &= S_IRWXU;
+	for (entry = (void *)(acl + 1); (char *)(entry + 1) - (char *)acl <= len; entry++) {
+		mode_t allowed = le16toh(entry->e_perm) & mask;
+
+		if (le16toh(entry->e_tag) == ACL_GROUP_OBJ)
+			*mode &= ~S_IRWXG | allowed << 3;
+		else if (le16toh(entry->e_tag) & (ACL_USER | ACL_GROUP))
+			*mode &= S_IRWXU | allowed << 3 | allowed;
+	}
+	free(acl);
+	return 0;
+}
+
 /* Users move between the group and the others, so both get only what both had. */
 static mode_t mode_for_another_group(mode_t mode, mode_t old)
 {

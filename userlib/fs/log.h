@@ -59,6 +59,7 @@ struct output {
 	ino_t ino;
 	bool inherited; /* Others may share the open file description, and so its position. */
 	bool has_other_writers;
+	bool is_storage; /* It is a regular file or a block device, so a sync means something. */
 	bool unsynced;
 	off_t size; /* The size that the file has if nobody else wrote to it, or -1 if unknown. */
 	struct fragment fragment;

@@ -37,6 +37,8 @@ static int take_descriptor(struct output *out, int fd, bool inherited)
 
 	if (flags < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &st))
 		return -errno;
+	if ((flags & O_ACCMODE) == O_RDONLY)
+		return -EBADF;
 	if (S_ISREG(st.stx_mode))
 		flags |= O_APPEND;
 	if (!inherited)
@@ -50,6 +52,7 @@ static int take_descriptor(struct output *out, int fd, bool inherited)
 	out->ino = st.stx_ino;
 	out->size = (off_t)st.stx_size;
 	out->inherited = inherited;
+	out->is_storage = S_ISREG(st.stx_mode) || S_ISBLK(st.stx_mode);
 	return 0;
 }
 

@@ -42,7 +42,7 @@ static ssize_t write_some(struct output *out, const char *data, size_t len)
 		ssize_t written = write(out->fd, data, len);
 
 		if (written > 0) {
-			out->unsynced = out->kind == OUTPUT_FILE;
+			out->unsynced = out->is_storage;
 			out->size += out->size < 0 ? 0 : written;
 			return written;
 		}

@@ -51,6 +51,7 @@ int sync_file(int fd);
 
 /* inherit.c */
 int inherit_attrs(int fd, struct old_file *old, mode_t *mode);
+int narrow_by_acl(int fd, mode_t *mode);
 int try_chmod(int fd, mode_t mode);
 
 #endif

@@ -53,28 +53,46 @@ static int fill_over_old(struct replacement *new, struct old_file *old, const st
 	return (mode & (S_ISUID | S_ISGID)) ? try_chmod(new->fd, mode) : 0;
 }
 
+/* A folder that we may not read cannot be opened for a sync, so its whole file system is synced. */
+static int publish_and_sync_all(struct replacement *new)
+{
+	int fd = fcntl(new->fd, F_DUPFD_CLOEXEC, 0), err;
+
+	if (fd < 0)
+		return -errno;
+	err = replace_publish(new, 0);
+	if (!err && syncfs(fd))
+		err = -errno;
+	close(fd);
+	return err;
+}
+
+/* The folder is opened first, so that a failure to do so changes nothing. */
+static int publish_durably(struct replacement *new)
+{
+	int folder = openat(new->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err;
+
+	if (folder < 0)
+		return errno == EACCES ? publish_and_sync_all(new) : -errno;
+	err = replace_publish(new, 0) ?: sync_file(folder);
+	close(folder);
+	return err;
+}
+
 /* @old is NULL if there is no file to inherit from. */
 static int write_and_publish(struct replacement *new, struct old_file *old,
 			     const struct fs_call *call)
 {
-	int folder, err;
+	int err;
 
 	if (replace_is_forbidden(new))
 		return -EPERM;
-	/* A folder that cannot be opened for its sync is found out before anything has changed. */
-	folder = openat(new->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (folder < 0)
-		return -errno;
 	if (old)
 		err = fill_over_old(new, old, call);
 	else
 		err = replace_stage(new, call->mode) ?: write_contents(new->fd, call);
-	if (!err)
-		err = sync_file(new->fd) ?: replace_publish(new, 0);
-	if (!err)
-		err = sync_file(folder);
-	close(folder);
-	return err;
+	err = err ?: sync_file(new->fd);
+	return err ?: publish_durably(new);
 }
 
 static bool is_node(mode_t mode)

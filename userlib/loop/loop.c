@@ -94,7 +94,8 @@ static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
 /*
  * If a standard descriptor is closed, the next eventfd, file or connection would take its number
  * and receive what the program prints. A placeholder refuses reads and writes, and closes on exec,
- * as if the number were still free. It is never closed, since the program may have replaced it.
+ * as if the number were still free. As a symbolic link, it cannot be opened through /dev/stdout
+ * either. It is never closed, since the program may have replaced it.
  */
 static void reserve_standard_fds(void)
 {
@@ -103,7 +104,7 @@ static void reserve_standard_fds(void)
 
 		if (fcntl(fd, F_GETFD) >= 0)
 			continue;
-		placeholder = open("/dev/null", O_PATH | O_CLOEXEC);
+		placeholder = open("/proc/self", O_PATH | O_NOFOLLOW | O_CLOEXEC);
 		if (placeholder < 0)
 			placeholder = epoll_create1(EPOLL_CLOEXEC);
 		/* Another thread has taken the number meanwhile. */

@@ -18,7 +18,7 @@ static int run_work(struct io *io)
 {
 	struct work_op *work = op_of(io);
 
-	work->result = work->fn(work->op.ctx);
+	work->result = work->fn ? work->fn(work->op.ctx) : 0;
 	return work->result == -ECANCELED ? -ECANCELED : 0;
 }
 
@@ -31,8 +31,8 @@ static void worked(struct task *task)
 
 fin_op fin_work(struct fin_loop *loop, fin_work_fn fn, fin_result_cb cb, void *ctx)
 {
-	int err = -EINVAL;
-	struct work_op *work = fn ? op_new(loop, &work_type, worked, &err) : NULL;
+	int err;
+	struct work_op *work = op_new(loop, &work_type, worked, &err);
 
 	if (!work)
 		return err;

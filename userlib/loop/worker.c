@@ -20,7 +20,11 @@ enum job_state {
 	JOB_UNWANTED, /* taken, and then cancelled */
 };
 
+#define MAX_PEER_WAITS 1024
+
 static _Thread_local const struct io *current_job;
+static _Thread_local struct crew *current_crew;
+static _Thread_local bool waits_for_peer;
 
 static struct crew *crew_for(struct fin_loop *loop, const struct io *io)
 {
@@ -48,6 +52,7 @@ static void *work(void *arg)
 	struct crew *crew = arg;
 	struct mailbox *mailbox = &crew->loop->mailbox;
 
+	current_crew = crew;
 	pthread_mutex_lock(&mailbox->lock);
 	while (!crew->stopping) {
 		struct io *io;
@@ -68,6 +73,8 @@ static void *work(void *arg)
 
 		pthread_mutex_lock(&mailbox->lock);
 		crew->nr_jobs--;
+		crew->nr_peer_waits -= waits_for_peer;
+		waits_for_peer = false;
 		list_append(&mailbox->finished, &io->task.link);
 		/*
 		 * The loop joins us before it closes the bell, so we need not ring under the lock.
@@ -119,39 +126,57 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 	return -err;
 }
 
-static int hire(struct crew *crew)
+/* Start a thread if there are more than @nr_jobs jobs for those that there are, and room for it. */
+static int hire_for(struct crew *crew, uint32_t nr_jobs)
 {
+	pthread_t *threads;
 	int err;
 
-	if (!crew->threads)
-		crew->threads = calloc(crew->max_threads, sizeof(*crew->threads));
-	if (!crew->threads)
+	if (nr_jobs <= crew->nr_threads ||
+	    crew->nr_threads >= crew->max_threads + min_size(crew->nr_peer_waits, MAX_PEER_WAITS))
+		return 0;
+	threads = reallocarray(crew->threads, crew->nr_threads + 1, sizeof(*threads));
+	if (!threads)
 		return -ENOMEM;
-	err = thread_start(&crew->threads[crew->nr_threads], crew->name, work, crew);
+	crew->threads = threads;
+	err = thread_start(&threads[crew->nr_threads], crew->name, work, crew);
 	crew->nr_threads += !err;
 	return err;
+}
+
+/* The calling worker's job waits for a peer, perhaps for ever, so it leaves room for another thread. */
+void worker_note_peer_wait(void)
+{
+	if (waits_for_peer)
+		return;
+	waits_for_peer = true;
+	pthread_mutex_lock(&current_crew->loop->mailbox.lock);
+	current_crew->nr_peer_waits++;
+	hire_for(current_crew, current_crew->nr_jobs);
+	pthread_mutex_unlock(&current_crew->loop->mailbox.lock);
 }
 
 void worker_submit(struct fin_loop *loop, struct io *io)
 {
 	struct crew *crew = crew_for(loop, io);
-	int err = 0;
+	bool has_thread;
+	int err;
 
 	io->state = IO_WORKING;
 	io->cancelled = false;
 	io->job = JOB_QUEUED;
 
 	pthread_mutex_lock(&loop->mailbox.lock);
-	if (crew->nr_jobs >= crew->nr_threads && crew->nr_threads < crew->max_threads)
-		err = hire(crew);
-	if (crew->nr_threads) {
+	err = hire_for(crew, crew->nr_jobs + 1);
+	has_thread = crew->nr_threads;
+	if (has_thread) {
 		crew->nr_jobs++;
 		list_append(&crew->jobs, &io->task.link);
 	}
 	unlock_and_wake(crew);
 
 	/* A close must not fail for want of a thread: the descriptor would be lost. */
-	if (!crew->nr_threads)
+	if (!has_thread)
 		io_complete_now(loop, io, io->kind == IO_CLOSE ? io_run_blocking(io) : err);
 }
 

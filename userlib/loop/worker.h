@@ -33,6 +33,7 @@ struct crew {
 	uint32_t nr_jobs; /* queued or running */
 	uint32_t nr_threads;
 	uint32_t max_threads;
+	uint32_t nr_peer_waits; /* Jobs that do not count against max_threads. */
 	pthread_t *threads;
 	uint32_t nr_asleep;
 	bool waking; /* one of those has been signalled */
@@ -52,6 +53,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 void workers_init(struct fin_loop *loop, const struct fin_loop_opts *opts);
 void workers_stop(struct fin_loop *loop);
 void worker_submit(struct fin_loop *loop, struct io *io);
+void worker_note_peer_wait(void);
 void worker_cancel(struct fin_loop *loop, struct io *io);
 
 /* syscall.c */

@@ -22,13 +22,13 @@ typedef ssize_t (*fin_work_fn)(void *ctx);
 /**
  * fin_work() - Run a function on the loop's pool of CPU workers, which starts on first use.
  * @loop: the loop
- * @fn: the function
+ * @fn: the function; NULL does nothing, and gives 0
  * @cb: gets what it returned; or, if it never ran, the error of a cancel or of starting a thread
  * @ctx: the argument of both
  *
  * Work starts in the order given. File calls and name lookups have other threads.
  *
- * Return: the operation, or -EINVAL if @fn is NULL.
+ * Return: the operation.
  */
 fin_op fin_work(struct fin_loop *loop, fin_work_fn fn, fin_result_cb cb, void *ctx);
 
