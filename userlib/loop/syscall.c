@@ -14,6 +14,7 @@
 static int open_once(const struct io *io, int more_flags)
 {
 	struct open_how how;
+	int fd;
 
 	if (io->kind == IO_OPEN)
 		return openat(io->fd, io->path, (int)io->flags | more_flags, io->len);
@@ -21,7 +22,11 @@ static int open_once(const struct io *io, int more_flags)
 		return open(io->path, O_RDONLY | O_NOCTTY | O_CLOEXEC | more_flags);
 	how = *(const struct open_how *)io->addr;
 	how.flags |= more_flags;
-	return (int)syscall(SYS_openat2, io->fd, io->path, &how, sizeof(how));
+	fd = (int)syscall(SYS_openat2, io->fd, io->path, &how, sizeof(how));
+	/* If an EPERM is the file's and not a seccomp filter's, the other way meets it too. */
+	if (fd < 0 && (errno == ENOSYS || errno == EPERM))
+		return open_beneath_by_steps(io->fd, io->path, (int)how.flags, how.mode);
+	return fd;
 }
 
 /* As the ring does it: without waiting for the other end of a FIFO, though for a lease it does. */

@@ -56,6 +56,9 @@ void worker_submit(struct fin_loop *loop, struct io *io);
 void worker_note_peer_wait(void);
 void worker_cancel(struct fin_loop *loop, struct io *io);
 
+/* beneath.c */
+int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode);
+
 /* syscall.c */
 int io_run_blocking(struct io *io);
 

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+/* fin_fs_open_beneath() where openat2() is refused. */
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <kselftest_harness.h>
+
+#include "rig.h"
+
+RIG_FIXTURE(beneath);
+
+#define PATHS 2000
+
+struct trial {
+	char path[96];
+	int flags;
+	int64_t expected; /* The inode that the kernel opens, or its error. */
+};
+
+static int make_tree(void)
+{
+	static const char *const links[][2] = {
+		{ "file", "root/link" },      { "a/b", "root/deep" },
+		{ "../..", "root/a/b/top" },  { "..", "root/up" },
+		{ "../secret", "root/out" },  { "/", "root/a/absolute" },
+		{ "loop", "root/loop" },      { "absent", "root/dangling" },
+		{ "../file", "root/a/link" },
+	};
+
+	MUST(mkdir("root", 0700));
+	MUST(mkdir("root/a", 0700));
+	MUST(mkdir("root/a/b", 0700));
+	file_write("secret", "", 0);
+	file_write("root/file", "", 0);
+	file_write("root/a/b/file", "", 0);
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+		MUST(symlink(links[i][0], links[i][1]));
+	return own(open("root", O_PATH));
+}
+
+static int64_t inode_of(int64_t fd)
+{
+	struct stat st;
+
+	if (fd < 0)
+		return fd;
+	MUST(fstat((int)fd, &st));
+	close((int)fd);
+	return (int64_t)st.st_ino;
+}
+
+static void make_trial(struct trial *trial, int root)
+{
+	static const char *const names[] = { "a",    "a",    "b",	 "..",	".",	    "",
+					     "file", "link", "deep",	 "top", "absolute", "loop",
+					     "up",   "out",  "dangling", "root" };
+	static const int flags[] = { O_RDONLY, O_NOFOLLOW, O_PATH, O_PATH | O_NOFOLLOW,
+				     O_DIRECTORY };
+	char *end = trial->path;
+	long fd;
+
+	for (int n = 1 + (int)random_below(4); n--;)
+		end = stpcpy(stpcpy(end, names[random_below(ARRAY_SIZE(names))]), n ? "/" : "");
+	trial->flags = flags[random_below(ARRAY_SIZE(flags))];
+	do {
+		struct open_how how = { .flags = trial->flags, .resolve = RESOLVE_BENEATH };
+
+		fd = syscall(SYS_openat2, root, trial->path, &how, sizeof(how));
+	} while (fd < 0 && errno == EAGAIN);
+	trial->expected = inode_of(fd < 0 ? -errno : fd);
+}
+
+/* The ring opens files without the system call, so it is kept out of the way. */
+static void refuse_openat2(int error)
+{
+	refuse_syscall(SYS_openat2, error);
+	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FILES_ON_WORKERS));
+}
+
+static ssize_t open_beneath(int root, const char *path, int flags)
+{
+	return AWAIT(fin_fs_open_beneath(loop, root, path, flags, 0600, record, &waited));
+}
+
+TEST_F(beneath, random_paths_lead_where_the_kernel_leads_them)
+{
+	static struct trial trials[PATHS];
+	int root = make_tree(), count = rounds(PATHS), opened = 0;
+
+	for (int i = 0; i < count; i++)
+		make_trial(&trials[i], root);
+	refuse_openat2(ENOSYS);
+	for (struct trial *trial = trials; trial < trials + count; trial++) {
+		EXPECT_EQ(trial->expected, inode_of(open_beneath(root, trial->path, trial->flags)))
+		TH_LOG("%s with flags %o", trial->path, trial->flags);
+		opened += trial->expected >= 0;
+	}
+	EXPECT_GT(opened, count / 20);
+}
+
+TEST_F(beneath, files_are_created_inside_and_not_outside)
+{
+	int root = make_tree();
+
+	MUST(symlink("../new", "root/escape"));
+	refuse_openat2(EPERM);
+	EXPECT_EQ(-EEXIST, open_beneath(root, "dangling", O_WRONLY | O_CREAT | O_EXCL));
+	EXPECT_GT(inode_of(open_beneath(root, "dangling", O_WRONLY | O_CREAT)), 0);
+	EXPECT_EQ(0, access("root/absent", F_OK));
+	EXPECT_EQ(-EXDEV, open_beneath(root, "escape", O_WRONLY | O_CREAT));
+	EXPECT_EQ(-1, access("new", F_OK));
+}
+
+TEST_HARNESS_MAIN
