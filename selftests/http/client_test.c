@@ -121,6 +121,9 @@ TEST_F(client, a_malformed_or_ambiguous_response_is_an_error)
 {
 	static const char *const responses[] = {
 		"SSH-2.0-x\r\n",
+		"RTSP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
+		"HTTP/1.1 200 OK\nA: 1\n 2\n\n",
+		"HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n1\na\n0\n\n",
 		"HTTP/2.0 200 OK\r\n\r\n",
 		"HTTP/1.1 099 x\r\n\r\n",
 		"HTTP/1.1 200 O\1K\r\n\r\n",
@@ -137,6 +140,18 @@ TEST_F(client, a_malformed_or_ambiguous_response_is_an_error)
 		own(answer_with(responses[i]));
 		EXPECT_EQ(-FIN_EHTTP, await_answer()) TH_LOG("%s", responses[i]);
 		EXPECT_EQ(0, stats().available);
+	}
+}
+
+TEST_F(client, a_head_may_have_bare_line_feeds_and_the_body_keeps_its_own)
+{
+	for (int slowly = 0; slowly < 2; slowly++) {
+		MUST(START(0));
+		(slowly ? say_slowly : say)(
+			own(answer_with("")),
+			"HTTP/1.1 103 Soon\n\nHTTP/1.1 200 OK\nConnection: close\r\nContent-Length: 4\n\n\na\n\n");
+		EXPECT_EQ(0, await_answer());
+		EXPECT_STREQ("\na\n\n", answer.body);
 	}
 }
 

@@ -52,6 +52,13 @@ TEST_F(server, a_malformed_or_ambiguous_request_is_refused_with_all_behind_it)
 		{ 400, GET("ftp://a/") },
 		{ 400, GET("http://user@a/") },
 		{ 400, "\x16\x03\x01" },
+		{ 400, "GET / RTSP/1.0\r\n\r\n" },
+		{ 400, "SOURCE / ICE/1.0\r\n\r\n" },
+		{ 400, "GET / HTTP/1.0\n\n" },
+		{ 400, "GET /a b HTTP/1.0\r\n\r\n" },
+		{ 400, "GET / HTTP/1.0\r\n A: 1\r\n\r\n" },
+		{ 400, "G\xc3\xa9T / HTTP/1.0\r\n\r\n" },
+		{ 501, "A-METHOD-OF-MORE-THAN-31-LETTERS / HTTP/1.0\r\n\r\n" },
 		{ 417, POST("/") "Expect: wonders\r\n\r\n" },
 		{ 501, "CONNECT a:1 HTTP/1.1\r\nHost: a\r\n\r\n" },
 		{ 505, "GET / HTTP/2.0\r\nHost: a\r\n\r\n" },
@@ -64,6 +71,21 @@ TEST_F(server, a_malformed_or_ambiguous_request_is_refused_with_all_behind_it)
 		say(fd, "GET / HTTP/1.0\r\n\r\n");
 		EXPECT_EQ(cases[i / 2].status, status_of(fd)) TH_LOG("%s", cases[i / 2].request);
 		EXPECT_EQ(NULL, strstr(heard, "hello"));
+	}
+}
+
+TEST_F(server, any_method_a_later_minor_version_and_raw_utf8_are_accepted)
+{
+	for (int slowly = 0; slowly < 2; slowly++) {
+		struct fin_exchange *exchange;
+
+		(slowly ? say_slowly : say)(ask(""),
+					    "BREW /caf\xc3\xa9?\xff HTTP/1.2\r\nHost: a\r\n\r\n");
+		exchange = await_held();
+		EXPECT_STREQ("BREW", held_head->method);
+		EXPECT_STREQ("/caf%C3%A9?%FF", held_head->target);
+		EXPECT_EQ(1, held_head->minor_version);
+		fin_exchange_abort(exchange);
 	}
 }
 

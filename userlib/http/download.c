@@ -102,6 +102,10 @@ static void parse(struct call *call)
 		event = input_settle(call->client->loop, &call->input, call->output.stream);
 	if (event < 0)
 		call_decide(call, event);
+	/* Nothing is left to parse, so the next piece can wait in the kernel and not in our memory. */
+	else if (call->state == CALL_CONNECTED && call->paused && call->result.head &&
+		 !call->answered)
+		fin_stream_pause(call->output.stream);
 }
 
 static void received(void *ctx, const void *data, ssize_t len)
@@ -160,6 +164,8 @@ void fin_http_resume(struct fin_http_client *client, fin_op op)
 	if (!call)
 		return;
 	call->paused = false;
+	if (!call->input.block && call->state == CALL_CONNECTED)
+		fin_stream_resume(call->output.stream);
 	if (!call->input.block || call->resuming)
 		return;
 	err = fin_next_tick(call->client->loop, resumed, call);

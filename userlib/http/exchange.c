@@ -101,6 +101,7 @@ void exchange_retire(struct fin_exchange *exchange)
 					 });
 	if (exchange->file >= 0)
 		exchange_close_file(exchange, exchange->file);
+	peer->server->collected -= exchange->contents.len;
 	peer->exchange = NULL;
 	exchange->peer = NULL;
 	free_if_unheld(exchange);
@@ -208,6 +209,20 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)
 	return 0;
 }
 
+/* However many clients send bodies, they cannot take all memory. One alone is always taken. */
+static int keep_piece(struct fin_exchange *exchange, const void *data, size_t len)
+{
+	struct server *server = exchange->peer->server;
+
+	if (server->collected > exchange->contents.len &&
+	    server->collected + len > server->max_collected)
+		return -ENOMEM;
+	if (buffer_append(exchange->loop, &exchange->contents, data, len))
+		return -ENOMEM;
+	server->collected += len;
+	return 0;
+}
+
 static void collect(void *ctx, const void *data, ssize_t len)
 {
 	struct fin_exchange *exchange = ctx;
@@ -218,7 +233,7 @@ static void collect(void *ctx, const void *data, ssize_t len)
 	else if (!len)
 		exchange->contents_cb(exchange->contents_ctx, buffer_string(contents),
 				      (ssize_t)contents->len);
-	else if (buffer_append(exchange->loop, contents, data, len))
+	else if (keep_piece(exchange, data, len))
 		exchange_refuse(exchange, 503, -ENOMEM);
 }
 
@@ -237,8 +252,8 @@ void fin_exchange_pause(struct fin_exchange *exchange)
 {
 	exchange->paused = true;
 	/* The wait is no longer the client's fault. */
-	if (exchange->peer && exchange->peer->wait == WAIT_BODY)
-		exchange->peer->wait = WAIT_NOTHING;
+	if (exchange->peer)
+		patience_end_body_wait(exchange->peer, 0);
 }
 
 void fin_exchange_resume(struct fin_exchange *exchange)

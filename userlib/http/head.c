@@ -88,11 +88,11 @@ static int check_request(struct parser *parser, const struct census *census)
 {
 	struct fin_http_head *head = &parser->head;
 
-	head->method = llhttp_method_name(parser->llhttp.method);
+	head->method = parser->line.method;
 	if (!census->codings && head->length == FIN_HTTP_UNKNOWN)
 		head->length = 0;
 	parser->has_body = head->length;
-	if (parser->llhttp.method == HTTP_CONNECT)
+	if (!strcmp(head->method, "CONNECT"))
 		return parser_refuse(parser, 501, -FIN_EHTTP);
 	if (census->hosts > 1 || (!census->hosts && head->minor_version) ||
 	    !is_authority(head->host, strlen(head->host)) || !split_target(head, parser->text.data))

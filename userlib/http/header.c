@@ -30,16 +30,22 @@ bool fin_http_has_token(const char *list, const char *token)
 	return false;
 }
 
-bool is_token(const char *text)
+bool is_token_char(char c)
 {
 	static const bool allowed[256] = {
 		['!'] = 1,	   ['#' ... '\''] = 1, ['*' ... '+'] = 1,
 		['-' ... '.'] = 1, ['0' ... '9'] = 1,  ['A' ... 'Z'] = 1,
 		['^' ... 'z'] = 1, ['|'] = 1,	       ['~'] = 1,
 	};
+
+	return allowed[(unsigned char)c];
+}
+
+bool is_token(const char *text)
+{
 	const char *end = text;
 
-	while (allowed[(unsigned char)*end])
+	while (is_token_char(*end))
 		end++;
 	return end > text && !*end;
 }

@@ -40,10 +40,22 @@ enum parsed {
 };
 
 enum parser_part {
+	/* Of a request's first line, which request_line.c reads. */
+	PART_METHOD,
+	PART_TARGET,
+	PART_VERSION,
+	/* What llhttp reads. */
 	PART_START_LINE,
 	PART_NAME,
 	PART_VALUE,
 	PART_BODY,
+};
+
+struct request_line {
+	char method[32];
+	uint8_t method_len;
+	uint8_t version_len; /* How much of "HTTP/1.1" and the line's end has been read. */
+	uint8_t version;     /* Its digits so far, such as 11. */
 };
 
 struct parser {
@@ -56,12 +68,15 @@ struct parser {
 	size_t overhead;    /* bytes since the last piece of the body, or since the start */
 	char last;	    /* of those */
 	struct buffer text; /* the head's strings in order, and then its list of headers */
+	struct request_line line;
+	uint8_t protocol_len; /* How much of a response's "HTTP/" has been read. */
 	const char *piece;
 	size_t piece_len;
 
 	struct fin_http_head head;
 	const char *keep_alive_header;
 	bool answers_head; /* set by the client */
+	bool is_head_request;
 	bool has_body;
 	bool keep_alive;
 	bool expects_continue;
@@ -112,10 +127,14 @@ int parser_next(struct parser *parser, struct input *input);
 bool parser_ends_at_eof(const struct parser *parser);
 void parser_free(struct parser *parser);
 
+/* request_line.c */
+ssize_t request_line_read(struct parser *parser, const char *at, size_t len);
+
 /* head.c */
 int head_assemble(struct parser *parser);
 
 /* header.c */
+bool is_token_char(char c);
 bool is_token(const char *text);
 bool is_field_text(const char *text);
 int headers_check(const struct fin_http_header *headers, struct header_notes *notes);
@@ -128,6 +147,7 @@ size_t scheme_len(const char *text);
 
 /* output.c */
 char *put_number(char *out, uint64_t number, unsigned int base);
+char *put_escape(char *out, unsigned char byte);
 char *put_framing(char *out, uint64_t len);
 int output_count(struct output *output, fin_op op);
 int output_block(struct output *output, void *block, size_t len);

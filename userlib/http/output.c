@@ -2,7 +2,8 @@
 /* Writing a message's body in its framing, and counting the writes that are under way. */
 #include "http/message.h"
 
-#define HIGH_WATER	  (128 << 10)
+/* A peer that stops reading leaves this much queued, and the piece that crossed the mark. */
+#define HIGH_WATER	  (16 << 10)
 #define CHUNK_FRAMING_MAX 24
 
 char *put_number(char *out, uint64_t number, unsigned int base)
@@ -14,6 +15,15 @@ char *put_number(char *out, uint64_t number, unsigned int base)
 		number = base == 10 ? number / 10 : number / 16;
 	} while (number);
 	return mempcpy(out, first, digits + sizeof(digits) - first);
+}
+
+/* Percent-encode one byte. */
+char *put_escape(char *out, unsigned char byte)
+{
+	*out++ = '%';
+	*out++ = "0123456789ABCDEF"[byte / 16];
+	*out++ = "0123456789ABCDEF"[byte % 16];
+	return out;
 }
 
 char *put_framing(char *out, uint64_t len)

@@ -21,15 +21,6 @@ static int keep(llhttp_t *llhttp, const char *at, size_t len)
 	return stop(llhttp, parser_refuse(parser, 503, -ENOMEM));
 }
 
-static int on_url(llhttp_t *llhttp, const char *at, size_t len)
-{
-	struct parser *parser = llhttp->data;
-
-	if (parser->text.len + len > parser->limits->target)
-		return stop(llhttp, parser_refuse(parser, 414, -EMSGSIZE));
-	return keep(llhttp, at, len);
-}
-
 static int on_name(llhttp_t *llhttp, const char *at, size_t len)
 {
 	struct parser *parser = llhttp->data;
@@ -78,7 +69,6 @@ static int on_end(llhttp_t *llhttp)
 }
 
 static const llhttp_settings_t callbacks = {
-	.on_url = on_url,
 	.on_status = keep,
 	.on_header_field = on_name,
 	.on_header_field_complete = on_name_complete,
@@ -92,7 +82,11 @@ static const llhttp_settings_t callbacks = {
 void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t type,
 		 const struct head_limits *limits)
 {
-	*parser = (struct parser){ .loop = loop, .limits = limits };
+	*parser = (struct parser){
+		.loop = loop,
+		.limits = limits,
+		.part = type == HTTP_REQUEST ? PART_METHOD : PART_START_LINE,
+	};
 	llhttp_init(&parser->llhttp, type, &callbacks);
 	parser->llhttp.data = parser;
 }
@@ -127,18 +121,49 @@ static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
 	return true;
 }
 
+/* llhttp takes RTSP and ICE for HTTP. */
+static bool names_http(struct parser *parser, const char *at, size_t len)
+{
+	static const char protocol[] = "HTTP/";
+
+	for (size_t i = 0; i < len && protocol[parser->protocol_len]; i++) {
+		if (at[i] == protocol[parser->protocol_len])
+			parser->protocol_len++;
+		else if (at[i] != '\r' && at[i] != '\n')
+			return false;
+	}
+	return true;
+}
+
+static int count_overhead(struct parser *parser, size_t len)
+{
+	parser->overhead += len;
+	if (parser->overhead <= parser->limits->bytes)
+		return 0;
+	return parser_refuse(parser, parser->part <= PART_START_LINE ? 414 : 431, -EMSGSIZE);
+}
+
 /* Check what llhttp has consumed besides the body. */
 static int check_overhead(struct parser *parser, const char *at, size_t len)
 {
-	parser->overhead += len;
-	if (parser->overhead > parser->limits->bytes)
-		return parser_refuse(parser, parser->part == PART_START_LINE ? 414 : 431,
-				     -EMSGSIZE);
-	return has_plain_lines(parser, at, len) ? 0 : parser_refuse(parser, 400, -FIN_EHTTP);
+	int err = count_overhead(parser, len);
+
+	if (err)
+		return err;
+	if (!has_plain_lines(parser, at, len) ||
+	    (parser->llhttp.type == HTTP_RESPONSE && !names_http(parser, at, len)))
+		return parser_refuse(parser, 400, -FIN_EHTTP);
+	return 0;
 }
 
-/* Consume input up to the next enum parsed. An event can come even when none is left. */
-int parser_next(struct parser *parser, struct input *input)
+static void consume(struct input *input, size_t len)
+{
+	input->data += len;
+	input->len -= len;
+}
+
+/* Run llhttp on the input, up to its end or the next enum parsed. */
+static int execute(struct parser *parser, struct input *input)
 {
 	const char *start = input->len ? input->data : "";
 	size_t len = input->len;
@@ -151,13 +176,13 @@ int parser_next(struct parser *parser, struct input *input)
 	if (parser->event < 0)
 		return parser->event;
 	if (status && !parser->event)
-		return parser_refuse(parser, status == HPE_INVALID_VERSION ? 505 : 400, -FIN_EHTTP);
+		return parser_refuse(parser, 400, -FIN_EHTTP);
 	if (status) {
 		len = llhttp_get_error_pos(&parser->llhttp) - start;
 		llhttp_resume(&parser->llhttp);
 	}
-	input->data = start + len;
-	input->len -= len;
+	input->data = start;
+	consume(input, len);
 	err = check_overhead(parser, start, len - parser->piece_len);
 	if (!err && parser->event == PARSED_HEAD) {
 		parser->part = PART_BODY;
@@ -168,6 +193,72 @@ int parser_next(struct parser *parser, struct input *input)
 		parser->last = 0;
 	}
 	return err ?: parser->event;
+}
+
+/* Once it is complete, llhttp gets a plain line of the same version in its place. */
+static int read_request_line(struct parser *parser, struct input *input)
+{
+	const char *plain;
+
+	while (parser->part < PART_START_LINE) {
+		ssize_t len = input->len ? request_line_read(parser, input->data, input->len) : 0;
+		int err = len < 0 ? (int)len : count_overhead(parser, len);
+
+		if (err || !len)
+			return err;
+		consume(input, len);
+	}
+	plain = parser->line.version == 10 ? "GET / HTTP/1.0\r\n" : "GET / HTTP/1.1\r\n";
+	llhttp_execute(&parser->llhttp, plain, strlen(plain));
+	parser->last = '\n';
+	return 0;
+}
+
+/* How much of the input comes before a line feed with no carriage return, within the head. */
+static size_t len_before_bare_lf(const struct parser *parser, const struct input *input)
+{
+	const char *line = input->data, *end = line + input->len, *lf;
+
+	for (; (lf = memchr(line, '\n', end - line)); line = lf + 1) {
+		if ((lf > input->data ? lf[-1] : parser->last) != '\r')
+			return lf - input->data;
+		if (lf == line + 1 && line > input->data)
+			return lf + 1 - input->data;
+	}
+	return input->len;
+}
+
+/*
+ * Some backends end the lines of a head with a bare line feed, which RFC 9112, 2.2, lets us accept.
+ * llhttp is given the carriage return that they left out.
+ */
+static int read_response_head(struct parser *parser, struct input *input)
+{
+	int event = PARSED_ALL_INPUT;
+
+	while (!event && input->len) {
+		size_t len = len_before_bare_lf(parser, input);
+		struct input part = { .data = len ? input->data : "\r", .len = len ?: 1 };
+
+		event = execute(parser, &part);
+		if (len)
+			consume(input, len - part.len);
+	}
+	return event;
+}
+
+/* Consume input up to the next enum parsed. An event can come even when none is left. */
+int parser_next(struct parser *parser, struct input *input)
+{
+	if (parser->part < PART_START_LINE) {
+		int err = read_request_line(parser, input);
+
+		if (err || !input->len)
+			return err;
+	}
+	if (parser->part != PART_BODY && parser->llhttp.type == HTTP_RESPONSE)
+		return read_response_head(parser, input);
+	return execute(parser, input);
 }
 
 /* Whether the end of the connection completes the message. */

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A client's connection to the server: from one exchange to the next, and its end. */
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "http/server.h"
 
@@ -24,11 +26,21 @@ void peer_cut(struct peer *peer, int error)
 void peer_end(struct peer *peer)
 {
 	peer->ended = true;
+	list_remove(&peer->admission_link);
 	fin_timer_stop(peer->timer);
 	if (peer->requests)
 		fin_stream_end(peer->output.stream);
 	else
 		fin_close(peer->output.stream);
+}
+
+/* The kernel may still be sending a response that has ended. It counts a FIN as one byte. */
+bool peer_is_still_receiving(const struct peer *peer)
+{
+	int unsent = 0;
+
+	ioctl(fin_stream_fd(peer->output.stream), SIOCOUTQ, &unsent);
+	return peer->requests && unsent > peer->ended;
 }
 
 static bool is_finished(const struct peer *peer, const struct fin_exchange *exchange)
@@ -133,8 +145,7 @@ static void received(void *ctx, const void *data, ssize_t len)
 		peer->input = (struct input){ .data = data, .len = len };
 	else
 		input_ended(peer, (int)len);
-	if (peer->wait == WAIT_BODY)
-		peer->wait = WAIT_NOTHING;
+	patience_end_body_wait(peer, len > 0 ? len : 0);
 	peer_advance(peer);
 }
 
@@ -151,6 +162,7 @@ static void closed(void *ctx)
 	fin_close(peer->timer);
 	input_free(server->loop, &peer->input);
 	list_remove(&peer->link);
+	admission_remove(peer);
 	free(peer);
 	server_check_stopped(server);
 	fin_handle_put(server->handle);
@@ -184,14 +196,38 @@ static void secured(void *ctx, ssize_t result)
 		opts->on_error(opts->ctx, peer->address, (int)result);
 }
 
+/* There is room for it. */
+void peer_start(struct peer *peer)
+{
+	struct fin_stream *stream = peer->output.stream;
+	struct server *server = peer->server;
+
+	peer->started_ns = fin_now();
+	if (fin_timer_new(server->loop, &peer->timer, patience_expired, peer) ||
+	    fin_stream_set_timeouts(stream, FIN_NEVER, server->opts.write_timeout_ns) ||
+	    (server->opts.tls &&
+	     fin_tls_start(stream, server->opts.tls, NULL, secured, peer) < 0) ||
+	    fin_stream_read(stream, received, peer))
+		fin_close(stream);
+	else
+		patience_update(peer);
+}
+
 /* After an error the listener tries again by itself. */
 void peer_accept(void *ctx, struct fin_stream *stream, int error)
 {
 	struct server *server = ctx;
-	struct peer *peer = stream ? calloc(1, sizeof(*peer)) : NULL;
+	struct peer *peer;
 
+	/* A stop that was cut short leaves the listener to empty its backlog. */
+	if (fin_is_closing(server->handle)) {
+		fin_close(stream);
+		return;
+	}
+	peer = stream ? calloc(1, sizeof(*peer)) : NULL;
 	if (!peer) {
 		fin_close(stream);
+		admission_free_descriptor(server);
 		if (server->opts.on_error)
 			server->opts.on_error(server->opts.ctx, NULL, error ?: -ENOMEM);
 		return;
@@ -204,12 +240,5 @@ void peer_accept(void *ctx, struct fin_stream *stream, int error)
 	list_append(&server->peers, &peer->link);
 	fin_handle_hold(server->handle);
 	fin_on_close(stream, closed, peer);
-	if (fin_timer_new(server->loop, &peer->timer, patience_expired, peer) ||
-	    fin_stream_set_timeouts(stream, FIN_NEVER, server->opts.write_timeout_ns) ||
-	    (server->opts.tls &&
-	     fin_tls_start(stream, server->opts.tls, NULL, secured, peer) < 0) ||
-	    fin_stream_read(stream, received, peer))
-		fin_close(stream);
-	else
-		patience_update(peer);
+	admission_add(peer);
 }

@@ -74,13 +74,10 @@ static char *put_target(char *out, const struct fin_url *url)
 	for (size_t i = 0; i < url->path_len; i++) {
 		unsigned char c = url->path[i];
 
-		if (c > ' ' && c < 0x80) {
+		if (c > ' ' && c < 0x80)
 			*out++ = (char)c;
-			continue;
-		}
-		*out++ = '%';
-		*out++ = "0123456789ABCDEF"[c / 16];
-		*out++ = "0123456789ABCDEF"[c % 16];
+		else
+			out = put_escape(out, c);
 	}
 	return out;
 }

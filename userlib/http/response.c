@@ -5,7 +5,7 @@
 #include "http/server.h"
 
 /* A file up to this size goes in one send with its head. */
-#define SMALL_FILE (60 << 10)
+#define SMALL_FILE (32 << 10)
 
 static const char *date_header(struct server *server)
 {
@@ -65,6 +65,8 @@ static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t 
 
 	exchange->until_close = until_close && !exchange->bodiless;
 	peer->last |= forsakes_body(exchange, streaming) || exchange->until_close;
+	/* Only a response can tell a client, with no race, not to send another request. */
+	peer->last |= peer->server->stop || peer->server->admission.nr_waiting;
 	peer->output.left = exchange->bodiless ? 0 : len;
 	peer->output.chunked = peer->output.left == FIN_HTTP_UNKNOWN && !until_close;
 	peer->output.full = false;
@@ -90,7 +92,7 @@ static ssize_t make_head(struct fin_exchange *exchange, const struct fin_http_re
 		return -EINVAL;
 	if (headers_check(response->headers, &notes) || !is_field_text(reason))
 		return -FIN_EHEADER;
-	exchange->bodiless = has_no_body(status) || exchange->parser.llhttp.method == HTTP_HEAD;
+	exchange->bodiless = has_no_body(status) || exchange->parser.is_head_request;
 	*block = fin_block_get(exchange->loop, OWN_HEADERS_SIZE + strlen(reason) + notes.bytes +
 						       (exchange->bodiless ? 0 : room));
 	if (!*block)

@@ -3,18 +3,14 @@
 #include "http/server.h"
 #include "tls/tls.h"
 
-static void close_listener(struct server *server)
-{
-	fin_close(server->listener);
-	server->listener = NULL;
-}
-
 static void close_server(void *ctx)
 {
 	struct server *server = ctx;
 	struct list *pos;
 
-	close_listener(server);
+	fin_close(server->listener);
+	server->listener = NULL;
+	admission_stop(server);
 	list_for_each(pos, &server->peers)
 		peer_cut(container_of(pos, struct peer, link), -ECANCELED);
 	fin_op_finish(server->loop, server->stop, -ECANCELED);
@@ -44,6 +40,7 @@ static int read_opts(struct fin_http_server_opts *opts,
 	opts->head_timeout_ns = opts->head_timeout_ns ?: FIN_SEC(10);
 	opts->body_timeout_ns = opts->body_timeout_ns ?: FIN_SEC(30);
 	opts->write_timeout_ns = opts->write_timeout_ns ?: FIN_SEC(60);
+	opts->min_body_rate = opts->min_body_rate ?: 256;
 	opts->max_requests = opts->max_requests ?: 10000;
 	opts->max_target = opts->max_target ?: 8 << 10;
 	opts->max_head = opts->max_head ?: 32 << 10;
@@ -72,8 +69,12 @@ static int open_server(struct fin_loop *loop, struct fin_http_server **result,
 	server->limits = (struct head_limits){ opts.max_target, opts.max_head, opts.max_headers };
 	tls_hold(opts.tls);
 	list_init(&server->peers);
-	err = addr ? fin_listen(loop, &server->listener, addr, opts.listen, peer_accept, server) :
-		     fin_listener_adopt(loop, &server->listener, fd, peer_accept, server);
+	server->max_collected = memory_at_hand() / 8;
+	err = admission_init(server);
+	if (!err && addr)
+		err = fin_listen(loop, &server->listener, addr, opts.listen, peer_accept, server);
+	else if (!err)
+		err = fin_listener_adopt(loop, &server->listener, fd, peer_accept, server);
 	if (err) {
 		fin_close(handle);
 		return err;
@@ -100,11 +101,24 @@ void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr 
 	*addr = ((struct server *)fin_handle_data(server))->addr;
 }
 
+static bool has_request_in_progress(const struct server *server)
+{
+	struct list *pos;
+
+	list_for_each(pos, &server->peers) {
+		const struct peer *peer = container_of(pos, struct peer, link);
+
+		if (peer->exchange || !peer->started_ns || peer_is_still_receiving(peer))
+			return true;
+	}
+	return false;
+}
+
 static void abort_stop(void *ctx, ssize_t reason)
 {
 	struct server *server = ctx;
 
-	fin_op_finish(server->loop, server->stop, reason);
+	fin_op_finish(server->loop, server->stop, has_request_in_progress(server) ? reason : 0);
 	fin_close(server->handle);
 }
 
@@ -126,8 +140,17 @@ static const struct fin_op_type stop_type = {
 
 void server_check_stopped(struct server *server)
 {
-	if (server->stop && list_empty(&server->peers))
+	if (server->stop && !server->is_accepting_backlog && list_empty(&server->peers))
 		abort_stop(server, 0);
+}
+
+static void backlog_accepted(void *ctx)
+{
+	struct server *server = ctx;
+
+	server->is_accepting_backlog = false;
+	server_check_stopped(server);
+	fin_handle_put(server->handle);
 }
 
 fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
@@ -142,13 +165,13 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 	server->stop = op;
 	server->stop_cb = cb;
 	server->stop_ctx = ctx;
-	close_listener(server);
-	list_for_each(pos, &server->peers) {
-		struct peer *peer = container_of(pos, struct peer, link);
+	list_for_each(pos, &server->peers)
+		patience_shorten(container_of(pos, struct peer, link));
 
-		peer->last = true;
-		patience_shorten(peer);
-	}
-	server_check_stopped(server);
+	fin_handle_hold(handle);
+	server->is_accepting_backlog = true;
+	fin_on_close(server->listener, backlog_accepted, server);
+	fin_listener_drain(server->listener);
+	server->listener = NULL;
 	return op;
 }

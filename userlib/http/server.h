@@ -21,6 +21,22 @@
 /* The most of an unread body that is worth discarding, to keep its connection. */
 #define MAX_DISCARD (64 << 10)
 
+enum eviction_list {
+	EVICT_IDLE,
+	EVICT_SLOW_HEAD,
+	NR_EVICTION_LISTS
+};
+
+/* The lists are of connections, by their admission_link, oldest first. */
+struct admission {
+	struct list waiting; /* Accepted, and not started for lack of room. */
+	struct list evictable[NR_EVICTION_LISTS];
+	struct fin_timer *retry;
+	uint32_t nr_waiting;
+	uint32_t nr_admitted;
+	uint32_t capacity; /* Of the whole process, if the server has no limit of its own. */
+};
+
 struct server {
 	struct fin_loop *loop;
 	void *handle; /* each connection holds it, and so does the stop */
@@ -29,8 +45,12 @@ struct server {
 	struct fin_http_server_opts opts;
 	struct head_limits limits;
 	struct list peers;
+	struct admission admission;
+	uint64_t collected; /* Bytes of bodies that fin_exchange_read_all() holds. */
+	uint64_t max_collected;
 
 	fin_op stop;
+	bool is_accepting_backlog; /* The stop has closed the listener, which is not yet gone. */
 	fin_result_cb stop_cb;
 	void *stop_ctx;
 
@@ -41,6 +61,7 @@ struct server {
 /* What a connection's timer is for. */
 enum wait {
 	WAIT_NOTHING,
+	WAIT_FIRST_BYTE,
 	WAIT_IDLE,
 	WAIT_HEAD,
 	WAIT_BODY,
@@ -51,14 +72,17 @@ enum wait {
 struct peer {
 	struct server *server;
 	struct list link;
+	struct list admission_link;
 	struct fin_timer *timer;
 	struct fin_exchange *exchange;
 	struct input input;
 	struct output output;
 	uint32_t requests;
 	enum wait wait;
-	bool overdue; /* and the loop is having a last look for input */
-	bool last;    /* no request is read after this one */
+	uint64_t wait_began_ns;
+	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
+	bool overdue;	     /* and the loop is having a last look for input */
+	bool last;	     /* no request is read after this one */
 	bool has_hung_up;
 	bool ended;
 	char address[INET6_ADDRSTRLEN];
@@ -96,6 +120,7 @@ struct fin_exchange {
 	bool was_read;
 	bool paused;
 	uint64_t received;
+	uint64_t body_lag_ns; /* How far the client has fallen behind the least rate. */
 	uint64_t discarded;
 	fin_contents_cb contents_cb;
 	void *contents_ctx;
@@ -124,15 +149,29 @@ static inline bool exchange_is_reading(const struct fin_exchange *exchange)
 /* server.c */
 void server_check_stopped(struct server *server);
 
+/* admission.c */
+int admission_init(struct server *server);
+void admission_stop(struct server *server);
+void admission_add(struct peer *peer);
+void admission_remove(struct peer *peer);
+void admission_note_wait(struct peer *peer);
+void admission_free_descriptor(struct server *server);
+
+/* capacity.c */
+uint64_t memory_at_hand(void);
+
 /* peer.c */
+void peer_start(struct peer *peer);
 void peer_accept(void *server, struct fin_stream *stream, int error);
 void peer_advance(struct peer *peer);
 void peer_advance_soon(struct peer *peer);
 void peer_cut(struct peer *peer, int error);
+bool peer_is_still_receiving(const struct peer *peer);
 void peer_end(struct peer *peer);
 
 /* patience.c */
 void patience_update(struct peer *peer);
+void patience_end_body_wait(struct peer *peer, size_t received);
 void patience_expired(void *peer);
 void patience_shorten(struct peer *peer);
 

@@ -1,17 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* One stack of spare blocks for each power of two. Larger blocks go straight back to malloc(). */
+/*
+ * One stack of spare blocks for each class of size. Larger blocks go straight back to malloc(). What
+ * a burst leaves behind is returned to the system once it has gone unused for a while.
+ */
+#include <malloc.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "block.h"
-#include "list.h"
+#include <finloop/base.h>
+
+#include "loop/block.h"
 
 #define MIN_SIZE ((size_t)1 << BLOCK_MIN_SHIFT)
 #define MAX_SIZE ((size_t)1 << BLOCK_MAX_SHIFT)
 
-/* The most that a loop keeps after a burst. */
-#define MAX_SPARE_BYTES ((size_t)16 << 20)
+/* The most that a loop keeps during a burst, and after it. */
+#define MAX_SPARE_BYTES	 ((size_t)16 << 20)
+#define KEPT_SPARE_BYTES ((size_t)1 << 20)
+
+#define TRIM_PERIOD_NS FIN_MS(500)
 
 struct block {
 	struct block *next;
@@ -21,7 +29,62 @@ struct block {
 
 static unsigned int class_of(size_t size)
 {
-	return size <= MIN_SIZE ? 0 : 64 - __builtin_clzll(size - 1) - BLOCK_MIN_SHIFT;
+	unsigned int shift;
+
+	if (size <= MIN_SIZE)
+		return 0;
+	shift = 63 - __builtin_clzll(size - 1);
+	return 1 + 4 * (shift - BLOCK_MIN_SHIFT) + ((size - 1) >> (shift - 2) & 3);
+}
+
+static size_t size_of(unsigned int class)
+{
+	return class ? (MIN_SIZE / 4 << (class - 1) / 4) * (5 + (class - 1) % 4) : MIN_SIZE;
+}
+
+static struct block *pop_spare(struct block_cache *cache, unsigned int class)
+{
+	struct block *block = cache->spare[class];
+
+	cache->spare[class] = block->next;
+	cache->spare_bytes -= block->size;
+	if (cache->least_spare_bytes > cache->spare_bytes)
+		cache->least_spare_bytes = cache->spare_bytes;
+	return block;
+}
+
+/* Largest first. */
+static void free_spares(struct block_cache *cache, size_t kept_bytes)
+{
+	for (unsigned int class = BLOCK_CLASSES; class --;) {
+		while (cache->spare[class] && cache->spare_bytes > kept_bytes)
+			free(pop_spare(cache, class));
+	}
+}
+
+static void schedule_trim(struct block_cache *cache)
+{
+	cache->least_spare_bytes = cache->spare_bytes;
+	wheel_set(cache->wheel, &cache->trim, fin_now() + TRIM_PERIOD_NS);
+}
+
+/* Freed memory goes back to the system only from the top of the heap, unless malloc is asked. */
+static void trim(struct alarm *alarm)
+{
+	struct block_cache *cache = container_of(alarm, struct block_cache, trim);
+
+	if (cache->least_spare_bytes > KEPT_SPARE_BYTES) {
+		free_spares(cache, cache->spare_bytes - cache->least_spare_bytes);
+		malloc_trim(0);
+	}
+	if (cache->spare_bytes > KEPT_SPARE_BYTES)
+		schedule_trim(cache);
+}
+
+void block_cache_init(struct block_cache *cache, struct wheel *wheel)
+{
+	cache->wheel = wheel;
+	alarm_init(&cache->trim, trim);
 }
 
 static struct block *new_block(size_t size)
@@ -43,15 +106,12 @@ void *block_get(struct block_cache *cache, size_t size)
 	unsigned int class = class_of(size);
 	struct block *block;
 
-	if (size > MAX_SIZE) {
+	if (size > MAX_SIZE)
 		block = new_block(size);
-	} else if (!cache->spare[class]) {
-		block = new_block(MIN_SIZE << class);
-	} else {
-		block = cache->spare[class];
-		cache->spare[class] = block->next;
-		cache->spare_bytes -= block->size;
-	}
+	else if (!cache->spare[class])
+		block = new_block(size_of(class));
+	else
+		block = pop_spare(cache, class);
 	if (!block)
 		return NULL;
 	ASAN_UNPOISON_MEMORY_REGION(block->data, size);
@@ -82,16 +142,11 @@ void block_put(struct block_cache *cache, void *data)
 	block->next = cache->spare[class_of(block->size)];
 	cache->spare[class_of(block->size)] = block;
 	cache->spare_bytes += block->size;
+	if (cache->spare_bytes > KEPT_SPARE_BYTES && !alarm_is_set(&cache->trim))
+		schedule_trim(cache);
 }
 
 void block_cache_free(struct block_cache *cache)
 {
-	for (unsigned int class = 0; class <= class_of(MAX_SIZE); class ++) {
-		while (cache->spare[class]) {
-			struct block *block = cache->spare[class];
-
-			cache->spare[class] = block->next;
-			free(block);
-		}
-	}
+	free_spares(cache, 0);
 }

@@ -127,6 +127,7 @@ static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
 	wheel_init(&loop->wheel, fin_now());
+	block_cache_init(&loop->blocks, &loop->wheel);
 	loop->forks = loop_forks;
 
 	err = mailbox_open(loop);

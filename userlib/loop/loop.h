@@ -76,6 +76,7 @@ struct fin_loop {
 	struct op_table ops;
 	struct fd_table fds;
 	struct block_cache blocks;
+	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
 
 	pthread_t thread;
 	unsigned int forks; /* loop_forks when it was made */

@@ -105,6 +105,18 @@ static ssize_t offer(struct fin_filter *filter, struct write_op *write, size_t m
 				 min_size(write->iov->iov_len, max));
 }
 
+/* The filter has taken all of a write, which now only waits for the filter's output to be sent. */
+static void keep_place(struct write_op *write)
+{
+	write->state = WRITE_QUEUED;
+	list_move_to_end(&write->stream->writes, &write->op.io.task.link);
+	if (write->kind != WRITE_BYTES)
+		return;
+	block_put(&write->op.loop->blocks, write->op.block);
+	write->op.block = NULL;
+	write->iov = &write->only;
+}
+
 void filters_feed(struct fin_stream *stream)
 {
 	struct fin_filter *filter = stream->filter;
@@ -116,7 +128,7 @@ void filters_feed(struct fin_stream *stream)
 		ssize_t taken;
 
 		if (write_needs_refill(write)) {
-			file_refill(write);
+			(fed ? file_read_ahead : file_refill)(write);
 			break;
 		}
 		taken = offer(filter, write, FEED_SIZE);
@@ -127,10 +139,8 @@ void filters_feed(struct fin_stream *stream)
 		} else {
 			fed += taken;
 			write_advance(write, taken);
-			if (!write->left) {
-				write->state = WRITE_QUEUED;
-				list_move_to_end(&stream->writes, &write->op.io.task.link);
-			}
+			if (!write->left)
+				keep_place(write);
 		}
 	}
 	if (fed >= FEED_SIZE)

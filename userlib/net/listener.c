@@ -12,6 +12,7 @@
 #include "net/stream.h"
 
 #define ACCEPT_BUDGET 64
+#define MOST_BACKLOG  65536
 #define BACKOFF_NS    FIN_MS(20)
 
 struct fin_listener {
@@ -22,6 +23,7 @@ struct fin_listener {
 	bool exhausted; /* and the user has been told */
 	/* Connections that arrived before the socket was adopted have not inherited our options. */
 	bool sets_nodelay;
+	bool drains;
 	struct alarm backoff;
 	struct stat file; /* of a Unix socket that we bound; else st_ino is 0 */
 };
@@ -119,14 +121,25 @@ static void remove_file(const struct fin_listener *listener)
 		unlink(addr.un.sun_path);
 }
 
+/* Bounded, since new connections may keep arriving. */
+static void accept_backlog(struct fin_listener *listener)
+{
+	int err = 0;
+
+	for (int n = 0; n < MOST_BACKLOG && (!err || is_connection_error(err)); n++)
+		err = loop_refusal(listener->doorway.handle.loop) ?: accept_one(listener);
+}
+
 static void listener_release(struct handle *handle)
 {
 	struct fin_listener *listener = (struct fin_listener *)handle;
 
-	if (listener->accepted >= 0)
-		close(listener->accepted);
 	if (listener->file.st_ino)
 		remove_file(listener);
+	if (listener->drains)
+		accept_backlog(listener);
+	if (listener->accepted >= 0)
+		close(listener->accepted);
 	doorway_release(handle);
 }
 
@@ -214,6 +227,12 @@ void fin_listener_resume(struct fin_listener *listener)
 		alarm_start(handle->loop, &listener->backoff, 0);
 	else
 		doorway_arm(&listener->doorway);
+}
+
+void fin_listener_drain(struct fin_listener *listener)
+{
+	listener->drains |= !listener->doorway.handle.closing;
+	fin_close(listener);
 }
 
 int fin_listener_addr(const struct fin_listener *listener, struct fin_addr *addr)

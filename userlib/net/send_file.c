@@ -6,14 +6,20 @@
 #include "loop/fd.h"
 #include "net/stream.h"
 
-#define PIECE_SIZE (128 << 10)
+/*
+ * A stalled reader keeps its piece, so a loop has only a few large ones at a time. The others leave
+ * a connection under 64 KiB, with the copy and the state of a filter such as TLS if it has one.
+ */
+#define MAX_LARGE_PIECES 8
+#define LARGE_PIECE	 (128 << 10)
+#define SMALL_PIECE	 (48 << 10)
+#define FILTERED_PIECE	 (16 << 10)
 
 /* The write's block. */
 struct file_source {
 	struct io read;
 	struct write_op *write;
 	char *piece;
-	size_t piece_size;
 };
 
 static void piece_read(struct task *task)
@@ -35,6 +41,20 @@ static void piece_read(struct task *task)
 	}
 }
 
+static void put_piece(struct file_source *source, struct fin_loop *loop)
+{
+	loop->large_file_pieces -= source->piece && source->read.len > SMALL_PIECE;
+	block_put(&loop->blocks, source->piece);
+	source->piece = NULL;
+}
+
+static size_t piece_size(const struct write_op *write)
+{
+	if (write->op.loop->large_file_pieces < MAX_LARGE_PIECES)
+		return LARGE_PIECE;
+	return write->stream->filter ? FILTERED_PIECE : SMALL_PIECE;
+}
+
 /* Read the next piece, unless that is under way. The output is scheduled when it is there. */
 void file_refill(struct write_op *write)
 {
@@ -43,13 +63,27 @@ void file_refill(struct write_op *write)
 
 	if (io_is_busy(&source->read))
 		return;
-	source->piece = source->piece ?: block_get(&loop->blocks, source->piece_size);
-	source->read.addr = source->piece;
-	source->read.len = min_size(write->left, source->piece_size);
+	put_piece(source, loop);
+	source->read.len = min_size(write->left, piece_size(write));
+	source->read.addr = source->piece = block_get(&loop->blocks, source->read.len);
+	loop->large_file_pieces += source->piece && source->read.len > SMALL_PIECE;
 	if (source->piece)
 		io_submit(loop, &source->read);
 	else
 		io_complete_now(loop, &source->read, -ENOMEM);
+}
+
+/* A filter's copy of the last piece has yet to be sent. Hold the next too only if memory allows. */
+void file_read_ahead(struct write_op *write)
+{
+	struct file_source *source = write->op.block;
+	struct fin_loop *loop = write->op.loop;
+
+	if (io_is_busy(&source->read))
+		return;
+	put_piece(source, loop);
+	if (loop->large_file_pieces < MAX_LARGE_PIECES)
+		file_refill(write);
 }
 
 /* Returns false if a read is in flight: then write_report_soon() is called again at its end. */
@@ -62,7 +96,7 @@ bool file_release(struct write_op *write)
 		io_cancel(loop, &source->read);
 		return false;
 	}
-	block_put(&loop->blocks, source->piece);
+	put_piece(source, loop);
 	fd_put(loop, source->read.fd);
 	return true;
 }
@@ -87,7 +121,6 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 	*source = (struct file_source){
 		.read = { .kind = IO_READ, .fd = fd, .offset = offset },
 		.write = write,
-		.piece_size = min_size(len, PIECE_SIZE),
 	};
 	task_init(&source->read.task, piece_read);
 	write->op.name = __func__;

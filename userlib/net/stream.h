@@ -204,6 +204,7 @@ void write_drop(struct write_op *write);
 
 /* send_file.c */
 void file_refill(struct write_op *write);
+void file_read_ahead(struct write_op *write);
 bool file_release(struct write_op *write);
 
 /* send.c */

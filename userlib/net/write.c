@@ -229,5 +229,8 @@ fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ct
 
 size_t fin_stream_queued(const struct fin_stream *stream)
 {
-	return stream->queued;
+	const struct io *send = &stream->send;
+
+	/* A send that has completed may still be waiting for its callback. */
+	return stream->queued - (send->state == IO_DONE && send->result > 0 ? send->result : 0);
 }

@@ -37,8 +37,8 @@ struct fin_http_header {
 
 /**
  * struct fin_http_head - The head of a message that has been received.
- * @method: of a request
- * @target: of a request: its path and query as sent, or "*"
+ * @method: of a request: any token of up to 31 characters
+ * @target: of a request: its path and query as sent, with bytes beyond ASCII percent-encoded; or "*"
  * @host: of a request: from its target if that was a whole URL, else its Host header, else ""
  * @reason: of a response
  * @status: of a response

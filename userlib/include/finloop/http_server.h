@@ -51,13 +51,21 @@ struct fin_http_summary {
  * @tls: a server's settings, or NULL for plain HTTP
  * @idle_timeout_ns: between requests; announced in whole seconds, if it is at least one (60 s)
  * @head_timeout_ns: for a whole head, and on a new connection the handshake too; then 408 (10 s)
- * @body_timeout_ns: for each next piece of a body that is being read; then 408 (30 s)
+ * @body_timeout_ns: how far a body that is being read may fall behind @min_body_rate, and so the
+ *	longest wait for its next piece; then 408 (30 s)
  * @write_timeout_ns: for the client to take any more of a response (60 s)
  * @max_requests: on one connection; announced (10,000)
  * @max_target: bytes in a request's target; then 414 (8 KiB)
  * @max_head: bytes in a head, or in trailers; then 431 (32 KiB)
  * @max_headers: headers in a head; then 431 (100)
  * @max_body: bytes in a request's body, or FIN_HTTP_UNKNOWN for any number; then 413 (16 MiB)
+ * @min_body_rate: bytes a second that a client must send of a body, or FIN_NEVER for any (256)
+ * @max_connections: most connections that are served at once. By default the process's servers
+ *	share fin_http_connection_capacity(2, 0) equally.
+ *
+ * At the limit, new connections wait in the backlog. Connections that have been idle for 250 ms
+ * are closed to make room, then those whose head has taken 1 s, and responses say
+ * "Connection: close".
  */
 struct fin_http_server_opts {
 	size_t size;
@@ -77,7 +85,21 @@ struct fin_http_server_opts {
 	uint32_t max_head;
 	uint32_t max_headers;
 	uint64_t max_body;
+	uint64_t min_body_rate;
+	uint64_t max_connections;
 };
+
+/**
+ * fin_http_connection_capacity() - Estimate how many connections the process has room to serve.
+ * @descriptors_each: how many a connection needs: its socket, and any file or backend's connection
+ * @reserved: descriptors to set aside, beyond those that are open now
+ *
+ * It goes by RLIMIT_NOFILE, of which it leaves an eighth, and by the memory of the machine or the
+ * cgroup, at 256 KiB a connection.
+ *
+ * Return: the count, which is at least 1.
+ */
+uint32_t fin_http_connection_capacity(unsigned int descriptors_each, unsigned int reserved);
 
 /**
  * fin_http_listen() - Serve HTTP.
@@ -113,10 +135,14 @@ int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server
 void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr *addr);
 
 /**
- * fin_http_server_drain() - Stop listening, close idle connections, finish the requests, and close.
+ * fin_http_server_drain() - Stop listening, answer the clients that are connected, and close.
  * @server: the server
- * @cb: gets 0; or the error of a cancel or deadline, which closes the server at once
+ * @cb: gets 0; or the error of a cancel or deadline, which closes the server at once, if that cut a
+ *	request short
  * @ctx: its argument
+ *
+ * Connections in the backlog are accepted first. Every response from now on says
+ * "Connection: close". A connection has 1 s to begin its next request, or 5 s to begin its first.
  *
  * Return: the operation, or -FIN_ECLOSED if the server is stopping or closing already.
  */
@@ -250,6 +276,9 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx);
  * @exchange: the exchange
  * @cb: gets the body, which lasts as long as the exchange; or an error
  * @ctx: its argument
+ *
+ * A server holds such bodies up to an eighth of the memory at hand. Beyond that the client gets 503,
+ * and @cb -ENOMEM.
  *
  * Return: as fin_exchange_read().
  */

@@ -68,6 +68,15 @@ void fin_listener_pause(struct fin_listener *listener);
 void fin_listener_resume(struct fin_listener *listener);
 
 /**
+ * fin_listener_drain() - As fin_close(), but first pass on the connections in the backlog.
+ * @listener: the listener, paused or not
+ *
+ * Closing a listening socket resets the connections that wait in it, whose clients take them for
+ * open. Here its callback gets them, just before the socket closes and the close callback runs.
+ */
+void fin_listener_drain(struct fin_listener *listener);
+
+/**
  * fin_listener_addr() - Get the address that a listener is bound to, with the port that it got.
  * @listener: the listener
  * @addr: receives it

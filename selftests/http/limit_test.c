@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+/* How the server shares itself among clients: the limit on connections, slow bodies, and a stop. */
+#include "served.h"
+
+static bool is_answered(int fd)
+{
+	return is_readable(fd) && strstr(hear(fd, "hello"), "200 OK");
+}
+
+TEST_F(server, by_default_as_many_are_let_in_as_can_each_open_a_file)
+{
+	static struct fin_exchange *exchanges[100];
+	int count = 0, clients[100];
+
+	for (size_t i = 0; i < COUNT(clients); i++)
+		clients[i] = own(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	limit_fds(60);
+	REOPEN_SERVER(0);
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		MUST(connect(clients[i], &addr.sa, addr.len));
+		say(clients[i], GET("/x"));
+		run_iterations(8);
+		if (held)
+			exchanges[count++] = await_held();
+	}
+	EXPECT_GT(count, 15);
+	while (count--) {
+		int fd = open("/dev/null", O_RDONLY);
+
+		EXPECT_GE(fd, 0);
+		fin_exchange_respond_file(exchanges[count], NULL, fd, 0);
+	}
+	fin_close(server);
+}
+
+TEST_F(server, at_the_limit_the_longest_idle_gives_way_and_no_other)
+{
+	int older, newer, busy;
+	struct fin_exchange *exchange;
+
+	REOPEN_SERVER(.max_connections = 3);
+	busy = ask(GET("/x"));
+	exchange = await_held();
+	hear(older = ask(GET("/")), "hello");
+	hear(newer = ask(GET("/")), "hello");
+	hear(ask(GET("/")), "hello");
+	EXPECT_STREQ("", hear_all(older));
+	say(newer, GET("/"));
+	hear(newer, "hello");
+	fin_exchange_reply(exchange, 200, "late");
+	hear(busy, "late");
+}
+
+TEST_F(server, a_slow_head_gives_way_when_none_is_idle)
+{
+	int slow;
+
+	REOPEN_SERVER(.max_connections = 1, .head_timeout_ns = FIN_NEVER);
+	slow = ask("GET / HT");
+	hear(ask(GET("/")), "hello");
+	EXPECT_STREQ("", hear_all(slow));
+}
+
+TEST_F(server, a_busy_connection_is_told_to_close_while_another_waits)
+{
+	struct fin_exchange *exchange;
+	int busy, waiting;
+
+	REOPEN_SERVER(.max_connections = 1);
+	busy = peer_connect(&addr);
+	say(busy, GET("/x"));
+	exchange = await_held();
+	waiting = ask(GET("/"));
+	run_for(FIN_MS(20));
+	EXPECT_FALSE(is_answered(waiting));
+	fin_exchange_reply(exchange, 200, "late");
+	EXPECT_HAS(hear_all(busy), "Connection: close\r\n\r\nlate");
+	close(busy);
+	EXPECT_HAS(hear(waiting, "hello"), "Connection: keep-alive");
+}
+
+TEST_F(server, closing_it_closes_those_that_wait_too)
+{
+	int waiting;
+
+	REOPEN_SERVER(.max_connections = 1);
+	ask(GET("/x"));
+	RUN_UNTIL(held);
+	waiting = ask("");
+	run_iterations(5);
+	fin_close(server);
+	EXPECT_STREQ("", hear_all(waiting));
+	fin_exchange_abort(held);
+}
+
+static bool drips(int fd)
+{
+	send(fd, "a", 1, MSG_NOSIGNAL);
+	run_for(FIN_MS(20));
+	return is_readable(fd);
+}
+
+TEST_F(server, a_body_below_the_least_rate_gets_408_however_fast_it_began)
+{
+	static char start[100000];
+	int fd, drops = 0;
+
+	REOPEN_SERVER(.body_timeout_ns = FIN_MS(300));
+	fd = ask(POST("/echo") "Content-Length: 999999\r\n\r\n");
+	say(fd, memset(start, 'a', sizeof(start) - 1));
+	while (drops < 200 && !drips(fd))
+		drops++;
+	ASSERT_LT(drops, 200);
+	EXPECT_HAS(hear_head(fd), "HTTP/1.1 408");
+}
+
+TEST_F(server, a_body_at_the_least_rate_may_take_longer_than_the_timeout)
+{
+	int fd;
+
+	REOPEN_SERVER(.body_timeout_ns = FIN_SEC(1), .min_body_rate = 1);
+	fd = ask(POST("/echo") "Content-Length: 60\r\n\r\n");
+	for (int i = 0; i < 60; i++)
+		drips(fd);
+	EXPECT_HAS(hear_head(fd), "HTTP/1.1 200");
+}
+
+TEST_F(server, a_stop_answers_connections_that_have_yet_to_ask_even_those_in_the_backlog)
+{
+	int accepted = ask(""), in_backlog;
+
+	run_iterations(3);
+	in_backlog = ask("");
+	MUST(fin_http_server_drain(server, record, &waited));
+	run_for(FIN_MS(200));
+	say(accepted, GET("/"));
+	say(in_backlog, GET("/"));
+	EXPECT_HAS(hear_all(accepted), "Connection: close\r\n\r\nhello");
+	EXPECT_HAS(hear_all(in_backlog), "Connection: close\r\n\r\nhello");
+	EXPECT_EQ(0, AWAIT(1));
+}
+
+TEST_F(server, a_stop_answers_the_request_behind_a_response_that_said_keep_alive)
+{
+	int fd = ask(GET("/x") GET("/"));
+	struct fin_exchange *exchange = await_held();
+
+	fin_exchange_reply(exchange, 200, "first");
+	MUST(fin_http_server_drain(server, record, &waited));
+	EXPECT_HAS(hear(fd, "first"), "Connection: keep-alive");
+	EXPECT_HAS(hear_all(fd), "Connection: close\r\n\r\nhello");
+	EXPECT_EQ(0, AWAIT(1));
+}
+
+TEST_F(server, a_deadline_on_the_stop_is_no_error_if_it_cuts_no_request)
+{
+	fin_op op;
+
+	ask("");
+	run_iterations(3);
+	op = fin_http_server_drain(server, record, &waited);
+	fin_op_deadline(loop, op, FIN_MS(1));
+	EXPECT_EQ(0, AWAIT(op));
+}
+
+TEST_HARNESS_MAIN
