@@ -2,10 +2,10 @@
 
 WITH_HTTP := yes
 TEST_PROGS := $(wildcard *_test.sh)
-TEST_GEN_FILES := make_certs
-TEST_FILES := ../lib/tap.sh peers.sh backend.js $(BUILD)/bin/finloop \
+TEST_GEN_FILES := make_certs hardened
+TEST_FILES := ../lib/tap.sh peers.sh backend.js crowd.js $(BUILD)/bin/finloop \
 	      $(addprefix $(BUILD)/examples/,hello fetch fanout)
 
 include ../lib/collection.mk
 
-$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,path select hop)
+$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,path select hop network quantity)

@@ -55,6 +55,8 @@ const ways = {
 	},
 	hanging: (request, response) => response.end(String(hanging)),
 	drop: (request) => request.socket.destroy(),
+	bare: (request) => request.socket.end('HTTP/1.1 200 OK\nA: b\r\nContent-Length: 3\n\nok\n'),
+	redirect: (request, response) => response.writeHead(302, { Location: request.headers['x-to'] }).end(),
 	garbage: (request) => request.socket.end('nonsense\r\n\r\n'),
 	strange: (request) => request.socket.end('HTTP/1.1 999 What\r\n\r\n'),
 	cut: (request, response) => response.write('part', () => request.socket.destroy()),

@@ -26,7 +26,10 @@ test_a_mistake_names_its_flag_and_the_cure() {
 	make_certs
 	refused 'see finloop serve --help' --lisen 1
 	refused '--root needs a value: write --root DIR' --root --workers 1
-	refused '--listen ":80": give an address' --listen :80
+	refused '--listen ":": give an address' --listen :
+	refused '--trusted-proxy "10.0.0.0/33": give an address or a block' --trusted-proxy 10.0.0.0/33
+	refused '--idle-timeout "1m30": give a time' --idle-timeout 1m30
+	refused '--max-connections 1 leaves a worker with none' --max-connections 1 --workers 2
 	refused '--workers "0": give a whole number' --workers=0
 	refused '--workers 2000: give at most 1024' --workers 2000
 	refused '--idle-timeout "-5s": give a time' --idle-timeout -5s
@@ -75,6 +78,8 @@ test_sigterm_closes_idle_connections_and_finishes_requests() {
 	start_backend
 	serve --proxy "/=$backend"
 	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}" 4<>"/dev/tcp/127.0.0.1/${url##*:}"
+	printf 'GET / HTTP/1.1\r\nHost: a\r\n\r\n' >&3
+	grep -m1 ^via <&3
 	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&4
 	eventually has_figure pool_leased 1
 	kill "$server"
@@ -86,8 +91,33 @@ test_sigterm_closes_idle_connections_and_finishes_requests() {
 	serve --proxy "/=$backend" --stop-timeout 50ms
 	get "$url/hang" &
 	eventually has_figure pool_leased 1
-	stop_server
+	kill "$server"
+	! wait "$server" || false
 	grep -- '--stop-timeout has passed' "$tmp/said"
+}
+
+test_sighup_and_sigusr1_end_nothing_and_reopen_any_log() {
+	serve
+	kill -HUP "$server"
+	kill -USR1 "$server"
+	get "$url/tap.sh" | cmp tap.sh
+	stop_server
+	serve --access-log "$tmp/log"
+	rm "$tmp/log"
+	kill -USR1 "$server"
+	eventually test -e "$tmp/log"
+	stop_server
+}
+
+# In a network of its own, since it listens on every interface.
+test_a_port_after_a_colon_is_every_interface_and_a_time_can_be_a_sum() {
+	unshare -rn true 2>/dev/null || skip "needs a network namespace"
+	listen unshare -rn ./finloop serve --listen :8080
+	[[ $url =~ ^http://(\[::\]|0\.0\.0\.0):8080$ ]]
+	stop_server
+	serve --idle-timeout 1m30s
+	get -I "$url/tap.sh" | grep 'Keep-Alive: timeout=90,'
+	stop_server
 }
 
 test_promtool_accepts_the_metrics_and_limits_are_divided() {

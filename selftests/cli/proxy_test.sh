@@ -31,7 +31,7 @@ test_hop_by_hop_headers_are_dropped_and_forwarding_ones_added() {
 		-H 'Upgrade: x' -H 'X-Forwarded-For: 192.0.2.1' -H 'X-Forwarded-Proto: https' -A '' \
 		-H 'X-Real-IP: x' -H 'Proxy-Authorization: x' "$url/api" | diff - <(
 		printf '%s\n' 'GET /api' "host: ${backend#*//}" 'accept: */*' 'x-forwarded-host: front' \
-			'x-forwarded-for: 192.0.2.1, 127.0.0.1' 'x-forwarded-proto: http' 'via: 1.1 finloop'
+			'x-forwarded-for: 127.0.0.1' 'x-forwarded-proto: http' 'via: 1.1 finloop'
 	)
 	get -i "$url/api/hop" | tr -d '\r' | grep -vE '^(Date|Keep-Alive|$)' | diff - <(
 		printf '%s\n' 'HTTP/1.1 103 Early Hints' 'Link: </a>' 'HTTP/1.1 418 Short And Stout' \

@@ -135,4 +135,68 @@ TEST(hop_by_hop_headers_and_those_that_connection_names_are_dropped)
 	EXPECT_EQ(NULL, out[1].name);
 }
 
+TEST(each_reading_of_a_path_resolves_it_in_its_own_way)
+{
+	static const struct {
+		const char *target;
+		unsigned int reading;
+		const char *resolved;
+	} cases[] = {
+		{ "/a/%2e%2E/b?/..", 0, "/b" },
+		{ "/a/..", 0, "/" },
+		{ "/a//../b", 0, "/a/b" },
+		{ "/a//../b", PATH_MERGE_SLASHES, "/b" },
+		{ "/a%2f..%2fb", 0, "/a%2F..%2Fb" },
+		{ "/a%2f..%2fb", PATH_ENCODED_SLASH, "/b" },
+		{ "/a\\..%5cb", PATH_BACKSLASH, "/b" },
+		{ "/a/..;x/b;y", PATH_PARAMETERS, "/b" },
+		{ "/%/%252e%3f", 0, "/%25/%252e%3F" },
+		{ "/a/../..", 0, "refused" },
+		{ "/a%00", 0, "refused" },
+	};
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		char out[RESOLVED_SIZE(32)];
+
+		EXPECT_STREQ(cases[i].resolved,
+			     path_resolve(cases[i].target, cases[i].reading, out) ? out :
+										    "refused");
+	}
+}
+
+/* 1 or 0, or -1 if the block is refused. */
+static int contains(const char *block, const char *peer)
+{
+	struct network network;
+
+	return network_parse(&network, block, strlen(block)) ? network_contains(&network, peer) :
+							       -1;
+}
+
+TEST(a_block_holds_exactly_its_addresses)
+{
+	EXPECT_EQ(1, contains("10.0.0.0/9", "10.127.255.255"));
+	EXPECT_EQ(0, contains("10.0.0.0/9", "10.128.0.0"));
+	EXPECT_EQ(1, contains("10.1.2.3", "10.1.2.3"));
+	EXPECT_EQ(0, contains("10.1.2.3", "10.1.2.2"));
+	EXPECT_EQ(0, contains("0.0.0.0/0", "::1"));
+	EXPECT_EQ(0, contains("::/0", "unix"));
+	EXPECT_EQ(1, contains("UNIX", "unix"));
+	EXPECT_EQ(1, contains("[FD00::]/8", "fdff::1"));
+	EXPECT_EQ(1, contains("::ffff:10.0.0.0/104", "10.9.9.9"));
+	EXPECT_EQ(-1, contains("10.0.0.0/33", "10.0.0.0"));
+	EXPECT_EQ(-1, contains("10.0.0.0/-1", "10.0.0.0"));
+	EXPECT_EQ(-1, contains("10.0.0/8", "10.0.0.0"));
+}
+
+TEST(a_time_is_seconds_or_a_sum_of_parts_with_units)
+{
+	EXPECT_EQ(90, (int)(parse_nanoseconds("1m30s") / 1e9));
+	EXPECT_EQ(5400, (int)(parse_nanoseconds(" 1H 30 Min ") / 1e9));
+	EXPECT_EQ(1500, (int)(parse_nanoseconds("1.5") / 1e6));
+	EXPECT_GT(0, (int)parse_nanoseconds("1m30"));
+	EXPECT_GT(0, (int)parse_nanoseconds("1m-30s"));
+	EXPECT_GT(0, (int)parse_nanoseconds(""));
+}
+
 TEST_HARNESS_MAIN

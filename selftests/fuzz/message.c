@@ -27,6 +27,9 @@ static uint64_t check_head(const struct parser *parser)
 	assert(!strpbrk(head->target, " \t\r\n") && !strpbrk(head->host, " /\r\n"));
 	assert(!fin_http_find_header(head, "Content-Length") ||
 	       !fin_http_find_header(head, "Transfer-Encoding"));
+	assert(head->status || is_token(head->method));
+	for (const char *c = head->target; *c; c++)
+		assert((unsigned char)*c < 0x7f);
 	keep_alive_parse(parser->keep_alive_header);
 	hop_filter(passed, head);
 	/* Only a response can have several. */

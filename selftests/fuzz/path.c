@@ -4,6 +4,28 @@
 
 #include "fuzz.h"
 
+/* A resolved target has nothing left to resolve, and the strictest reading is the file server's. */
+static void check_readings(const char *target, const char *decoded)
+{
+	char *resolved = malloc(RESOLVED_SIZE(strlen(target))), *again, path[64];
+
+	for (unsigned int reading = 0; reading < PATH_READINGS; reading++) {
+		if (!path_resolve(target, reading, resolved)) {
+			assert(!path_is_plain(target) &&
+			       (!decoded || reading != PATH_MERGE_SLASHES));
+			continue;
+		}
+		assert(!strstr(resolved, "/../") && !strstr(resolved, "/./"));
+		again = malloc(RESOLVED_SIZE(strlen(resolved)));
+		assert(path_resolve(resolved, reading, again) && !strcmp(resolved, again));
+		free(again);
+		if (decoded && reading == PATH_MERGE_SLASHES)
+			assert(!path_decode(resolved, path, sizeof(path)) &&
+			       !strncmp(path, decoded, strlen(path)));
+	}
+	free(resolved);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *target = as_text(data, size), path[64], again[64], text[256];
@@ -13,9 +35,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		snprintf(text, sizeof(text), "/%s/", path);
 		assert(path[0] != '/' && !strstr(path, "//"));
 		assert(!strstr(text, "/../") && !strstr(text, "/./"));
+		assert(!path_is_hidden(path) || strstr(text, "/."));
+		assert(path_is_hidden(path) || !strstr(text, "/.git/"));
 		path_encode(text + 1, path);
 		assert(!path_decode(text, again, sizeof(again)) && !strcmp(path, again));
 	}
+	if (target[0] == '/')
+		check_readings(target, status ? NULL : path);
 	/* Without an escape, a 400 can only be for climbing, and the proxy must see that too. */
 	assert(path_climbs_out(target) || status != 400 || strchr(target, '%'));
 	path_after(target, "/a/%C3");

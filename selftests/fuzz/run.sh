@@ -14,16 +14,18 @@ seeds() {
 	url) echo 'http://a.b:80/c?d#e| HTTPS://[::1]' ;;
 	path) echo '/a/../b%20/./c?d|/%2e%2e%2f;\\a' ;;
 	range) echo 'bytes=0-1, -2|W/"e", *|Sun, 06 Nov 1994 08:49:37 GMT|Sun Nov  6 08:49:37 1994' ;;
+	setting) echo '1m30s|1.5 KiB|10.0.0.0/8|[::1]/64|unix|X_Forwarded.For|x-real-ip|//127.0.0.1:90/a|log.1.gz' ;;
 	message)
 		echo -n 'POST http://a/b HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nConnection: x\r\n'
 		echo -n 'Transfer-Encoding: chunked\r\n\r\n1;a=b\r\nc\r\n0\r\nD: e\r\n\r\n|'
+		echo -n 'GET /\xc3\xa9 HTTP/1.0\r\n\r\n|HTTP/1.1 200 OK\nA: b\r\nContent-Length: 1\n\n\n|'
 		echo 'HTTP/1.0 200 OK\r\nKeep-Alive: timeout=1, max=2\r\nContent-Length: 1\r\n\r\na'
 		;;
 	esac
 }
 
 scripts/need.sh build fuzz
-for name in ${names:-url path range message}; do
+for name in ${names:-url path range message setting}; do
 	make -s -j"$(nproc)" BUILD="$out" CC=clang SANITIZE=address,undefined \
 		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link" "$out/fuzz/$name"
 	mkdir -p "$out/corpus/$name"

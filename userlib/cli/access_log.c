@@ -15,9 +15,15 @@ static void note_failure(void *ctx, ssize_t result)
 	complain("--access-log %s: %s", config.access_log, fin_strerror(result));
 }
 
+/* The new file is noted while it still has the log's name. */
+static void opened(void *ctx, ssize_t result)
+{
+	note_failure(NULL, result ?: private_files_refresh());
+}
+
 void access_log_reopen(void *unused)
 {
-	note_failure(NULL, fin_log_open(worker.log, config.access_log, note_failure, NULL));
+	note_failure(NULL, fin_log_open(worker.log, config.access_log, opened, NULL));
 }
 
 int access_log_start(void)

@@ -2,15 +2,19 @@
 /* The flags of finloop serve, checked and opened before anything starts. */
 #include <limits.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "flags.h"
-#include "rules.h"
 #include "serve.h"
 
+/* Descriptors that are opened later, besides those of connections. */
+#define MAIN_FDS   (10 + MAX_SCRAPERS)
+#define WORKER_FDS 8
+
 struct config config = {
-	.root_fd = -1,
 	.server = { .size = sizeof(config.server),
+		    .max_target = MAX_REQUEST_TARGET,
 		    .max_head = MAX_REQUEST_HEAD,
 		    .max_headers = MAX_REQUEST_HEADERS },
 	.client = { .size = sizeof(config.client), .timeout_ns = FIN_NEVER },
@@ -58,6 +62,7 @@ static const char *read_proxy(void *unused, const char *text)
 		return cure;
 	if (asprintf(&backend.url, "%s://%s", url.tls ? "https" : "http", url.authority) < 0)
 		must_have(NULL);
+	backend.parts = url;
 	has_tls_backend |= url.tls;
 	config.backends =
 		must_have(reallocarray(config.backends, ++config.nr_backends, sizeof(backend)));
@@ -67,13 +72,34 @@ static const char *read_proxy(void *unused, const char *text)
 	return NULL;
 }
 
+static const char *read_trusted(void *unused, const char *text)
+{
+	static const char separators[] = ", \t\r\n";
+	size_t before = config.nr_trusted;
+
+	while (*(text += strspn(text, separators))) {
+		size_t len = strcspn(text, separators);
+
+		config.trusted = must_have(reallocarray(config.trusted, config.nr_trusted + 1,
+							sizeof(*config.trusted)));
+		if (!network_parse(&config.trusted[config.nr_trusted++], text, len))
+			break;
+		text += len;
+	}
+	if (*text || config.nr_trusted == before)
+		return "give an address or a block, such as 10.0.0.0/8 or ::1, or \"unix\"";
+	return NULL;
+}
+
 /* clang-format off */
 static const struct flag flags[] = {
 	{ .help = "What to serve" },
 	{ "listen", "ADDR:PORT", read_address, &config.listen, "127.0.0.1:8080",
-	  "where to listen; or a PORT, or unix:PATH" },
+	  "or PORT, :PORT for every interface, or unix:PATH" },
 	{ "root", "DIR", read_path, &config.root, NULL,
 	  "the files to serve (., unless there is a --proxy)" },
+	{ "serve-hidden", NULL, read_switch, &config.serve_hidden, NULL,
+	  "serve names that start with a dot, such as .git" },
 	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
 	  "pass paths under PREFIX to URL; may be repeated" },
 	{ "workers", "N", read_count, &config.workers, NULL,
@@ -90,12 +116,18 @@ static const struct flag flags[] = {
 	  "its key, if that is in another file" },
 	{ "tls-client-ca", "FILE", read_path, &front.ca_file, NULL,
 	  "demand client certificates from these authorities" },
+	{ "trusted-proxy", "CIDR", read_trusted, NULL, NULL,
+	  "believe X-Forwarded- headers from there; may be repeated" },
+	{ "max-connections", "N", read_count, &config.max_connections, NULL,
+	  "served at once (as descriptors and memory allow)" },
 	{ "idle-timeout", "TIME", read_time, &config.server.idle_timeout_ns, "60s",
 	  "between requests" },
 	{ "head-timeout", "TIME", read_time, &config.server.head_timeout_ns, "10s",
 	  "for the head of a request" },
 	{ "body-timeout", "TIME", read_time, &config.server.body_timeout_ns, "30s",
-	  "for each next piece of its body" },
+	  "for its body to fall behind the least rate" },
+	{ "min-body-rate", "SIZE", read_size, &config.server.min_body_rate, "256",
+	  "that least rate, in bytes a second" },
 	{ "write-timeout", "TIME", read_time, &config.server.write_timeout_ns, "60s",
 	  "for a client to take more of a response" },
 	{ "stop-timeout", "TIME", read_time, &config.stop_timeout_ns, "30s",
@@ -184,8 +216,14 @@ static void count_workers(void)
 		    "--%s %u leaves a worker with no connection: raise it, or lower --workers",
 		    least_limit == config.pool.max_total ? "pool-max" : "pool-max-per-backend",
 		    least_limit);
+	if (config.max_connections && config.workers > config.max_connections)
+		die(EXIT_USAGE,
+		    "--max-connections %u leaves a worker with none: raise it, or lower --workers",
+		    config.max_connections);
 	if (config.workers)
 		return;
+	if (config.max_connections && config.max_connections < least_limit)
+		least_limit = config.max_connections;
 	config.workers = shares_port && !sched_getaffinity(0, sizeof(cores), &cores) ?
 				 CPU_COUNT(&cores) :
 				 1;
@@ -214,17 +252,81 @@ static int try_access_log(void)
 	return op < 0 ? (int)op : err;
 }
 
+/*
+ * Each connection may need a file and a backend's connection too, since an idle one of those stays
+ * open while its client asks for a file. The pool gets no more than there are descriptors for.
+ */
+static void limit_connections(void)
+{
+	unsigned int each = 1 + !!config.root + !!config.nr_backends;
+	uint32_t capacity;
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	capacity = fin_http_connection_capacity(each, MAIN_FDS + WORKER_FDS * config.workers);
+	if (!config.max_connections)
+		config.max_connections = capacity > config.workers ? capacity : config.workers;
+	if (config.pool.max_total > config.max_connections)
+		config.pool.max_total = config.max_connections;
+}
+
+static bool can_enter(const char *folder)
+{
+	struct stat st;
+
+	if (stat(folder, &st))
+		return false;
+	errno = ENOTDIR;
+	return S_ISDIR(st.st_mode) && !access(folder, X_OK);
+}
+
+/*
+ * The root is opened again and again by its path. That goes through the name by which the shell
+ * reached the current folder, if it can, so that it sees a link switched or that folder replaced.
+ */
+static void find_root(void)
+{
+	char *current;
+
+	if (!config.root && !config.nr_backends)
+		config.root = ".";
+	if (!config.root)
+		return;
+	if (!can_enter(config.root))
+		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
+		    config.root, strerror(errno));
+	current = config.root[0] == '/' ? NULL : get_current_dir_name();
+	if (current && asprintf(&config.root_path, "%s/%s", current, config.root) < 0)
+		must_have(NULL);
+	if (!current || !can_enter(config.root_path)) {
+		free(config.root_path);
+		config.root_path = must_have(strdup(config.root));
+	}
+	free(current);
+}
+
+/* A certificate's file may hold its key too. */
+static void list_private_paths(void)
+{
+	const char *const paths[ARRAY_SIZE(config.private_paths)] = {
+		front.cert_file,
+		front.key_file,
+		back.cert_file,
+		back.key_file,
+		logs_to_file() ? config.access_log : NULL,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		if (paths[i])
+			config.private_paths[config.nr_private_paths++] = paths[i];
+	}
+}
+
 static void open_files(void)
 {
 	int fd, err;
 
-	if (!config.root && !config.nr_backends)
-		config.root = ".";
-	if (config.root)
-		config.root_fd = open(config.root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (config.root && (config.root_fd < 0 || faccessat(config.root_fd, ".", X_OK, 0)))
-		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
-		    config.root, strerror(errno));
 	if (!logs_to_file())
 		return;
 	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK, 0644);
@@ -245,7 +347,8 @@ void config_read(int argc, char **argv)
 		flags, ARRAY_SIZE(flags),
 		"Usage: finloop serve [FLAG]...\n\n"
 		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
-		"exits; SIGHUP reopens the access log. A TIME is such as 250ms, 5s or 2m, or none.\n",
+		"exits; SIGHUP or SIGUSR1 reopens the access log. A TIME is such as 250ms, 5s or\n"
+		"1m30s, or none.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)
@@ -265,7 +368,10 @@ void config_read(int argc, char **argv)
 		    back.cert_file ? "cert" :
 		    back.key_file  ? "key" :
 				     "insecure");
+	find_root();
+	list_private_paths();
 	open_files();
+	limit_connections();
 }
 
 void config_free(void)
@@ -277,4 +383,6 @@ void config_free(void)
 		free(config.backends[i].url);
 	}
 	free(config.backends);
+	free(config.trusted);
+	free(config.root_path);
 }

@@ -5,27 +5,11 @@
  * Requests for one file that arrive in one iteration share its open, and if it is small its read.
  * All of them came before the open began, so unlike a cache this never serves anything stale.
  */
-#include <inttypes.h>
-#include <limits.h>
-#include <unistd.h>
-
-#include "rules.h"
-#include "serve.h"
+#include "files.h"
 
 #define INDEX	   "index.html"
-#define MAX_SHARED (60 << 10)
+#define MAX_SHARED (32 << 10)
 #define JOINABLE   64
-
-struct lookup {
-	struct fin_exchange *exchange;
-	const struct fin_http_head *head;
-	struct lookup *next; /* that shares this one's open */
-	struct stat st;
-	char *contents;
-	int fd; /* while they are being read */
-	bool is_index;
-	char path[PATH_MAX];
-};
 
 /* Those begun since the loop last polled, by a hash of their paths. */
 static _Thread_local struct lookup *joinable[JOINABLE];
@@ -37,9 +21,21 @@ static void close_to_joiners(void *ctx)
 	fin_hook_stop(before_poll);
 }
 
+static void files_stop(void *ctx)
+{
+	root_close();
+	private_files_free();
+}
+
 int files_start(void)
 {
-	return fin_hook_new(worker.loop, &before_poll, FIN_PHASE_PREPARE, close_to_joiners, NULL);
+	int err = fin_hook_new(worker.loop, &before_poll, FIN_PHASE_PREPARE, close_to_joiners,
+			       NULL);
+
+	if (err)
+		return err;
+	fin_on_close(before_poll, files_stop, NULL);
+	return private_files_refresh();
 }
 
 static struct lookup **slot_for(const char *path)
@@ -67,75 +63,56 @@ static int status_for(int error)
 		return 403;
 	default:
 		complain("cannot open a file under %s: %s", config.root, fin_strerror(error));
-		return error == -EMFILE || error == -ENFILE || error == -ENOMEM ? 503 : 500;
+		return is_shortage(error) ? 503 : 500;
 	}
 }
 
-/* From the decoded path, since a target such as "//example.com" would lead to another host. */
-static void redirect_to_folder(const struct lookup *lookup)
+/* Answer a request that gets no file, and free it. */
+static void refuse(struct lookup *lookup, int status)
 {
-	const char *query = strchrnul(lookup->head->target, '?');
-	char *location = fin_block_get(worker.loop,
-				       3 * strlen(lookup->path) + strlen(query) + sizeof("//"));
+	if (status == 404 && lookup->fallback)
+		proxy_serve(lookup->exchange, lookup->head, lookup->fallback);
+	else
+		fin_exchange_reply(lookup->exchange, status, NULL);
+	fin_block_put(worker.loop, lookup);
+}
 
-	if (!location) {
-		fin_exchange_reply(lookup->exchange, 503, NULL);
+/* With a fallback, a folder that has no index is the backend's, under the name that was asked for. */
+static void look_for_index(struct lookup *lookup)
+{
+	stpcpy(strchr(lookup->path, '\0'), "/" INDEX);
+	lookup->kind = LOOKUP_FOLDER_INDEX;
+	lookup->contents = NULL;
+	lookup->next = NULL;
+	lookup_open(lookup);
+}
+
+/* Takes over @fd, which may be an error, and is no descriptor if there are @contents. */
+static void answer(struct lookup *lookup, const struct stat *st, const char *contents, int fd)
+{
+	bool is_folder = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
+
+	if (is_folder && lookup->fallback) {
+		look_for_index(lookup);
 		return;
 	}
-	stpcpy(stpcpy(path_encode(stpcpy(location, "/"), lookup->path), "/"), query);
-	fin_exchange_respond(lookup->exchange,
-			     FIN_OPTS(fin_http_response, .status = 301,
-				      .headers = FIN_HEADERS({ "Location", location })));
-	fin_block_put(worker.loop, location);
-}
-
-static char *put_hex(char *out, uint64_t number, char then)
-{
-	for (int shift = (63 - __builtin_clzll(number | 1)) / 4 * 4; shift >= 0; shift -= 4)
-		*out++ = "0123456789abcdef"[number >> shift & 15];
-	*out++ = then;
-	return out;
-}
-
-/* From @contents if they have been read, and else from @fd, which it takes over. */
-static void send_file(const struct lookup *lookup, const struct stat *st, const char *contents,
-		      int fd)
-{
-	char etag[64] = "\"", date[FIN_HTTP_DATE_MAX], part[80];
-	struct validators file = { etag, st->st_mtime > 0 ? st->st_mtime : 0, st->st_size };
-	struct fin_http_header headers[6] = { { "ETag", etag } }, *more = headers + 1;
-	struct fin_http_response response = { sizeof(response), .headers = headers };
-	time_t now = time(NULL);
-	struct range range;
-	int status;
-
-	put_hex(put_hex(put_hex(etag + 1, st->st_mtime, '-'), st->st_mtim.tv_nsec, '-'), file.size,
-		'"');
-	file.modified = file.modified < now ? file.modified : now;
-	status = select_response(lookup->head, &file, &range);
-	if (status < 300) {
-		*more++ = (struct fin_http_header){ "Last-Modified",
-						    fin_http_date_format(file.modified, date) };
-		*more++ = (struct fin_http_header){ "Content-Type", media_type(lookup->path) };
-		*more++ = (struct fin_http_header){ "Accept-Ranges", "bytes" };
+	if (fd < 0 && !is_folder) {
+		refuse(lookup, status_for(fd));
+		return;
 	}
-	if (status == 206)
-		snprintf(part, sizeof(part), "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, range.start,
-			 range.start + range.len - 1, file.size);
-	else if (status == 416)
-		snprintf(part, sizeof(part), "bytes */%" PRIu64, file.size);
-	if (status == 206 || status == 416)
-		*more = (struct fin_http_header){ "Content-Range", part };
-	response.status = status;
-	response.body = contents ? contents + range.start : NULL;
-	response.body_len = status < 300 ? range.len : 0;
-	if (contents)
-		fin_exchange_respond(lookup->exchange, &response);
+	if (lookup->kind == LOOKUP_FOLDER_INDEX) {
+		*strrchr(lookup->path, '/') = '\0';
+		if (!contents)
+			close(fd);
+	}
+	if (is_folder || lookup->kind == LOOKUP_FOLDER_INDEX)
+		redirect_to_folder(lookup);
 	else
-		fin_exchange_respond_file(lookup->exchange, &response, fd, (int64_t)range.start);
+		respond_with_file(lookup, st, contents, fd);
+	fin_block_put(worker.loop, lookup);
 }
 
-/* Answer all that share a lookup, and free them. Takes over @fd, which may be an error instead. */
+/* Answer all that share a lookup. Takes over @fd, which may be an error instead. */
 static void answer_all(struct lookup *first, int fd)
 {
 	const struct stat st = first->st;
@@ -147,13 +124,7 @@ static void answer_all(struct lookup *first, int fd)
 		next = lookup->next;
 		if (fd >= 0 && next && !contents && (own = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
 			own = -errno;
-		if (own >= 0)
-			send_file(lookup, &st, contents, own);
-		else if (own == -EISDIR && !lookup->is_index)
-			redirect_to_folder(lookup);
-		else
-			fin_exchange_reply(lookup->exchange, status_for(own), NULL);
-		fin_block_put(worker.loop, lookup);
+		answer(lookup, &st, contents, own);
 	}
 	fin_block_put(worker.loop, contents);
 }
@@ -189,7 +160,8 @@ static void opened(void *ctx, ssize_t result)
 
 	if (*slot == lookup)
 		*slot = NULL;
-	if (fd >= 0 && (fstat(fd, &lookup->st) || !S_ISREG(lookup->st.st_mode))) {
+	if (fd >= 0 && (fstat(fd, &lookup->st) || !S_ISREG(lookup->st.st_mode) ||
+			is_private_file(lookup->path, fd, &lookup->st))) {
 		close(fd);
 		fd = S_ISDIR(lookup->st.st_mode) ? -EISDIR : -ENOENT;
 	}
@@ -197,63 +169,64 @@ static void opened(void *ctx, ssize_t result)
 		answer_all(lookup, fd);
 }
 
-static int open_or_join(struct lookup *lookup)
+void lookup_open(struct lookup *lookup)
 {
 	struct lookup **slot = slot_for(lookup->path);
-	fin_op op;
+	fin_op op = root_fd();
 
 	if (*slot && !strcmp((*slot)->path, lookup->path)) {
 		lookup->next = (*slot)->next;
 		(*slot)->next = lookup;
-		return 0;
+		return;
 	}
 	/* Opening a FIFO or a device must not wait. */
-	op = fin_fs_open_beneath(worker.loop, config.root_fd, lookup->path,
-				 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
-	if (op < 0)
-		return status_for((int)op);
+	if (op >= 0)
+		op = fin_fs_open_beneath(worker.loop, root_fd(), lookup->path,
+					 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
+	if (op < 0) {
+		refuse(lookup, status_for((int)op));
+		return;
+	}
 	*slot = lookup;
 	fin_hook_start(before_poll);
-	return 0;
 }
 
 /* Returns 0, or the status that refuses it. */
-static int look_up(struct lookup *lookup)
+static int find_path(struct lookup *lookup)
 {
 	char *path = lookup->path;
-	int status = path_decode(lookup->head->target, path, sizeof(lookup->path) - strlen(INDEX));
+	int status = path_decode(lookup->head->target, path, sizeof(lookup->path) - sizeof(INDEX));
 
 	if (status)
 		return status;
-	lookup->is_index = !path[0] || path[strlen(path) - 1] == '/';
-	if (lookup->is_index)
+	if (!config.serve_hidden && path_is_hidden(path))
+		return 404;
+	if (!path[0] || path[strlen(path) - 1] == '/') {
+		lookup->kind = LOOKUP_INDEX;
 		stpcpy(strchr(path, '\0'), INDEX);
-	return open_or_join(lookup);
+	}
+	return 0;
 }
 
-void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head)
+/* For a GET or a HEAD. If there is no such file, it goes to @fallback unless that is NULL. */
+void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *fallback)
 {
-	struct lookup *lookup = NULL;
-	int status = 404;
+	struct lookup *lookup = fin_block_get(worker.loop, sizeof(*lookup));
+	int status;
 
-	if (config.root && strcmp(head->method, "GET") != 0 && strcmp(head->method, "HEAD") != 0) {
-		fin_exchange_respond(exchange,
-				     FIN_OPTS(fin_http_response, .status = 405,
-					      .headers = FIN_HEADERS({ "Allow", "GET, HEAD" })));
+	if (!lookup) {
+		fin_exchange_reply(exchange, 503, NULL);
 		return;
 	}
-	if (config.root) {
-		lookup = fin_block_get(worker.loop, sizeof(*lookup));
-		status = 503;
-	}
-	if (lookup) {
-		memset(lookup, 0, offsetof(struct lookup, path));
-		lookup->exchange = exchange;
-		lookup->head = head;
-		status = look_up(lookup);
-	}
-	if (status) {
-		fin_block_put(worker.loop, lookup);
-		fin_exchange_reply(exchange, status, NULL);
-	}
+	memset(lookup, 0, offsetof(struct lookup, path));
+	lookup->exchange = exchange;
+	lookup->head = head;
+	lookup->fallback = fallback;
+	status = find_path(lookup);
+	/* Routing has passed the target, so one that cannot name a file is still the backend's. */
+	if (status)
+		refuse(lookup, fallback ? 404 : status);
+	else
+		root_await(lookup);
 }

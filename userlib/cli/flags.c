@@ -1,34 +1,17 @@
 // SPDX-License-Identifier: MIT
 /* Reading flags and their values. Letter case and spaces make no difference, but in a path. */
+#include <unistd.h>
+
 #include "flags.h"
+#include "rules.h"
 
 #define HELP_COLUMN 30
-
-struct unit {
-	const char *name;
-	double factor;
-};
 
 static bool is_word(const char *text, const char *word)
 {
 	text += strspn(text, " \t");
 	return !strncasecmp(text, word, strlen(word)) &&
 	       !text[strlen(word) + strspn(text + strlen(word), " \t\r\n")];
-}
-
-/* A decimal number and one of @units. Returns 0 for anything else. */
-static double quantity(const char *text, const struct unit *units)
-{
-	char *end;
-	double number;
-
-	text += strspn(text, " \t");
-	number = strtod(text, &end);
-	if (end != text + strspn(text, "0123456789."))
-		return 0;
-	while (units->name && !is_word(end, units->name))
-		units++;
-	return number * units->factor;
 }
 
 static bool is_no_limit(const char *text)
@@ -50,7 +33,7 @@ const char *read_path(void *path, const char *text)
 
 const char *read_count(void *count, const char *text)
 {
-	double number = quantity(text, (const struct unit[]){ { "", 1 }, { 0 } });
+	double number = parse_number(text);
 
 	if (number < 1 || number > 1e9 || number != (uint32_t)number)
 		return "give a whole number from 1 to 1000000000";
@@ -60,26 +43,17 @@ const char *read_count(void *count, const char *text)
 
 const char *read_time(void *time_ns, const char *text)
 {
-	static const struct unit units[] = {
-		{ "", 1e9 },   { "us", 1e3 },	{ "ms", 1e6 },	 { "s", 1e9 }, { "sec", 1e9 },
-		{ "m", 60e9 }, { "min", 60e9 }, { "h", 3600e9 }, { 0 },
-	};
-	double number = quantity(text, units);
+	double number = parse_nanoseconds(text);
 
 	if (!is_no_limit(text) && (number < 1 || number > 1e18))
-		return "give a time above zero, such as 250ms, 5s or 2m, or \"none\"";
+		return "give a time above zero, such as 250ms, 5s or 1m30s, or \"none\"";
 	*(uint64_t *)time_ns = is_no_limit(text) ? FIN_NEVER : (uint64_t)(number + 0.5);
 	return NULL;
 }
 
 const char *read_size(void *bytes, const char *text)
 {
-	static const struct unit units[] = {
-		{ "", 1 },	   { "B", 1 },	     { "K", 0x1p10 },	{ "KB", 0x1p10 },
-		{ "KiB", 0x1p10 }, { "M", 0x1p20 },  { "MB", 0x1p20 },	{ "MiB", 0x1p20 },
-		{ "G", 0x1p30 },   { "GB", 0x1p30 }, { "GiB", 0x1p30 }, { 0 },
-	};
-	double number = quantity(text, units);
+	double number = parse_bytes(text);
 
 	if (!is_no_limit(text) && (number < 1 || number > 1e18))
 		return "give a size above zero, such as 512K, 16M or 1G, or \"none\"";
@@ -87,14 +61,29 @@ const char *read_size(void *bytes, const char *text)
 	return NULL;
 }
 
+/* An IPv6 socket takes IPv4 too, but a kernel may be without IPv6. */
+static const char *every_interface(void)
+{
+	int fd = socket(AF_INET6, SOCK_STREAM, 0);
+
+	if (fd < 0)
+		return "0.0.0.0";
+	close(fd);
+	return "[::]";
+}
+
 const char *read_address(void *addr, const char *text)
 {
-	char local[FIN_ADDR_TEXT_MAX];
+	char whole[FIN_ADDR_TEXT_MAX];
 
-	snprintf(local, sizeof(local), "127.0.0.1:%s", text + strspn(text, " \t"));
-	if (!fin_addr_parse(addr, text) || !fin_addr_parse(addr, local))
+	text += strspn(text, " \t");
+	if (text[0] == ':' || (text[0] == '*' && text[1] == ':'))
+		snprintf(whole, sizeof(whole), "%s%s", every_interface(), strchr(text, ':'));
+	else
+		snprintf(whole, sizeof(whole), "127.0.0.1:%s", text);
+	if (!fin_addr_parse(addr, text) || !fin_addr_parse(addr, whole))
 		return NULL;
-	return "give an address and a port, such as 127.0.0.1:8080, or [::]:8080 for every interface";
+	return "give an address and a port, such as 127.0.0.1:8080, or :8080 for every interface";
 }
 
 static void print_help(const struct flag *flags, size_t count, const char *intro)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Media types, by a file's extension. */
-#include "serve.h"
+#include "files.h"
 
 #define TEXT(subtype) "text/" subtype "; charset=utf-8"
 

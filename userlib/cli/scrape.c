@@ -2,7 +2,6 @@
 /* Metrics. A scrape visits each worker in turn, so nothing is locked, and then goes home. */
 #include <inttypes.h>
 
-#include "rules.h"
 #include "serve.h"
 
 struct scrape {

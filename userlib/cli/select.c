@@ -92,7 +92,8 @@ static void note_condition(struct conditions *found, const char *name, const cha
 		found->has_none_match = true;
 		found->matches_weakly |= lists_etag(value, file->etag, true);
 	} else if (!strcasecmp(name, "Modified-Since")) {
-		found->modified_since = file->modified > fin_http_date_parse(value);
+		/* A file that has been rolled back has changed too, to an earlier time. */
+		found->modified_since = file->modified != fin_http_date_parse(value);
 	} else if (!strcasecmp(name, "Unmodified-Since")) {
 		time_t since = fin_http_date_parse(value);
 

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <sys/resource.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "serve.h"
@@ -15,7 +15,8 @@ _Thread_local struct worker worker;
 
 static const char *watcher;
 static struct fin_http_server *scrape_server;
-static struct fin_signal *signals[3];
+static struct fin_signal *signals[4];
+static atomic_bool requests_were_cut;
 
 /* At most once a second, since what fails for one request may fail for all; and never waiting. */
 void complain(const char *format, ...)
@@ -41,17 +42,49 @@ static void connection_failed(void *ctx, const char *peer, int error)
 		complain("not accepting for now: %s", fin_strerror(error));
 }
 
+/* The backend of "/" comes after the files. Any other prefix hides the files beneath it. */
 static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
+	bool reads = !strcmp(head->method, "GET") || !strcmp(head->method, "HEAD");
+	const struct backend *backend;
+
 	if (head->target[0] == '*')
 		fin_exchange_respond(exchange, NULL);
-	else if (!proxy_serve(exchange, head))
-		files_serve(exchange, head);
+	else if (!route_find(head->target, &backend))
+		fin_exchange_reply(exchange, 400, NULL);
+	else if (config.root && reads && (!backend || !backend->prefix[0]))
+		files_serve(exchange, head, backend);
+	else if (backend)
+		proxy_serve(exchange, head, backend);
+	else if (config.root)
+		fin_exchange_respond(exchange,
+				     FIN_OPTS(fin_http_response, .status = 405,
+					      .headers = FIN_HEADERS({ "Allow", "GET, HEAD" })));
+	else
+		fin_exchange_reply(exchange, 404, NULL);
 }
 
 static uint32_t share(uint32_t limit, unsigned int index)
 {
 	return limit / config.workers + (index < limit % config.workers);
+}
+
+/* Each backend's uploads get a share of its limit, or of its part of the pool if that is less. */
+static int start_proxy(unsigned int index)
+{
+	struct fin_http_client_opts client = config.client;
+	struct fin_pool_opts pool = config.pool;
+	uint32_t part;
+	int err;
+
+	pool.max_total = share(pool.max_total, index);
+	pool.max_per_route = share(pool.max_per_route, index);
+	client.pool = &pool;
+	err = fin_http_client_new(worker.loop, &worker.client, &client);
+	if (err)
+		return err;
+	part = pool.max_total / (config.nr_backends ?: 1);
+	return uploads_start(part < pool.max_per_route ? part : pool.max_per_route);
 }
 
 /* If the port is 0, the first worker learns which it got, and the others share that. */
@@ -60,21 +93,17 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	struct fin_listen_opts listen = { sizeof(listen),
 					  .flags = config.workers > 1 ? FIN_BIND_REUSE_PORT : 0 };
 	struct fin_http_server_opts server = config.server;
-	struct fin_http_client_opts client = config.client;
-	struct fin_pool_opts pool = config.pool;
 	int err;
 
 	worker.loop = loop;
-	pool.max_total = share(pool.max_total, index);
-	pool.max_per_route = share(pool.max_per_route, index);
-	client.pool = &pool;
+	server.max_connections = share(config.max_connections, index);
 	server.listen = &listen;
 	server.on_request = dispatch;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
-	err = fin_http_client_new(loop, &worker.client, &client) ?:
-		      access_log_start()			 ?:
-								   files_start();
+	err = start_proxy(index);
+	err = err ?: access_log_start();
+	err = err ?: files_start();
 	err = err ?: fin_http_listen(loop, &worker.server, &config.listen, &server);
 	if (err)
 		return err;
@@ -86,8 +115,10 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 static void worker_stopped(void *ctx, ssize_t result)
 {
 	worker.quiet_until_ns = 0;
-	if (result == -ETIME)
+	if (result < 0) {
+		requests_were_cut = true;
 		complain("--stop-timeout has passed, so requests in progress were cut off");
+	}
 	fin_close(worker.client);
 	worker.client = NULL;
 }
@@ -100,13 +131,14 @@ static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 		fin_op_deadline(loop, op, config.stop_timeout_ns);
 	else
 		fin_loop_stop(loop);
+	requests_were_cut |= op < 0;
 }
 
 /* Closing the handles gives the signals back, so a second one ends the process at once. */
 static void on_signal(void *ctx, int signo)
 {
-	if (signo == SIGHUP) {
-		for (unsigned int i = 0; i < config.workers; i++)
+	if (signo == SIGHUP || signo == SIGUSR1) {
+		for (unsigned int i = 0; i < config.workers && logs_to_file(); i++)
 			fin_group_post(group, i, access_log_reopen, NULL);
 		return;
 	}
@@ -152,9 +184,9 @@ static void start(struct fin_loop *loop)
 	int err = 0;
 
 	if (config.metrics.len)
-		err = fin_http_listen(
-			loop, &scrape_server, &config.metrics,
-			FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve, .ctx = loop));
+		err = fin_http_listen(loop, &scrape_server, &config.metrics,
+				      FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
+					       .ctx = loop, .max_connections = MAX_SCRAPERS));
 	if (err)
 		refuse_address("metrics", &config.metrics, err);
 	if (config.listen.sa.sa_family != AF_UNIX)
@@ -189,7 +221,11 @@ static void announce(const struct fin_loop *loop)
 		       config.backends[i].prefix[0] ? config.backends[i].prefix : "/",
 		       config.backends[i].url);
 	if (config.root)
-		printf("  files from %s\n", config.root);
+		printf("  files from %s%s\n", config.root,
+		       config.nr_backends && !config.backends[config.nr_backends - 1].prefix[0] ?
+			       ", before the backend of /" :
+			       "");
+	printf("  up to %u connections\n", config.max_connections);
 	if (scrape_server) {
 		fin_http_server_addr(scrape_server, &config.metrics);
 		printf("  metrics on http://%s/metrics\n", fin_addr_format(&config.metrics, text));
@@ -211,20 +247,18 @@ static void restore_fatal_signals(void)
 
 int serve_main(int argc, char **argv)
 {
-	static const int signos[ARRAY_SIZE(signals)] = { SIGTERM, SIGINT, SIGHUP };
+	static const int signos[ARRAY_SIZE(signals)] = { SIGTERM, SIGINT, SIGHUP, SIGUSR1 };
 	struct fin_loop *loop;
-	struct rlimit files;
 	int err;
 
+	/* These stay ignored while no handle has them: during the start, and during the stop. */
+	signal(SIGHUP, SIG_IGN);
+	signal(SIGUSR1, SIG_IGN);
 	config_read(argc, argv);
-	if (!getrlimit(RLIMIT_NOFILE, &files))
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	restore_fatal_signals();
 	signal(SIGPIPE, SIG_IGN);
-	if (logs_to_file())
-		signal(SIGHUP, SIG_IGN);
 	err = fin_loop_new(&loop, NULL);
-	for (size_t i = 0; !err && i < ARRAY_SIZE(signals) - !logs_to_file(); i++)
+	for (size_t i = 0; !err && i < ARRAY_SIZE(signals); i++)
 		err = fin_signal_new(loop, &signals[i], signos[i], on_signal, NULL);
 	if (err)
 		die(EXIT_FAILURE, "%s", fin_strerror(err));
@@ -239,5 +273,5 @@ int serve_main(int argc, char **argv)
 	config_free();
 	if (err < 0)
 		die(EXIT_FAILURE, "%s", fin_strerror(err));
-	return EXIT_SUCCESS;
+	return requests_were_cut ? EXIT_FAILURE : EXIT_SUCCESS;
 }

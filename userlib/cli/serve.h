@@ -7,29 +7,39 @@
 #include <finloop/http_server.h>
 
 #include "cli.h"
+#include "rules.h"
 
 #define MAX_WORKERS	    1024
+#define MAX_SCRAPERS	    4
+#define MAX_REQUEST_TARGET  (8 << 10)
 #define MAX_REQUEST_HEAD    (32 << 10)
 #define MAX_REQUEST_HEADERS 100
 
 struct backend {
 	char *prefix; /* with no slash at its end, so "" for all */
 	char *url;
+	struct fin_url parts; /* Of the URL, but for its path. */
 };
 
 struct config {
 	struct fin_addr listen;
 	struct fin_addr metrics; /* len is 0 for none */
 	const char *root;
-	int root_fd;
+	char *root_path; /* The same, in a form that outlasts the current folder. */
+	bool serve_hidden;
+	const char *private_paths[5]; /* The certificates, their keys and the log. */
+	size_t nr_private_paths;
 	const char *access_log;
 	uint32_t workers;
+	uint32_t max_connections; /* For all workers together. */
 	uint64_t stop_timeout_ns;
 	struct fin_http_server_opts server;
 
 	struct backend *backends; /* longest prefix first */
 	size_t nr_backends;
 	bool preserve_host;
+	struct network *trusted;
+	size_t nr_trusted;
 	struct fin_http_client_opts client;
 	struct fin_pool_opts pool; /* its limits are for all workers together */
 };
@@ -44,6 +54,7 @@ struct worker {
 	struct fin_http_server *server;
 	struct fin_http_client *client; /* NULL once it has stopped */
 	struct fin_log *log;
+	struct uploads *uploads; /* One for each backend. */
 	struct worker_counts counts;
 	uint64_t quiet_until_ns;
 	time_t log_time;
@@ -57,6 +68,11 @@ static inline bool logs_to_file(void)
 	return config.access_log && strcmp(config.access_log, "-") != 0;
 }
 
+static inline bool is_shortage(int error)
+{
+	return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
+}
+
 /* config.c */
 void config_read(int argc, char **argv);
 void config_free(void);
@@ -68,13 +84,21 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
 /* files.c */
 int files_start(void);
-void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head);
+void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *fallback);
 
-/* media.c */
-const char *media_type(const char *path);
+/* private.c */
+int private_files_refresh(void);
+
+/* route.c */
+bool route_find(const char *target, const struct backend **backend);
 
 /* proxy.c */
-bool proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head);
+void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *backend);
+
+/* upload.c */
+int uploads_start(uint32_t connections_per_backend);
 
 /* access_log.c */
 int access_log_start(void);
