@@ -71,7 +71,7 @@ TEST_F(server, a_busy_connection_is_told_to_close_while_another_waits)
 	say(busy, GET("/x"));
 	exchange = await_held();
 	waiting = ask(GET("/"));
-	run_for(FIN_MS(20));
+	run_iterations(8);
 	EXPECT_FALSE(is_answered(waiting));
 	fin_exchange_reply(exchange, 200, "late");
 	EXPECT_HAS(hear_all(busy), "Connection: close\r\n\r\nlate");
@@ -112,6 +112,21 @@ TEST_F(server, a_body_below_the_least_rate_gets_408_however_fast_it_began)
 		drops++;
 	ASSERT_LT(drops, 200);
 	EXPECT_HAS(hear_head(fd), "HTTP/1.1 408");
+}
+
+TEST_F(server, at_the_limit_a_body_far_below_the_least_rate_gives_way)
+{
+	int slow, waiting, drops = 0;
+
+	REOPEN_SERVER(.max_connections = 1, .body_timeout_ns = FIN_SEC(1000));
+	slow = ask(POST("/echo") "Content-Length: 999999\r\n\r\n");
+	RUN_UNTIL(requests);
+	waiting = ask(GET("/"));
+	while (drops < 400 && !drips(slow))
+		drops++;
+	ASSERT_LT(drops, 400);
+	hear(waiting, "hello");
+	EXPECT_EQ(2, requests);
 }
 
 TEST_F(server, a_body_at_the_least_rate_may_take_longer_than_the_timeout)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
  * The limit on a server's connections. At the limit one more is accepted and waits unread, and the
- * rest stay in the kernel's backlog. While one waits, room is made in ways that lose no request that
- * could have been served: connections that have been idle are closed, then those whose head is slow
- * to arrive, and busy ones are told with their next response that it is their last.
+ * rest stay in the kernel's backlog. While one waits, room is made: connections that have been idle
+ * are closed, then those whose head is slow to arrive, then those whose body is far behind the least
+ * rate. Busy ones are told with their next response that it is their last.
  */
 #include <poll.h>
 #include <stdatomic.h>
@@ -14,6 +14,7 @@
 static const uint64_t eviction_ages_ns[NR_EVICTION_LISTS] = {
 	[EVICT_IDLE] = FIN_MS(250),
 	[EVICT_SLOW_HEAD] = FIN_SEC(1),
+	[EVICT_SLOW_BODY] = FIN_SEC(2),
 };
 
 /* Servers without a limit of their own share the process's capacity equally. */
@@ -32,6 +33,13 @@ static bool has_input(const struct peer *peer)
 	return poll(&socket, 1, 0) > 0;
 }
 
+/* A client that sends a byte now and then renews its wait, but its lag remains. */
+static bool has_slow_body(const struct peer *peer, uint64_t waited_ns)
+{
+	return peer->wait == WAIT_BODY && peer->exchange->response == RESPONSE_NONE &&
+	       peer->exchange->body_lag_ns + waited_ns >= eviction_ages_ns[EVICT_SLOW_BODY];
+}
+
 /* Returns true if it has closed a connection. */
 static bool evict_one(struct admission *admission)
 {
@@ -42,10 +50,13 @@ static bool evict_one(struct admission *admission)
 
 		list_for_each(pos, &admission->evictable[which]) {
 			struct peer *peer = container_of(pos, struct peer, admission_link);
+			uint64_t waited_ns = now_ns - peer->wait_began_ns;
 
-			if (now_ns - peer->wait_began_ns < eviction_ages_ns[which])
+			if (which != EVICT_SLOW_BODY && waited_ns < eviction_ages_ns[which])
 				break;
-			if (peer_is_over(peer) || (which == EVICT_IDLE && has_input(peer)))
+			if (peer_is_over(peer) ||
+			    (which == EVICT_SLOW_BODY && !has_slow_body(peer, waited_ns)) ||
+			    (which != EVICT_SLOW_HEAD && has_input(peer)))
 				continue;
 			peer_cut(peer, -ETIME);
 			return true;
@@ -139,6 +150,8 @@ void admission_note_wait(struct peer *peer)
 		list_append(&evictable[EVICT_IDLE], &peer->admission_link);
 	else if (wait == WAIT_HEAD)
 		list_append(&evictable[EVICT_SLOW_HEAD], &peer->admission_link);
+	else if (wait == WAIT_BODY)
+		list_append(&evictable[EVICT_SLOW_BODY], &peer->admission_link);
 }
 
 /* Descriptors have run out below the limit, since something else has taken them. */

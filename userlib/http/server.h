@@ -24,6 +24,7 @@
 enum eviction_list {
 	EVICT_IDLE,
 	EVICT_SLOW_HEAD,
+	EVICT_SLOW_BODY,
 	NR_EVICTION_LISTS
 };
 
