@@ -167,6 +167,27 @@ TEST_F(server, a_stop_answers_the_request_behind_a_response_that_said_keep_alive
 	EXPECT_EQ(0, AWAIT(1));
 }
 
+TEST_F(server, a_stop_at_the_limit_answers_a_backlog_larger_than_the_descriptors)
+{
+	struct fin_exchange *exchange;
+	int clients[20];
+
+	REOPEN_SERVER(.max_connections = 1);
+	for (size_t i = 0; i < COUNT(clients); i++)
+		clients[i] = ask(i ? GET("/") : GET("/x"));
+	exchange = await_held();
+	run_iterations(8);
+	limit_fds(5);
+	MUST(fin_http_server_drain(server, record, &waited));
+	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_drain(server, NULL, NULL));
+	fin_exchange_reply(exchange, 200, "hello");
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		ASSERT_NE(NULL, strstr(hear_all(clients[i]), "Connection: close\r\n\r\nhello"));
+		shutdown(clients[i], SHUT_WR);
+	}
+	EXPECT_EQ(0, AWAIT(1));
+}
+
 TEST_F(server, a_deadline_on_the_stop_is_no_error_if_it_cuts_no_request)
 {
 	fin_op op;

@@ -140,7 +140,7 @@ static const struct fin_op_type stop_type = {
 
 void server_check_stopped(struct server *server)
 {
-	if (server->stop && !server->is_accepting_backlog && list_empty(&server->peers))
+	if (server->stop && !server->listener && list_empty(&server->peers))
 		abort_stop(server, 0);
 }
 
@@ -148,7 +148,7 @@ static void backlog_accepted(void *ctx)
 {
 	struct server *server = ctx;
 
-	server->is_accepting_backlog = false;
+	server->listener = NULL;
 	server_check_stopped(server);
 	fin_handle_put(server->handle);
 }
@@ -156,9 +156,12 @@ static void backlog_accepted(void *ctx)
 fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
 {
 	struct server *server = fin_handle_data(handle);
-	fin_op op = server->listener ? fin_op_new(server->loop, &stop_type, server) : -FIN_ECLOSED;
 	struct list *pos;
+	fin_op op;
 
+	if (server->stop || !server->listener)
+		return -FIN_ECLOSED;
+	op = fin_op_new(server->loop, &stop_type, server);
 	if (op < 0)
 		return op;
 	fin_handle_hold(handle);
@@ -169,9 +172,7 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 		patience_shorten(container_of(pos, struct peer, link));
 
 	fin_handle_hold(handle);
-	server->is_accepting_backlog = true;
 	fin_on_close(server->listener, backlog_accepted, server);
 	fin_listener_drain(server->listener);
-	server->listener = NULL;
 	return op;
 }

@@ -40,8 +40,8 @@ struct admission {
 
 struct server {
 	struct fin_loop *loop;
-	void *handle; /* each connection holds it, and so does the stop */
-	struct fin_listener *listener;
+	void *handle;		       /* each connection holds it, and so does the stop */
+	struct fin_listener *listener; /* A stop keeps it until its backlog has been accepted. */
 	struct fin_addr addr;
 	struct fin_http_server_opts opts;
 	struct head_limits limits;
@@ -51,7 +51,6 @@ struct server {
 	uint64_t max_collected;
 
 	fin_op stop;
-	bool is_accepting_backlog; /* The stop has closed the listener, which is not yet gone. */
 	fin_result_cb stop_cb;
 	void *stop_ctx;
 

@@ -2,6 +2,7 @@
 /* Accepting connections, and backing off when descriptors or memory run out. */
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@ struct fin_listener {
 	bool exhausted; /* and the user has been told */
 	/* Connections that arrived before the socket was adopted have not inherited our options. */
 	bool sets_nodelay;
+	bool adopted; /* Another process may be accepting from the socket too. */
 	bool drains;
 	struct alarm backoff;
 	struct stat file; /* of a Unix socket that we bound; else st_ino is 0 */
@@ -82,6 +84,11 @@ static int accept_one(struct fin_listener *listener)
 	return 0;
 }
 
+static bool has_backlog(const struct fin_listener *listener)
+{
+	return poll(&(struct pollfd){ .fd = listener->doorway.fd, .events = POLLIN }, 1, 0) > 0;
+}
+
 /* A budget that ends on a connection's error backs off too, in case that error never clears. */
 static void accept_some(struct doorway *doorway)
 {
@@ -93,7 +100,9 @@ static void accept_some(struct doorway *doorway)
 		if (err && !is_connection_error(err))
 			break;
 	}
-	if (err && err != -EAGAIN)
+	if (listener->drains && !has_backlog(listener))
+		fin_close(listener);
+	else if (err && err != -EAGAIN)
 		back_off(listener, err);
 	else
 		doorway_arm(doorway);
@@ -187,6 +196,7 @@ int fin_listener_adopt(struct fin_loop *loop, struct fin_listener **listener, in
 		return err;
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 	(*listener)->sets_nodelay = socket_adopt(fd);
+	(*listener)->adopted = true;
 	return 0;
 }
 
@@ -229,10 +239,20 @@ void fin_listener_resume(struct fin_listener *listener)
 		doorway_arm(&listener->doorway);
 }
 
+/*
+ * A paused listener's backlog may hold more connections than there are descriptors for, so they are
+ * taken at the user's pace. With a backlog of zero the kernel keeps them, and lets no other join.
+ */
 void fin_listener_drain(struct fin_listener *listener)
 {
-	listener->drains |= !listener->doorway.handle.closing;
-	fin_close(listener);
+	struct doorway *doorway = &listener->doorway;
+
+	if (doorway->handle.closing || loop_is_forked(doorway->handle.loop))
+		return;
+	listener->drains = true;
+	if (doorway_is_open(doorway) || listener->adopted || !has_backlog(listener) ||
+	    listen(doorway->fd, 0))
+		fin_close(listener);
 }
 
 int fin_listener_addr(const struct fin_listener *listener, struct fin_addr *addr)

@@ -73,6 +73,9 @@ void fin_listener_resume(struct fin_listener *listener);
  *
  * Closing a listening socket resets the connections that wait in it, whose clients take them for
  * open. Here its callback gets them, just before the socket closes and the close callback runs.
+ *
+ * If a listener from fin_listen() is paused and has a backlog, it lets no new connection join that.
+ * It passes the others on whenever it is resumed, and closes after the last.
  */
 void fin_listener_drain(struct fin_listener *listener);
 
