@@ -4,7 +4,7 @@
 
 #include "files.h"
 
-#define ETAG_SIZE 64
+#define ETAG_SIZE sizeof("\"0123456789abcdef\"")
 
 /* From the decoded path, since a target such as "//example.com" would lead to another host. */
 void redirect_to_folder(const struct lookup *lookup)
@@ -24,29 +24,36 @@ void redirect_to_folder(const struct lookup *lookup)
 	fin_block_put(worker.loop, location);
 }
 
-static char *put_hex(char *out, uint64_t number, char then)
-{
-	for (int shift = (63 - __builtin_clzll(number | 1)) / 4 * 4; shift >= 0; shift -= 4)
-		*out++ = "0123456789abcdef"[number >> shift & 15];
-	*out++ = then;
-	return out;
-}
-
 /* A deploy can set a file's time to anything, and keep its size, but it cannot set its ctime. */
 static void make_etag(char etag[ETAG_SIZE], const struct stat *st)
 {
-	char *out = stpcpy(etag, "\"");
+	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t hash = st->st_size;
 
-	out = put_hex(out, FIN_SEC(st->st_mtime) + st->st_mtim.tv_nsec, '-');
-	out = put_hex(out, FIN_SEC(st->st_ctime) + st->st_ctim.tv_nsec, '-');
-	*put_hex(out, st->st_size, '"') = '\0';
+	hash = hash * odd + FIN_SEC(st->st_mtime) + st->st_mtim.tv_nsec;
+	hash = hash * odd + FIN_SEC(st->st_ctime) + st->st_ctim.tv_nsec;
+	*etag++ = '"';
+	for (int digit = 0; digit < 16; digit++, hash >>= 4)
+		*etag++ = "0123456789abcdef"[hash & 15];
+	stpcpy(etag, "\"");
+}
+
+/* The files of a site tend to share their time, and formatting it is not cheap. */
+static const char *date_text(time_t when)
+{
+	static _Thread_local char text[FIN_HTTP_DATE_MAX];
+	static _Thread_local time_t last = -1;
+
+	if (when != last)
+		fin_http_date_format(last = when, text);
+	return text;
 }
 
 /* From @contents if they have been read, and else from @fd, which it takes over. */
 void respond_with_file(const struct lookup *lookup, const struct stat *st, const char *contents,
 		       int fd)
 {
-	char etag[ETAG_SIZE], date[FIN_HTTP_DATE_MAX], part[80];
+	char etag[ETAG_SIZE], part[80];
 	struct validators file = { etag, st->st_mtime > 0 ? st->st_mtime : 0, st->st_size };
 	struct fin_http_header headers[6] = { { "ETag", etag } }, *more = headers + 1;
 	struct fin_http_response response = { sizeof(response), .headers = headers };
@@ -58,8 +65,7 @@ void respond_with_file(const struct lookup *lookup, const struct stat *st, const
 	file.modified = file.modified < now ? file.modified : now;
 	status = select_response(lookup->head, &file, &range);
 	if (status < 300) {
-		*more++ = (struct fin_http_header){ "Last-Modified",
-						    fin_http_date_format(file.modified, date) };
+		*more++ = (struct fin_http_header){ "Last-Modified", date_text(file.modified) };
 		*more++ = (struct fin_http_header){ "Content-Type", media_type(lookup->path) };
 		*more++ = (struct fin_http_header){ "Accept-Ranges", "bytes" };
 	}

@@ -26,7 +26,7 @@ int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more)
 
 int buffer_append(struct fin_loop *loop, struct buffer *buffer, const void *data, size_t len)
 {
-	int err = buffer_reserve(loop, buffer, len);
+	int err = len < buffer->capacity - buffer->len ? 0 : buffer_reserve(loop, buffer, len);
 
 	if (err)
 		return err;

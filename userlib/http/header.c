@@ -50,11 +50,18 @@ bool is_token(const char *text)
 	return end > text && !*end;
 }
 
+static bool is_printable_or_tabs(const char *text, size_t len)
+{
+	size_t at = printable_len(text, len);
+
+	while (at < len && text[at] == '\t')
+		at += 1 + printable_len(text + at + 1, len - at - 1);
+	return at == len;
+}
+
 bool is_field_text(const char *text)
 {
-	while (((unsigned char)*text >= ' ' && *text != 0x7f) || *text == '\t')
-		text++;
-	return !*text;
+	return is_printable_or_tabs(text, strlen(text));
 }
 
 int headers_check(const struct fin_http_header *headers, struct header_notes *notes)
@@ -62,14 +69,15 @@ int headers_check(const struct fin_http_header *headers, struct header_notes *no
 	*notes = (struct header_notes){ 0 };
 	for (; headers && headers->name; headers++) {
 		const char *name = headers->name;
-		size_t len = strlen(name);
+		size_t len = strlen(name), value_len = headers->value ? strlen(headers->value) : 0;
 
-		if (!is_token(name) || !headers->value || !is_field_text(headers->value) ||
+		if (!is_token(name) || !headers->value ||
+		    !is_printable_or_tabs(headers->value, value_len) ||
 		    IS_NAMED(name, len, "Content-Length") ||
 		    IS_NAMED(name, len, "Transfer-Encoding") ||
 		    (IS_NAMED(name, len, "Host") && notes->has_host))
 			return -FIN_EHEADER;
-		notes->bytes += len + strlen(headers->value) + strlen(": \r\n");
+		notes->bytes += len + value_len + strlen(": \r\n");
 		notes->close |= IS_NAMED(name, len, "Connection") &&
 				fin_http_has_token(headers->value, "close");
 		notes->has_date |= IS_NAMED(name, len, "Date");

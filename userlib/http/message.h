@@ -3,6 +3,7 @@
 #ifndef HTTP_MESSAGE_H
 #define HTTP_MESSAGE_H
 
+#include <endian.h>
 #include <errno.h>
 #include <llhttp.h>
 #include <string.h>
@@ -154,6 +155,28 @@ int output_block(struct output *output, void *block, size_t len);
 int output_piece(struct output *output, const void *data, size_t len);
 int output_end(struct output *output);
 bool output_has_drained(struct output *output);
+
+/* How many of @len bytes come before the first control character. It looks at eight at a time. */
+static inline size_t printable_len(const char *text, size_t len)
+{
+	const uint64_t ones = UINT64_MAX / 0xff;
+	size_t at = 0;
+
+	for (uint64_t word; len - at >= sizeof(word); at += sizeof(word)) {
+		uint64_t controls;
+
+		memcpy(&word, text + at, sizeof(word));
+		word = le64toh(word);
+		/* A borrow can mark a byte wrongly, but only after one that is marked rightly. */
+		controls = ((word - ' ' * ones) | ((word ^ 0x7f * ones) - ones)) & ~word &
+			   0x80 * ones;
+		if (controls)
+			return at + __builtin_ctzll(controls) / 8;
+	}
+	while (at < len && (unsigned char)text[at] >= ' ' && text[at] != 0x7f)
+		at++;
+	return at;
+}
 
 static inline int parser_refuse(struct parser *parser, int status, int error)
 {

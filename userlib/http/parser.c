@@ -111,11 +111,11 @@ static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
 	unsigned char last = parser->last;
 
 	for (size_t i = 0; i < len; last = at[i++]) {
-		if ((unsigned char)at[i] > ' ' && last > ' ')
-			continue;
 		if (!at[i] || (last == '\r') != (at[i] == '\n') ||
 		    (last == '\n' && (at[i] == ' ' || at[i] == '\t')))
 			return false;
+		if (at[i] != '\r' && at[i] != '\n')
+			i += printable_len(at + i + 1, len - i - 1);
 	}
 	parser->last = (char)last;
 	return true;
