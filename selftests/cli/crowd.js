@@ -29,6 +29,7 @@ const ways = {
 	busy,
 	silent: (socket, ready) => ready(),
 	upload: (socket, ready) => socket.write(head('POST', 'Content-Length: 1000000\r\n') + 'x', ready),
+	halt: (socket, ready) => socket.write(head('POST', 'Content-Length: 1000000\r\n') + 'x'.repeat(20000), ready),
 	stall(socket, ready) {
 		socket.once('data', () => {
 			socket.pause();

@@ -40,6 +40,25 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 	stop_server
 }
 
+test_stalled_readers_give_way_to_a_request_that_waits_for_the_backend() {
+	start_backend
+	serve --proxy "/=$backend" --pool-max 4 --pool-wait-timeout 20s --workers 1
+	crowd stall produce?100 4
+	[ "$(status "$url")" = 200 ]
+	kill "$crowd"
+	stop_server
+}
+
+test_stalled_uploads_give_way_to_a_real_one() {
+	make_site
+	start_backend
+	serve --proxy "/=$backend" --pool-max 4 --pool-wait-timeout 20s --workers 1
+	crowd halt digest 3
+	get --data-binary "@$tmp/root/medium" "$url/echo" | cmp "$tmp/root/medium"
+	kill "$crowd"
+	stop_server
+}
+
 test_uploads_beyond_the_share_take_their_turns() {
 	local uploads=()
 

@@ -41,7 +41,7 @@ test_its_own_keys_and_logs_are_served_by_no_name() {
 	eventually test -e access.log
 	cp key.pem renewed
 	mv renewed key.pem
-	all_give 404 renamed access.log key.pem hard
+	all_give 404 soft renamed access.log key.pem hard
 	stop_server
 }
 

@@ -199,4 +199,16 @@ TEST_F(server, a_deadline_on_the_stop_is_no_error_if_it_cuts_no_request)
 	EXPECT_EQ(0, AWAIT(op));
 }
 
+TEST_F(server, at_the_limit_a_client_that_has_stopped_reading_gives_way)
+{
+	int file = MUST(open("file", O_RDWR | O_CREAT, 0600));
+
+	MUST(ftruncate(file, 1 << 30));
+	REOPEN_SERVER(.max_connections = 1);
+	ask(GET("/x"));
+	MUST(fin_exchange_respond_file(await_held(),
+				       FIN_OPTS(fin_http_response, .body_len = 1 << 30), file, 0));
+	hear(ask(GET("/")), "hello");
+}
+
 TEST_HARNESS_MAIN

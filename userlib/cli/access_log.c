@@ -18,7 +18,13 @@ static void note_failure(void *ctx, ssize_t result)
 /* The new file is noted while it still has the log's name. */
 static void opened(void *ctx, ssize_t result)
 {
-	note_failure(NULL, result ?: private_files_refresh());
+	if (result >= 0) {
+		note_failure(NULL, private_files_refresh());
+		return;
+	}
+	worker.counts.log_failures++;
+	complain("--access-log %s: %s: going on with the file that was open", config.access_log,
+		 fin_strerror(result));
 }
 
 void access_log_reopen(void *unused)

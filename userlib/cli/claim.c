@@ -34,6 +34,17 @@ static const struct known_name known_names[] = {
 	NAME("x-cluster-client-ip", CLAIM_OTHER),
 	NAME("cf-connecting-ip", CLAIM_OTHER),
 	NAME("fastly-client-ip", CLAIM_OTHER),
+	NAME("proxy-client-ip", CLAIM_OTHER),
+	NAME("x-originating-ip", CLAIM_OTHER),
+	NAME("x-remote-addr", CLAIM_OTHER),
+	NAME("x-remote-ip", CLAIM_OTHER),
+	NAME("x-envoy-external-address", CLAIM_OTHER),
+	NAME("remote-user", CLAIM_OTHER),
+	NAME("x-remote-user", CLAIM_OTHER),
+	NAME("client-cert", CLAIM_OTHER),
+	NAME("client-cert-chain", CLAIM_OTHER),
+	NAME("x-client-cert", CLAIM_OTHER),
+	NAME("x-host", CLAIM_OTHER),
 	NAME("x-original-forwarded-for", CLAIM_OTHER),
 	NAME("x-original-host", CLAIM_OTHER),
 	NAME("x-original-url", CLAIM_OTHER),
@@ -72,7 +83,7 @@ enum claim claim_of(const char *name)
 		if (len == known_names[i].len && starts_with(name, known_names[i].name, &odd))
 			return odd ? CLAIM_FORBIDDEN : known_names[i].claim;
 	}
-	if (!starts_with(name, "x-forwarded-", &odd))
+	if (!starts_with(name, "x-forwarded-", &odd) && !starts_with(name, "x-ssl-", &odd))
 		return CLAIM_NONE;
 	while (isalnum((unsigned char)*name) || *name == '-')
 		name++;

@@ -348,7 +348,8 @@ void config_read(int argc, char **argv)
 		"Usage: finloop serve [FLAG]...\n\n"
 		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
 		"exits; SIGHUP or SIGUSR1 reopens the access log. A TIME is such as 250ms, 5s or\n"
-		"1m30s, or none.\n",
+		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
+		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)

@@ -101,17 +101,21 @@ static bool client_speaks_tls(const struct relay *relay)
 	return !strncasecmp(client_scheme(relay), "https", strlen("https"));
 }
 
-/* If @header has a URL that points at the backend, returns its path, and sets *url to its start. */
+/* If @header has a URL that points at a backend, returns its path, and sets *url to its start. */
 static const char *backend_path_in(const struct relay *relay, const struct fin_http_header *header,
 				   const char **url)
 {
+	const char *path = NULL;
+
 	if (IS_NAMED(header, "Location") || IS_NAMED(header, "Content-Location"))
 		*url = header->value;
-	else if (IS_NAMED(header, "Refresh") && strchr(header->value, '='))
-		*url = strchr(header->value, '=') + 1;
+	else if (IS_NAMED(header, "Refresh") && (*url = strchr(header->value, '=')))
+		*url += strspn(*url, "= '\"");
 	else
 		return NULL;
-	return location_path(*url, &relay->backend->parts, client_speaks_tls(relay));
+	for (size_t i = 0; i < config.nr_backends && !path; i++)
+		path = location_path(*url, &config.backends[i].parts, client_speaks_tls(relay));
+	return path;
 }
 
 /* A client that named no host gets a path alone, which "//" would turn into another host's. */

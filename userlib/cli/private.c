@@ -21,6 +21,7 @@ struct file_id {
 static _Thread_local struct file_id *known;
 static _Thread_local size_t nr_known;
 static _Thread_local uint64_t refresh_due_ns;
+static _Thread_local time_t refreshed_at;
 
 static int compare(const void *left, const void *right)
 {
@@ -77,6 +78,7 @@ int private_files_refresh(void)
 
 	for (size_t i = 0; i < config.nr_private_paths && !err; i++)
 		err = remember(AT_FDCWD, config.private_paths[i]);
+	refreshed_at = time(NULL);
 	refresh_due_ns = err ? 0 : fin_now() + REFRESH_NS;
 	return err;
 }
@@ -116,6 +118,12 @@ static bool is_named_after(const char *path, const char *private)
 	       ours.st_ino == theirs.st_ino;
 }
 
+/* A file that was made or renamed since the last refresh may have taken a private path. */
+static bool may_be_new(const struct stat *st)
+{
+	return st->st_ctime + 1 >= refreshed_at || fin_now() >= refresh_due_ns;
+}
+
 /* For the file that has been opened as @fd, by @path beneath the root. */
 bool is_private_file(const char *path, int fd, const struct stat *st)
 {
@@ -126,7 +134,7 @@ bool is_private_file(const char *path, int fd, const struct stat *st)
 		if (is_named_after(path, config.private_paths[i]))
 			return true;
 	}
-	if (config.nr_private_paths && fin_now() >= refresh_due_ns && private_files_refresh())
+	if (config.nr_private_paths && may_be_new(st) && private_files_refresh())
 		return true;
 	match = find(&id);
 	if (!match || !identify(&id, fd, ""))

@@ -77,13 +77,15 @@ static void finished(void *ctx, const struct fin_http_result *result)
 {
 	struct relay *relay = ctx;
 
+	stalls_remove(relay);
 	if (relay->unfit)
 		complain("%s: a response has an unknown status, or over %d headers",
 			 relay->backend->url, MAX_RESPONSE_HEADERS);
 	else if (result->error && result->error != -ECANCELED)
 		complain("%s: %s", relay->backend->url, result->message);
 	if (!relay->begun) {
-		relay_refuse(relay, status_for(result->error, result->stage));
+		relay_refuse(relay,
+			     relay->stalled ? 408 : status_for(result->error, result->stage));
 		return;
 	}
 	if (result->error)
@@ -116,6 +118,8 @@ void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb o
 		relay_refuse(relay, 400);
 	else if (relay->op < 0)
 		relay_refuse(relay, status_for((int)relay->op, FIN_HTTP_CONNECT));
+	else
+		stalls_add(relay);
 }
 
 static void small_body_read(void *relay, const char *body, ssize_t len)

@@ -25,8 +25,10 @@ struct relay {
 	const struct fin_http_head *head;
 	const struct backend *backend;
 	fin_op op;
+	TAILQ_ENTRY(relay) forwarded_link;
 	bool trusted; /* The client is within --trusted-proxy. */
 	bool begun;   /* The client has been sent the head of the response. */
+	bool stalled; /* The client has been cut off, to make room for another. */
 	bool unfit;   /* The backend's response cannot be passed on. */
 
 	enum upload_state upload;
@@ -51,6 +53,12 @@ void relay_refuse(struct relay *relay, int status);
 /* upload.c */
 void upload_begin(struct relay *relay);
 void upload_end(struct relay *relay);
+uint32_t uploads_waiting(const struct backend *backend);
+
+/* stall.c */
+void stalls_add(struct relay *relay);
+void stalls_remove(struct relay *relay);
+void stalls_check_soon(void);
 
 /* forwarding.c */
 bool is_trusted(const char *peer);

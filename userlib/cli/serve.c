@@ -84,7 +84,8 @@ static int start_proxy(unsigned int index)
 	if (err)
 		return err;
 	part = pool.max_total / (config.nr_backends ?: 1);
-	return uploads_start(part < pool.max_per_route ? part : pool.max_per_route);
+	part = part < pool.max_per_route ? part : pool.max_per_route;
+	return uploads_start(part) ?: stalls_start(part);
 }
 
 /* If the port is 0, the first worker learns which it got, and the others share that. */

@@ -97,6 +97,9 @@ bool route_find(const char *target, const struct backend **backend);
 void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
 		 const struct backend *backend);
 
+/* stall.c */
+int stalls_start(uint32_t limit);
+
 /* upload.c */
 int uploads_start(uint32_t connections_per_backend);
 

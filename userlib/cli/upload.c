@@ -12,6 +12,7 @@
 /* One worker's uploads to one backend. */
 struct uploads {
 	TAILQ_HEAD(, relay) buffering, buffered;
+	uint32_t nr_buffered;
 	uint32_t streaming;
 	uint32_t share;
 	bool is_admitting;
@@ -42,6 +43,12 @@ static struct uploads *uploads_of(const struct relay *relay)
 	return &worker.uploads[relay->backend - config.backends];
 }
 
+/* How many have shown that they are real, and wait for a share. */
+uint32_t uploads_waiting(const struct backend *backend)
+{
+	return worker.uploads[backend - config.backends].nr_buffered;
+}
+
 static void set_state(struct relay *relay, enum upload_state state)
 {
 	struct uploads *uploads = uploads_of(relay);
@@ -51,6 +58,7 @@ static void set_state(struct relay *relay, enum upload_state state)
 	else if (relay->upload == UPLOAD_BUFFERED)
 		TAILQ_REMOVE(&uploads->buffered, relay, link);
 	uploads->streaming += (state == UPLOAD_STREAMING) - (relay->upload == UPLOAD_STREAMING);
+	uploads->nr_buffered += (state == UPLOAD_BUFFERED) - (relay->upload == UPLOAD_BUFFERED);
 	fin_close(relay->timer);
 	relay->timer = NULL;
 
@@ -144,6 +152,7 @@ static void wait_for_share(struct relay *relay)
 		return;
 	}
 	fin_timer_start(relay->timer, config.pool.acquire_timeout_ns, 0);
+	stalls_check_soon();
 	admit(uploads_of(relay));
 }
 

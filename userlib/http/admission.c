@@ -3,12 +3,16 @@
  * The limit on a server's connections. At the limit one more is accepted and waits unread, and the
  * rest stay in the kernel's backlog. While one waits, room is made: connections that have been idle
  * are closed, then those whose head is slow to arrive, then those whose body is far behind the least
- * rate. Busy ones are told with their next response that it is their last.
+ * rate, and last those that have stopped reading. Busy ones are told with their next response that it is their last.
  */
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdatomic.h>
 
 #include "http/server.h"
+
+#define STALLED_READER_MS 2000
+#define READERS_PER_LOOK  256
 
 /* How long a connection must have been waited for, before it is closed to make room. */
 static const uint64_t eviction_ages_ns[NR_EVICTION_LISTS] = {
@@ -40,8 +44,8 @@ static bool has_slow_body(const struct peer *peer, uint64_t waited_ns)
 	       peer->exchange->body_lag_ns + waited_ns >= eviction_ages_ns[EVICT_SLOW_BODY];
 }
 
-/* Returns true if it has closed a connection. */
-static bool evict_one(struct admission *admission)
+/* Returns true if it has closed one of the connections that the server is waiting for. */
+static bool evict_awaited(struct admission *admission)
 {
 	uint64_t now_ns = fin_now();
 
@@ -65,6 +69,37 @@ static bool evict_one(struct admission *admission)
 	return false;
 }
 
+/* Only the kernel knows whether bytes are leaving, since its buffers hide that for seconds. */
+static bool has_stopped_reading(const struct peer *peer)
+{
+	struct tcp_info info;
+
+	return peer->output.writes && !peer_is_over(peer) &&
+	       !getsockopt(fin_stream_fd(peer->output.stream), IPPROTO_TCP, TCP_INFO, &info,
+			   &(socklen_t){ sizeof(info) }) &&
+	       info.tcpi_last_data_sent >= STALLED_READER_MS && peer_is_still_receiving(peer);
+}
+
+/* Each look costs a system call, so a call looks at only some, and the next goes on from there. */
+static bool evict_stalled_reader(struct server *server)
+{
+	for (uint32_t n = 0; n < READERS_PER_LOOK && n < server->admission.nr_admitted; n++) {
+		struct peer *peer = container_of(server->peers.next, struct peer, link);
+
+		list_move_to_end(&server->peers, &peer->link);
+		if (has_stopped_reading(peer)) {
+			peer_cut(peer, -ETIME);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool evict_one(struct server *server)
+{
+	return evict_awaited(&server->admission) || evict_stalled_reader(server);
+}
+
 /* Start the connections that there is room for, and make room for the next. */
 static void admit(void *ctx)
 {
@@ -82,7 +117,7 @@ static void admit(void *ctx)
 		peer_start(peer);
 	}
 	/* The close of an evicted connection comes back here. */
-	if (admission->nr_waiting && !evict_one(admission))
+	if (admission->nr_waiting && !evict_one(server))
 		fin_timer_start(admission->retry, eviction_ages_ns[EVICT_IDLE] / 4, 0);
 	else
 		fin_timer_stop(admission->retry);
@@ -157,5 +192,5 @@ void admission_note_wait(struct peer *peer)
 /* Descriptors have run out below the limit, since something else has taken them. */
 void admission_free_descriptor(struct server *server)
 {
-	evict_one(&server->admission);
+	evict_one(server);
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* An exchange's life, and passing its request to the handler. */
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "http/server.h"
+
+/* Bytes of bodies that fin_exchange_read_all() holds, in the whole process. */
+static _Atomic uint64_t collected;
 
 struct fin_exchange *exchange_new(struct peer *peer)
 {
@@ -101,7 +105,8 @@ void exchange_retire(struct fin_exchange *exchange)
 					 });
 	if (exchange->file >= 0)
 		exchange_close_file(exchange, exchange->file);
-	peer->server->collected -= exchange->contents.len;
+	if (exchange->contents.len)
+		collected -= exchange->contents.len;
 	peer->exchange = NULL;
 	exchange->peer = NULL;
 	free_if_unheld(exchange);
@@ -214,12 +219,11 @@ static int keep_piece(struct fin_exchange *exchange, const void *data, size_t le
 {
 	struct server *server = exchange->peer->server;
 
-	if (server->collected > exchange->contents.len &&
-	    server->collected + len > server->max_collected)
+	if (collected > exchange->contents.len && collected + len > server->max_collected)
 		return -ENOMEM;
 	if (buffer_append(exchange->loop, &exchange->contents, data, len))
 		return -ENOMEM;
-	server->collected += len;
+	collected += len;
 	return 0;
 }
 

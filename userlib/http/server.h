@@ -47,8 +47,7 @@ struct server {
 	struct head_limits limits;
 	struct list peers;
 	struct admission admission;
-	uint64_t collected; /* Bytes of bodies that fin_exchange_read_all() holds. */
-	uint64_t max_collected;
+	uint64_t max_collected; /* Bytes that fin_exchange_read_all() may hold, in all servers. */
 
 	fin_op stop;
 	fin_result_cb stop_cb;

@@ -64,8 +64,8 @@ struct fin_http_summary {
  *	share fin_http_connection_capacity(2, 0) equally.
  *
  * At the limit, new connections wait in the backlog. Connections that have been idle for 250 ms
- * are closed to make room, then those whose head has taken 1 s, and responses say
- * "Connection: close".
+ * are closed to make room, then those whose head has taken 1 s, then those that have stalled for
+ * 2 s; and responses say "Connection: close".
  */
 struct fin_http_server_opts {
 	size_t size;
@@ -277,7 +277,7 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx);
  * @cb: gets the body, which lasts as long as the exchange; or an error
  * @ctx: its argument
  *
- * A server holds such bodies up to an eighth of the memory at hand. Beyond that the client gets 503,
+ * A process holds such bodies up to an eighth of the memory at hand. Beyond that the client gets 503,
  * and @cb -ENOMEM.
  *
  * Return: as fin_exchange_read().
