@@ -136,7 +136,7 @@ stalled_readers() {
 	# A sanitizer's own memory would be all that was measured.
 	! grep -q __asan_init finloop || skip "built with ASan"
 	at_start=$(resident)
-	crowd stall "$1" $count
+	crowd stall "$1" "$count"
 	eventually has_settled
 	taken=$(($(resident) - at_start))
 	echo "$taken KiB"

@@ -19,7 +19,7 @@ claims() {
 test_no_claim_passes_in_any_spelling() {
 	start_backend
 	for flag in '' --trusted-proxy=127.0.0.2/31,::1; do
-		serve --proxy "/=$backend" $flag
+		serve --proxy "/=$backend" ${flag:+"$flag"}
 		[ "$(claims)" = 'my_own: kept x-forwarded-for: 127.0.0.1 x-forwarded-host: front x-forwarded-proto: http' ]
 		stop_server
 	done
