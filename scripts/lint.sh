@@ -31,7 +31,10 @@ echo "sparse, and the module with warnings as errors"
 make -s kmod BUILD="$BUILD/lint" KDIR="$kdir" W=1 C=2 CF=-Wsparse-error KCFLAGS=-Werror
 
 echo "user space with warnings as errors"
-make -s -j"$(nproc)" BUILD="$BUILD/lint" WERROR=1 selftests benchmarks
+# In a fresh tree, the tests can use this build. Objects from an earlier one would hide their warnings.
+strict=$BUILD
+[ ! -e "$BUILD/obj" ] || strict=$BUILD/lint
+make -s -j"$(nproc)" BUILD="$strict" WERROR=1 selftests benchmarks
 
 echo "the libraries and the command under clang"
 make -s -j"$(nproc)" BUILD="$BUILD/lint-clang" CC=clang CFLAGS=-O0 WERROR=1

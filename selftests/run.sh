@@ -5,10 +5,12 @@
 set -uo pipefail
 
 KERNELS=(6.1 6.12)
-LIBRARY=(loop thread fs net pool http)
+# The collections. The first two do not depend on the engine, and run only in the ring's pass.
+IN_VM=(ring kmod loop thread fs net pool http)
+ON_HOST=("${IN_VM[@]}" node examples cli)
 # What has threads, for TSan.
-THREADED="-c thread -t loop:random_test -t fs:file_test -t fs:log_test -t net:name_test
-	-t pool:metrics_test -t examples:network_test.sh -t cli:process_test.sh"
+THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault}_test net:name_test
+	pool:metrics_test examples:network_test.sh cli:process_test.sh)
 
 mkdir -p "$BUILD/results"
 counts=$(mktemp)
@@ -18,13 +20,17 @@ build() {
 	local jobs=(-j"$(nproc)")
 
 	[[ ${MAKEFLAGS:-} != *-j* ]] || jobs=()
-	make -s "${jobs[@]}" "$@" || { echo "0 1 0" >>"$counts" && false; }
+	nice -n "${NICENESS:-0}" make -s "${jobs[@]}" "$@" || { echo "0 1 0" >>"$counts" && false; }
+}
+
+fail() {
+	echo "  FAIL $1"
+	echo "0 1 0" >>"$counts"
 }
 
 cannot_run() {
 	if [ -n "${CI:-}" ]; then
-		echo "  FAIL $1 cannot run on this machine"
-		echo "0 1 0" >>"$counts"
+		fail "$1 cannot run on this machine"
 	else
 		echo "  SKIP $1 cannot run on this machine, for the reason above"
 		echo "0 0 1" >>"$counts"
@@ -48,17 +54,57 @@ get_kselftest() {
 		[ ! -e "$tree/tools/testing/selftests/lib.mk" ] || export KSRC=${KSRC:-$tree}
 	done
 	scripts/need.sh build test || return
-	[ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$CACHE/kselftest"
+	[ -z "${KSRC:-}" ] || return 0
+	scripts/fetch.sh kselftest "$CACHE/kselftest" && return
+	echo "The kselftest harness could not be downloaded. KSRC= can name a kernel tree." >&2
+	false
 }
 
-# selection ENGINE COLLECTION... - the runner's arguments. ONLY= overrides them.
-selection() {
-	local engine=$1
+# Set $only to the collections that ONLY= names, or to none if it is not given.
+parse_only() {
+	local known="${ON_HOST[*]} tree" words word
 
-	shift
-	[ "$engine" != uring ] || set -- ring kmod "$@"
-	[ -z "${ONLY:-}" ] || set -- "$ONLY"
-	[ "$engine$*" = epollring ] || [ "$engine$*" = epollkmod ] || echo "${@/#/-c }"
+	read -ra words <<<"${ONLY//,/ }"
+	for word in "${words[@],,}"; do
+		word=${word#./}
+		word=${word#selftests/}
+		word=${word%/}
+		if [[ " $known " != *" $word "* ]]; then
+			echo "ONLY=$ONLY: '$word' is not a collection. These are: $known" >&2
+			exit 2
+		fi
+		only+=("$word")
+	done
+	if [[ ${#only[@]} = 0 && $ONLY = *,* ]]; then
+		echo "ONLY=$ONLY names no collection. These are: $known" >&2
+		exit 2
+	fi
+}
+
+is_selected() {
+	[[ ${#only[@]} = 0 || " ${only[*]} " = *" $1 "* ]]
+}
+
+# programs COLLECTION... - patterns for the programs of those that are selected, as in "fs:%".
+programs() {
+	local collection
+
+	for collection; do
+		! is_selected "$collection" || echo -n "$collection:% "
+	done
+}
+
+# runner_arguments PATTERNS - what makes run_kselftest.sh run these programs on $FINLOOP_ENGINE.
+runner_arguments() {
+	local pattern
+
+	for pattern in $1; do
+		case $FINLOOP_ENGINE,$pattern in
+		epoll,ring:* | epoll,kmod:*) ;;
+		*:%) echo -n "-c ${pattern%:*} " ;;
+		*) echo -n "-t $pattern " ;;
+		esac
+	done
 }
 
 # both_engines FUNCTION ARGUMENT... - call it for each engine, side by side. Many tests mostly wait.
@@ -69,12 +115,11 @@ both_engines() {
 	cat "$BUILD/results/held"
 }
 
-# host_pass NAME BUILD
+# host_pass NAME BUILD PATTERNS
 host_pass() {
 	local tests refusal
 
-	tests=$(selection "$FINLOOP_ENGINE" "${LIBRARY[@]}" node examples cli)
-	[ "$1" != tsan ] || [ -n "${ONLY:-}" ] || tests=$THREADED
+	tests=$(runner_arguments "$3")
 	[ -n "$tests" ] || return
 	echo "== host, $1, $FINLOOP_ENGINE"
 	if ! refusal=$("$2/examples/engine" 2>&1); then
@@ -86,10 +131,29 @@ host_pass() {
 	"$2/kselftest/run_kselftest.sh" $tests 2>&1 | judge "host-$1-$FINLOOP_ENGINE"
 }
 
-# on_host NAME BUILD SANITIZE DIVISOR - the slower the build, the fewer rounds long tests do.
+# on_host PATTERNS - run them plain and sanitized. The slower the build, the fewer rounds tests do.
 on_host() {
-	build selftests BUILD="$2" SANITIZE="$3" &&
-		FINLOOP_TEST_DIVISOR=$4 both_engines host_pass "$1" "$2"
+	local threaded=$1 log=$BUILD/results/sanitized-build builder
+
+	[ ${#only[@]} != 0 ] || threaded=${THREADED[*]}
+	build selftests SANITIZE= PROGRAMS="$1" || return
+	if ! scripts/need.sh sanitizers; then
+		FINLOOP_TEST_DIVISOR=1 both_engines host_pass plain "$BUILD" "$1"
+		cannot_run "test-host under the sanitizers"
+		return
+	fi
+	# The plain pass mostly waits, so the other two are built meanwhile.
+	{
+		NICENESS=19
+		build selftests BUILD="$BUILD/asan" SANITIZE=address,undefined PROGRAMS="$1" &&
+			build selftests BUILD="$BUILD/tsan" SANITIZE=thread PROGRAMS="$threaded"
+	} >"$log" 2>&1 &
+	builder=$!
+	FINLOOP_TEST_DIVISOR=1 both_engines host_pass plain "$BUILD" "$1"
+	wait $builder || { cat "$log"; return; }
+	cat "$log"
+	FINLOOP_TEST_DIVISOR=4 both_engines host_pass asan "$BUILD/asan" "$1"
+	FINLOOP_TEST_DIVISOR=10 both_engines host_pass tsan "$BUILD/tsan" "$threaded"
 }
 
 # from_source NAME COMMAND... - a test that needs the source tree, reported as the runner would.
@@ -105,6 +169,7 @@ check_tree() {
 	echo "== host, the tree"
 	from_source "tree: install_test.sh" selftests/tree/install_test.sh >"$BUILD/results/held" &
 	from_source "tree: docs_test.sh" selftests/tree/docs_test.sh
+	from_source "tree: run_test.sh" selftests/tree/run_test.sh
 	from_source "tree: bench_test.sh" selftests/tree/bench_test.sh
 	wait $!
 	cat "$BUILD/results/held"
@@ -118,28 +183,28 @@ get_peers() {
 }
 
 run_host() {
+	local patterns
+
 	get_kselftest || { cannot_run test-host; return; }
 	get_peers
-	if [ "${ONLY:-}" != tree ]; then
-		on_host plain "$BUILD" "" 1
-		if scripts/need.sh sanitizers; then
-			on_host asan "$BUILD/asan" address,undefined 4
-			on_host tsan "$BUILD/tsan" thread 10
-		else
-			cannot_run "test-host under the sanitizers"
-		fi
-	fi
-	[ "${ONLY:-tree}" = tree ] || return
+	patterns=$(programs "${ON_HOST[@]}")
+	[ -z "$patterns" ] || on_host "$patterns"
+	is_selected tree || return
 	scripts/need.sh python tree bench || [ -z "${CI:-}" ] || cannot_run "a test of the tree"
 	build all && check_tree
 }
 
 run_coverage() {
+	local patterns
+
+	patterns=$(programs "${ON_HOST[@]}")
+	[ -n "$patterns" ] || { echo "Coverage leaves out the tests of the tree."; return; }
 	get_kselftest || exit
 	get_peers
 	find "$BUILD/coverage" -name '*.gcda' -delete 2>/dev/null
 	CFLAGS="-O0 -g --coverage -fprofile-update=atomic -DCOVERAGE" \
-		on_host coverage "$BUILD/coverage" "" 10
+		build selftests BUILD="$BUILD/coverage" SANITIZE= PROGRAMS="$patterns" || return
+	FINLOOP_TEST_DIVISOR=10 both_engines host_pass coverage "$BUILD/coverage" "$patterns"
 	scripts/coverage.sh "$BUILD/coverage" || echo "0 1 0" >>"$counts"
 }
 
@@ -168,15 +233,19 @@ check_runner() {
 	KDIR=$kdir from_source "vm: runner_test.sh" selftests/vm/runner_test.sh "$image" "$module"
 }
 
+# vm_pass KERNEL PATTERNS
 vm_pass() {
-	local tests
+	local name=vm-$1-$FINLOOP_ENGINE tests
 
-	tests=$(selection "$FINLOOP_ENGINE" "${LIBRARY[@]}")
+	tests=$(runner_arguments "$2")
 	[ -n "$tests" ] || return
 	echo "== VM, kernel $1, $FINLOOP_ENGINE"
 	selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
 		"FINLOOP_ENGINE=$FINLOOP_ENGINE ./run_kselftest.sh $tests" |
-		judge "vm-$1-$FINLOOP_ENGINE" finwatch
+		judge "$name" finwatch
+	[[ $tests =~ kmod|pool|http ]] || return
+	grep -aqE '^# (not )?ok [0-9]+ ([a-z_]+\.)?finwatch\.' "$BUILD/results/$name.tap" ||
+		fail "none of the module's tests ran"
 }
 
 # Linux 6.1 treats files differently on a device that has no support for not waiting.
@@ -195,19 +264,23 @@ check_dm_crypt() {
 }
 
 run_vm() {
-	local kernel booted=
+	local patterns kernel booted=
 
-	[[ ! ${ONLY:-} =~ ^(tree|cli|node|examples)$ ]] || return
+	patterns=$(programs "${IN_VM[@]}")
+	if [ -z "$patterns" ]; then
+		echo "The VM has no tests of ${only[*]}, which make test-host runs. It has: ${IN_VM[*]}"
+		return
+	fi
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
-	build selftests || return
+	build selftests PROGRAMS="$patterns" || return
 	for kernel in "${KERNELS[@]}"; do
 		get_kernel "$kernel" || { cannot_run "test-vm on $kernel"; continue; }
 		build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || continue
-		both_engines vm_pass "$kernel"
+		both_engines vm_pass "$kernel" "$patterns"
 		booted=$kernel
 	done
-	[ "$booted" != "$kernel" ] || [ -n "${ONLY:-}" ] || check_runner
-	[ -n "${KDIR:-}" ] || [ "${ONLY:-fs}" != fs ] || check_dm_crypt
+	[ "$booted" != "$kernel" ] || [ ${#only[@]} != 0 ] || check_runner
+	[ -n "${KDIR:-}" ] || ! is_selected fs || check_dm_crypt
 }
 
 run_debug_kernel() {
@@ -238,6 +311,21 @@ run_demo() {
 	exit
 }
 
+# Print the totals. A run fails if a test failed, and also if none passed.
+summarize() {
+	awk '{ passed += $1; failed += $2; skipped += $3; left_out += $4 }
+	END {
+		if (left_out)
+			print "The tests that need the module were left out where /dev/finwatch cannot be used."
+		printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
+		if (!passed && !failed)
+			print "FAIL: no test ran" (skipped ? ": everything was skipped" : "") ", for the reason above"
+		exit failed || !passed
+	}' "$counts"
+}
+
+only=()
+[[ -z ${ONLY:-} || ! $* =~ host|vm|coverage ]] || parse_only
 [ -z "${KDIR:-}" ] || KERNELS=(own)
 for part; do
 	case $part in
@@ -247,8 +335,7 @@ for part; do
 	coverage) run_coverage ;;
 	demo) run_demo ;;
 	build) get_kselftest && build selftests; exit ;;
+	*) echo "run.sh: '$part' is not a part of the tests" >&2 && exit 2 ;;
 	esac
 done
-awk '{ passed += $1; failed += $2; skipped += $3 }
-	END { printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped; exit failed > 0 }' \
-	"$counts"
+summarize

@@ -29,7 +29,7 @@ static void close_doomed(void *ctx)
 	uint64_t start_ns = fin_now();
 
 	shutdown(doomed, SHUT_WR);
-	while (tcp_state(doomed) == TCP_FIN_WAIT1 && fin_now() - start_ns < PATIENCE_NS)
+	while (tcp_state(doomed) == TCP_FIN_WAIT1 && fin_now() - start_ns < WAIT_LIMIT_NS)
 		usleep(1000);
 	usleep(1000);
 }

@@ -6,6 +6,9 @@
 #include <netinet/tcp.h>
 
 #include "wire.h"
+#ifdef WITH_FINWATCH
+#include "module.h"
+#endif
 
 #define OK "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
@@ -50,8 +53,6 @@ FIXTURE_VARIANT_ADD(client, finwatch){ "finwatch" };
 
 FIXTURE_SETUP(client)
 {
-	if (!strcmp(variant->watcher, "finwatch") && access("/dev/finwatch", R_OK | W_OK))
-		SKIP(return, "cannot use /dev/finwatch: %s", strerror(errno));
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
 	rig_setup();
 	backend = own(peer_listen(&backend_addr, "127.0.0.1:0"));

@@ -158,7 +158,7 @@ static bool await_counter(const char *name, long value)
 {
 	uint64_t start_ns = fin_now();
 
-	while (counter(name) != value && fin_now() - start_ns < PATIENCE_NS)
+	while (counter(name) != value && fin_now() - start_ns < WAIT_LIMIT_NS)
 		usleep(10000);
 	return counter(name) == value;
 }

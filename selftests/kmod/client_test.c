@@ -2,9 +2,7 @@
 /* The client library, with the module and with a peek in its place. */
 #include <netinet/tcp.h>
 
-#include <kselftest_harness.h>
-
-#include "support.h"
+#include "module.h"
 
 static struct fin_watchset *set;
 static struct fin_watch watch;
@@ -22,11 +20,10 @@ FIXTURE_VARIANT_ADD(client, finwatch){ true };
 
 FIXTURE_SETUP(client)
 {
-	int fds[2], err = variant->module ? fin_watchset_open(&set, 1) : 0;
+	int fds[2];
 
-	if (err == -FIN_ENOMODULE || err == -EACCES)
-		SKIP(return, "%s", fin_strerror(err));
-	MUST(err);
+	if (variant->module)
+		MUST(fin_watchset_open(&set, 1));
 	peer_pair(fds, "127.0.0.1:0");
 	sock = fds[0];
 	peer = fds[1];

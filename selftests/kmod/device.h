@@ -6,10 +6,8 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
-#include <kselftest_harness.h>
-
-#include "finwatch.h"
-#include "support.h"
+#define EVERY_TEST_NEEDS_MODULE
+#include "module.h"
 
 #define SLOTS 256
 
@@ -47,8 +45,6 @@ FIXTURE(finwatch){};
 
 FIXTURE_SETUP(finwatch)
 {
-	if (access(FINWATCH_DEVICE, R_OK | W_OK))
-		SKIP(return, "cannot use " FINWATCH_DEVICE ": %s", strerror(errno));
 	open_device();
 	connect_pair("127.0.0.1:0");
 }

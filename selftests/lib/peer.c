@@ -74,14 +74,15 @@ bool await_state(int fd, int state)
 {
 	uint64_t start_ns = fin_now();
 
-	while (tcp_state(fd) != state && fin_now() - start_ns < PATIENCE_NS)
+	while (tcp_state(fd) != state && fin_now() - start_ns < WAIT_LIMIT_NS)
 		usleep(200);
 	return tcp_state(fd) == state;
 }
 
 bool await_readable(int fd)
 {
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, PATIENCE_NS / FIN_MS(1)) > 0;
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, WAIT_LIMIT_NS / FIN_MS(1)) >
+	       0;
 }
 
 bool is_readable(int fd)

@@ -105,7 +105,7 @@ void collect(void *ctx, const void *data, ssize_t len)
 
 void rig_wait_begin(void)
 {
-	fin_timer_start(watchdog, PATIENCE_NS, 0);
+	fin_timer_start(watchdog, WAIT_LIMIT_NS, 0);
 }
 
 bool rig_wait_on(bool done, bool polling, const char *what, const char *file, int line)

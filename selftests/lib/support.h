@@ -8,7 +8,7 @@
 #include <finloop/finloop.h>
 
 /* The longest that a test waits for something that should happen at once. */
-#define PATIENCE_NS FIN_SEC(20)
+#define WAIT_LIMIT_NS FIN_SEC(20)
 
 /* For set-up, and for callbacks, where the harness's assertions are out of reach. */
 #define MUST(expr)  must((expr), #expr, __FILE__, __LINE__)

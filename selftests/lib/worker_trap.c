@@ -167,7 +167,7 @@ static bool serve_next(struct trap *trap)
 {
 	struct pollfd listener = { .fd = trap->listener, .events = POLLIN };
 	struct seccomp_notif request = { 0 };
-	int ready = poll(&listener, 1, PATIENCE_NS / 1000000);
+	int ready = poll(&listener, 1, WAIT_LIMIT_NS / 1000000);
 
 	CHECK(ready > 0 || (ready < 0 && errno == EINTR));
 	if ((listener.revents & POLLIN) &&

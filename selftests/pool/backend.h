@@ -5,8 +5,7 @@
 
 #include <netinet/tcp.h>
 
-#include <kselftest_harness.h>
-
+#include "module.h"
 #include "rig.h"
 
 static struct fin_pool *pool;
@@ -49,8 +48,6 @@ FIXTURE_VARIANT_ADD(pool, finwatch){ "finwatch" };
 
 FIXTURE_SETUP(pool)
 {
-	if (!strcmp(variant->watcher, "finwatch") && access("/dev/finwatch", R_OK | W_OK))
-		SKIP(return, "cannot use /dev/finwatch: %s", strerror(errno));
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
 	rig_setup();
 	backend = peer_listen(&backend_addr, "127.0.0.1:0");

@@ -201,19 +201,19 @@ TEST_F(group, a_failed_start_stops_those_before_it)
 }
 
 /* Relaxed, so that TSan sees no order between the threads. */
-static void *run_a_loop_in_turn(void *turn)
+static void *run_a_loop_in_order(void *position)
 {
-	static atomic_long turns_taken;
+	static atomic_long loops_closed;
 	struct fin_loop *its_loop;
 	struct outcome opened = { 0 };
 
-	while (atomic_load_explicit(&turns_taken, memory_order_relaxed) != (long)turn)
+	while (atomic_load_explicit(&loops_closed, memory_order_relaxed) != (long)position)
 		usleep(100);
 	MUST(fin_loop_new(&its_loop, NULL));
 	MUST(fin_fs_open(its_loop, "absent", O_RDONLY, 0, record, &opened));
 	MUST(fin_loop_run(its_loop, FIN_RUN_DEFAULT));
 	MUST(fin_loop_close(its_loop));
-	atomic_fetch_add_explicit(&turns_taken, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&loops_closed, 1, memory_order_relaxed);
 	return (void *)opened.result;
 }
 
@@ -223,7 +223,7 @@ TEST_F(group, a_loop_shares_nothing_with_one_that_another_thread_has_closed)
 	void *result;
 
 	for (intptr_t i = 0; i < 4; i++)
-		CHECK(!pthread_create(&threads[i], NULL, run_a_loop_in_turn, (void *)i));
+		CHECK(!pthread_create(&threads[i], NULL, run_a_loop_in_order, (void *)i));
 	for (int i = 0; i < 4; i++) {
 		pthread_join(threads[i], &result);
 		EXPECT_EQ(-ENOENT, (intptr_t)result);
