@@ -10,7 +10,8 @@ struct open_file {
 
 static int inspect(struct open_file *file, int fd, off_t offset)
 {
-	*file = (struct open_file){ .cursor = { fd, offset }, .flags = fcntl(fd, F_GETFL) };
+	*file = (struct open_file){ .cursor = { .fd = fd, .offset = offset },
+				    .flags = fcntl(fd, F_GETFL) };
 	if (file->flags < 0 || fstat(fd, &file->stat))
 		return -errno;
 	if (file->flags & O_PATH)
