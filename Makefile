@@ -30,11 +30,11 @@ ABI	:= 0
 
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
-CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,watch epoll loop fs net pool))
+CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net pool))
 HTTP_OBJECTS := $(call objects,userlib/tls userlib/http)
 CLI_OBJECTS := $(call objects,userlib/cli)
 # These need only libc, and a program can take them from the archive without the rest.
-STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/loop/error.o
+STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error.o
 
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout)

@@ -2,7 +2,11 @@
 /* The one system call of an iteration, and the completions that it brings. */
 #include <errno.h>
 
+#include "io/fd.h"
+#include "io/nowait.h"
+#include "io/write_signals.h"
 #include "ring.h"
+#include "util/clock.h"
 
 /* How long to leave the kernel alone when it has no memory for a request. */
 #define SHORTAGE_WAIT_NS 1000000
@@ -10,7 +14,7 @@
 static void try_again(struct ring *ring, struct io *io, struct list *queue)
 {
 	if (io->cancelled) {
-		io_finish(&ring->engine, io, -ECANCELED);
+		io_finish(&ring->engine.done, io, -ECANCELED);
 		return;
 	}
 	io->state = IO_QUEUED;
@@ -24,51 +28,59 @@ static void try_again(struct ring *ring, struct io *io, struct list *queue)
  */
 static bool kernel_declined(const struct io *io, int result)
 {
-	bool undone = (result == -ECANCELED && !io->cancelled) ||
-		      (result == -EAGAIN && io_transfers(io));
-
-	return undone && (io->direct || io_needs_worker(io));
+	if (io_kinds[io->kind].pool == IO_POOL_NONE || (io->hints & IO_POLLABLE))
+		return false;
+	if (!(result == -ECANCELED && !io->cancelled) && !(result == -EAGAIN && io_is_transfer(io)))
+		return false;
+	return (io->hints & IO_RING_SLOT) || !io_is_transfer(io) || !fd_is_pollable(io->fd);
 }
 
 static void decline(struct ring *ring, struct io *io)
 {
 	/* A worker cannot reach a file in the ring's own table. */
-	if (io->direct && !io->cancelled)
-		io_finish(&ring->engine, io, -EAGAIN);
+	if ((io->hints & IO_RING_SLOT) && !io->cancelled)
+		io_finish(&ring->engine.done, io, -EAGAIN);
 	else
 		try_again(ring, io, &ring->engine.declined);
+}
+
+static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t flags)
+{
+	ring->provided.count--;
+	io->buffer_id = flags >> IORING_CQE_BUFFER_SHIFT;
+	if (result <= 0)
+		buffer_pool_put(ring->engine.buffers, io->buffer_id);
+	io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
+	if (!(flags & IORING_CQE_F_SOCK_NONEMPTY))
+		io->engine_flags |= RING_IO_SOCKET_EMPTY;
 }
 
 static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
 {
 	ring->writes_running -= io_may_raise_signal(io);
 
-	if (io->kind == IO_CLOSE && io->direct)
-		ring_put_slot(ring, io);
-	if (flags & IORING_CQE_F_BUFFER) {
-		io->addr = ring_take_buffer(ring, flags >> IORING_CQE_BUFFER_SHIFT);
-		io->drained = !(flags & IORING_CQE_F_SOCK_NONEMPTY);
-		if (result <= 0)
-			ring_put_buffer(&ring->engine, io->addr);
-	}
+	if (io->kind == IO_CLOSE && (io->hints & IO_RING_SLOT))
+		ring_put_slot(ring, io->fd);
+	if (flags & IORING_CQE_F_BUFFER)
+		take_buffer(ring, io, result, flags);
 
-	if (io->polling && result >= 0) {
-		io->polling = false;
+	if ((io->engine_flags & RING_IO_POLLING) && result >= 0) {
+		io->engine_flags &= ~RING_IO_POLLING;
 		try_again(ring, io, &ring->queued);
 	} else if (kernel_declined(io, result)) {
 		decline(ring, io);
-	} else if ((result == -EAGAIN && io_transfers(io)) ||
+	} else if ((result == -EAGAIN && io_has(io, IO_INPUT | IO_OUTPUT)) ||
 		   (!result && io_awaits_first_writer(io))) {
 		/* The kernel stops polling for a request that loses the race too often. */
-		io->polling = true;
+		io->engine_flags |= RING_IO_POLLING;
 		try_again(ring, io, &ring->queued);
-	} else if (result == -ENOBUFS && io_borrows_buffer(io)) {
-		io->drained = false;
+	} else if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT)) {
+		io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
 		ring_note_shortage(ring);
-		try_again(ring, io, &ring->parked);
+		try_again(ring, io, &ring->starved);
 	} else {
 		/* A cancel interrupts a kernel worker as a signal would. */
-		io_finish(&ring->engine, io,
+		io_finish(&ring->engine.done, io,
 			  result == -EINTR && io->cancelled ? -ECANCELED : result);
 	}
 }
@@ -97,7 +109,9 @@ static void harvest(struct ring *ring)
 	io_uring_for_each_cqe(&ring->uring, head, cqe)
 	{
 		/* One without data is a cancel that came too late. */
-		if (cqe->user_data)
+		if (io_uring_cqe_get_data(cqe) == &ring->bound)
+			bound_sockets_collect(ring);
+		else if (cqe->user_data)
 			handle_cqe(ring, cqe);
 		seen++;
 	}
@@ -150,7 +164,8 @@ static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
 static bool has_work(const struct ring *ring)
 {
 	return !list_empty(&ring->engine.done) || !list_empty(&ring->engine.declined) ||
-	       (!list_empty(&ring->parked) && (ring->buffers.provided || ring->buffers.nr_spare));
+	       (!list_empty(&ring->starved) &&
+		(ring->provided.count || ring->engine.buffers->nr_free));
 }
 
 int ring_wait(struct engine *engine, uint64_t timeout_ns)

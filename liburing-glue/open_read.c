@@ -30,23 +30,23 @@ void ring_slots_init(struct ring *ring)
 		ring->free_slots[ring->nr_free_slots++] = slot;
 }
 
-void ring_put_slot(struct ring *ring, struct io *io)
+void ring_put_slot(struct ring *ring, int slot)
 {
-	ring->free_slots[ring->nr_free_slots++] = io->fd;
-	io->direct = false;
+	ring->free_slots[ring->nr_free_slots++] = slot;
 }
 
 static uint32_t first_len(const struct io *io)
 {
-	return io->len - io->len / 8;
+	return io->file->size - io->file->size / 8;
 }
 
 static void add_read(struct ring *ring, struct io *io, enum ring_tag tag, uint32_t from,
 		     uint32_t to)
 {
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+	const struct open_read *file = io->file->out;
 
-	io_uring_prep_read(sqe, io->fd, (char *)io->addr + from, to - from, IO_POSITION);
+	io_uring_prep_read(sqe, file->fd, file->data + from, to - from, IO_POSITION);
 	sqe->flags = IOSQE_FIXED_FILE;
 	sqe->rw_flags = RWF_NOWAIT;
 	ring_tag(sqe, io, tag);
@@ -55,22 +55,22 @@ static void add_read(struct ring *ring, struct io *io, enum ring_tag tag, uint32
 void ring_start_open_read(struct ring *ring, struct io *io)
 {
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
-	int flags = O_RDONLY | O_NOCTTY;
+	const struct file_args *args = io->file;
+	struct open_read *file = args->out;
 
-	io->drained = false;
-	io->direct = ring->nr_free_slots;
-	if (!io->direct) {
-		io_uring_prep_openat(sqe, AT_FDCWD, io->path, flags | O_CLOEXEC, 0);
+	if (!ring->nr_free_slots) {
+		io_uring_prep_openat(sqe, io->fd, args->path, args->flags, 0);
 		ring_tag(sqe, io, TAG_MAIN);
 		return;
 	}
-	io->fd = ring->free_slots[--ring->nr_free_slots];
-	ring->slots[io->fd].awaited = 3;
+	file->hints = IO_RING_SLOT;
+	file->fd = ring->free_slots[--ring->nr_free_slots];
+	ring->slots[file->fd].awaited = 3;
 
-	io_uring_prep_openat_direct(sqe, AT_FDCWD, io->path, flags, 0, io->fd);
+	io_uring_prep_openat_direct(sqe, io->fd, args->path, args->flags & ~O_CLOEXEC, 0, file->fd);
 	ring_tag(sqe, io, TAG_MAIN);
 	add_read(ring, io, TAG_FIRST_READ, 0, first_len(io));
-	add_read(ring, io, TAG_SECOND_READ, first_len(io), io->len);
+	add_read(ring, io, TAG_SECOND_READ, first_len(io), args->size);
 }
 
 /* A read that failed took nothing, and if its error is real the next read will meet it too. */
@@ -78,32 +78,36 @@ static int join_reads(struct io *io, const int results[])
 {
 	int first = results[TAG_FIRST_READ] > 0 ? results[TAG_FIRST_READ] : 0;
 	int second = results[TAG_SECOND_READ] > 0 ? results[TAG_SECOND_READ] : 0;
+	struct open_read *file = io->file->out;
 
-	memmove((char *)io->addr + first, (char *)io->addr + first_len(io), second);
+	memmove(file->data + first, file->data + first_len(io), second);
 	/* Nothing at all could also be a FIFO whose writer is yet to come. */
-	io->drained = first && !results[TAG_SECOND_READ];
+	file->at_end = first && !results[TAG_SECOND_READ];
 	return first + second;
 }
 
 /* Take one of its completions. Returns whether that was the last, and then sets *result. */
 bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result)
 {
+	struct open_read *file = io->file->out;
 	struct ring_slot *slot;
 
-	if (!io->direct) {
-		io->fd = *result;
+	if (!file->hints) {
+		file->fd = *result;
 		*result = *result < 0 ? *result : 0;
 		return true;
 	}
-	slot = &ring->slots[io->fd];
+	slot = &ring->slots[file->fd];
 	slot->results[tag] = *result;
 	if (--slot->awaited)
 		return false;
 
 	*result = slot->results[TAG_MAIN];
-	if (*result < 0)
-		ring_put_slot(ring, io);
-	else
+	if (*result < 0) {
+		ring_put_slot(ring, file->fd);
+		file->hints = 0;
+	} else {
 		*result = join_reads(io, slot->results);
+	}
 	return true;
 }

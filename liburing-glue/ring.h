@@ -11,7 +11,7 @@
 
 #include <liburing.h>
 
-#include "engine.h"
+#include "ring_engine.h"
 
 /* From Linux 6.9, 6.14 and 6.15, and so newer than the oldest headers that we build with. */
 #define RING_OP_FTRUNCATE    55
@@ -33,31 +33,40 @@ enum ring_tag {
 	NR_TAGS
 };
 
+/* The engine_flags of an io. */
+enum ring_io_flag {
+	RING_IO_POLLING = 0x1, /* It is waiting for readiness before another try. */
+	RING_IO_SOCKET_EMPTY =
+		0x2,	      /* The last receive emptied the socket, so the next has to wait. */
+	RING_IO_IN_SET = 0x4, /* Its socket is in the set of bound sockets. */
+};
+
 struct ring_slot {
 	int results[NR_TAGS];
 	int awaited;
 };
 
-struct ring_buffers {
-	struct io_uring_buf_ring *ring; /* the start of one mapping that holds the buffers too */
-	size_t mapped;
-	char *base;
-	size_t stride;
-	uint32_t size;
+/* The receive buffers that the kernel has been given to choose from. */
+struct provided_buffers {
+	struct io_uring_buf_ring *queue;
 	uint32_t count;
-	uint16_t *spare; /* a stack of those that neither the kernel nor a stream has */
-	uint32_t nr_spare;
-	uint32_t provided; /* to the kernel */
-	uint32_t window;   /* the most that it gets */
+	uint32_t window; /* The most that it is given. */
 	uint32_t waits_since_shortage;
+};
+
+struct bound_sockets {
+	int epoll_fd;
+	uint32_t nr_waiting;
+	bool is_polled; /* True while the ring has a poll of epoll_fd. */
 };
 
 struct ring {
 	struct engine engine;
 	struct io_uring uring;
-	struct ring_buffers buffers;
+	struct provided_buffers provided;
+	struct bound_sockets bound;
 	struct list queued;	 /* IO_QUEUED, in order */
-	struct list parked;	 /* IO_QUEUED receives that found no buffer */
+	struct list starved;	 /* IO_QUEUED receives that found no buffer */
 	struct list cancels;	 /* IO_RUNNING, with a cancel still to send */
 	uint32_t writes_running; /* those that could raise SIGPIPE or SIGXFSZ */
 	uint32_t enter_flags;
@@ -75,7 +84,7 @@ static inline struct ring *to_ring(struct engine *engine)
 
 static inline bool io_may_raise_signal(const struct io *io)
 {
-	return io->kind == IO_WRITE || io->kind == IO_WRITEV;
+	return io_is_transfer(io) && io_has(io, IO_OUTPUT);
 }
 
 /*
@@ -85,9 +94,12 @@ static inline bool io_may_raise_signal(const struct io *io)
  */
 static inline bool io_is_fenced(const struct io *io)
 {
-	return !io->pollable && (IO_BIT(io->kind) & (IO_BIT(IO_WRITE) | IO_BIT(IO_WRITEV) |
-						     IO_BIT(IO_FSYNC) | IO_BIT(IO_FDATASYNC) |
-						     IO_BIT(IO_FTRUNCATE) | IO_BIT(IO_FALLOCATE)));
+	return io_has(io, IO_CHANGES_FILE) && !(io->hints & IO_POLLABLE);
+}
+
+static inline bool io_waits_on_bound_socket(const struct io *io)
+{
+	return io_has(io, IO_ON_DEMAND) && io_has(io, IO_INPUT);
 }
 
 static inline void ring_tag(struct io_uring_sqe *sqe, struct io *io, enum ring_tag tag)
@@ -110,18 +122,22 @@ bool ring_fill(struct ring *ring);
 /* complete.c */
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
 
+/* bound_sockets.c */
+void bound_socket_wait(struct ring *ring, struct io *io);
+void bound_socket_cancel(struct ring *ring, struct io *io);
+void bound_sockets_start_poll(struct ring *ring);
+void bound_sockets_collect(struct ring *ring);
+
 /* open_read.c */
 void ring_slots_init(struct ring *ring);
-void ring_put_slot(struct ring *ring, struct io *io);
+void ring_put_slot(struct ring *ring, int slot);
 void ring_start_open_read(struct ring *ring, struct io *io);
 bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result);
 
 /* buffers.c */
-int ring_buffers_map(struct ring *ring, uint32_t count, uint32_t size);
+int ring_buffers_map(struct ring *ring);
 int ring_buffers_register(struct ring *ring);
-void ring_buffers_free(struct ring *ring);
-void *ring_take_buffer(struct ring *ring, uint32_t id);
-void ring_put_buffer(struct engine *engine, void *buffer);
+void ring_buffers_unmap(struct ring *ring);
 void ring_note_shortage(struct ring *ring);
 void ring_provide(struct ring *ring);
 

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "ring.h"
 
@@ -54,10 +56,12 @@ static int probe_opcodes(struct ring *ring)
 	if (!probe)
 		return -ENOMEM;
 	err = io_uring_register_probe(&ring->uring, probe, PROBED_OPCODES);
-	for (int kind = 0; !err && kind < IO_ENGINE_KINDS; kind++) {
+	for (int kind = 0; !err && kind < NR_IO_KINDS; kind++) {
+		if (ring_opcode(kind) == IORING_OP_NOP)
+			continue;
 		if (io_uring_opcode_supported(probe, ring_opcode(kind)))
-			ring->engine.kinds |= IO_BIT(kind);
-		else if (kind < IO_OPEN)
+			ring->engine.takes_files[kind] = true;
+		else if (io_kinds[kind].nowait)
 			err = -EINVAL;
 	}
 	free(probe);
@@ -72,7 +76,7 @@ static int probe_enter(struct ring *ring)
 	return result == -EBADFD ? 0 : result;
 }
 
-static int open_ring(struct ring *ring, const struct engine_config *config)
+static int open_ring(struct ring *ring, const struct ring_config *config)
 {
 	struct io_uring_params params = {
 		.flags = SETUP_FLAGS,
@@ -100,7 +104,7 @@ static int open_ring(struct ring *ring, const struct engine_config *config)
 }
 
 /* Some kernels charge the queues to RLIMIT_MEMLOCK. A small ring is slower, but it works. */
-static int open_largest_ring(struct ring *ring, struct engine_config config)
+static int open_largest_ring(struct ring *ring, struct ring_config config)
 {
 	if (config.entries < MIN_ENTRIES)
 		config.entries = MIN_ENTRIES;
@@ -165,18 +169,18 @@ int ring_enable(struct ring *ring)
 	return io_uring_register_iowq_max_workers(&ring->uring, caps);
 }
 
-/* The ring remembers nothing of a descriptor between requests. */
-static void ring_forget(struct engine *engine, int fd)
+static void free_ring(struct ring *ring)
 {
+	if (ring->bound.epoll_fd >= 0)
+		close(ring->bound.epoll_fd);
+	ring_buffers_unmap(ring);
+	free(ring);
 }
 
 static void ring_destroy(struct engine *engine)
 {
-	struct ring *ring = to_ring(engine);
-
-	close_ring(ring);
-	ring_buffers_free(ring);
-	free(ring);
+	close_ring(to_ring(engine));
+	free_ring(to_ring(engine));
 }
 
 static const struct engine_ops ring_ops = {
@@ -184,37 +188,33 @@ static const struct engine_ops ring_ops = {
 	.submit = ring_submit,
 	.cancel = ring_cancel,
 	.wait = ring_wait,
-	.put_buffer = ring_put_buffer,
-	.forget = ring_forget,
 	.destroy = ring_destroy,
 };
 
-int ring_create(struct engine **engine, const struct engine_config *config,
-		enum ring_refusal *refusal)
+int ring_create(struct engine **engine, struct buffer_pool *buffers,
+		const struct ring_config *config, enum ring_refusal *refusal)
 {
 	struct ring *ring = calloc(1, sizeof(*ring));
 	int err;
 
 	*refusal = RING_NOT_REFUSED;
-	if (!ring || ring_buffers_map(ring, config->buffer_count, config->buffer_size)) {
+	if (ring)
+		engine_init(&ring->engine, &ring_ops, buffers);
+	if (!ring || ring_buffers_map(ring)) {
 		free(ring);
 		return -ENOMEM;
 	}
-	err = open_largest_ring(ring, *config);
+	ring->bound.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	err = ring->bound.epoll_fd < 0 ? -errno : open_largest_ring(ring, *config);
 	if (err) {
 		*refusal = explain(err);
-		ring_buffers_free(ring);
-		free(ring);
+		free_ring(ring);
 		return err;
 	}
 	ring_slots_init(ring);
-	ring->engine.ops = &ring_ops;
-	ring->engine.kinds &= ~config->masked_kinds;
 	ring->kernel_workers = config->kernel_workers;
-	list_init(&ring->engine.done);
-	list_init(&ring->engine.declined);
 	list_init(&ring->queued);
-	list_init(&ring->parked);
+	list_init(&ring->starved);
 	list_init(&ring->cancels);
 	*engine = &ring->engine;
 	return 0;

@@ -1,17 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The queue of ios and cancels that wait for room in the submission queue. */
-#include <assert.h>
-#include <errno.h>
-#include <poll.h>
-
 #include "ring.h"
 
 void ring_submit(struct engine *engine, struct io *io)
 {
-	assert(io->state == IO_IDLE);
 	io->state = IO_QUEUED;
-	io->cancelled = false;
-	io->polling = false;
+	io->engine_flags &= ~RING_IO_POLLING;
 	list_append(&to_ring(engine)->queued, &io->task.link);
 }
 
@@ -19,11 +13,15 @@ void ring_cancel(struct engine *engine, struct io *io)
 {
 	struct ring *ring = to_ring(engine);
 
+	if (io_waits_on_bound_socket(io)) {
+		bound_socket_cancel(ring, io);
+		return;
+	}
 	if (io->state == IO_IDLE || io->cancelled)
 		return;
 	io->cancelled = true;
 	if (io->state == IO_QUEUED)
-		io_finish(&ring->engine, io, -ECANCELED);
+		io_finish(&ring->engine.done, io, -ECANCELED);
 	else if (io->state == IO_RUNNING)
 		list_append(&ring->cancels, &io->task.link);
 }
@@ -37,12 +35,13 @@ static void start(struct ring *ring, struct io *io)
 		ring_start_open_read(ring, io);
 		return;
 	}
+	if (io_waits_on_bound_socket(io)) {
+		bound_socket_wait(ring, io);
+		return;
+	}
 	sqe = io_uring_get_sqe(&ring->uring);
-	if (io->polling)
-		io_uring_prep_poll_add(sqe, io->fd, io_is_output(io) ? POLLOUT : POLLIN);
-	else
-		ring_prep(sqe, io);
-	if (io->direct && io->kind != IO_CLOSE)
+	ring_prep(sqe, io);
+	if ((io->hints & IO_RING_SLOT) && io->kind != IO_CLOSE)
 		sqe->flags |= IOSQE_FIXED_FILE;
 	ring_tag(sqe, io, TAG_MAIN);
 	ring->writes_running += io_may_raise_signal(io);
@@ -69,14 +68,16 @@ static void start_cancel(struct io_uring_sqe *sqe, struct io *io)
 /* Copy as much as fits into the submission queue. Returns whether that was everything. */
 bool ring_fill(struct ring *ring)
 {
-	while (!list_empty(&ring->cancels) || !list_empty(&ring->queued)) {
-		if (io_uring_sq_space_left(&ring->uring) < RING_MOST_SQES)
-			return false;
+	while (io_uring_sq_space_left(&ring->uring) >= RING_MOST_SQES) {
 		if (!list_empty(&ring->cancels))
 			start_cancel(io_uring_get_sqe(&ring->uring),
 				     to_io(list_pop(&ring->cancels)));
-		else
+		else if (!list_empty(&ring->queued))
 			start(ring, to_io(list_pop(&ring->queued)));
+		else if (ring->bound.nr_waiting && !ring->bound.is_polled)
+			bound_sockets_start_poll(ring);
+		else
+			return true;
 	}
-	return true;
+	return false;
 }

@@ -14,7 +14,7 @@ static struct world {
 	uint64_t timeouts_ns[2]; /* of the backends, which take connections in turn */
 	uint64_t lag_ns;	 /* the loop sees a FIN up to this late */
 	struct sim_conn {
-		struct idle_spell spell;
+		struct idle_period period;
 		const uint64_t *timeout_ns;
 	} conns[MAX_CONNS];
 	int nr_conns, opened, failed;
@@ -54,14 +54,14 @@ static void advance(uint64_t span_ns)
 	world.now_ns += span_ns;
 	for (int i = 0; i < world.nr_conns; i++) {
 		struct sim_conn *conn = &world.conns[i];
-		uint64_t fin_ns = conn->spell.since_ns + *conn->timeout_ns;
+		uint64_t fin_ns = conn->period.since_ns + *conn->timeout_ns;
 		uint64_t seen_ns = fin_ns + random_below(world.lag_ns + 1);
 
-		estimate_forbids(&world.estimate, &conn->spell,
+		estimate_forbids(&world.estimate, &conn->period,
 				 fin_ns < world.now_ns ? fin_ns : world.now_ns, &until_ns);
 		if (fin_ns > world.now_ns)
 			continue;
-		estimate_note_close(&world.estimate, &conn->spell,
+		estimate_note_close(&world.estimate, &conn->period,
 				    seen_ns < world.now_ns ? seen_ns : world.now_ns);
 		take(i--);
 	}
@@ -73,20 +73,20 @@ static void request(void)
 	int index = world.nr_conns;
 	uint64_t until_ns;
 
-	while (index-- && estimate_forbids(&world.estimate, &world.conns[index].spell, world.now_ns,
-					   &until_ns))
+	while (index-- && estimate_forbids(&world.estimate, &world.conns[index].period,
+					   world.now_ns, &until_ns))
 		continue;
 	if (index < 0) {
 		world.opened++;
 	} else {
 		conn = take(index);
-		if (world.now_ns + world.rtt_ns >= conn.spell.since_ns + *conn.timeout_ns) {
+		if (world.now_ns + world.rtt_ns >= conn.period.since_ns + *conn.timeout_ns) {
 			world.failed++;
 			return;
 		}
 	}
 	advance(world.rtt_ns);
-	conn.spell = (struct idle_spell){ world.now_ns, world.rtt_ns, false };
+	conn.period = (struct idle_period){ world.now_ns, world.rtt_ns, false };
 	if (world.nr_conns == MAX_CONNS)
 		take(0);
 	world.conns[world.nr_conns++] = conn;
@@ -105,9 +105,9 @@ static void run(int requests, uint64_t mean_gap_ns)
 
 static void close_after(uint64_t age_ns)
 {
-	struct idle_spell spell = { .since_ns = world.now_ns };
+	struct idle_period period = { .since_ns = world.now_ns };
 
-	estimate_note_close(&world.estimate, &spell, world.now_ns += age_ns);
+	estimate_note_close(&world.estimate, &period, world.now_ns += age_ns);
 }
 
 TEST_F(estimate, it_is_the_least_of_the_last_eight_once_there_are_three)
@@ -126,18 +126,18 @@ TEST_F(estimate, it_is_the_least_of_the_last_eight_once_there_are_three)
 
 TEST_F(estimate, the_forbidden_ages_run_from_08_less_a_round_trip_to_2)
 {
-	struct idle_spell spell = { .rtt_ns = FIN_MS(1) };
+	struct idle_period period = { .rtt_ns = FIN_MS(1) };
 	uint64_t until_ns;
 
 	for (int i = 0; i < 3; i++)
 		close_after(FIN_MS(10));
-	spell.since_ns = world.now_ns;
-	EXPECT_FALSE(
-		estimate_forbids(&world.estimate, &spell, world.now_ns + FIN_MS(7) - 1, &until_ns));
+	period.since_ns = world.now_ns;
+	EXPECT_FALSE(estimate_forbids(&world.estimate, &period, world.now_ns + FIN_MS(7) - 1,
+				      &until_ns));
 	EXPECT_EQ(world.now_ns + FIN_MS(7), until_ns);
-	EXPECT_TRUE(estimate_forbids(&world.estimate, &spell, until_ns, &until_ns));
+	EXPECT_TRUE(estimate_forbids(&world.estimate, &period, until_ns, &until_ns));
 	EXPECT_EQ(world.now_ns + FIN_MS(20), until_ns);
-	EXPECT_FALSE(estimate_forbids(&world.estimate, &spell, until_ns, &until_ns));
+	EXPECT_FALSE(estimate_forbids(&world.estimate, &period, until_ns, &until_ns));
 	EXPECT_TRUE(until_ns == FIN_NEVER && world.estimate.ages_ns[3] == FIN_NEVER);
 }
 
@@ -145,7 +145,7 @@ TEST_F(estimate, a_restart_that_closes_a_hundred_counts_once)
 {
 	for (int i = 0; i < 100; i++)
 		estimate_note_close(&world.estimate,
-				    &(struct idle_spell){ .since_ns = world.now_ns + i },
+				    &(struct idle_period){ .since_ns = world.now_ns + i },
 				    world.now_ns + FIN_MS(3));
 	EXPECT_TRUE(world.estimate.count == 1 && world.estimate.timeout_ns == FIN_NEVER);
 }
@@ -210,11 +210,11 @@ TEST_F(estimate, connections_that_we_close_past_it_raise_it_too)
 	for (int i = 0; i < 3; i++)
 		close_after(FIN_SEC(40));
 	for (int i = 0; i < 8; i++) {
-		struct idle_spell spell = { .since_ns = world.now_ns };
+		struct idle_period period = { .since_ns = world.now_ns };
 
-		estimate_note_survival(&world.estimate, &spell, world.now_ns + FIN_SEC(39));
+		estimate_note_survival(&world.estimate, &period, world.now_ns + FIN_SEC(39));
 		EXPECT_EQ(FIN_SEC(40), world.estimate.timeout_ns);
-		estimate_note_survival(&world.estimate, &spell, world.now_ns += FIN_SEC(60));
+		estimate_note_survival(&world.estimate, &period, world.now_ns += FIN_SEC(60));
 	}
 	EXPECT_EQ(FIN_NEVER, world.estimate.timeout_ns);
 }

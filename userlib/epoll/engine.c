@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * The epoll engine. An io is tried first, and waits for an edge only if it has to. A lasting
- * descriptor is registered once, and we remember when it has run dry, so a message costs one
- * receive and one send. Any other could be closed behind our back, so it is registered only while
- * something waits on it.
+ * The epoll engine. An io is tried first, and waits for an edge only if it has to. A long-lived
+ * descriptor is registered once, and we remember when it has no more input, so a message costs one
+ * receive and one send. Any other could be closed without our knowledge, so it is registered only
+ * while something waits on it.
  */
-#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <netinet/in.h>
@@ -17,19 +16,20 @@
 #include <unistd.h>
 
 #include "epoll/epoll.h"
+#include "io/nowait.h"
+#include "util/clock.h"
 
 #define MAX_EVENTS   256
 #define INPUT_EVENTS (EPOLLIN | EPOLLPRI | EPOLLRDHUP)
-#define NS_PER_MS    1000000
 
-/* The table moves, so nothing may point into it: the waiting ios are a ring with no head. */
+/* The table moves, so nothing may point into it: the waiting ios are a circular list with no head. */
 struct descriptor {
-	struct list *waiting; /* the oldest */
-	uint32_t registered;  /* events */
-	bool lasting;
-	bool dry; /* it had no more input, and no edge has come since */
+	struct list *waiting; /* The oldest io that waits on it. */
+	uint32_t registered;  /* The events that the set has for it. */
+	bool is_long_lived;
+	bool is_empty; /* It had no more input, and no edge has come since. */
 	/* A short receive has emptied it only if it is TCP, with no FIN, error or urgent data. */
-	bool irregular;
+	bool distrusts_short_reads;
 };
 
 struct epoll_engine {
@@ -37,14 +37,9 @@ struct epoll_engine {
 	int fd;
 	bool has_pwait2;
 	struct list queued;
-	struct list parked; /* receives that found no buffer */
+	struct list starved; /* Receives that found no buffer. */
 	struct descriptor *table;
 	size_t table_size;
-
-	char *buffers;
-	size_t buffer_size;
-	uint32_t nr_spare;
-	void *spare[]; /* a stack, so that the same few stay in the cache */
 };
 
 static struct epoll_engine *to_epoll(struct engine *engine)
@@ -89,8 +84,8 @@ static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events)
 
 static bool needs_output(const struct io *io)
 {
-	return io_is_output(io) || io->kind == IO_CONNECT ||
-	       (io->kind == IO_POLL && (io->flags & EPOLLOUT));
+	return io_has(io, IO_OUTPUT) || io->kind == IO_CONNECT ||
+	       (io->kind == IO_POLL && (io->events & EPOLLOUT));
 }
 
 static bool is_tcp(int fd)
@@ -103,7 +98,8 @@ static bool is_tcp(int fd)
 
 static int start_waiting(struct epoll_engine *epoll, struct io *io)
 {
-	uint32_t events = (needs_output(io) ? EPOLLOUT : 0) | (io_is_output(io) ? 0 : INPUT_EVENTS);
+	uint32_t events = (needs_output(io) ? EPOLLOUT : 0) |
+			  (io_has(io, IO_OUTPUT) ? 0 : INPUT_EVENTS);
 	int err = known(epoll, io->fd) ? 0 : grow_table(epoll, io->fd);
 	struct descriptor *descriptor;
 
@@ -111,9 +107,9 @@ static int start_waiting(struct epoll_engine *epoll, struct io *io)
 	if (err)
 		return err;
 	descriptor = &epoll->table[io->fd];
-	if (io->lasting && !descriptor->lasting) {
-		descriptor->lasting = true;
-		descriptor->irregular |= !is_tcp(io->fd);
+	if ((io->hints & IO_LONG_LIVED) && !descriptor->is_long_lived) {
+		descriptor->is_long_lived = true;
+		descriptor->distrusts_short_reads |= !is_tcp(io->fd);
 	}
 	if (descriptor->waiting)
 		list_append(descriptor->waiting, &io->task.link);
@@ -134,40 +130,54 @@ static void finish(struct epoll_engine *epoll, struct io *io, int result)
 {
 	struct descriptor *descriptor = known(epoll, io->fd);
 
-	if (descriptor && descriptor->registered && !descriptor->lasting && !descriptor->waiting) {
+	if (descriptor && descriptor->registered && !descriptor->is_long_lived &&
+	    !descriptor->waiting) {
 		epoll_ctl(epoll->fd, EPOLL_CTL_DEL, io->fd, NULL);
 		*descriptor = (struct descriptor){ 0 };
 	}
-	io_finish(&epoll->engine, io, result);
+	io_finish(&epoll->engine.done, io, result);
 }
 
 static bool is_plain_input(const struct io *io)
 {
-	return io->lasting && (io->kind == IO_POLL ? io->flags == EPOLLIN : !io_is_output(io));
+	return (io->hints & IO_LONG_LIVED) && io_has(io, IO_INPUT);
 }
 
+static int try_call(struct epoll_engine *epoll, struct io *io)
+{
+	struct buffer_pool *buffers = epoll->engine.buffers;
+	int result;
+
+	if (io_has(io, IO_ON_DEMAND))
+		return poll_now(io->fd, io_has(io, IO_OUTPUT) ? EPOLLOUT : EPOLLIN);
+	if (!io_takes(io, IO_ARGS_LENT))
+		return io_call_now(io);
+	if (!buffers->nr_free)
+		return -ENOBUFS;
+	io->buffer_id = buffer_pool_get(buffers);
+	io->buf = buffer_pool_address(buffers, io->buffer_id);
+	io->len = buffers->size;
+	result = io_call_now(io);
+	if (result <= 0)
+		buffer_pool_put(buffers, io->buffer_id);
+	return result;
+}
+
+/* Returns the io's result, or -EAGAIN. */
 static int attempt(struct epoll_engine *epoll, struct io *io)
 {
 	struct descriptor *descriptor = known(epoll, io->fd);
 	bool tracked = descriptor && (descriptor->registered & EPOLLIN) && is_plain_input(io);
-	void *lent = NULL;
 	int result;
 
-	if (tracked && descriptor->dry)
+	if (tracked && descriptor->is_empty)
 		return -EAGAIN;
-	if (io_borrows_buffer(io) && !epoll->nr_spare)
-		return -ENOBUFS;
-	if (io_borrows_buffer(io))
-		lent = epoll->spare[epoll->nr_spare - 1];
-	result = io_attempt(io, lent, epoll->buffer_size);
-	if (lent && result > 0) {
-		io->addr = lent;
-		epoll->nr_spare--;
-	}
+	result = try_call(epoll, io);
 	if (tracked)
-		descriptor->dry = result == -EAGAIN ||
-				  (io->kind == IO_RECV_LENT && result > 0 &&
-				   (size_t)result < epoll->buffer_size && !descriptor->irregular);
+		descriptor->is_empty = result == -EAGAIN ||
+				       (io->kind == IO_RECV_LENT && result > 0 &&
+					(uint32_t)result < io->len &&
+					!descriptor->distrusts_short_reads);
 	return result;
 }
 
@@ -177,8 +187,8 @@ static void run_queued(struct epoll_engine *epoll)
 		struct io *io = to_io(list_pop(&epoll->queued));
 		int result = attempt(epoll, io);
 
-		if (result == -ENOBUFS && io_borrows_buffer(io))
-			list_append(&epoll->parked, &io->task.link);
+		if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT))
+			list_append(&epoll->starved, &io->task.link);
 		else if (result != -EAGAIN || (result = start_waiting(epoll, io)))
 			finish(epoll, io, result);
 	}
@@ -190,8 +200,8 @@ static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
 	struct descriptor *descriptor = &epoll->table[event->data.fd];
 
 	if (event->events & ~EPOLLOUT)
-		descriptor->dry = false;
-	descriptor->irregular |= !!(event->events & ~(EPOLLIN | EPOLLOUT));
+		descriptor->is_empty = false;
+	descriptor->distrusts_short_reads |= !!(event->events & ~(EPOLLIN | EPOLLOUT));
 	while (descriptor->waiting) {
 		struct list *link = descriptor->waiting;
 
@@ -229,7 +239,7 @@ static int epoll_engine_wait(struct engine *engine, uint64_t timeout_ns)
 	struct epoll_event events[MAX_EVENTS];
 	int count;
 
-	list_splice(&epoll->queued, &epoll->parked);
+	list_prepend_all(&epoll->queued, &epoll->starved);
 	run_queued(epoll);
 	count = wait_for_edges(epoll, events, list_empty(&engine->done) ? timeout_ns : 0);
 	if (count < 0)
@@ -242,9 +252,7 @@ static int epoll_engine_wait(struct engine *engine, uint64_t timeout_ns)
 
 static void epoll_engine_submit(struct engine *engine, struct io *io)
 {
-	assert(io->state == IO_IDLE);
 	io->state = IO_QUEUED;
-	io->cancelled = false;
 	list_append(&to_epoll(engine)->queued, &io->task.link);
 }
 
@@ -259,11 +267,6 @@ static void epoll_engine_cancel(struct engine *engine, struct io *io)
 		stop_waiting(&epoll->table[io->fd], &io->task.link);
 	if (io->state != IO_DONE)
 		finish(epoll, io, -ECANCELED);
-}
-
-static void epoll_engine_put_buffer(struct engine *engine, void *buffer)
-{
-	to_epoll(engine)->spare[to_epoll(engine)->nr_spare++] = buffer;
 }
 
 /* The close takes it out of the set. If a copy keeps it there, an edge costs a needless try. */
@@ -281,7 +284,6 @@ static void epoll_engine_destroy(struct engine *engine)
 
 	if (epoll->fd >= 0)
 		close(epoll->fd);
-	free(epoll->buffers);
 	free(epoll->table);
 	free(epoll);
 }
@@ -291,37 +293,27 @@ static const struct engine_ops epoll_ops = {
 	.submit = epoll_engine_submit,
 	.cancel = epoll_engine_cancel,
 	.wait = epoll_engine_wait,
-	.put_buffer = epoll_engine_put_buffer,
 	.forget = epoll_engine_forget,
 	.destroy = epoll_engine_destroy,
 };
 
-int epoll_engine_create(struct engine **engine, const struct engine_config *config)
+int epoll_engine_create(struct engine **engine, struct buffer_pool *buffers)
 {
-	struct epoll_engine *epoll = calloc(1,
-					    sizeof(*epoll) + config->buffer_count * sizeof(void *));
-	size_t stride = config->buffer_size + BUFFER_GAP;
+	struct epoll_engine *epoll = calloc(1, sizeof(*epoll));
 	int err;
 
 	if (!epoll)
 		return -ENOMEM;
 	epoll->fd = epoll_create1(EPOLL_CLOEXEC);
 	err = epoll->fd < 0 ? -errno : grow_table(epoll, 0);
-	epoll->buffers = err ? NULL : malloc(config->buffer_count * stride);
-	if (!epoll->buffers) {
+	if (err) {
 		epoll_engine_destroy(&epoll->engine);
-		return err ?: -ENOMEM;
+		return err;
 	}
-	epoll->engine.ops = &epoll_ops;
-	epoll->engine.kinds = IO_BIT(IO_READ) - 1;
+	engine_init(&epoll->engine, &epoll_ops, buffers);
 	epoll->has_pwait2 = true;
-	epoll->buffer_size = config->buffer_size;
-	list_init(&epoll->engine.done);
-	list_init(&epoll->engine.declined);
 	list_init(&epoll->queued);
-	list_init(&epoll->parked);
-	for (uint32_t i = config->buffer_count; i--;)
-		epoll_engine_put_buffer(&epoll->engine, epoll->buffers + i * stride);
+	list_init(&epoll->starved);
 	*engine = &epoll->engine;
 	return 0;
 }

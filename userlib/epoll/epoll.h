@@ -3,12 +3,8 @@
 #ifndef EPOLL_EPOLL_H
 #define EPOLL_EPOLL_H
 
-#include "engine.h"
+#include "io/engine.h"
 
-/* engine.c */
-int epoll_engine_create(struct engine **engine, const struct engine_config *config);
-
-/* attempt.c */
-int io_attempt(const struct io *io, void *lent, size_t lent_size);
+int epoll_engine_create(struct engine **engine, struct buffer_pool *buffers);
 
 #endif

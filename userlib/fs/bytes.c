@@ -4,8 +4,6 @@
 #include <poll.h>
 #include <pthread.h>
 
-#include <finloop/thread.h>
-
 #include "fs/bytes.h"
 
 #define STEP_SIZE	(8 << 20)
@@ -37,8 +35,8 @@ static int wait_for_peer(int fd, enum direction direction)
 			return 0;
 		if (ready < 0 && errno != EINTR)
 			return -errno;
-		worker_note_peer_wait();
-	} while (!fin_work_is_cancelled());
+		job_note_peer_wait();
+	} while (!job_is_cancelled());
 	return -ECANCELED;
 }
 
@@ -92,7 +90,7 @@ static ssize_t transfer(struct cursor *at, enum direction direction, void *buf, 
 			result = transfer_once(at, direction, buf, len);
 		if (result != -EAGAIN && result != -EINTR)
 			break;
-		if (fin_work_is_cancelled())
+		if (job_is_cancelled())
 			return -ECANCELED;
 	}
 	if (result == -EINVAL)
@@ -111,7 +109,7 @@ int write_bytes(struct cursor *to, const void *data, size_t len)
 		if (put <= 0)
 			return put ? (int)put : -EIO;
 		done += put;
-		if (done < len && fin_work_is_cancelled())
+		if (done < len && job_is_cancelled())
 			return -ECANCELED;
 	}
 	return 0;
@@ -120,7 +118,7 @@ int write_bytes(struct cursor *to, const void *data, size_t len)
 /* What is read from a pipe cannot be put back, so no more is read than @to can take at once. */
 static ssize_t read_for(struct cursor *from, const struct cursor *to, void *buf, size_t len)
 {
-	if (fin_work_is_cancelled())
+	if (job_is_cancelled())
 		return -ECANCELED;
 	if (!from->may_block || !to->may_block)
 		return transfer(from, READ, buf, len);
@@ -160,7 +158,7 @@ static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
 {
 	while (*len) {
 		size_t most = min_size(*len, to->may_block ? PIPE_BUF : STEP_SIZE);
-		int err = fin_work_is_cancelled() ? -ECANCELED : wait_for_peer(from->fd, READ);
+		int err = job_is_cancelled() ? -ECANCELED : wait_for_peer(from->fd, READ);
 		off_t out = to->offset;
 		ssize_t step;
 
@@ -198,7 +196,7 @@ int copy_bytes(struct cursor *from, struct cursor *to, size_t len)
 		if (result <= 0)
 			return result;
 	}
-	while (len && !fin_work_is_cancelled()) {
+	while (len && !job_is_cancelled()) {
 		off_t in = from->offset, out = to->offset;
 		ssize_t step = copy_file_range(from->fd, offset_or_null(&in), to->fd,
 					       offset_or_null(&out), min_size(len, STEP_SIZE), 0);

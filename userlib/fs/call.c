@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "fs/fs.h"
-#include "loop/fd.h"
 
 struct call_op {
 	struct op op;
@@ -35,7 +34,7 @@ int fs_copy_path(struct op *op, const char *path)
 
 static int copy_call(struct op *op, const struct fs_call *theirs)
 {
-	size_t size = path_size(theirs->path), size2 = path_size(theirs->path2);
+	size_t size = path_size(theirs->args.path), size2 = path_size(theirs->args.to_path);
 	struct fs_call *call;
 	char *paths;
 
@@ -45,55 +44,55 @@ static int copy_call(struct op *op, const struct fs_call *theirs)
 	if (!call)
 		return -ENOMEM;
 	*call = *theirs;
-	call->out = call + 1;
-	paths = (char *)call->out + call->out_size;
-	if (call->path)
-		call->path = memcpy(paths, call->path, size);
-	if (call->path2)
-		call->path2 = memcpy(paths + size, call->path2, size2);
+	call->args.out = call + 1;
+	paths = (char *)call->args.out + call->out_size;
+	if (call->args.path)
+		call->args.path = memcpy(paths, call->args.path, size);
+	if (call->args.to_path)
+		call->args.to_path = memcpy(paths + size, call->args.to_path, size2);
 	op->block = call;
 	return 0;
 }
 
-static int hold_fds(struct fin_loop *loop, const struct fs_call *call)
+static int hold_fds(struct fd_table *fds, const struct fs_call *call)
 {
-	int err = call->nr_fds ? fd_hold(loop, call->fds[0]) : 0;
+	int err = call->has_fd ? fd_hold(fds, call->fd) : 0;
 
-	if (!err && call->nr_fds == 2) {
-		err = fd_hold(loop, call->fds[1]);
-		if (err)
-			fd_put(loop, call->fds[0]);
-	}
+	if (err || !call->has_to_fd)
+		return err;
+	err = fd_hold(fds, call->args.to_fd);
+	if (err && call->has_fd)
+		fd_put(fds, call->fd);
 	return err;
 }
 
-static int run_on_worker(struct io *io)
+static void put_fds(struct fd_table *fds, const struct fs_call *call)
+{
+	if (call->has_fd)
+		fd_put(fds, call->fd);
+	if (call->has_to_fd)
+		fd_put(fds, call->args.to_fd);
+}
+
+static ssize_t run_on_worker(struct io *io)
 {
 	struct call_op *op = op_of(io);
 	struct fs_call *call = op->op.block;
 
 	op->result = call->run(call);
-	return op->result < 0 ? -errno : 0;
+	return op->result < 0 ? -1 : 0;
 }
 
-static void describe(struct io *io, const struct fs_call *call)
+static void describe(struct io *io, struct fs_call *call)
 {
-	if (call->run) {
-		io->kind = IO_FILE_CALL;
-		io->call = run_on_worker;
-		return;
-	}
-	io->kind = call->kind;
-	io->fd = call->nr_fds ? call->fds[0] : AT_FDCWD;
-	io->flags = call->flags;
-	io->len = call->mode;
-	if (call->path) {
-		io->path = call->path;
-		io->addr = call->path2 ? (void *)call->path2 : call->out;
-	} else {
-		io->offset = call->offsets[0];
-		io->size = call->size;
-	}
+	if (!call->has_to_fd)
+		call->args.to_fd = AT_FDCWD;
+	io->fd = call->has_fd ? call->fd : AT_FDCWD;
+	io->kind = call->run ? IO_FILE_JOB : call->kind;
+	if (call->run)
+		io->job = run_on_worker;
+	else
+		io->file = &call->args;
 }
 
 static bool try(struct op *op, ssize_t last_result)
@@ -104,14 +103,14 @@ static bool try(struct op *op, ssize_t last_result)
 	if (!wanted || op->aborted)
 		return false;
 	call->tries++;
-	io_submit(op->loop, &op->io);
+	op_submit(op);
 	return true;
 }
 
 /* Nobody wants the result. If that is a descriptor, it must not leak. */
 static void discard(struct fin_loop *loop, const struct fs_call *call, ssize_t result)
 {
-	bool is_fd = result >= 0 && (call->kind == IO_OPEN || call->kind == IO_OPEN_HOW);
+	bool is_fd = result >= 0 && !call->run && (io_kinds[call->kind].traits & IO_RETURNS_FD);
 
 	if (is_fd && fin_fs_close(loop, (int)result, NULL, NULL) < 0)
 		close((int)result);
@@ -126,8 +125,7 @@ static void called(struct task *task)
 
 	if (result < 0 && try(&op->op, result))
 		return;
-	for (int i = 0; i < call->nr_fds; i++)
-		fd_put(loop, call->fds[i]);
+	put_fds(&loop->fds, call);
 	op->op.block = NULL;
 	op_free(&op->op);
 	if (!call->cb)
@@ -146,7 +144,7 @@ fin_op fs_start(struct fin_loop *loop, const struct fs_call *call)
 
 	if (!op)
 		return err;
-	err = copy_call(&op->op, call) ?: hold_fds(loop, call);
+	err = copy_call(&op->op, call) ?: hold_fds(&loop->fds, call);
 	if (err) {
 		op_free(&op->op);
 		return err;

@@ -3,8 +3,6 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
-#include <finloop/thread.h>
-
 #include "fs/bytes.h"
 #include "fs/replace.h"
 
@@ -94,7 +92,7 @@ static int empty_destination(const struct copy *copy)
 	const struct stat *old = &copy->old.stat;
 	int err;
 
-	if (fin_work_is_cancelled())
+	if (job_is_cancelled())
 		return -ECANCELED;
 	/*
 	 * A clone that is not supported must fail before the old contents go. EINVAL only says that
@@ -258,10 +256,10 @@ static ssize_t copy_from_source(struct copy *copy)
 
 static ssize_t run_copy(struct fs_call *call)
 {
-	struct copy copy = { .flags = call->flags, .old.path = call->path2 };
+	struct copy copy = { .flags = call->args.flags, .old.path = call->args.to_path };
 	ssize_t result;
 
-	copy.from = open(call->path, O_RDONLY | OPEN_FLAGS);
+	copy.from = open(call->args.path, O_RDONLY | OPEN_FLAGS);
 	if (copy.from < 0)
 		return -1;
 	result = copy_from_source(&copy);
@@ -274,5 +272,6 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
 {
 	if (flags & ~(FIN_COPY_EXCL | FIN_COPY_CLONE_ONLY))
 		return -EINVAL;
-	return FS_START(.run = run_copy, .path = from, .path2 = to, .flags = flags, .cb = cb);
+	return FS_START(.run = run_copy, .args.path = from, .args.to_path = to, .args.flags = flags,
+			.cb = cb);
 }

@@ -54,13 +54,13 @@ static int check_overlap(const struct open_file *from, const struct open_file *t
 static ssize_t copy_range(const struct fs_call *call)
 {
 	struct open_file from, to;
-	size_t len = call->size;
+	size_t len = call->args.size;
 	int err;
 
-	err = inspect(&from, call->fds[0], call->offsets[0]);
+	err = inspect(&from, call->fd, call->args.offset);
 	if (err)
 		return err;
-	err = inspect(&to, call->fds[1], call->offsets[1]);
+	err = inspect(&to, call->args.to_fd, call->args.to_offset);
 	if (err)
 		return err;
 	if ((from.flags & O_ACCMODE) == O_WRONLY || (to.flags & O_ACCMODE) == O_RDONLY)
@@ -77,6 +77,7 @@ static ssize_t run_copy_range(struct fs_call *call)
 fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
 			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.run = run_copy_range, .nr_fds = 2, .fds = { from, to },
-			.offsets = { from_offset, to_offset }, .size = len, .cb = cb);
+	return FS_START(.run = run_copy_range, ON_FD(from), .has_to_fd = true, .args.to_fd = to,
+			.args.offset = from_offset, .args.to_offset = to_offset, .args.size = len,
+			.cb = cb);
 }

@@ -14,24 +14,16 @@
 /* An operation keeps a copy in its block, followed by the output and the paths. */
 struct fs_call {
 	const char *name;
-	/* Either a kind that an engine may do, or a function for a worker, which fails by errno. */
+	/* Either a row of io/kinds.def, or a compound call for a worker, which fails by errno. */
 	enum io_kind kind;
 	ssize_t (*run)(struct fs_call *call);
 
-	int nr_fds;
-	int fds[2];
-	const char *path;
-	const char *path2;
-	const void *data; /* lent by the caller */
-	unsigned int flags;
-	mode_t mode;
-	uid_t uid;
-	gid_t gid;
-	int64_t offsets[2];
-	uint64_t size;
-	struct timespec times[2];
-	size_t out_size;
-	void *out;
+	/* A descriptor that is given is held until the callback. One that is not is AT_FDCWD. */
+	bool has_fd;
+	bool has_to_fd;
+	int fd;
+	struct file_args args;
+	size_t out_size; /* This much is allocated for args.out. */
 
 	/* Called before each try, the first too. Returns whether to make it. May be NULL. */
 	bool (*try)(struct fs_call *call, ssize_t last_result);
@@ -50,17 +42,9 @@ struct fs_call {
 };
 
 /* For a public function, whose loop and ctx parameters it uses. */
-#define FS_START(...) fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
-#define ON_FD(fd)     .nr_fds = 1, .fds = { (fd) }
-
-/* Turns a count or a negative errno into a result of run(). */
-static inline ssize_t set_errno(ssize_t result)
-{
-	if (result >= 0)
-		return result;
-	errno = (int)-result;
-	return -1;
-}
+#define FS_START(...)	 fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
+#define ON_FD(given)	 .has_fd = true, .fd = (given)
+#define IN_FOLDER(given) .has_fd = (given) != AT_FDCWD, .fd = (given)
 
 /* call.c */
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);

@@ -13,9 +13,8 @@
 
 #include "fs/fs.h"
 #include "fs/log.h"
-#include "loop/fd.h"
 #include "loop/handle.h"
-#include "loop/options.h"
+#include "util/options.h"
 
 #define BATCH_SIZE	 ((64 << 10) - sizeof(struct log_batch))
 #define SMALL_BATCH_SIZE (256 - sizeof(struct log_batch))
@@ -136,7 +135,7 @@ static void finish_flush(struct fin_log *log, struct command *flush)
 }
 
 /* This runs on a file worker or on the log's own thread. */
-static int run_step(struct io *io)
+static int make_step(struct io *io)
 {
 	struct fin_log *log = container_of(io, struct fin_log, io);
 
@@ -153,6 +152,11 @@ static int run_step(struct io *io)
 	}
 }
 
+static ssize_t run_step(struct io *io)
+{
+	return set_errno(make_step(io));
+}
+
 static void step_done(struct task *task);
 
 static void start_step(struct fin_log *log, enum log_step step, struct log_item *item)
@@ -163,9 +167,9 @@ static void start_step(struct fin_log *log, enum log_step step, struct log_item 
 	log->current = item;
 	log->on_own_thread = step != STEP_OPEN && log->output.kind != OUTPUT_FILE;
 	if (log->on_own_thread) {
-		log_thread_run(&log->thread, &log->io, run_step, step_done);
+		log_thread_run(&log->thread, &log->io, make_step, step_done);
 	} else {
-		log->io = (struct io){ .kind = IO_FILE_CALL, .fd = -1, .call = run_step };
+		log->io = (struct io){ .kind = IO_FILE_JOB, .fd = -1, .job = run_step };
 		task_init(&log->io.task, step_done);
 	}
 	handle_submit(&log->handle, &log->io);
@@ -188,7 +192,7 @@ static void close_output(struct task *task)
 {
 	struct fin_log *log = container_of(task, struct fin_log, io.task);
 
-	fd_end_close(log->handle.loop, log->output.fd);
+	fd_end_close(&log->handle.loop->fds, log->output.fd);
 	start_step(log, STEP_CLOSE, NULL);
 	handle_put(&log->handle);
 }
@@ -207,8 +211,9 @@ static void start_close(struct fin_log *log)
 {
 	log->step = STEP_CLOSE;
 	handle_hold(&log->handle);
-	if (fd_begin_close(log->handle.loop, log->output.fd, output_unused, log) == -EINPROGRESS)
-		fd_cancel_waiters(log->handle.loop, log->output.fd);
+	if (fd_begin_close(&log->handle.loop->fds, log->output.fd, output_unused, log) ==
+	    -EINPROGRESS)
+		fd_cancel_waiters(&log->handle.loop->fds, log->output.fd);
 	else
 		close_output(&log->io.task);
 }
@@ -301,7 +306,7 @@ static void step_done(struct task *task)
 	int result = io_take(&log->io);
 
 	if (log->on_own_thread && !log_thread_result(&log->thread, &result)) {
-		io_submit(log->handle.loop, &log->io);
+		io_submit(&log->handle.loop->io, &log->io);
 		return;
 	}
 	result = end_step(log, result);

@@ -72,6 +72,5 @@ void log_thread_stop(struct log_thread *thread, struct fin_loop *loop)
 	sem_post(&thread->has_job);
 	pthread_join(thread->id, NULL);
 	sem_destroy(&thread->has_job);
-	io_forget(loop, thread->event_fd);
-	close(thread->event_fd);
+	loop_close_fd(loop, thread->event_fd);
 }

@@ -25,17 +25,17 @@ static mode_t type_of(int fd, const struct dirent64 *entry)
 
 static ssize_t run_read_dir(struct fs_call *call)
 {
-	struct batch *batch = call->out;
+	struct batch *batch = call->args.out;
 	ssize_t len, count = 0;
 
 	do {
-		len = getdents64(call->fds[0], batch->raw, sizeof(batch->raw));
+		len = getdents64(call->fd, batch->raw, sizeof(batch->raw));
 		for (ssize_t at = 0; at < len;) {
 			const struct dirent64 *entry = (void *)(batch->raw + at);
 
 			if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
 				batch->entries[count++] = (struct fin_dirent){
-					entry->d_name, entry->d_ino, type_of(call->fds[0], entry)
+					entry->d_name, entry->d_ino, type_of(call->fd, entry)
 				};
 			at += entry->d_reclen;
 		}
@@ -45,7 +45,7 @@ static ssize_t run_read_dir(struct fs_call *call)
 
 static void report_entries(const struct fs_call *call, ssize_t count)
 {
-	const struct batch *batch = call->out;
+	const struct batch *batch = call->args.out;
 
 	call->dirents_cb(call->ctx, count < 0 ? NULL : batch->entries, count);
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Reading a whole file. For a small cached one, a single step opens it and finds its end. */
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,8 +11,14 @@
 #define LARGEST_PAGE	(64 << 10) /* files in /sys claim one page, whatever they hold */
 #define FIRST_CAPACITY	(16 << 10)
 
+struct opening {
+	struct file_args args;
+	struct open_read result;
+	char path[];
+};
+
 struct read_file {
-	struct op op; /* its block is the path */
+	struct op op; /* Its block is a struct opening. */
 	fin_contents_cb cb;
 	char *data;
 	size_t capacity;
@@ -48,7 +55,7 @@ static void report(struct read_file *file, int error)
 		op->block = NULL;
 		op->io.kind = IO_CLOSE;
 		op->io.task.run = closed;
-		io_submit(loop, &op->io);
+		op_submit(op);
 	}
 	if (len >= 0)
 		data[len] = '\0';
@@ -91,10 +98,10 @@ static void read_more(struct read_file *file)
 	}
 	io->kind = IO_READ;
 	io->task.run = was_read;
-	io->addr = file->data + file->len;
+	io->buf = file->data + file->len;
 	io->len = min_size(file->capacity - file->len, IO_MAX_LEN);
 	io->offset = IO_POSITION;
-	io_submit(file->op.loop, io);
+	io_submit(&file->op.loop->io, io);
 }
 
 static void was_read(struct task *task)
@@ -128,7 +135,7 @@ static void size_up(struct read_file *file)
 	struct io *io = &file->op.io;
 	struct stat st;
 
-	if (stat(file->op.block, &st))
+	if (stat(((struct opening *)file->op.block)->path, &st))
 		st.st_mode = 0;
 	if (S_ISREG(st.st_mode))
 		file->expected = st.st_size;
@@ -138,14 +145,15 @@ static void size_up(struct read_file *file)
 	}
 	/* Until its first writer comes, a FIFO reads as empty. */
 	io->kind = IO_POLL;
-	io->flags = POLLIN;
+	io->events = POLLIN;
 	io->task.run = writer_came;
-	io_submit(file->op.loop, io);
+	io_submit(&file->op.loop->io, io);
 }
 
 static void opened(struct task *task)
 {
 	struct read_file *file = op_of(task);
+	const struct opening *opening = file->op.block;
 	int result = op_take_result(&file->op);
 
 	if (result < 0) {
@@ -153,8 +161,10 @@ static void opened(struct task *task)
 		return;
 	}
 	file->op.io.kind = IO_READ;
+	file->op.io.fd = opening->result.fd;
+	file->op.io.hints = opening->result.hints;
 	file->len = result;
-	if (file->op.io.drained)
+	if (opening->result.at_end)
 		report(file, 0);
 	else
 		size_up(file);
@@ -165,16 +175,19 @@ static const struct op_type read_file_type = { .name = "fin_fs_read_file", .abor
 fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len, fin_contents_cb cb,
 			void *ctx)
 {
-	int err;
-	struct read_file *file = op_new(loop, &read_file_type, opened, &err);
+	size_t size = strnlen(path, PATH_MAX) + 1;
+	int err = -ENAMETOOLONG;
+	struct read_file *file = size > PATH_MAX ? NULL :
+						   op_new(loop, &read_file_type, opened, &err);
+	struct opening *opening;
 
 	if (!file)
 		return err;
-	err = fs_copy_path(&file->op, path);
-	file->data = err ? NULL : block_get(&loop->blocks, FIRST_CAPACITY);
+	opening = file->op.block = block_get(&loop->blocks, sizeof(*opening) + size);
+	file->data = opening ? block_get(&loop->blocks, FIRST_CAPACITY) : NULL;
 	if (!file->data) {
 		op_free(&file->op);
-		return err ?: -ENOMEM;
+		return -ENOMEM;
 	}
 	file->cb = cb;
 	file->op.ctx = ctx;
@@ -184,9 +197,13 @@ fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len,
 	file->expected = 0;
 
 	file->op.io.kind = IO_OPEN_READ;
-	file->op.io.path = file->op.block;
-	file->op.io.addr = file->data;
-	file->op.io.len = FIRST_CAPACITY;
-	io_submit(loop, &file->op.io);
+	file->op.io.fd = AT_FDCWD;
+	file->op.io.file = &opening->args;
+	opening->result = (struct open_read){ .data = file->data };
+	opening->args = (struct file_args){ .path = memcpy(opening->path, path, size),
+					    .flags = O_RDONLY | O_NOCTTY | O_CLOEXEC,
+					    .size = FIRST_CAPACITY,
+					    .out = &opening->result };
+	io_submit(&loop->io, &file->op.io);
 	return op_number(&file->op);
 }

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <sys/vfs.h>
 
-#include <finloop/thread.h>
-
 #include "fs/replace.h"
 
 #define MAX_LINKS 40 /* as in the kernel */
@@ -126,7 +124,7 @@ int replace_publish(struct replacement *new, unsigned int rename_flags)
 	new->fd = -1;
 	if (err)
 		return err;
-	if (fin_work_is_cancelled())
+	if (job_is_cancelled())
 		return -ECANCELED;
 	err = rename_staged(new, rename_flags);
 	if (!err)

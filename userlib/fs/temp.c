@@ -26,13 +26,13 @@ static bool try_name(struct fs_call *call, ssize_t last_result)
 {
 	if (call->tries && (last_result != -EEXIST || call->tries == TEMP_TRIES))
 		return false;
-	temp_rename((char *)call->path);
+	temp_rename((char *)call->args.path);
 	return true;
 }
 
 static void report_name(const struct fs_call *call, ssize_t result)
 {
-	call->contents_cb(call->ctx, result < 0 ? NULL : call->path, result);
+	call->contents_cb(call->ctx, result < 0 ? NULL : call->args.path, result);
 }
 
 static bool is_pattern(const char *pattern)
@@ -46,8 +46,8 @@ fin_op fin_fs_mkstemp(struct fin_loop *loop, const char *pattern, fin_temp_cb cb
 {
 	if (!is_pattern(pattern))
 		return -EINVAL;
-	return FS_START(.kind = IO_OPEN, .path = pattern, .mode = 0600,
-			.flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, .try = try_name,
+	return FS_START(.kind = IO_OPEN, .args.path = pattern, .args.mode = 0600,
+			.args.flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, .try = try_name,
 			.report = report_name, .contents_cb = cb);
 }
 
@@ -55,6 +55,6 @@ fin_op fin_fs_mkdtemp(struct fin_loop *loop, const char *pattern, fin_temp_cb cb
 {
 	if (!is_pattern(pattern))
 		return -EINVAL;
-	return FS_START(.kind = IO_MKDIR, .path = pattern, .mode = 0700, .try = try_name,
+	return FS_START(.kind = IO_MKDIR, .args.path = pattern, .args.mode = 0700, .try = try_name,
 			.report = report_name, .contents_cb = cb);
 }

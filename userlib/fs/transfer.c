@@ -3,16 +3,12 @@
 #include <limits.h>
 
 #include "fs/fs.h"
-#include "loop/fd.h"
-#include "loop/iov.h"
-
-#define SECTOR_SIZE 512
+#include "util/iov.h"
 
 struct transfer {
 	struct op op;
 	size_t done;
 	size_t left;
-	bool on_worker;
 };
 
 OP_FITS(struct transfer);
@@ -24,25 +20,17 @@ static bool io_advance_write(struct io *io, size_t *left, size_t written)
 {
 	*left -= written;
 	if (io->offset != IO_POSITION)
-		io->offset += written;
+		io->offset += (int64_t)written;
 	if (io->kind == IO_WRITE) {
-		io->addr = (char *)io->addr + written;
+		io->buf = (char *)io->buf + written;
 		io->len = min_size(*left, IO_MAX_LEN);
 	} else if (*left) {
-		struct iovec *rest = iov_skip(io->addr, written);
+		struct iovec *rest = iov_skip(io->buf, written);
 
-		io->len -= rest - (struct iovec *)io->addr;
-		io->addr = rest;
+		io->len -= rest - (struct iovec *)io->buf;
+		io->buf = rest;
 	}
 	return *left;
-}
-
-static void submit(struct transfer *transfer)
-{
-	if (transfer->on_worker)
-		worker_submit(transfer->op.loop, &transfer->op.io);
-	else
-		io_submit(transfer->op.loop, &transfer->op.io);
 }
 
 static void transferred(struct task *task)
@@ -55,17 +43,12 @@ static void transferred(struct task *task)
 		transfer->done += result;
 		if (transfer->left && io_advance_write(&op->io, &transfer->left, result) &&
 		    !op->aborted) {
-			submit(transfer);
+			op_submit(op);
 			return;
 		}
 	}
-	fd_put(op->loop, op->io.fd);
+	fd_put(&op->loop->fds, op->io.fd);
 	op_finish(op, transfer->done ? (ssize_t)transfer->done : result);
-}
-
-static bool is_direct_file(int fd)
-{
-	return (fcntl(fd, F_GETFL) & O_DIRECT) && lseek(fd, 0, SEEK_CUR) >= 0;
 }
 
 static int describe(struct transfer *transfer, enum io_kind kind, const void *addr, size_t len)
@@ -74,7 +57,7 @@ static int describe(struct transfer *transfer, enum io_kind kind, const void *ad
 	ssize_t total = (ssize_t)len;
 
 	op->io.kind = kind;
-	op->io.addr = (void *)addr;
+	op->io.buf = (void *)addr;
 	op->io.len = min_size(len, IO_MAX_LEN);
 	if (kind == IO_READV || kind == IO_WRITEV) {
 		total = len > IOV_MAX ? -EINVAL : iov_total(addr, len);
@@ -83,11 +66,8 @@ static int describe(struct transfer *transfer, enum io_kind kind, const void *ad
 		op->block = block_copy(&op->loop->blocks, addr, len * sizeof(struct iovec));
 		if (!op->block)
 			return -ENOMEM;
-		op->io.addr = op->block;
+		op->io.buf = op->block;
 	}
-	/* The ring does not advance the position after direct I/O, which comes in whole sectors. */
-	transfer->on_worker = op->io.offset == IO_POSITION && total % SECTOR_SIZE == 0 &&
-			      is_direct_file(op->io.fd);
 	transfer->done = 0;
 	transfer->left = kind == IO_WRITE || kind == IO_WRITEV ? total : 0;
 	return 0;
@@ -104,7 +84,7 @@ static fin_op start(struct fin_loop *loop, const char *name, enum io_kind kind, 
 		return err;
 	op->io.fd = fd;
 	op->io.offset = offset;
-	err = describe(transfer, kind, addr, len) ?: fd_hold(loop, fd);
+	err = describe(transfer, kind, addr, len) ?: fd_hold(&loop->fds, fd);
 	if (err) {
 		op_free(op);
 		return err;
@@ -112,7 +92,7 @@ static fin_op start(struct fin_loop *loop, const char *name, enum io_kind kind, 
 	op->name = name;
 	op->cb = cb;
 	op->ctx = ctx;
-	submit(transfer);
+	op_submit(op);
 	return op_number(op);
 }
 

@@ -7,12 +7,12 @@ static int write_contents(int fd, const struct fs_call *call)
 {
 	struct cursor to = { .fd = fd, .offset = FIN_POSITION };
 
-	return write_bytes(&to, call->data, call->size);
+	return write_bytes(&to, call->args.data, call->args.size);
 }
 
 static int write_in_place(const struct fs_call *call)
 {
-	int fd = open(call->path, O_WRONLY | O_TRUNC | OPEN_FLAGS), err;
+	int fd = open(call->args.path, O_WRONLY | O_TRUNC | OPEN_FLAGS), err;
 
 	if (fd < 0)
 		return -errno;
@@ -41,7 +41,7 @@ static int apply_umask(struct replacement *new, mode_t *mode)
 
 static int fill_over_old(struct replacement *new, struct old_file *old, const struct fs_call *call)
 {
-	mode_t mode = call->mode & (old->stat.st_mode | S_IRWXU) & 07777;
+	mode_t mode = call->args.mode & (old->stat.st_mode | S_IRWXU) & 07777;
 	int err;
 
 	err = apply_umask(new, &mode) ?: replace_stage(new, 0600);
@@ -90,7 +90,7 @@ static int write_and_publish(struct replacement *new, struct old_file *old,
 	if (old)
 		err = fill_over_old(new, old, call);
 	else
-		err = replace_stage(new, call->mode) ?: write_contents(new->fd, call);
+		err = replace_stage(new, call->args.mode) ?: write_contents(new->fd, call);
 	err = err ?: sync_file(new->fd);
 	return err ?: publish_durably(new);
 }
@@ -120,7 +120,7 @@ static int leads_into_proc(const char *path)
 /* @old describes the link. Its target decides whether it is replaced, and with what access. */
 static int write_to_link(struct replacement *new, struct old_file *old, const struct fs_call *call)
 {
-	int in_proc = leads_into_proc(call->path), err;
+	int in_proc = leads_into_proc(call->args.path), err;
 	struct stat target;
 
 	if (in_proc)
@@ -141,7 +141,7 @@ static int write_to_link(struct replacement *new, struct old_file *old, const st
 
 static int write_to_name(struct replacement *new, const struct fs_call *call)
 {
-	struct old_file old = { .path = call->path };
+	struct old_file old = { .path = call->args.path };
 
 	if (fstatat(new->folder, new->name, &old.stat, AT_SYMLINK_NOFOLLOW))
 		return errno == ENOENT ? write_and_publish(new, NULL, call) : -errno;
@@ -157,7 +157,7 @@ static int write_to_name(struct replacement *new, const struct fs_call *call)
 static ssize_t run_write_file(struct fs_call *call)
 {
 	struct replacement new;
-	int err = replace_begin(&new, call->path) ?: write_to_name(&new, call);
+	int err = replace_begin(&new, call->args.path) ?: write_to_name(&new, call);
 
 	replace_end(&new);
 	return set_errno(err);
@@ -166,6 +166,6 @@ static ssize_t run_write_file(struct fs_call *call)
 fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *data, size_t len,
 			 mode_t mode, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.run = run_write_file, .path = path, .data = data, .size = len,
-			.mode = mode, .cb = cb);
+	return FS_START(.run = run_write_file, .args.path = path, .args.data = data,
+			.args.size = len, .args.mode = mode, .cb = cb);
 }

@@ -9,7 +9,7 @@
 #include <finloop/http_client.h>
 
 #include "http/message.h"
-#include "list.h"
+#include "util/list.h"
 
 #define CACHED_ROUTES 1024
 

@@ -16,7 +16,7 @@
 #include <finloop/timer.h>
 
 #include "http/message.h"
-#include "list.h"
+#include "util/list.h"
 
 /* The most of an unread body that is worth discarding, to keep its connection. */
 #define MAX_DISCARD (64 << 10)

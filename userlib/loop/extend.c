@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Operations, handles and blocks for other libraries. */
+#include <string.h>
+
 #include <finloop/extend.h>
 
 #include "loop/handle.h"
@@ -7,7 +9,9 @@
 
 struct foreign_op {
 	struct op op;
-	const struct fin_op_type *type; /* NULL once finished */
+	const struct fin_op_type
+		*type; /* It only identifies the kind, and is NULL once finished. */
+	fin_result_cb abort;
 	ssize_t result;
 };
 
@@ -16,16 +20,25 @@ OP_FITS(struct foreign_op);
 struct foreign_handle {
 	struct handle handle;
 	struct handle_type as_ours;
-	const struct fin_handle_type *type;
+	struct fin_handle_type type;
 	max_align_t data[];
 };
+
+/* Copy in a type by the rules of FIN_OPTS(), but take a size of zero for that of the first release. */
+static int read_type(void *ours, size_t size, const void *theirs, size_t first_size)
+{
+	if (*(const size_t *)theirs)
+		return fin_opts_read(ours, size, theirs);
+	memcpy(memset(ours, 0, size), theirs, first_size);
+	return 0;
+}
 
 static void abort_foreign(struct op *op)
 {
 	const struct foreign_op *foreign = op_of(op);
 
-	if (foreign->type && foreign->type->abort)
-		foreign->type->abort(op->ctx, op->aborted);
+	if (foreign->type && foreign->abort)
+		foreign->abort(op->ctx, op->aborted);
 }
 
 static const struct op_type foreign_type = { .abort = abort_foreign };
@@ -37,16 +50,18 @@ static void report(struct task *task)
 	op_finish(&foreign->op, foreign->result);
 }
 
-fin_op fin_op_new(struct fin_loop *loop, const struct fin_op_type *type, void *ctx)
+fin_op fin_op_new(struct fin_loop *loop, const struct fin_op_type *user_type, void *ctx)
 {
-	int err;
-	struct foreign_op *foreign = op_new(loop, &foreign_type, report, &err);
+	struct fin_op_type type;
+	int err = read_type(&type, sizeof(type), user_type, offsetofend(struct fin_op_type, done));
+	struct foreign_op *foreign = err ? NULL : op_new(loop, &foreign_type, report, &err);
 
 	if (!foreign)
 		return err;
-	foreign->type = type;
-	foreign->op.name = type->name;
-	foreign->op.cb = type->done;
+	foreign->type = user_type;
+	foreign->abort = type.abort;
+	foreign->op.name = type.name;
+	foreign->op.cb = type.done;
 	foreign->op.ctx = ctx;
 	return op_number(&foreign->op);
 }
@@ -71,7 +86,7 @@ void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *typ
 
 static void stop_foreign(struct handle *handle)
 {
-	const struct fin_handle_type *type = ((struct foreign_handle *)handle)->type;
+	const struct fin_handle_type *type = &((struct foreign_handle *)handle)->type;
 
 	if (type->stop)
 		type->stop(fin_handle_data(handle));
@@ -79,22 +94,24 @@ static void stop_foreign(struct handle *handle)
 
 static void destroy_foreign(struct handle *handle)
 {
-	((struct foreign_handle *)handle)->type->destroy(fin_handle_data(handle));
+	((struct foreign_handle *)handle)->type.destroy(fin_handle_data(handle));
 }
 
-int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle_type *type)
+int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle_type *user_type)
 {
-	int err;
-	struct foreign_handle *foreign = handle_new(loop, NULL, sizeof(*foreign) + type->data_size,
-						    &err);
+	struct foreign_handle *foreign;
+	struct fin_handle_type type;
+	int err = read_type(&type, sizeof(type), user_type,
+			    offsetofend(struct fin_handle_type, destroy));
 
+	foreign = err ? NULL : handle_new(loop, NULL, sizeof(*foreign) + type.data_size, &err);
 	if (!foreign)
 		return err;
 	foreign->type = type;
 	foreign->as_ours = (struct handle_type){
-		.name = type->name,
+		.name = type.name,
 		.stop = stop_foreign,
-		.destroy = type->destroy ? destroy_foreign : NULL,
+		.destroy = type.destroy ? destroy_foreign : NULL,
 	};
 	foreign->handle.type = &foreign->as_ours;
 	*handle = foreign;

@@ -7,7 +7,7 @@
 #include <finloop/thread.h>
 
 #include "loop/loop.h"
-#include "loop/options.h"
+#include "util/options.h"
 
 #define MAX_MEMBERS 1024
 
@@ -54,7 +54,7 @@ static void publish(struct member *member, struct fin_loop *loop)
 	pthread_mutex_lock(&member->group->lock);
 	member->loop = loop;
 	if (loop && member->group->stopping)
-		mailbox_post(loop, &member->stop);
+		loop_post(loop, &member->stop);
 	pthread_mutex_unlock(&member->group->lock);
 }
 
@@ -156,7 +156,7 @@ void fin_group_stop(struct fin_group *group)
 	pthread_mutex_lock(&group->lock);
 	for (unsigned int i = 0; i < group->opts.loops && !group->stopping; i++) {
 		if (group->members[i].loop)
-			mailbox_post(group->members[i].loop, &group->members[i].stop);
+			loop_post(group->members[i].loop, &group->members[i].stop);
 	}
 	group->stopping = true;
 	pthread_mutex_unlock(&group->lock);

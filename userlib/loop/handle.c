@@ -2,7 +2,6 @@
 /* The life of a handle, from its creation to its close callback. */
 #include <stdlib.h>
 
-#include "loop/fd.h"
 #include "loop/handle.h"
 
 /* The public calls take a void pointer, so catch a wrong one that handle_check.h could not. */
@@ -43,15 +42,12 @@ static bool wait_for_descriptor(struct handle *handle)
 {
 	struct fin_loop *loop = handle->loop;
 	int fd = handle->type->fd(handle);
-	int err = fd_begin_close(loop, fd, descriptor_unused, handle);
 
-	if (!err)
-		fd_end_close(loop, fd);
-	if (err != -EINPROGRESS)
+	if (fd_begin_close(&loop->fds, fd, descriptor_unused, handle) != -EINPROGRESS)
 		return false;
 	handle->holds = 1;
 	list_append(&loop->closing, &handle->task.link);
-	fd_cancel_waiters(loop, fd);
+	fd_cancel_waiters(&loop->fds, fd);
 	return true;
 }
 
@@ -122,7 +118,7 @@ void(fin_close)(void *pointer)
 	list_move_to_end(&handle->loop->closing, &handle->task.link);
 	handle->type->stop(handle);
 	if (handle->type->fd)
-		fd_cancel_waiters(handle->loop, handle->type->fd(handle));
+		fd_cancel_waiters(&handle->loop->fds, handle->type->fd(handle));
 	handle_put(handle);
 }
 
@@ -160,7 +156,7 @@ void handles_close_all(struct fin_loop *loop, bool last_too)
 		else
 			fin_close(handle);
 	}
-	list_splice(&loop->handles, &spared);
+	list_prepend_all(&loop->handles, &spared);
 }
 
 void handles_free_remains(struct fin_loop *loop)

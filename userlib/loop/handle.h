@@ -57,6 +57,12 @@ static inline bool keeps_loop_alive(const struct handle *handle)
 	return handle->closing || (handle->active && handle->referenced);
 }
 
+/* Whether it should go on calling its user, whose last callback may have stopped it or forked. */
+static inline bool handle_is_live(const struct handle *handle)
+{
+	return handle->active && !loop_is_forked(handle->loop);
+}
+
 static inline void handle_hold(struct handle *handle)
 {
 	assert(handle->holds);
@@ -73,7 +79,7 @@ static inline void handle_put(struct handle *handle)
 static inline void handle_submit(struct handle *handle, struct io *io)
 {
 	handle_hold(handle);
-	io_submit(handle->loop, io);
+	io_submit(&handle->loop->io, io);
 }
 
 static inline int handle_take(struct handle *handle, struct io *io)

@@ -6,24 +6,12 @@
 #include <unistd.h>
 
 #include "epoll/epoll.h"
-#include "loop/fd.h"
 #include "loop/handle.h"
 #include "loop/op.h"
-#include "loop/options.h"
+#include "ring_engine.h"
+#include "util/options.h"
 
 #define MAX_THREADS 1024
-
-unsigned int loop_forks;
-
-static void count_fork(void)
-{
-	loop_forks++;
-}
-
-static __attribute__((constructor)) void watch_for_forks(void)
-{
-	pthread_atfork(NULL, NULL, count_fork);
-}
 
 static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *user_opts)
 {
@@ -61,34 +49,60 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 	return 0;
 }
 
-static int start_engine(struct fin_loop *loop, const struct fin_loop_opts *opts)
+/* Returns the error that says why there is no ring, or 0 if @err is no refusal. */
+static int explain_refusal(enum ring_refusal refusal, int err)
 {
-	static const int refusal_errors[] = {
+	static const int errors[] = {
 		[RING_SECCOMP] = -FIN_ESECCOMP,
 		[RING_SYSCTL] = -FIN_ESYSCTL,
 		[RING_OLD_KERNEL] = -FIN_EKERNEL,
 		[RING_MEMLOCK] = -FIN_EMEMLOCK,
 	};
-	const struct engine_config config = {
-		.entries = opts->ring_entries,
-		.buffer_count = opts->buffer_count,
-		.buffer_size = opts->buffer_size,
-		.kernel_workers = opts->kernel_workers,
-		.masked_kinds = opts->flags & FIN_LOOP_FILES_ON_WORKERS ? IO_FILE_KINDS : 0,
-	};
+
+	if (refusal != RING_NOT_REFUSED)
+		return errors[refusal];
+	/* A security module says no more than that it refuses. */
+	return err == -EPERM || err == -EACCES ? err : 0;
+}
+
+static int create_engine(struct fin_loop *loop, const struct fin_loop_opts *opts,
+			 struct engine **engine)
+{
+	const struct ring_config config = { opts->ring_entries, opts->kernel_workers };
 	enum ring_refusal refusal;
 	int err;
 
 	if (opts->engine != FIN_ENGINE_EPOLL) {
-		err = ring_create(&loop->engine, &config, &refusal);
-		/* A security module says no more than that it refuses. */
-		loop->ring_error = refusal_errors[refusal]		   ?:
-					   err == -EPERM || err == -EACCES ? err :
-									     0;
+		err = ring_create(engine, &loop->buffers, &config, &refusal);
+		loop->ring_error = explain_refusal(refusal, err);
 		if (!loop->ring_error || opts->engine == FIN_ENGINE_URING)
 			return loop->ring_error ?: err;
 	}
-	return epoll_engine_create(&loop->engine, &config);
+	return epoll_engine_create(engine, &loop->buffers);
+}
+
+static int start_io(struct fin_loop *loop, const struct fin_loop_opts *opts)
+{
+	const struct dispatcher_config config = {
+		.max_workers = { [IO_POOL_FILE] = opts->file_workers,
+				 [IO_POOL_RESOLVER] = opts->resolver_workers,
+				 [IO_POOL_CPU] = opts->cpu_workers },
+		.files_on_workers = opts->flags & FIN_LOOP_FILES_ON_WORKERS,
+	};
+	struct engine *engine;
+	int err = create_engine(loop, opts, &engine);
+
+	if (err)
+		return err;
+	err = dispatcher_init(&loop->io, engine, &loop->pending, &config);
+	if (err)
+		engine->ops->destroy(engine);
+	return err;
+}
+
+static void trim_blocks(struct alarm *alarm)
+{
+	block_cache_trim(&container_of(alarm, struct fin_loop, trim_blocks)->blocks);
 }
 
 /*
@@ -120,21 +134,17 @@ static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
 		&loop->immediates, &loop->check,   &loop->closed,    &loop->handles,
 		&loop->closing,	   &loop->remains, &loop->ops.spare,
 	};
-	int err = start_engine(loop, opts);
+	int err = buffer_pool_init(&loop->buffers, opts->buffer_count, opts->buffer_size);
 
 	if (err)
 		return err;
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
 	wheel_init(&loop->wheel, fin_now());
-	block_cache_init(&loop->blocks, &loop->wheel);
-	loop->forks = loop_forks;
-
-	err = mailbox_open(loop);
+	alarm_init(&loop->trim_blocks, trim_blocks);
+	err = start_io(loop, opts);
 	if (err)
-		loop->engine->ops->destroy(loop->engine);
-	else
-		workers_init(loop, opts);
+		buffer_pool_free(&loop->buffers);
 	return err;
 }
 
@@ -178,7 +188,8 @@ int fin_loop_close(struct fin_loop *loop)
 
 	loop->shutting_down = true;
 	loop->refs = 0;
-	mailbox_refuse_posts(loop);
+	mailbox_refuse_posts(&loop->io.mailbox);
+	mailbox_collect(&loop->io.mailbox, &loop->pending);
 	handles_close_all(loop, false);
 	ops_cancel_all(loop);
 	err = run_out(loop);
@@ -188,18 +199,16 @@ int fin_loop_close(struct fin_loop *loop)
 	err = run_out(loop);
 	if (err)
 		return err;
-	/* Workers report through the mailbox, so it goes last. */
-	workers_stop(loop);
-	mailbox_stop(loop);
+	dispatcher_stop(&loop->io);
 	err = run_out(loop);
 	if (err)
 		return err;
 
 	handles_free_remains(loop);
-	loop->engine->ops->destroy(loop->engine);
-	mailbox_close(loop);
+	dispatcher_free(&loop->io);
+	buffer_pool_free(&loop->buffers);
 	ops_free(loop);
-	fds_free(loop);
+	fd_table_free(&loop->fds);
 	block_cache_free(&loop->blocks);
 	free(loop->next_ticks.ticks);
 	free(loop->microtasks.ticks);
@@ -209,7 +218,7 @@ int fin_loop_close(struct fin_loop *loop)
 
 const char *fin_loop_engine(const struct fin_loop *loop)
 {
-	return loop->engine->ops->name;
+	return loop->io.engine->ops->name;
 }
 
 int fin_loop_ring_error(const struct fin_loop *loop)

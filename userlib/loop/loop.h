@@ -8,12 +8,11 @@
 
 #include <finloop/loop.h>
 
-#include "engine.h"
-#include "loop/block.h"
+#include "io/dispatch.h"
+#include "io/fd.h"
 #include "loop/wheel.h"
-#include "loop/worker.h"
-
-#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#include "util/block.h"
+#include "util/clock.h"
 
 /* The most callbacks that one phase, or one drain of a tick queue, runs before the next. */
 #define LOOP_BUDGET 1024
@@ -38,11 +37,6 @@ struct op_table {
 	struct list spare;
 };
 
-struct fd_table {
-	struct fd_use *uses; /* by descriptor */
-	size_t size;
-};
-
 struct loop_figures {
 	uint64_t iterations;
 	uint64_t budgets_hit;
@@ -55,7 +49,7 @@ struct loop_figures {
 };
 
 struct fin_loop {
-	struct engine *engine;
+	struct dispatcher io;
 	struct tick_queue next_ticks;
 	struct tick_queue microtasks;
 
@@ -75,11 +69,12 @@ struct fin_loop {
 	size_t refs;	     /* from fin_loop_ref() */
 	struct op_table ops;
 	struct fd_table fds;
+	struct buffer_pool buffers;
 	struct block_cache blocks;
+	struct alarm trim_blocks;
 	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
 
 	pthread_t thread;
-	unsigned int forks; /* loop_forks when it was made */
 	int ring_error;
 	bool has_thread;
 	bool running;
@@ -87,17 +82,12 @@ struct fin_loop {
 	bool shutting_down;
 
 	struct loop_figures figures;
-	struct mailbox mailbox;
-	struct crew crews[NR_CREWS];
 	struct wheel wheel;
 };
 
-/* How many times fork() lies between the program's start and this process. */
-extern unsigned int loop_forks;
-
 static inline bool loop_is_forked(const struct fin_loop *loop)
 {
-	return loop->forks != loop_forks;
+	return dispatcher_is_forked(&loop->io);
 }
 
 /* 0 if the loop takes new work, or else why not. */
@@ -108,25 +98,9 @@ static inline int loop_refusal(const struct fin_loop *loop)
 	return loop->shutting_down ? -FIN_ECLOSED : 0;
 }
 
-static inline size_t min_size(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
-static inline uint64_t min_time(uint64_t a, uint64_t b)
-{
-	return a < b ? a : b;
-}
-
-/* Saturates at FIN_NEVER. */
-static inline uint64_t time_after(uint64_t start_ns, uint64_t timeout_ns)
-{
-	return timeout_ns > FIN_NEVER - start_ns ? FIN_NEVER : start_ns + timeout_ns;
-}
-
 static inline void alarm_start(struct fin_loop *loop, struct alarm *alarm, uint64_t timeout_ns)
 {
-	wheel_set(&loop->wheel, alarm, time_after(fin_now(), timeout_ns));
+	wheel_set(&loop->wheel, alarm, time_add(fin_now(), timeout_ns));
 }
 
 static inline void alarm_stop(struct fin_loop *loop, struct alarm *alarm)
@@ -134,84 +108,14 @@ static inline void alarm_stop(struct fin_loop *loop, struct alarm *alarm)
 	wheel_clear(&loop->wheel, alarm);
 }
 
-static inline void task_init(struct task *task, void (*run)(struct task *task))
+/* Close a descriptor that no io names any more, and whose close does not wait. */
+static inline void loop_close_fd(struct fin_loop *loop, int fd)
 {
-	list_init(&task->link);
-	task->run = run;
+	fd_close(&loop->fds, loop->io.engine, fd);
 }
 
-/* Does nothing if the task is queued already. */
-static inline void task_queue(struct list *queue, struct task *task)
-{
-	if (list_empty(&task->link))
-		list_append(queue, &task->link);
-}
-
-static inline void task_unqueue(struct task *task)
-{
-	list_remove(&task->link);
-}
-
-/* For reading a descriptor that delivers events, such as an eventfd. */
-static inline void io_init_reader(struct io *io, int fd, void *buf, size_t len,
-				  void (*run)(struct task *task))
-{
-	*io = (struct io){
-		.kind = IO_READ,
-		.pollable = true,
-		.lasting = true,
-		.fd = fd,
-		.addr = buf,
-		.len = len,
-		.offset = IO_POSITION,
-	};
-	task_init(&io->task, run);
-}
-
-static inline void io_submit(struct fin_loop *loop, struct io *io)
-{
-	if ((loop->engine->kinds & IO_BIT(io->kind)) || !io_needs_worker(io))
-		loop->engine->ops->submit(loop->engine, io);
-	else
-		worker_submit(loop, io);
-}
-
-/* End an io that no engine or worker has, with a result that is known already. */
-static inline void io_complete_now(struct fin_loop *loop, struct io *io, int result)
-{
-	io->result = result;
-	io->state = IO_DONE;
-	list_move_to_end(&loop->pending, &io->task.link);
-}
-
-/* Does nothing if the io is idle. */
-static inline void io_cancel(struct fin_loop *loop, struct io *io)
-{
-	/* The engine's state, and a lock that may have been held at the fork, are the parent's. */
-	if (loop_is_forked(loop))
-		return;
-	if (io->state == IO_WORKING)
-		worker_cancel(loop, io);
-	else
-		loop->engine->ops->cancel(loop->engine, io);
-}
-
-static inline void io_forget(struct fin_loop *loop, int fd)
-{
-	loop->engine->ops->forget(loop->engine, fd);
-}
-
-static inline bool io_is_busy(const struct io *io)
-{
-	return io->state != IO_IDLE;
-}
-
-/* The first thing that an io's task does: take the io back, with its result. */
-static inline int io_take(struct io *io)
-{
-	io->state = IO_IDLE;
-	return io->result;
-}
+/* thread.c */
+int loop_post(struct fin_loop *loop, struct task *task);
 
 /* tick.c */
 void ticks_drain(struct fin_loop *loop);

@@ -141,7 +141,7 @@ void op_abort(struct op *op, int reason)
 /* The abort of an operation that is always waiting for its own io. */
 void op_cancel_io(struct op *op)
 {
-	io_cancel(op->loop, &op->io);
+	io_cancel(&op->loop->io, &op->io);
 }
 
 /* With a @type, only an operation of that type. */

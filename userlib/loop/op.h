@@ -74,6 +74,11 @@ static inline void *op_of(void *task)
 	return task;
 }
 
+static inline void op_submit(struct op *op)
+{
+	io_submit(&op->loop->io, &op->io);
+}
+
 /* Take the operation's io back. A cancel that won is reported as whatever asked for it. */
 static inline int op_take_result(struct op *op)
 {

@@ -2,7 +2,6 @@
 /* Waiting for a descriptor that someone else reads and writes. */
 #include <finloop/event.h>
 
-#include "loop/fd.h"
 #include "loop/op.h"
 
 #define KNOWN_EVENTS (POLLIN | POLLOUT | POLLPRI | POLLRDHUP | POLLERR | POLLHUP)
@@ -16,6 +15,11 @@ OP_FITS(struct poll_op);
 
 static const struct op_type poll_type = { .name = "fin_poll", .abort = op_cancel_io };
 
+static void cancel_poll(struct fd_waiter *waiter)
+{
+	op_abort(&container_of(waiter, struct poll_op, waiter)->op, -ECANCELED);
+}
+
 static void polled(struct task *task)
 {
 	struct poll_op *poll = op_of(task);
@@ -23,7 +27,7 @@ static void polled(struct task *task)
 	int result = op_take_result(op);
 
 	list_remove(&poll->waiter.link);
-	fd_put(op->loop, op->io.fd);
+	fd_put(&op->loop->fds, op->io.fd);
 	op_finish(op, result);
 }
 
@@ -36,18 +40,18 @@ fin_op fin_poll(struct fin_loop *loop, int fd, unsigned int events, fin_result_c
 
 	if (!poll)
 		return err;
-	err = fd_hold(loop, fd);
+	err = fd_hold(&loop->fds, fd);
 	if (err) {
 		op_free(op);
 		return err;
 	}
-	poll->waiter.op = op;
-	fd_add_waiter(loop, fd, &poll->waiter);
+	poll->waiter.cancel = cancel_poll;
+	fd_add_waiter(&loop->fds, fd, &poll->waiter);
 	op->cb = cb;
 	op->ctx = ctx;
 	op->io.kind = IO_POLL;
 	op->io.fd = fd;
-	op->io.flags = events;
-	io_submit(loop, &op->io);
+	op->io.events = events;
+	op_submit(op);
 	return op_number(op);
 }

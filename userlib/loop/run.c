@@ -8,6 +8,8 @@
 
 #include "loop/loop.h"
 
+#define TRIM_PERIOD_NS FIN_MS(500)
+
 uint64_t fin_now(void)
 {
 	struct timespec now;
@@ -31,13 +33,13 @@ static void run_queue(struct fin_loop *loop, struct list *queue)
 	if (list_empty(queue))
 		return;
 	list_init(&batch);
-	list_splice(&batch, queue);
+	list_prepend_all(&batch, queue);
 	for (int n = 0; n < LOOP_BUDGET && !list_empty(&batch) && !loop_is_forked(loop); n++) {
 		run_task(&batch);
 		loop_after_callback(loop);
 	}
 	loop->figures.budgets_hit += !list_empty(&batch);
-	list_splice(queue, &batch);
+	list_prepend_all(queue, &batch);
 }
 
 /* Returns whether any fired. */
@@ -51,7 +53,7 @@ static bool run_timers(struct fin_loop *loop)
 
 		if (!alarm)
 			break;
-		alarm->ring(alarm);
+		alarm->fire(alarm);
 		loop_after_callback(loop);
 	}
 	loop->figures.budgets_hit += n == LOOP_BUDGET;
@@ -68,7 +70,8 @@ static bool loop_is_alive(const struct fin_loop *loop)
 {
 	/* A shutdown has to see even the unreferenced operations out. */
 	return loop->ops.live > (loop->shutting_down ? 0 : loop->ops.unreferenced) ||
-	       loop->busy_handles || loop->refs || has_ready_callbacks(loop);
+	       loop->busy_handles || loop->refs || has_ready_callbacks(loop) ||
+	       dispatcher_is_stopping(&loop->io);
 }
 
 static uint64_t poll_timeout(struct fin_loop *loop, uint64_t now_ns)
@@ -95,10 +98,8 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	figures->between_polls_ns += figures->lag_ns;
 	if (figures->lag_ns > figures->max_lag_ns)
 		figures->max_lag_ns = figures->lag_ns;
-	err = loop->engine->ops->wait(loop->engine, may_wait ? poll_timeout(loop, now_ns) : 0);
+	err = dispatcher_wait(&loop->io, may_wait ? poll_timeout(loop, now_ns) : 0);
 	figures->polled_ns = fin_now();
-	while (!list_empty(&loop->engine->declined))
-		worker_submit(loop, to_io(list_pop(&loop->engine->declined)));
 	return err;
 }
 
@@ -110,8 +111,10 @@ static int run_poll(struct fin_loop *loop, bool may_wait)
 		return -FIN_EFORKED;
 	while (!list_empty(&loop->flush))
 		run_task(&loop->flush);
+	if (block_cache_has_surplus(&loop->blocks) && !alarm_is_set(&loop->trim_blocks))
+		alarm_start(loop, &loop->trim_blocks, TRIM_PERIOD_NS);
 	err = wait_for_io(loop, may_wait);
-	run_queue(loop, &loop->engine->done);
+	run_queue(loop, &loop->io.engine->done);
 	/* What those completions have settled, such as writes, need not wait an iteration. */
 	run_queue(loop, &loop->pending);
 	return err;
@@ -164,7 +167,7 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 		err = iterate(loop, mode);
 		/* A post may have come since the poll. */
 		if (!err && !loop_is_alive(loop))
-			mailbox_collect(loop);
+			mailbox_collect(&loop->io.mailbox, &loop->pending);
 	} while (!err && mode == FIN_RUN_DEFAULT && !loop->stopping && loop_is_alive(loop));
 	loop->running = false;
 	loop->stopping = false;

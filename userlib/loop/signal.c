@@ -135,7 +135,7 @@ static int open_fds(struct fin_signal *signal)
 	sigset_t set;
 
 	io_init_reader(&signal->read, fd, &signal->count, sizeof(signal->count), signalled);
-	signal->blocked = (struct io){ .kind = IO_POLL, .fd = -1, .flags = POLLIN };
+	signal->blocked = (struct io){ .kind = IO_POLL, .fd = -1, .events = POLLIN };
 	task_init(&signal->blocked.task, signalled_while_blocked);
 	if (fd < 0)
 		return -errno;
@@ -152,9 +152,9 @@ static int open_fds(struct fin_signal *signal)
 static void close_fds(struct fin_signal *signal)
 {
 	if (signal->read.fd >= 0)
-		close(signal->read.fd);
+		loop_close_fd(signal->handle.loop, signal->read.fd);
 	if (signal->blocked.fd >= 0)
-		close(signal->blocked.fd);
+		loop_close_fd(signal->handle.loop, signal->blocked.fd);
 }
 
 static void signal_stop(struct handle *handle)
@@ -162,16 +162,13 @@ static void signal_stop(struct handle *handle)
 	struct fin_signal *signal = container_of(handle, struct fin_signal, handle);
 
 	unsubscribe(signal);
-	io_cancel(handle->loop, &signal->read);
-	io_cancel(handle->loop, &signal->blocked);
+	io_cancel(&handle->loop->io, &signal->read);
+	io_cancel(&handle->loop->io, &signal->blocked);
 }
 
 static void signal_release(struct handle *handle)
 {
-	struct fin_signal *signal = container_of(handle, struct fin_signal, handle);
-
-	io_forget(handle->loop, signal->read.fd);
-	close_fds(signal);
+	close_fds(container_of(handle, struct fin_signal, handle));
 }
 
 static const struct handle_type signal_type = {

@@ -6,7 +6,7 @@
 
 #include "loop/handle.h"
 #include "loop/op.h"
-#include "loop/options.h"
+#include "util/options.h"
 
 static uint64_t thread_cpu_ns(void)
 {

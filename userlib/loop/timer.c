@@ -23,8 +23,8 @@ static uint64_t next_beat(const struct fin_timer *timer)
 {
 	uint64_t now_ns = fin_now();
 
-	return time_after(now_ns - (now_ns - timer->alarm.due_ns) % timer->repeat_ns,
-			  timer->repeat_ns);
+	return time_add(now_ns - (now_ns - timer->alarm.due_ns) % timer->repeat_ns,
+			timer->repeat_ns);
 }
 
 static void fire(struct alarm *alarm)
@@ -62,7 +62,7 @@ void fin_timer_start(struct fin_timer *timer, uint64_t timeout_ns, uint64_t repe
 	if (timer->handle.closing)
 		return;
 	timer->repeat_ns = repeat_ns;
-	set_due(timer, time_after(fin_now(), timeout_ns));
+	set_due(timer, time_add(fin_now(), timeout_ns));
 }
 
 void fin_timer_stop(struct fin_timer *timer)

@@ -6,7 +6,7 @@
  * order they were set. Moving base_ns into that slot disturbs no other, and spreads its alarms over
  * the levels below. Most alarms are timeouts that are cleared long before then.
  */
-#include "wheel.h"
+#include "loop/wheel.h"
 
 struct position {
 	unsigned int level;

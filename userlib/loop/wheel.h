@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "list.h"
+#include "util/list.h"
 
 #define WHEEL_BITS   6
 #define WHEEL_SLOTS  (1 << WHEEL_BITS)
@@ -14,7 +14,7 @@
 struct alarm {
 	struct list link;
 	uint64_t due_ns;
-	void (*ring)(struct alarm *alarm);
+	void (*fire)(struct alarm *alarm);
 };
 
 struct wheel_slot {
@@ -29,10 +29,10 @@ struct wheel {
 	struct wheel_slot slots[WHEEL_LEVELS][WHEEL_SLOTS];
 };
 
-static inline void alarm_init(struct alarm *alarm, void (*ring)(struct alarm *alarm))
+static inline void alarm_init(struct alarm *alarm, void (*fire)(struct alarm *alarm))
 {
 	list_init(&alarm->link);
-	alarm->ring = ring;
+	alarm->fire = fire;
 }
 
 static inline bool alarm_is_set(const struct alarm *alarm)

@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "loop/options.h"
 #include "net/socket.h"
+#include "util/host.h"
+#include "util/options.h"
 
 #define UNIX_PREFIX "unix:"
 
@@ -50,19 +51,15 @@ static bool parse_unix(struct fin_addr *addr, const char *path)
 	return true;
 }
 
-/* Copy a name or a service in lower case, if it has only what one can have. */
+/* Copy a host name or a service in lower case. Fails if it has a character that none can have. */
 static bool copy_word(char *out, size_t size, const char *word)
 {
-	size_t len = 0;
+	size_t len = strlen(word);
 
-	for (; isalnum((unsigned char)word[len]) || (word[len] && strchr("-._", word[len]));
-	     len++) {
-		if (len + 1 == size)
-			return false;
-		out[len] = (char)tolower((unsigned char)word[len]);
-	}
-	out[len] = '\0';
-	return len && !word[len];
+	if (!len || len >= size || host_name_len(word, len) != len)
+		return false;
+	*host_copy(out, word, len) = '\0';
+	return true;
 }
 
 static bool parse_host_and_port(struct target *target, char *host, const char *service)

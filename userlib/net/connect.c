@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Connecting to an address. */
-#include <unistd.h>
-
 #include <finloop/socket.h>
 
 #include "net/socket.h"
@@ -28,7 +26,7 @@ static void connected(struct task *task)
 	if (!err)
 		stream = stream_new(op->loop, op->io.fd, &err);
 	if (!stream)
-		close(op->io.fd);
+		loop_close_fd(op->loop, op->io.fd);
 	op_free(op);
 	if (cb)
 		cb(ctx, stream, err == -FIN_ECLOSED ? -ECANCELED : err);
@@ -40,14 +38,14 @@ static void connected(struct task *task)
 static void start(struct op *op, const struct fin_addr *addr)
 {
 	if (addr->sa.sa_family == AF_UNIX) {
-		io_complete_now(op->loop, &op->io,
+		io_complete_now(&op->loop->io, &op->io,
 				connect(op->io.fd, &addr->sa, addr->len) ? -errno : 0);
 		return;
 	}
 	op->io.kind = IO_CONNECT;
-	op->io.addr = op->block;
+	op->io.buf = op->block;
 	op->io.len = addr->len;
-	io_submit(op->loop, &op->io);
+	op_submit(op);
 }
 
 fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,

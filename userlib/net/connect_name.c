@@ -11,12 +11,12 @@
 struct attempt {
 	struct race *race;
 	struct fin_addr addr;
-	fin_op op; /* 0 unless it is running */
+	fin_op op; /* It is 0 unless the attempt is running. */
 };
 
 struct race {
-	struct op op;	  /* its block is the attempts */
-	fin_stream_cb cb; /* NULL once called; the record stays until the losers have ended */
+	struct op op;	  /* Its block is an array of count attempts. */
+	fin_stream_cb cb; /* NULL once called. The record stays until every attempt has ended. */
 	fin_op lookup;
 	struct alarm next_start;
 	int count;
@@ -39,7 +39,7 @@ static void stop_all(struct op *op)
 		fin_op_cancel(op->loop, attempts[i].op);
 }
 
-/* With a winner, or when nothing is running. */
+/* Call the user, either with a winner or because no attempt is left. */
 static void decide(struct race *race, struct fin_stream *winner)
 {
 	int error = winner ? 0 : race->op.aborted ?: race->error;
@@ -101,8 +101,8 @@ static void head_start_over(struct alarm *alarm)
 	start_next(container_of(alarm, struct race, next_start));
 }
 
-/* Keep the order within each family and alternate between them, so a dead family costs one turn. */
-static void line_up(struct race *race, const struct fin_addr *addrs, int count)
+/* Alternate between the address families, so that one that is unreachable causes one delay. */
+static void interleave(struct race *race, const struct fin_addr *addrs, int count)
 {
 	struct attempt *attempts = race->op.block;
 	int next[2] = { 0, 0 };
@@ -125,7 +125,7 @@ static void resolved(void *ctx, const struct fin_addr *addrs, ssize_t count)
 	if (count > 0)
 		race->op.block = block_get(&race->op.loop->blocks, count * sizeof(struct attempt));
 	if (race->op.block)
-		line_up(race, addrs, (int)count);
+		interleave(race, addrs, (int)count);
 	start_next(race);
 }
 

@@ -2,8 +2,8 @@
 /* The stack of filters on a stream, and feeding them the user's writes. */
 #include <stdlib.h>
 
-#include "loop/options.h"
 #include "net/stream.h"
+#include "util/options.h"
 
 /* Filters make copies, so they get this much at a time, once the socket has taken the last. */
 #define FEED_SIZE (64 << 10)
@@ -60,7 +60,7 @@ void *fin_filter_find(const struct fin_stream *stream, const struct fin_filter_o
 	return NULL;
 }
 
-/* A filter has failed. Its last words, such as an alert, tell the peer why. */
+/* A filter has failed. Try to send what it wrote last, such as an alert that tells the peer why. */
 void filters_fail(struct fin_stream *stream, int error)
 {
 	const struct write_op *last = op_of(stream->writes.prev);
@@ -106,7 +106,7 @@ static ssize_t offer(struct fin_filter *filter, struct write_op *write, size_t m
 }
 
 /* The filter has taken all of a write, which now only waits for the filter's output to be sent. */
-static void keep_place(struct write_op *write)
+static void move_behind_output(struct write_op *write)
 {
 	write->state = WRITE_QUEUED;
 	list_move_to_end(&write->stream->writes, &write->op.io.task.link);
@@ -140,14 +140,14 @@ void filters_feed(struct fin_stream *stream)
 			fed += taken;
 			write_advance(write, taken);
 			if (!write->left)
-				keep_place(write);
+				move_behind_output(write);
 		}
 	}
 	if (fed >= FEED_SIZE)
 		output_schedule(stream);
 
 	/* A handshake takes input, and may have left some for the reader. */
-	if (input_is_waiting(stream))
+	if (input_is_buffered(stream))
 		input_schedule(stream);
 	input_update(stream);
 }

@@ -9,7 +9,9 @@
 
 #define FILE_PIECE_SIZE (64 << 10)
 #define FILTERED_SIZE	(16 << 10)
-#define FILTERED_BUDGET 16 /* reads in a row, since a filter can make much of little */
+
+/* The most reads from a filter in a row. One that decompresses could keep the loop for long. */
+#define FILTERED_BUDGET 16
 
 static size_t held_len(const struct fin_stream *stream)
 {
@@ -20,21 +22,20 @@ void input_drop(struct fin_stream *stream)
 {
 	struct fin_loop *loop = stream_loop(stream);
 
-	if (stream->held_is_lent)
-		loop->engine->ops->put_buffer(loop->engine, stream->held.data);
+	if (stream->held.is_lent)
+		buffer_pool_put(&loop->buffers, stream->held.buffer_id);
 	else
 		block_put(&loop->blocks, stream->held.data);
 	stream->held = (struct held){ 0 };
-	stream->held_is_lent = false;
 }
 
-/* The engine's buffers are for all streams, so keep one only if there is no memory for a copy. */
+/* A lent buffer is needed by other streams, so keep it only if there is no memory for a copy. */
 static void return_buffer(struct fin_stream *stream)
 {
 	size_t len = held_len(stream);
 	char *copy = NULL;
 
-	if (len && !stream->held_is_lent)
+	if (len && !stream->held.is_lent)
 		return;
 	if (len) {
 		copy = block_copy(&stream_loop(stream)->blocks,
@@ -59,88 +60,86 @@ ssize_t input_take(struct fin_stream *stream, void *buf, size_t len)
 	return (ssize_t)len;
 }
 
-static bool has_news(const struct fin_stream *stream)
+/* Whether there is data, an end or an error to pass on. */
+static bool has_input(const struct fin_stream *stream)
 {
-	return held_len(stream) || stream->input_end || stream->failure ||
+	return held_len(stream) || stream->input_end ||
 	       (stream->filter && filters_have_input(stream));
 }
 
-/* As input_end, but counting a failure, and a receive that has yet to be dispatched. */
-int input_end_so_far(const struct fin_stream *stream)
+/* As has_input(), but counting a receive that is done and whose task has yet to run. */
+bool input_is_buffered(const struct fin_stream *stream)
 {
-	const struct io *recv = &stream->recv;
-
-	if (recv->state == IO_DONE && recv->result <= 0 && recv->result != -ECANCELED)
-		return recv->result ?: INPUT_EOF;
-	return stream->input_end ?: stream->failure;
+	return has_input(stream) ||
+	       (io_is_done(&stream->recv) && stream->recv.result != -ECANCELED);
 }
 
-/* Whether anything has left the socket, or ended it, that the user has not seen. */
-bool input_is_waiting(const struct fin_stream *stream)
+static enum recv_target choose_target(const struct fin_stream *stream)
 {
-	return has_news(stream) ||
-	       (stream->recv.state == IO_DONE && stream->recv.result != -ECANCELED);
-}
-
-/* Only a descriptor that can be polled can wait for one of the engine's buffers. */
-static bool reads_into_block(const struct fin_stream *stream)
-{
-	return stream->not_socket && !stream->recv.pollable && !stream->into_reader;
+	if (stream->reader && !stream->filter)
+		return RECV_INTO_READER;
+	/* An engine lends a buffer when a poll reports input, and a file cannot be polled. */
+	return stream->type == STREAM_FILE ? RECV_INTO_BLOCK : RECV_INTO_LENT;
 }
 
 static void start_receive(struct fin_stream *stream)
 {
 	struct io *recv = &stream->recv;
 
-	stream->into_reader = stream->reader && !stream->filter;
-	if (stream->into_reader) {
-		recv->kind = stream->not_socket ? IO_READ : IO_RECV;
-		recv->addr = stream->reader->buf;
+	stream->recv_target = choose_target(stream);
+	if (stream->recv_target == RECV_INTO_LENT) {
+		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV_LENT : IO_READ_LENT;
+	} else if (stream->recv_target == RECV_INTO_READER) {
+		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV : IO_READ;
+		recv->buf = stream->reader->buf;
 		recv->len = stream->reader->len;
-	} else if (reads_into_block(stream)) {
+	} else {
 		recv->kind = IO_READ;
-		recv->addr = block_get(&stream_loop(stream)->blocks, FILE_PIECE_SIZE);
+		recv->buf = block_get(&stream_loop(stream)->blocks, FILE_PIECE_SIZE);
 		recv->len = FILE_PIECE_SIZE;
-		if (!recv->addr) {
+		if (!recv->buf) {
 			stream_fail(stream, -ENOMEM);
 			return;
 		}
-	} else {
-		recv->kind = stream->not_socket ? IO_READ_LENT : IO_RECV_LENT;
 	}
 	handle_submit(&stream->handle, recv);
+}
+
+static bool wants_receive(const struct fin_stream *stream)
+{
+	if (stream->failed)
+		return false;
+	/* A receive into another buffer could take more from the socket than the reader wants. */
+	if (choose_target(stream) == RECV_INTO_READER && io_is_busy(&stream->recv))
+		return stream->recv_target == RECV_INTO_READER;
+	return input_is_awaited(stream) || (stream->filter && stream->filter->needs_input) ||
+	       (stream->owner && stream->owner->wants_receive);
 }
 
 /* Start or cancel the receive, to match the stream's state. */
 void input_update(struct fin_stream *stream)
 {
-	bool wanted = input_is_awaited(stream) || (stream->filter && stream->filter->needs_input) ||
-		      (stream->owner && stream->owner->receiving);
-
 	if (stream->handle.closing)
 		return;
 	handle_set_active(&stream->handle, stream->reading == READING_FLOWING);
-	/* A reader with a buffer of its own must not have more than that taken from the socket. */
-	if (!wanted || stream->failure ||
-	    (stream->reader && !stream->filter && !stream->into_reader &&
-	     io_is_busy(&stream->recv)))
-		io_cancel(stream_loop(stream), &stream->recv);
+	if (!wants_receive(stream))
+		io_cancel(&stream_loop(stream)->io, &stream->recv);
 	else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end)
 		start_receive(stream);
 }
 
-/* Look for input to pass on, soon but not from here. */
+/* Have the loop pass on any input. The caller is not in a position to call the user itself. */
 void input_schedule(struct fin_stream *stream)
 {
 	if (input_is_awaited(stream) && !stream->handle.closing)
 		task_queue(&stream_loop(stream)->pending, &stream->deliver);
 }
 
-/* To the read operation if there is one, and else to the callback. */
-static void hand_over(struct fin_stream *stream, const void *data, ssize_t len)
+/* Input goes to the read operation if there is one, and otherwise to the read callback. */
+static void pass_to_user(struct fin_stream *stream, const void *data, ssize_t len)
 {
 	if (len > 0 && stream->owner)
-		stream->owner->guarding = false;
+		stream->owner->checks_first_send = false;
 	if (stream->reader) {
 		read_finish(stream, len);
 		return;
@@ -156,19 +155,17 @@ static void deliver_plain(struct fin_stream *stream)
 	size_t len = held_len(stream);
 
 	if (len && reader) {
-		hand_over(stream, NULL, input_take(stream, reader->buf, reader->len));
+		pass_to_user(stream, NULL, input_take(stream, reader->buf, reader->len));
 	} else if (len) {
 		struct held held = stream->held;
-		bool lent = stream->held_is_lent;
 
-		/* Out of the stream's sight, so that nothing the callback does can free it. */
+		/* Detach the buffer, so that nothing that the callback does can free it. */
 		stream->held = (struct held){ 0 };
-		stream->held_is_lent = false;
-		hand_over(stream, held.data + held.start, (ssize_t)len);
-		stream->held = (struct held){ .data = held.data };
-		stream->held_is_lent = lent;
+		pass_to_user(stream, held.data + held.start, (ssize_t)len);
+		held.start = held.end;
+		stream->held = held;
 	} else if (stream->input_end) {
-		hand_over(stream, NULL, stream->input_end == INPUT_EOF ? 0 : stream->input_end);
+		pass_to_user(stream, NULL, stream->input_end == INPUT_EOF ? 0 : stream->input_end);
 	}
 }
 
@@ -190,9 +187,9 @@ static void deliver_filtered(struct fin_stream *stream)
 			filters_fail(stream, (int)len);
 		if (!len && !stream->input_end)
 			stream->input_end = INPUT_EOF;
-		hand_over(stream, buf, len);
+		pass_to_user(stream, buf, len);
 		loop_after_callback(loop);
-		if (stream->reading != READING_FLOWING || stream->failure || !has_news(stream) ||
+		if (stream->reading != READING_FLOWING || stream->failed || !has_input(stream) ||
 		    loop_is_forked(loop))
 			return;
 	}
@@ -203,8 +200,8 @@ static void deliver(struct fin_stream *stream)
 {
 	/* During a direct receive the reader's buffer is the kernel's. */
 	if (input_is_awaited(stream) && !input_is_direct(stream)) {
-		if (stream->failure)
-			hand_over(stream, NULL, stream->failure);
+		if (stream->failed)
+			pass_to_user(stream, NULL, stream->input_end);
 		else if (stream->filter)
 			deliver_filtered(stream);
 		else
@@ -212,7 +209,7 @@ static void deliver(struct fin_stream *stream)
 	}
 	return_buffer(stream);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
-		stream->owner->ops->delivered(stream->owner);
+		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);
 }
 
@@ -221,21 +218,39 @@ static void run_deliver(struct task *task)
 	deliver(container_of(task, struct fin_stream, deliver));
 }
 
-static void absorb(struct fin_stream *stream, int result, bool direct)
+/* The kernel reports a reset or a timeout once. If a send got it, a receive finds only an EOF. */
+static int end_of_input(const struct fin_stream *stream)
 {
-	if (result > 0 && direct) {
-		hand_over(stream, NULL, result);
-	} else if (result > 0) {
-		stream->held = (struct held){ .data = stream->recv.addr, .end = result };
-		stream->held_is_lent = !reads_into_block(stream);
-	} else if (result != -ECANCELED) {
-		/* A reset is told once. If a send heard it, a receive finds only an end. */
-		stream->input_end = result			    ?:
-					    stream->send_took_error ? stream->output_error :
-								      INPUT_EOF;
-	}
-	if (result <= 0 && reads_into_block(stream))
-		block_put(&stream_loop(stream)->blocks, stream->recv.addr);
+	bool send_got_error = stream->output_error == -ECONNRESET ||
+			      stream->output_error == -ETIMEDOUT;
+
+	return send_got_error ? stream->output_error : INPUT_EOF;
+}
+
+static void hold_received(struct fin_stream *stream, uint32_t len)
+{
+	struct held *held = &stream->held;
+
+	*held = (struct held){ .data = stream->recv.buf, .end = len };
+	if (stream->recv_target != RECV_INTO_LENT)
+		return;
+	held->is_lent = true;
+	held->buffer_id = stream->recv.buffer_id;
+	held->data = buffer_pool_address(&stream_loop(stream)->buffers, held->buffer_id);
+}
+
+static void record_result(struct fin_stream *stream, int result)
+{
+	bool direct = stream->recv_target == RECV_INTO_READER;
+
+	if (result > 0 && direct)
+		pass_to_user(stream, NULL, result);
+	else if (result > 0)
+		hold_received(stream, result);
+	else if (result != -ECANCELED && !stream->failed)
+		stream->input_end = result ?: end_of_input(stream);
+	if (result <= 0 && stream->recv_target == RECV_INTO_BLOCK)
+		block_put(&stream_loop(stream)->blocks, stream->recv.buf);
 	if (direct && stream->reader && stream->reader->op.aborted)
 		read_finish(stream, stream->reader->op.aborted);
 }
@@ -243,22 +258,21 @@ static void absorb(struct fin_stream *stream, int result, bool direct)
 static void received(struct task *task)
 {
 	struct fin_stream *stream = container_of(task, struct fin_stream, recv.task);
-	bool direct = input_is_direct(stream);
 
-	output_catch_up(stream);
-	absorb(stream, handle_take(&stream->handle, &stream->recv), direct);
+	output_take_result(stream);
+	record_result(stream, handle_take(&stream->handle, &stream->recv));
 	if (stream->handle.closing) {
 		input_drop(stream);
 		return;
 	}
-	if (stream->clock && stream->recv.result > 0)
-		clock_restart(stream->clock, CLOCK_IDLE);
+	if (stream->timer && stream->recv.result > 0)
+		timeout_restart(stream->timer, TIMEOUT_IDLE);
 	if (stream->filter && stream->filter->needs_input) {
 		stream->filter->needs_input = false;
 		output_schedule(stream);
 	}
-	/* A request's callback comes before its response, which may free what that uses. */
-	if (stream->unreported)
+	/* Report a request's write before its response, whose callback may free the request. */
+	if (stream->pending_write_callbacks)
 		list_move_to_end(&stream_loop(stream)->pending, &stream->deliver.link);
 	else
 		deliver(stream);
@@ -266,7 +280,9 @@ static void received(struct task *task)
 
 void input_init(struct fin_stream *stream)
 {
-	stream->recv = (struct io){ .lasting = true, .fd = stream->fd, .offset = IO_POSITION };
+	stream->recv = (struct io){ .hints = IO_POLLABLE | IO_LONG_LIVED,
+				    .fd = stream->fd,
+				    .offset = IO_POSITION };
 	task_init(&stream->recv.task, received);
 	task_init(&stream->deliver, run_deliver);
 }
@@ -277,17 +293,17 @@ void input_stop(struct fin_stream *stream)
 	if (stream->reader)
 		op_abort(&stream->reader->op, -ECANCELED);
 	task_unqueue(&stream->deliver);
-	io_cancel(stream_loop(stream), &stream->recv);
+	io_cancel(&stream_loop(stream)->io, &stream->recv);
 }
 
 /* A reader has begun to wait. */
 void input_begin_wait(struct fin_stream *stream)
 {
-	/* A filter gets a turn even without input: its handshake may start by writing. */
-	if (stream->filter || has_news(stream))
+	/* Call a filter even without input, since its handshake may start by writing. */
+	if (stream->filter || has_input(stream))
 		input_schedule(stream);
-	if (stream->clock)
-		clock_restart(stream->clock, CLOCK_IDLE);
+	if (stream->timer)
+		timeout_restart(stream->timer, TIMEOUT_IDLE);
 	input_update(stream);
 }
 
@@ -315,7 +331,7 @@ int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 
 void fin_stream_pause(struct fin_stream *stream)
 {
-	if (stream->reading != READING_FLOWING || stream->ending)
+	if (stream->reading != READING_FLOWING || stream->state == STREAM_ENDING)
 		return;
 	stream->reading = READING_PAUSED;
 	input_update(stream);

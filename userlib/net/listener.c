@@ -8,26 +8,27 @@
 
 #include <finloop/socket.h>
 
-#include "loop/options.h"
 #include "net/socket.h"
 #include "net/stream.h"
+#include "util/options.h"
 
 #define ACCEPT_BUDGET 64
-#define MOST_BACKLOG  65536
+#define MAX_BACKLOG   65536
 #define BACKOFF_NS    FIN_MS(20)
 
 struct fin_listener {
-	struct doorway doorway;
+	struct handle handle;
+	struct io accept; /* Its fd is the listening socket. */
 	fin_stream_cb cb;
 	void *ctx;
-	int accepted;	/* a connection for whose stream there was no memory, or -1 */
-	bool exhausted; /* and the user has been told */
+	int accepted; /* If not negative, a connection for whose stream there was no memory. */
+	bool reported_shortage;
 	/* Connections that arrived before the socket was adopted have not inherited our options. */
 	bool sets_nodelay;
 	bool adopted; /* Another process may be accepting from the socket too. */
-	bool drains;
+	bool drains;  /* It closes once its backlog is empty. */
 	struct alarm backoff;
-	struct stat file; /* of a Unix socket that we bound; else st_ino is 0 */
+	struct stat file; /* That of a Unix socket that we bound. Otherwise st_ino is 0. */
 };
 
 /* These are errors of one connection, which failed while it waited: see accept(2). */
@@ -54,31 +55,30 @@ static bool is_connection_error(int error)
 
 static void back_off(struct fin_listener *listener, int error)
 {
-	alarm_start(listener->doorway.handle.loop, &listener->backoff, BACKOFF_NS);
-	if (listener->exhausted || is_connection_error(error))
+	alarm_start(listener->handle.loop, &listener->backoff, BACKOFF_NS);
+	if (listener->reported_shortage || is_connection_error(error))
 		return;
-	listener->exhausted = true;
+	listener->reported_shortage = true;
 	listener->cb(listener->ctx, NULL, error);
 }
 
 static int accept_one(struct fin_listener *listener)
 {
-	struct fin_loop *loop = listener->doorway.handle.loop;
+	struct fin_loop *loop = listener->handle.loop;
 	struct fin_stream *stream;
 	int err;
 
 	if (listener->accepted < 0)
-		listener->accepted = accept4(listener->doorway.fd, NULL, NULL,
-					     SOCK_CLOEXEC | SOCK_NONBLOCK);
+		listener->accepted = io_call_now(&listener->accept);
 	if (listener->accepted < 0)
-		return -errno;
+		return listener->accepted;
 	stream = stream_new(loop, listener->accepted, &err);
 	if (!stream)
 		return err;
 	if (listener->sets_nodelay)
 		socket_set_nodelay(stream->fd);
 	listener->accepted = -1;
-	listener->exhausted = false;
+	listener->reported_shortage = false;
 	listener->cb(listener->ctx, stream, 0);
 	loop_after_callback(loop);
 	return 0;
@@ -86,16 +86,21 @@ static int accept_one(struct fin_listener *listener)
 
 static bool has_backlog(const struct fin_listener *listener)
 {
-	return poll(&(struct pollfd){ .fd = listener->doorway.fd, .events = POLLIN }, 1, 0) > 0;
+	return poll(&(struct pollfd){ .fd = listener->accept.fd, .events = POLLIN }, 1, 0) > 0;
 }
 
-/* A budget that ends on a connection's error backs off too, in case that error never clears. */
-static void accept_some(struct doorway *doorway)
+static void wait_for_connection(struct fin_listener *listener)
 {
-	struct fin_listener *listener = container_of(doorway, struct fin_listener, doorway);
+	if (listener->handle.active && !io_is_busy(&listener->accept))
+		handle_submit(&listener->handle, &listener->accept);
+}
+
+/* If the last try of a batch fails, back off whatever the error, in case it never clears. */
+static void accept_some(struct fin_listener *listener)
+{
 	int err = 0;
 
-	for (int n = 0; n < ACCEPT_BUDGET && doorway_is_open(doorway); n++) {
+	for (int n = 0; n < ACCEPT_BUDGET && handle_is_live(&listener->handle); n++) {
 		err = accept_one(listener);
 		if (err && !is_connection_error(err))
 			break;
@@ -105,27 +110,48 @@ static void accept_some(struct doorway *doorway)
 	else if (err && err != -EAGAIN)
 		back_off(listener, err);
 	else
-		doorway_arm(doorway);
+		wait_for_connection(listener);
+}
+
+static void connection_arrived(struct task *task)
+{
+	struct fin_listener *listener = container_of(task, struct fin_listener, accept.task);
+	int result = handle_take(&listener->handle, &listener->accept);
+
+	if (!listener->handle.active)
+		return;
+	if (result < 0)
+		back_off(listener, result);
+	else
+		accept_some(listener);
 }
 
 static void try_again(struct alarm *alarm)
 {
-	accept_some(&container_of(alarm, struct fin_listener, backoff)->doorway);
+	accept_some(container_of(alarm, struct fin_listener, backoff));
 }
 
 static void listener_stop(struct handle *handle)
 {
-	alarm_stop(handle->loop, &((struct fin_listener *)handle)->backoff);
-	doorway_stop(handle);
+	struct fin_listener *listener = container_of(handle, struct fin_listener, handle);
+
+	alarm_stop(handle->loop, &listener->backoff);
+	handle_set_active(handle, false);
+	io_cancel(&handle->loop->io, &listener->accept);
 }
 
-/* The path may be another's by now: a successor's, or relative to another folder. */
+static int listener_fd(const struct handle *handle)
+{
+	return container_of(handle, struct fin_listener, handle)->accept.fd;
+}
+
+/* By now the path may name another file: a successor has bound it, or the process has moved. */
 static void remove_file(const struct fin_listener *listener)
 {
 	struct fin_addr addr;
 	struct stat now;
 
-	if (!socket_addr(listener->doorway.fd, &addr) && !lstat(addr.un.sun_path, &now) &&
+	if (!socket_addr(listener->accept.fd, &addr) && !lstat(addr.un.sun_path, &now) &&
 	    now.st_dev == listener->file.st_dev && now.st_ino == listener->file.st_ino)
 		unlink(addr.un.sun_path);
 }
@@ -135,13 +161,13 @@ static void accept_backlog(struct fin_listener *listener)
 {
 	int err = 0;
 
-	for (int n = 0; n < MOST_BACKLOG && (!err || is_connection_error(err)); n++)
-		err = loop_refusal(listener->doorway.handle.loop) ?: accept_one(listener);
+	for (int n = 0; n < MAX_BACKLOG && (!err || is_connection_error(err)); n++)
+		err = loop_refusal(listener->handle.loop) ?: accept_one(listener);
 }
 
 static void listener_release(struct handle *handle)
 {
-	struct fin_listener *listener = (struct fin_listener *)handle;
+	struct fin_listener *listener = container_of(handle, struct fin_listener, handle);
 
 	if (listener->file.st_ino)
 		remove_file(listener);
@@ -149,13 +175,14 @@ static void listener_release(struct handle *handle)
 		accept_backlog(listener);
 	if (listener->accepted >= 0)
 		close(listener->accepted);
-	doorway_release(handle);
+	loop_close_fd(handle->loop, listener->accept.fd);
+	listener->accept.fd = -1;
 }
 
 static const struct handle_type listener_type = {
 	.name = "listener",
 	.stop = listener_stop,
-	.fd = doorway_fd,
+	.fd = listener_fd,
 	.release = listener_release,
 };
 
@@ -169,12 +196,12 @@ static int listener_new(struct fin_loop *loop, struct fin_listener **result, int
 			fin_stream_cb cb, void *ctx)
 {
 	int err;
-	struct fin_listener *listener = doorway_new(loop, &listener_type, sizeof(*listener), fd,
-						    &err);
+	struct fin_listener *listener = handle_new(loop, &listener_type, sizeof(*listener), &err);
 
 	if (!listener)
 		return err;
-	listener->doorway.ready = accept_some;
+	listener->accept = (struct io){ .kind = IO_ACCEPT, .hints = IO_LONG_LIVED, .fd = fd };
+	task_init(&listener->accept.task, connection_arrived);
 	listener->cb = cb ?: close_stream;
 	listener->ctx = ctx;
 	listener->accepted = -1;
@@ -223,12 +250,12 @@ int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const stru
 
 void fin_listener_pause(struct fin_listener *listener)
 {
-	handle_set_active(&listener->doorway.handle, false);
+	handle_set_active(&listener->handle, false);
 }
 
 void fin_listener_resume(struct fin_listener *listener)
 {
-	struct handle *handle = &listener->doorway.handle;
+	struct handle *handle = &listener->handle;
 
 	if (handle->closing)
 		return;
@@ -236,7 +263,7 @@ void fin_listener_resume(struct fin_listener *listener)
 	if (listener->accepted >= 0)
 		alarm_start(handle->loop, &listener->backoff, 0);
 	else
-		doorway_arm(&listener->doorway);
+		wait_for_connection(listener);
 }
 
 /*
@@ -245,17 +272,15 @@ void fin_listener_resume(struct fin_listener *listener)
  */
 void fin_listener_drain(struct fin_listener *listener)
 {
-	struct doorway *doorway = &listener->doorway;
-
-	if (doorway->handle.closing || loop_is_forked(doorway->handle.loop))
+	if (listener->handle.closing || loop_is_forked(listener->handle.loop))
 		return;
 	listener->drains = true;
-	if (doorway_is_open(doorway) || listener->adopted || !has_backlog(listener) ||
-	    listen(doorway->fd, 0))
+	if (listener->handle.active || listener->adopted || !has_backlog(listener) ||
+	    listen(listener->accept.fd, 0))
 		fin_close(listener);
 }
 
 int fin_listener_addr(const struct fin_listener *listener, struct fin_addr *addr)
 {
-	return socket_addr(listener->doorway.fd, addr);
+	return socket_addr(listener->accept.fd, addr);
 }

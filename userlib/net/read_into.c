@@ -27,7 +27,7 @@ static void abort_read(struct op *op)
 	if (stream->reader != (struct read_op *)op)
 		return;
 	if (input_is_direct(stream)) {
-		io_cancel(op->loop, &stream->recv);
+		io_cancel(&op->loop->io, &stream->recv);
 		return;
 	}
 	read_finish(stream, op->aborted);

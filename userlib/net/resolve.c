@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Name lookups. The resolver cannot be interrupted, so the user's operation is one record and the
- * worker's job another: a cancel ends the first, and leaves the second to finish unheard.
+ * worker's job another: a cancel ends the first, and leaves the second to finish unreported.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -13,16 +13,16 @@
 #include "loop/op.h"
 #include "net/socket.h"
 
-struct question {
+struct query {
 	struct target target;
-	bool reverse; /* asks for the name of its address */
+	bool reverse; /* True to find the name of target.addr. */
 	char name[NI_MAXHOST];
-	struct fin_addr *addrs; /* from malloc(), since a worker cannot use the loop's blocks */
+	struct fin_addr *addrs; /* From malloc(), since a worker cannot use the block cache. */
 };
 
-/* Either record. Each points to the other until one ends. */
+/* The user's operation, or the job. Each points to the other until one of them ends. */
 struct lookup {
-	struct op op; /* the job's block is the question */
+	struct op op; /* The job's block is a struct query. */
 	struct lookup *other;
 	bool reverse;
 	union {
@@ -71,42 +71,41 @@ static int translate(int error)
 	}
 }
 
-static int find_addrs(struct question *question)
+static int find_addrs(struct query *query)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
 	struct addrinfo *found;
-	int count = 0,
-	    err = getaddrinfo(question->target.host, question->target.service, &hints, &found);
+	int count = 0, err = getaddrinfo(query->target.host, query->target.service, &hints, &found);
 
 	if (err)
 		return translate(err);
 	for (const struct addrinfo *info = found; info; info = info->ai_next)
 		count++;
-	question->addrs = count ? calloc(count, sizeof(struct fin_addr)) : NULL;
+	query->addrs = count ? calloc(count, sizeof(struct fin_addr)) : NULL;
 	count = 0;
-	for (const struct addrinfo *info = found; info && question->addrs; info = info->ai_next) {
-		memcpy(&question->addrs[count].storage, info->ai_addr, info->ai_addrlen);
-		question->addrs[count++].len = info->ai_addrlen;
+	for (const struct addrinfo *info = found; info && query->addrs; info = info->ai_next) {
+		memcpy(&query->addrs[count].storage, info->ai_addr, info->ai_addrlen);
+		query->addrs[count++].len = info->ai_addrlen;
 	}
 	freeaddrinfo(found);
 	return count ?: -ENOMEM;
 }
 
-static int ask(struct io *io)
+static ssize_t run_query(struct io *io)
 {
-	struct question *question = ((struct op *)op_of(io))->block;
-	const struct fin_addr *addr = &question->target.addr;
+	struct query *query = ((struct op *)op_of(io))->block;
+	const struct fin_addr *addr = &query->target.addr;
 	int err;
 
 	errno = 0;
-	if (!question->reverse)
-		return find_addrs(question);
-	err = getnameinfo(&addr->sa, addr->len, question->name, sizeof(question->name), NULL, 0,
+	if (!query->reverse)
+		return set_errno(find_addrs(query));
+	err = getnameinfo(&addr->sa, addr->len, query->name, sizeof(query->name), NULL, 0,
 			  NI_NAMEREQD);
-	return err ? translate(err) : (int)strlen(question->name);
+	return set_errno(err ? translate(err) : (int)strlen(query->name));
 }
 
-static void report(struct lookup *user, const struct question *answer, int result)
+static void report(struct lookup *user, const struct query *answer, int result)
 {
 	const struct lookup copy = *user;
 
@@ -121,12 +120,12 @@ static void report(struct lookup *user, const struct question *answer, int resul
 static void answered(struct task *task)
 {
 	struct lookup *job = op_of(task), *user = job->other;
-	struct question *question = job->op.block;
+	struct query *query = job->op.block;
 	int result = io_take(&job->op.io);
 
 	if (user)
-		report(user, result < 0 ? NULL : question, result);
-	free(question->addrs);
+		report(user, result < 0 ? NULL : query, result);
+	free(query->addrs);
 	op_free(&job->op);
 }
 
@@ -153,9 +152,9 @@ static struct lookup *start(struct fin_loop *loop, const struct target *target, 
 {
 	struct lookup *user = op_new(loop, &lookup_type, report_abort, err);
 	struct lookup *job = user ? op_new(loop, &op_uncancellable, answered, err) : NULL;
-	struct question *question = job ? block_get(&loop->blocks, sizeof(*question)) : NULL;
+	struct query *query = job ? block_get(&loop->blocks, sizeof(*query)) : NULL;
 
-	if (!question) {
+	if (!query) {
 		if (job)
 			op_free(&job->op);
 		if (user)
@@ -163,20 +162,20 @@ static struct lookup *start(struct fin_loop *loop, const struct target *target, 
 		*err = *err ?: -ENOMEM;
 		return NULL;
 	}
-	*question = (struct question){ .target = *target, .reverse = reverse };
+	*query = (struct query){ .target = *target, .reverse = reverse };
 	user->other = job;
 	user->reverse = reverse;
 	user->op.ctx = ctx;
 	job->other = user;
-	job->op.block = question;
+	job->op.block = query;
 	op_unref(&job->op);
 
 	if (target->addr.len && !reverse) {
-		io_complete_now(loop, &job->op.io, 1);
+		io_complete_now(&loop->io, &job->op.io, 1);
 	} else {
-		job->op.io.kind = IO_RESOLVER_CALL;
-		job->op.io.call = ask;
-		io_submit(loop, &job->op.io);
+		job->op.io.kind = IO_RESOLVER_JOB;
+		job->op.io.job = run_query;
+		op_submit(&job->op);
 	}
 	return user;
 }

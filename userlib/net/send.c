@@ -6,7 +6,7 @@
 #include "net/stream.h"
 
 #define MAX_GATHER 120
-#define MAX_JOINED 2048 /* up to here a copy costs less than sendmsg() does */
+#define MAX_JOINED 2048 /* Up to this size, copying pieces together costs less than sendmsg(). */
 
 struct gather {
 	struct msghdr msg;
@@ -34,7 +34,7 @@ static void check_flushed(struct fin_stream *stream)
 	fn(stream);
 }
 
-/* Call @fn when no write is left, which may be now. */
+/* Call @fn once, when no write is left, which may be now. It must not call the user. */
 void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream))
 {
 	stream->on_flushed = fn;
@@ -48,7 +48,7 @@ void output_stop(struct fin_stream *stream, int error)
 		stream->output_error = error;
 	task_unqueue(&stream->flush);
 	if (io_is_busy(&stream->send)) {
-		io_cancel(stream_loop(stream), &stream->send);
+		io_cancel(&stream_loop(stream)->io, &stream->send);
 		return;
 	}
 	fail_all(&stream->writes, stream->output_error);
@@ -64,7 +64,7 @@ void output_schedule(struct fin_stream *stream)
 }
 
 /* Finish the writes at the head that have no bytes left. A shutdown never blocks. */
-static void settle(struct fin_stream *stream)
+static void finish_empty_writes(struct fin_stream *stream)
 {
 	struct write_op *write;
 
@@ -104,8 +104,8 @@ static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t
 
 static void prepare_one(struct fin_stream *stream, struct iovec bytes)
 {
-	stream->send.kind = stream->not_socket ? IO_WRITE : IO_SEND;
-	stream->send.addr = bytes.iov_base;
+	stream->send.kind = stream->type != STREAM_SOCKET ? IO_WRITE : IO_SEND;
+	stream->send.buf = bytes.iov_base;
 	stream->send.len = min_size(bytes.iov_len, IO_MAX_LEN);
 }
 
@@ -126,8 +126,8 @@ static void prepare_vector(struct fin_stream *stream, struct gather *gather)
 		.msg_iov = gather->iov,
 		.msg_iovlen = gather_writes(stream, gather->iov, MAX_GATHER),
 	};
-	stream->send.kind = stream->not_socket ? IO_WRITEV : IO_SENDMSG;
-	stream->send.addr = stream->not_socket ? (void *)gather->iov : &gather->msg;
+	stream->send.kind = stream->type != STREAM_SOCKET ? IO_WRITEV : IO_SENDMSG;
+	stream->send.buf = stream->type != STREAM_SOCKET ? (void *)gather->iov : &gather->msg;
 	stream->send.len = gather->msg.msg_iovlen;
 }
 
@@ -153,10 +153,10 @@ static void start_send(struct fin_stream *stream)
 
 static int ask_owner(struct stream_owner *owner)
 {
-	if (!owner || !owner->guarding)
+	if (!owner || !owner->checks_first_send)
 		return 0;
-	owner->guarding = false;
-	return owner->ops->may_send(owner);
+	owner->checks_first_send = false;
+	return owner->ops->before_first_send(owner);
 }
 
 static void flush(struct task *task)
@@ -164,10 +164,10 @@ static void flush(struct task *task)
 	struct fin_stream *stream = container_of(task, struct fin_stream, flush);
 	int err;
 
-	settle(stream);
+	finish_empty_writes(stream);
 	if (stream->filter && !first_write(stream)) {
 		filters_feed(stream);
-		settle(stream);
+		finish_empty_writes(stream);
 	}
 	if (!first_write(stream)) {
 		check_flushed(stream);
@@ -225,11 +225,10 @@ static void sent(struct task *task)
 	block_put(&stream_loop(stream)->blocks, stream->send_block);
 	stream->send_block = NULL;
 	account(stream, result > 0 ? result : 0);
-	settle(stream);
-	if (stream->clock && result > 0)
-		clock_restart(stream->clock, CLOCK_IDLE | CLOCK_WRITE);
+	finish_empty_writes(stream);
+	if (stream->timer && result > 0)
+		timeout_restart(stream->timer, TIMEOUT_IDLE | TIMEOUT_WRITE);
 	if (stream->output_error || (result < 0 && result != -ECANCELED)) {
-		stream->send_took_error = result == -ECONNRESET || result == -ETIMEDOUT;
 		output_stop(stream, result);
 		return;
 	}
@@ -240,10 +239,10 @@ static void sent(struct task *task)
 	check_flushed(stream);
 }
 
-/* If the send has completed and is waiting its turn, take it now. */
-void output_catch_up(struct fin_stream *stream)
+/* If the send is done and its task is still queued, run that task now. */
+void output_take_result(struct fin_stream *stream)
 {
-	if (stream->send.state != IO_DONE)
+	if (!io_is_done(&stream->send))
 		return;
 	task_unqueue(&stream->send.task);
 	sent(&stream->send.task);
@@ -251,7 +250,9 @@ void output_catch_up(struct fin_stream *stream)
 
 void output_init(struct fin_stream *stream)
 {
-	stream->send = (struct io){ .lasting = true, .fd = stream->fd, .offset = IO_POSITION };
+	stream->send = (struct io){ .hints = IO_POLLABLE | IO_LONG_LIVED,
+				    .fd = stream->fd,
+				    .offset = IO_POSITION };
 	task_init(&stream->send.task, sent);
 	task_init(&stream->flush, flush);
 	list_init(&stream->writes);

@@ -3,7 +3,6 @@
  * A write whose bytes come from a file, a piece at a time when its turn comes. Splice would save a
  * copy, but it runs on a kernel worker, which a slow reader would then keep from everyone else.
  */
-#include "loop/fd.h"
 #include "net/stream.h"
 
 /*
@@ -29,7 +28,7 @@ static void piece_read(struct task *task)
 	int len = io_take(&source->read);
 
 	if (write->state == WRITE_FINISHED) {
-		write_report_soon(write);
+		write_queue_callback(write);
 	} else if (len > 0) {
 		source->read.offset += len;
 		write->only = (struct iovec){ source->piece, len };
@@ -65,12 +64,12 @@ void file_refill(struct write_op *write)
 		return;
 	put_piece(source, loop);
 	source->read.len = min_size(write->left, piece_size(write));
-	source->read.addr = source->piece = block_get(&loop->blocks, source->read.len);
+	source->read.buf = source->piece = block_get(&loop->blocks, source->read.len);
 	loop->large_file_pieces += source->piece && source->read.len > SMALL_PIECE;
 	if (source->piece)
-		io_submit(loop, &source->read);
+		io_submit(&loop->io, &source->read);
 	else
-		io_complete_now(loop, &source->read, -ENOMEM);
+		io_complete_now(&loop->io, &source->read, -ENOMEM);
 }
 
 /* A filter's copy of the last piece has yet to be sent. Hold the next too only if memory allows. */
@@ -86,18 +85,18 @@ void file_read_ahead(struct write_op *write)
 		file_refill(write);
 }
 
-/* Returns false if a read is in flight: then write_report_soon() is called again at its end. */
+/* Returns false if a read is in flight: then write_queue_callback() is called again at its end. */
 bool file_release(struct write_op *write)
 {
 	struct file_source *source = write->op.block;
 	struct fin_loop *loop = write->op.loop;
 
 	if (io_is_busy(&source->read)) {
-		io_cancel(loop, &source->read);
+		io_cancel(&loop->io, &source->read);
 		return false;
 	}
 	put_piece(source, loop);
-	fd_put(loop, source->read.fd);
+	fd_put(&loop->fds, source->read.fd);
 	return true;
 }
 
@@ -112,7 +111,7 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 		write = write_new(stream, sizeof(*source), cb, ctx, &err);
 	if (!write)
 		return err;
-	err = fd_hold(stream_loop(stream), fd);
+	err = fd_hold(&stream_loop(stream)->fds, fd);
 	if (err) {
 		op_free(&write->op);
 		return err;

@@ -34,6 +34,14 @@ int socket_set_nodelay(int fd)
 	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+/* Make close() send a reset, and discard what the kernel has yet to deliver. */
+void socket_reset_on_close(int fd)
+{
+	const struct linger reset = { .l_onoff = 1 };
+
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+}
+
 /*
  * Give someone else's stream socket the defaults of socket_open(). Standard input and output stay
  * open across an exec, as children expect. Returns whether it is TCP.
@@ -113,10 +121,9 @@ static int set_unless_zero(int fd, int option, int value)
 	return value ? socket_set(fd, IPPROTO_TCP, option, value) : 0;
 }
 
-int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64_t interval_ns,
-			     unsigned int count)
+int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigned int count)
 {
-	int fd = fin_stream_fd(stream), err;
+	int err;
 
 	if (idle_ns == FIN_NEVER)
 		return socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 0);
@@ -124,6 +131,12 @@ int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64
 	err = err ?: set_unless_zero(fd, TCP_KEEPINTVL, in_units(interval_ns, FIN_SEC(1)));
 	err = err ?: set_unless_zero(fd, TCP_KEEPCNT, (int)count);
 	return err ?: socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64_t interval_ns,
+			     unsigned int count)
+{
+	return socket_set_keepalive(fin_stream_fd(stream), idle_ns, interval_ns, count);
 }
 
 int fin_stream_set_user_timeout(struct fin_stream *stream, uint64_t timeout_ns)

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* A stream's life: how it starts, fails, ends and closes. */
+/* Creating a stream, and its failure, its orderly end and its close. */
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "net/socket.h"
 #include "net/stream.h"
@@ -17,7 +16,7 @@ static void stream_stop(struct handle *handle)
 	struct fin_stream *stream = to_stream(handle);
 
 	stream->on_flushed = NULL;
-	clock_free(stream);
+	timeout_free(stream);
 	if (stream->owner)
 		stream->owner->ops->closing(stream->owner);
 	output_stop(stream, -ECANCELED);
@@ -32,16 +31,14 @@ static int stream_fd(const struct handle *handle)
 static void stream_release(struct handle *handle)
 {
 	struct fin_stream *stream = to_stream(handle);
-	const struct linger reset = { .l_onoff = 1 };
 
 	/* A FIN after half a message would tell the peer that it has it all. */
-	if (stream->torn || stream->failure == -ECONNABORTED)
-		setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	if (stream->reset_on_close)
+		socket_reset_on_close(stream->fd);
 	/* The flag is shared with every copy of the descriptor, such as the shell's. */
 	if (stream->was_blocking)
 		fcntl(stream->fd, F_SETFL, fcntl(stream->fd, F_GETFL) & ~O_NONBLOCK);
-	io_forget(handle->loop, stream->fd);
-	close(stream->fd);
+	loop_close_fd(handle->loop, stream->fd);
 	stream->fd = -1;
 	input_drop(stream);
 	filters_free(stream);
@@ -63,7 +60,7 @@ static void stream_destroy(struct handle *handle)
 		owner->ops->destroy(owner);
 }
 
-static const struct handle_type stream_type = {
+static const struct handle_type stream_handle_type = {
 	.name = "stream",
 	.stop = stream_stop,
 	.fd = stream_fd,
@@ -75,7 +72,7 @@ static const struct handle_type stream_type = {
 /* Takes over @fd, unless it fails. */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
 {
-	struct fin_stream *stream = handle_new(loop, &stream_type, sizeof(*stream), err);
+	struct fin_stream *stream = handle_new(loop, &stream_handle_type, sizeof(*stream), err);
 
 	if (!stream)
 		return NULL;
@@ -101,11 +98,14 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 	stream = stream_new(loop, fd, &err);
 	if (!stream)
 		return err;
-	stream->not_socket = !S_ISSOCK(st.st_mode);
-	if (S_ISSOCK(st.st_mode))
+	if (S_ISSOCK(st.st_mode)) {
 		socket_adopt(fd);
-	stream->recv.pollable = stream->send.pollable = !S_ISREG(st.st_mode) &&
-							!S_ISBLK(st.st_mode);
+	} else if (S_ISREG(st.st_mode) || S_ISBLK(st.st_mode)) {
+		stream->type = STREAM_FILE;
+		stream->recv.hints = stream->send.hints = IO_LONG_LIVED;
+	} else {
+		stream->type = STREAM_PIPE;
+	}
 	stream->was_blocking = !(flags & O_NONBLOCK);
 	fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 	*result = stream;
@@ -115,17 +115,13 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 /* End both directions with @error. The stream stays open until its user closes it. */
 void stream_fail(struct fin_stream *stream, int error)
 {
-	if (stream->failure)
+	if (stream->failed)
 		return;
-	stream->failure = error;
+	stream->failed = true;
+	stream->input_end = error;
+	stream->reset_on_close |= error == -ECONNABORTED;
 	input_schedule(stream);
 	output_stop(stream, error);
-}
-
-/* Whether both directions are open, as far as we have heard. */
-bool stream_is_sound(const struct fin_stream *stream)
-{
-	return !stream->input_end && !stream->output_error && !stream->shut_down;
 }
 
 static void discard(void *ctx, const void *data, ssize_t len)
@@ -134,32 +130,35 @@ static void discard(void *ctx, const void *data, ssize_t len)
 		fin_close(ctx);
 }
 
-/* Input that meets a closed socket makes it reset, and throw away what it has yet to send. */
+/*
+ * Wait before closing. If input reached a closed socket, the kernel would reset the connection and
+ * throw away what it has yet to send.
+ */
 static void linger(struct fin_stream *stream)
 {
-	if (stream->not_socket || stream->input_end || stream->output_error) {
+	if (stream->type != STREAM_SOCKET || stream->input_end || stream->output_error) {
 		fin_close(stream);
 		return;
 	}
 	shutdown(stream->fd, SHUT_WR);
-	clock_linger(stream);
+	timeout_linger(stream);
 }
 
 void fin_stream_end(struct fin_stream *stream)
 {
 	if (stream_is_ending(stream) || loop_is_forked(stream_loop(stream)))
 		return;
-	clock_begin_end(stream);
+	timeout_limit_flush(stream);
 	if (stream->reader)
 		op_abort(&stream->reader->op, -ECANCELED);
-	/* A filter may have last words. */
+	/* A filter may have a closing message to send, as TLS does. */
 	if (stream->filter)
 		fin_stream_shutdown(stream, NULL, NULL);
-	if (stream->not_socket)
+	if (stream->type != STREAM_SOCKET)
 		fin_stream_pause(stream);
 	else
 		input_flow(stream, discard, stream);
-	stream->ending = true;
+	stream->state = STREAM_ENDING;
 	output_when_flushed(stream, linger);
 }
 

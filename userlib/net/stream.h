@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A stream's insides. It has at most one receive and one send in flight.
+ * The inside of a stream, for the files of net/. It has at most one receive and one send in flight.
  *
  *   socket -> held -> [filters] -> read callback                 input.c
  *   write -> [filter->writes -> filters] -> writes -> socket     write.c, filter.c, send.c
@@ -14,75 +14,77 @@
 
 #include "loop/handle.h"
 #include "loop/op.h"
+#include "net/owner.h"
 
 #define INPUT_EOF 1
 
-struct stream_owner;
-
-/* How a pool follows a stream that it has lent out. Only closed may call the user. */
-struct stream_owner_ops {
-	/* Input has had its turn: it has been passed on, or nobody is reading. */
-	void (*delivered)(struct stream_owner *owner);
-	/* While guarding: 0 if the first bytes may go out, or the error that fails the stream. */
-	int (*may_send)(struct stream_owner *owner);
-	void (*closing)(struct stream_owner *owner);
-	void (*closed)(struct stream_owner *owner);
-	void (*destroy)(struct stream_owner *owner);
+enum stream_type {
+	STREAM_SOCKET,
+	STREAM_PIPE, /* Anything else that can be polled, such as a terminal. */
+	STREAM_FILE, /* A regular file or a block device. */
 };
 
-struct stream_owner {
-	const struct stream_owner_ops *ops;
-	bool guarding;	/* until bytes pass, either way */
-	bool receiving; /* although nobody reads */
+/* How far the user has gone in ending the output. */
+enum stream_state {
+	STREAM_OPEN,
+	STREAM_SHUT_DOWN, /* fin_stream_shutdown() has been called, and not cancelled. */
+	STREAM_ENDING,	  /* fin_stream_end() has been called. */
 };
 
-/* Received, and not yet passed on. */
-struct held {
-	char *data; /* the engine's buffer if lent, else a block */
-	uint32_t start;
-	uint32_t end;
-};
-
+/* The state of the read callback. */
 enum reading {
 	READING_PAUSED,
 	READING_FLOWING,
-	READING_FINISHED, /* the callback has been told of the end */
+	READING_FINISHED, /* It has been told of the end of the input. */
+};
+
+/* Whose memory a receive fills. */
+enum recv_target {
+	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
+	RECV_INTO_BLOCK,  /* A block of the stream's own. */
+	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
+};
+
+/* Input that has been received and not yet passed on: the bytes of data from start up to end. */
+struct held {
+	char *data;
+	uint32_t start;
+	uint32_t end;
+	uint16_t buffer_id;
+	bool is_lent; /* True if data is the shared buffer buffer_id, and false if it is a block. */
 };
 
 struct fin_stream {
 	struct handle handle;
 	int fd;
-	int failure;   /* ends both directions */
-	int input_end; /* 0, INPUT_EOF or an error; comes after what is held */
-	int output_error;
+	int input_end;	  /* 0, INPUT_EOF or an error. The user gets it after the held input. */
+	int output_error; /* Once it is set, every write fails with it. */
+	uint32_t pending_write_callbacks;
+	uint8_t type;
+	uint8_t state;
 	uint8_t reading;
-	bool held_is_lent : 1;
-	bool shut_down : 1; /* the user has asked for it */
-	bool ending : 1;    /* by fin_stream_end() */
-	bool torn : 1;	    /* a write has failed after part of it went */
-	bool send_took_error : 1;
-	bool not_socket : 1;
-	bool was_blocking : 1;
-	bool into_reader : 1; /* the last receive was */
-	uint32_t unreported;  /* writes whose callbacks are pending */
+	uint8_t recv_target; /* Of the latest receive. */
+	bool failed;	     /* After stream_fail(), the user gets input_end ahead of held input. */
+	bool reset_on_close;
+	bool was_blocking; /* The descriptor had no O_NONBLOCK when it was adopted. */
 
 	struct io recv;
 	struct task deliver;
 	struct held held;
 	fin_read_cb on_read;
 	void *read_ctx;
-	struct read_op *reader;
+	struct read_op *reader; /* The fin_stream_read_into() in progress, if any. */
 
 	struct io send;
-	void *send_block; /* of the send in flight, if it is of several pieces */
+	void *send_block; /* The memory in which the send in flight gathers several pieces. */
 	struct task flush;
 	struct list writes;
-	size_t queued;
-	void (*on_flushed)(struct fin_stream *stream); /* once; may not call the user */
+	size_t queued;				       /* The bytes of all unfinished writes. */
+	void (*on_flushed)(struct fin_stream *stream); /* See output_when_flushed(). */
 
-	struct fin_filter *filter; /* the topmost */
+	struct fin_filter *filter; /* The top of the stack of filters. */
 	struct stream_owner *owner;
-	struct stream_clock *clock; /* only if it has timeouts, or is lingering */
+	struct stream_timer *timer; /* NULL unless the stream has timeouts or is ending. */
 };
 
 struct fin_filter {
@@ -90,16 +92,16 @@ struct fin_filter {
 	void *ctx;
 	struct fin_stream *stream;
 	struct fin_filter *below;
-	struct list writes; /* the user's, with bytes that this filter has still to take */
-	bool needs_input;   /* before it can take more of them */
+	struct list writes; /* The user's writes with bytes that this filter has still to take. */
+	bool needs_input;   /* It can take no more of them until the peer has sent something. */
 	bool shut_down;
 };
 
 enum write_state {
-	WRITE_FILTERING, /* on filter->writes */
-	WRITE_QUEUED,	 /* on stream->writes. One that was filtered only marks its place. */
-	WRITE_SENDING,	 /* there too, and part of the send in flight */
-	WRITE_FINISHED,	 /* its callback is pending */
+	WRITE_FILTERING, /* It is on filter->writes. */
+	WRITE_QUEUED,	 /* It is on stream->writes, with no bytes left if a filter took them. */
+	WRITE_SENDING,	 /* It is on stream->writes, and part of the send in flight. */
+	WRITE_FINISHED,	 /* Its callback is pending. */
 };
 
 enum write_kind {
@@ -108,22 +110,22 @@ enum write_kind {
 	WRITE_SHUTDOWN,
 };
 
-/* It is linked by its task, and holds the stream. */
+/* A write is on its list by the link of its task, and holds the stream's handle. */
 struct write_op {
 	struct op op;
 	struct fin_stream *stream;
-	struct iovec *iov; /* what is left; of a file, only what has been read */
-	struct iovec only;
+	struct iovec *iov; /* The bytes that are left. Of a file, those that have been read. */
+	struct iovec only; /* What iov points to, unless the write has several pieces. */
 	size_t left;
 	ssize_t result;
 	enum write_kind kind;
 	enum write_state state;
-	bool started; /* leaving out the rest would corrupt the stream */
+	bool started; /* Some of it has gone, so leaving out the rest would corrupt the stream. */
 };
 
 OP_FITS(struct write_op);
 
-/* It holds the stream. */
+/* A read into the caller's buffer. It holds the stream's handle. */
 struct read_op {
 	struct op op;
 	struct fin_stream *stream;
@@ -134,9 +136,9 @@ struct read_op {
 
 OP_FITS(struct read_op);
 
-enum clock_hand {
-	CLOCK_IDLE = 1,
-	CLOCK_WRITE = 2,
+enum stream_timeout {
+	TIMEOUT_IDLE = 0x1,
+	TIMEOUT_WRITE = 0x2,
 };
 
 static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
@@ -144,10 +146,10 @@ static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 	return stream->handle.loop;
 }
 
-/* Its user has done with it. */
+/* Whether its user has finished with it. */
 static inline bool stream_is_ending(const struct fin_stream *stream)
 {
-	return stream->ending || stream->handle.closing;
+	return stream->state == STREAM_ENDING || stream->handle.closing;
 }
 
 static inline bool input_is_awaited(const struct fin_stream *stream)
@@ -155,10 +157,10 @@ static inline bool input_is_awaited(const struct fin_stream *stream)
 	return stream->reading == READING_FLOWING || stream->reader;
 }
 
-/* Whether the receive in flight is into the reader's buffer. */
+/* Whether a receive is in flight into the reader's buffer. */
 static inline bool input_is_direct(const struct fin_stream *stream)
 {
-	return io_is_busy(&stream->recv) && stream->into_reader;
+	return io_is_busy(&stream->recv) && stream->recv_target == RECV_INTO_READER;
 }
 
 static inline bool output_is_flushed(const struct fin_stream *stream)
@@ -167,6 +169,7 @@ static inline bool output_is_flushed(const struct fin_stream *stream)
 	       (!stream->filter || list_empty(&stream->filter->writes));
 }
 
+/* Whether the write has to read more of its file before it can go on. */
 static inline bool write_needs_refill(const struct write_op *write)
 {
 	return write->kind == WRITE_FILE && write->left && !write->only.iov_len;
@@ -175,7 +178,6 @@ static inline bool write_needs_refill(const struct write_op *write)
 /* stream.c */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
 void stream_fail(struct fin_stream *stream, int error);
-bool stream_is_sound(const struct fin_stream *stream);
 
 /* input.c */
 void input_init(struct fin_stream *stream);
@@ -184,8 +186,7 @@ void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx);
 void input_begin_wait(struct fin_stream *stream);
 void input_update(struct fin_stream *stream);
 void input_schedule(struct fin_stream *stream);
-int input_end_so_far(const struct fin_stream *stream);
-bool input_is_waiting(const struct fin_stream *stream);
+bool input_is_buffered(const struct fin_stream *stream);
 ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
 
@@ -199,7 +200,7 @@ fin_op write_enqueue(struct write_op *write, size_t len);
 int write_from_filter(struct fin_stream *stream, const void *data, size_t len);
 void write_advance(struct write_op *write, size_t len);
 void write_finish(struct write_op *write, int error);
-void write_report_soon(struct write_op *write);
+void write_queue_callback(struct write_op *write);
 void write_drop(struct write_op *write);
 
 /* send_file.c */
@@ -210,7 +211,7 @@ bool file_release(struct write_op *write);
 /* send.c */
 void output_init(struct fin_stream *stream);
 void output_schedule(struct fin_stream *stream);
-void output_catch_up(struct fin_stream *stream);
+void output_take_result(struct fin_stream *stream);
 void output_stop(struct fin_stream *stream, int error);
 void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
 
@@ -221,9 +222,9 @@ bool filters_have_input(const struct fin_stream *stream);
 void filters_free(struct fin_stream *stream);
 
 /* timeout.c */
-void clock_restart(struct stream_clock *clock, unsigned int which);
-void clock_begin_end(struct fin_stream *stream);
-void clock_linger(struct fin_stream *stream);
-void clock_free(struct fin_stream *stream);
+void timeout_restart(struct stream_timer *timer, unsigned int which);
+void timeout_limit_flush(struct fin_stream *stream);
+void timeout_linger(struct fin_stream *stream);
+void timeout_free(struct fin_stream *stream);
 
 #endif

@@ -6,52 +6,88 @@
 
 #define RECEIVE_BUDGET 64
 
-/*
- * With IP_RECVERR an error is both returned by the next call and kept in the socket's error queue,
- * where it keeps the socket ready until it is read. Call this when a call has just returned -EAGAIN,
- * so that the oldest has been reported and the user has had the chance to read it. Taking it makes
- * the kernel report the next.
- */
-void udp_drop_reported_error(struct fin_udp *udp)
+static struct fin_udp *to_udp(const struct handle *handle)
 {
-	recvmsg(udp->doorway.fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+	return container_of(handle, struct fin_udp, handle);
 }
 
-static void receive_some(struct doorway *doorway)
+static void wait_for_datagram(struct fin_udp *udp)
 {
-	struct fin_udp *udp = container_of(doorway, struct fin_udp, doorway);
+	if (udp->handle.active && !io_is_busy(&udp->recv))
+		handle_submit(&udp->handle, &udp->recv);
+}
+
+/* Returns the length of the datagram, which is in udp->buf, or an error. */
+static int receive_one(struct fin_udp *udp, struct fin_addr *from)
+{
+	struct msghdr message = {
+		.msg_name = &from->storage,
+		.msg_namelen = sizeof(from->storage),
+		.msg_iov = &(struct iovec){ udp->buf, MAX_DATAGRAM },
+		.msg_iovlen = 1,
+	};
+	int len;
+
+	udp->recv.buf = &message;
+	len = io_call_now(&udp->recv);
+	udp->recv.buf = NULL;
+	from->len = message.msg_namelen;
+	return len;
+}
+
+static void receive_some(struct fin_udp *udp)
+{
 	bool had_error = false;
 
-	for (int n = 0; n < RECEIVE_BUDGET && doorway_is_open(doorway); n++) {
-		struct fin_addr from = { .len = sizeof(from.storage) };
-		ssize_t len = recvfrom(doorway->fd, udp->buf, MAX_DATAGRAM, 0, &from.sa, &from.len);
+	for (int n = 0; n < RECEIVE_BUDGET && handle_is_live(&udp->handle); n++) {
+		struct fin_addr from = { 0 };
+		int len = receive_one(udp, &from);
 
-		if (len < 0 && errno == EAGAIN) {
+		if (len == -EAGAIN) {
 			if (!n || had_error)
 				udp_drop_reported_error(udp);
 			break;
 		}
 		had_error |= len < 0;
-		if (len < 0)
-			udp->cb(udp->ctx, NULL, -errno, NULL);
-		else
-			udp->cb(udp->ctx, udp->buf, len, &from);
-		loop_after_callback(doorway->handle.loop);
+		udp->cb(udp->ctx, len < 0 ? NULL : udp->buf, len, len < 0 ? NULL : &from);
+		loop_after_callback(udp->handle.loop);
 	}
-	doorway_arm(doorway);
+}
+
+static void datagram_arrived(struct task *task)
+{
+	struct fin_udp *udp = container_of(task, struct fin_udp, recv.task);
+	int result = handle_take(&udp->handle, &udp->recv);
+
+	if (result < 0 && udp->handle.active)
+		udp->cb(udp->ctx, NULL, result, NULL);
+	receive_some(udp);
+	wait_for_datagram(udp);
 }
 
 static void udp_stop(struct handle *handle)
 {
-	doorway_stop(handle);
-	udp_output_stop((struct fin_udp *)handle);
+	handle_set_active(handle, false);
+	io_cancel(&handle->loop->io, &to_udp(handle)->recv);
+	udp_output_stop(to_udp(handle));
+}
+
+static int udp_fd(const struct handle *handle)
+{
+	return to_udp(handle)->fd;
+}
+
+static void udp_release(struct handle *handle)
+{
+	loop_close_fd(handle->loop, to_udp(handle)->fd);
+	to_udp(handle)->fd = -1;
 }
 
 static const struct handle_type udp_type = {
 	.name = "udp",
 	.stop = udp_stop,
-	.fd = doorway_fd,
-	.release = doorway_release,
+	.fd = udp_fd,
+	.release = udp_release,
 };
 
 int fin_udp_new(struct fin_loop *loop, struct fin_udp **result, const struct fin_addr *addr,
@@ -63,12 +99,14 @@ int fin_udp_new(struct fin_loop *loop, struct fin_udp **result, const struct fin
 
 	if (fd < 0)
 		return fd;
-	udp = doorway_new(loop, &udp_type, sizeof(*udp), fd, &err);
+	udp = handle_new(loop, &udp_type, sizeof(*udp), &err);
 	if (!udp) {
 		close(fd);
 		return err;
 	}
-	udp->doorway.ready = receive_some;
+	udp->fd = fd;
+	udp->recv = (struct io){ .kind = IO_RECVMSG, .hints = IO_LONG_LIVED, .fd = fd };
+	task_init(&udp->recv.task, datagram_arrived);
 	udp_output_init(udp);
 	*result = udp;
 	return 0;
@@ -78,8 +116,8 @@ void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx)
 {
 	udp->cb = cb;
 	udp->ctx = ctx;
-	handle_set_active(&udp->doorway.handle, cb && !udp->doorway.handle.closing);
-	doorway_arm(&udp->doorway);
+	handle_set_active(&udp->handle, cb && !udp->handle.closing);
+	wait_for_datagram(udp);
 }
 
 int fin_udp_connect(struct fin_udp *udp, const struct fin_addr *peer)
@@ -87,7 +125,7 @@ int fin_udp_connect(struct fin_udp *udp, const struct fin_addr *peer)
 	const struct fin_addr nobody = { .sa.sa_family = AF_UNSPEC, .len = sizeof(nobody.sa) };
 
 	peer = peer ?: &nobody;
-	return connect(udp->doorway.fd, &peer->sa, peer->len) ? -errno : 0;
+	return connect(udp->fd, &peer->sa, peer->len) ? -errno : 0;
 }
 
 int fin_udp_set_membership(struct fin_udp *udp, const struct fin_addr *group, unsigned int ifindex,
@@ -97,15 +135,15 @@ int fin_udp_set_membership(struct fin_udp *udp, const struct fin_addr *group, un
 	int level = group->sa.sa_family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
 	int option = member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP;
 
-	return setsockopt(udp->doorway.fd, level, option, &request, sizeof(request)) ? -errno : 0;
+	return setsockopt(udp->fd, level, option, &request, sizeof(request)) ? -errno : 0;
 }
 
 int fin_udp_addr(const struct fin_udp *udp, struct fin_addr *addr)
 {
-	return socket_addr(udp->doorway.fd, addr);
+	return socket_addr(udp->fd, addr);
 }
 
 int fin_udp_fd(const struct fin_udp *udp)
 {
-	return udp->doorway.fd;
+	return udp->fd;
 }

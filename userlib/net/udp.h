@@ -10,19 +10,30 @@
 #define MAX_DATAGRAM 65535
 
 struct fin_udp {
-	struct doorway doorway;
+	struct handle handle;
+	int fd;
+
+	struct io recv;
 	fin_datagram_cb cb;
 	void *ctx;
 
+	struct io send;	   /* It is in flight while sends wait for room in the socket. */
 	struct list sends; /* Those that the kernel has not taken, oldest first. */
 	struct task flush;
-	struct io writable; /* A poll, in flight while sends wait for room. */
 
 	char buf[MAX_DATAGRAM];
 };
 
-/* udp.c */
-void udp_drop_reported_error(struct fin_udp *udp);
+/*
+ * With IP_RECVERR an error is both returned by the next call and kept in the socket's error queue,
+ * where it keeps the socket ready until it is read. Call this when a call has just returned -EAGAIN,
+ * so that the oldest has been reported and the user has had the chance to read it. Taking it makes
+ * the kernel report the next.
+ */
+static inline void udp_drop_reported_error(struct fin_udp *udp)
+{
+	recvmsg(udp->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+}
 
 /* udp_send.c */
 void udp_output_init(struct fin_udp *udp);

@@ -3,14 +3,12 @@
  * Sending datagrams, in order. Sends that each waited for room by themselves would overtake one
  * another, so they share one queue, whose head goes to the kernel in batches before the loop polls.
  */
-#include <poll.h>
-
 #include "loop/op.h"
 #include "net/udp.h"
 
 #define MAX_BATCH 64
 
-/* It is linked by its task, and holds the socket. Its block is the address, if it has one. */
+/* A send is queued by the link of its task, and holds the handle. Its block is any address. */
 struct send_op {
 	struct op op;
 	struct fin_udp *udp;
@@ -25,7 +23,7 @@ static void report(struct task *task)
 {
 	struct send_op *send = op_of(task);
 
-	handle_put(&send->udp->doorway.handle);
+	handle_put(&send->udp->handle);
 	op_finish(&send->op, send->result);
 }
 
@@ -59,12 +57,16 @@ static unsigned int fill_batch(const struct fin_udp *udp, struct mmsghdr batch[M
 static int send_batch(struct fin_udp *udp)
 {
 	struct mmsghdr batch[MAX_BATCH];
-	int sent = sendmmsg(udp->doorway.fd, batch, fill_batch(udp, batch), MSG_NOSIGNAL);
+	int sent;
 
-	if (sent < 0 && errno == EAGAIN)
+	udp->send.buf = batch;
+	udp->send.len = fill_batch(udp, batch);
+	sent = io_call_now(&udp->send);
+	udp->send.buf = NULL;
+	if (sent == -EAGAIN)
 		return 0;
 	if (sent < 0) {
-		finish(op_of(udp->sends.next), -errno);
+		finish(op_of(udp->sends.next), sent);
 		return 1;
 	}
 	for (int i = 0; i < sent; i++)
@@ -82,7 +84,7 @@ static bool send_queued(struct fin_udp *udp)
 		total += count;
 	}
 	if (!list_empty(&udp->sends))
-		handle_submit(&udp->doorway.handle, &udp->writable);
+		handle_submit(&udp->handle, &udp->send);
 	return total;
 }
 
@@ -90,18 +92,19 @@ static void flush(struct task *task)
 {
 	struct fin_udp *udp = container_of(task, struct fin_udp, flush);
 
-	if (!io_is_busy(&udp->writable))
+	if (!io_is_busy(&udp->send))
 		send_queued(udp);
 }
 
 static void has_room(struct task *task)
 {
-	struct fin_udp *udp = container_of(task, struct fin_udp, writable.task);
-	int events = handle_take(&udp->doorway.handle, &udp->writable);
+	struct fin_udp *udp = container_of(task, struct fin_udp, send.task);
+	int result = handle_take(&udp->handle, &udp->send);
 
-	if (events < 0 && !list_empty(&udp->sends))
-		finish(op_of(udp->sends.next), events);
-	if (!send_queued(udp) && !list_empty(&udp->sends) && events > 0 && (events & POLLERR))
+	if (result < 0 && !list_empty(&udp->sends))
+		finish(op_of(udp->sends.next), result);
+	/* If there is no room after all, the socket was ready because of its error queue. */
+	if (!send_queued(udp) && !list_empty(&udp->sends) && result >= 0)
 		udp_drop_reported_error(udp);
 }
 
@@ -109,8 +112,8 @@ void udp_output_init(struct fin_udp *udp)
 {
 	list_init(&udp->sends);
 	task_init(&udp->flush, flush);
-	udp->writable = (struct io){ .kind = IO_POLL, .fd = udp->doorway.fd, .flags = POLLOUT };
-	task_init(&udp->writable.task, has_room);
+	udp->send = (struct io){ .kind = IO_SENDMMSG, .hints = IO_LONG_LIVED, .fd = udp->fd };
+	task_init(&udp->send.task, has_room);
 }
 
 void udp_output_stop(struct fin_udp *udp)
@@ -118,7 +121,7 @@ void udp_output_stop(struct fin_udp *udp)
 	while (!list_empty(&udp->sends))
 		op_abort(op_of(udp->sends.next), -ECANCELED);
 	task_unqueue(&udp->flush);
-	io_cancel(udp->doorway.handle.loop, &udp->writable);
+	io_cancel(&udp->handle.loop->io, &udp->send);
 }
 
 static void abort_send(struct op *op)
@@ -134,7 +137,7 @@ static const struct op_type send_type = { .name = "fin_udp_send", .abort = abort
 fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *data, size_t len,
 		    fin_result_cb cb, void *ctx)
 {
-	struct handle *handle = &udp->doorway.handle;
+	struct handle *handle = &udp->handle;
 	struct fin_loop *loop = handle->loop;
 	int err = -FIN_ECLOSED;
 	struct send_op *send = handle->closing ? NULL : op_new(loop, &send_type, report, &err);

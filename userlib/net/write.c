@@ -4,23 +4,23 @@
 
 #include <finloop/extend.h>
 
-#include "loop/iov.h"
 #include "net/stream.h"
+#include "util/iov.h"
 
 static void report(struct task *task)
 {
 	struct write_op *write = op_of(task);
 
-	write->stream->unreported--;
+	write->stream->pending_write_callbacks--;
 	handle_put(&write->stream->handle);
 	op_finish(&write->op, write->result);
 }
 
-void write_report_soon(struct write_op *write)
+void write_queue_callback(struct write_op *write)
 {
 	if (write->kind == WRITE_FILE && !file_release(write))
 		return;
-	write->stream->unreported++;
+	write->stream->pending_write_callbacks++;
 	if (write->op.cb)
 		task_queue(&write->op.loop->pending, &write->op.io.task);
 	else
@@ -35,12 +35,12 @@ void write_finish(struct write_op *write, int error)
 	write->state = WRITE_FINISHED;
 	if (error) {
 		write->result = write->op.aborted ?: error;
-		write->stream->torn |= write->started;
+		write->stream->reset_on_close |= write->started;
 	}
-	write_report_soon(write);
+	write_queue_callback(write);
 }
 
-/* Its next @len bytes have been taken, by the kernel or by a filter. */
+/* The kernel or a filter has taken the write's next @len bytes. */
 void write_advance(struct write_op *write, size_t len)
 {
 	write->started |= len > 0;
@@ -62,8 +62,8 @@ void write_drop(struct write_op *write)
 		stream_fail(stream, -ECONNABORTED);
 		return;
 	}
-	if (write->kind == WRITE_SHUTDOWN)
-		stream->shut_down = false;
+	if (write->kind == WRITE_SHUTDOWN && stream->state == STREAM_SHUT_DOWN)
+		stream->state = STREAM_OPEN;
 	write_finish(write, write->op.aborted);
 	output_schedule(stream);
 }
@@ -78,7 +78,7 @@ static void abort_write(struct op *op)
 	/* Only the end of the send in flight can tell how much of it has gone. */
 	if (io_is_busy(send) &&
 	    (write->state == WRITE_SENDING || (write->state == WRITE_QUEUED && write->started)))
-		io_cancel(op->loop, send);
+		io_cancel(&op->loop->io, send);
 	else
 		write_drop(write);
 }
@@ -108,13 +108,13 @@ static struct write_op *allocate(struct fin_stream *stream, size_t block_size, i
 	return write;
 }
 
-/* A write of the user's, still to be given its bytes. */
+/* Create a write for the user. The caller gives it its bytes, and calls write_enqueue(). */
 struct write_op *write_new(struct fin_stream *stream, size_t block_size, fin_result_cb cb,
 			   void *ctx, int *err)
 {
 	struct write_op *write;
 
-	*err = stream_is_ending(stream) ? -FIN_ECLOSED : stream->shut_down ? -EPIPE : 0;
+	*err = stream_is_ending(stream) ? -FIN_ECLOSED : stream->state != STREAM_OPEN ? -EPIPE : 0;
 	write = *err ? NULL : allocate(stream, block_size, err);
 	if (write) {
 		write->op.cb = cb;
@@ -126,7 +126,7 @@ struct write_op *write_new(struct fin_stream *stream, size_t block_size, fin_res
 static void enqueue(struct write_op *write, size_t len, struct fin_filter *filter)
 {
 	struct fin_stream *stream = write->stream;
-	bool first = stream->clock && output_is_flushed(stream);
+	bool first = stream->timer && output_is_flushed(stream);
 
 	write->left = len;
 	write->result = (ssize_t)len;
@@ -136,7 +136,7 @@ static void enqueue(struct write_op *write, size_t len, struct fin_filter *filte
 	handle_hold(&stream->handle);
 	output_schedule(stream);
 	if (first)
-		clock_restart(stream->clock, CLOCK_WRITE);
+		timeout_restart(stream->timer, TIMEOUT_WRITE);
 }
 
 fin_op write_enqueue(struct write_op *write, size_t len)
@@ -217,13 +217,15 @@ fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, siz
 fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ctx)
 {
 	int err = -ENOTSOCK;
-	struct write_op *write = stream->not_socket ? NULL : write_new(stream, 0, cb, ctx, &err);
+	struct write_op *write = stream->type != STREAM_SOCKET ?
+					 NULL :
+					 write_new(stream, 0, cb, ctx, &err);
 
 	if (!write)
 		return err;
 	write->op.name = __func__;
 	write->kind = WRITE_SHUTDOWN;
-	stream->shut_down = true;
+	stream->state = STREAM_SHUT_DOWN;
 	return write_enqueue(write, 0);
 }
 
@@ -232,5 +234,5 @@ size_t fin_stream_queued(const struct fin_stream *stream)
 	const struct io *send = &stream->send;
 
 	/* A send that has completed may still be waiting for its callback. */
-	return stream->queued - (send->state == IO_DONE && send->result > 0 ? send->result : 0);
+	return stream->queued - (io_is_done(send) && send->result > 0 ? send->result : 0);
 }

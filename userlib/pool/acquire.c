@@ -1,116 +1,61 @@
 // SPDX-License-Identifier: MIT
-/* Acquires: their queues, and serving them in order of arrival. */
+/* Acquires, and serving them in the order of their arrival. */
 #include <string.h>
 
-#include "loop/options.h"
 #include "pool/pool.h"
+#include "util/options.h"
 
-static struct waiter *first_of(const struct list *waiters)
+/* The block of its operation is its label. */
+struct acquire {
+	struct waiter waiter;
+	struct fin_pool *pool;	  /* It is held until the callback. */
+	struct conn_group *group; /* NULL once the acquire has left the queue. */
+	fin_stream_cb cb;
+	enum fin_acquire_stage *user_stage;
+};
+
+OP_FITS(struct acquire);
+
+static void leave_queue(struct acquire *acquire)
 {
-	return list_empty(waiters) ? NULL : op_of(waiters->next);
+	struct conn_group *group = acquire->group;
+
+	acquire->group = NULL;
+	wait_queue_remove(&group->waiters, &acquire->waiter);
+	group_count(group, pending, -1);
+	route_update(group);
+	group_put(group);
 }
 
-struct waiter *route_oldest_waiter(const struct fin_route *route)
+static void finish(struct acquire *acquire, struct fin_stream *stream)
 {
-	return first_of(&route->covered) ?: first_of(&route->uncovered);
-}
+	struct op *op = &acquire->waiter.op;
+	fin_stream_cb cb = acquire->cb;
+	int error = op->aborted;
+	void *ctx = op->ctx;
 
-static void match_waiters_to_supply(struct fin_route *route)
-{
-	uint32_t coming = route->tally.conns[CONN_CONNECTING] + route->tally.conns[CONN_JUDGING];
-
-	for (; route->nr_covered < coming && first_of(&route->uncovered); route->nr_covered++) {
-		first_of(&route->uncovered)->covered = true;
-		list_move_to_end(&route->covered, route->uncovered.next);
-	}
-	for (; route->nr_covered > coming; route->nr_covered--) {
-		struct waiter *waiter = op_of(route->covered.prev);
-
-		waiter->covered = false;
-		task_unqueue(&waiter->op.io.task);
-		list_prepend(&route->uncovered, &waiter->op.io.task.link);
-	}
-}
-
-/* The oldest connect, if there are more of them than waiters. */
-static struct conn *orphan(const struct fin_route *route)
-{
-	if (route->nr_covered >= route->tally.conns[CONN_CONNECTING])
-		return NULL;
-	return container_of(route->tally.lists[CONN_CONNECTING].next, struct conn, in_route);
-}
-
-/* The waiter that the route could do something for, given room in the pool. */
-static struct waiter *next_to_serve(const struct fin_route *route)
-{
-	struct list *pos;
-
-	if (route->tally.conns[CONN_IDLE]) {
-		list_for_each(pos, &route->covered) {
-			if (!((struct waiter *)op_of(pos))->wants_new)
-				return op_of(pos);
-		}
-	}
-	return tally_room(&route->tally) > 0 || route_spare(route) ? first_of(&route->uncovered) :
-								     NULL;
-}
-
-/* Call after any change to a route's waiters, connections or limits. */
-void route_update(struct fin_route *route)
-{
-	struct fin_pool *pool = route->pool;
-	struct waiter *next;
-
-	match_waiters_to_supply(route);
-	next = next_to_serve(route);
-	if (next)
-		turns_set(route, next->arrival);
-	else
-		turns_remove(route);
-	route_keep_warm(route);
-	if ((pool->nr_turns || pool->drain) && !pool->handle.closing)
-		task_queue(&pool_loop(pool)->pending, &pool->serve);
-	/* It may have hung, and later acquires must not wait for it in turn. */
-	if (orphan(route) && orphan(route)->slow)
-		conn_set_state(orphan(route), CONN_STRAGGLING);
-}
-
-static void leave_queue(struct waiter *waiter)
-{
-	struct fin_route *route = waiter->route;
-
-	waiter->route = NULL;
-	task_unqueue(&waiter->op.io.task);
-	route->nr_covered -= waiter->covered;
-	tally_add(route, stats.pending, -1);
-	route_update(route);
-	fin_route_put(route);
-}
-
-static void finish(struct waiter *waiter, struct fin_stream *stream)
-{
-	int error = waiter->op.aborted;
-	fin_stream_cb cb = waiter->cb;
-	void *ctx = waiter->op.ctx;
-
-	if (!stream && waiter->user_stage)
-		*waiter->user_stage = waiter->stage;
-	handle_put(&waiter->pool->handle);
-	op_free(&waiter->op);
+	if (!stream && acquire->user_stage)
+		*acquire->user_stage = acquire->waiter.stage;
+	handle_put(&acquire->pool->base.handle);
+	op_free(op);
 	if (cb)
 		cb(ctx, stream, error);
 	else if (stream)
 		fin_pool_release(stream);
 }
 
-/* Lease a connection that has just been checked. Calls the user, so only from a task. */
-void waiter_serve(struct waiter *waiter, struct conn *conn)
+/* Lease a connection that has just been checked. This calls the user. */
+void acquire_serve(struct waiter *waiter, struct conn *conn)
 {
-	tally_time(waiter->route, acquire_wait, conn->checked_ns - waiter->started_ns);
-	conn_begin_lease(conn, waiter->op.block);
+	struct acquire *acquire = container_of(waiter, struct acquire, waiter);
+	struct fin_stream *stream;
+
+	group_record_time(acquire->group, acquire_wait,
+			  conn->lease.checked_ns - waiter->started_ns);
+	stream = stream_conn_lease(conn, waiter->op.block);
 	waiter->op.block = NULL;
-	leave_queue(waiter);
-	finish(waiter, conn->stream);
+	leave_queue(acquire);
+	finish(acquire, stream);
 }
 
 static void report_failure(struct task *task)
@@ -118,131 +63,134 @@ static void report_failure(struct task *task)
 	finish(op_of(task), NULL);
 }
 
-/* Any failure comes this way. A connect that the waiter caused goes on: the next will want it. */
-static void abort_waiter(struct op *op)
+/* Every failure comes this way. A connect that the acquire caused goes on, for the next acquire. */
+static void abort_acquire(struct op *op)
 {
-	struct waiter *waiter = op_of(op);
-	const struct list *connects = &waiter->route->tally.lists[CONN_CONNECTING];
+	struct acquire *acquire = op_of(op);
+	struct waiter *waiter = &acquire->waiter;
+	const struct list *opening = &acquire->group->slots.conns[CONN_OPENING];
 
-	if (waiter->covered && !list_empty(connects)) {
-		struct conn *conn = container_of(connects->next, struct conn, in_route);
+	if (waiter->is_matched && !list_empty(opening)) {
+		struct conn *conn = conn_in_group(opening->next);
 
-		waiter->stage = waiter->stage ?: conn_stage(conn);
-		conn->slow |= op->aborted == -ETIME;
+		waiter->stage = waiter->stage ?: conn->ops->stage(conn);
+		conn->is_slow |= op->aborted == -ETIME;
 	}
-	tally_add(waiter->route, stats.timed_out, op->aborted == -ETIME);
-	leave_queue(waiter);
+	group_count(acquire->group, timed_out, op->aborted == -ETIME);
+	leave_queue(acquire);
 	task_queue(&op->loop->pending, &op->io.task);
 }
 
-static const struct op_type waiter_type = { .name = "fin_pool_acquire", .abort = abort_waiter };
+static const struct op_type acquire_type = { .name = "fin_pool_acquire", .abort = abort_acquire };
 
-static struct waiter *waiter_new(struct fin_pool *pool, const struct fin_acquire_opts *user_opts,
-				 int *err)
+static struct acquire *acquire_new(struct fin_pool *pool, const struct fin_acquire_opts *user_opts,
+				   int *err)
 {
 	struct fin_acquire_opts opts;
-	struct waiter *waiter;
+	struct acquire *acquire;
+	struct op *op;
 
 	*err = fin_opts_read(&opts, sizeof(opts), user_opts);
 	if (!*err && (opts.flags & ~(uint64_t)FIN_ACQUIRE_NEW))
 		*err = -EINVAL;
-	waiter = *err ? NULL : op_new(pool_loop(pool), &waiter_type, report_failure, err);
-	if (!waiter)
+	acquire = *err ? NULL : op_new(pool_loop(pool), &acquire_type, report_failure, err);
+	if (!acquire)
 		return NULL;
+	op = &acquire->waiter.op;
 	if (opts.label)
-		waiter->op.block = block_copy(&pool_loop(pool)->blocks, opts.label,
-					      strlen(opts.label) + 1);
-	if (opts.label && !waiter->op.block) {
-		op_free(&waiter->op);
+		op->block = block_copy(&op->loop->blocks, opts.label, strlen(opts.label) + 1);
+	if (opts.label && !op->block) {
+		op_free(op);
 		*err = -ENOMEM;
 		return NULL;
 	}
-	waiter->stage = FIN_STAGE_ROOM;
-	waiter->user_stage = opts.stage;
-	waiter->wants_new = opts.flags & FIN_ACQUIRE_NEW;
-	return waiter;
+	handle_hold(&pool->base.handle);
+	acquire->pool = pool;
+	acquire->user_stage = opts.stage;
+	acquire->waiter.arrival = pool->arrivals++;
+	acquire->waiter.started_ns = fin_now();
+	acquire->waiter.stage = FIN_STAGE_ROOM;
+	acquire->waiter.wants_new = opts.flags & FIN_ACQUIRE_NEW;
+	return acquire;
 }
 
 fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
 			fin_stream_cb cb, void *ctx)
 {
-	struct fin_pool *pool = route->pool;
+	struct fin_pool *pool = route_pool(route);
+	struct conn_group *group = &route->group;
+	struct acquire *acquire;
 	struct waiter *waiter;
 	int err;
 
 	if (pool_is_ending(pool))
 		return -FIN_ECLOSED;
-	if (pool->tally.stats.pending >= pool->opts.max_waiters)
+	if (pool->base.slots.stats.pending >= pool->base.opts.max_waiters)
 		return -EAGAIN;
-	waiter = waiter_new(pool, opts, &err);
-	if (!waiter)
+	acquire = acquire_new(pool, opts, &err);
+	if (!acquire)
 		return err;
-	handle_hold(&pool->handle);
-	waiter->pool = pool;
-	waiter->route = fin_route_hold(route);
-	waiter->cb = cb;
+	waiter = &acquire->waiter;
+	group_get(group);
+	acquire->group = group;
+	acquire->cb = cb;
 	waiter->op.ctx = ctx;
-	waiter->arrival = pool->arrivals++;
-	waiter->started_ns = fin_now();
-	waiter->covered = false;
 	wheel_set(&pool_loop(pool)->wheel, &waiter->op.deadline,
-		  time_after(waiter->started_ns, pool->opts.acquire_timeout_ns));
-	list_append(&route->uncovered, &waiter->op.io.task.link);
-	tally_add(route, stats.pending, 1);
-	route_update(route);
+		  time_add(waiter->started_ns, pool->base.opts.acquire_timeout_ns));
+	wait_queue_add(&group->waiters, waiter);
+	group_count(group, pending, 1);
+	route_update(group);
 	return op_number(&waiter->op);
 }
 
-static struct conn *next_idle(const struct fin_route *route)
+static struct conn *next_idle(const struct conn_group *group)
 {
-	const struct list *idle = &route->tally.lists[CONN_IDLE];
+	const struct list *idle = &group->slots.conns[CONN_IDLE];
 
-	return container_of(route->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
-									      idle->prev,
-			    struct conn, in_route);
+	return conn_in_group(group->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
+									       idle->prev);
 }
 
-/* Take one step for the route whose turn it is. Returns false if the pool has no room for any. */
-static bool serve_one(struct fin_route *route)
+/* Close a connection to free a slot for @group. Returns false if none can be spared. */
+static bool evict_for(const struct conn_group *group)
 {
-	struct waiter *waiter = next_to_serve(route);
-	struct conn *conn;
+	struct conn *conn = slots_free(&group->slots) <= 0 ?
+				    conn_in_group(slots_first_to_evict(&group->slots)) :
+				    conn_in_pool(slots_first_to_evict(&group->pool->slots));
+
+	if (conn)
+		conn_close(conn, FIN_CLOSED_ROOM);
+	return conn;
+}
+
+/*
+ * Take one step for the oldest waiter that can be helped: give it an idle connection, free a slot,
+ * or open a connection. This may call the user. Returns false if there is nothing to do.
+ */
+bool acquire_serve_next(struct fin_pool *pool)
+{
+	struct heap_node *first = heap_first(&pool->ready);
+	struct conn_group *group;
+	struct waiter *waiter;
 	int err;
 
-	if (route->tally.conns[CONN_IDLE] && !waiter->wants_new) {
-		conn = next_idle(route);
-		if (conn_take(conn))
-			waiter_serve(waiter, conn);
+	if (!first)
+		return false;
+	group = &container_of(first, struct fin_route, in_ready)->group;
+	waiter = route_next_to_serve(to_route(group));
+	if (group->slots.count[CONN_IDLE] && !waiter->wants_new) {
+		struct conn *conn = next_idle(group);
+
+		if (conn_try_take(conn))
+			acquire_serve(waiter, conn);
 		return true;
 	}
-	if (tally_room(&route->tally) <= 0 || tally_room(&route->pool->tally) <= 0) {
-		conn = tally_room(&route->tally) <= 0 ? route_spare(route) :
-							pool_spare(route->pool);
-		if (!conn)
-			return false;
-		conn_close(conn, FIN_CLOSED_ROOM);
-		return true;
-	}
-	err = conn_open(route);
+	if (slots_free(&group->slots) <= 0 || slots_free(&pool->base.slots) <= 0)
+		return evict_for(group);
+	err = stream_conn_open(group);
 	if (err) {
 		waiter->stage = FIN_STAGE_CONNECT;
 		op_abort(&waiter->op, err);
 	}
 	return true;
-}
-
-/* If the budget runs out, the last step has queued this task again. */
-void pool_serve(struct task *task)
-{
-	struct fin_pool *pool = container_of(task, struct fin_pool, serve);
-	struct fin_loop *loop = pool_loop(pool);
-
-	for (int n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
-		if (!pool->nr_turns || !serve_one(pool->turns[1])) {
-			pool_check_drained(pool);
-			task_unqueue(task);
-			return;
-		}
-		loop_after_callback(loop);
-	}
 }

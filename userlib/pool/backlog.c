@@ -1,68 +1,62 @@
 // SPDX-License-Identifier: MIT
-/*
- * Waiting for room in the backlog of a Unix socket. The kernel has no event for that, so a route's
- * connections queue, and only the first of them tries again. Each success starts the next at once.
- */
-#include "pool/pool.h"
+#include "pool/backlog.h"
 
 #define FIRST_DELAY_NS FIN_US(100)
 #define LAST_DELAY_NS  FIN_MS(20)
 
-static struct conn *first_queued(const struct fin_route *route)
+static bool is_first(const struct backlog_queue *queue, const struct task *connect)
 {
-	if (list_empty(&route->backlog))
-		return NULL;
-	return container_of(route->backlog.next, struct conn, in_backlog);
+	return queue->connects.next == &connect->link;
 }
 
-/* @conn has found the backlog full, or is new and must not overtake those that have. */
-void backlog_wait(struct conn *conn)
+static void retry_first(struct alarm *alarm)
 {
-	struct fin_route *route = conn->route;
+	struct backlog_queue *queue = container_of(alarm, struct backlog_queue, retry);
+	struct task *connect = container_of(queue->connects.next, struct task, link);
 
-	conn->connect = 0;
-	if (list_empty(&conn->in_backlog))
-		list_append(&route->backlog, &conn->in_backlog);
-	if (conn != first_queued(route))
+	connect->run(connect);
+}
+
+void backlog_init(struct backlog_queue *queue, struct fin_loop *loop)
+{
+	queue->loop = loop;
+	list_init(&queue->connects);
+	alarm_init(&queue->retry, retry_first);
+}
+
+/* @connect has found the backlog full, or is new and must not overtake those that have. */
+void backlog_wait(struct backlog_queue *queue, struct task *connect)
+{
+	task_queue(&queue->connects, connect);
+	if (!is_first(queue, connect))
 		return;
-	route->backlog_delay_ns = min_time(2 * route->backlog_delay_ns ?: FIRST_DELAY_NS,
-					   LAST_DELAY_NS);
-	alarm_start(pool_loop(route->pool), &route->backlog_retry, route->backlog_delay_ns);
+	queue->delay_ns = min_time(2 * queue->delay_ns ?: FIRST_DELAY_NS, LAST_DELAY_NS);
+	alarm_start(queue->loop, &queue->retry, queue->delay_ns);
 }
 
-/* Returns true if @conn was the first in the queue and another has taken its place. */
-static bool dequeue(struct conn *conn)
+/* Returns true if @connect was the first in the queue and another has taken its place. */
+static bool dequeue(struct backlog_queue *queue, struct task *connect)
 {
-	struct fin_route *route = conn->route;
-	bool was_first = conn == first_queued(route);
+	bool was_first = is_first(queue, connect);
 
-	list_remove(&conn->in_backlog);
+	task_unqueue(connect);
 	if (!was_first)
 		return false;
-	route->backlog_delay_ns = 0;
-	alarm_stop(pool_loop(route->pool), &route->backlog_retry);
-	return first_queued(route);
+	queue->delay_ns = 0;
+	alarm_stop(queue->loop, &queue->retry);
+	return backlog_is_full(queue);
 }
 
-void backlog_retry(struct alarm *alarm)
+/* @connect has succeeded, so there may be room for the next too. It need not have been queued. */
+void backlog_connected(struct backlog_queue *queue, struct task *connect)
 {
-	struct conn *conn = first_queued(container_of(alarm, struct fin_route, backlog_retry));
-	int err = conn_connect(conn);
-
-	if (err)
-		conn_fail(conn, err);
+	if (dequeue(queue, connect))
+		retry_first(&queue->retry);
 }
 
-/* @conn has connected, so there may be room for the next too. It need not have been queued. */
-void backlog_connected(struct conn *conn)
+/* @connect is being given up, perhaps with all the others, so the next starts from the timer. */
+void backlog_remove(struct backlog_queue *queue, struct task *connect)
 {
-	if (dequeue(conn))
-		backlog_retry(&conn->route->backlog_retry);
-}
-
-/* @conn is closing, perhaps with all the others, so the next starts from the timer. */
-void backlog_remove(struct conn *conn)
-{
-	if (dequeue(conn))
-		alarm_start(pool_loop(conn->route->pool), &conn->route->backlog_retry, 0);
+	if (dequeue(queue, connect))
+		alarm_start(queue->loop, &queue->retry, 0);
 }

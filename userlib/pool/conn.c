@@ -1,232 +1,407 @@
 // SPDX-License-Identifier: MIT
-/* A pooled connection: its state, its lease and its end. open.c and idle.c have the rest. */
-#include <stdlib.h>
-
-#include "pool/pool.h"
-
 /*
- * A first write that comes later than this after the acquire's check gets another. Less would be
- * false precision: a busy iteration takes as long to hand the kernel its sends.
+ * Every change to the state of a pooled connection.
+ *
+ * Each connection has a timer for the next moment at which its state could change, so nothing
+ * sweeps the pool. Since the loop may run that timer late, an acquire checks the time again.
  */
-#define RECHECK_AFTER_NS FIN_MS(1)
+#include "pool/conn.h"
 
-/* A connection that has lived this long shows that its peer is not turning them away. */
-#define LASTING_NS FIN_SEC(5)
+/* A connection that takes longer than this to open may have hung. */
+#define SLOW_OPEN_NS FIN_MS(250)
 
-static struct conn *to_conn(struct stream_owner *owner)
+/* A connection that has lived this long shows that its peer is not turning connections away. */
+#define STABLE_AFTER_NS FIN_SEC(5)
+
+/* How long an acquire waits while idle input is read. The bytes have arrived, so this is ample. */
+#define READ_WAIT_NS FIN_MS(50)
+
+static void set_state(struct conn *conn, enum conn_state state)
 {
-	return container_of(owner, struct conn, owner);
-}
-
-/* The one place that counts connections. A new one comes from CONN_GONE. */
-void conn_set_state(struct conn *conn, enum conn_state state)
-{
-	struct fin_route *route = conn->route;
+	struct conn_group *group = conn->group;
 
 	if (conn->state == state)
 		return;
-	if (conn->state != CONN_GONE) {
-		tally_add(route, conns[conn->state], -1);
-		list_remove(&conn->in_route);
-		list_remove(&conn->in_pool);
+	if (conn->state != CONN_CLOSED) {
+		slots_remove(&group->slots, conn->state, &conn->in_group);
+		slots_remove(&group->pool->slots, conn->state, &conn->in_pool);
 	}
 	conn->state = state;
-	if (state != CONN_GONE) {
-		tally_add(route, conns[state], 1);
-		list_append(&route->tally.lists[state], &conn->in_route);
-		list_append(&route->pool->tally.lists[state], &conn->in_pool);
+	if (state != CONN_CLOSED) {
+		slots_add(&group->slots, state, &conn->in_group);
+		slots_add(&group->pool->slots, state, &conn->in_pool);
 	}
-	route_update(route);
+	group->ops->changed(group);
 }
 
-void conn_set_alarm(struct conn *conn, void (*ring)(struct alarm *alarm), uint64_t due_ns)
+static void set_timer(struct conn *conn, uint64_t due_ns)
 {
-	conn->alarm.ring = ring;
-	wheel_set(&pool_loop(conn->route->pool)->wheel, &conn->alarm, due_ns);
+	wheel_set(&group_loop(conn->group)->wheel, &conn->timer, due_ns);
 }
 
-/* The connection stops being the pool's, and its slot is free. */
-void conn_disown(struct conn *conn, enum fin_close_reason reason)
+static bool is_watched_by_module(const struct conn *conn)
 {
-	struct fin_route *route = conn->route;
+	return conn->watch.word;
+}
 
-	if (conn->watcher)
-		conn->watcher->remove(conn);
-	conn_set_alarm(conn, NULL, FIN_NEVER);
-	conn->owner.guarding = false;
-	conn->listening = false;
+/* The connection stops being the pool's, and its slot is free. Its socket stays open. */
+void conn_detach(struct conn *conn, enum fin_close_reason reason)
+{
+	struct conn_group *group = conn->group;
+
+	if (is_watched_by_module(conn))
+		finwatcher_remove(group->pool->finwatcher, &conn->watch);
+	set_timer(conn, FIN_NEVER);
 	if (conn->opened_ns) {
-		tally_add(route, stats.closed[reason], 1);
-		if (fin_now() - conn->opened_ns > LASTING_NS)
-			route->warm_delay_ns = 0;
+		group_count(group, closed[reason], 1);
+		if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
+			group->warm_delay_ns = 0;
 	}
-	conn_set_state(conn, CONN_GONE);
-	conn->route = NULL;
-	fin_route_put(route);
+	set_state(conn, CONN_CLOSED);
+	conn->group = NULL;
+	group_put(group);
 }
 
 void conn_close(struct conn *conn, enum fin_close_reason reason)
 {
-	if (!conn->stream) {
-		fin_op_cancel(pool_loop(conn->route->pool), conn->connect);
-		backlog_remove(conn);
-	}
-	conn_disown(conn, reason);
-	if (conn->connect)
-		fin_close(conn->stream);
-	else
-		free(conn);
+	struct conn_group *group = conn->group;
+
+	group_get(group);
+	conn_detach(conn, reason);
+	conn->ops->close(conn, group);
+	group_put(group);
 }
 
-/* What the stream has taken from the socket, where no watcher can see it: FIN_WATCH flags. */
-uint32_t conn_news(const struct conn *conn)
+static void check_estimate(struct conn_group *group, uint64_t old_timeout_ns)
 {
-	int end = input_end_so_far(conn->stream);
+	if (group->estimate.timeout_ns != old_timeout_ns)
+		alarm_start(group_loop(group), &group->estimate_changed, 0);
+}
 
-	if (end)
-		return end == INPUT_EOF ? FIN_WATCH_FIN : FIN_WATCH_ERROR;
-	return input_is_waiting(conn->stream) ? FIN_WATCH_DATA : 0;
+/*
+ * Close an idle connection that its peer has ended or sent stray bytes on. @when_ns is when that
+ * happened, or 0 if all we know is that it was before now.
+ */
+void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
+{
+	struct conn_group *group = conn->group;
+	uint64_t now_ns = fin_now(), old_timeout_ns = group->estimate.timeout_ns;
+
+	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
+	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
+		estimate_note_close(&group->estimate, &conn->idle, when_ns ?: now_ns);
+	check_estimate(group, old_timeout_ns);
+	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN))
+		group_record_time(group, fin_to_close, now_ns - when_ns);
+
+	if (flags & FIN_WATCH_ERROR)
+		conn_close(conn, FIN_CLOSED_RESET);
+	else
+		conn_close(conn, flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : FIN_CLOSED_STRAY);
+}
+
+/* When the connection is to be closed for being idle. One that is needed to stay warm is spared. */
+static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_partial)
+{
+	const struct conn_group *group = conn->group;
+	uint64_t timeout_ns = group->pool->opts.idle_timeout_ns;
+	uint64_t deadline_ns = time_add(conn->idle.since_ns, timeout_ns);
+
+	if (deadline_ns <= now_ns && group->slots.used <= group->warm && !is_partial)
+		deadline_ns = time_add(now_ns, timeout_ns);
+	/* The peer should close first, and so be the one left with the TIME_WAIT. */
+	if (conn->announced_ns != FIN_NEVER)
+		deadline_ns = min_time(deadline_ns, conn->idle.since_ns + 2 * conn->announced_ns);
+	return deadline_ns;
+}
+
+/* Give a connection that nobody holds the state that suits its age, and set its timer. */
+static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
+{
+	struct conn_group *group = conn->group;
+	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
+	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), conn->expires_ns);
+	uint64_t old_timeout_ns = group->estimate.timeout_ns, next_ns;
+	bool is_risky;
+
+	if (close_ns <= now_ns) {
+		estimate_note_survival(&group->estimate, &conn->idle, now_ns);
+		check_estimate(group, old_timeout_ns);
+		conn_close(conn,
+			   conn->expires_ns <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
+		return;
+	}
+	is_risky = estimate_forbids(&group->estimate, &conn->idle, now_ns, &next_ns) ||
+		   risky_ns <= now_ns;
+	check_estimate(group, old_timeout_ns);
+	if (risky_ns > now_ns)
+		next_ns = min_time(next_ns, risky_ns);
+	set_timer(conn, min_time(next_ns, close_ns));
+	set_state(conn, is_partial ? CONN_PARTIAL : is_risky ? CONN_HELD_BACK : CONN_IDLE);
+}
+
+/* Each is checked from its own timer, since a check can change these lists or free the group. */
+static void check_all_ages(struct alarm *alarm)
+{
+	struct conn_group *group = container_of(alarm, struct conn_group, estimate_changed);
+	struct list *pos;
+
+	list_for_each(pos, &group->slots.conns[CONN_IDLE])
+		set_timer(conn_in_group(pos), 0);
+	list_for_each(pos, &group->slots.conns[CONN_HELD_BACK])
+		set_timer(conn_in_group(pos), 0);
+}
+
+/* @group must be zeroed. */
+void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops)
+{
+	group->ops = ops;
+	group->pool = pool;
+	slots_init(&group->slots, pool->opts.max_per_route);
+	wait_queue_init(&group->waiters);
+	backlog_init(&group->backlog, group_loop(group));
+	estimate_init(&group->estimate);
+	alarm_init(&group->estimate_changed, check_all_ages);
+}
+
+/* A connection that nobody holds has input, as @flags says. @when_ns is as for conn_reap(). */
+void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
+{
+	const struct waiter *waiter = wait_queue_first(&conn->group->waiters);
+	uint64_t now_ns = fin_now(), deadline_ns;
+
+	if (flags == FIN_WATCH_DATA && conn->ops->expects_idle_input(conn))
+		flags = fin_watch_claim(&conn->watch);
+	if (flags) {
+		conn_reap(conn, flags, when_ns);
+		return;
+	}
+	conn->ops->read_idle_input(conn);
+
+	/* A peer that never stops sending must not keep an acquire waiting for ever. */
+	deadline_ns = (waiter ? waiter->started_ns : now_ns) + READ_WAIT_NS;
+	if (now_ns >= deadline_ns) {
+		check_age(conn, now_ns, true);
+		return;
+	}
+	set_timer(conn, deadline_ns);
+	set_state(conn, CONN_READING);
+}
+
+/* The event may be old, and its bytes read since, so the watch's current flags decide. */
+void conn_watch_event(struct fin_watch *watch, uint64_t time_ns)
+{
+	struct conn *conn = container_of(watch, struct conn, watch);
+	uint32_t flags = conn_is_watched(conn) ? fin_watch_check(watch) : 0;
+
+	if (flags)
+		conn_input_arrived(conn, flags, time_ns);
+}
+
+/* Returns the FIN_WATCH flags of any input that has arrived already. */
+static uint32_t start_watching(struct conn *conn)
+{
+	uint32_t flags = conn->ops->buffered_input(conn);
+
+	if (flags)
+		return flags;
+	/* A poll would find a FIN from during the lease too, but take it for a short timeout. */
+	flags = fin_watch_idle(&conn->watch);
+	if (!is_watched_by_module(conn))
+		conn->ops->poll(conn, !flags);
+	return flags;
+}
+
+static void return_to_pool(struct conn *conn, uint64_t now_ns)
+{
+	uint32_t flags;
+
+	if (slots_free(&conn->group->slots) < 0 || slots_free(&conn->group->pool->slots) < 0) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+		return;
+	}
+	flags = start_watching(conn);
+	if (flags)
+		conn_input_arrived(conn, flags, 0);
+	else
+		check_age(conn, now_ns, false);
+}
+
+/* All the input has been read, and it ends in the middle of a message. */
+void conn_input_incomplete(struct conn *conn)
+{
+	check_age(conn, fin_now(), true);
+}
+
+/* All the input has been read, and it was harmless. */
+void conn_input_consumed(struct conn *conn)
+{
+	return_to_pool(conn, fin_now());
+}
+
+/* Nobody holds it any more, and its last write has gone. */
+void conn_become_idle(struct conn *conn)
+{
+	conn->lease.is_reuse = true;
+	conn->idle.since_ns = fin_now();
+	conn->idle.outlived = false;
+	return_to_pool(conn, conn->idle.since_ns);
+}
+
+/* Check an idle connection for an acquire. If it fails the check, it is no longer idle. */
+bool conn_try_take(struct conn *conn)
+{
+	uint32_t flags;
+
+	conn->lease.checked_ns = fin_now();
+	/* This comes first, so that one that died while the loop was busy is no survivor. */
+	flags = conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
+	if (!flags) {
+		check_age(conn, conn->lease.checked_ns, false);
+		if (conn->state != CONN_IDLE)
+			return false;
+		/* The module may reap it at any moment, until this tells it of the lease. */
+		flags = is_watched_by_module(conn) ? fin_watch_lease(&conn->watch) : 0;
+	}
+	if (flags)
+		conn_input_arrived(conn, flags, 0);
+	return !flags;
 }
 
 /* For a leased or new connection. On one that has never been idle, bytes are a greeting. */
 bool conn_is_fit(const struct conn *conn)
 {
-	uint32_t flags = conn_news(conn) | fin_watch_check(&conn->watch);
+	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
 
-	return !(conn->was_idle ? flags : flags & ~FIN_WATCH_DATA);
+	return !(conn->lease.is_reuse ? flags : flags & ~FIN_WATCH_DATA);
 }
 
-static int may_send(struct stream_owner *owner)
-{
-	struct conn *conn = to_conn(owner);
-
-	if (fin_now() - conn->checked_ns < RECHECK_AFTER_NS && !conn_news(conn))
-		return 0;
-	return conn_is_fit(conn) ? 0 : -FIN_ENOTSENT;
-}
-
-/* Someone else has closed the stream. */
-static void closing(struct stream_owner *owner)
-{
-	struct conn *conn = to_conn(owner);
-
-	keepalive_stop(conn);
-	if (conn_is_opening(conn))
-		conn_fail(conn, -ECONNABORTED);
-	else if (conn->state != CONN_GONE)
-		conn_disown(conn, FIN_CLOSED_DISCARD);
-}
-
-static void closed(struct stream_owner *owner)
-{
-	struct conn *conn = to_conn(owner);
-
-	if (conn->destroy_user_state)
-		conn->destroy_user_state(conn->user_state);
-	conn->user_state = NULL;
-}
-
-static void destroy(struct stream_owner *owner)
-{
-	struct conn *conn = to_conn(owner);
-	struct block_cache *blocks = &stream_loop(conn->stream)->blocks;
-
-	block_put(blocks, conn->label);
-	block_put(blocks, conn->stray);
-	free(conn);
-}
-
-const struct stream_owner_ops conn_owner_ops = {
-	.delivered = conn_delivered,
-	.may_send = may_send,
-	.closing = closing,
-	.closed = closed,
-	.destroy = destroy,
-};
-
-static void lease_overdue(struct alarm *alarm)
-{
-	struct conn *conn = container_of(alarm, struct conn, alarm);
-	const struct fin_pool_opts *opts = &conn->route->pool->opts;
-
-	tally_add(conn->route, stats.overdue, 1);
-	if (opts->overdue)
-		opts->overdue(opts->ctx, conn->stream, conn->label ?: "");
-}
-
-/* Takes over @label. */
+/* The connection must just have been checked. Takes over @label. */
 void conn_begin_lease(struct conn *conn, char *label)
 {
-	struct fin_route *route = conn->route;
+	struct conn_group *group = conn->group;
 
-	block_put(&pool_loop(route->pool)->blocks, conn->label);
-	conn->label = label;
-	conn->owner.guarding = true;
-	conn->owner.receiving = false;
-	route->warm_delay_ns = 0;
-	tally_add(route, stats.reused, conn->was_idle);
-	conn_set_alarm(conn, lease_overdue,
-		       time_after(conn->checked_ns, route->pool->opts.lease_timeout_ns));
-	conn_set_state(conn, CONN_LEASED);
+	block_put(&group_loop(group)->blocks, conn->lease.label);
+	conn->lease.label = label;
+	group->warm_delay_ns = 0;
+	group_count(group, reused, conn->lease.is_reuse);
+	set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
+	set_state(conn, CONN_LEASED);
 }
 
-/* Undo what a holder, or the prepare hook, has set up for itself. */
-void conn_forget_user(struct conn *conn)
+/* It stays in CONN_LEASED until conn_become_idle(), but can no longer be overdue. */
+void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 {
-	struct fin_stream *stream = conn->stream;
-
-	fin_on_close(stream, NULL, NULL);
-	fin_ref(stream);
-	if (stream->reader)
-		op_abort(&stream->reader->op, -ECANCELED);
-	fin_stream_pause(stream);
-	stream->on_read = NULL;
+	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
+									     announced_ns;
+	set_timer(conn, FIN_NEVER);
 }
 
-void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
+/* Count a connection that could not be opened. Returns the error to give to an acquire. */
+int conn_count_failure(struct conn_group *group, int error)
 {
-	struct conn *conn = conn_of(stream);
-
-	assert(conn->state == CONN_LEASED || conn->state == CONN_GONE);
-	fin_on_close(stream, NULL, NULL);
-	if (loop_is_forked(stream_loop(stream)) || stream_is_ending(stream))
-		return;
-	conn_forget_user(conn);
-	conn->announced_ns = !timeout_ns || timeout_ns > FIN_NEVER / 4 ? FIN_NEVER : timeout_ns;
-	if (conn->route)
-		conn_set_alarm(conn, NULL, FIN_NEVER);
-	if (!output_is_flushed(stream))
-		clock_begin_end(stream);
-	output_when_flushed(stream, conn_park);
+	group_count(group, failed, 1);
+	group_count(group, out_of_ports, error == -EADDRNOTAVAIL);
+	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
 }
 
-void fin_pool_release(struct fin_stream *stream)
+/* The waiter that fails if this opening connection does, or NULL if others will do for them all. */
+static struct waiter *dependent_waiter(const struct conn *conn)
 {
-	fin_pool_release_for(stream, FIN_NEVER);
+	const struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+
+	if (conn->state != CONN_OPENING || conn->retries_on_failure ||
+	    group->waiters.nr_matched < slots_expected(&group->slots))
+		return NULL;
+	return !group->slots.count[CONN_IDLE] || waiter->wants_new ? waiter : NULL;
 }
 
-void fin_pool_discard(struct fin_stream *stream)
+/* The connection could not be opened. */
+void conn_fail(struct conn *conn, int error)
 {
-	fin_close(stream);
+	struct waiter *waiter = dependent_waiter(conn);
+	bool in_lookup = error == -FIN_ENONAME || error == -FIN_ERESOLVER;
+
+	if (waiter)
+		waiter->stage = in_lookup ? FIN_STAGE_RESOLVE : conn->ops->stage(conn);
+	error = conn_count_failure(conn->group, error);
+	conn_close(conn, FIN_CLOSED_DISCARD);
+	if (waiter)
+		op_abort(&waiter->op, error);
 }
 
-void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy_state)
+void conn_orphan(struct conn *conn)
 {
-	conn_of(stream)->user_state = state;
-	conn_of(stream)->destroy_user_state = destroy_state;
+	set_state(conn, CONN_ORPHANED);
 }
 
-void *fin_pool_state(const struct fin_stream *stream)
+/* An opening connection is ready. After this, conn_is_fit() can be asked. */
+void conn_watch(struct conn *conn, int fd)
 {
-	return conn_of(stream)->user_state;
+	struct finwatcher *finwatcher = conn->group->pool->finwatcher;
+
+	if (!finwatcher)
+		fin_watch_add(NULL, &conn->watch, fd, 0, 0);
+	else if (finwatcher_add(finwatcher, &conn->watch, fd))
+		group_count(conn->group, unwatched, 1);
+	conn->lease.checked_ns = fin_now();
 }
 
-struct fin_route *fin_pool_route_of(const struct fin_stream *stream)
+/* Take up to a fifth off, so that connections that were opened together do not expire together. */
+static uint64_t add_jitter(uint64_t lifetime_ns, uint64_t now_ns)
 {
-	return conn_of(stream)->route;
+	uint64_t noise = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 54;
+
+	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
 }
 
-bool fin_pool_was_idle(const struct fin_stream *stream)
+/* It is watched and fit. This may call the user. */
+void conn_opened(struct conn *conn)
 {
-	return conn_of(stream)->was_idle;
+	struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+	uint64_t now_ns = conn->lease.checked_ns;
+
+	conn->opened_ns = now_ns;
+	conn->expires_ns = time_add(now_ns, add_jitter(group->pool->opts.lifetime_ns, now_ns));
+	group_count(group, opened, 1);
+	if (waiter)
+		group->ops->serve(waiter, conn);
+	else
+		conn_become_idle(conn);
+}
+
+static void timer_fired(struct alarm *alarm)
+{
+	struct conn *conn = container_of(alarm, struct conn, timer);
+
+	if (conn->state == CONN_LEASED) {
+		group_count(conn->group, overdue, 1);
+		conn->ops->overdue(conn);
+	} else if (!conn_is_opening(conn)) {
+		check_age(conn, fin_now(), conn_is_being_read(conn));
+	} else if (alarm->due_ns >= conn->expires_ns) {
+		conn_fail(conn, -ETIMEDOUT);
+	} else {
+		conn->is_slow = true;
+		set_timer(conn, conn->expires_ns);
+		conn->group->ops->changed(conn->group);
+	}
+}
+
+/* Give a slot to a zeroed connection whose connect has been started. */
+void conn_start(struct conn *conn, struct conn_group *group, const struct conn_ops *ops)
+{
+	uint64_t now_ns = fin_now();
+
+	group_get(group);
+	conn->ops = ops;
+	conn->group = group;
+	conn->state = CONN_CLOSED;
+	conn->announced_ns = FIN_NEVER;
+	conn->expires_ns = time_add(now_ns, group->pool->opts.connect_timeout_ns);
+	alarm_init(&conn->timer, timer_fired);
+	set_timer(conn, min_time(now_ns + SLOW_OPEN_NS, conn->expires_ns));
+	set_state(conn, CONN_OPENING);
 }

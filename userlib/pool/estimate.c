@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: MIT
 /*
- * The estimate T is the least of the last eight idle ages at which the peer closed, once there are
- * three. The least, because being too careful costs a connection and being too bold a request;
- * waiting for the samples to agree does much worse.
+ * Each time that the peer closes an idle connection, the connection's idle time is a sample. Once
+ * there are three, the estimate T is the least of the last eight. An estimate that is too low only
+ * costs a connection, while one that is too high can cost a request.
  *
- * A connection aged between 0.8 T, less a round trip, and 2 T is not used, but it stays open: it
- * gives the next sample, which closing it would not. One that outlives 2 T is a sample of infinity,
- * which is how T comes to rise again.
+ * A connection that has been idle for between 0.8 T, less a round trip, and 2 T is not used. It stays
+ * open, so that the peer's close gives the next sample. If it outlives 2 T it gives a sample of
+ * infinity, and that is how T can rise again.
  */
 #include "pool/estimate.h"
 
 #define MIN_SAMPLES 3
-#define MIN_AGE_NS  FIN_MS(1) /* sooner is "no keep-alive", not a timeout */
+#define MIN_AGE_NS  FIN_MS(1) /* A peer that closes sooner keeps no connection alive at all. */
 
 void estimate_init(struct estimate *estimate)
 {
 	*estimate = (struct estimate){ .timeout_ns = FIN_NEVER };
 }
 
-static void sample(struct estimate *estimate, const struct idle_spell *spell, uint64_t age_ns,
+static void sample(struct estimate *estimate, const struct idle_period *period, uint64_t age_ns,
 		   uint64_t now_ns)
 {
 	/* A restart closes all connections at once, and must count once. */
-	if (age_ns < MIN_AGE_NS || spell->since_ns < estimate->sampled_ns)
+	if (age_ns < MIN_AGE_NS || period->since_ns < estimate->sampled_ns)
 		return;
 	estimate->sampled_ns = now_ns;
 	estimate->ages_ns[estimate->count++ % ESTIMATE_SAMPLES] = age_ns;
@@ -35,42 +35,43 @@ static void sample(struct estimate *estimate, const struct idle_spell *spell, ui
 	}
 }
 
-void estimate_note_close(struct estimate *estimate, const struct idle_spell *spell, uint64_t now_ns)
+void estimate_note_close(struct estimate *estimate, const struct idle_period *period,
+			 uint64_t now_ns)
 {
-	if (now_ns > spell->since_ns)
-		sample(estimate, spell, now_ns - spell->since_ns, now_ns);
+	if (now_ns > period->since_ns)
+		sample(estimate, period, now_ns - period->since_ns, now_ns);
 }
 
 /* We are closing it ourselves. If our own timeout is under 2 T, no other sample could raise T. */
-void estimate_note_survival(struct estimate *estimate, const struct idle_spell *spell,
+void estimate_note_survival(struct estimate *estimate, const struct idle_period *period,
 			    uint64_t now_ns)
 {
-	if (now_ns - spell->since_ns > estimate->timeout_ns)
-		sample(estimate, spell, FIN_NEVER, now_ns);
+	if (now_ns - period->since_ns > estimate->timeout_ns)
+		sample(estimate, period, FIN_NEVER, now_ns);
 }
 
 /* From when a request could meet the FIN of a peer that closes after @timeout_ns. */
-uint64_t spell_risky_from(const struct idle_spell *spell, uint64_t timeout_ns)
+uint64_t period_risky_from(const struct idle_period *period, uint64_t timeout_ns)
 {
 	uint64_t safe_ns = timeout_ns / 5 * 4;
 
 	if (timeout_ns == FIN_NEVER)
 		return FIN_NEVER;
-	return spell->since_ns + (safe_ns > spell->rtt_ns ? safe_ns - spell->rtt_ns : 0);
+	return period->since_ns + (safe_ns > period->rtt_ns ? safe_ns - period->rtt_ns : 0);
 }
 
 /* Whether the connection should not be used now. That holds until *until_ns, or T changes. */
-bool estimate_forbids(struct estimate *estimate, struct idle_spell *spell, uint64_t now_ns,
+bool estimate_forbids(struct estimate *estimate, struct idle_period *period, uint64_t now_ns,
 		      uint64_t *until_ns)
 {
-	*until_ns = spell->outlived ? FIN_NEVER : spell_risky_from(spell, estimate->timeout_ns);
+	*until_ns = period->outlived ? FIN_NEVER : period_risky_from(period, estimate->timeout_ns);
 	if (now_ns < *until_ns)
 		return false;
-	*until_ns = spell->since_ns + 2 * estimate->timeout_ns;
+	*until_ns = period->since_ns + 2 * estimate->timeout_ns;
 	if (now_ns < *until_ns)
 		return true;
 	*until_ns = FIN_NEVER;
-	spell->outlived = true;
-	sample(estimate, spell, FIN_NEVER, now_ns);
+	period->outlived = true;
+	sample(estimate, period, FIN_NEVER, now_ns);
 	return false;
 }

@@ -8,26 +8,27 @@
 #define ESTIMATE_SAMPLES 8
 
 struct estimate {
-	uint64_t ages_ns[ESTIMATE_SAMPLES]; /* the latest; FIN_NEVER for one that was not closed */
-	uint64_t count;
-	uint64_t sampled_ns;
-	uint64_t timeout_ns; /* FIN_NEVER while unknown */
+	/* How long the latest connections were idle until the peer closed them, or FIN_NEVER. */
+	uint64_t ages_ns[ESTIMATE_SAMPLES];
+	uint64_t count;	     /* How many samples there have been. */
+	uint64_t sampled_ns; /* When the last was taken. */
+	uint64_t timeout_ns; /* The estimate, or FIN_NEVER while there is none. */
 };
 
-/* One spell of idleness of one connection. */
-struct idle_spell {
+/* The time for which one connection has been idle since its last lease. */
+struct idle_period {
 	uint64_t since_ns;
 	uint64_t rtt_ns;
-	bool outlived; /* it has lasted so long that the estimate cannot be true of it */
+	bool outlived; /* It has lasted so long that the estimate cannot be true of it. */
 };
 
 void estimate_init(struct estimate *estimate);
-void estimate_note_close(struct estimate *estimate, const struct idle_spell *spell,
+void estimate_note_close(struct estimate *estimate, const struct idle_period *period,
 			 uint64_t now_ns);
-void estimate_note_survival(struct estimate *estimate, const struct idle_spell *spell,
+void estimate_note_survival(struct estimate *estimate, const struct idle_period *period,
 			    uint64_t now_ns);
-bool estimate_forbids(struct estimate *estimate, struct idle_spell *spell, uint64_t now_ns,
+bool estimate_forbids(struct estimate *estimate, struct idle_period *period, uint64_t now_ns,
 		      uint64_t *until_ns);
-uint64_t spell_risky_from(const struct idle_spell *spell, uint64_t timeout_ns);
+uint64_t period_risky_from(const struct idle_period *period, uint64_t timeout_ns);
 
 #endif

@@ -1,85 +1,61 @@
 // SPDX-License-Identifier: MIT
-/* Watching with the module: one read of its events for the whole pool. */
 #include <stdlib.h>
 
-#include "pool/pool.h"
+#include "pool/finwatcher.h"
 
-#define MIN_SLOTS 1024 /* one page of the table */
+#define MIN_SLOTS 1024 /* These fill one page of the module's table. */
 #define MAX_SLOTS 65536
 #define RETRY_NS  FIN_MS(10)
 
 struct finwatcher {
-	struct fin_pool *pool;
+	struct handle *owner; /* The read holds it. */
+	finwatcher_cb on_event;
 	struct fin_watchset *set;
 	struct io read;
 	struct alarm retry;
 	struct fin_watch_event events[64];
-	struct conn *by_slot[];
+	struct fin_watch *by_slot[];
 };
 
-static struct finwatcher *finwatcher_of(const struct conn *conn)
+/* If the module does not take the socket, @watch can still be used to poll it. */
+int finwatcher_add(struct finwatcher *finwatcher, struct fin_watch *watch, int fd)
 {
-	return conn->route->pool->finwatcher;
+	int err = fin_watch_add(finwatcher->set, watch, fd, FIN_WATCH_REAP, 0);
+
+	if (!err)
+		finwatcher->by_slot[watch->slot] = watch;
+	return err;
 }
 
-static uint32_t finwatcher_idle(struct conn *conn)
+void finwatcher_remove(struct finwatcher *finwatcher, struct fin_watch *watch)
 {
-	return fin_watch_idle(&conn->watch);
-}
-
-static void finwatcher_remove(struct conn *conn)
-{
-	finwatcher_of(conn)->by_slot[conn->watch.slot] = NULL;
-	fin_watch_remove(finwatcher_of(conn)->set, &conn->watch);
-}
-
-static const struct watcher_ops finwatcher_ops = {
-	.idle = finwatcher_idle,
-	.remove = finwatcher_remove,
-};
-
-/* Returns false if the module does not take the connection. */
-bool finwatcher_add(struct finwatcher *finwatcher, struct conn *conn)
-{
-	if (fin_watch_add(finwatcher->set, &conn->watch, conn->stream->fd, FIN_WATCH_REAP, 0))
-		return false;
-	finwatcher->by_slot[conn->watch.slot] = conn;
-	conn->watcher = &finwatcher_ops;
-	return true;
-}
-
-/* Since the event was read its bytes may have been dealt with, so the word has the last say. */
-static void handle_event(struct finwatcher *finwatcher, const struct fin_watch_event *event)
-{
-	struct conn *conn = finwatcher->by_slot[event->slot];
-	uint32_t flags;
-
-	if (!conn || conn->watch.generation != event->generation || !conn_is_watched(conn))
-		return;
-	flags = fin_watch_check(&conn->watch);
-	if (flags)
-		conn_stirred(conn, flags, event->time_ns);
+	finwatcher->by_slot[watch->slot] = NULL;
+	fin_watch_remove(finwatcher->set, watch);
 }
 
 static void read_events(struct finwatcher *finwatcher)
 {
-	handle_submit(&finwatcher->pool->handle, &finwatcher->read);
+	handle_submit(finwatcher->owner, &finwatcher->read);
 }
 
 static void events_read(struct task *task)
 {
 	struct finwatcher *finwatcher = container_of(task, struct finwatcher, read.task);
-	struct handle *handle = &finwatcher->pool->handle;
-	int len = handle_take(handle, &finwatcher->read);
+	int len = handle_take(finwatcher->owner, &finwatcher->read);
 
-	if (handle->closing)
+	if (finwatcher->owner->closing)
 		return;
 	if (len <= 0) {
-		alarm_start(handle->loop, &finwatcher->retry, RETRY_NS);
+		alarm_start(finwatcher->owner->loop, &finwatcher->retry, RETRY_NS);
 		return;
 	}
-	for (size_t i = 0; i < len / sizeof(finwatcher->events[0]); i++)
-		handle_event(finwatcher, &finwatcher->events[i]);
+	for (size_t i = 0; i < len / sizeof(finwatcher->events[0]); i++) {
+		const struct fin_watch_event *event = &finwatcher->events[i];
+		struct fin_watch *watch = finwatcher->by_slot[event->slot];
+
+		if (watch && watch->generation == event->generation)
+			finwatcher->on_event(watch, event->time_ns);
+	}
 	read_events(finwatcher);
 }
 
@@ -88,10 +64,10 @@ static void retry(struct alarm *alarm)
 	read_events(container_of(alarm, struct finwatcher, retry));
 }
 
-int finwatcher_open(struct fin_pool *pool)
+int finwatcher_open(struct finwatcher **result, struct handle *owner, uint32_t max_watches,
+		    finwatcher_cb on_event)
 {
-	size_t slots = min_size(pool->opts.max_total > MIN_SLOTS ? pool->opts.max_total : MIN_SLOTS,
-				MAX_SLOTS);
+	size_t slots = min_size(max_watches > MIN_SLOTS ? max_watches : MIN_SLOTS, MAX_SLOTS);
 	struct finwatcher *finwatcher = calloc(1, sizeof(*finwatcher) + slots * sizeof(void *));
 	int err = finwatcher ? fin_watchset_open(&finwatcher->set, slots) : -ENOMEM;
 
@@ -99,24 +75,26 @@ int finwatcher_open(struct fin_pool *pool)
 		free(finwatcher);
 		return err;
 	}
-	finwatcher->pool = pool;
+	finwatcher->owner = owner;
+	finwatcher->on_event = on_event;
 	io_init_reader(&finwatcher->read, fin_watchset_fd(finwatcher->set), finwatcher->events,
 		       sizeof(finwatcher->events), events_read);
+	/* The watch set closes its own descriptor, so the engine must not remember it. */
+	finwatcher->read.hints = IO_POLLABLE;
 	alarm_init(&finwatcher->retry, retry);
-	pool->finwatcher = finwatcher;
 	read_events(finwatcher);
+	*result = finwatcher;
 	return 0;
 }
 
 void finwatcher_stop(struct finwatcher *finwatcher)
 {
-	alarm_stop(pool_loop(finwatcher->pool), &finwatcher->retry);
-	io_cancel(pool_loop(finwatcher->pool), &finwatcher->read);
+	alarm_stop(finwatcher->owner->loop, &finwatcher->retry);
+	io_cancel(&finwatcher->owner->loop->io, &finwatcher->read);
 }
 
 void finwatcher_close(struct finwatcher *finwatcher)
 {
-	io_forget(pool_loop(finwatcher->pool), finwatcher->read.fd);
 	fin_watchset_close(finwatcher->set);
 	free(finwatcher);
 }

@@ -10,8 +10,6 @@
 
 #include "pool/pool.h"
 
-#define AT(field) offsetof(struct fin_pool_stats, field)
-
 struct row {
 	char *labels;
 	bool is_route;
@@ -26,13 +24,61 @@ struct fin_metrics {
 	int error;
 };
 
+enum figure_type {
+	FIGURE_COUNT,	  /* One uint64_t. */
+	FIGURE_REASONS,	  /* A uint64_t for each close reason. */
+	FIGURE_HISTOGRAM, /* A struct fin_histogram. */
+	FIGURE_TIMEOUT,	  /* One time, which may be FIN_NEVER. */
+};
+
+/* A member of struct fin_pool_stats, as a family of Prometheus metrics. */
 struct family {
 	const char *name;
-	const char *type;
+	const char *prometheus_type;
+	enum figure_type type;
 	size_t offset;
-	void (*print)(FILE *out, const char *name, const char *labels, const void *value);
+	size_t size;
 	const char *help;
 };
+
+/* clang-format off */
+#define FAMILIES(X) \
+	X(leased, "leased", "gauge", COUNT, "Connections that callers hold.") \
+	X(available, "available", "gauge", COUNT, "Idle connections that an acquire could get.") \
+	X(held_back, "held_back", "gauge", COUNT, \
+	  "Idle connections near the peer's timeout, or with bytes being judged.") \
+	X(connecting, "connecting", "gauge", COUNT, "Connections being opened or prepared.") \
+	X(pending, "pending", "gauge", COUNT, "Acquires in progress.") \
+	X(max, "max", "gauge", COUNT, "The limit on connections.") \
+	X(opened, "opened_total", "counter", COUNT, "Connections made and prepared.") \
+	X(reused, "reused_total", "counter", COUNT, "Leases of a connection that had been idle.") \
+	X(failed, "failed_total", "counter", COUNT, \
+	  "Connections that could not be made or prepared.") \
+	X(out_of_ports, "out_of_ports_total", "counter", COUNT, \
+	  "Connections that found no local port.") \
+	X(timed_out, "timed_out_total", "counter", COUNT, "Acquires that met their deadline.") \
+	X(overdue, "overdue_total", "counter", COUNT, "Leases that were held too long.") \
+	X(unwatched, "unwatched_total", "counter", COUNT, \
+	  "Connections that were polled because finwatch could not take them.") \
+	X(closed, "closed_total", "counter", REASONS, "Connections closed.") \
+	X(acquire_wait, "acquire_wait_seconds", "histogram", HISTOGRAM, \
+	  "From an acquire to its lease.") \
+	X(fin_to_close, "fin_to_close_seconds", "histogram", HISTOGRAM, \
+	  "From the FIN on an idle connection to its close.") \
+	X(learned_timeout_ns, "learned_timeout_seconds", "gauge", TIMEOUT, \
+	  "The peer's idle timeout, where it is known.")
+
+#define SIZE_OF(member) sizeof(((struct fin_pool_stats *)0)->member)
+#define AS_ROW(member, name, prometheus_type, type, help) \
+	{ name, prometheus_type, FIGURE_##type, offsetof(struct fin_pool_stats, member), \
+	  SIZE_OF(member), help },
+#define AS_MEMBER(member, ...) char member[SIZE_OF(member)];
+
+static const struct family families[] = { FAMILIES(AS_ROW) };
+
+static_assert(sizeof(struct { size_t size; FAMILIES(AS_MEMBER) }) == sizeof(struct fin_pool_stats),
+	      "every member of struct fin_pool_stats needs a family");
+/* clang-format on */
 
 /* The length of the well-formed UTF-8 character at @s, or 0. */
 static size_t utf8_len(const unsigned char *s)
@@ -152,12 +198,18 @@ static int compare_rows(const void *a, const void *b)
 	return strcmp(((const struct row *)a)->labels, ((const struct row *)b)->labels);
 }
 
-/* Every figure between the size and the learned timeout is a uint64_t that adds up. */
+/* Every figure is made of uint64_t, and all but a timeout add up. */
 static void merge(struct fin_pool_stats *into, const struct fin_pool_stats *from)
 {
-	for (size_t at = AT(leased); at < AT(learned_timeout_ns); at += sizeof(uint64_t))
-		*(uint64_t *)((char *)into + at) += *(const uint64_t *)((const char *)from + at);
-	into->learned_timeout_ns = min_time(into->learned_timeout_ns, from->learned_timeout_ns);
+	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
+	     family++) {
+		uint64_t *sum = (uint64_t *)((char *)into + family->offset);
+		const uint64_t *part = (const uint64_t *)((const char *)from + family->offset);
+
+		for (size_t i = 0; i < family->size / sizeof(*sum); i++)
+			sum[i] = family->type == FIGURE_TIMEOUT ? min_time(sum[i], part[i]) :
+								  sum[i] + part[i];
+	}
 }
 
 static void merge_equal_rows(struct fin_metrics *metrics)
@@ -225,36 +277,12 @@ static void print_histogram(FILE *out, const char *name, const char *labels, con
 	fprintf(out, "%s_count{%s} %" PRIu64 "\n", name, labels, count);
 }
 
-#define GAUGE(field, help)                                    \
-	{                                                     \
-#field, "gauge", AT(field), print_count, help \
-	}
-#define COUNTER(field, help)                                             \
-	{                                                                \
-#field "_total", "counter", AT(field), print_count, help \
-	}
-
-static const struct family families[] = {
-	GAUGE(leased, "Connections that callers hold."),
-	GAUGE(available, "Idle connections that an acquire could get."),
-	GAUGE(held_back, "Idle connections near the peer's timeout, or with bytes being judged."),
-	GAUGE(connecting, "Connections being opened or prepared."),
-	GAUGE(pending, "Acquires in progress."),
-	GAUGE(max, "The limit on connections."),
-	COUNTER(opened, "Connections made and prepared."),
-	COUNTER(reused, "Leases of a connection that had been idle."),
-	COUNTER(failed, "Connections that could not be made or prepared."),
-	COUNTER(out_of_ports, "Connections that found no local port."),
-	COUNTER(timed_out, "Acquires that met their deadline."),
-	COUNTER(overdue, "Leases that were held too long."),
-	COUNTER(unwatched, "Connections that were polled because finwatch could not take them."),
-	{ "closed_total", "counter", AT(closed), print_reasons, "Connections closed." },
-	{ "acquire_wait_seconds", "histogram", AT(acquire_wait), print_histogram,
-	  "From an acquire to its lease." },
-	{ "fin_to_close_seconds", "histogram", AT(fin_to_close), print_histogram,
-	  "From the FIN on an idle connection to its close." },
-	{ "learned_timeout_seconds", "gauge", AT(learned_timeout_ns), print_timeout,
-	  "The peer's idle timeout, where it is known." },
+static void (*const printers[])(FILE *out, const char *name, const char *labels,
+				const void *value) = {
+	[FIGURE_COUNT] = print_count,
+	[FIGURE_REASONS] = print_reasons,
+	[FIGURE_HISTOGRAM] = print_histogram,
+	[FIGURE_TIMEOUT] = print_timeout,
 };
 
 static void print_family(FILE *out, const struct fin_metrics *metrics, const struct family *family,
@@ -263,13 +291,14 @@ static void print_family(FILE *out, const struct fin_metrics *metrics, const str
 	char name[64];
 
 	snprintf(name, sizeof(name), "finloop_pool_%s%s", of_routes ? "route_" : "", family->name);
-	fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, family->help, name, family->type);
+	fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, family->help, name,
+		family->prometheus_type);
 	for (size_t i = 0; i < metrics->count; i++) {
 		const struct row *row = &metrics->rows[i];
 
 		if (row->is_route == of_routes)
-			family->print(out, name, row->labels,
-				      (const char *)&row->stats + family->offset);
+			printers[family->type](out, name, row->labels,
+					       (const char *)&row->stats + family->offset);
 	}
 }
 

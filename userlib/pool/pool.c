@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Creating, draining and closing a pool. */
 #include "pool/pool.h"
-#include "loop/options.h"
+#include "util/options.h"
 
-/* Holds the pool. */
+/* It holds the pool's handle. */
 struct drain_op {
 	struct op op;
 	struct fin_pool *pool;
@@ -13,32 +13,64 @@ OP_FITS(struct drain_op);
 
 static struct fin_pool *to_pool(struct handle *handle)
 {
-	return container_of(handle, struct fin_pool, handle);
+	return container_of(handle, struct fin_pool, base.handle);
 }
 
 static void stop_route(struct fin_route *route, void *arg)
 {
-	fin_route_hold(route);
+	struct conn_group *group = &route->group;
+
+	group_get(group);
 	route_stop_alarms(route);
-	while (route_oldest_waiter(route))
-		op_abort(&route_oldest_waiter(route)->op, -ECANCELED);
-	fin_route_put(route);
+	while (wait_queue_first(&group->waiters))
+		op_abort(&wait_queue_first(&group->waiters)->op, -ECANCELED);
+	group_put(group);
 }
 
-static void end_all(struct fin_pool *pool, enum conn_state state)
+static void remove_all(struct fin_pool *pool, enum conn_state state)
 {
-	while (pool->tally.conns[state]) {
-		struct conn *conn = container_of(pool->tally.lists[state].next, struct conn,
-						 in_pool);
+	while (pool->base.slots.count[state]) {
+		struct conn *conn = conn_in_pool(pool->base.slots.conns[state].next);
 
-		/* A leased one stays open, as its holder's. */
-		(state == CONN_LEASED ? conn_disown : conn_close)(conn, FIN_CLOSED_POOL);
+		/* A leased connection stays open for its user. */
+		if (state == CONN_LEASED)
+			conn_detach(conn, FIN_CLOSED_POOL);
+		else
+			conn_close(conn, FIN_CLOSED_POOL);
 	}
 }
 
 static bool is_drained(const struct fin_pool *pool)
 {
-	return !pool->tally.stats.pending && !pool->tally.conns[CONN_LEASED];
+	return !pool->base.slots.stats.pending && !pool->base.slots.count[CONN_LEASED];
+}
+
+static void check_drained(struct fin_pool *pool)
+{
+	if (!pool->drain || pool->base.slots.stats.pending)
+		return;
+	for (int state = 0; state < CONN_CLOSED; state++) {
+		if (state != CONN_LEASED)
+			remove_all(pool, state);
+	}
+	if (is_drained(pool))
+		fin_close(pool);
+}
+
+/* If the budget runs out, the last step has queued this task again. */
+static void serve(struct task *task)
+{
+	struct fin_pool *pool = container_of(task, struct fin_pool, serve);
+	struct fin_loop *loop = pool_loop(pool);
+
+	for (int n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
+		if (!acquire_serve_next(pool)) {
+			check_drained(pool);
+			task_unqueue(task);
+			return;
+		}
+		loop_after_callback(loop);
+	}
 }
 
 static void pool_stop(struct handle *handle)
@@ -52,18 +84,18 @@ static void pool_stop(struct handle *handle)
 	}
 	task_unqueue(&pool->serve);
 	routes_for_each(pool, stop_route, NULL);
-	for (int state = 0; state < CONN_GONE; state++)
-		end_all(pool, state);
-	if (pool->finwatcher)
-		finwatcher_stop(pool->finwatcher);
+	for (int state = 0; state < CONN_CLOSED; state++)
+		remove_all(pool, state);
+	if (pool->base.finwatcher)
+		finwatcher_stop(pool->base.finwatcher);
 }
 
 static void pool_destroy(struct handle *handle)
 {
 	struct fin_pool *pool = to_pool(handle);
 
-	if (pool->finwatcher)
-		finwatcher_close(pool->finwatcher);
+	if (pool->base.finwatcher)
+		finwatcher_close(pool->base.finwatcher);
 	routes_free(pool);
 }
 
@@ -95,7 +127,7 @@ static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *use
 	opts->lifetime_ns = opts->lifetime_ns ?: FIN_SEC(30 * 60);
 	opts->lease_timeout_ns = opts->lease_timeout_ns ?: FIN_SEC(60);
 	opts->keepalive_ns = opts->keepalive_ns ?: FIN_SEC(30);
-	/* The most that TCP takes. */
+	/* TCP takes no longer keepalive time than this. */
 	return opts->keepalive_ns > FIN_SEC(32767) && opts->keepalive_ns != FIN_NEVER ? -EINVAL : 0;
 }
 
@@ -111,14 +143,15 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 	pool = handle_new(loop, &pool_type, sizeof(*pool), &err);
 	if (!pool)
 		return err;
-	pool->opts = opts;
-	tally_init(&pool->tally, opts.max_total);
-	task_init(&pool->serve, pool_serve);
+	pool->base.opts = opts;
+	slots_init(&pool->base.slots, opts.max_total);
+	task_init(&pool->serve, serve);
 
 	if (opts.watcher != FIN_WATCHER_POLL)
-		err = finwatcher_open(pool);
+		err = finwatcher_open(&pool->base.finwatcher, &pool->base.handle, opts.max_total,
+				      conn_watch_event);
 	if (err && opts.watcher == FIN_WATCHER_FINWATCH) {
-		handle_abandon(&pool->handle);
+		handle_abandon(&pool->base.handle);
 		return err;
 	}
 	*result = pool;
@@ -127,19 +160,7 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 
 const char *fin_pool_watcher(const struct fin_pool *pool)
 {
-	return watcher_names[pool->finwatcher ? FIN_WATCHER_FINWATCH : FIN_WATCHER_POLL];
-}
-
-void pool_check_drained(struct fin_pool *pool)
-{
-	if (!pool->drain || pool->tally.stats.pending)
-		return;
-	for (int state = 0; state < CONN_GONE; state++) {
-		if (state != CONN_LEASED)
-			end_all(pool, state);
-	}
-	if (is_drained(pool))
-		fin_close(pool);
+	return watcher_names[pool->base.finwatcher ? FIN_WATCHER_FINWATCH : FIN_WATCHER_POLL];
 }
 
 static void report_drain(struct task *task)
@@ -147,7 +168,7 @@ static void report_drain(struct task *task)
 	struct drain_op *drain = op_of(task);
 
 	drain->pool->drain = NULL;
-	handle_put(&drain->pool->handle);
+	handle_put(&drain->pool->base.handle);
 	op_finish(&drain->op, drain->op.aborted);
 }
 
@@ -156,7 +177,7 @@ static void abort_drain(struct op *op)
 	struct fin_pool *pool = ((struct drain_op *)op)->pool;
 
 	/* If it was drained already, the cancel has come too late. */
-	if (pool->handle.closing)
+	if (pool->base.handle.closing)
 		op->aborted = 0;
 	fin_close(pool);
 }
@@ -172,7 +193,7 @@ fin_op fin_pool_drain(struct fin_pool *pool, fin_result_cb cb, void *ctx)
 
 	if (!drain)
 		return err;
-	handle_hold(&pool->handle);
+	handle_hold(&pool->base.handle);
 	drain->pool = pool;
 	drain->op.cb = cb;
 	drain->op.ctx = ctx;

@@ -1,209 +1,84 @@
 // SPDX-License-Identifier: MIT
-/* The table of a pool's routes. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "net/socket.h"
+/* What a route can do next: serve a waiter, or open a connection to stay warm. */
 #include "pool/pool.h"
 
-/* FNV-1a, over the string and its NUL. */
-static uint64_t hash_text(uint64_t hash, const char *text)
+#define FIRST_WARM_DELAY_NS FIN_MS(100)
+#define LAST_WARM_DELAY_NS  FIN_SEC(5)
+
+/* The waiter that the route could do something for, if the pool has a slot for it. */
+struct waiter *route_next_to_serve(const struct fin_route *route)
 {
-	do {
-		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-	} while (*text++);
-	return hash;
+	const struct conn_group *group = &route->group;
+	struct waiter *waiter = NULL;
+
+	if (group->slots.count[CONN_IDLE])
+		waiter = wait_queue_first_for_idle(&group->waiters);
+	if (!waiter && (slots_free(&group->slots) > 0 || slots_first_to_evict(&group->slots)))
+		waiter = wait_queue_first_unmatched(&group->waiters);
+	return waiter;
 }
 
-static struct fin_route **bucket_of(const struct fin_pool *pool, uint64_t hash)
+static bool needs_warm_conn(const struct fin_route *route)
 {
-	return &pool->buckets[(hash ^ hash >> 32) & (pool->capacity - 1)];
+	const struct slots *slots = &route->group.slots;
+
+	return slots->used < route->group.warm && slots_free(slots) > 0 &&
+	       !pool_is_ending(route_pool(route));
 }
 
-static void link_route(struct fin_route *route, void *arg)
+static void schedule_warm_up(struct fin_route *route)
 {
-	struct fin_route **bucket = bucket_of(route->pool, route->hash);
-
-	route->next_in_bucket = *bucket;
-	*bucket = route;
+	if (needs_warm_conn(route) && !alarm_is_set(&route->warm_up))
+		alarm_start(group_loop(&route->group), &route->warm_up, route->group.warm_delay_ns);
 }
 
-static void each_in(struct fin_route **buckets, size_t count,
-		    void (*fn)(struct fin_route *route, void *arg), void *arg)
+/*
+ * Open warm connections only while no acquire is waiting for a slot. Each round doubles the wait for
+ * the next, until a connection has been leased or has stayed open for long.
+ */
+void route_warm_up(struct alarm *alarm)
 {
-	for (size_t i = 0; i < count; i++) {
-		for (struct fin_route *route = buckets[i], *next; route; route = next) {
-			next = route->next_in_bucket;
-			fn(route, arg);
-		}
-	}
-}
+	struct fin_route *route = container_of(alarm, struct fin_route, warm_up);
+	struct conn_group *group = &route->group;
+	struct fin_pool *pool = route_pool(route);
 
-/* @fn may free its route, and no other. */
-void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
-		     void *arg)
-{
-	each_in(pool->buckets, pool->capacity, fn, arg);
-}
-
-/* The heap grows here too, so that taking a turn never has to allocate. */
-static int grow(struct fin_pool *pool)
-{
-	struct fin_route **old = pool->buckets, **turns, **buckets;
-	size_t old_capacity = pool->capacity, capacity = 2 * old_capacity ?: 8;
-
-	turns = reallocarray(pool->turns, capacity + 1, sizeof(void *));
-	if (!turns)
-		return -ENOMEM;
-	pool->turns = turns;
-	buckets = calloc(capacity, sizeof(void *));
-	if (!buckets)
-		return -ENOMEM;
-	pool->buckets = buckets;
-	pool->capacity = capacity;
-	each_in(old, old_capacity, link_route, NULL);
-	free(old);
-	return 0;
-}
-
-static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const char *target,
-			      const char *key)
-{
-	struct fin_route *route = pool->capacity ? *bucket_of(pool, hash) : NULL;
-
-	for (; route; route = route->next_in_bucket) {
-		if (route->hash == hash && !strcmp(route->name, target) &&
-		    !strcmp(fin_route_key(route), key))
+	group->warm_delay_ns = min_time(2 * group->warm_delay_ns ?: FIRST_WARM_DELAY_NS,
+					LAST_WARM_DELAY_NS);
+	while (needs_warm_conn(route) && slots_free(&pool->base.slots) > 0 && !pool->ready.count) {
+		if (stream_conn_open(group))
 			break;
 	}
-	return route;
+	alarm_stop(pool_loop(pool), alarm);
+	schedule_warm_up(route);
 }
 
-static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char *target,
-				const char *key)
+/* If a slow connect has outlasted its waiter, later acquires must not wait for it in their turn. */
+static void orphan_slow_conn(const struct conn_group *group)
 {
-	size_t target_size = strlen(target) + 1, key_size = strlen(key) + 1;
-	struct fin_route *route;
+	struct conn *oldest;
 
-	if (pool->nr_routes == pool->capacity && grow(pool))
-		return NULL;
-	route = calloc(1, sizeof(*route) + target_size + key_size);
-	if (!route)
-		return NULL;
-	route->pool = pool;
-	route->hash = hash;
-	tally_init(&route->tally, pool->opts.max_per_route);
-	alarm_init(&route->warm_up, route_warm_up);
-	alarm_init(&route->review, route_review);
-	alarm_init(&route->backlog_retry, backlog_retry);
-	list_init(&route->backlog);
-	estimate_init(&route->estimate);
-	list_init(&route->covered);
-	list_init(&route->uncovered);
-	memcpy(route->name, target, target_size);
-	memcpy(route->name + target_size, key, key_size);
-	link_route(route, NULL);
-	pool->nr_routes++;
-	return route;
-}
-
-int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char *target,
-		   const char *key)
-{
-	struct fin_route *route;
-	struct target parts;
-	char canonical[sizeof(parts.host) + sizeof(parts.service)];
-	uint64_t hash;
-	int err = pool->handle.closing ? -FIN_ECLOSED : target_parse(&parts, target);
-
-	if (err)
-		return err;
-	key = key ?: "";
-	if (parts.addr.len)
-		fin_addr_format(&parts.addr, canonical);
-	else
-		snprintf(canonical, sizeof(canonical), "%s:%s", parts.host, parts.service);
-	hash = hash_text(hash_text(UINT64_C(0xcbf29ce484222325), canonical), key);
-	route = find(pool, hash, canonical, key) ?: create(pool, hash, canonical, key);
-	if (!route)
-		return -ENOMEM;
-	route->addr = parts.addr;
-	*result = fin_route_hold(route);
-	return 0;
-}
-
-struct fin_route *fin_route_hold(struct fin_route *route)
-{
-	route->holds++;
-	return route;
-}
-
-const char *fin_route_target(const struct fin_route *route)
-{
-	return route->name;
-}
-
-const char *fin_route_key(const struct fin_route *route)
-{
-	return route->name + strlen(route->name) + 1;
-}
-
-void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy)
-{
-	route->user_state = state;
-	route->destroy_user_state = destroy;
-}
-
-void *fin_route_state(const struct fin_route *route)
-{
-	return route->user_state;
-}
-
-void fin_route_set_owner_state(struct fin_route *route, void *state, fin_cb destroy)
-{
-	route->owner_state = state;
-	route->destroy_owner_state = destroy;
-}
-
-void *fin_route_owner_state(const struct fin_route *route)
-{
-	return route->owner_state;
-}
-
-static void free_route(struct fin_route *route, void *arg)
-{
-	if (route->destroy_user_state)
-		route->destroy_user_state(route->user_state);
-	if (route->destroy_owner_state)
-		route->destroy_owner_state(route->owner_state);
-	free(route);
-}
-
-void route_stop_alarms(struct fin_route *route)
-{
-	alarm_stop(pool_loop(route->pool), &route->warm_up);
-	alarm_stop(pool_loop(route->pool), &route->review);
-}
-
-void fin_route_put(struct fin_route *route)
-{
-	struct fin_route **link;
-
-	if (--route->holds)
+	if (group->waiters.nr_matched >= group->slots.count[CONN_OPENING])
 		return;
-	link = bucket_of(route->pool, route->hash);
-	while (*link != route)
-		link = &(*link)->next_in_bucket;
-	*link = route->next_in_bucket;
-	route->pool->nr_routes--;
-	route_stop_alarms(route);
-	free_route(route, NULL);
+	oldest = conn_in_group(group->slots.conns[CONN_OPENING].next);
+	if (oldest->is_slow)
+		conn_orphan(oldest);
 }
 
-void routes_free(struct fin_pool *pool)
+/* Call this after any change to a route's waiters, connections or limits. */
+void route_update(struct conn_group *group)
 {
-	routes_for_each(pool, free_route, NULL);
-	free(pool->buckets);
-	free(pool->turns);
+	struct fin_route *route = to_route(group);
+	struct fin_pool *pool = route_pool(route);
+	struct waiter *next;
+
+	wait_queue_match(&group->waiters, slots_expected(&group->slots));
+	next = route_next_to_serve(route);
+	if (next)
+		heap_set(&pool->ready, &route->in_ready, next->arrival);
+	else
+		heap_remove(&pool->ready, &route->in_ready);
+	schedule_warm_up(route);
+	if ((pool->ready.count || pool->drain) && !pool->base.handle.closing)
+		task_queue(&pool_loop(pool)->pending, &pool->serve);
+	orphan_slow_conn(group);
 }

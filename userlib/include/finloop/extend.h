@@ -15,7 +15,7 @@ extern "C" {
 
 /**
  * struct fin_op_type - A kind of operation. It must outlive the loop.
- * @size: the size of this struct
+ * @size: the size of this struct, which can grow as those of FIN_OPTS() do
  * @name: for fin_loop_list_alive()
  * @abort: gets -ECANCELED or -ETIME, at most once, from inside the cancel. It must not call the
  *	library's user, and must see to it that fin_op_finish() is called, now or later. If NULL,
@@ -59,7 +59,7 @@ void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *typ
 
 /**
  * struct fin_handle_type - A kind of handle. It must outlive the loop.
- * @size: the size of this struct
+ * @size: the size of this struct, which can grow as those of FIN_OPTS() do
  * @name: for fin_loop_list_alive()
  * @data_size: bytes that each handle has for fin_handle_data(); they start as zero
  * @stop: gets that data from inside fin_close(). It must not call the library's user, and must see

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "io/blocking.h"
+
+ssize_t blocking_transfer(const struct io *io)
+{
+	const struct iovec only = { io->buf, io->len };
+	const struct iovec *iov = io_takes(io, IO_ARGS_VECTOR) ? io->buf : &only;
+	int count = io_takes(io, IO_ARGS_VECTOR) ? (int)io->len : 1;
+
+	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, iov, count, io->offset, 0);
+}
+
+/* For IO_OPEN_BENEATH, file->out is the struct open_how. */
+static int open_once(const struct io *io, int more_flags)
+{
+	const struct file_args *args = io->file;
+	struct open_how how;
+	int fd;
+
+	if (io->kind != IO_OPEN_BENEATH)
+		return openat(io->fd, args->path, args->flags | more_flags, args->mode);
+	how = *(const struct open_how *)args->out;
+	how.flags |= more_flags;
+	fd = (int)syscall(SYS_openat2, io->fd, args->path, &how, sizeof(how));
+	/* If an EPERM is the file's and not a seccomp filter's, the other way meets it too. */
+	if (fd < 0 && (errno == ENOSYS || errno == EPERM))
+		return open_beneath_by_steps(io->fd, args->path, (int)how.flags, how.mode);
+	return fd;
+}
+
+/* Like the ring, this does not wait for the other end of a FIFO, but does wait for a lease. */
+int blocking_open(const struct io *io)
+{
+	int fd;
+
+	if (io->file->flags & (O_NONBLOCK | O_PATH))
+		return open_once(io, 0);
+	fd = open_once(io, O_NONBLOCK);
+	if (fd >= 0)
+		fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK);
+	return fd < 0 && errno == EAGAIN ? open_once(io, 0) : fd;
+}
+
+int blocking_open_read(const struct io *io)
+{
+	struct open_read *opened = io->file->out;
+
+	opened->fd = blocking_open(io);
+	return opened->fd < 0 ? -1 : 0;
+}
+
+ssize_t blocking_realpath(const struct io *io)
+{
+	return realpath(io->file->path, io->file->out) ? (ssize_t)strlen(io->file->out) : -1;
+}

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What an engine does: it carries out ios on the loop's thread, and sleeps until one is done. It
+ * gives each io one result. Deadlines, and going on after a short write, are not its business.
+ */
+#ifndef IO_ENGINE_H
+#define IO_ENGINE_H
+
+#include "io/buffer_pool.h"
+#include "io/io.h"
+
+struct engine;
+
+struct engine_ops {
+	const char *name;
+	/* Cannot fail. The io starts no later than the next wait(). */
+	void (*submit)(struct engine *engine, struct io *io);
+	/*
+	 * The io still completes, with -ECANCELED or its real result. The owner of an IO_ON_DEMAND
+	 * io calls this, even if the io is idle, before it frees the io or closes its descriptor.
+	 */
+	void (*cancel)(struct engine *engine, struct io *io);
+	/*
+	 * Start what is queued, wait up to @timeout_ns if the done list is empty, and add to that
+	 * list. It may return early. The first call binds the engine to its thread. A stream's
+	 * input leaves its socket only in here, so between calls a peek sees all input but that of
+	 * ios which are done.
+	 */
+	int (*wait)(struct engine *engine, uint64_t timeout_ns);
+	/* A descriptor with IO_LONG_LIVED ios is about to be closed. May be NULL. */
+	void (*forget)(struct engine *engine, int fd);
+	/* No io may be queued or running. */
+	void (*destroy)(struct engine *engine);
+};
+
+struct engine {
+	const struct engine_ops *ops;
+	struct buffer_pool *buffers;
+	/*
+	 * Every engine takes the kinds that have no thread pool, and reads and writes of descriptors
+	 * that can be polled. These are the kinds that it takes for files as well.
+	 */
+	bool takes_files[NR_IO_KINDS];
+	struct list done; /* The tasks of the ios that have completed, oldest first. */
+	/* Ios for files that wait() could not carry out after all. None has had any effect. */
+	struct list declined;
+};
+
+static inline void engine_init(struct engine *engine, const struct engine_ops *ops,
+			       struct buffer_pool *buffers)
+{
+	engine->ops = ops;
+	engine->buffers = buffers;
+	list_init(&engine->done);
+	list_init(&engine->declined);
+}
+
+#endif

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "io/fd.h"
+
+struct fd_entry {
+	size_t holds;
+	struct list waiters;
+	void (*on_unused)(void *ctx); /* It is set while a close is pending. */
+	void *ctx;
+};
+
+/* Returns NULL for a descriptor above all that operations have named. */
+static struct fd_entry *find_entry(const struct fd_table *table, int fd)
+{
+	return (size_t)fd < table->size ? &table->entries[fd] : NULL;
+}
+
+static int grow(struct fd_table *table, int fd)
+{
+	size_t size = 2 * (size_t)fd + 64;
+	struct fd_entry *entries;
+
+	/* Do not size the table by a number that is merely wrong. */
+	if (fcntl(fd, F_GETFD) < 0)
+		return -errno;
+	entries = calloc(size, sizeof(*entries));
+	if (!entries)
+		return -ENOMEM;
+	for (size_t i = 0; i < size; i++) {
+		if (i < table->size)
+			entries[i] = table->entries[i];
+		list_init(&entries[i].waiters);
+		if (i < table->size)
+			list_append_all(&entries[i].waiters, &table->entries[i].waiters);
+	}
+	free(table->entries);
+	*table = (struct fd_table){ entries, size };
+	return 0;
+}
+
+/* Fails with -EBADF if a close of @fd is pending. */
+int fd_hold(struct fd_table *table, int fd)
+{
+	int err = find_entry(table, fd) ? 0 : grow(table, fd);
+
+	if (err)
+		return err;
+	if (table->entries[fd].on_unused)
+		return -EBADF;
+	table->entries[fd].holds++;
+	return 0;
+}
+
+void fd_put(struct fd_table *table, int fd)
+{
+	struct fd_entry *entry = &table->entries[fd];
+
+	if (!--entry->holds && entry->on_unused)
+		entry->on_unused(entry->ctx);
+}
+
+/* For an operation that holds @fd. It unlinks the waiter before it puts the hold. */
+void fd_add_waiter(struct fd_table *table, int fd, struct fd_waiter *waiter)
+{
+	list_append(&table->entries[fd].waiters, &waiter->link);
+}
+
+void fd_cancel_waiters(struct fd_table *table, int fd)
+{
+	struct fd_entry *entry = find_entry(table, fd);
+
+	while (entry && !list_empty(&entry->waiters)) {
+		struct fd_waiter *waiter = container_of(list_pop(&entry->waiters), struct fd_waiter,
+							link);
+
+		waiter->cancel(waiter);
+	}
+}
+
+/*
+ * Returns 0 if no operation holds @fd, so that it can be closed now. Returns -EINPROGRESS if
+ * @on_unused will be called when the last has ended; new holds are then refused until
+ * fd_end_close(). Returns -EBADF if another close is pending.
+ */
+int fd_begin_close(struct fd_table *table, int fd, void (*on_unused)(void *ctx), void *ctx)
+{
+	struct fd_entry *entry = find_entry(table, fd);
+
+	if (!entry || !entry->holds)
+		return 0;
+	if (entry->on_unused)
+		return -EBADF;
+	entry->on_unused = on_unused;
+	entry->ctx = ctx;
+	return -EINPROGRESS;
+}
+
+/* The caller is about to close @fd by an io or a job, so the number may get a new owner. */
+void fd_end_close(struct fd_table *table, int fd)
+{
+	struct fd_entry *entry = find_entry(table, fd);
+
+	if (entry && !entry->holds)
+		entry->on_unused = NULL;
+}
+
+/* Close a descriptor that no io names any more, and whose close does not wait. */
+void fd_close(struct fd_table *table, struct engine *engine, int fd)
+{
+	fd_end_close(table, fd);
+	if (engine->ops->forget)
+		engine->ops->forget(engine, fd);
+	close(fd);
+}
+
+void fd_table_free(struct fd_table *table)
+{
+	free(table->entries);
+}
+
+/* A regular file or a block device always polls as ready. An eventfd and its like have no type. */
+bool fd_is_pollable(int fd)
+{
+	struct stat st;
+
+	return !fstat(fd, &st) && (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode) ||
+				   S_ISCHR(st.st_mode) || !(st.st_mode & S_IFMT));
+}

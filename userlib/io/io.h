@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: MIT */
+/* One operation: what to do, on which descriptor and with which memory, and how it ended. */
+#ifndef IO_IO_H
+#define IO_IO_H
+
+#include <errno.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "util/task.h"
+
+#define IO_POSITION   ((int64_t)-1) /* As an offset: use and advance the file's own position. */
+#define IO_MAX_LEN    0x7ffff000U   /* The most that Linux transfers in one call. */
+#define IO_STATX_MASK (STATX_BASIC_STATS | STATX_BTIME)
+
+enum io_kind {
+#define IO_KIND(name, ...) IO_##name,
+#include "io/kinds.def"
+#undef IO_KIND
+	NR_IO_KINDS
+};
+
+/* Which members of struct io a kind reads, besides fd. */
+enum io_arguments {
+	IO_ARGS_NONE,
+	IO_ARGS_EVENTS,	 /* events */
+	IO_ARGS_BUFFER,	 /* buf and len, which for a connect are the address; offset */
+	IO_ARGS_LENT,	 /* None. The engine lends a buffer once there is input: see buffer_id. */
+	IO_ARGS_VECTOR,	 /* buf and len are an array of struct iovec; offset */
+	IO_ARGS_MESSAGE, /* buf is a struct msghdr, or an array of len struct mmsghdr */
+	IO_ARGS_FILE,	 /* file */
+	IO_ARGS_JOB,	 /* job */
+};
+
+enum io_trait {
+	IO_INPUT = 0x01,
+	IO_OUTPUT = 0x02,
+	/*
+	 * The io completes, with 0, as soon as the call could succeed. Its owner then makes the
+	 * call with io_call_now(), as often as it wants a result. So no connection or datagram
+	 * leaves the kernel after the owner has stopped wanting them.
+	 */
+	IO_ON_DEMAND = 0x04,
+	IO_CHANGES_FILE = 0x08, /* It uses a descriptor that may be open for writing. */
+	IO_RETURNS_FD = 0x10,
+	IO_MUST_RUN = 0x20, /* If no worker can be started, the loop's own thread makes the call. */
+};
+
+enum io_pool {
+	IO_POOL_FILE,
+	IO_POOL_RESOLVER,
+	IO_POOL_CPU,
+	NR_IO_POOLS,
+	IO_POOL_NONE = NR_IO_POOLS,
+};
+
+/* What the owner of an io knows of its descriptor, which saves asking the kernel. */
+enum io_hint {
+	IO_POLLABLE = 0x1, /* It is neither a regular file nor a block device. */
+	IO_LONG_LIVED =
+		0x2, /* It is closed only by fd_close(), so an engine may keep state for it. */
+	IO_RING_SLOT = 0x4, /* It is a slot in the ring's own table of files: see IO_OPEN_READ. */
+};
+
+enum io_state {
+	IO_IDLE,      /* It is its owner's. */
+	IO_QUEUED,    /* The engine has it, and the kernel has not seen it. */
+	IO_RUNNING,   /* The kernel has it, or the engine is waiting for its descriptor. */
+	IO_ON_WORKER, /* A thread pool has it. */
+	IO_DONE,      /* It has its result, and its task is queued. */
+};
+
+/* The arguments of file calls, which are too many to keep in every io. */
+struct file_args {
+	const char *path;
+	const char *to_path; /* The second path of a call that has two, relative to to_fd. */
+	int to_fd;
+	int flags;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	int64_t offset;
+	int64_t to_offset;
+	int64_t size;
+	struct timespec times[2];
+	const void *data;
+	void *out; /* Where the call writes what it finds. */
+};
+
+/*
+ * IO_OPEN_READ opens file->path for reading, and reads what is cached into the file->size bytes of
+ * data. Its result is how many it read. file->out points to this.
+ */
+struct open_read {
+	char *data;
+	int fd;
+	uint8_t hints; /* For later ios on fd. */
+	bool at_end;   /* True if it has read the whole file. */
+};
+
+/* The io, its descriptor and all that it points to must stay valid until its task runs. */
+struct io {
+	struct task task; /* It runs on the loop's thread once the io is done. */
+
+	/* The arguments. The owner sets them, and nobody changes them while the io is in flight. */
+	union {
+		void *buf;
+		struct file_args *file;
+		ssize_t (*job)(struct io *io); /* It fails as a system call does. */
+		unsigned int events;	       /* As for poll(2). */
+	};
+	int64_t offset;
+	uint32_t len;
+	int fd;
+	uint8_t kind;
+	uint8_t hints;
+
+	/* The result. */
+	uint16_t
+		buffer_id; /* Which buffer was lent, if the kind borrows one and result is above 0. */
+	int result;	   /* A count or a descriptor, or a negative error. */
+
+	/* These are private to whoever carries the io out. */
+	uint8_t state;
+	bool cancelled; /* True if a cancel was asked for, whether or not it took effect. */
+	uint8_t engine_flags;
+	uint8_t job_state;
+};
+
+/* A row of kinds.def. */
+struct io_kind_info {
+	int (*nowait)(struct io *io);
+	ssize_t (*blocking)(struct io *io);
+	uint8_t arguments;
+	uint8_t traits;
+	uint8_t pool;
+};
+
+extern const struct io_kind_info io_kinds[NR_IO_KINDS];
+
+static inline struct io *to_io(struct list *link)
+{
+	return container_of(link, struct io, task.link);
+}
+
+static inline bool io_has(const struct io *io, unsigned int traits)
+{
+	return io_kinds[io->kind].traits & traits;
+}
+
+static inline bool io_takes(const struct io *io, enum io_arguments arguments)
+{
+	return io_kinds[io->kind].arguments == arguments;
+}
+
+/* Whether it is one of the read and write calls, which work on peers and on storage alike. */
+static inline bool io_is_transfer(const struct io *io)
+{
+	return io_has(io, IO_INPUT | IO_OUTPUT) && io_kinds[io->kind].pool != IO_POOL_NONE;
+}
+
+static inline bool io_is_busy(const struct io *io)
+{
+	return io->state != IO_IDLE;
+}
+
+/* Whether it has its result, and is waiting for its task to run. */
+static inline bool io_is_done(const struct io *io)
+{
+	return io->state == IO_DONE;
+}
+
+/* Give the io its result, and move its task to @queue. */
+static inline void io_finish(struct list *queue, struct io *io, int result)
+{
+	io->result = result;
+	io->state = IO_DONE;
+	list_move_to_end(queue, &io->task.link);
+}
+
+/* An io's task calls this first, to make the io its owner's again and get the result. */
+static inline int io_take(struct io *io)
+{
+	io->state = IO_IDLE;
+	return io->result;
+}
+
+/* Make the no-wait form of an IO_ON_DEMAND call. Returns its result, or -EAGAIN. */
+static inline int io_call_now(struct io *io)
+{
+	return io_kinds[io->kind].nowait(io);
+}
+
+/* Prepare to read a descriptor that delivers events, such as an eventfd. */
+static inline void io_init_reader(struct io *io, int fd, void *buf, size_t len,
+				  void (*run)(struct task *task))
+{
+	*io = (struct io){
+		.kind = IO_READ,
+		.hints = IO_POLLABLE | IO_LONG_LIVED,
+		.fd = fd,
+		.buf = buf,
+		.len = len,
+		.offset = IO_POSITION,
+	};
+	task_init(&io->task, run);
+}
+
+/* Turn the return value of a system call into a result. */
+static inline int io_result_of(ssize_t value)
+{
+	return value < 0 ? -errno : (int)value;
+}
+
+/* The reverse: turn a count or a negative error into what a job returns. */
+static inline ssize_t set_errno(ssize_t result)
+{
+	if (result >= 0)
+		return result;
+	errno = (int)-result;
+	return -1;
+}
+
+#endif

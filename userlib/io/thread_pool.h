@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* Workers that make blocking calls. One is started when a job would otherwise have to wait. */
+#ifndef IO_THREAD_POOL_H
+#define IO_THREAD_POOL_H
+
+#include "io/mailbox.h"
+
+struct thread_pool {
+	const char *name;	 /* Its threads have this name. */
+	struct mailbox *mailbox; /* Finished jobs go there. */
+	uint32_t max_threads;
+
+	/* Guards all members below, and the link and job_state of each io in the queue. */
+	pthread_mutex_t lock;
+	pthread_cond_t has_job;
+	struct list queue;
+	uint32_t nr_jobs;	/* Those that are queued or running. */
+	uint32_t nr_peer_waits; /* Running jobs that do not count against max_threads. */
+	pthread_t *threads;
+	uint32_t nr_threads;
+	uint32_t nr_sleeping;
+	bool is_waking; /* True while a sleeping worker has been signalled and has yet to run. */
+	bool is_stopping;
+};
+
+void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
+		      struct mailbox *mailbox);
+int thread_pool_submit(struct thread_pool *pool, struct io *io);
+bool thread_pool_cancel(struct thread_pool *pool, struct io *io);
+void thread_pool_stop(struct thread_pool *pool);
+
+/* For a job, on its worker. */
+bool job_is_cancelled(void);
+void job_note_peer_wait(void);
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+
+#endif

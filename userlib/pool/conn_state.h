@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The states of a pooled connection. Only conn.c changes them.
+ *
+ *             slow, and no acquire waits
+ *   OPENING -----------------------------> ORPHANED
+ *      |                                      |
+ *      +------------------+-------------------+
+ *                         | opened: leased if an acquire waits, and otherwise idle
+ *                         v
+ *                      LEASED
+ *                       |   ^
+ *              released |   | acquired
+ *                       v   |      near the peer's timeout
+ *                       IDLE <-----------------------------> HELD_BACK
+ *                       |   ^      well past it                  |
+ *          bytes arrive |   | they are harmless                  | bytes arrive
+ *                       v   |                                    |
+ *                      READING <---------------------------------+
+ *                         |
+ *                         | the message is incomplete, or 50 ms pass
+ *                         v
+ *                      PARTIAL ---> IDLE, once the message is complete and harmless
+ *
+ * Every state can go to CLOSED. Wherever the diagram says IDLE, a connection that is near the peer's
+ * timeout becomes HELD_BACK instead.
+ */
+#ifndef POOL_CONN_STATE_H
+#define POOL_CONN_STATE_H
+
+enum conn_state {
+	CONN_OPENING,	/* It is connecting or being prepared, and an acquire may wait for it. */
+	CONN_ORPHANED,	/* It is still opening, but may have hung, so no acquire waits for it. */
+	CONN_LEASED,	/* A user has it, or has released it and its last writes have yet to go. */
+	CONN_IDLE,	/* It is watched, and the next acquire can have it. */
+	CONN_HELD_BACK, /* It is watched, but the peer may be about to close it. */
+	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
+	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
+	CONN_CLOSED,	/* It is no longer the pool's, and takes no slot. */
+};
+
+#endif

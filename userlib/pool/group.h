@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a connection knows of the layers above it. A group is the connections that are
+ * interchangeable, with the acquires that wait for one. Each route is built around a group.
+ */
+#ifndef POOL_GROUP_H
+#define POOL_GROUP_H
+
+#include <finloop/addr.h>
+
+#include "pool/backlog.h"
+#include "pool/estimate.h"
+#include "pool/finwatcher.h"
+#include "pool/slots.h"
+#include "pool/wait_queue.h"
+
+struct conn;
+struct conn_group;
+
+/* The part of a pool that all its groups share. */
+struct pool_base {
+	struct handle handle;
+	struct fin_pool_opts opts; /* The defaults have been filled in. */
+	struct slots slots;
+	struct finwatcher *finwatcher; /* NULL without the module. */
+};
+
+struct group_ops {
+	/* A connection has changed its state, or has turned out to be slow to open. */
+	void (*changed)(struct conn_group *group);
+	/* Lease a connection that has just opened to the oldest waiter. This calls the user. */
+	void (*serve)(struct waiter *waiter, struct conn *conn);
+	/* The last reference has gone. */
+	void (*release)(struct conn_group *group);
+};
+
+struct conn_group {
+	const struct group_ops *ops;
+	struct pool_base *pool;
+	size_t refs; /* Each connection and each waiter has one. */
+	struct slots slots;
+	struct wait_queue waiters;
+
+	const char *target;
+	struct fin_addr addr; /* Its len is 0 if the target is a name. */
+	struct backlog_queue backlog;
+
+	uint32_t warm;		/* How many connections to keep open although nobody uses them. */
+	uint64_t warm_delay_ns; /* The wait before opening more of those. */
+
+	struct estimate estimate;
+	struct alarm estimate_changed;
+};
+
+/* Add to a member of struct fin_pool_stats, for both the group and its pool. */
+#define group_count(group, member, n) \
+	((group)->slots.stats.member += (n), (group)->pool->slots.stats.member += (n))
+
+#define group_record_time(group, member, duration_ns)              \
+	(histogram_add(&(group)->slots.stats.member, duration_ns), \
+	 histogram_add(&(group)->pool->slots.stats.member, duration_ns))
+
+static inline struct fin_loop *group_loop(const struct conn_group *group)
+{
+	return group->pool->handle.loop;
+}
+
+static inline void group_get(struct conn_group *group)
+{
+	group->refs++;
+}
+
+static inline void group_put(struct conn_group *group)
+{
+	if (!--group->refs)
+		group->ops->release(group);
+}
+
+#endif

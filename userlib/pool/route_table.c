@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: MIT
+/* Finding, creating and freeing the routes of a pool. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "net/socket.h"
+#include "pool/pool.h"
+
+static struct fin_route *route_in_table(struct hash_node *node)
+{
+	return container_of(node, struct fin_route, in_table);
+}
+
+struct visit {
+	void (*fn)(struct fin_route *route, void *arg);
+	void *arg;
+};
+
+static void visit_node(struct hash_node *node, void *arg)
+{
+	const struct visit *visit = arg;
+
+	visit->fn(route_in_table(node), visit->arg);
+}
+
+/* @fn may free its route, and no other. */
+void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
+		     void *arg)
+{
+	hash_table_for_each(&pool->routes, visit_node, &(struct visit){ fn, arg });
+}
+
+static void free_route(struct fin_route *route, void *arg)
+{
+	if (route->destroy_user_state)
+		route->destroy_user_state(route->user_state);
+	if (route->destroy_owner_state)
+		route->destroy_owner_state(route->owner_state);
+	free(route);
+}
+
+void routes_free(struct fin_pool *pool)
+{
+	routes_for_each(pool, free_route, NULL);
+	hash_table_free(&pool->routes);
+	heap_free(&pool->ready);
+}
+
+void route_stop_alarms(struct fin_route *route)
+{
+	alarm_stop(group_loop(&route->group), &route->warm_up);
+	alarm_stop(group_loop(&route->group), &route->group.estimate_changed);
+}
+
+static void release_route(struct conn_group *group)
+{
+	struct fin_route *route = to_route(group);
+
+	hash_table_remove(&route_pool(route)->routes, &route->in_table);
+	route_stop_alarms(route);
+	free_route(route, NULL);
+}
+
+static const struct group_ops route_ops = {
+	.changed = route_update,
+	.serve = acquire_serve,
+	.release = release_route,
+};
+
+static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const char *target,
+			      const char *key)
+{
+	struct hash_node *node;
+
+	hash_for_each_possible(&pool->routes, node, hash)
+	{
+		struct fin_route *route = route_in_table(node);
+
+		if (node->hash == hash && !strcmp(route->name, target) &&
+		    !strcmp(fin_route_key(route), key))
+			return route;
+	}
+	return NULL;
+}
+
+static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char *target,
+				const char *key)
+{
+	size_t target_size = strlen(target) + 1, key_size = strlen(key) + 1;
+	struct fin_route *route = calloc(1, sizeof(*route) + target_size + key_size);
+
+	if (!route || heap_reserve(&pool->ready, pool->routes.count + 1) ||
+	    hash_table_add(&pool->routes, &route->in_table, hash)) {
+		free(route);
+		return NULL;
+	}
+	conn_group_init(&route->group, &pool->base, &route_ops);
+	alarm_init(&route->warm_up, route_warm_up);
+	route->group.target = memcpy(route->name, target, target_size);
+	memcpy(route->name + target_size, key, key_size);
+	return route;
+}
+
+int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char *target,
+		   const char *key)
+{
+	struct fin_route *route;
+	struct target parts;
+	char canonical[sizeof(parts.host) + sizeof(parts.service)];
+	uint64_t hash;
+	int err = pool->base.handle.closing ? -FIN_ECLOSED : target_parse(&parts, target);
+
+	if (err)
+		return err;
+	key = key ?: "";
+	if (parts.addr.len)
+		fin_addr_format(&parts.addr, canonical);
+	else
+		snprintf(canonical, sizeof(canonical), "%s:%s", parts.host, parts.service);
+	hash = hash_add(hash_add(HASH_START, canonical), key);
+	route = find(pool, hash, canonical, key) ?: create(pool, hash, canonical, key);
+	if (!route)
+		return -ENOMEM;
+	route->group.addr = parts.addr;
+	*result = fin_route_hold(route);
+	return 0;
+}
+
+struct fin_route *fin_route_hold(struct fin_route *route)
+{
+	group_get(&route->group);
+	return route;
+}
+
+void fin_route_put(struct fin_route *route)
+{
+	group_put(&route->group);
+}
+
+struct fin_route *fin_pool_route_of(const struct fin_stream *stream)
+{
+	const struct conn_group *group = stream_conn_of(stream)->conn.group;
+
+	return group ? to_route(group) : NULL;
+}
+
+const char *fin_route_target(const struct fin_route *route)
+{
+	return route->name;
+}
+
+const char *fin_route_key(const struct fin_route *route)
+{
+	return route->name + strlen(route->name) + 1;
+}
+
+void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy)
+{
+	route->user_state = state;
+	route->destroy_user_state = destroy;
+}
+
+void *fin_route_state(const struct fin_route *route)
+{
+	return route->user_state;
+}
+
+void fin_route_set_owner_state(struct fin_route *route, void *state, fin_cb destroy)
+{
+	route->owner_state = state;
+	route->destroy_owner_state = destroy;
+}
+
+void *fin_route_owner_state(const struct fin_route *route)
+{
+	return route->owner_state;
+}

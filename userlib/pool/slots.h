@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Counting connections against a limit. Each connection takes one slot of its route and one of its
+ * pool, so both have one of these.
+ */
+#ifndef POOL_SLOTS_H
+#define POOL_SLOTS_H
+
+#include <finloop/metrics.h>
+
+#include "pool/conn_state.h"
+#include "util/list.h"
+
+struct slots {
+	uint32_t used;
+	uint32_t count[CONN_CLOSED];
+	struct list conns[CONN_CLOSED]; /* Each is in the order of entering that state. */
+	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */
+};
+
+void slots_init(struct slots *slots, uint32_t max);
+struct list *slots_first_to_evict(const struct slots *slots);
+void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats);
+void histogram_add(struct fin_histogram *histogram, uint64_t duration_ns);
+
+static inline void slots_add(struct slots *slots, enum conn_state state, struct list *link)
+{
+	slots->used++;
+	slots->count[state]++;
+	list_append(&slots->conns[state], link);
+}
+
+static inline void slots_remove(struct slots *slots, enum conn_state state, struct list *link)
+{
+	slots->used--;
+	slots->count[state]--;
+	list_remove(link);
+}
+
+/* How many more connections fit. It is negative for a while after the limit is lowered. */
+static inline int64_t slots_free(const struct slots *slots)
+{
+	return (int64_t)slots->stats.max - slots->used;
+}
+
+/* How many connections are about to become available to an acquire. */
+static inline uint32_t slots_expected(const struct slots *slots)
+{
+	return slots->count[CONN_OPENING] + slots->count[CONN_READING];
+}
+
+#endif

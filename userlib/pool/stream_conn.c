@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT
+/* A pooled stream from its lease to its close. stream_open.c opens it. */
+#include <stdlib.h>
+
+#include "net/socket.h"
+#include "pool/stream_conn.h"
+
+/*
+ * If the first write of a lease comes later than this after the acquire's check, the connection is
+ * checked again. Less would be false precision: a busy iteration takes as long to reach its sends.
+ */
+#define RECHECK_AFTER_NS FIN_MS(1)
+
+static enum fin_acquire_stage opening_stage(const struct conn *conn)
+{
+	const struct stream_conn *sc = to_stream_conn(conn);
+
+	if (sc->stream)
+		return FIN_STAGE_PREPARE;
+	return connect_is_resolving(sc->loop, sc->connect) ? FIN_STAGE_RESOLVE : FIN_STAGE_CONNECT;
+}
+
+static uint32_t buffered_input(const struct conn *conn)
+{
+	static const uint32_t flags[] = {
+		[BUFFERED_DATA] = FIN_WATCH_DATA,
+		[BUFFERED_EOF] = FIN_WATCH_FIN,
+		[BUFFERED_ERROR] = FIN_WATCH_ERROR,
+	};
+
+	return flags[stream_buffered_input(to_stream_conn(conn)->stream)];
+}
+
+/*
+ * An idle stream keeps a receive in flight, and a lease leaves it there for the response. So this
+ * way of watching costs the kernel nothing for each request.
+ */
+static void poll_socket(struct conn *conn, bool enable)
+{
+	stream_keep_receiving(to_stream_conn(conn)->stream, enable);
+}
+
+static void report_overdue(struct conn *conn)
+{
+	const struct fin_pool_opts *opts = &conn->group->pool->opts;
+
+	if (opts->overdue)
+		opts->overdue(opts->ctx, to_stream_conn(conn)->stream, conn->lease.label ?: "");
+}
+
+static void close_conn(struct conn *conn, struct conn_group *group)
+{
+	struct stream_conn *sc = to_stream_conn(conn);
+
+	if (sc->stream) {
+		fin_close(sc->stream);
+		return;
+	}
+	backlog_remove(&group->backlog, &sc->reconnect);
+	if (sc->connect)
+		fin_op_cancel(sc->loop, sc->connect);
+	else
+		free(sc);
+}
+
+const struct conn_ops stream_conn_ops = {
+	.stage = opening_stage,
+	.buffered_input = buffered_input,
+	.poll = poll_socket,
+	.expects_idle_input = idle_input_is_expected,
+	.read_idle_input = idle_input_start,
+	.overdue = report_overdue,
+	.close = close_conn,
+};
+
+static int check_again(struct stream_owner *owner)
+{
+	const struct conn *conn = &stream_conn_of_owner(owner)->conn;
+
+	if (conn->state == CONN_CLOSED ||
+	    (fin_now() - conn->lease.checked_ns < RECHECK_AFTER_NS && !buffered_input(conn)))
+		return 0;
+	return conn_is_fit(conn) ? 0 : -FIN_ENOTSENT;
+}
+
+/* Unless the connection has left the pool already, a user or a hook is closing the stream. */
+static void stream_closing(struct stream_owner *owner)
+{
+	struct stream_conn *sc = stream_conn_of_owner(owner);
+
+	keepalive_stop(&sc->keepalive);
+	alarm_stop(sc->loop, &sc->prepared);
+	if (conn_is_opening(&sc->conn))
+		conn_fail(&sc->conn, -ECONNABORTED);
+	else if (sc->conn.state != CONN_CLOSED)
+		conn_detach(&sc->conn, FIN_CLOSED_DISCARD);
+}
+
+static void stream_closed(struct stream_owner *owner)
+{
+	struct stream_conn *sc = stream_conn_of_owner(owner);
+
+	if (sc->destroy_user_state)
+		sc->destroy_user_state(sc->user_state);
+	sc->user_state = NULL;
+}
+
+static void stream_destroyed(struct stream_owner *owner)
+{
+	struct stream_conn *sc = stream_conn_of_owner(owner);
+
+	block_put(&sc->loop->blocks, sc->conn.lease.label);
+	block_put(&sc->loop->blocks, sc->idle_input);
+	free(sc);
+}
+
+const struct stream_owner_ops stream_conn_owner_ops = {
+	.after_input = idle_input_check,
+	.before_first_send = check_again,
+	.closing = stream_closing,
+	.closed = stream_closed,
+	.destroy = stream_destroyed,
+};
+
+/* As conn_begin_lease(). Returns the stream to give to the user. */
+struct fin_stream *stream_conn_lease(struct conn *conn, char *label)
+{
+	struct fin_stream *stream = to_stream_conn(conn)->stream;
+
+	stream_begin_use(stream);
+	conn_begin_lease(conn, label);
+	return stream;
+}
+
+static void last_write_done(struct fin_stream *stream)
+{
+	struct conn *conn = &stream_conn_of(stream)->conn;
+
+	if (conn->state == CONN_CLOSED || stream_is_spoiled(stream)) {
+		fin_close(stream);
+		return;
+	}
+	stream_clear_options(stream);
+	conn_become_idle(conn);
+}
+
+void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
+{
+	struct stream_conn *sc = stream_conn_of(stream);
+
+	assert(sc->conn.state == CONN_LEASED || sc->conn.state == CONN_CLOSED);
+	fin_on_close(stream, NULL, NULL);
+	if (loop_is_forked(sc->loop) || stream_is_being_closed(stream))
+		return;
+	stream_end_use(stream);
+	if (sc->conn.state == CONN_LEASED)
+		conn_end_lease(&sc->conn, timeout_ns);
+	stream_flush_then(stream, last_write_done);
+}
+
+void fin_pool_release(struct fin_stream *stream)
+{
+	fin_pool_release_for(stream, FIN_NEVER);
+}
+
+void fin_pool_discard(struct fin_stream *stream)
+{
+	fin_close(stream);
+}
+
+void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy_state)
+{
+	stream_conn_of(stream)->user_state = state;
+	stream_conn_of(stream)->destroy_user_state = destroy_state;
+}
+
+void *fin_pool_state(const struct fin_stream *stream)
+{
+	return stream_conn_of(stream)->user_state;
+}
+
+bool fin_pool_was_idle(const struct fin_stream *stream)
+{
+	return stream_conn_of(stream)->conn.lease.is_reuse;
+}

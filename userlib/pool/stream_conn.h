@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* A pooled connection that is a stream. The pool is that stream's owner: see net/owner.h. */
+#ifndef POOL_STREAM_CONN_H
+#define POOL_STREAM_CONN_H
+
+#include "net/owner.h"
+#include "pool/conn.h"
+#include "pool/keepalive.h"
+
+/* Its stream frees it. If it has none, the callback of its connect does, or else conn_close(). */
+struct stream_conn {
+	struct conn conn;
+	struct fin_loop *loop;
+	struct stream_owner owner;
+	struct fin_stream *stream; /* NULL until it has connected. */
+	struct keepalive keepalive;
+
+	fin_op connect;	       /* 0 while it waits for room in a Unix socket's backlog. */
+	struct task reconnect; /* It is on the group's backlog queue during that wait. */
+	struct alarm prepared; /* It takes the end of the prepare hook back to the loop. */
+
+	char *idle_input; /* A block with the bytes that the judge hook has yet to accept. */
+	size_t idle_input_len;
+
+	void *user_state;
+	fin_cb destroy_user_state;
+};
+
+/* idle_input.c */
+bool idle_input_is_expected(const struct conn *conn);
+void idle_input_start(struct conn *conn);
+void idle_input_check(struct stream_owner *owner);
+
+/* stream_conn.c */
+extern const struct conn_ops stream_conn_ops;
+extern const struct stream_owner_ops stream_conn_owner_ops;
+struct fin_stream *stream_conn_lease(struct conn *conn, char *label);
+
+/* stream_open.c */
+int stream_conn_open(struct conn_group *group);
+
+static inline struct stream_conn *to_stream_conn(const struct conn *conn)
+{
+	return container_of(conn, struct stream_conn, conn);
+}
+
+static inline struct stream_conn *stream_conn_of_owner(const struct stream_owner *owner)
+{
+	assert(owner);
+	return container_of(owner, struct stream_conn, owner);
+}
+
+static inline struct stream_conn *stream_conn_of(const struct fin_stream *stream)
+{
+	return stream_conn_of_owner(stream_get_owner(stream));
+}
+
+#endif

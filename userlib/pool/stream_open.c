@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT
+/* Opening a pooled stream: connecting, and running the user's prepare hook. */
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+#include <finloop/socket.h>
+
+#include "pool/stream_conn.h"
+
+static void got_reason_for_close(void *ctx, const void *data, ssize_t len)
+{
+	struct conn *conn = ctx;
+
+	/* Only a filter that has failed knows not to do the same on the next connection. */
+	conn->retries_on_failure &= len < 0;
+	conn_fail(conn, len < 0 ? (int)len : -ECONNRESET);
+}
+
+static void finish_opening(struct alarm *alarm)
+{
+	struct stream_conn *sc = container_of(alarm, struct stream_conn, prepared);
+	struct conn *conn = &sc->conn;
+
+	conn_watch(conn, fin_stream_fd(sc->stream));
+	/* A filter may find out why the peer has left, as from a TLS alert. */
+	if (stream_has_filter(sc->stream) && !conn_is_fit(conn) &&
+	    !fin_stream_read(sc->stream, got_reason_for_close, conn))
+		return;
+	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
+	if (stream_is_spoiled(sc->stream) || !conn_is_fit(conn)) {
+		conn->retries_on_failure = false;
+		conn_fail(conn, -ECONNRESET);
+		return;
+	}
+	conn_opened(conn);
+}
+
+void fin_pool_prepared(struct fin_stream *stream, int error)
+{
+	struct stream_conn *sc = stream_conn_of(stream);
+
+	fin_on_close(stream, NULL, NULL);
+	if (sc->conn.state == CONN_CLOSED || loop_is_forked(sc->loop))
+		return;
+	assert(conn_is_opening(&sc->conn) && error <= 0);
+	if (error) {
+		conn_fail(&sc->conn, error);
+		return;
+	}
+	stream_end_use(stream);
+	stream_clear_options(stream);
+	/* The time 0 puts this ahead of the connect timeout, even if that is due as well. */
+	wheel_set(&sc->loop->wheel, &sc->prepared, 0);
+}
+
+void fin_pool_retry_on_failure(struct fin_stream *stream)
+{
+	stream_conn_of(stream)->conn.retries_on_failure = true;
+}
+
+static void peer_timed_out(struct keepalive *keepalive)
+{
+	struct stream_conn *sc = container_of(keepalive, struct stream_conn, keepalive);
+
+	/* After a plain close the kernel would still try to deliver a request that has failed. */
+	stream_abort(sc->stream, -ETIMEDOUT);
+	if (conn_is_watched(&sc->conn) || conn_is_being_read(&sc->conn))
+		conn_close(&sc->conn, FIN_CLOSED_RESET);
+}
+
+static void set_up_tcp(struct stream_conn *sc, uint64_t keepalive_ns)
+{
+	int fd = fin_stream_fd(sc->stream);
+	struct tcp_info info;
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }))
+		return;
+	sc->conn.idle.rtt_ns = FIN_US(info.tcpi_rtt);
+	if (keepalive_ns != FIN_NEVER)
+		keepalive_start(&sc->keepalive, sc->loop, fd, keepalive_ns, peer_timed_out);
+}
+
+static void prepare(struct stream_conn *sc, struct fin_stream *stream)
+{
+	struct conn_group *group = sc->conn.group;
+	const struct fin_pool_opts *opts = &group->pool->opts;
+
+	sc->stream = stream;
+	stream_set_owner(stream, &sc->owner, &stream_conn_owner_ops);
+	backlog_connected(&group->backlog, &sc->reconnect);
+	set_up_tcp(sc, opts->keepalive_ns);
+	if (opts->prepare)
+		opts->prepare(opts->ctx, stream);
+	else
+		finish_opening(&sc->prepared);
+}
+
+static void connected(void *ctx, struct fin_stream *stream, int error)
+{
+	struct stream_conn *sc = ctx;
+	struct conn_group *group = sc->conn.group;
+
+	sc->connect = 0;
+	if (sc->conn.state == CONN_CLOSED) {
+		fin_close(stream);
+		free(sc);
+	} else if (stream) {
+		prepare(sc, stream);
+	} else if (error == -EAGAIN && group->addr.sa.sa_family == AF_UNIX) {
+		backlog_wait(&group->backlog, &sc->reconnect);
+	} else {
+		conn_fail(&sc->conn, error);
+	}
+}
+
+static int start_connect(struct stream_conn *sc, const struct conn_group *group)
+{
+	fin_op op = group->addr.len ? fin_connect(sc->loop, &group->addr, connected, sc) :
+				      fin_connect_name(sc->loop, group->target, connected, sc);
+
+	if (op < 0)
+		return (int)op;
+	sc->connect = op;
+	return 0;
+}
+
+static void reconnect(struct task *task)
+{
+	struct stream_conn *sc = container_of(task, struct stream_conn, reconnect);
+	int err = start_connect(sc, sc->conn.group);
+
+	if (err)
+		conn_fail(&sc->conn, err);
+}
+
+/* Returns 0, or the error to give to an acquire. */
+int stream_conn_open(struct conn_group *group)
+{
+	struct stream_conn *sc = calloc(1, sizeof(*sc));
+	int err = 0;
+
+	if (!sc)
+		return conn_count_failure(group, -ENOMEM);
+	sc->loop = group_loop(group);
+	task_init(&sc->reconnect, reconnect);
+	alarm_init(&sc->prepared, finish_opening);
+	if (backlog_is_full(&group->backlog))
+		backlog_wait(&group->backlog, &sc->reconnect);
+	else
+		err = start_connect(sc, group);
+	if (err) {
+		free(sc);
+		return conn_count_failure(group, err);
+	}
+	conn_start(&sc->conn, group, &stream_conn_ops);
+	return 0;
+}

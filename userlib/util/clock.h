@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Arithmetic on times, which are nanoseconds. */
+#ifndef UTIL_CLOCK_H
+#define UTIL_CLOCK_H
+
+#include <finloop/base.h>
+
+#define NS_PER_MS  1000000
+#define NS_PER_SEC 1000000000
+
+static inline uint64_t min_time(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+/* The sum saturates at FIN_NEVER. */
+static inline uint64_t time_add(uint64_t start_ns, uint64_t duration_ns)
+{
+	return duration_ns > FIN_NEVER - start_ns ? FIN_NEVER : start_ns + duration_ns;
+}
+
+#endif
