@@ -25,7 +25,7 @@ static int grow(struct fd_table *table, int fd)
 
 	/* Do not size the table by a number that is merely wrong. */
 	if (fcntl(fd, F_GETFD) < 0)
-		return -errno;
+		return -EBADF;
 	entries = calloc(size, sizeof(*entries));
 	if (!entries)
 		return -ENOMEM;

@@ -32,7 +32,7 @@ struct fin_udp {
  */
 static inline void udp_drop_reported_error(struct fin_udp *udp)
 {
-	recvmsg(udp->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+	(void)recvmsg(udp->fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
 }
 
 /* udp_send.c */

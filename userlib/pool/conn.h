@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A pooled connection as a state machine, which conn_state.h draws. It knows only a socket, and a
- * table of calls to whatever reads and writes that socket.
+ * A pooled connection as a state machine, which conn_state.h draws. It knows only its group, a
+ * socket, and a table of calls to whatever reads and writes that socket.
  */
 #ifndef POOL_CONN_H
 #define POOL_CONN_H

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A pool of connections that closes each one the moment its peer does. It knows no protocol. */
+/* A pool that closes a connection as soon as it sees the peer close. It knows no protocol. */
 #ifndef FINLOOP_POOL_H
 #define FINLOOP_POOL_H
 
