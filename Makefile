@@ -31,8 +31,10 @@ ABI	:= 0
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net pool))
-HTTP_OBJECTS := $(call objects,userlib/tls userlib/http)
-CLI_OBJECTS := $(call objects,userlib/cli)
+HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/client http/server))
+CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/doctor))
+# libfinloop hides its internal names, so libfinloop-http links its own copy of these.
+HTTP_UTIL_OBJECTS := $(BUILD)/obj/userlib/util/hash_table.o
 # These need only libc, and a program can take them from the archive without the rest.
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error.o
 
@@ -108,7 +110,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) $(PRIVATE) $(PIC) -MMD -MP -c $< -o $@
 
-$(CLI_OBJECTS): private PRIVATE :=
+$(CLI_OBJECTS): private PRIVATE := -I$(CURDIR)/userlib
 $(HTTP_OBJECTS): private PRIVATE += $(LLHTTP_CFLAGS)
 $(HTTP_OBJECTS): | $(LLHTTP_HEADER)
 
@@ -125,7 +127,7 @@ $(BUILD)/obj/llhttp.o: | $(LLHTTP_HEADER)
 
 # A library is one object, so that its archive too can hide the internal names.
 $(BUILD)/obj/libfinloop.o: $(filter-out $(STANDALONE),$(CORE_OBJECTS))
-$(BUILD)/obj/libfinloop-http.o: $(HTTP_OBJECTS) $(LLHTTP_OBJECTS)
+$(BUILD)/obj/libfinloop-http.o: $(HTTP_OBJECTS) $(HTTP_UTIL_OBJECTS) $(LLHTTP_OBJECTS)
 $(BUILD)/obj/libfinloop.o $(BUILD)/obj/libfinloop-http.o:
 	$(Q)$(CC) -r -nostdlib $^ -o $@
 	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='fin_*' $@

@@ -23,7 +23,8 @@ $(BENCHMARKS): $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/
 
 # A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
 FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c parser.c request_line.c url.c) \
-	   $(addprefix userlib/cli/,claim.c hop.c location.c network.c path.c quantity.c select.c)
+	   $(addprefix userlib/cli/serve/,cidr.c client_claims.c conditional.c hop_by_hop.c location.c path.c) \
+	   userlib/cli/quantity.c
 
 $(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)

@@ -8,4 +8,5 @@ TEST_FILES := ../lib/tap.sh peers.sh backend.js crowd.js $(BUILD)/bin/finloop \
 
 include ../lib/collection.mk
 
-$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,path select hop network quantity)
+$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,quantity \
+		      $(addprefix serve/,cidr conditional hop_by_hop path))

@@ -59,7 +59,7 @@ test_stalled_uploads_give_way_to_a_real_one() {
 	stop_server
 }
 
-test_uploads_beyond_the_share_take_their_turns() {
+test_uploads_beyond_the_share_are_served_in_order() {
 	local uploads=()
 
 	make_site

@@ -16,7 +16,7 @@ claims() {
 		grep -vE '^(GET|host|via)' | sort | xargs
 }
 
-test_no_claim_passes_in_any_spelling() {
+test_no_claim_passes_under_any_variant_of_its_name() {
 	start_backend
 	for flag in '' --trusted-proxy=127.0.0.2/31,::1; do
 		serve --proxy "/=$backend" ${flag:+"$flag"}
@@ -25,7 +25,7 @@ test_no_claim_passes_in_any_spelling() {
 	done
 }
 
-test_a_trusted_proxy_is_believed_in_the_usual_spelling() {
+test_a_trusted_proxy_is_believed_under_the_standard_names() {
 	start_backend
 	serve --proxy "/=$backend" --trusted-proxy unix --trusted-proxy ' ::1, 127.0.0.2/31 '
 	[ "$(claims --interface 127.0.0.3)" = "forwarded: for=192.0.2.1 my_own: kept \

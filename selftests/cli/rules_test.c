@@ -2,7 +2,8 @@
 /* What the server makes of paths, ranges, conditions and hop-by-hop headers. */
 #include <kselftest_harness.h>
 
-#include "cli/rules.h"
+#include "cli/quantity.h"
+#include "cli/serve/rules.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 

@@ -5,7 +5,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "cli/rules.h"
+#include "cli/quantity.h"
+#include "cli/serve/rules.h"
 #include "http/message.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

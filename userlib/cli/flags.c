@@ -2,8 +2,8 @@
 /* Reading flags and their values. Letter case and spaces make no difference, but in a path. */
 #include <unistd.h>
 
-#include "flags.h"
-#include "rules.h"
+#include "cli/flags.h"
+#include "cli/quantity.h"
 
 #define HELP_COLUMN 30
 

@@ -3,7 +3,7 @@
 #ifndef CLI_FLAGS_H
 #define CLI_FLAGS_H
 
-#include "cli.h"
+#include "cli/cli.h"
 
 struct flag {
 	const char *name; /* NULL for a heading, in help */

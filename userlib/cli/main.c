@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The finloop command. */
-#include "cli.h"
+#include "cli/cli.h"
 
 static const char usage[] =
 	"Usage: finloop COMMAND [FLAG]...\n"

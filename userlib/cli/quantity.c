@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Numbers with units, as people type them. Letter case and spaces make no difference. */
 #include <ctype.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "rules.h"
+#include "cli/quantity.h"
 
 #define SPACES " \t\r\n"
 
@@ -41,7 +42,6 @@ static double whole_quantity(const char *text, const struct unit *units)
 	return *text ? -1 : number;
 }
 
-/* Each of these returns a negative number for text that it cannot read. */
 double parse_number(const char *text)
 {
 	return whole_quantity(text, (const struct unit[]){ { "", 1 }, { 0 } });

@@ -2,7 +2,7 @@
 /* Text for people to read. */
 #include <stdarg.h>
 
-#include "cli.h"
+#include "cli/cli.h"
 
 void die(int status, const char *format, ...)
 {

@@ -90,7 +90,7 @@ static void start_jobs(void *ctx)
 }
 
 /* The job has left the loop, for good or for the stack. */
-static void step_aside(void)
+static void release_slot(void)
 {
 	running--;
 	if (fin_next_tick(loop, start_jobs, NULL))
@@ -143,7 +143,7 @@ static void finish(void *ctx, ssize_t result)
 		status = 1;
 	}
 	put(job);
-	step_aside();
+	release_slot();
 }
 
 /* Returns whether that was a failure, which has ended the job. */
@@ -210,7 +210,7 @@ static bool share_inode(struct job *job)
 	}
 	free(inode);
 	push(job->inode->ready ? &stack : &job->inode->waiting, job, link_to_copy);
-	step_aside();
+	release_slot();
 	return true;
 }
 
@@ -249,7 +249,7 @@ static void listed(void *ctx, const struct fin_dirent *entries, ssize_t count)
 	push(&stack, job, list);
 	for (ssize_t i = 0; i < count; i++)
 		add_job(job, job->from, job->to, entries[i].name);
-	step_aside();
+	release_slot();
 }
 
 static void folder_opened(void *ctx, ssize_t fd)

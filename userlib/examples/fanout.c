@@ -73,35 +73,35 @@ static void fan_out(struct fin_exchange *exchange)
 	one_less(gather);
 }
 
-struct nap {
+struct delay {
 	struct fin_exchange *exchange;
 	struct fin_timer *timer;
 };
 
-static void wake(void *nap)
+static void wake(void *delay)
 {
-	fin_close(((struct nap *)nap)->timer);
+	fin_close(((struct delay *)delay)->timer);
 }
 
 /* From the close callback, which also comes if the loop is closed first. */
-static void answer(void *nap)
+static void answer(void *delay)
 {
-	fin_exchange_reply(((struct nap *)nap)->exchange, 200, "here\n");
-	free(nap);
+	fin_exchange_reply(((struct delay *)delay)->exchange, 200, "here\n");
+	free(delay);
 }
 
 static void play_backend(struct fin_exchange *exchange, uint64_t delay_ns)
 {
-	struct nap *nap = malloc(sizeof(*nap));
+	struct delay *delay = malloc(sizeof(*delay));
 
-	if (!nap || fin_timer_new(loop, &nap->timer, wake, nap)) {
-		free(nap);
+	if (!delay || fin_timer_new(loop, &delay->timer, wake, delay)) {
+		free(delay);
 		fin_exchange_reply(exchange, 503, NULL);
 		return;
 	}
-	nap->exchange = exchange;
-	fin_on_close(nap->timer, answer, nap);
-	fin_timer_start(nap->timer, delay_ns, 0);
+	delay->exchange = exchange;
+	fin_on_close(delay->timer, answer, delay);
+	fin_timer_start(delay->timer, delay_ns, 0);
 }
 
 static void on_request(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)

@@ -6,8 +6,8 @@
 #include <finloop/http_client.h>
 
 /* A download may take any time, as long as it keeps moving. */
-static const struct fin_http_client_opts patient = {
-	.size = sizeof(patient),
+static const struct fin_http_client_opts download_opts = {
+	.size = sizeof(download_opts),
 	.timeout_ns = FIN_NEVER,
 	.stall_timeout_ns = FIN_SEC(30),
 };
@@ -46,7 +46,7 @@ int main(int argc, char **argv)
 	if (argc == 3)
 		op = fin_tls_new(&request.tls, FIN_OPTS(fin_tls_opts, .ca_file = argv[2]));
 	op = op ?: fin_loop_new(&loop, NULL);
-	op = op ?: fin_http_client_new(loop, &client, &patient);
+	op = op ?: fin_http_client_new(loop, &client, &download_opts);
 	op = op ?: fin_http_send(client, &request, on_done, &succeeded);
 	if (op < 0)
 		fprintf(stderr, "fetch: %s\n", fin_strerror(op));

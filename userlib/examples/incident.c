@@ -89,7 +89,7 @@ static int count_close_wait(const struct fin_addr *peer)
 
 /* The backend: answers each byte, and hangs up on a client that has been quiet for too long. */
 
-struct visitor {
+struct accepted {
 	struct fin_stream *stream;
 	struct fin_timer *idle;
 	uint64_t fin_sent_ns;
@@ -97,36 +97,36 @@ struct visitor {
 
 static void visitor_idle(void *ctx)
 {
-	struct visitor *visitor = ctx;
+	struct accepted *accepted = ctx;
 
-	visitor->fin_sent_ns = fin_now();
-	fin_stream_shutdown(visitor->stream, NULL, NULL);
+	accepted->fin_sent_ns = fin_now();
+	fin_stream_shutdown(accepted->stream, NULL, NULL);
 }
 
 static void visitor_read(void *ctx, const void *data, ssize_t len)
 {
-	struct visitor *visitor = ctx;
+	struct accepted *accepted = ctx;
 
 	if (len <= 0) {
-		if (visitor->fin_sent_ns && backend->answered < 4 * BURST)
-			backend->answer_ns[backend->answered++] = fin_now() - visitor->fin_sent_ns;
-		fin_close(visitor->idle);
-		fin_close(visitor->stream);
-	} else if (!visitor->fin_sent_ns) {
-		fin_stream_write(visitor->stream, "!", 1, NULL, NULL);
-		fin_timer_start(visitor->idle, IDLE_TIMEOUT, 0);
+		if (accepted->fin_sent_ns && backend->answered < 4 * BURST)
+			backend->answer_ns[backend->answered++] = fin_now() - accepted->fin_sent_ns;
+		fin_close(accepted->idle);
+		fin_close(accepted->stream);
+	} else if (!accepted->fin_sent_ns) {
+		fin_stream_write(accepted->stream, "!", 1, NULL, NULL);
+		fin_timer_start(accepted->idle, IDLE_TIMEOUT, 0);
 	}
 }
 
 static void visitor_accept(void *ctx, struct fin_stream *stream, int error)
 {
-	struct visitor *visitor = calloc(1, sizeof(*visitor));
+	struct accepted *accepted = calloc(1, sizeof(*accepted));
 
-	must(visitor ? error : -ENOMEM);
-	visitor->stream = stream;
-	must(fin_timer_new(loop, &visitor->idle, visitor_idle, visitor));
-	fin_on_close(stream, free, visitor);
-	fin_stream_read(stream, visitor_read, visitor);
+	must(accepted ? error : -ENOMEM);
+	accepted->stream = stream;
+	must(fin_timer_new(loop, &accepted->idle, visitor_idle, accepted));
+	fin_on_close(stream, free, accepted);
+	fin_stream_read(stream, visitor_read, accepted);
 }
 
 static pid_t start_backend(void)

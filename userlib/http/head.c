@@ -5,34 +5,34 @@
 #include "http/message.h"
 
 /* What the headers say, of what we have rules for. */
-struct census {
+struct header_summary {
 	int hosts;
 	int codings;
 	bool chunked;
 	bool close;
-	bool strange_expectation;
+	bool unknown_expectation;
 };
 
-static void note_header(struct parser *parser, struct census *census, const char *name, size_t len,
+static void note_header(struct parser *parser, struct header_summary *summary, const char *name, size_t len,
 			const char *value)
 {
 	if (IS_NAMED(name, len, "Host")) {
-		census->hosts++;
+		summary->hosts++;
 		parser->head.host = value;
 	} else if (IS_NAMED(name, len, "Transfer-Encoding")) {
-		census->codings++;
-		census->chunked = !strcasecmp(value, "chunked");
+		summary->codings++;
+		summary->chunked = !strcasecmp(value, "chunked");
 	} else if (IS_NAMED(name, len, "Connection")) {
-		census->close |= fin_http_has_token(value, "close");
+		summary->close |= fin_http_has_token(value, "close");
 	} else if (IS_NAMED(name, len, "Keep-Alive")) {
 		parser->keep_alive_header = value;
 	} else if (IS_NAMED(name, len, "Expect") && parser->head.minor_version) {
 		parser->expects_continue = true;
-		census->strange_expectation |= strcasecmp(value, "100-continue") != 0;
+		summary->unknown_expectation |= strcasecmp(value, "100-continue") != 0;
 	}
 }
 
-static int list_headers(struct parser *parser, struct census *census)
+static int list_headers(struct parser *parser, struct header_summary *summary)
 {
 	size_t count = parser->head.nr_headers;
 	size_t gap = -parser->text.len % alignof(struct fin_http_header);
@@ -50,7 +50,7 @@ static int list_headers(struct parser *parser, struct census *census)
 		while (end > value && (end[-1] == ' ' || end[-1] == '\t'))
 			*--end = '\0';
 		headers[i] = (struct fin_http_header){ name, value };
-		note_header(parser, census, name, name_len, value);
+		note_header(parser, summary, name, name_len, value);
 		if (!is_token(name))
 			return parser_refuse(parser, 400, -FIN_EHTTP);
 		name = next;
@@ -84,20 +84,20 @@ static bool split_target(struct fin_http_head *head, char *target)
 	return len && is_authority(head->host, len);
 }
 
-static int check_request(struct parser *parser, const struct census *census)
+static int check_request(struct parser *parser, const struct header_summary *summary)
 {
 	struct fin_http_head *head = &parser->head;
 
 	head->method = parser->line.method;
-	if (!census->codings && head->length == FIN_HTTP_UNKNOWN)
+	if (!summary->codings && head->length == FIN_HTTP_UNKNOWN)
 		head->length = 0;
 	parser->has_body = head->length;
 	if (!strcmp(head->method, "CONNECT"))
 		return parser_refuse(parser, 501, -FIN_EHTTP);
-	if (census->hosts > 1 || (!census->hosts && head->minor_version) ||
+	if (summary->hosts > 1 || (!summary->hosts && head->minor_version) ||
 	    !is_authority(head->host, strlen(head->host)) || !split_target(head, parser->text.data))
 		return parser_refuse(parser, 400, -FIN_EHTTP);
-	return census->strange_expectation ? parser_refuse(parser, 417, -FIN_EHTTP) : 0;
+	return summary->unknown_expectation ? parser_refuse(parser, 417, -FIN_EHTTP) : 0;
 }
 
 static int check_response(struct parser *parser)
@@ -116,15 +116,15 @@ static int check_response(struct parser *parser)
 }
 
 /* The only coding that we know is chunked, and with it there is no other framing (RFC 9112, 6). */
-static bool has_clear_framing(const struct parser *parser, const struct census *census)
+static bool has_clear_framing(const struct parser *parser, const struct header_summary *summary)
 {
 	uint16_t flags = parser->llhttp.flags;
 
 	if ((flags & F_SKIPBODY) && !(flags & F_CONTENT_LENGTH))
 		return true;
-	if (!census->codings)
+	if (!summary->codings)
 		return !(flags & F_TRANSFER_ENCODING) && parser->llhttp.content_length <= INT64_MAX;
-	return census->codings == 1 && census->chunked && parser->head.minor_version &&
+	return summary->codings == 1 && summary->chunked && parser->head.minor_version &&
 	       (flags & (F_CHUNKED | F_CONTENT_LENGTH)) == F_CHUNKED;
 }
 
@@ -132,7 +132,7 @@ int head_assemble(struct parser *parser)
 {
 	const llhttp_t *llhttp = &parser->llhttp;
 	struct fin_http_head *head = &parser->head;
-	struct census census = { 0 };
+	struct header_summary summary = { 0 };
 	int err;
 
 	if (llhttp->http_major != 1)
@@ -140,13 +140,13 @@ int head_assemble(struct parser *parser)
 	head->minor_version = llhttp->http_minor;
 	head->length = llhttp->flags & F_CONTENT_LENGTH ? llhttp->content_length : FIN_HTTP_UNKNOWN;
 	head->method = head->target = head->host = head->reason = "";
-	err = list_headers(parser, &census);
+	err = list_headers(parser, &summary);
 	if (err)
 		return err;
-	err = llhttp->type == HTTP_REQUEST ? check_request(parser, &census) :
+	err = llhttp->type == HTTP_REQUEST ? check_request(parser, &summary) :
 					     check_response(parser);
-	if (!err && !has_clear_framing(parser, &census))
+	if (!err && !has_clear_framing(parser, &summary))
 		return parser_refuse(parser, 400, -FIN_EHTTP);
-	parser->keep_alive = llhttp_should_keep_alive(llhttp) && !census.close;
+	parser->keep_alive = llhttp_should_keep_alive(llhttp) && !summary.close;
 	return err;
 }

@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: MIT
+/* The flags of finloop serve, checked and opened before anything starts. */
+#include <limits.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cli/flags.h"
+#include "cli/serve/serve.h"
+
+/* Descriptors that are opened later, besides those of connections. */
+#define MAIN_FDS   (10 + MAX_SCRAPERS)
+#define WORKER_FDS 8
+
+struct config config = {
+	.server = { .size = sizeof(config.server),
+		    .max_target = MAX_REQUEST_TARGET,
+		    .max_head = MAX_REQUEST_HEAD,
+		    .max_headers = MAX_REQUEST_HEADERS },
+	.client = { .size = sizeof(config.client), .timeout_ns = FIN_NEVER },
+	.pool.size = sizeof(config.pool),
+};
+
+static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SERVER };
+static struct fin_tls_opts back = { .size = sizeof(back) };
+static bool insecure, has_tls_backend;
+
+/* Into the plain form of a path, so that two spellings of one prefix are seen to be one. */
+static const char *read_prefix(struct backend *backend, const char *text, const char *end)
+{
+	char typed[PATH_MAX], path[PATH_MAX], plain[3 * PATH_MAX + 1], *plain_end;
+
+	text += strspn(text, " \t");
+	while (end > text && strchr(" \t", end[-1]))
+		end--;
+	snprintf(typed, sizeof(typed), "/%.*s/", (int)(end - text), text);
+	if (strpbrk(typed, "?#*") || path_decode(typed, path, sizeof(path)))
+		return "the prefix is the start of a path, such as /api, with no pattern or query";
+	plain_end = path_encode(stpcpy(plain, "/"), path);
+	plain_end[-1] = '\0';
+	for (size_t i = 0; i < config.nr_backends; i++) {
+		if (!strcmp(config.backends[i].prefix, plain))
+			return "that prefix has a backend already: give each only one";
+	}
+	backend->prefix = must_have(strdup(plain));
+	return NULL;
+}
+
+static const char *read_proxy(void *unused, const char *text)
+{
+	const char *equals = strchr(text, '='), *cure;
+	struct backend backend;
+	struct fin_url url;
+	size_t at = config.nr_backends;
+
+	if (!equals || fin_url_parse(&url, equals + 1))
+		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000";
+	if (strspn(url.path, "/") < url.path_len)
+		return "leave the path out of the URL: each request's own is passed on unchanged";
+	cure = read_prefix(&backend, text, equals);
+	if (cure)
+		return cure;
+	if (asprintf(&backend.url, "%s://%s", url.tls ? "https" : "http", url.authority) < 0)
+		must_have(NULL);
+	backend.parts = url;
+	has_tls_backend |= url.tls;
+	config.backends =
+		must_have(reallocarray(config.backends, ++config.nr_backends, sizeof(backend)));
+	for (; at && strlen(config.backends[at - 1].prefix) < strlen(backend.prefix); at--)
+		config.backends[at] = config.backends[at - 1];
+	config.backends[at] = backend;
+	return NULL;
+}
+
+static const char *read_trusted(void *unused, const char *text)
+{
+	static const char separators[] = ", \t\r\n";
+	size_t before = config.nr_trusted;
+
+	while (*(text += strspn(text, separators))) {
+		size_t len = strcspn(text, separators);
+
+		config.trusted = must_have(reallocarray(config.trusted, config.nr_trusted + 1,
+							sizeof(*config.trusted)));
+		if (!network_parse(&config.trusted[config.nr_trusted++], text, len))
+			break;
+		text += len;
+	}
+	if (*text || config.nr_trusted == before)
+		return "give an address or a block, such as 10.0.0.0/8 or ::1, or \"unix\"";
+	return NULL;
+}
+
+/* clang-format off */
+static const struct flag flags[] = {
+	{ .help = "What to serve" },
+	{ "listen", "ADDR:PORT", read_address, &config.listen, "127.0.0.1:8080",
+	  "or PORT, :PORT for every interface, or unix:PATH" },
+	{ "root", "DIR", read_path, &config.root, NULL,
+	  "the files to serve (., unless there is a --proxy)" },
+	{ "serve-hidden", NULL, read_switch, &config.serve_hidden, NULL,
+	  "serve names that start with a dot, such as .git" },
+	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
+	  "pass paths under PREFIX to URL; may be repeated" },
+	{ "workers", "N", read_count, &config.workers, NULL,
+	  "threads, each with a loop (one for each core)" },
+	{ "metrics", "ADDR:PORT", read_address, &config.metrics, NULL,
+	  "serve Prometheus metrics there, at /metrics" },
+	{ "access-log", "FILE", read_path, &config.access_log, NULL,
+	  "log requests there, or with - to the output" },
+
+	{ .help = "Clients" },
+	{ "tls-cert", "FILE", read_path, &front.cert_file, NULL,
+	  "speak TLS, with this certificate chain" },
+	{ "tls-key", "FILE", read_path, &front.key_file, NULL,
+	  "its key, if that is in another file" },
+	{ "tls-client-ca", "FILE", read_path, &front.ca_file, NULL,
+	  "demand client certificates from these authorities" },
+	{ "trusted-proxy", "CIDR", read_trusted, NULL, NULL,
+	  "believe X-Forwarded- headers from there; may be repeated" },
+	{ "max-connections", "N", read_count, &config.max_connections, NULL,
+	  "served at once (as descriptors and memory allow)" },
+	{ "idle-timeout", "TIME", read_time, &config.server.idle_timeout_ns, "60s",
+	  "between requests" },
+	{ "head-timeout", "TIME", read_time, &config.server.head_timeout_ns, "10s",
+	  "for the head of a request" },
+	{ "body-timeout", "TIME", read_time, &config.server.body_timeout_ns, "30s",
+	  "for its body to fall behind the least rate" },
+	{ "min-body-rate", "SIZE", read_size, &config.server.min_body_rate, "256",
+	  "that least rate, in bytes a second" },
+	{ "write-timeout", "TIME", read_time, &config.server.write_timeout_ns, "60s",
+	  "for a client to take more of a response" },
+	{ "stop-timeout", "TIME", read_time, &config.stop_timeout_ns, "30s",
+	  "for requests to finish after SIGTERM" },
+	{ "max-requests", "N", read_count, &config.server.max_requests, "10000",
+	  "on one connection" },
+	{ "max-body", "SIZE", read_size, &config.server.max_body, "none",
+	  "of a request" },
+
+	{ .help = "Backends" },
+	{ "backend-ca", "FILE", read_path, &back.ca_file, NULL,
+	  "trust these authorities, not the system's" },
+	{ "backend-cert", "FILE", read_path, &back.cert_file, NULL,
+	  "present this certificate chain" },
+	{ "backend-key", "FILE", read_path, &back.key_file, NULL,
+	  "its key, if that is in another file" },
+	{ "backend-insecure", NULL, read_switch, &insecure, NULL,
+	  "do not verify backends' certificates" },
+	{ "preserve-host", NULL, read_switch, &config.preserve_host, NULL,
+	  "send the client's Host, not the backend's" },
+	{ "connect-timeout", "TIME", read_time, &config.pool.connect_timeout_ns, "10s",
+	  "for the lookup, the connect and the handshake" },
+	{ "backend-timeout", "TIME", read_time, &config.client.stall_timeout_ns, "60s",
+	  "for a backend to take or send any more" },
+	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
+	  "connections in all, divided among workers" },
+	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",
+	  "to one backend, divided likewise" },
+	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
+	  "for a request to get a connection" },
+	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
+	  "before an idle connection is closed" },
+	{ "pool-lifetime", "TIME", read_time, &config.pool.lifetime_ns, "30m",
+	  "before any connection is replaced" },
+};
+/* clang-format on */
+
+static void check_readable(const char *flag, const char *path)
+{
+	if (path && access(path, R_OK))
+		die(EXIT_FAILURE, "--%s %s: %s: name a file that this user can read", flag, path,
+		    strerror(errno));
+}
+
+static struct fin_tls *load_tls(const struct fin_tls_opts *opts, const char *ca, const char *cert,
+				const char *key)
+{
+	struct fin_tls *tls;
+	int err;
+
+	if (!opts->cert_file && (opts->key_file || opts == &front))
+		die(EXIT_USAGE, "--%s needs a certificate: add --%s FILE",
+		    opts->key_file ? key : ca, cert);
+	check_readable(ca, opts->ca_file);
+	check_readable(cert, opts->cert_file);
+	check_readable(key, opts->key_file);
+	err = fin_tls_new(&tls, opts);
+	if (err == -FIN_EKEYFILE && !opts->key_file)
+		die(EXIT_FAILURE, "--%s %s holds no usable key: add --%s FILE", cert,
+		    opts->cert_file, key);
+	if (err == -FIN_EKEYFILE)
+		die(EXIT_FAILURE, "--%s %s: %s", key, opts->key_file, fin_strerror(err));
+	if (err == -FIN_ECAFILE)
+		die(EXIT_FAILURE, "--%s %s: %s", ca, opts->ca_file ?: "is needed",
+		    fin_strerror(err));
+	if (err)
+		die(EXIT_FAILURE, "--%s %s: %s", cert, opts->cert_file ?: "", fin_strerror(err));
+	return tls;
+}
+
+static void count_workers(void)
+{
+	bool shares_port = config.listen.sa.sa_family != AF_UNIX;
+	uint32_t least_limit = config.pool.max_total < config.pool.max_per_route ?
+				       config.pool.max_total :
+				       config.pool.max_per_route;
+	cpu_set_t cores;
+
+	if (config.workers > MAX_WORKERS)
+		die(EXIT_USAGE, "--workers %u: give at most %d", config.workers, MAX_WORKERS);
+	if (config.workers > 1 && !shares_port)
+		die(EXIT_USAGE, "--workers %u: a Unix socket cannot be shared: give 1",
+		    config.workers);
+	if (config.workers > least_limit)
+		die(EXIT_USAGE,
+		    "--%s %u leaves a worker with no connection: raise it, or lower --workers",
+		    least_limit == config.pool.max_total ? "pool-max" : "pool-max-per-backend",
+		    least_limit);
+	if (config.max_connections && config.workers > config.max_connections)
+		die(EXIT_USAGE,
+		    "--max-connections %u leaves a worker with none: raise it, or lower --workers",
+		    config.max_connections);
+	if (config.workers)
+		return;
+	if (config.max_connections && config.max_connections < least_limit)
+		least_limit = config.max_connections;
+	config.workers = shares_port && !sched_getaffinity(0, sizeof(cores), &cores) ?
+				 CPU_COUNT(&cores) :
+				 1;
+	if (config.workers > least_limit)
+		config.workers = least_limit;
+}
+
+static void note_result(void *ctx, ssize_t result)
+{
+	*(int *)ctx = (int)result;
+}
+
+/* A log takes some outputs that open() refuses, such as /dev/stdout when that is a socket. */
+static int try_access_log(void)
+{
+	struct fin_loop *loop;
+	struct fin_log *log;
+	int err = fin_loop_new(&loop, NULL);
+	fin_op op;
+
+	if (err)
+		die(EXIT_FAILURE, "%s", fin_strerror(err));
+	err = fin_log_new(loop, &log, NULL);
+	op = err ?: fin_log_open(log, config.access_log, note_result, &err);
+	fin_loop_close(loop);
+	return op < 0 ? (int)op : err;
+}
+
+/*
+ * Each connection may need a file and a backend's connection too, since an idle one of those stays
+ * open while its client asks for a file. The pool gets no more than there are descriptors for.
+ */
+static void limit_connections(void)
+{
+	unsigned int each = 1 + !!config.root + !!config.nr_backends;
+	uint32_t capacity;
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	capacity = fin_http_connection_capacity(each, MAIN_FDS + WORKER_FDS * config.workers);
+	if (!config.max_connections)
+		config.max_connections = capacity > config.workers ? capacity : config.workers;
+	if (config.pool.max_total > config.max_connections)
+		config.pool.max_total = config.max_connections;
+}
+
+static bool can_enter(const char *folder)
+{
+	struct stat st;
+
+	if (stat(folder, &st))
+		return false;
+	errno = ENOTDIR;
+	return S_ISDIR(st.st_mode) && !access(folder, X_OK);
+}
+
+/*
+ * The root is opened again and again by its path. That goes through the name by which the shell
+ * reached the current folder, if it can, so that it sees a link switched or that folder replaced.
+ */
+static void find_root(void)
+{
+	char *current;
+
+	if (!config.root && !config.nr_backends)
+		config.root = ".";
+	if (!config.root)
+		return;
+	if (!can_enter(config.root))
+		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
+		    config.root, strerror(errno));
+	current = config.root[0] == '/' ? NULL : get_current_dir_name();
+	if (current && asprintf(&config.root_path, "%s/%s", current, config.root) < 0)
+		must_have(NULL);
+	if (!current || !can_enter(config.root_path)) {
+		free(config.root_path);
+		config.root_path = must_have(strdup(config.root));
+	}
+	free(current);
+}
+
+/* A certificate's file may hold its key too. */
+static void list_private_paths(void)
+{
+	const char *const paths[ARRAY_SIZE(config.private_paths)] = {
+		front.cert_file,
+		front.key_file,
+		back.cert_file,
+		back.key_file,
+		logs_to_file() ? config.access_log : NULL,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		if (paths[i])
+			config.private_paths[config.nr_private_paths++] = paths[i];
+	}
+}
+
+static void open_files(void)
+{
+	int fd, err;
+
+	if (!logs_to_file())
+		return;
+	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK, 0644);
+	err = fd < 0 ? try_access_log() : 0;
+	if (err)
+		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
+		    config.access_log, fin_strerror(err));
+	/*
+	 * It stays open if it is a FIFO, or its reader would see an end before the workers open it.
+	 */
+	if (fd >= 0 && lseek(fd, 0, SEEK_CUR) >= 0)
+		close(fd);
+}
+
+void config_read(int argc, char **argv)
+{
+	flags_parse(
+		flags, ARRAY_SIZE(flags),
+		"Usage: finloop serve [FLAG]...\n\n"
+		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
+		"exits; SIGHUP or SIGUSR1 reopens the access log. A TIME is such as 250ms, 5s or\n"
+		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
+		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n",
+		argc, argv);
+	count_workers();
+	if (insecure && back.ca_file)
+		die(EXIT_USAGE, "--backend-insecure would ignore --backend-ca: leave one out");
+	if (fin_addr_port(&config.metrics) &&
+	    !memcmp(&config.metrics.sa, &config.listen.sa, config.metrics.len))
+		die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
+	back.flags = insecure ? FIN_TLS_INSECURE : 0;
+	if (front.cert_file || front.key_file || front.ca_file)
+		config.server.tls = load_tls(&front, "tls-client-ca", "tls-cert", "tls-key");
+	if (has_tls_backend)
+		config.client.tls = load_tls(&back, "backend-ca", "backend-cert", "backend-key");
+	else if (back.ca_file || back.cert_file || back.key_file || insecure)
+		die(EXIT_USAGE,
+		    "--backend-%s is for TLS, which no backend speaks: write --proxy PREFIX=https://HOST",
+		    back.ca_file   ? "ca" :
+		    back.cert_file ? "cert" :
+		    back.key_file  ? "key" :
+				     "insecure");
+	find_root();
+	list_private_paths();
+	open_files();
+	limit_connections();
+}
+
+void config_free(void)
+{
+	fin_tls_free(config.server.tls);
+	fin_tls_free(config.client.tls);
+	for (size_t i = 0; i < config.nr_backends; i++) {
+		free(config.backends[i].prefix);
+		free(config.backends[i].url);
+	}
+	free(config.backends);
+	free(config.trusted);
+	free(config.root_path);
+}

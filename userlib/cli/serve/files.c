@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Serving the files under the root. The kernel keeps each open beneath it, whatever links say.
+ *
+ * Requests for one file that arrive in one iteration share its open, and if it is small its read.
+ * All of them came before the open began, so unlike a cache this never serves anything stale.
+ */
+#include "cli/serve/files.h"
+
+#define INDEX	   "index.html"
+#define MAX_SHARED (32 << 10)
+#define JOINABLE   64
+
+/* Those begun since the loop last polled, by a hash of their paths. */
+static _Thread_local struct lookup *joinable[JOINABLE];
+static _Thread_local struct fin_hook *before_poll;
+
+static void close_to_joiners(void *ctx)
+{
+	memset(joinable, 0, sizeof(joinable));
+	fin_hook_stop(before_poll);
+}
+
+static void files_stop(void *ctx)
+{
+	root_close();
+	private_files_free();
+}
+
+int files_start(void)
+{
+	int err = fin_hook_new(worker.loop, &before_poll, FIN_PHASE_PREPARE, close_to_joiners,
+			       NULL);
+
+	if (err)
+		return err;
+	fin_on_close(before_poll, files_stop, NULL);
+	return private_files_refresh();
+}
+
+static struct lookup **slot_for(const char *path)
+{
+	unsigned int hash = 0;
+
+	while (*path)
+		hash = 31 * hash + (unsigned char)*path++;
+	return &joinable[hash % JOINABLE];
+}
+
+static int status_for(int error)
+{
+	switch (-error) {
+	case ENOENT:
+	case ENOTDIR:
+	case EISDIR:
+	case ENAMETOOLONG:
+	case ELOOP:
+	case EXDEV:
+	case ENXIO:
+		return 404;
+	case EACCES:
+	case EPERM:
+		return 403;
+	default:
+		complain("cannot open a file under %s: %s", config.root, fin_strerror(error));
+		return is_shortage(error) ? 503 : 500;
+	}
+}
+
+/* Answer a request that gets no file, and free it. */
+static void refuse(struct lookup *lookup, int status)
+{
+	if (status == 404 && lookup->fallback)
+		proxy_serve(lookup->exchange, lookup->head, lookup->fallback);
+	else
+		fin_exchange_reply(lookup->exchange, status, NULL);
+	fin_block_put(worker.loop, lookup);
+}
+
+/* With a fallback, a folder that has no index is the backend's, under the name that was asked for. */
+static void look_for_index(struct lookup *lookup)
+{
+	stpcpy(strchr(lookup->path, '\0'), "/" INDEX);
+	lookup->kind = LOOKUP_FOLDER_INDEX;
+	lookup->contents = NULL;
+	lookup->next = NULL;
+	lookup_open(lookup);
+}
+
+/* Takes over @fd, which may be an error, and is no descriptor if there are @contents. */
+static void answer(struct lookup *lookup, const struct stat *st, const char *contents, int fd)
+{
+	bool is_folder = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
+
+	if (is_folder && lookup->fallback) {
+		look_for_index(lookup);
+		return;
+	}
+	if (fd < 0 && !is_folder) {
+		refuse(lookup, status_for(fd));
+		return;
+	}
+	if (lookup->kind == LOOKUP_FOLDER_INDEX) {
+		*strrchr(lookup->path, '/') = '\0';
+		if (!contents)
+			close(fd);
+	}
+	if (is_folder || lookup->kind == LOOKUP_FOLDER_INDEX)
+		redirect_to_folder(lookup);
+	else
+		respond_with_file(lookup, st, contents, fd);
+	fin_block_put(worker.loop, lookup);
+}
+
+/* Answer all that share a lookup. Takes over @fd, which may be an error instead. */
+static void answer_all(struct lookup *first, int fd)
+{
+	const struct stat st = first->st;
+	char *contents = first->contents;
+
+	for (struct lookup *lookup = first, *next; lookup; lookup = next) {
+		int own = fd;
+
+		next = lookup->next;
+		if (fd >= 0 && next && !contents && (own = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+			own = -errno;
+		answer(lookup, &st, contents, own);
+	}
+	fin_block_put(worker.loop, contents);
+}
+
+static void was_read(void *ctx, ssize_t result)
+{
+	struct lookup *lookup = ctx;
+
+	close(lookup->fd);
+	answer_all(lookup, result == lookup->st.st_size ? 0 : result < 0 ? (int)result : -ENODATA);
+}
+
+static bool read_for_all(struct lookup *lookup, int fd)
+{
+	size_t size = lookup->st.st_size;
+	char *contents = lookup->next && size <= MAX_SHARED ? fin_block_get(worker.loop, size) :
+							      NULL;
+
+	if (!contents || fin_fs_read(worker.loop, fd, contents, size, 0, was_read, lookup) < 0) {
+		fin_block_put(worker.loop, contents);
+		return false;
+	}
+	lookup->contents = contents;
+	lookup->fd = fd;
+	return true;
+}
+
+/* The open has just cached the inode, and the ring would hand a statx to a kernel worker. */
+static void opened(void *ctx, ssize_t result)
+{
+	struct lookup *lookup = ctx, **slot = slot_for(lookup->path);
+	int fd = (int)result;
+
+	if (*slot == lookup)
+		*slot = NULL;
+	if (fd >= 0 && (fstat(fd, &lookup->st) || !S_ISREG(lookup->st.st_mode) ||
+			is_private_file(lookup->path, fd, &lookup->st))) {
+		close(fd);
+		fd = S_ISDIR(lookup->st.st_mode) ? -EISDIR : -ENOENT;
+	}
+	if (fd < 0 || !read_for_all(lookup, fd))
+		answer_all(lookup, fd);
+}
+
+void lookup_open(struct lookup *lookup)
+{
+	struct lookup **slot = slot_for(lookup->path);
+	fin_op op = root_fd();
+
+	if (*slot && !strcmp((*slot)->path, lookup->path)) {
+		lookup->next = (*slot)->next;
+		(*slot)->next = lookup;
+		return;
+	}
+	/* Opening a FIFO or a device must not wait. */
+	if (op >= 0)
+		op = fin_fs_open_beneath(worker.loop, root_fd(), lookup->path,
+					 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
+	if (op < 0) {
+		refuse(lookup, status_for((int)op));
+		return;
+	}
+	*slot = lookup;
+	fin_hook_start(before_poll);
+}
+
+/* Returns 0, or the status that refuses it. */
+static int find_path(struct lookup *lookup)
+{
+	char *path = lookup->path;
+	int status = path_decode(lookup->head->target, path, sizeof(lookup->path) - sizeof(INDEX));
+
+	if (status)
+		return status;
+	if (!config.serve_hidden && path_is_hidden(path))
+		return 404;
+	if (!path[0] || path[strlen(path) - 1] == '/') {
+		lookup->kind = LOOKUP_INDEX;
+		stpcpy(strchr(path, '\0'), INDEX);
+	}
+	return 0;
+}
+
+/* For a GET or a HEAD. If there is no such file, it goes to @fallback unless that is NULL. */
+void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *fallback)
+{
+	struct lookup *lookup = fin_block_get(worker.loop, sizeof(*lookup));
+	int status;
+
+	if (!lookup) {
+		fin_exchange_reply(exchange, 503, NULL);
+		return;
+	}
+	memset(lookup, 0, offsetof(struct lookup, path));
+	lookup->exchange = exchange;
+	lookup->head = head;
+	lookup->fallback = fallback;
+	status = find_path(lookup);
+	/* Routing has passed the target, so one that cannot name a file is still the backend's. */
+	if (status)
+		refuse(lookup, fallback ? 404 : status);
+	else
+		root_await(lookup);
+}

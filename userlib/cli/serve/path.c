@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: MIT
+/* The paths in request targets. */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/serve/rules.h"
+
+static int hex_value(char digit)
+{
+	return isdigit((unsigned char)digit) ? digit - '0' :
+					       tolower((unsigned char)digit) - 'a' + 10;
+}
+
+/* Take one byte, which may be percent-encoded. Returns -1 for a stray "%". */
+static int take(const char **at)
+{
+	const char *c = (*at)++;
+
+	if (*c != '%')
+		return (unsigned char)*c;
+	if (!isxdigit((unsigned char)c[1]) || !isxdigit((unsigned char)c[2]))
+		return -1;
+	*at += 2;
+	return 16 * hex_value(c[1]) + hex_value(c[2]);
+}
+
+/* Decode one segment onto the end of @path. Returns 0, or the status that refuses it. */
+static int add_segment(const char **at, char *path, size_t *len, size_t size)
+{
+	while (**at && **at != '/' && **at != '?') {
+		int byte = take(at);
+
+		if (byte <= 0)
+			return 400;
+		/* No file has a slash in its name, or a path that long. */
+		if (byte == '/' || *len + 2 >= size)
+			return 404;
+		path[(*len)++] = (char)byte;
+	}
+	path[*len] = '\0';
+	return 0;
+}
+
+/*
+ * Turn a target into a relative path with no "." or ".." in it. One that names a folder is empty or
+ * ends in a slash. Returns 0, or the status that refuses it.
+ */
+int path_decode(const char *target, char *path, size_t size)
+{
+	size_t len = 0;
+
+	while (*target == '/') {
+		size_t start = len;
+		int status;
+
+		target++;
+		status = add_segment(&target, path, &len, size);
+		if (status)
+			return status;
+		if (!strcmp(path + start, "..")) {
+			if (!start)
+				return 400;
+			for (len = start - 1; len && path[len - 1] != '/'; len--)
+				continue;
+		} else if (!strcmp(path + start, ".")) {
+			len = start;
+		} else if (len > start && *target == '/') {
+			path[len++] = '/';
+		}
+	}
+	path[len] = '\0';
+	return 0;
+}
+
+/* For a path from path_decode(). RFC 8615 gives .well-known to what is meant to be found. */
+bool path_is_hidden(const char *path)
+{
+	while (*path) {
+		size_t len = strcspn(path, "/");
+
+		if (*path == '.' &&
+		    (len != strlen(".well-known") || strncmp(path, ".well-known", len) != 0))
+			return true;
+		path += len + (path[len] == '/');
+	}
+	return false;
+}
+
+/* Whether @name is @original, or what log rotation or an editor would call a copy of it. */
+bool is_copy_name(const char *name, const char *original)
+{
+	static const char *const endings[] = {
+		"", "~", ".bak", ".old", ".gz", ".xz", ".bz2", ".zst"
+	};
+	size_t len = strlen(original);
+
+	if (strncmp(name, original, len) != 0)
+		return false;
+	name += len;
+	for (size_t i = 0; i < sizeof(endings) / sizeof(endings[0]); i++) {
+		if (!strcmp(name, endings[i]))
+			return true;
+	}
+	return strchr(".-_", name[0]) && isdigit((unsigned char)name[1]);
+}
+
+/* Writes at most three bytes for each, and a NUL. */
+char *path_encode(char *out, const char *path)
+{
+	for (const unsigned char *c = (const void *)path; *c; c++) {
+		if (isalnum(*c) || strchr("/-._~", *c))
+			*out++ = (char)*c;
+		else
+			out += sprintf(out, "%%%02X", *c);
+	}
+	*out = '\0';
+	return out;
+}
+
+/*
+ * What follows @prefix in @target, or NULL. It goes by whole segments, however they are encoded:
+ * "/api" covers "/api", "/%61pi/v1" and "/api?x", and not "/apiary".
+ */
+const char *path_after(const char *target, const char *prefix)
+{
+	while (*prefix) {
+		if (*target == '?' || (*target == '/') != (*prefix == '/') ||
+		    take(&target) != take(&prefix))
+			return NULL;
+	}
+	return !*target || *target == '/' || *target == '?' ? target : NULL;
+}
+
+/*
+ * Whether what follows a prefix could lead above it. A backend may take an encoded slash or a
+ * backslash for a slash, or may not; so a ".." counts wherever one could be seen, and the way down
+ * only where all would agree. Some backends ignore what follows a ";" in a segment.
+ */
+bool path_climbs_out(const char *rest)
+{
+	bool counted = true, named = false, in_parameters = false;
+	int depth = 0, dots = 0;
+
+	for (;;) {
+		bool at_end = !*rest || *rest == '?', plain_slash = *rest == '/';
+		int byte = at_end ? '/' : take(&rest);
+
+		if (byte != '/' && byte != '\\') {
+			in_parameters |= byte == ';';
+			dots += !in_parameters && byte == '.';
+			named |= !in_parameters && byte != '.';
+			continue;
+		}
+		if (!named && dots == 2 && --depth < 0)
+			return true;
+		if (at_end)
+			return false;
+		depth += !counted && (named || dots > 2);
+		counted = !plain_slash;
+		named = in_parameters = false;
+		dots = 0;
+	}
+}
+
+/* Whether every reading of @target leaves it as it is. */
+bool path_is_plain(const char *target)
+{
+	for (const char *c = target; *c && *c != '?'; c++) {
+		if (*c == '%' || *c == '\\' || *c == ';' ||
+		    (*c == '/' && (c[1] == '.' || c[1] == '/')))
+			return false;
+	}
+	return true;
+}
+
+/* Decode one segment, up to its separator, and encode it plainly. Returns NULL for a NUL byte. */
+static char *resolve_segment(const char **at, unsigned int reading, char *out, bool *is_last)
+{
+	bool in_parameters = false;
+
+	*is_last = false;
+	while (**at && **at != '?') {
+		bool plain_slash = **at == '/';
+		int byte = take(at);
+
+		if (!byte)
+			return NULL;
+		if (plain_slash || (byte == '/' && (reading & PATH_ENCODED_SLASH)) ||
+		    (byte == '\\' && (reading & PATH_BACKSLASH)))
+			return out;
+		in_parameters |= byte == ';' && (reading & PATH_PARAMETERS);
+		if (in_parameters)
+			continue;
+		/* What would be taken for a separator or an escape stays encoded. */
+		if (byte < 0 || byte == '%' || byte == '/' || byte == '?')
+			out += sprintf(out, "%%%02X", byte < 0 ? '%' : byte);
+		else
+			*out++ = (char)byte;
+	}
+	*is_last = true;
+	return out;
+}
+
+/*
+ * Write the target that a backend with one @reading would see in @target, without its query. @out
+ * has RESOLVED_SIZE() bytes. Returns false if it climbs above the root, or has a NUL byte.
+ */
+bool path_resolve(const char *target, unsigned int reading, char *out)
+{
+	char *end = out;
+	bool is_last = false;
+
+	for (target++; !is_last;) {
+		char *start = end;
+
+		*start = '/';
+		end = resolve_segment(&target, reading, start + 1, &is_last);
+		if (!end)
+			return false;
+		*end = '\0';
+		if (!strcmp(start, "/..")) {
+			end = memrchr(out, '/', start - out);
+			if (!end)
+				return false;
+		} else if (!strcmp(start, "/.") || (!start[1] && (reading & PATH_MERGE_SLASHES))) {
+			end = start;
+		}
+	}
+	stpcpy(end, end == out ? "/" : "");
+	return true;
+}

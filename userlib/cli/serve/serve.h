@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: MIT */
+/* finloop serve: its configuration, which all threads read, and what each worker has of its own. */
+#ifndef CLI_SERVE_H
+#define CLI_SERVE_H
+
+#include <finloop/http_client.h>
+#include <finloop/http_server.h>
+
+#include "cli/cli.h"
+#include "cli/serve/rules.h"
+
+#define MAX_WORKERS	    1024
+#define MAX_SCRAPERS	    4
+#define MAX_REQUEST_TARGET  (8 << 10)
+#define MAX_REQUEST_HEAD    (32 << 10)
+#define MAX_REQUEST_HEADERS 100
+
+struct backend {
+	char *prefix; /* with no slash at its end, so "" for all */
+	char *url;
+	struct fin_url parts; /* Of the URL, but for its path. */
+};
+
+struct config {
+	struct fin_addr listen;
+	struct fin_addr metrics; /* len is 0 for none */
+	const char *root;
+	char *root_path; /* The same, in a form that outlasts the current folder. */
+	bool serve_hidden;
+	const char *private_paths[5]; /* The certificates, their keys and the log. */
+	size_t nr_private_paths;
+	const char *access_log;
+	uint32_t workers;
+	uint32_t max_connections; /* For all workers together. */
+	uint64_t stop_timeout_ns;
+	struct fin_http_server_opts server;
+
+	struct backend *backends; /* longest prefix first */
+	size_t nr_backends;
+	bool preserve_host;
+	struct network *trusted;
+	size_t nr_trusted;
+	struct fin_http_client_opts client;
+	struct fin_pool_opts pool; /* its limits are for all workers together */
+};
+
+struct worker_counts {
+	uint64_t responses[6]; /* by the first digit of the status; 0 for none */
+	uint64_t log_failures;
+};
+
+struct worker {
+	struct fin_loop *loop;
+	struct fin_http_server *server;
+	struct fin_http_client *client; /* NULL once it has stopped */
+	struct fin_log *log;
+	struct uploads *uploads; /* One for each backend. */
+	struct worker_counts counts;
+	uint64_t quiet_until_ns;
+	time_t log_time;
+	char log_time_text[32];
+};
+
+extern struct config config;
+
+static inline bool logs_to_file(void)
+{
+	return config.access_log && strcmp(config.access_log, "-") != 0;
+}
+
+static inline bool is_shortage(int error)
+{
+	return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
+}
+
+/* config.c */
+void config_read(int argc, char **argv);
+void config_free(void);
+
+/* serve.c */
+extern struct fin_group *group;
+extern _Thread_local struct worker worker;
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* files.c */
+int files_start(void);
+void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *fallback);
+
+/* private_files.c */
+int private_files_refresh(void);
+
+/* route.c */
+bool route_find(const char *target, const struct backend **backend);
+
+/* proxy.c */
+void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
+		 const struct backend *backend);
+
+/* stall.c */
+int stalls_start(uint32_t limit);
+
+/* upload.c */
+int uploads_start(uint32_t connections_per_backend);
+
+/* access_log.c */
+int access_log_start(void);
+void access_log_reopen(void *unused);
+void access_log_add(void *unused, const struct fin_http_summary *summary);
+
+/* metrics.c */
+void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head);
+
+#endif

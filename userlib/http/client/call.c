@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT
+/* The life of a call: acquiring, retrying, deciding and reporting. */
+#include <stdio.h>
+
+#include "http/client/client.h"
+
+static void describe(const struct fin_http_result *result, char *text, size_t size)
+{
+	static const char *const stages[] = {
+		[FIN_HTTP_ROOM] = "waiting for room in the pool",
+		[FIN_HTTP_RESOLVE] = "resolving the name",
+		[FIN_HTTP_CONNECT] = "connecting",
+		[FIN_HTTP_TLS] = "in the TLS handshake",
+		[FIN_HTTP_SEND] = "sending the request",
+		[FIN_HTTP_WAIT] = "waiting for the response",
+		[FIN_HTTP_BODY] = "receiving the body",
+	};
+	static const char *const fates[] = {
+		[FIN_HTTP_NOT_SENT] = "not sent",
+		[FIN_HTTP_POSSIBLY_PROCESSED] = "possibly processed",
+		[FIN_HTTP_RESPONSE_BEGUN] = "response begun",
+	};
+
+	snprintf(text, size, "%s, while %s (%s)",
+		 result->error == -ETIME ? "Timed out" : fin_strerror(result->error),
+		 stages[result->stage], fates[result->fate]);
+}
+
+static void report(void *ctx, ssize_t unused)
+{
+	struct call *call = ctx;
+	struct fin_http_result *result = &call->result;
+	struct client *client = call->client;
+	char message[256];
+
+	message[0] = '\0';
+	if (result->error) {
+		describe(result, message, sizeof(message));
+		call->body.len = 0;
+	}
+	result->message = message;
+	result->body = buffer_string(&call->body);
+	result->body_len = call->body.len;
+	if (call->cb)
+		call->cb(call->ctx, result);
+	input_free(client->loop, &call->input);
+	parser_free(&call->parser);
+	fin_block_put(client->loop, call->body.data);
+	fin_block_put(client->loop, call);
+	fin_handle_put(client->handle);
+}
+
+static void abort_call(void *call, ssize_t reason)
+{
+	call_decide(call, (int)reason);
+}
+
+static const struct fin_op_type call_type = {
+	.size = sizeof(call_type),
+	.name = "fin_http_send",
+	.abort = abort_call,
+	.done = report,
+};
+
+/* NULL once its outcome is decided. */
+struct call *call_find(struct fin_http_client *handle, fin_op op)
+{
+	struct call *call = fin_op_ctx(((struct client *)fin_handle_data(handle))->loop, op,
+				       &call_type);
+
+	return call && call->state != CALL_DECIDED ? call : NULL;
+}
+
+static int acquire(struct call *call, uint64_t flags);
+
+static void acquired(void *ctx, struct fin_stream *stream, int error)
+{
+	static const enum fin_http_stage stages[] = {
+		[FIN_STAGE_ROOM] = FIN_HTTP_ROOM,
+		[FIN_STAGE_RESOLVE] = FIN_HTTP_RESOLVE,
+		[FIN_STAGE_CONNECT] = FIN_HTTP_CONNECT,
+		[FIN_STAGE_PREPARE] = FIN_HTTP_TLS,
+	};
+	struct call *call = ctx;
+
+	call->acquire = 0;
+	call->result.stage = stream ? FIN_HTTP_SEND : stages[call->acquire_stage];
+	if (call->result.stage == FIN_HTTP_TLS && !call->secure)
+		call->result.stage = FIN_HTTP_CONNECT;
+	if (stream && call->state == CALL_DECIDED) {
+		fin_pool_release(stream);
+	} else if (stream && call->secure != (fin_tls_openssl(stream) != NULL)) {
+		/* It was opened to keep the route warm, before a request had shown the scheme. */
+		fin_pool_discard(stream);
+		error = acquire(call, 0);
+	} else if (stream) {
+		call->state = CALL_CONNECTED;
+		error = upload_begin(call, stream) ?: download_begin(call, stream);
+	}
+	if (error)
+		call_decide(call, error);
+	call_proceed(call);
+}
+
+static int acquire(struct call *call, uint64_t flags)
+{
+	fin_op op = fin_pool_acquire(
+		call->route,
+		FIN_OPTS(fin_acquire_opts, .flags = flags, .stage = &call->acquire_stage), acquired,
+		call);
+
+	call->state = CALL_ACQUIRING;
+	call->result.stage = FIN_HTTP_ROOM;
+	call->acquire = op > 0 ? op : 0;
+	return op > 0 ? 0 : (int)op;
+}
+
+/* Takes over the call, and frees it on failure. */
+fin_op call_start(struct call *call)
+{
+	struct client *client = call->client;
+	fin_op op = fin_op_new(client->loop, &call_type, call);
+	int err;
+
+	if (op < 0) {
+		fin_route_put(call->route);
+		fin_block_put(client->loop, call);
+		return op;
+	}
+	call->op = op;
+	fin_handle_hold(client->handle);
+	list_append(&client->calls, &call->link);
+	if (client->opts.timeout_ns != FIN_NEVER)
+		fin_op_deadline(client->loop, op, client->opts.timeout_ns);
+	err = acquire(call, 0);
+	if (err)
+		call_decide(call, err);
+	return op;
+}
+
+/* Call whenever something that the call has started comes to its end. */
+void call_proceed(struct call *call)
+{
+	int err;
+
+	if (call->acquire || call->output.writes || call->resuming)
+		return;
+	if (call->state == CALL_DECIDED)
+		fin_op_finish(call->client->loop, call->op, 0);
+	err = call->state == CALL_RETRYING ? acquire(call, FIN_ACQUIRE_NEW) : 0;
+	if (err)
+		call_decide(call, err);
+}
+
+static void drop_connection(struct call *call)
+{
+	fin_close(call->output.stream);
+	call->output.stream = NULL;
+}
+
+/* The first outcome stands. A connection that is fit for reuse has been released by now. */
+void call_decide(struct call *call, int error)
+{
+	if (call->state == CALL_DECIDED)
+		return;
+	call->state = CALL_DECIDED;
+	call->result.error = error;
+	if (!error)
+		call->result.stage = FIN_HTTP_DONE;
+	list_remove(&call->link);
+	/* The pool counts a deadline, and stops relying on the connect that missed it. */
+	if (error == -ETIME)
+		fin_op_deadline(call->client->loop, call->acquire, 0);
+	else
+		fin_op_cancel(call->client->loop, call->acquire);
+	drop_connection(call);
+	fin_route_put(call->route);
+	call_proceed(call);
+}
+
+static bool is_loss(int error)
+{
+	return error == -FIN_EHANGUP || error == -FIN_ETRUNCATED || error == -ECONNRESET ||
+	       error == -EPIPE || error == -ETIMEDOUT;
+}
+
+/* The connection has ended before the response did. */
+void call_lost(struct call *call, int error)
+{
+	struct fin_http_result *result = &call->result;
+
+	if (error == -FIN_ENOTSENT)
+		result->fate = call->fate_before;
+	if (result->retried || (error != -FIN_ENOTSENT && (!is_loss(error) || !call->repeatable))) {
+		call_decide(call, error);
+		return;
+	}
+	result->retried = true;
+	call->state = CALL_RETRYING;
+	drop_connection(call);
+	call_proceed(call);
+}

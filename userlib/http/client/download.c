@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+/* Receiving a response, and giving its connection back. */
+#include "http/client/client.h"
+
+/*
+ * A pooled connection's state is a number: 0, or 1 more than the requests that it may still take.
+ */
+static bool take_one_request(struct fin_stream *stream, uint64_t announced)
+{
+	uintptr_t state = (uintptr_t)fin_pool_state(stream);
+	uint64_t left = state && state - 2 < announced ? state - 2 : announced;
+
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	fin_pool_set_state(stream, (void *)(uintptr_t)(left < UINT32_MAX ? left + 1 : 0), NULL);
+	return left;
+}
+
+void download_complete(struct call *call)
+{
+	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
+	struct fin_stream *stream = call->output.stream;
+
+	if (call->parser.keep_alive && !call->close && !call->input.len &&
+	    upload_is_complete(call) && announced.timeout_ns &&
+	    take_one_request(stream, announced.max)) {
+		fin_pool_release_for(stream, announced.timeout_ns);
+		call->output.stream = NULL;
+	}
+	call_decide(call, 0);
+}
+
+/* A server that accepts early, and keeps the connection, still wants the rest (RFC 9112, 9.5). */
+static void complete(struct call *call)
+{
+	call->answered = call->parser.head.status < 300 && call->parser.keep_alive &&
+			 !call->input.len && call->upload != UPLOAD_BROKEN &&
+			 !upload_is_complete(call);
+	if (call->answered)
+		call->result.stage = FIN_HTTP_SEND;
+	else
+		download_complete(call);
+}
+
+static int take_head(struct call *call)
+{
+	const struct fin_http_request *request = &call->request;
+	const struct fin_http_head *head = &call->parser.head;
+
+	if (head->status < 200) {
+		if (request->on_interim)
+			request->on_interim(call->ctx, head);
+		parser_skip_interim(&call->parser);
+		return 0;
+	}
+	call->result.head = head;
+	call->result.stage = FIN_HTTP_BODY;
+	if (request->on_head)
+		request->on_head(call->ctx, head);
+	if (!call->parser.has_body && call->state == CALL_CONNECTED)
+		complete(call);
+	return !request->on_body && head->length != FIN_HTTP_UNKNOWN &&
+			       head->length > call->client->opts.max_body ?
+		       -EMSGSIZE :
+		       0;
+}
+
+static int take_piece(struct call *call)
+{
+	const char *data = call->parser.piece;
+	size_t len = call->parser.piece_len;
+
+	if (call->request.on_body) {
+		call->request.on_body(call->ctx, data, len);
+		return 0;
+	}
+	if (len > call->client->opts.max_body - call->body.len)
+		return -EMSGSIZE;
+	return buffer_append(call->client->loop, &call->body, data, len);
+}
+
+/* A pause holds back only bytes, so that a response which is complete does not keep its lease. */
+static bool is_held_back(const struct call *call)
+{
+	return call->paused && call->result.head && call->input.len;
+}
+
+static void parse(struct call *call)
+{
+	int event = PARSED_HEAD;
+
+	while (event > 0 && call->state == CALL_CONNECTED && !call->answered &&
+	       !is_held_back(call)) {
+		event = parser_next(&call->parser, &call->input);
+		if (event == PARSED_HEAD)
+			event = take_head(call) ?: event;
+		else if (event == PARSED_PIECE)
+			event = take_piece(call) ?: event;
+		else if (event == PARSED_END)
+			complete(call);
+	}
+	if (event >= 0 && call->state == CALL_CONNECTED)
+		event = input_settle(call->client->loop, &call->input, call->output.stream);
+	if (event < 0)
+		call_decide(call, event);
+	/* Nothing is left to parse, so the next piece can wait in the kernel and not in our memory. */
+	else if (call->state == CALL_CONNECTED && call->paused && call->result.head &&
+		 !call->answered)
+		fin_stream_pause(call->output.stream);
+}
+
+static void received(void *ctx, const void *data, ssize_t len)
+{
+	struct call *call = ctx;
+
+	if (call->answered) {
+		call_decide(call, len == -ETIME ? -ETIME : 0);
+	} else if (len > 0) {
+		if (call->output.left)
+			upload_watch_for_stalls(call);
+		call->result.fate = FIN_HTTP_RESPONSE_BEGUN;
+		call->repeatable = false;
+		call->input = (struct input){ .data = data, .len = len };
+		parse(call);
+	} else if (!len && parser_ends_at_eof(&call->parser)) {
+		call_decide(call, 0);
+	} else {
+		call_lost(call, (int)len ?: -FIN_EHANGUP);
+	}
+}
+
+int download_begin(struct call *call, struct fin_stream *stream)
+{
+	int err = fin_stream_read(stream, received, call);
+
+	if (err)
+		return err;
+	call->fate_before = call->result.fate;
+	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
+	return 0;
+}
+
+void fin_http_pause(struct fin_http_client *client, fin_op op)
+{
+	struct call *call = call_find(client, op);
+
+	if (call)
+		call->paused = true;
+}
+
+static void resumed(void *ctx)
+{
+	struct call *call = ctx;
+
+	call->resuming = false;
+	parse(call);
+	call_proceed(call);
+}
+
+void fin_http_resume(struct fin_http_client *client, fin_op op)
+{
+	struct call *call = call_find(client, op);
+	int err;
+
+	if (!call)
+		return;
+	call->paused = false;
+	if (!call->input.block && call->state == CALL_CONNECTED)
+		fin_stream_resume(call->output.stream);
+	if (!call->input.block || call->resuming)
+		return;
+	err = fin_next_tick(call->client->loop, resumed, call);
+	call->resuming = !err;
+	if (err)
+		call_decide(call, err);
+}

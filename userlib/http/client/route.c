@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The client's routes: one for each target and each way of securing it.
+ *
+ * A user who looks up a target in the pool gives no key, so the key "" goes to the target's
+ * ordinary requests: plain ones, or https to the target's own name under the client's settings,
+ * whichever come first. Other requests get a key that says how they are secured.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "http/client/client.h"
+#include "tls/tls.h"
+
+/* A server that says nothing for this long to a handshake with a ticket gets one without. */
+#define RESUME_TIMEOUT_NS FIN_SEC(3)
+
+/* A route's owner state, from its first request or fin_http_client_route(). It never changes. */
+struct origin {
+	struct fin_tls *tls;
+	char *name; /* for the certificate */
+	char target[];
+};
+
+static void free_origin(void *ctx)
+{
+	struct origin *origin = ctx;
+
+	fin_tls_free(origin->tls);
+	free(origin);
+}
+
+static int set_origin(struct fin_route *route, const char *target, struct fin_tls *tls,
+		      const char *name)
+{
+	struct origin *origin = malloc(sizeof(*origin) + strlen(target) + strlen(name) + 2);
+
+	if (!origin)
+		return -ENOMEM;
+	origin->tls = tls_hold(tls);
+	origin->name = stpcpy(origin->target, target) + 1;
+	stpcpy(origin->name, name);
+	fin_route_set_owner_state(route, origin, free_origin);
+	return 0;
+}
+
+static bool is_secured_by(const struct origin *origin, const struct fin_tls *tls, const char *name)
+{
+	return origin->tls == tls && !strcmp(origin->name, name);
+}
+
+static bool is_for(const struct origin *origin, const char *target, const struct fin_tls *tls,
+		   const char *name)
+{
+	return is_secured_by(origin, tls, name) && !strcmp(origin->target, target);
+}
+
+/* Fills in the host and port of @url. Returns false if the target is not a host and a port. */
+static bool parse_target(const struct fin_route *route, struct fin_url *url)
+{
+	char text[sizeof("https://") + sizeof(url->target)];
+
+	return snprintf(text, sizeof(text), "https://%s", fin_route_target(route)) <
+		       (int)sizeof(text) &&
+	       !fin_url_parse(url, text) && strcmp(url->host, "unix") != 0;
+}
+
+static int load_default_tls(struct client *client)
+{
+	return client->opts.tls ? 0 : fin_tls_new(&client->opts.tls, NULL);
+}
+
+static void secured(void *stream, ssize_t result)
+{
+	fin_pool_prepared(stream, (int)result);
+}
+
+static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *name)
+{
+	fin_op op = fin_tls_start(stream, tls, name, secured, stream);
+
+	if (op < 0) {
+		fin_pool_prepared(stream, (int)op);
+	} else if (tls_ticket_is_unproven(stream)) {
+		/* A failure drops the ticket, so the next handshake is a full one and is final. */
+		fin_pool_retry_on_failure(stream);
+		fin_stream_set_timeouts(stream, FIN_NEVER, RESUME_TIMEOUT_NS);
+	}
+}
+
+/*
+ * The pool's prepare hook. A route that is kept warm before its first request has no origin, so
+ * its port decides. A call checks each connection that it gets, in case that was the wrong guess.
+ */
+void client_prepare(void *ctx, struct fin_stream *stream)
+{
+	const struct fin_route *route = fin_pool_route_of(stream);
+	const struct origin *origin = fin_route_owner_state(route);
+	struct client *client = ctx;
+	struct fin_url url;
+	int err = 0;
+
+	if (origin && origin->tls) {
+		secure(stream, origin->tls, origin->name);
+		return;
+	}
+	if (!origin && !*fin_route_key(route) && parse_target(route, &url) && url.port == 443) {
+		err = load_default_tls(client);
+		if (!err) {
+			secure(stream, client->opts.tls, url.host);
+			return;
+		}
+	}
+	fin_pool_prepared(stream, err);
+}
+
+static bool may_use_keyless(const struct client *client, const struct fin_route *keyless,
+			    const struct fin_tls *tls, const char *name)
+{
+	const struct origin *origin = fin_route_owner_state(keyless);
+	struct fin_url url;
+
+	if (origin)
+		return is_secured_by(origin, tls, name);
+	return !tls ||
+	       (tls == client->opts.tls && parse_target(keyless, &url) && !strcmp(url.host, name));
+}
+
+static int find_route(struct client *client, struct fin_route **result, const char *target,
+		      struct fin_tls *tls, const char *name)
+{
+	char key[sizeof(((struct fin_url *)0)->host) + 32] = "plain";
+	struct fin_route *keyed, *keyless, *route;
+	int err;
+
+	if (tls)
+		snprintf(key, sizeof(key), "tls%lu %s", tls->serial, name);
+	err = fin_pool_route(client->pool, &keyed, target, key);
+	if (err)
+		return err;
+	route = keyed;
+	if (!fin_route_owner_state(keyed)) {
+		err = fin_pool_route(client->pool, &keyless, target, NULL);
+		if (!err) {
+			route = may_use_keyless(client, keyless, tls, name) ? keyless : keyed;
+			fin_route_put(route == keyed ? keyless : keyed);
+		}
+	}
+	if (!err && !fin_route_owner_state(route))
+		err = set_origin(route, target, tls, name);
+	if (err)
+		fin_route_put(route);
+	else
+		*result = route;
+	return err;
+}
+
+/* The route is the caller's, to put. */
+int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
+		 const struct fin_http_request *request)
+{
+	const char *target = request->connect_to ?: url->target, *name = url->tls ? url->host : "";
+	int err = url->tls && !request->tls ? load_default_tls(client) : 0;
+	struct fin_route **cached;
+	struct fin_tls *tls;
+
+	if (err)
+		return err;
+	tls = url->tls ? request->tls ?: client->opts.tls : NULL;
+	cached = &client->routes[(hash_string(target) + hash_string(name) +
+				  (tls ? tls->serial : 0)) %
+				 CACHED_ROUTES];
+	if (!*cached || !is_for(fin_route_owner_state(*cached), target, tls, name)) {
+		err = find_route(client, route, target, tls, name);
+		if (err)
+			return err;
+		if (*cached)
+			fin_route_put(*cached);
+		*cached = *route;
+	}
+	*route = fin_route_hold(*cached);
+	return 0;
+}

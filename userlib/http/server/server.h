@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The server's insides. A connection has one exchange at a time, from the first byte of a request
+ * until the kernel has the last of its response. The handler may hold it for longer.
+ *
+ * The handler's calls only change state and queue writes. It is called back from peer_advance() and
+ * the close callback, which only the loop calls.
+ */
+#ifndef HTTP_SERVER_H
+#define HTTP_SERVER_H
+
+#include <arpa/inet.h>
+#include <time.h>
+
+#include <finloop/http_server.h>
+#include <finloop/timer.h>
+
+#include "http/message.h"
+#include "util/list.h"
+
+/* The most of an unread body that is worth discarding, to keep its connection. */
+#define MAX_DISCARD (64 << 10)
+
+enum eviction_list {
+	EVICT_IDLE,
+	EVICT_SLOW_HEAD,
+	EVICT_SLOW_BODY,
+	NR_EVICTION_LISTS
+};
+
+/* The lists are of connections, by their admission_link, oldest first. */
+struct admission {
+	struct list waiting; /* Accepted, and not started for lack of room. */
+	struct list evictable[NR_EVICTION_LISTS];
+	struct fin_timer *retry;
+	uint32_t nr_waiting;
+	uint32_t nr_admitted;
+	uint32_t capacity; /* Of the whole process, if the server has no limit of its own. */
+};
+
+struct server {
+	struct fin_loop *loop;
+	void *handle;		       /* each connection holds it, and so does the stop */
+	struct fin_listener *listener; /* A stop keeps it until its backlog has been accepted. */
+	struct fin_addr addr;
+	struct fin_http_server_opts opts;
+	struct head_limits limits;
+	struct list peers;
+	struct admission admission;
+	uint64_t max_collected; /* Bytes that fin_exchange_read_all() may hold, in all servers. */
+
+	fin_op stop;
+	fin_result_cb stop_cb;
+	void *stop_ctx;
+
+	time_t date_time;
+	char date[48]; /* the whole header */
+};
+
+/* What a connection's timer is for. */
+enum wait {
+	WAIT_NOTHING,
+	WAIT_FIRST_BYTE,
+	WAIT_IDLE,
+	WAIT_HEAD,
+	WAIT_BODY,
+	WAIT_HANGUP, /* it is not reading, so it has to look whether the client has left */
+};
+
+/* A client's connection. */
+struct peer {
+	struct server *server;
+	struct list link;
+	struct list admission_link;
+	struct fin_timer *timer;
+	struct fin_exchange *exchange;
+	struct input input;
+	struct output output;
+	uint32_t requests;
+	enum wait wait;
+	uint64_t wait_began_ns;
+	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
+	bool overdue;	     /* and the loop is having a last look for input */
+	bool last;	     /* no request is read after this one */
+	bool has_hung_up;
+	bool ended;
+	char address[INET6_ADDRSTRLEN];
+};
+
+enum request_state {
+	REQUEST_HEAD,
+	REQUEST_BODY,
+	REQUEST_COMPLETE,
+};
+
+enum response_state {
+	RESPONSE_NONE,
+	RESPONSE_STREAMING,
+	RESPONSE_ENDED,
+};
+
+struct fin_exchange {
+	struct fin_loop *loop;
+	struct peer
+		*peer; /* NULL once that has let go, which before the handler does is a failure */
+	bool with_handler;
+	enum request_state request;
+	enum response_state response;
+	int error;
+	uint64_t started_ns;
+
+	fin_cb on_writable;
+	fin_result_cb on_failed;
+	void *ctx;
+
+	struct parser parser;
+	fin_read_cb reader; /* NULL again once it has been told of the end */
+	void *reader_ctx;
+	bool was_read;
+	bool paused;
+	uint64_t received;
+	uint64_t body_lag_ns; /* How far the client has fallen behind the least rate. */
+	uint64_t discarded;
+	fin_contents_cb contents_cb;
+	void *contents_ctx;
+	struct buffer contents;
+
+	int status;
+	bool bodiless;
+	bool until_close; /* is how the body is framed */
+	uint64_t body_bytes;
+	int file;
+	char *file_block; /* a head, with room behind it for a small file */
+	size_t file_block_len;
+	char address[INET6_ADDRSTRLEN];
+};
+
+static inline bool peer_is_over(const struct peer *peer)
+{
+	return peer->ended || fin_is_closing(peer->output.stream);
+}
+
+static inline bool exchange_is_reading(const struct fin_exchange *exchange)
+{
+	return exchange->reader && !exchange->paused;
+}
+
+/* server.c */
+void server_check_stopped(struct server *server);
+
+/* admission.c */
+int admission_init(struct server *server);
+void admission_stop(struct server *server);
+void admission_add(struct peer *peer);
+void admission_remove(struct peer *peer);
+void admission_note_wait(struct peer *peer);
+void admission_free_descriptor(struct server *server);
+
+/* capacity.c */
+uint64_t memory_limit(void);
+
+/* peer.c */
+void peer_start(struct peer *peer);
+void peer_accept(void *server, struct fin_stream *stream, int error);
+void peer_advance(struct peer *peer);
+void peer_advance_soon(struct peer *peer);
+void peer_cut(struct peer *peer, int error);
+bool peer_is_still_receiving(const struct peer *peer);
+void peer_end(struct peer *peer);
+
+/* timeout.c */
+void timeout_update(struct peer *peer);
+void timeout_end_body_wait(struct peer *peer, size_t received);
+void timeout_expired(void *peer);
+void timeout_shorten_for_stop(struct peer *peer);
+
+/* exchange.c */
+struct fin_exchange *exchange_new(struct peer *peer);
+bool exchange_step(struct fin_exchange *exchange);
+void exchange_refuse(struct fin_exchange *exchange, int status, int error);
+void exchange_close_file(struct fin_exchange *exchange, int fd);
+void exchange_retire(struct fin_exchange *exchange);
+void exchange_release(struct fin_exchange *exchange);
+
+/* response.c */
+void response_give_up(struct fin_exchange *exchange, int status);
+
+/* status.c */
+const char *status_reason(int status);
+
+#endif
