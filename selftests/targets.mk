@@ -29,8 +29,8 @@ FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c par
 $(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(COMPILE) $(PRIVATE) $(LLHTTP_CFLAGS) -fsanitize=fuzzer $(filter-out %.h,$^) \
-		$(LLHTTP_LIBS) -luring -o $@
+	$(Q)$(COMPILE) $(PRIVATE) $(LLHTTP_CFLAGS) -fsanitize=fuzzer -fsanitize-link-runtime \
+		$(filter-out %.h,$^) $(LLHTTP_LIBS) -luring -o $@
 
 # The tests, installed in kselftest's layout under $(BUILD)/kselftest. KSRC is a kernel source tree.
 selftests: all

@@ -26,8 +26,10 @@ seeds() {
 
 scripts/need.sh build fuzz
 for name in ${names:-url path range message setting}; do
+	# Only the final link may take the sanitizers' runtime, and not the partial link of llhttp.
 	make -s -j"$(nproc)" BUILD="$out" CC=clang SANITIZE=address,undefined \
-		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link" "$out/fuzz/$name"
+		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link -fno-sanitize-link-runtime" \
+		"$out/fuzz/$name"
 	mkdir -p "$out/corpus/$name"
 	IFS='|' read -ra texts < <(seeds "$name")
 	for i in "${!texts[@]}"; do
