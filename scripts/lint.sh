@@ -17,6 +17,9 @@ files() {
 echo "clang-format"
 files '*.[ch]' | xargs clang-format --dry-run --Werror
 
+echo "includes point down the layers"
+scripts/check_layers.sh
+
 echo "shellcheck"
 files '*.sh' .ci/run | xargs shellcheck -x -P SCRIPTDIR
 
@@ -35,6 +38,9 @@ echo "user space with warnings as errors"
 strict=$BUILD
 [ ! -e "$BUILD/obj" ] || strict=$BUILD/lint
 make -s -j"$(nproc)" BUILD="$strict" WERROR=1 selftests benchmarks
+
+echo "the pool's files do not call one another in a circle"
+files 'userlib/pool/*.c' | sed "s|\(.*\)\.c|$strict/obj/\1.o|" | xargs scripts/check_cycles.sh
 
 echo "the libraries and the command under clang"
 make -s -j"$(nproc)" BUILD="$BUILD/lint-clang" CC=clang CFLAGS=-O0 WERROR=1

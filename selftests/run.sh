@@ -169,6 +169,7 @@ check_tree() {
 	echo "== host, the tree"
 	from_source "tree: install_test.sh" selftests/tree/install_test.sh >"$BUILD/results/held" &
 	from_source "tree: docs_test.sh" selftests/tree/docs_test.sh
+	from_source "tree: layers_test.sh" selftests/tree/layers_test.sh
 	from_source "tree: run_test.sh" selftests/tree/run_test.sh
 	from_source "tree: bench_test.sh" selftests/tree/bench_test.sh
 	wait $!

@@ -1,0 +1,93 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+#
+# check_layers.sh - check that every include in the product points down its layers.
+# Run it from the root of a tree. It prints each fault, and fails if there is one.
+set -euo pipefail
+
+# The layers, from the bottom up. Folders on one line are peers, which may not include each other.
+layers=(
+	"util"
+	"io watch"
+	"epoll liburing-glue"
+	"loop"
+	"fs net process"
+	"tls pool"
+	"http"
+	"http/client http/server"
+	"cli uv"
+	"cli/serve cli/doctor cli/run"
+)
+
+declare -A layer_of
+for i in "${!layers[@]}"; do
+	for folder in ${layers[i]}; do
+		layer_of[$folder]=$i
+	done
+done
+status=0
+
+fault() {
+	echo "$1: $2" >&2
+	status=1
+}
+
+# Set $folder to the name that the table has for the folder of a file.
+find_folder() {
+	folder=${1%/*}
+	folder=${folder#userlib/}
+	[[ $folder != include/* ]] || folder=include
+}
+
+# resolve FILE NAME - set $header to the file of the tree that FILE includes as NAME, or fail.
+resolve() {
+	for header in {"${1%/*}",userlib,liburing-glue}/"$2"; do
+		[ -f "$header" ] || continue
+		[[ $header != *./* ]] || header=$(realpath --relative-to=. "$header")
+		return 0
+	done
+	return 1
+}
+
+# check_include FILE LINE NAME
+check_include() {
+	local place=$1:$2 from to
+
+	find_folder "$1"
+	from=$folder
+	if [[ $3 == liburing.h || $3 == liburing/* ]]; then
+		[ "$from" = liburing-glue ] || fault "$place" "only liburing-glue/ may include liburing"
+		return
+	fi
+	resolve "$1" "$3" || return 0
+	find_folder "$header"
+	to=$folder
+	if [[ $to == "$from" || $to == include ]]; then
+		return
+	elif [[ $from == include || $from == examples ]]; then
+		fault "$place" "$from/ may include only public headers, and not $3"
+	elif [[ ! -v layer_of[$from] || ! -v layer_of[$to] ]]; then
+		fault "$place" "$from/ includes $3, and one of the two is on no layer"
+	elif ((${layer_of[$to]} > ${layer_of[$from]})); then
+		fault "$place" "$from/ includes $3, which is on a higher layer"
+	elif ((${layer_of[$to]} == ${layer_of[$from]})); then
+		fault "$place" "$from/ includes $3, which belongs to a peer on the same layer"
+	elif [[ $to == liburing-glue && $header != */ring_engine.h ]]; then
+		fault "$place" "only liburing-glue/ may include liburing, which $3 brings in"
+	elif [[ $from =~ ^(cli|uv) && $to != cli && ($to != util || -e ${header%.h}.c) ]]; then
+		fault "$place" "$from/ may use only the public API and header-only util/, and not $3"
+	fi
+}
+
+mapfile -t files < <(find userlib liburing-glue -name '*.[ch]' -o -name '*.def' | sort)
+[ ${#files[@]} != 0 ] || fault "$PWD" "there are no sources to check"
+for file in "${files[@]}"; do
+	find_folder "$file"
+	[[ -v layer_of[$folder] || $folder == include || $folder == examples ]] ||
+		fault "$file" "$folder/ is on no layer; add it to the table in $0"
+done
+while IFS=: read -r file line text; do
+	text=${text#*[\"<]}
+	check_include "$file" "$line" "${text%%[\">]*}"
+done < <(grep -HnE '^\s*#\s*include\s*["<]' "${files[@]}" /dev/null)
+exit $status

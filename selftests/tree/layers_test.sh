@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The checks of the layers accept this tree, and find each kind of fault in a small made-up one.
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=../lib/tap.sh
+. selftests/lib/tap.sh
+
+scripts=$PWD/scripts
+
+# add FILE [LINE] - append to a file of the made-up tree.
+add() {
+	mkdir -p "$tmp/liburing-glue" "$tmp/${1%/*}"
+	echo "${2:-}" >>"$tmp/$1"
+}
+
+# refuses FILE HEADER MESSAGE - including HEADER in FILE is reported at its line, with MESSAGE.
+refuses() {
+	add "userlib/$1" "#include $2"
+	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
+	grep "^userlib/$1:1: .*$3" "$tmp/errors"
+}
+
+# compile NAME SOURCE
+compile() {
+	cc -c -x c - -o "$tmp/$1.o" <<<"$2"
+}
+
+test_this_tree_passes() {
+	"$scripts/check_layers.sh"
+}
+
+test_an_include_that_points_up_fails() {
+	add userlib/loop/loop.h
+	refuses io/a.c '"loop/loop.h"' "higher layer"
+	refuses io/b.c '<loop/loop.h>' "higher layer"
+	refuses io/c.c '"../loop/loop.h"' "higher layer"
+}
+
+test_an_include_of_a_peer_fails() {
+	add liburing-glue/ring_engine.h
+	add userlib/http/server/server.h
+	add userlib/cli/serve/serve.h
+	refuses epoll/a.c '"ring_engine.h"' peer
+	refuses http/client/a.c '"http/server/server.h"' peer
+	refuses cli/doctor/a.c '"cli/serve/serve.h"' peer
+}
+
+test_liburing_outside_its_engine_fails() {
+	add liburing-glue/ring.h '#include <liburing.h>'
+	refuses loop/a.c '<liburing.h>' "only liburing-glue"
+	refuses loop/b.c '"ring.h"' "only liburing-glue"
+}
+
+test_a_private_header_in_the_command_or_an_example_fails() {
+	add userlib/loop/loop.h
+	add userlib/util/heap.h
+	add userlib/util/heap.c
+	refuses cli/a.c '"loop/loop.h"' "public API"
+	refuses cli/b.c '"util/heap.h"' "public API"
+	refuses examples/a.c '"util/heap.h"' "public headers"
+}
+
+test_an_unknown_folder_fails() {
+	add userlib/net/quic/a.c
+	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
+	grep 'net/quic/ is on no layer' "$tmp/errors"
+}
+
+test_objects_fail_only_if_they_call_in_a_circle() {
+	compile a 'void b(void); void a(void) { b(); }'
+	compile b 'void c(void); void b(void) { c(); }'
+	compile c 'void c(void) {}'
+	"$scripts/check_cycles.sh" "$tmp"/*.o
+	compile c 'void a(void); void c(void) { a(); }'
+	! "$scripts/check_cycles.sh" "$tmp"/*.o 2>"$tmp/errors" || false
+	grep "$tmp/b.o" "$tmp/errors"
+}
+
+run_tests
