@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* URLs, dates and lists. */
+#include <ctype.h>
+
 #include "wire.h"
 
 TEST(urls_as_people_type_them_are_taken_apart)
@@ -57,6 +59,33 @@ TEST(what_is_not_a_url_is_refused)
 	}
 	memset(long_name + 7, 'a', 256);
 	EXPECT_EQ(-FIN_EURL, fin_url_parse(&(struct fin_url){ 0 }, long_name));
+}
+
+TEST(a_url_and_a_connect_target_accept_the_same_host_characters)
+{
+	struct fin_loop *own_loop;
+	struct fin_pool *pool;
+
+	MUST(fin_loop_new(&own_loop, NULL));
+	MUST(fin_pool_new(own_loop, &pool, NULL));
+	for (int c = 1; c <= UINT8_MAX; c++) {
+		char target[32], text[64];
+		struct fin_route *route;
+		struct fin_url url;
+		bool in_url, in_target;
+
+		sprintf(target, "a%cb.test:80", c);
+		sprintf(text, "http://%s", target);
+		/* A character such as "/" leaves the URL valid, but ends its host early. */
+		in_url = !fin_url_parse(&url, text) && strlen(url.target) == strlen(target);
+		/* Looking up a route parses the target as a connect does, and opens nothing. */
+		in_target = !fin_pool_route(pool, &route, target, NULL);
+		if (in_target)
+			fin_route_put(route);
+		EXPECT_EQ(in_url, in_target) TH_LOG("character %#x", c);
+		EXPECT_EQ(isalnum(c) || strchr("-._~", c), in_url) TH_LOG("character %#x", c);
+	}
+	fin_loop_close(own_loop);
 }
 
 TEST(dates_are_read_in_all_three_forms_and_written_as_libc_would)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the commands share. They use the libraries' public headers and nothing else. */
+/* What the commands share. They use only the public API and the header-only parts of util/. */
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 
@@ -10,8 +10,9 @@
 
 #include <finloop/finloop.h>
 
-#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#define EXIT_USAGE	  2
+#include "util/macros.h"
+
+#define EXIT_USAGE 2
 
 int serve_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);

@@ -13,8 +13,8 @@ struct header_summary {
 	bool unknown_expectation;
 };
 
-static void note_header(struct parser *parser, struct header_summary *summary, const char *name, size_t len,
-			const char *value)
+static void note_header(struct parser *parser, struct header_summary *summary, const char *name,
+			size_t len, const char *value)
 {
 	if (IS_NAMED(name, len, "Host")) {
 		summary->hosts++;

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include "http/message.h"
+#include "util/host.h"
 
 #define SPACES " \t\r\n"
 
@@ -11,32 +12,17 @@ static bool is_digit(char c)
 	return c >= '0' && c <= '9';
 }
 
-static char lower(char c)
-{
-	return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-}
-
-static bool is_in_name(char c)
-{
-	return is_digit(c) || (lower(c) >= 'a' && lower(c) <= 'z') || c == '-' || c == '.' ||
-	       c == '_' || c == '~';
-}
-
 /* Of the name, the address or the address in brackets at the start of @text. */
 static size_t host_len(const char *text, size_t len)
 {
 	const char *end = len && text[0] == '[' ? memchr(text, ']', len) : NULL;
 	char inside[INET6_ADDRSTRLEN] = "";
-	size_t n = 0;
+	struct in6_addr addr;
 
-	if (end && (size_t)(end - text) <= sizeof(inside)) {
-		memcpy(inside, text + 1, end - text - 1);
-		return inet_pton(AF_INET6, inside, &(struct in6_addr){ 0 }) == 1 ? end - text + 1 :
-										   0;
-	}
-	while (n < len && is_in_name(text[n]))
-		n++;
-	return n;
+	if (!end || (size_t)(end - text) > sizeof(inside))
+		return host_name_len(text, len);
+	memcpy(inside, text + 1, end - text - 1);
+	return inet_pton(AF_INET6, inside, &addr) == 1 ? end - text + 1 : 0;
 }
 
 /* Of what follows a host: the port, 0 if there is none, or -1. */
@@ -81,9 +67,7 @@ static bool read_authority(struct fin_url *url, const char *text, size_t len)
 	if (!host || host >= sizeof(url->host) || text[0] == '.' || port < 0)
 		return false;
 	url->port = port ?: usual;
-	for (size_t i = 0; i < host; i++)
-		url->target[i] = lower(text[i]);
-	url->target[host] = ':';
+	*host_copy(url->target, text, host) = ':';
 	*put_number(url->target + host + 1, url->port, 10) = '\0';
 	*(char *)mempcpy(url->host, url->target + bracketed, host - 2 * bracketed) = '\0';
 	*(char *)mempcpy(url->authority, url->target,

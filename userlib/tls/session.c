@@ -8,13 +8,14 @@
 #include <string.h>
 
 #include "tls/tls.h"
+#include "util/hash.h"
 
 /* A server that fails on one of its tickets is likely to fail on the next that it issues. */
 #define BAN_NS FIN_SEC(60)
 
 static struct saved_session *slot_of(struct fin_tls *tls, const char *peer)
 {
-	return &tls->sessions[hash_string(peer) % TLS_SESSIONS];
+	return &tls->sessions[hash_index(hash_add(HASH_START, peer), TLS_SESSIONS)];
 }
 
 static void forget(struct saved_session saved)

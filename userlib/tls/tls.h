@@ -35,16 +35,6 @@ static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 	return tls;
 }
 
-/* FNV-1a. */
-static inline uint32_t hash_string(const char *text)
-{
-	uint32_t hash = 0x811c9dc5;
-
-	while (*text)
-		hash = (hash ^ (unsigned char)*text++) * 0x01000193;
-	return hash ^ hash >> 16;
-}
-
 /* filter.c */
 bool tls_ticket_is_unproven(const struct fin_stream *stream);
 int tls_session_issued(struct ssl_st *ssl, struct ssl_session_st *session);

@@ -201,7 +201,8 @@ void sockets_scan(struct socket_report *sockets)
 {
 	size_t capacity = 64;
 
-	*sockets = (struct socket_report){ .groups = must_have(calloc(capacity, sizeof(*sockets->groups))) };
+	*sockets = (struct socket_report){ .groups = must_have(
+						   calloc(capacity, sizeof(*sockets->groups))) };
 	sockets->error = read_table(sockets, "/proc/net/tcp", &capacity);
 	/* A kernel may have no IPv6. */
 	read_table(sockets, "/proc/net/tcp6", &capacity);

@@ -28,8 +28,8 @@ static void check_limit(struct system_report *host, const char *name, int resour
 }
 
 /* Fine if it is from @least to @most. Of a range, it is the width that is judged. */
-static void check_sysctl(struct system_report *host, const char *section, const char *name, long least,
-			 long most, const char *advice)
+static void check_sysctl(struct system_report *host, const char *section, const char *name,
+			 long least, long most, const char *advice)
 {
 	struct finding *finding = add(host, section, name);
 	long first = 0, last = 0;

@@ -6,6 +6,7 @@
  * All of them came before the open began, so unlike a cache this never serves anything stale.
  */
 #include "cli/serve/files.h"
+#include "util/hash.h"
 
 #define INDEX	   "index.html"
 #define MAX_SHARED (32 << 10)
@@ -40,11 +41,7 @@ int files_start(void)
 
 static struct lookup **slot_for(const char *path)
 {
-	unsigned int hash = 0;
-
-	while (*path)
-		hash = 31 * hash + (unsigned char)*path++;
-	return &joinable[hash % JOINABLE];
+	return &joinable[hash_index(hash_add(HASH_START, path), JOINABLE)];
 }
 
 static int status_for(int error)

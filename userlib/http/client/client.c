@@ -12,9 +12,12 @@ static void stop_client(void *ctx)
 	fin_close(client->pool);
 }
 
-static void destroy_client(void *client)
+static void destroy_client(void *ctx)
 {
-	fin_tls_free(((struct client *)client)->opts.tls);
+	struct client *client = ctx;
+
+	client_free_route_cache(client);
+	fin_tls_free(client->opts.tls);
 }
 
 static const struct fin_handle_type client_type = {

@@ -9,9 +9,8 @@
 #include <finloop/http_client.h>
 
 #include "http/message.h"
+#include "util/hash_table.h"
 #include "util/list.h"
-
-#define CACHED_ROUTES 1024
 
 struct client {
 	struct fin_loop *loop;
@@ -20,8 +19,7 @@ struct client {
 	struct fin_http_client_opts opts;
 	struct head_limits limits;
 	struct list calls; /* those not yet decided */
-	/* Held, so that what the pool has learnt of them outlasts their connections. */
-	struct fin_route *routes[CACHED_ROUTES];
+	struct hash_table route_cache;
 };
 
 enum call_state {
@@ -72,6 +70,7 @@ struct call {
 void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
+void client_free_route_cache(struct client *client);
 
 /* call.c */
 fin_op call_start(struct call *call);

@@ -22,6 +22,18 @@ struct origin {
 	char target[];
 };
 
+/*
+ * The cache holds a reference to each of its routes, so that what the pool has learned about a
+ * route outlasts the route's connections. A route is keyed by one of ROUTE_CACHE_SLOTS slots, and
+ * evicts the route that had that slot before, which bounds the cache.
+ */
+#define ROUTE_CACHE_SLOTS 1024
+
+struct cached_route {
+	struct hash_node node; /* Its hash is the number of the slot. */
+	struct fin_route *route;
+};
+
 static void free_origin(void *ctx)
 {
 	struct origin *origin = ctx;
@@ -155,29 +167,75 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 	return err;
 }
 
-/* The route is the caller's, to put. */
+static struct cached_route *cache_find(const struct client *client, uint64_t slot)
+{
+	struct hash_node *node;
+
+	hash_for_each_possible(&client->route_cache, node, slot)
+	{
+		if (node->hash == slot)
+			return container_of(node, struct cached_route, node);
+	}
+	return NULL;
+}
+
+static int cache_store(struct client *client, uint64_t slot, struct fin_route *route)
+{
+	struct cached_route *cached = cache_find(client, slot);
+
+	if (cached) {
+		fin_route_put(cached->route);
+	} else {
+		cached = malloc(sizeof(*cached));
+		if (!cached || hash_table_add(&client->route_cache, &cached->node, slot)) {
+			free(cached);
+			return -ENOMEM;
+		}
+	}
+	cached->route = fin_route_hold(route);
+	return 0;
+}
+
+static void free_cached_route(struct hash_node *node, void *unused)
+{
+	free(container_of(node, struct cached_route, node));
+}
+
+/* The references are not dropped, because a pool that closes frees all of its routes. */
+void client_free_route_cache(struct client *client)
+{
+	hash_table_for_each(&client->route_cache, free_cached_route, NULL);
+	hash_table_free(&client->route_cache);
+}
+
+/* Find the route for a request. The caller must drop the reference with fin_route_put(). */
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request)
 {
 	const char *target = request->connect_to ?: url->target, *name = url->tls ? url->host : "";
 	int err = url->tls && !request->tls ? load_default_tls(client) : 0;
-	struct fin_route **cached;
+	const struct cached_route *cached;
+	struct fin_route *found;
 	struct fin_tls *tls;
+	uint64_t hash, slot;
 
 	if (err)
 		return err;
 	tls = url->tls ? request->tls ?: client->opts.tls : NULL;
-	cached = &client->routes[(hash_string(target) + hash_string(name) +
-				  (tls ? tls->serial : 0)) %
-				 CACHED_ROUTES];
-	if (!*cached || !is_for(fin_route_owner_state(*cached), target, tls, name)) {
-		err = find_route(client, route, target, tls, name);
-		if (err)
-			return err;
-		if (*cached)
-			fin_route_put(*cached);
-		*cached = *route;
+	hash = hash_add(hash_add(HASH_START, target), name) + (tls ? tls->serial : 0);
+	slot = hash_index(hash, ROUTE_CACHE_SLOTS);
+	cached = cache_find(client, slot);
+	if (cached && is_for(fin_route_owner_state(cached->route), target, tls, name)) {
+		*route = fin_route_hold(cached->route);
+		return 0;
 	}
-	*route = fin_route_hold(*cached);
-	return 0;
+	err = find_route(client, &found, target, tls, name);
+	if (err)
+		return err;
+	err = cache_store(client, slot, found);
+	if (err)
+		fin_route_put(found);
+	else
+		*route = found;
+	return err;
 }

@@ -5,7 +5,7 @@
 #include "http/server/server.h"
 
 #define HANGUP_CHECK_NS FIN_MS(250)
-#define FINAL_POLL_NS	   FIN_MS(1)
+#define FINAL_POLL_NS	FIN_MS(1)
 
 /* While stopping: how long to wait for a connection's next request, and for its first. */
 #define STOP_IDLE_NS  FIN_SEC(1)
