@@ -52,7 +52,7 @@ static int make_table(struct finwatch *fw, u32 slots)
 		return -ENOMEM;
 	}
 	fw->slots = slots;
-	/* Whoever sees the table sees its size. */
+	/* The release ensures that a reader who sees the table also sees its size. */
 	smp_store_release(&fw->table, table);
 	return 0;
 }
@@ -184,7 +184,7 @@ static __poll_t finwatch_poll(struct file *file, poll_table *wait)
 	struct finwatch *fw = file->private_data;
 
 	poll_wait(file, &fw->readers, wait);
-	/* Against report(), which links the event and then takes the queue's lock to wake us. */
+	/* Pairs with report(), which links the event and then takes the queue's lock to wake us. */
 	smp_mb();
 	return has_events(fw) ? EPOLLIN | EPOLLRDNORM : 0;
 }

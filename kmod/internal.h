@@ -19,19 +19,22 @@ struct finwatch {
 	struct mm_struct *mm;
 	kuid_t user;
 
-	/* Set once, the table last. User space can write anything to it, at any time. */
+	/*
+	 * slots and then table are set once. User space can write anything to the table, at any
+	 * time.
+	 */
 	u32 slots;
 	atomic_t *table;
 
-	/* Guards set-up, and the next four. */
+	/* Guards set-up, watches, nr_watches, generation and nr_swept. */
 	struct mutex mutex;
-	struct xarray watches; /* by slot */
+	struct xarray watches; /* Indexed by slot. */
 	u32 nr_watches;
 	u32 generation;
 	u64 nr_swept;
 	struct delayed_work sweep;
 
-	/* Guards the next four, and each watch's ready and event. */
+	/* Guards ready, nr_fins, nr_errors and nr_reaped, and each watch's ready and event. */
 	spinlock_t event_lock;
 	struct list_head ready;
 	u64 nr_fins;

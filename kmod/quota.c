@@ -12,7 +12,7 @@ module_param(max_user_slots, uint, 0644);
 MODULE_PARM_DESC(max_user_slots, "Most slots in all the tables of one user");
 
 static DEFINE_MUTEX(charges_mutex);
-static DEFINE_XARRAY(charges); /* slots, by uid */
+static DEFINE_XARRAY(charges); /* The number of slots in use, indexed by uid. */
 
 static unsigned long charged(kuid_t user)
 {

@@ -24,11 +24,13 @@ struct watch {
 
 	/* Guarded by the socket's wait queue lock. */
 	struct wait_queue_entry wait;
-	bool ended;	/* FIN or error has been reported */
-	bool dissolved; /* it has been in TCP_CLOSE, and may carry another connection by now */
+	bool ended; /* A FIN or an error has been reported. */
+	/* The socket has been in TCP_CLOSE, and may carry another connection by now. */
+	bool dissolved;
 
 	struct list_head ready;
-	struct finwatch_event event; /* never built from the table, which cannot be trusted */
+	/* It is never built from the table, which cannot be trusted. */
+	struct finwatch_event event;
 };
 
 static void report(struct watch *w, u32 flags, int error)
@@ -172,7 +174,7 @@ static int attach(struct watch *w)
 	if ((1 << sk->sk_state) & (TCPF_CLOSE | TCPF_LISTEN | TCPF_SYN_SENT | TCPF_SYN_RECV)) {
 		err = -ENOTCONN;
 	} else if (sk->sk_rcvlowat > 1) {
-		/* Fewer bytes than that wake nobody. */
+		/* Data below the socket's low-water mark would not wake the watch. */
 		err = -EINVAL;
 	} else if (is_watched(queue)) {
 		/* One watch could reap the socket while the other has it leased. */
@@ -189,7 +191,7 @@ static int attach(struct watch *w)
 	return err;
 }
 
-/* Each step stops a source of what the next one removes. */
+/* The order matters: each step stops whatever could recreate what the next step removes. */
 static void destroy(struct watch *w)
 {
 	struct finwatch *fw = w->fw;

@@ -12,7 +12,7 @@
 #define FLIGHT_NS FIN_MS(1)
 #define MAX_BURST 100
 
-struct visitor {
+struct backend_conn {
 	struct fin_stream *stream;
 	struct fin_timer *timer;
 	bool deaf;
@@ -21,57 +21,57 @@ struct visitor {
 static uint64_t timeout_ns;
 static struct fin_addr addr;
 
-static void visitor_timed_out(void *ctx)
+static void backend_timed_out(void *ctx)
 {
-	struct visitor *visitor = ctx;
+	struct backend_conn *conn = ctx;
 
-	if (visitor->deaf) {
-		fin_close(visitor->stream);
+	if (conn->deaf) {
+		fin_close(conn->stream);
 		return;
 	}
-	visitor->deaf = true;
-	fin_stream_pause(visitor->stream);
-	fin_timer_start(visitor->timer, FLIGHT_NS, 0);
+	conn->deaf = true;
+	fin_stream_pause(conn->stream);
+	fin_timer_start(conn->timer, FLIGHT_NS, 0);
 }
 
-static void visitor_read(void *ctx, const void *data, ssize_t len)
+static void backend_read(void *ctx, const void *data, ssize_t len)
 {
-	struct visitor *visitor = ctx;
+	struct backend_conn *conn = ctx;
 
 	if (len <= 0) {
-		fin_close(visitor->stream);
+		fin_close(conn->stream);
 		return;
 	}
-	must(fin_stream_write(visitor->stream, "!", 1, NULL, NULL));
-	fin_timer_start(visitor->timer, timeout_ns, 0);
+	must(fin_stream_write(conn->stream, "!", 1, NULL, NULL));
+	fin_timer_start(conn->timer, timeout_ns, 0);
 }
 
-static void visitor_free(void *visitor)
+static void backend_free(void *conn)
 {
-	fin_close(((struct visitor *)visitor)->timer);
-	free(visitor);
+	fin_close(((struct backend_conn *)conn)->timer);
+	free(conn);
 }
 
-static void visitor_accept(void *loop, struct fin_stream *stream, int error)
+static void backend_accept(void *loop, struct fin_stream *stream, int error)
 {
-	struct visitor *visitor = must_have(calloc(1, sizeof(*visitor)));
+	struct backend_conn *conn = must_have(calloc(1, sizeof(*conn)));
 
-	visitor->stream = stream;
-	must(error ?: fin_timer_new(loop, &visitor->timer, visitor_timed_out, visitor));
-	fin_on_close(stream, visitor_free, visitor);
-	must(fin_stream_read(stream, visitor_read, visitor));
+	conn->stream = stream;
+	must(error ?: fin_timer_new(loop, &conn->timer, backend_timed_out, conn));
+	fin_on_close(stream, backend_free, conn);
+	must(fin_stream_read(stream, backend_read, conn));
 }
 
 static int start_backend(void *ctx, struct fin_loop *loop, unsigned int index)
 {
 	struct fin_listener *listener;
 
-	must(fin_listener_adopt(loop, &listener, listen_and_announce(), visitor_accept, loop));
+	must(fin_listener_adopt(loop, &listener, listen_and_announce(), backend_accept, loop));
 	return fin_listener_addr(listener, &addr);
 }
 
 static struct fin_loop *loop;
-static struct fin_route *route; /* or else the stack */
+static struct fin_route *route; /* If this is NULL, the stack is used. */
 static struct fin_stream *stack[MAX_BURST];
 static struct fin_timer *pace;
 static long burst, stacked, unanswered, requests, reused, failed;

@@ -15,14 +15,14 @@ struct message {
 static struct message *spare;
 static bool try_first;
 
-static void lend(uv_handle_t *handle, size_t suggested, uv_buf_t *buf)
+static void alloc_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buf)
 {
 	static char shared[64 << 10];
 
 	*buf = uv_buf_init(shared, sizeof(shared));
 }
 
-/* A load's messages are all of one size, so one stack of them does. */
+/* All messages of a load have the same size, so one free list is enough. */
 static struct message *copy_of(const char *data, size_t len)
 {
 	struct message *message = spare;
@@ -76,7 +76,7 @@ static void on_accept(uv_stream_t *listener, int status)
 
 	must(status ?: uv_tcp_init(listener->loop, tcp));
 	must(uv_accept(listener, (uv_stream_t *)tcp));
-	must(uv_read_start((uv_stream_t *)tcp, lend, on_read));
+	must(uv_read_start((uv_stream_t *)tcp, alloc_buffer, on_read));
 }
 
 int main(int argc, char **argv)

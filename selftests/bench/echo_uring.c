@@ -49,7 +49,7 @@ static void received(int fd, const struct io_uring_cqe *cqe)
 		io_uring_prep_send(sqe, fd, buffers[id], cqe->res, MSG_NOSIGNAL | MSG_WAITALL);
 		tag(sqe, SEND, id);
 	}
-	/* No more buffers are in play than it takes, so that they stay in the cache. */
+	/* Buffers are added only when they run out, so that those in use stay in the cache. */
 	if (cqe->res == -ENOBUFS && nr_buffers < BUFFERS)
 		give_buffer(nr_buffers++);
 	if (cqe->res <= 0 && cqe->res != -ENOBUFS)

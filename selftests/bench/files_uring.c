@@ -73,7 +73,10 @@ int main(int argc, char **argv)
 {
 	ring_open();
 	must(io_uring_register_files_sparse(&ring, MAX_DEPTH));
-	/* As finloop does. With a worker for each write they only fight over the file. */
+	/*
+	 * Limit the workers as finloop does. With one for each write, they only contend for the
+	 * file.
+	 */
 	must(io_uring_register_iowq_max_workers(&ring, (unsigned int[]){ 16, 16 }));
 	return run_chains(argc, argv);
 }

@@ -11,7 +11,7 @@
 #include "lib/bench.h"
 
 #define CONNECTIONS 300
-#define GAP_US	    300 /* so that the client is asleep */
+#define GAP_US	    300 /* This is long enough for the client to fall asleep. */
 
 static struct fin_stream *leased[CONNECTIONS];
 static int nr_leased;

@@ -165,7 +165,7 @@ TEST(each_reading_of_a_path_resolves_it_in_its_own_way)
 	}
 }
 
-/* 1 or 0, or -1 if the block is refused. */
+/* Returns 1 if @block contains @peer, 0 if it does not, and -1 if @block is invalid. */
 static int contains(const char *block, const char *peer)
 {
 	struct network network;

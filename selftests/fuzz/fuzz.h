@@ -11,7 +11,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* On the heap and no longer than it is, so that ASan sees any read beyond it. */
+/* The copy is on the heap and has no spare room, so that ASan sees any read beyond it. */
 static inline char *as_text(const uint8_t *data, size_t size)
 {
 	return strndup((const char *)data, size);

@@ -14,8 +14,8 @@ TEST_F(client, a_request_is_written_as_given)
 	sprintf(expected,
 		"POST /caf%%C3%%A9%%20x?a=%%20 HTTP/1.1\r\nHost: 127.0.0.1:%u\r\nX-A: 1\r\nContent-Length: 4\r\n\r\ndata",
 		fin_addr_port(&backend_addr));
-	EXPECT_STREQ(expected, hear(fd, "data"));
-	say(fd, OK);
+	EXPECT_STREQ(expected, receive_until(fd, "data"));
+	send_text(fd, OK);
 	EXPECT_EQ(0, await_answer());
 	EXPECT_EQ(200, answer.status);
 	EXPECT_STREQ("ok", answer.body);
@@ -24,8 +24,8 @@ TEST_F(client, a_request_is_written_as_given)
 		   .headers = FIN_HEADERS({ "HOST", "h" }, { "Connection", "Close" })));
 	EXPECT_STREQ(
 		"POST /t HTTP/1.1\r\nHOST: h\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
-		hear_head(fd));
-	say(fd, OK);
+		receive_head(fd));
+	send_text(fd, OK);
 	EXPECT_EQ(0, await_answer());
 	EXPECT_EQ(0, stats().available);
 }
@@ -85,7 +85,7 @@ TEST_F(client, every_framing_is_read_whole_or_a_byte_at_a_time)
 		REOPEN_CLIENT(0);
 		MUST(START(.method = framings[i / 2].method));
 		fd = own(answer_with(""));
-		(i % 2 ? say_slowly : say)(fd, framings[i / 2].response);
+		(i % 2 ? send_slowly : send_text)(fd, framings[i / 2].response);
 		ASSERT_EQ(0, await_answer()) TH_LOG("%s", framings[i / 2].response);
 		EXPECT_EQ(framings[i / 2].status, answer.status);
 		EXPECT_STREQ(framings[i / 2].body, answer.body);
@@ -147,7 +147,7 @@ TEST_F(client, a_head_may_have_bare_line_feeds_and_the_body_keeps_its_own)
 {
 	for (int slowly = 0; slowly < 2; slowly++) {
 		MUST(START(0));
-		(slowly ? say_slowly : say)(
+		(slowly ? send_slowly : send_text)(
 			own(answer_with("")),
 			"HTTP/1.1 103 Soon\n\nHTTP/1.1 200 OK\nConnection: close\r\nContent-Length: 4\n\n\na\n\n");
 		EXPECT_EQ(0, await_answer());
@@ -168,7 +168,7 @@ TEST_F(client, heads_interim_responses_and_collected_bodies_have_limits)
 	MUST(START(.on_interim = count_interim));
 	fd = own(answer_with(""));
 	for (int i = 0; i < 10; i++)
-		say(fd, "HTTP/1.1 102 \r\nHost:a\r\n\r\n");
+		send_text(fd, "HTTP/1.1 102 \r\nHost:a\r\n\r\n");
 	EXPECT_EQ(-EMSGSIZE, await_answer());
 	EXPECT_EQ(4, answer.interims);
 	MUST(START(0));
@@ -181,7 +181,7 @@ TEST_F(client, heads_interim_responses_and_collected_bodies_have_limits)
 
 TEST_F(client, a_connection_with_bytes_after_its_response_is_never_reused)
 {
-	EXPECT_STREQ("", hear_all(own(make_idle(OK "HTTP/1.1 200 OK\r\n"))));
+	EXPECT_STREQ("", receive_all(own(make_idle(OK "HTTP/1.1 200 OK\r\n"))));
 	EXPECT_EQ(0, stats().available);
 }
 
@@ -202,7 +202,7 @@ TEST_F(client, a_connection_whose_body_was_abandoned_is_never_reused)
 		"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n"));
 	EXPECT_EQ(-ECANCELED, await_answer());
 	EXPECT_EQ(1, answer.streamed);
-	EXPECT_STREQ("", hear_all(fd));
+	EXPECT_STREQ("", receive_all(fd));
 	EXPECT_EQ(0, stats().available + stats().leased);
 }
 
@@ -214,8 +214,8 @@ TEST_F(client, an_announced_maximum_counts_down_even_if_the_server_does_not)
 	for (int i = 0; i < 2; i++) {
 		ASSERT_EQ(1, stats().available);
 		MUST(START(0));
-		hear_head(fd);
-		say(fd, response);
+		receive_head(fd);
+		send_text(fd, response);
 		ASSERT_EQ(0, await_answer());
 	}
 	EXPECT_EQ(0, stats().available);
@@ -228,10 +228,10 @@ TEST_F(client, an_announced_timeout_limits_reuse_and_not_a_response)
 	uint64_t idle_ns;
 
 	MUST(START(0));
-	hear_head(fd);
+	receive_head(fd);
 	run_for(FIN_SEC(3));
 	idle_ns = fin_now();
-	say(fd, response);
+	send_text(fd, response);
 	EXPECT_EQ(0, await_answer());
 	RUN_UNTIL(!stats().available);
 	EXPECT_GT(fin_now() - idle_ns, FIN_SEC(1));
@@ -306,11 +306,11 @@ TEST_F(client, a_streamed_upload_waits_for_the_server)
 	request = MUST(START(.method = "PUT", .body_len = 16000000, .on_writable = produce_all));
 	EXPECT_EQ(-EAGAIN, fin_http_write(client, request, "x", 1));
 	fd = own(backend_accept());
-	hear_head(fd);
+	receive_head(fd);
 	run_iterations(1000);
 	EXPECT_LT(produced, 16000000);
 	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
-	say(fd, OK);
+	send_text(fd, OK);
 	EXPECT_EQ(0, await_answer());
 	EXPECT_EQ(1, stats().available);
 }
@@ -327,14 +327,14 @@ TEST_F(client, a_body_of_unknown_length_goes_in_chunks)
 	request = MUST(START(.method = "POST", .body_len = FIN_HTTP_UNKNOWN,
 			     .on_writable = count_writable));
 	fd = own(backend_accept());
-	EXPECT_HAS(hear_head(fd), "Transfer-Encoding: chunked\r\n");
+	EXPECT_HAS(receive_head(fd), "Transfer-Encoding: chunked\r\n");
 	RUN_UNTIL(answer.writables);
 	EXPECT_EQ(0, fin_http_write(client, request, "0123456789a", 11));
 	EXPECT_EQ(0, fin_http_write(client, request, "", 0));
 	EXPECT_EQ(0, fin_http_end(client, request));
 	EXPECT_EQ(-EINVAL, fin_http_write(client, request, "x", 1));
-	EXPECT_STREQ("b\r\n0123456789a\r\n0\r\n\r\n", hear_head(fd));
-	say(fd, OK);
+	EXPECT_STREQ("b\r\n0123456789a\r\n0\r\n\r\n", receive_head(fd));
+	send_text(fd, OK);
 	EXPECT_EQ(0, await_answer());
 	EXPECT_EQ(-EPIPE, fin_http_write(client, request, "x", 1));
 	EXPECT_EQ(1, stats().available);
@@ -401,7 +401,8 @@ TEST_F(client, it_can_connect_elsewhere_than_the_url_says)
 	backend = own(socket(AF_UNIX, SOCK_STREAM, 0));
 	MUST(bind(backend, &addr.sa, addr.len) ?: listen(backend, 1));
 	MUST(START(.url = "http://app.test", .connect_to = "unix:backend"));
-	EXPECT_STREQ("GET / HTTP/1.1\r\nHost: app.test\r\n\r\n", hear_head(own(backend_accept())));
+	EXPECT_STREQ("GET / HTTP/1.1\r\nHost: app.test\r\n\r\n",
+		     receive_head(own(backend_accept())));
 }
 
 TEST_F(client, more_hosts_than_it_remembers_each_get_their_own_route)

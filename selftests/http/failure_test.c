@@ -12,42 +12,42 @@ TEST_F(client, closed_idle_connections_go_with_no_further_request)
 	for (int i = 0; i < 100; i++)
 		MUST(START(0));
 	for (int i = 0; i < 100; i++)
-		hear_head(fds[i] = backend_accept());
+		receive_head(fds[i] = backend_accept());
 	for (int i = 0; i < 100; i++)
-		say(fds[i], OK);
+		send_text(fds[i], OK);
 	RUN_UNTIL(answer.calls == 100);
 	for (int i = 0; i < 100; i++)
 		close(fds[i]);
 	RUN_UNTIL(count_fds() == before);
 }
 
-static int doomed;
+static int fd_to_close;
 
 /* Loopback has delivered the FIN once our side has left FIN_WAIT1. */
-static void close_doomed(void *ctx)
+static void close_and_await_fin(void *ctx)
 {
 	uint64_t start_ns = fin_now();
 
-	shutdown(doomed, SHUT_WR);
-	while (tcp_state(doomed) == TCP_FIN_WAIT1 && fin_now() - start_ns < WAIT_LIMIT_NS)
+	shutdown(fd_to_close, SHUT_WR);
+	while (tcp_state(fd_to_close) == TCP_FIN_WAIT1 && fin_now() - start_ns < WAIT_LIMIT_NS)
 		usleep(1000);
 	usleep(1000);
 }
 
 TEST_F(client, a_post_from_a_callback_that_blocked_is_sent_once_on_a_new_connection)
 {
-	doomed = own(make_idle(OK));
-	close_doomed(NULL);
+	fd_to_close = own(make_idle(OK));
+	close_and_await_fin(NULL);
 	MUST(START(POST));
 	own(answer_with(OK));
 	EXPECT_EQ(0, await_answer());
 	EXPECT_FALSE(answer.result.retried);
-	EXPECT_STREQ("", hear_all(doomed));
+	EXPECT_STREQ("", receive_all(fd_to_close));
 }
 
-static void close_doomed_once(void *hook)
+static void close_and_await_fin_once(void *hook)
 {
-	close_doomed(NULL);
+	close_and_await_fin(NULL);
 	fin_close(*(struct fin_hook **)hook);
 }
 
@@ -55,14 +55,14 @@ TEST_F(client, a_post_whose_connection_dies_between_the_lease_and_the_write_is_r
 {
 	struct fin_hook *hook;
 
-	doomed = own(make_idle(OK));
-	MUST(fin_hook_new(loop, &hook, FIN_PHASE_PREPARE, close_doomed_once, &hook));
+	fd_to_close = own(make_idle(OK));
+	MUST(fin_hook_new(loop, &hook, FIN_PHASE_PREPARE, close_and_await_fin_once, &hook));
 	fin_hook_start(hook);
 	MUST(START(POST));
 	own(answer_with(OK));
 	EXPECT_EQ(0, await_answer());
 	EXPECT_TRUE(answer.result.retried);
-	EXPECT_STREQ("", hear_all(doomed));
+	EXPECT_STREQ("", receive_all(fd_to_close));
 }
 
 TEST_F(client, a_get_survives_a_close_on_reading_it_by_one_retry)
@@ -70,17 +70,17 @@ TEST_F(client, a_get_survives_a_close_on_reading_it_by_one_retry)
 	int fd = make_idle(OK);
 
 	MUST(START(0));
-	hear_head(fd);
+	receive_head(fd);
 	close(fd);
 	fd = answer_with(OK);
 	EXPECT_EQ(0, await_answer());
 	EXPECT_TRUE(answer.result.retried);
 
 	MUST(START(POST, .flags = FIN_HTTP_IDEMPOTENT));
-	hear(fd, "\r\n\r\nx");
+	receive_until(fd, "\r\n\r\nx");
 	peer_reset(fd);
 	fd = backend_accept();
-	hear(fd, "\r\n\r\nx");
+	receive_until(fd, "\r\n\r\nx");
 	close(fd);
 	EXPECT_EQ(-FIN_EHANGUP, await_answer());
 	EXPECT_EQ(FIN_HTTP_POSSIBLY_PROCESSED, answer.result.fate);
@@ -104,7 +104,7 @@ TEST_F(client, what_may_have_had_an_effect_is_never_repeated)
 		int fd = make_idle(OK);
 
 		MUST(start_request(requests[i]));
-		hear_head(fd);
+		receive_head(fd);
 		run_iterations(2);
 		peer_reset(fd);
 		EXPECT_EQ(-ECONNRESET, await_answer());
@@ -128,7 +128,7 @@ TEST_F(client, a_retry_that_cannot_connect_still_says_possibly_processed)
 
 	shutdown(backend, SHUT_RD);
 	MUST(START(0));
-	hear_head(fd);
+	receive_head(fd);
 	close(fd);
 	EXPECT_EQ(-ECONNREFUSED, await_answer());
 	EXPECT_HAS(answer.message, "while connecting (possibly processed)");
@@ -141,7 +141,7 @@ TEST_F(client, an_unasked_408_evicts_at_once)
 {
 	int fd = own(make_idle(OK));
 
-	say(fd, "HTTP/1.1 408 Request Timeout\r\n\r\n");
+	send_text(fd, "HTTP/1.1 408 Request Timeout\r\n\r\n");
 	RUN_UNTIL(stats().closed[FIN_CLOSED_STRAY]);
 	EXPECT_EQ(0, stats().available);
 }
@@ -245,9 +245,9 @@ TEST_F(client, bursts_share_their_connections)
 		for (int i = 0; i < 50; i++)
 			MUST(START(0));
 		for (int i = 0; i < 50; i++)
-			hear_head(fds[i] = burst ? fds[i] : own(backend_accept()));
+			receive_head(fds[i] = burst ? fds[i] : own(backend_accept()));
 		for (int i = 0; i < 50; i++)
-			say(fds[i], OK);
+			send_text(fds[i], OK);
 		RUN_UNTIL(answer.calls == 50);
 	}
 	EXPECT_EQ(50, stats().opened);

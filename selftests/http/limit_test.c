@@ -4,7 +4,7 @@
 
 static bool is_answered(int fd)
 {
-	return is_readable(fd) && strstr(hear(fd, "hello"), "200 OK");
+	return is_readable(fd) && strstr(receive_until(fd, "hello"), "200 OK");
 }
 
 TEST_F(server, by_default_as_many_are_let_in_as_can_each_open_a_file)
@@ -18,7 +18,7 @@ TEST_F(server, by_default_as_many_are_let_in_as_can_each_open_a_file)
 	REOPEN_SERVER(0);
 	for (size_t i = 0; i < COUNT(clients); i++) {
 		MUST(connect(clients[i], &addr.sa, addr.len));
-		say(clients[i], GET("/x"));
+		send_text(clients[i], GET("/x"));
 		run_iterations(8);
 		if (held)
 			exchanges[count++] = await_held();
@@ -41,14 +41,14 @@ TEST_F(server, at_the_limit_the_longest_idle_gives_way_and_no_other)
 	REOPEN_SERVER(.max_connections = 3);
 	busy = ask(GET("/x"));
 	exchange = await_held();
-	hear(older = ask(GET("/")), "hello");
-	hear(newer = ask(GET("/")), "hello");
-	hear(ask(GET("/")), "hello");
-	EXPECT_STREQ("", hear_all(older));
-	say(newer, GET("/"));
-	hear(newer, "hello");
+	receive_until(older = ask(GET("/")), "hello");
+	receive_until(newer = ask(GET("/")), "hello");
+	receive_until(ask(GET("/")), "hello");
+	EXPECT_STREQ("", receive_all(older));
+	send_text(newer, GET("/"));
+	receive_until(newer, "hello");
 	fin_exchange_reply(exchange, 200, "late");
-	hear(busy, "late");
+	receive_until(busy, "late");
 }
 
 TEST_F(server, a_slow_head_gives_way_when_none_is_idle)
@@ -57,8 +57,8 @@ TEST_F(server, a_slow_head_gives_way_when_none_is_idle)
 
 	REOPEN_SERVER(.max_connections = 1, .head_timeout_ns = FIN_NEVER);
 	slow = ask("GET / HT");
-	hear(ask(GET("/")), "hello");
-	EXPECT_STREQ("", hear_all(slow));
+	receive_until(ask(GET("/")), "hello");
+	EXPECT_STREQ("", receive_all(slow));
 }
 
 TEST_F(server, a_busy_connection_is_told_to_close_while_another_waits)
@@ -68,15 +68,15 @@ TEST_F(server, a_busy_connection_is_told_to_close_while_another_waits)
 
 	REOPEN_SERVER(.max_connections = 1);
 	busy = peer_connect(&addr);
-	say(busy, GET("/x"));
+	send_text(busy, GET("/x"));
 	exchange = await_held();
 	waiting = ask(GET("/"));
 	run_iterations(8);
 	EXPECT_FALSE(is_answered(waiting));
 	fin_exchange_reply(exchange, 200, "late");
-	EXPECT_HAS(hear_all(busy), "Connection: close\r\n\r\nlate");
+	EXPECT_HAS(receive_all(busy), "Connection: close\r\n\r\nlate");
 	close(busy);
-	EXPECT_HAS(hear(waiting, "hello"), "Connection: keep-alive");
+	EXPECT_HAS(receive_until(waiting, "hello"), "Connection: keep-alive");
 }
 
 TEST_F(server, closing_it_closes_those_that_wait_too)
@@ -89,11 +89,11 @@ TEST_F(server, closing_it_closes_those_that_wait_too)
 	waiting = ask("");
 	run_iterations(5);
 	fin_close(server);
-	EXPECT_STREQ("", hear_all(waiting));
+	EXPECT_STREQ("", receive_all(waiting));
 	fin_exchange_abort(held);
 }
 
-static bool drips(int fd)
+static bool send_one_byte(int fd)
 {
 	send(fd, "a", 1, MSG_NOSIGNAL);
 	run_for(FIN_MS(20));
@@ -107,11 +107,11 @@ TEST_F(server, a_body_below_the_least_rate_gets_408_however_fast_it_began)
 
 	REOPEN_SERVER(.body_timeout_ns = FIN_MS(300));
 	fd = ask(POST("/echo") "Content-Length: 999999\r\n\r\n");
-	say(fd, memset(start, 'a', sizeof(start) - 1));
-	while (drops < 200 && !drips(fd))
+	send_text(fd, memset(start, 'a', sizeof(start) - 1));
+	while (drops < 200 && !send_one_byte(fd))
 		drops++;
 	ASSERT_LT(drops, 200);
-	EXPECT_HAS(hear_head(fd), "HTTP/1.1 408");
+	EXPECT_HAS(receive_head(fd), "HTTP/1.1 408");
 }
 
 TEST_F(server, at_the_limit_a_body_far_below_the_least_rate_gives_way)
@@ -122,10 +122,10 @@ TEST_F(server, at_the_limit_a_body_far_below_the_least_rate_gives_way)
 	slow = ask(POST("/echo") "Content-Length: 999999\r\n\r\n");
 	RUN_UNTIL(requests);
 	waiting = ask(GET("/"));
-	while (drops < 400 && !drips(slow))
+	while (drops < 400 && !send_one_byte(slow))
 		drops++;
 	ASSERT_LT(drops, 400);
-	hear(waiting, "hello");
+	receive_until(waiting, "hello");
 	EXPECT_EQ(2, requests);
 }
 
@@ -136,8 +136,8 @@ TEST_F(server, a_body_at_the_least_rate_may_take_longer_than_the_timeout)
 	REOPEN_SERVER(.body_timeout_ns = FIN_SEC(1), .min_body_rate = 1);
 	fd = ask(POST("/echo") "Content-Length: 60\r\n\r\n");
 	for (int i = 0; i < 60; i++)
-		drips(fd);
-	EXPECT_HAS(hear_head(fd), "HTTP/1.1 200");
+		send_one_byte(fd);
+	EXPECT_HAS(receive_head(fd), "HTTP/1.1 200");
 }
 
 TEST_F(server, a_stop_answers_connections_that_have_yet_to_ask_even_those_in_the_backlog)
@@ -148,10 +148,10 @@ TEST_F(server, a_stop_answers_connections_that_have_yet_to_ask_even_those_in_the
 	in_backlog = ask("");
 	MUST(fin_http_server_drain(server, record, &waited));
 	run_for(FIN_MS(200));
-	say(accepted, GET("/"));
-	say(in_backlog, GET("/"));
-	EXPECT_HAS(hear_all(accepted), "Connection: close\r\n\r\nhello");
-	EXPECT_HAS(hear_all(in_backlog), "Connection: close\r\n\r\nhello");
+	send_text(accepted, GET("/"));
+	send_text(in_backlog, GET("/"));
+	EXPECT_HAS(receive_all(accepted), "Connection: close\r\n\r\nhello");
+	EXPECT_HAS(receive_all(in_backlog), "Connection: close\r\n\r\nhello");
 	EXPECT_EQ(0, AWAIT(1));
 }
 
@@ -162,8 +162,8 @@ TEST_F(server, a_stop_answers_the_request_behind_a_response_that_said_keep_alive
 
 	fin_exchange_reply(exchange, 200, "first");
 	MUST(fin_http_server_drain(server, record, &waited));
-	EXPECT_HAS(hear(fd, "first"), "Connection: keep-alive");
-	EXPECT_HAS(hear_all(fd), "Connection: close\r\n\r\nhello");
+	EXPECT_HAS(receive_until(fd, "first"), "Connection: keep-alive");
+	EXPECT_HAS(receive_all(fd), "Connection: close\r\n\r\nhello");
 	EXPECT_EQ(0, AWAIT(1));
 }
 
@@ -182,7 +182,7 @@ TEST_F(server, a_stop_at_the_limit_answers_a_backlog_larger_than_the_descriptors
 	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_drain(server, NULL, NULL));
 	fin_exchange_reply(exchange, 200, "hello");
 	for (size_t i = 0; i < COUNT(clients); i++) {
-		ASSERT_NE(NULL, strstr(hear_all(clients[i]), "Connection: close\r\n\r\nhello"));
+		ASSERT_NE(NULL, strstr(receive_all(clients[i]), "Connection: close\r\n\r\nhello"));
 		shutdown(clients[i], SHUT_WR);
 	}
 	EXPECT_EQ(0, AWAIT(1));
@@ -208,7 +208,7 @@ TEST_F(server, at_the_limit_a_client_that_has_stopped_reading_gives_way)
 	ask(GET("/x"));
 	MUST(fin_exchange_respond_file(await_held(),
 				       FIN_OPTS(fin_http_response, .body_len = 1 << 30), file, 0));
-	hear(ask(GET("/")), "hello");
+	receive_until(ask(GET("/")), "hello");
 }
 
 TEST_HARNESS_MAIN

@@ -6,7 +6,7 @@
 #define SLOTS 8
 
 /* One end of an exchange. Each body is the pattern. */
-struct party {
+struct endpoint {
 	bool busy;
 	fin_op op;
 	struct fin_exchange *exchange;
@@ -14,7 +14,7 @@ struct party {
 	size_t total, sent, received;
 };
 
-static struct party callers[SLOTS], handlers[4 * SLOTS];
+static struct endpoint callers[SLOTS], handlers[4 * SLOTS];
 static struct fin_http_client *client;
 static struct fin_http_server *server;
 static char pattern[200000], url[FIN_ADDR_TEXT_MAX + 16];
@@ -25,22 +25,22 @@ static bool seldom(void)
 	return !random_below(unsettling);
 }
 
-static size_t next_piece(const struct party *party)
+static size_t next_piece(const struct endpoint *endpoint)
 {
 	size_t len = 1 + random_below(60000);
 
-	return len < party->total - party->sent ? len : party->total - party->sent;
+	return len < endpoint->total - endpoint->sent ? len : endpoint->total - endpoint->sent;
 }
 
-static void take(struct party *party, const void *data, size_t len)
+static void take(struct endpoint *endpoint, const void *data, size_t len)
 {
-	CHECK(party->busy && pattern_matches(data, len, party->received));
-	party->received += len;
+	CHECK(endpoint->busy && pattern_matches(data, len, endpoint->received));
+	endpoint->received += len;
 }
 
 static void stir_caller(void *ctx)
 {
-	struct party *caller = ctx;
+	struct endpoint *caller = ctx;
 	size_t len = next_piece(caller);
 
 	CHECK(caller->busy);
@@ -62,7 +62,7 @@ static void caller_got(void *caller, const void *data, size_t len)
 
 static void caller_done(void *ctx, const struct fin_http_result *result)
 {
-	struct party *caller = ctx;
+	struct endpoint *caller = ctx;
 
 	CHECK(caller->busy);
 	CHECK(result->error != -FIN_EHTTP && (result->error || result->head->status != 400));
@@ -78,14 +78,14 @@ static void caller_done(void *ctx, const struct fin_http_result *result)
 static void caller_got_head(void *ctx, const struct fin_http_head *head)
 {
 	if (head->status != 200)
-		fin_op_cancel(loop, ((struct party *)ctx)->op);
+		fin_op_cancel(loop, ((struct endpoint *)ctx)->op);
 }
 
-static void call(struct party *caller)
+static void call(struct endpoint *caller)
 {
 	bool streamed = random_below(2);
 
-	*caller = (struct party){ .total = random_below(1 << random_below(18)) };
+	*caller = (struct endpoint){ .total = random_below(1 << random_below(18)) };
 	caller->op = fin_http_send(
 		client,
 		FIN_OPTS(fin_http_request, .method = "PUT", .url = url,
@@ -99,7 +99,7 @@ static void call(struct party *caller)
 
 static void handler_got(void *handler, const void *data, ssize_t len);
 
-static void respond(struct party *handler)
+static void respond(struct endpoint *handler)
 {
 	char total[32];
 	struct fin_http_response response = { sizeof(response),
@@ -121,7 +121,7 @@ static void respond(struct party *handler)
 	handler->begun = true;
 }
 
-static void finish(struct party *handler, void (*end)(struct fin_exchange *exchange))
+static void finish(struct endpoint *handler, void (*end)(struct fin_exchange *exchange))
 {
 	handler->busy = false;
 	end(handler->exchange);
@@ -129,7 +129,7 @@ static void finish(struct party *handler, void (*end)(struct fin_exchange *excha
 
 static void stir_handler(void *ctx)
 {
-	struct party *handler = ctx;
+	struct endpoint *handler = ctx;
 	size_t len = next_piece(handler);
 
 	CHECK(handler->busy);
@@ -160,14 +160,14 @@ static void handler_failed(void *handler, ssize_t error)
 
 static void on_request(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
-	struct party *handler = handlers;
+	struct endpoint *handler = handlers;
 
 	while (handler < handlers + COUNT(handlers) - 1 && handler->busy)
 		handler++;
 	if (handler->busy)
 		finish(handler, fin_exchange_abort);
-	*handler = (struct party){ true, .exchange = exchange,
-				   .total = random_below(1 << random_below(18)) };
+	*handler = (struct endpoint){ true, .exchange = exchange,
+				      .total = random_below(1 << random_below(18)) };
 	if (random_below(2))
 		fin_exchange_watch(exchange, stir_handler, handler_failed, handler);
 	stir_handler(handler);

@@ -4,8 +4,8 @@
 
 static int status_of(int fd)
 {
-	CHECK(strstr(hear_all(fd), "Connection: close\r\n"));
-	return (int)strtol(heard + strlen("HTTP/1.1 "), NULL, 10);
+	CHECK(strstr(receive_all(fd), "Connection: close\r\n"));
+	return (int)strtol(received_text + strlen("HTTP/1.1 "), NULL, 10);
 }
 
 TEST_F(server, a_malformed_or_ambiguous_request_is_refused_with_all_behind_it)
@@ -67,10 +67,10 @@ TEST_F(server, a_malformed_or_ambiguous_request_is_refused_with_all_behind_it)
 	for (size_t i = 0; i < 2 * COUNT(cases); i++) {
 		int fd = ask("");
 
-		(i % 2 ? say_slowly : say)(fd, cases[i / 2].request);
-		say(fd, "GET / HTTP/1.0\r\n\r\n");
+		(i % 2 ? send_slowly : send_text)(fd, cases[i / 2].request);
+		send_text(fd, "GET / HTTP/1.0\r\n\r\n");
 		EXPECT_EQ(cases[i / 2].status, status_of(fd)) TH_LOG("%s", cases[i / 2].request);
-		EXPECT_EQ(NULL, strstr(heard, "hello"));
+		EXPECT_EQ(NULL, strstr(received_text, "hello"));
 	}
 }
 
@@ -79,8 +79,8 @@ TEST_F(server, any_method_a_later_minor_version_and_raw_utf8_are_accepted)
 	for (int slowly = 0; slowly < 2; slowly++) {
 		struct fin_exchange *exchange;
 
-		(slowly ? say_slowly : say)(ask(""),
-					    "BREW /caf\xc3\xa9?\xff HTTP/1.2\r\nHost: a\r\n\r\n");
+		(slowly ? send_slowly :
+			  send_text)(ask(""), "BREW /caf\xc3\xa9?\xff HTTP/1.2\r\nHost: a\r\n\r\n");
 		exchange = await_held();
 		EXPECT_STREQ("BREW", held_head->method);
 		EXPECT_STREQ("/caf%C3%A9?%FF", held_head->target);
@@ -116,14 +116,14 @@ TEST_F(server, each_limit_holds_exactly_and_without_waiting_for_the_rest)
 	EXPECT_EQ(431,
 		  status_of(ask_repeating(POST("/echo") CHUNKED "0\r\n", "A: 1\r\n", 10000, "")));
 	EXPECT_EQ(431, status_of(ask_repeating(POST("/echo") CHUNKED, "0", 40000, "")));
-	hear(ask(POST("/echo") "Content-Length: 4\r\n\r\nabcd"), "abcd");
+	receive_until(ask(POST("/echo") "Content-Length: 4\r\n\r\nabcd"), "abcd");
 	EXPECT_EQ(413, status_of(ask(
 			       POST("/echo") "Expect: 100-continue\r\nContent-Length: 5\r\n\r\n")));
 	EXPECT_EQ(413, status_of(ask(POST("/echo") CHUNKED "3\r\nabc\r\n2\r\nde")));
 	EXPECT_EQ(-EMSGSIZE, summary.error);
 }
 
-static bool drips(int fd)
+static bool send_one_byte(int fd)
 {
 	send(fd, "a", 1, MSG_NOSIGNAL);
 	usleep(500);
@@ -136,9 +136,9 @@ TEST_F(server, a_slow_head_gets_408_however_steadily_it_drips)
 
 	REOPEN_SERVER(.head_timeout_ns = FIN_MS(50));
 	fd = ask("GET / HTTP/1.1\r\nA: ");
-	POLL_UNTIL(drips(fd));
-	EXPECT_HAS(hear_head(fd), "HTTP/1.1 408");
-	EXPECT_STREQ("", hear_all(ask("")));
+	POLL_UNTIL(send_one_byte(fd));
+	EXPECT_HAS(receive_head(fd), "HTTP/1.1 408");
+	EXPECT_STREQ("", receive_all(ask("")));
 }
 
 TEST_F(server, a_stalled_body_gets_408_and_its_reader_is_told)
@@ -154,7 +154,7 @@ TEST_F(server, a_stalled_body_gets_408_and_its_reader_is_told)
 	EXPECT_EQ(408, status_of(fd));
 	EXPECT_EQ(-ETIME, sink.end);
 	EXPECT_EQ(-ETIME, fin_exchange_reply(exchange, 200, NULL));
-	EXPECT_HAS(hear_all(ask(POST("/") "Content-Length: 2\r\n\r\na")), "hello");
+	EXPECT_HAS(receive_all(ask(POST("/") "Content-Length: 2\r\n\r\na")), "hello");
 }
 
 TEST_F(server, a_client_is_not_blamed_for_a_stalled_loop)
@@ -164,7 +164,7 @@ TEST_F(server, a_client_is_not_blamed_for_a_stalled_loop)
 	REOPEN_SERVER(.head_timeout_ns = FIN_MS(200));
 	fd = ask("GET / HTTP/1.0\r\n");
 	run_iterations(4);
-	say(fd, "\r\n");
+	send_text(fd, "\r\n");
 	usleep(250000);
 	EXPECT_EQ(200, status_of(fd));
 }
@@ -197,7 +197,7 @@ TEST_F(server, it_says_when_it_cannot_accept_and_then_goes_on)
 	limit_fds(0);
 	EXPECT_EQ(-EMFILE, AWAIT(1));
 	limit_fds(-1);
-	hear(fd, "hello");
+	receive_until(fd, "hello");
 }
 
 TEST_HARNESS_MAIN

@@ -86,7 +86,7 @@ TEST_F(client, port_443_is_kept_warm_with_tls_and_a_plain_request_does_not_use_t
 	fin_route_set_limits(route, 1, 0);
 	set_url("http://127.0.0.1");
 	own(make_idle(OK));
-	EXPECT_HAS(heard, "GET / HTTP/1.1");
+	EXPECT_HAS(received_text, "GET / HTTP/1.1");
 	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
 	far_close_all();
 }

@@ -94,8 +94,8 @@ static inline int answer_with(const char *response)
 {
 	int fd = backend_accept();
 
-	hear_head(fd);
-	say(fd, response);
+	receive_head(fd);
+	send_text(fd, response);
 	return fd;
 }
 

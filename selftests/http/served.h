@@ -70,12 +70,12 @@ FIXTURE_TEARDOWN(server)
 	rig_teardown();
 }
 
-/* On a new connection, which is returned. */
+/* Send @request on a new connection, and return that connection. */
 static inline int ask(const char *request)
 {
 	int fd = own(peer_connect(&addr));
 
-	say(fd, request);
+	send_text(fd, request);
 	return fd;
 }
 

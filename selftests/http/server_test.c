@@ -10,7 +10,7 @@ TEST_F(server, the_handler_gets_the_head_as_sent)
 	int fd = own(peer_connect(&addr));
 	struct fin_exchange *exchange;
 
-	say_slowly(
+	send_slowly(
 		fd,
 		"\r\nPUT HTTP://Other:1?q=%20 HTTP/1.1\r\nHost: a\r\nEmpty:\r\nX-A:\t 1 2 \t\r\nx-a: 3\r\n\r\n");
 	exchange = await_held();
@@ -24,7 +24,7 @@ TEST_F(server, the_handler_gets_the_head_as_sent)
 	EXPECT_EQ(0, held_head->length);
 	EXPECT_STREQ("127.0.0.1", fin_exchange_peer(exchange));
 	fin_exchange_reply(exchange, 404, NULL);
-	EXPECT_HAS(hear(fd, "\r\n\r\n404 Not Found\n"), " GMT\r\n");
+	EXPECT_HAS(receive_until(fd, "\r\n\r\n404 Not Found\n"), " GMT\r\n");
 	RUN_UNTIL(summaries);
 	EXPECT_EQ(404, summary.status);
 	EXPECT_EQ(14, summary.body_bytes);
@@ -37,15 +37,15 @@ TEST_F(server, the_idle_timeout_and_the_request_maximum_are_announced_and_kept)
 
 	REOPEN_SERVER(.idle_timeout_ns = FIN_MS(1200), .max_requests = 3);
 	fd = ask(GET("/") GET("/") GET("/") GET("/"));
-	EXPECT_HAS(hear(fd, "hello"), "Keep-Alive: timeout=1, max=2\r\n");
-	EXPECT_HAS(hear(fd, "hello"), "Keep-Alive: timeout=1, max=1\r\n");
-	EXPECT_HAS(hear(fd, "hello"), "Connection: close\r\n");
-	EXPECT_STREQ("", hear_all(fd));
+	EXPECT_HAS(receive_until(fd, "hello"), "Keep-Alive: timeout=1, max=2\r\n");
+	EXPECT_HAS(receive_until(fd, "hello"), "Keep-Alive: timeout=1, max=1\r\n");
+	EXPECT_HAS(receive_until(fd, "hello"), "Connection: close\r\n");
+	EXPECT_STREQ("", receive_all(fd));
 	EXPECT_EQ(3, requests);
 
 	fd = ask(GET("/") "\r\n");
-	hear(fd, "hello");
-	EXPECT_STREQ("", hear_all(fd));
+	receive_until(fd, "hello");
+	EXPECT_STREQ("", receive_all(fd));
 	EXPECT_GE(fin_now() - start_ns, FIN_MS(1200));
 }
 
@@ -55,13 +55,13 @@ TEST_F(server, http_1_0_is_kept_alive_only_on_request_and_gets_no_chunks)
 		"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\nGET /x HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
 	struct fin_exchange *exchange = await_held();
 
-	EXPECT_HAS(hear(fd, "hello"), "Connection: keep-alive\r\n");
+	EXPECT_HAS(receive_until(fd, "hello"), "Connection: keep-alive\r\n");
 	MUST(fin_exchange_inform(exchange, 103, NULL));
 	MUST(fin_exchange_begin(exchange, RESPONSE(DATED, .body_len = FIN_HTTP_UNKNOWN)));
 	MUST(fin_exchange_write(exchange, "abc", 3));
 	fin_exchange_end(exchange);
-	EXPECT_STREQ("HTTP/1.1 200 OK\r\nDate: -\r\nConnection: close\r\n\r\nabc", hear_all(fd));
-	EXPECT_HAS(hear_all(ask("GET / HTTP/1.0\r\n\r\n")), "Connection: close\r\n");
+	EXPECT_STREQ("HTTP/1.1 200 OK\r\nDate: -\r\nConnection: close\r\n\r\nabc", receive_all(fd));
+	EXPECT_HAS(receive_all(ask("GET / HTTP/1.0\r\n\r\n")), "Connection: close\r\n");
 }
 
 TEST_F(server, pipelined_requests_are_answered_in_order_even_after_a_half_close)
@@ -77,12 +77,12 @@ TEST_F(server, pipelined_requests_are_answered_in_order_even_after_a_half_close)
 	run_iterations(5);
 	EXPECT_EQ(1, requests);
 	fin_exchange_reply(exchange, 200, "slow");
-	hear(fd, "\r\n\r\nslow");
-	hear(fd, "\r\n\r\none");
-	hear(fd, "\r\n\r\nhello");
-	hear(fd, "\r\n\r\ntwo");
-	hear(fd, "\r\n\r\nhello");
-	EXPECT_HAS(hear_all(fd), "hello");
+	receive_until(fd, "\r\n\r\nslow");
+	receive_until(fd, "\r\n\r\none");
+	receive_until(fd, "\r\n\r\nhello");
+	receive_until(fd, "\r\n\r\ntwo");
+	receive_until(fd, "\r\n\r\nhello");
+	EXPECT_HAS(receive_all(fd), "hello");
 }
 
 TEST_F(server, head_204_and_304_have_no_body)
@@ -91,29 +91,29 @@ TEST_F(server, head_204_and_304_have_no_body)
 		"/x") GET("/x") "GET / HTTP/1.0\r\n\r\n");
 	struct fin_exchange *exchange = await_held();
 
-	EXPECT_HAS(hear_head(fd), "Content-Length: 5\r\n");
+	EXPECT_HAS(receive_head(fd), "Content-Length: 5\r\n");
 	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = FIN_HTTP_UNKNOWN)));
 	EXPECT_EQ(-ENODATA, fin_exchange_write(exchange, "abc", 3));
 	fin_exchange_end(exchange);
-	EXPECT_EQ(0, strncmp(hear_head(fd), "HTTP/1.1 200", 12));
+	EXPECT_EQ(0, strncmp(receive_head(fd), "HTTP/1.1 200", 12));
 	for (int status = 204; status <= 304; status += 100) {
 		fin_exchange_reply(await_held(), status, "abc");
-		EXPECT_EQ(NULL, strstr(hear_head(fd), "Content-Length"));
-		EXPECT_EQ('H', heard[0]);
+		EXPECT_EQ(NULL, strstr(receive_head(fd), "Content-Length"));
+		EXPECT_EQ('H', received_text[0]);
 	}
-	EXPECT_EQ('H', hear_all(fd)[0]);
+	EXPECT_EQ('H', receive_all(fd)[0]);
 }
 
 TEST_F(server, a_client_that_expects_100_gets_it_only_if_the_body_is_wanted)
 {
 	int fd = ask(POST("/echo") "Expect: 100-Continue\r\nContent-Length: 2\r\n\r\n");
 
-	EXPECT_STREQ("HTTP/1.1 100 Continue\r\n\r\n", hear_head(fd));
-	say(fd, "ab");
-	hear(fd, "\r\n\r\nab");
-	say(fd, POST("/") "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n");
-	EXPECT_HAS(hear_all(fd), "Connection: close");
-	EXPECT_EQ(NULL, strstr(heard, "Continue"));
+	EXPECT_STREQ("HTTP/1.1 100 Continue\r\n\r\n", receive_head(fd));
+	send_text(fd, "ab");
+	receive_until(fd, "\r\n\r\nab");
+	send_text(fd, POST("/") "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n");
+	EXPECT_HAS(receive_all(fd), "Connection: close");
+	EXPECT_EQ(NULL, strstr(received_text, "Continue"));
 }
 
 TEST_F(server, a_large_body_that_nobody_reads_ends_the_connection_after_the_answer)
@@ -122,8 +122,8 @@ TEST_F(server, a_large_body_that_nobody_reads_ends_the_connection_after_the_answ
 	int fd = ask(POST("/") "Content-Length: 8388607\r\n\r\n");
 
 	memset(body, 'x', sizeof(body) - 1);
-	say(fd, body);
-	EXPECT_HAS(hear_all(fd), "Connection: close\r\n\r\nhello");
+	send_text(fd, body);
+	EXPECT_HAS(receive_all(fd), "Connection: close\r\n\r\nhello");
 	EXPECT_EQ(1, requests);
 }
 
@@ -146,7 +146,7 @@ TEST_F(server, a_bad_response_is_refused_and_the_client_gets_a_500)
 	EXPECT_EQ(-EINVAL, fin_exchange_write(exchange, "a", 1));
 	fin_exchange_abort(exchange);
 	for (int i = 0; i < 5; i++) {
-		EXPECT_EQ(0, strncmp(hear(fd, "\r\n\r\n500 Internal Server Error\n"),
+		EXPECT_EQ(0, strncmp(receive_until(fd, "\r\n\r\n500 Internal Server Error\n"),
 				     "HTTP/1.1 500", 12));
 	}
 }
@@ -162,9 +162,9 @@ TEST_F(server, a_response_that_is_cut_short_cannot_be_taken_for_whole)
 		MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = lengths[i])));
 		MUST(fin_exchange_write(exchange, "abc", 3));
 		EXPECT_TRUE(i || fin_exchange_write(exchange, "de", 2) == -EMSGSIZE);
-		hear(fd, i == 1 ? "3\r\nabc\r\n" : "\r\nabc");
+		receive_until(fd, i == 1 ? "3\r\nabc\r\n" : "\r\nabc");
 		(i ? fin_exchange_abort : fin_exchange_end)(exchange);
-		EXPECT_STREQ("", hear_all(fd));
+		EXPECT_STREQ("", receive_all(fd));
 		EXPECT_EQ(i < 2 ? 0 : ECONNRESET, hangup_error);
 	}
 }
@@ -194,12 +194,12 @@ TEST_F(server, a_streamed_response_waits_for_the_client)
 	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = 16000000)));
 	fin_exchange_watch(exchange, produce, NULL, exchange);
 	produce(exchange);
-	hear_head(fd);
+	receive_head(fd);
 	run_iterations(1000);
 	EXPECT_LT(produced, 16000000);
 	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
-	say(fd, GET("/"));
-	hear(fd, "hello");
+	send_text(fd, GET("/"));
+	receive_until(fd, "hello");
 }
 
 TEST_F(server, a_paused_body_waits_and_is_not_timed)
@@ -233,19 +233,19 @@ TEST_F(server, a_file_of_any_size_is_sent_and_closed_and_a_short_one_is_not_pass
 	for (size_t i = 0; i < COUNT(lengths); i++) {
 		size_t got = 10;
 
-		say(fd, GET("/x"));
+		send_text(fd, GET("/x"));
 		MUST(fin_exchange_respond_file(await_held(), RESPONSE(.body_len = lengths[i]),
 					       open("file", O_RDONLY), 10));
-		hear_head(fd);
+		receive_head(fd);
 		POLL_UNTIL((peer_drain(fd, &got), got == 10 + lengths[i]));
 	}
-	say(fd, GET("/x") GET("/x"));
+	send_text(fd, GET("/x") GET("/x"));
 	MUST(fin_exchange_respond_file(await_held(), RESPONSE(.body_len = 11),
 				       open("file", O_RDONLY), 299990));
-	hear(fd, "\r\n\r\n500 Internal Server Error\n");
+	receive_until(fd, "\r\n\r\n500 Internal Server Error\n");
 	MUST(fin_exchange_respond_file(await_held(), RESPONSE(.body_len = 100000),
 				       open("file", O_RDONLY), 299990));
-	hear_all(fd);
+	receive_all(fd);
 	RUN_UNTIL(summaries == 6);
 	EXPECT_EQ(-ENODATA, summary.error);
 }
@@ -259,7 +259,7 @@ TEST_F(server, the_handler_learns_that_the_client_has_left_and_keeps_its_exchang
 		int fd = peer_connect(&addr);
 		struct fin_exchange *exchange;
 
-		say(fd, sent[i]);
+		send_text(fd, sent[i]);
 		exchange = await_held();
 		fin_exchange_watch(exchange, NULL, record, &waited);
 		close(fd);
@@ -278,17 +278,17 @@ TEST_F(server, a_stop_closes_idle_connections_and_finishes_requests)
 	    busy = ask(GET("/x") GET("/"));
 	struct fin_exchange *exchange = await_held();
 
-	hear(idle, "hello");
+	receive_until(idle, "hello");
 	MUST(fin_http_server_drain(server, record, &waited));
 	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_drain(server, NULL, NULL));
-	EXPECT_STREQ("", hear_all(idle));
-	EXPECT_STREQ("", hear_all(silent));
+	EXPECT_STREQ("", receive_all(idle));
+	EXPECT_STREQ("", receive_all(silent));
 	EXPECT_EQ(-1, connect(own(socket(AF_INET, SOCK_STREAM, 0)), &addr.sa, addr.len));
-	say(partial, "Host: a\r\n\r\n");
-	EXPECT_HAS(hear_all(partial), "Connection: close\r\n\r\nhello");
+	send_text(partial, "Host: a\r\n\r\n");
+	EXPECT_HAS(receive_all(partial), "Connection: close\r\n\r\nhello");
 	EXPECT_EQ(0, waited.calls);
 	fin_exchange_reply(exchange, 200, "late");
-	EXPECT_HAS(hear_all(busy), "Connection: close\r\n\r\nlate");
+	EXPECT_HAS(receive_all(busy), "Connection: close\r\n\r\nlate");
 	EXPECT_EQ(0, AWAIT(1));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 }
@@ -301,7 +301,7 @@ TEST_F(server, a_deadline_on_the_stop_cuts_off_what_is_left)
 
 	fin_op_deadline(loop, op, FIN_MS(1));
 	EXPECT_EQ(-ETIME, AWAIT(op));
-	EXPECT_STREQ("", hear_all(fd));
+	EXPECT_STREQ("", receive_all(fd));
 	EXPECT_EQ(-ECANCELED, fin_exchange_reply(exchange, 200, NULL));
 }
 
@@ -335,12 +335,12 @@ TEST_F(server, a_writer_is_woken_by_a_failure_and_a_closing_server_resets_an_unf
 
 	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = FIN_HTTP_UNKNOWN)));
 	MUST(fin_exchange_watch(exchange, count_call, NULL, &waited));
-	hear_head(fd);
+	receive_head(fd);
 	fin_close(server);
 	AWAIT(1);
 	EXPECT_EQ(-ECANCELED, fin_exchange_write(exchange, "a", 1));
 	fin_exchange_end(exchange);
-	hear_all(fd);
+	receive_all(fd);
 	EXPECT_EQ(ECONNRESET, hangup_error);
 }
 

@@ -24,8 +24,8 @@ static struct {
 	SSL *ends[128];
 	int accepted;
 	enum ticket_fault fault;
-	bool refuses_all; /* with an alert, whatever is offered */
-	int handshakes;	  /* that have completed */
+	bool refuses_all; /* Every handshake is refused with an alert. */
+	int handshakes;	  /* How many handshakes have completed. */
 	int requests;
 } far;
 
@@ -101,7 +101,7 @@ static inline void far_step(int index)
 		return;
 	}
 	if (result == 1)
-		result = SSL_read(ssl, heard, sizeof(heard));
+		result = SSL_read(ssl, received_text, sizeof(received_text));
 	error = SSL_get_error(ssl, result);
 	if (result > 0) {
 		far.requests++;

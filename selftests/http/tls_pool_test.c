@@ -38,12 +38,12 @@ static SSL *far_accept(void)
 
 static SSL *far_answer(SSL *ssl, const char *response)
 {
-	POLL_UNTIL(SSL_read(ssl, heard, sizeof(heard)) > 0);
+	POLL_UNTIL(SSL_read(ssl, received_text, sizeof(received_text)) > 0);
 	CHECK(SSL_write(ssl, response, strlen(response)) > 0);
 	return ssl;
 }
 
-/* One whole request, on @ssl or on a new connection. */
+/* Make one whole request, on @ssl or on a new connection. */
 static SSL *exchange(SSL *ssl)
 {
 	MUST(START(.method = "POST"));
@@ -60,7 +60,7 @@ static bool is_acknowledged(int fd)
 	return !info.tcpi_unacked;
 }
 
-/* Without running the loop. */
+/* Wait without running the loop. */
 static void await_delivery(SSL *ssl)
 {
 	for (int i = 0; i < 20000 && !is_acknowledged(SSL_get_fd(ssl)); i++)
@@ -197,7 +197,7 @@ TEST_F(client, a_failure_in_the_handshake_says_so_and_frees_the_only_slot)
 	RUN_UNTIL(!stats().connecting);
 
 	MUST(START(0));
-	say(own(backend_accept()), OK);
+	send_text(own(backend_accept()), OK);
 	EXPECT_EQ(-FIN_ETLS, await_answer());
 	EXPECT_EQ(FIN_HTTP_TLS, answer.result.stage);
 	exchange(NULL);

@@ -17,9 +17,9 @@
 		EXPECT_NE(NULL, strstr(whole, part)) TH_LOG("no %s in %s", part, whole); \
 	} while (0)
 
-static char heard[1 << 18];
+static char received_text[1 << 18];
 
-static inline bool say_some(int fd, const char **text, size_t *len)
+static inline bool send_some(int fd, const char **text, size_t *len)
 {
 	ssize_t sent = *len ? send(fd, *text, *len, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
 
@@ -28,16 +28,16 @@ static inline bool say_some(int fd, const char **text, size_t *len)
 	return !*len || (sent < 0 && errno != EAGAIN);
 }
 
-static inline void say(int fd, const char *text)
+static inline void send_text(int fd, const char *text)
 {
 	size_t len = strlen(text);
 
-	if (!say_some(fd, &text, &len))
-		POLL_UNTIL(say_some(fd, &text, &len));
+	if (!send_some(fd, &text, &len))
+		POLL_UNTIL(send_some(fd, &text, &len));
 }
 
-/* So that the parser meets every possible split. */
-static inline void say_slowly(int fd, const char *text)
+/* Send one byte at a time, so that the parser meets every possible split. */
+static inline void send_slowly(int fd, const char *text)
 {
 	for (; *text; text++) {
 		send(fd, text, 1, MSG_NOSIGNAL);
@@ -45,56 +45,57 @@ static inline void say_slowly(int fd, const char *text)
 	}
 }
 
-static inline bool has_heard(int fd, const char *end)
+static inline bool has_received(int fd, const char *end)
 {
-	ssize_t len = recv(fd, heard, sizeof(heard) - 1, MSG_PEEK | MSG_DONTWAIT);
+	ssize_t len = recv(fd, received_text, sizeof(received_text) - 1, MSG_PEEK | MSG_DONTWAIT);
 
-	heard[len > 0 ? len : 0] = '\0';
-	return strstr(heard, end);
+	received_text[len > 0 ? len : 0] = '\0';
+	return strstr(received_text, end);
 }
 
-/* Up to and including @end. */
-static inline const char *hear(int fd, const char *end)
+/* Receive up to and including @end. */
+static inline const char *receive_until(int fd, const char *end)
 {
 	ssize_t len;
 
-	POLL_UNTIL(has_heard(fd, end));
-	len = strstr(heard, end) - heard + strlen(end);
-	CHECK(recv(fd, heard, len, 0) == len);
-	heard[len] = '\0';
-	return heard;
+	POLL_UNTIL(has_received(fd, end));
+	len = strstr(received_text, end) - received_text + strlen(end);
+	CHECK(recv(fd, received_text, len, 0) == len);
+	received_text[len] = '\0';
+	return received_text;
 }
 
-static inline const char *hear_head(int fd)
+static inline const char *receive_head(int fd)
 {
-	return hear(fd, "\r\n\r\n");
+	return receive_until(fd, "\r\n\r\n");
 }
 
-static int hangup_error; /* 0 for a FIN */
+static int hangup_error; /* This is 0 after a FIN. */
 
 static inline bool has_hung_up(int fd, size_t *len)
 {
-	ssize_t got = recv(fd, heard + *len, sizeof(heard) - 1 - *len, MSG_DONTWAIT);
+	ssize_t got = recv(fd, received_text + *len, sizeof(received_text) - 1 - *len,
+			   MSG_DONTWAIT);
 
 	hangup_error = got < 0 ? errno : 0;
 	*len += got > 0 ? got : 0;
-	heard[*len] = '\0';
+	received_text[*len] = '\0';
 	return got <= 0 && hangup_error != EAGAIN;
 }
 
-/* Up to the end of the connection. */
-static inline const char *hear_all(int fd)
+/* Receive until the connection ends. */
+static inline const char *receive_all(int fd)
 {
 	size_t len = 0;
 
 	POLL_UNTIL(has_hung_up(fd, &len));
-	return heard;
+	return received_text;
 }
 
 /* What the callbacks of a request have seen. */
 struct answer {
 	int calls;
-	struct fin_http_result result; /* without what it points to */
+	struct fin_http_result result; /* Its pointers are no longer valid. */
 	char message[256];
 	char body[256];
 	int status;

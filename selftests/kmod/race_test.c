@@ -18,13 +18,13 @@ static struct {
 	bool garbage, over;
 } plan;
 
-static void dawdle(uint32_t steps)
+static void spin(uint32_t steps)
 {
 	while (steps--)
 		getppid();
 }
 
-static void scribble(uint32_t value)
+static void overwrite_table(uint32_t value)
 {
 	for (int slot = 0; plan.garbage && slot < 4; slot++)
 		__atomic_store_n(&table[slot], value * 2654435761U >> slot, __ATOMIC_RELAXED);
@@ -36,8 +36,8 @@ static void *play_peer(void *arg)
 		pthread_barrier_wait(&start_line);
 		if (plan.over)
 			return NULL;
-		dawdle(plan.delay);
-		scribble(plan.delay);
+		spin(plan.delay);
+		overwrite_table(plan.delay);
 		if (plan.move == SEND_BYTE_AND_FIN)
 			send(peer, "x", 1, MSG_NOSIGNAL);
 		if (plan.move == SEND_RESET)
@@ -45,7 +45,7 @@ static void *play_peer(void *arg)
 				      sizeof(struct sockaddr));
 		else
 			shutdown(peer, SHUT_WR);
-		scribble(~plan.delay);
+		overwrite_table(~plan.delay);
 		pthread_barrier_wait(&finish_line);
 	}
 }
@@ -79,7 +79,7 @@ static void tear_down_at_random(struct finwatch_add watch)
 	bool close_first = random_below(2), forget = !random_below(50);
 
 	swap(watch, 0, FINWATCH_IDLE);
-	dawdle(random_below(100));
+	spin(random_below(100));
 	if (close_first)
 		close(sock);
 	/* The sweep may have been first. */

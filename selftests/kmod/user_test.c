@@ -28,7 +28,7 @@ TEST_F(finwatch, a_user_gets_in_by_the_devices_group_alone)
 {
 	if (!in_test_vm())
 		SKIP(return, "changes /dev/finwatch, so runs only in the VM");
-	/* As the udev rule does. */
+	/* Set the group as the udev rule does. */
 	MUST(chown(FINWATCH_DEVICE, 0, GROUP));
 	EXPECT_FALSE(is_member_let_in(false));
 	EXPECT_TRUE(is_member_let_in(true));

@@ -50,7 +50,7 @@ void file_write(const char *path, const void *data, size_t len)
 	close(fd);
 }
 
-/* As cat would, and with a NUL at the end. */
+/* Read a file as cat would, and add a NUL at the end. */
 ssize_t file_read(const char *path, char *buf, size_t size)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -53,7 +53,10 @@ void peer_reset(int fd)
 	close(fd);
 }
 
-/* The receiver's still holds a whole loopback segment; less would make TCP stall on its timers. */
+/*
+ * The receiver's buffer still holds a whole loopback segment. With less, TCP would stall on its
+ * timers.
+ */
 void shrink_buffers(int sender, int receiver)
 {
 	set_option(sender, SOL_SOCKET, SO_SNDBUF, 4096);

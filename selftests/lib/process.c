@@ -29,7 +29,7 @@ int64_t must(int64_t result, const char *what, const char *file, int line)
 	abort();
 }
 
-/* Only there may a test change settings of the whole machine. */
+/* A test may change settings of the whole machine only in the VM. */
 bool in_test_vm(void)
 {
 	return !access("/finwatch.ko", F_OK) && getenv("FINLOOP_TEST_DIVISOR");

@@ -94,7 +94,7 @@ bool rig_wait_on(bool done, bool polling, const char *what, const char *file, in
 extern struct outcome waited;
 ssize_t await_result(fin_op op);
 
-/* For showing that something does not happen. */
+/* Run the loop for a fixed time, to show that something does not happen. */
 void run_for(uint64_t duration_ns);
 void run_iterations(int count);
 /* Run for a while, and count the iterations. A loop that sleeps has only a few. */

@@ -16,11 +16,13 @@
 int64_t must(int64_t result, const char *what, const char *file, int line);
 
 /* alloc.c */
-extern size_t allocations;		    /* so far, by the library and the test */
-void fail_allocations(unsigned int one_in); /* at random; 1 for all, 0 for none */
+/* This counts the allocations of the library and the test. */
+extern size_t allocations;
+/* Fail one allocation in @one_in, at random. 0 fails none. */
+void fail_allocations(unsigned int one_in);
 
 /* data.c */
-extern uint64_t random_state; /* seeded alike in every test */
+extern uint64_t random_state; /* Every test starts with the same seed. */
 uint32_t random_below(uint32_t limit);
 int rounds(int on_hardware);
 void pattern_fill(void *buf, size_t len, size_t offset);
@@ -36,7 +38,7 @@ int count_entries(const char *folder);
 int count_fds(void);
 int count_threads(const char *name_prefix);
 size_t heap_in_use(void);
-void limit_fds(int spare); /* or -1 to lift the limit */
+void limit_fds(int spare); /* Passing -1 lifts the limit. */
 void become_nobody(void);
 bool enter_namespace(int kind);
 void refuse_syscall(int number, int error);

@@ -29,7 +29,7 @@ static int nodelay(int fd)
 	return value;
 }
 
-/* As a service manager hands it over. */
+/* Prepare @fd as a service manager would hand it over. */
 static int inherited(int fd)
 {
 	MUST(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 0 }, sizeof(int)));

@@ -8,7 +8,7 @@
 #include "backend.h"
 
 #define KEEPALIVE_NS FIN_SEC(1)
-#define TOO_MUCH     (1 << 20) /* for the buffers of both ends */
+#define TOO_MUCH     (1 << 20) /* This is more than the buffers of both ends hold. */
 
 static char data[TOO_MUCH];
 static struct sink sink;

@@ -60,9 +60,9 @@ TEST_F(pool, repeated_bursts_of_fifty_open_fifty_connections)
 
 static int served;
 
-static void check_turn(void *turn, struct fin_stream *stream, int error)
+static void check_order(void *position, struct fin_stream *stream, int error)
 {
-	CHECK(stream && (intptr_t)turn == served++);
+	CHECK(stream && (intptr_t)position == served++);
 	CHECK(stats().leased + stats().available + stats().connecting == 1);
 	fin_pool_release(stream);
 }
@@ -73,7 +73,7 @@ TEST_F(pool, waiters_are_served_in_order_of_arrival_across_routes)
 	for (intptr_t i = 0; i < 200; i++) {
 		char key[] = { 'a' + random_below(20), '\0' };
 
-		MUST(fin_pool_acquire(route_with_key(key), NULL, check_turn, (void *)i));
+		MUST(fin_pool_acquire(route_with_key(key), NULL, check_order, (void *)i));
 	}
 	RUN_UNTIL(served == 200);
 }

@@ -7,9 +7,9 @@
 
 static struct caller {
 	int route;
-	fin_op op; /* while it waits */
+	fin_op op; /* It is set while the client waits. */
 	bool cancelled;
-	struct fin_stream *stream; /* while it holds */
+	struct fin_stream *stream; /* It is set while the client holds a lease. */
 } callers[CALLERS];
 
 static struct fin_route *routes[ROUTES];

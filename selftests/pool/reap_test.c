@@ -71,7 +71,7 @@ TEST_F(pool, a_connection_is_still_watched_after_an_exchange)
 }
 
 /* The loop does not run in here, as if a callback were blocking it. */
-static void spoil_unseen(int way, int fd, int peer)
+static void break_while_blocked(int way, int fd, int peer)
 {
 	if (way == 0)
 		close(peer);
@@ -91,7 +91,7 @@ TEST_F(pool, what_arrived_while_the_loop_was_blocked_is_never_handed_out)
 		int fd, peer;
 
 		make_idle(1, &fd, &peer);
-		spoil_unseen(way, fd, peer);
+		break_while_blocked(way, fd, peer);
 		stream = acquire(route);
 		EXPECT_EQ(0, stats().reused);
 		fin_stream_write(stream, "POST", 4, NULL, NULL);
@@ -109,7 +109,7 @@ TEST_F(pool, after_a_stall_before_the_first_write_it_is_checked_again)
 
 		make_idle(1, &fd, &peer);
 		stream = acquire(route);
-		spoil_unseen(way, fd, peer);
+		break_while_blocked(way, fd, peer);
 		usleep(1000);
 		fin_stream_read(stream, collect, &sink);
 		EXPECT_EQ(-FIN_ENOTSENT,
@@ -152,7 +152,7 @@ TEST_F(pool, bytes_left_unread_by_a_lease_spoil_the_connection)
 {
 	struct fin_stream *stream = acquire(route);
 
-	spoil_unseen(2, fin_stream_fd(stream), backend_accept());
+	break_while_blocked(2, fin_stream_fd(stream), backend_accept());
 	fin_pool_release(stream);
 	RUN_UNTIL(reaped());
 	EXPECT_EQ(0, stats().available);
@@ -170,7 +170,7 @@ TEST_F(pool, bytes_that_a_receive_has_taken_from_the_socket_spoil_it_too)
 	struct sink sink = { 0 };
 	char byte;
 
-	spoil_unseen(2, fin_stream_fd(stream), backend_accept());
+	break_while_blocked(2, fin_stream_fd(stream), backend_accept());
 	/* Both complete in one poll, and the release is dispatched first. */
 	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, release_and_acquire,
 		    stream);
@@ -229,7 +229,7 @@ TEST_F(pool, a_connection_whose_filter_has_seen_the_end_is_not_kept)
 
 #define CLIENTS 16
 
-/* By our descriptor: the far end, or -1 once its FIN or reset has arrived. */
+/* far_end[] maps our descriptor to the far end, or to -1 once its FIN or reset has arrived. */
 static int far_end[4096], fds_in_use[4096], nr_fds, acquires, dead_on_arrival;
 static struct fin_stream *held[CLIENTS];
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reading flags and their values. Letter case and spaces make no difference, but in a path. */
+/* Reading flags and their values. Letter case and spaces are ignored, except in a path. */
 #include <unistd.h>
 
 #include "cli/flags.h"

@@ -6,12 +6,13 @@
 #include "cli/cli.h"
 
 struct flag {
-	const char *name; /* NULL for a heading, in help */
+	const char *name; /* If this is NULL, the row is a heading in the help. */
 	const char *argument;
 	/* Returns NULL, or what the value should have been. */
 	const char *(*read)(void *into, const char *text);
-	void *into;	   /* NULL if it may be repeated */
-	const char *usual; /* read first, and shown */
+	void *into; /* Where the value goes, or NULL if the flag may be repeated. */
+	/* The default, which is read before the arguments and shown in the help. */
+	const char *usual;
 	const char *help;
 };
 

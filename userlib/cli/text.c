@@ -16,7 +16,7 @@ void die(int status, const char *format, ...)
 	exit(status);
 }
 
-/* For start-up, and for commands that end soon. */
+/* Exit if an allocation has failed. Use this only at start-up, or in a command that ends soon. */
 void *must_have(void *memory)
 {
 	if (!memory)
@@ -24,7 +24,7 @@ void *must_have(void *memory)
 	return memory;
 }
 
-/* So that another's text can neither end its quotes or its line, nor steer a terminal. */
+/* Escape untrusted text, so that it cannot end its quotes or its line, or control a terminal. */
 char *put_escaped(char *out, const char *text)
 {
 	for (const unsigned char *c = (const void *)text; *c; c++) {

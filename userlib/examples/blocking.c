@@ -23,7 +23,8 @@ struct conn {
 };
 
 static struct sockaddr_in backend = { .sin_family = AF_INET };
-static struct fin_watchset *watchset; /* NULL without the module, and all still works */
+/* This is NULL without the module, and the calls still work. */
+static struct fin_watchset *watchset;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct conn *idle;
 static atomic_int reused, found_closed, failed;

@@ -20,12 +20,12 @@ struct job {
 	struct job *next;
 	struct job *parent;
 	void (*start)(struct job *job);
-	size_t holds; /* itself, and its entries that are not finished */
+	size_t holds; /* One for the job itself, and one for each unfinished entry. */
 	bool made;
 	struct statx stat;
 	struct inode *inode;
 	int fd;
-	off_t position; /* in its listing */
+	off_t position; /* Where the next batch of the folder starts. */
 	char *from, *to;
 };
 
@@ -89,7 +89,7 @@ static void start_jobs(void *ctx)
 	}
 }
 
-/* The job has left the loop, for good or for the stack. */
+/* A job has finished or gone back on the stack, so another can start. */
 static void release_slot(void)
 {
 	running--;
@@ -112,7 +112,10 @@ static void leave_inode(struct inode *inode)
 	free(inode);
 }
 
-/* A folder gets its own mode and times last, since filling it needs one and changes the other. */
+/*
+ * A folder gets its mode and times last, since filling it needs write permission and changes its
+ * times.
+ */
 static void put(struct job *job)
 {
 	while (job && !--job->holds) {
@@ -166,7 +169,9 @@ static void set_times(void *ctx, ssize_t result)
 		failed(job, fin_fs_lutime(loop, job->to, times, finish, job));
 }
 
-/* The copy is ours, so a program of someone else's must not come to run with our rights. */
+/*
+ * We own the copy, so another user's set-ID program must not become one that runs with our rights.
+ */
 static void set_mode(struct job *job)
 {
 	mode_t mode = job->stat.stx_mode & 07777;

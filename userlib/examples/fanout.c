@@ -83,7 +83,7 @@ static void wake(void *delay)
 	fin_close(((struct delay *)delay)->timer);
 }
 
-/* From the close callback, which also comes if the loop is closed first. */
+/* This is the timer's close callback, so it also runs if the loop is closed first. */
 static void answer(void *delay)
 {
 	fin_exchange_reply(((struct delay *)delay)->exchange, 200, "here\n");

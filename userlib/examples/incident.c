@@ -25,7 +25,7 @@
 #define IDLE_TIMEOUT	FIN_MS(5)
 #define PAUSE		FIN_MS(500)
 
-/* Written by the backend. */
+/* The backend writes these figures, and the client reads them. */
 static struct {
 	struct fin_addr addr;
 	size_t answered;
@@ -89,44 +89,44 @@ static int count_close_wait(const struct fin_addr *peer)
 
 /* The backend: answers each byte, and hangs up on a client that has been quiet for too long. */
 
-struct accepted {
+struct backend_conn {
 	struct fin_stream *stream;
 	struct fin_timer *idle;
 	uint64_t fin_sent_ns;
 };
 
-static void visitor_idle(void *ctx)
+static void backend_idle(void *ctx)
 {
-	struct accepted *accepted = ctx;
+	struct backend_conn *conn = ctx;
 
-	accepted->fin_sent_ns = fin_now();
-	fin_stream_shutdown(accepted->stream, NULL, NULL);
+	conn->fin_sent_ns = fin_now();
+	fin_stream_shutdown(conn->stream, NULL, NULL);
 }
 
-static void visitor_read(void *ctx, const void *data, ssize_t len)
+static void backend_read(void *ctx, const void *data, ssize_t len)
 {
-	struct accepted *accepted = ctx;
+	struct backend_conn *conn = ctx;
 
 	if (len <= 0) {
-		if (accepted->fin_sent_ns && backend->answered < 4 * BURST)
-			backend->answer_ns[backend->answered++] = fin_now() - accepted->fin_sent_ns;
-		fin_close(accepted->idle);
-		fin_close(accepted->stream);
-	} else if (!accepted->fin_sent_ns) {
-		fin_stream_write(accepted->stream, "!", 1, NULL, NULL);
-		fin_timer_start(accepted->idle, IDLE_TIMEOUT, 0);
+		if (conn->fin_sent_ns && backend->answered < 4 * BURST)
+			backend->answer_ns[backend->answered++] = fin_now() - conn->fin_sent_ns;
+		fin_close(conn->idle);
+		fin_close(conn->stream);
+	} else if (!conn->fin_sent_ns) {
+		fin_stream_write(conn->stream, "!", 1, NULL, NULL);
+		fin_timer_start(conn->idle, IDLE_TIMEOUT, 0);
 	}
 }
 
-static void visitor_accept(void *ctx, struct fin_stream *stream, int error)
+static void backend_accept(void *ctx, struct fin_stream *stream, int error)
 {
-	struct accepted *accepted = calloc(1, sizeof(*accepted));
+	struct backend_conn *conn = calloc(1, sizeof(*conn));
 
-	must(accepted ? error : -ENOMEM);
-	accepted->stream = stream;
-	must(fin_timer_new(loop, &accepted->idle, visitor_idle, accepted));
-	fin_on_close(stream, free, accepted);
-	fin_stream_read(stream, visitor_read, accepted);
+	must(conn ? error : -ENOMEM);
+	conn->stream = stream;
+	must(fin_timer_new(loop, &conn->idle, backend_idle, conn));
+	fin_on_close(stream, free, conn);
+	fin_stream_read(stream, backend_read, conn);
 }
 
 static pid_t start_backend(void)
@@ -144,7 +144,7 @@ static pid_t start_backend(void)
 	}
 	must(fin_loop_new(&loop, NULL));
 	must(fin_addr_parse(&backend->addr, "127.0.0.1:0"));
-	must(fin_listen(loop, &listener, &backend->addr, NULL, visitor_accept, NULL));
+	must(fin_listen(loop, &listener, &backend->addr, NULL, backend_accept, NULL));
 	must(fin_listener_addr(listener, &backend->addr));
 	raise(SIGSTOP);
 	_exit(fin_loop_run(loop, FIN_RUN_DEFAULT));
@@ -261,7 +261,7 @@ static void replay(bool with_finloop)
 	memset(backend, 0, sizeof(*backend));
 }
 
-/* The stopped process. */
+/* The rest is for --stopped. */
 
 static void keep(void *ctx, struct fin_stream *stream, int error)
 {

@@ -13,7 +13,7 @@
 
 #include <finloop/finloop.h>
 
-/* Each connection's own, and freed with it. */
+/* Each connection has its own reply, which is freed with it. */
 struct reply {
 	size_t len;
 	char text[64 << 10];
@@ -101,7 +101,7 @@ static void on_reply(void *stream, const void *data, ssize_t len)
 	} else if (error) {
 		fin_pool_discard(stream);
 	}
-	/* Only then is any command safe to repeat. */
+	/* Any command is safe to repeat if it was never sent. */
 	if (error == -FIN_ENOTSENT)
 		send_command();
 	else if (value || error)
@@ -130,7 +130,7 @@ static void send_command(void)
 		next_command((int)op);
 }
 
-/* A byte at a time, so that the next line stays where it is. */
+/* Input is read a byte at a time, so that nothing of the next line is consumed. */
 static void read_command(void *ctx, ssize_t len)
 {
 	if (len <= 0)

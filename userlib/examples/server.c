@@ -65,7 +65,7 @@ static void on_accept(void *ctx, struct fin_stream *stream, int error)
 	client->stream = stream;
 	LIST_INSERT_HEAD(&clients, client, link);
 	fin_on_close(stream, forget, client);
-	/* The second also bounds how long a client that does not read can hold up the stop. */
+	/* The write timeout also bounds how long a client that does not read can delay the stop. */
 	if (fin_stream_set_timeouts(stream, FIN_SEC(60), FIN_SEC(5)) ||
 	    fin_stream_read(stream, on_read, stream))
 		fin_close(stream);
@@ -114,7 +114,10 @@ int main(int argc, char **argv)
 		fflush(stdout);
 		fin_loop_run(loop, FIN_RUN_DEFAULT);
 	}
-	/* This gives the signals back, so a second one ends the process at once. */
+	/*
+	 * Closing the loop restores the signals' actions, so a second signal ends the process at
+	 * once.
+	 */
 	fin_loop_close(loop);
 	if (!err) {
 		fin_group_stop(group);

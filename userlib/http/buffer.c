@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Keeping bytes: in a buffer that grows, and input that cannot be parsed yet. */
+/* Buffers that grow, and copies of input that cannot be parsed yet. */
 #include "http/message.h"
 
 #define FIRST_CAPACITY 1024
@@ -43,7 +43,10 @@ const char *buffer_string(struct buffer *buffer)
 	return buffer->data;
 }
 
-/* After parsing. The stream reads only while nothing is left over, so one buffer is the most. */
+/*
+ * Call this after parsing, to keep what is left over. The stream reads only while nothing is left
+ * over, so at most one buffer is kept.
+ */
 int input_settle(struct fin_loop *loop, struct input *input, struct fin_stream *stream)
 {
 	if (!input->len && input->block) {

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* HTTP's dates (RFC 9110, 5.6.7). They are in English whatever the locale, so not by strftime(). */
+/*
+ * HTTP dates (RFC 9110, 5.6.7). strftime() is not used, because they are in English in every
+ * locale.
+ */
 #include <stdio.h>
 
 #include "http/message.h"
 
-#define LAST_SECOND INT64_C(253402300799) /* of the year 9999 */
+#define LAST_SECOND INT64_C(253402300799) /* The end of the year 9999. */
 
 static const char months[12][4] = { "Jan", "Feb", "Mar", "Apr", "May", "Jun",
 				    "Jul", "Aug", "Sep", "Oct", "Nov", "Dec" };

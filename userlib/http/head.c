@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Making a struct fin_http_head of what llhttp has found, and the rules that it leaves to us. */
+/*
+ * Building a struct fin_http_head from what llhttp has parsed, and checking the rules that llhttp
+ * does not check.
+ */
 #include <stdalign.h>
 
 #include "http/message.h"
 
-/* What the headers say, of what we have rules for. */
+/* A summary of the headers that the checks in this file depend on. */
 struct header_summary {
 	int hosts;
 	int codings;

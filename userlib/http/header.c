@@ -99,7 +99,10 @@ char *put_headers(char *out, const struct fin_http_header *headers)
 	return out;
 }
 
-/* The number in an item such as `max = "5"`, or UINT64_MAX if it is another or has none. */
+/*
+ * Returns the number in an item such as `max = "5"`, or UINT64_MAX if the item has another name or
+ * no number.
+ */
 static uint64_t parameter(const char *item, const char *name)
 {
 	if (strncasecmp(item, name, strlen(name)) != 0)

@@ -12,14 +12,17 @@
 #include <finloop/handle.h>
 #include <finloop/http.h>
 
-/* It grows, in the loop's blocks, and always has room for a NUL. */
+/* A buffer that grows. It is made of the loop's blocks, and always has room for a final NUL. */
 struct buffer {
 	char *data;
 	size_t len;
 	size_t capacity;
 };
 
-/* Bytes not yet parsed. They are the read callback's until it returns, and then a copy. */
+/*
+ * Bytes that have not been parsed yet. During the read callback they are in the stream's buffer,
+ * and after it they are in a copy.
+ */
 struct input {
 	const char *data;
 	size_t len;
@@ -32,20 +35,20 @@ struct head_limits {
 	size_t headers;
 };
 
-/* Or a negative error. */
+/* What parser_next() returns, unless it returns a negative error. */
 enum parsed {
 	PARSED_ALL_INPUT,
 	PARSED_HEAD,
 	PARSED_PIECE,
-	PARSED_END, /* only after a head with has_body */
+	PARSED_END, /* This comes only after a head with has_body set. */
 };
 
 enum parser_part {
-	/* Of a request's first line, which request_line.c reads. */
+	/* These are the parts of a request line, which request_line.c reads. */
 	PART_METHOD,
 	PART_TARGET,
 	PART_VERSION,
-	/* What llhttp reads. */
+	/* These are the parts that llhttp reads. */
 	PART_START_LINE,
 	PART_NAME,
 	PART_VALUE,
@@ -56,7 +59,7 @@ struct request_line {
 	char method[32];
 	uint8_t method_len;
 	uint8_t version_len; /* How much of "HTTP/1.1" and the line's end has been read. */
-	uint8_t version;     /* Its digits so far, such as 11. */
+	uint8_t version;     /* The digits of the version so far, such as 11. */
 };
 
 struct parser {
@@ -64,11 +67,11 @@ struct parser {
 	struct fin_loop *loop;
 	const struct head_limits *limits;
 	enum parser_part part;
-	int event;	    /* why a callback has stopped llhttp */
-	int refusal;	    /* after an error: the status that answers it */
-	size_t overhead;    /* bytes since the last piece of the body, or since the start */
-	char last;	    /* of those */
-	struct buffer text; /* the head's strings in order, and then its list of headers */
+	int event;	    /* Why a callback has stopped llhttp. */
+	int refusal;	    /* After an error, the status to answer with. */
+	size_t overhead;    /* Bytes since the last piece of the body, or since the start. */
+	char last;	    /* The last of the bytes that overhead counts. */
+	struct buffer text; /* The head's strings in order, followed by its list of headers. */
 	struct request_line line;
 	uint8_t protocol_len; /* How much of a response's "HTTP/" has been read. */
 	const char *piece;
@@ -76,7 +79,7 @@ struct parser {
 
 	struct fin_http_head head;
 	const char *keep_alive_header;
-	bool answers_head; /* set by the client */
+	bool answers_head; /* The client sets this if its request was a HEAD. */
 	bool is_head_request;
 	bool has_body;
 	bool keep_alive;
@@ -86,23 +89,23 @@ struct parser {
 struct output {
 	struct fin_loop *loop;
 	struct fin_stream *stream;
-	fin_result_cb written; /* for each write; it takes one off writes */
+	fin_result_cb written; /* Called when each write ends. It must decrement writes. */
 	void *ctx;
-	uint64_t left; /* of the body, or FIN_HTTP_UNKNOWN */
+	uint64_t left; /* Bytes of the body still to write, or FIN_HTTP_UNKNOWN. */
 	uint32_t writes;
 	bool chunked;
 	bool full;
 };
 
-/* What a user's list of headers holds. */
+/* What headers_check() has found in a user's list of headers. */
 struct header_notes {
-	size_t bytes; /* to write it, at most */
+	size_t bytes; /* The most bytes that writing the list can take. */
 	bool close;
 	bool has_date;
 	bool has_host;
 };
 
-/* What a Keep-Alive header announces. UINT64_MAX for what it does not. */
+/* The parameters of a Keep-Alive header. One that is absent is UINT64_MAX. */
 struct keep_alive {
 	uint64_t timeout_ns;
 	uint64_t max;

@@ -33,7 +33,7 @@ char *put_framing(char *out, uint64_t len)
 	return stpcpy(put_number(stpcpy(out, "Content-Length: "), len, 10), "\r\n");
 }
 
-/* For an operation that ends in output->written. */
+/* Count @op as a write in flight. Its callback must be output->written. */
 int output_count(struct output *output, fin_op op)
 {
 	output->writes += op > 0;
@@ -69,12 +69,12 @@ int output_piece(struct output *output, const void *data, size_t len)
 		return err;
 	if (output->left != FIN_HTTP_UNKNOWN)
 		output->left -= len;
-	/* Each write has a record, so many tiny ones count for more than their bytes. */
+	/* Each queued write takes memory of its own, so it counts for more than its bytes. */
 	output->full |= fin_stream_queued(output->stream) + 256 * output->writes >= HIGH_WATER;
 	return output->full ? FIN_HTTP_FULL : 0;
 }
 
-/* -ENODATA if the body is shorter than announced. */
+/* Returns -ENODATA if the body is shorter than announced. */
 int output_end(struct output *output)
 {
 	static const char last_chunk[] = "0\r\n\r\n";
@@ -88,7 +88,7 @@ int output_end(struct output *output)
 						     output->written, output->ctx));
 }
 
-/* True once for each time that it has been full. */
+/* Returns true once each time that a full output has drained. */
 bool output_has_drained(struct output *output)
 {
 	if (!output->full || output->writes)

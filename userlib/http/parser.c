@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * llhttp, turned inside out: it is stopped at each event, and the caller pulls the next. So no user
- * is ever called from inside it, and pausing is simply not pulling.
+ * A pull parser on top of llhttp. llhttp is stopped at each event, and the caller asks for the next
+ * one. No user callback therefore runs inside llhttp, and a caller pauses by not asking.
  */
 #include "http/message.h"
 
@@ -15,7 +15,7 @@ static int keep(llhttp_t *llhttp, const char *at, size_t len)
 {
 	struct parser *parser = llhttp->data;
 
-	/* A trailer is not to be taken for a header. */
+	/* Trailers are dropped, so that they cannot be mistaken for headers. */
 	if (parser->part == PART_BODY || !buffer_append(parser->loop, &parser->text, at, len))
 		return 0;
 	return stop(llhttp, parser_refuse(parser, 503, -ENOMEM));
@@ -49,7 +49,7 @@ static int on_name_complete(llhttp_t *llhttp)
 
 static int on_head_complete(llhttp_t *llhttp)
 {
-	/* We never switch protocols, so what follows an offer to is still HTTP. */
+	/* We never switch protocols, so what follows an Upgrade header is still HTTP. */
 	llhttp->upgrade = 0;
 	return keep(llhttp, "", 1) ?: stop(llhttp, PARSED_HEAD);
 }
@@ -78,7 +78,7 @@ static const llhttp_settings_t callbacks = {
 	.on_message_complete = on_end,
 };
 
-/* For one message. */
+/* Prepare the parser for one message. */
 void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t type,
 		 const struct head_limits *limits)
 {
@@ -91,7 +91,10 @@ void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t typ
 	parser->llhttp.data = parser;
 }
 
-/* Go on to the next response. Those so far count towards its limit, or they could never end. */
+/*
+ * Go on to the next response. Interim responses count towards its size limit, so that a server
+ * cannot send them for ever.
+ */
 void parser_skip_interim(struct parser *parser)
 {
 	struct parser interim = *parser;
@@ -121,7 +124,7 @@ static bool has_plain_lines(struct parser *parser, const char *at, size_t len)
 	return true;
 }
 
-/* llhttp takes RTSP and ICE for HTTP. */
+/* Check the protocol's name, because llhttp accepts RTSP and ICE as well as HTTP. */
 static bool names_http(struct parser *parser, const char *at, size_t len)
 {
 	static const char protocol[] = "HTTP/";
@@ -195,7 +198,7 @@ static int execute(struct parser *parser, struct input *input)
 	return err ?: parser->event;
 }
 
-/* Once it is complete, llhttp gets a plain line of the same version in its place. */
+/* When the request line is complete, llhttp is given a fixed line of the same version instead. */
 static int read_request_line(struct parser *parser, struct input *input)
 {
 	const char *plain;

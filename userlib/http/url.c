@@ -12,7 +12,7 @@ static bool is_digit(char c)
 	return c >= '0' && c <= '9';
 }
 
-/* Of the name, the address or the address in brackets at the start of @text. */
+/* Returns the length of the name, IPv4 address or bracketed IPv6 address at the start of @text. */
 static size_t host_len(const char *text, size_t len)
 {
 	const char *end = len && text[0] == '[' ? memchr(text, ']', len) : NULL;
@@ -25,7 +25,7 @@ static size_t host_len(const char *text, size_t len)
 	return inet_pton(AF_INET6, inside, &addr) == 1 ? end - text + 1 : 0;
 }
 
-/* Of what follows a host: the port, 0 if there is none, or -1. */
+/* Parse what follows a host. Returns the port, 0 if there is none, or -1 if it is invalid. */
 static int read_port(const char *text, size_t len)
 {
 	int port = 0;
@@ -42,7 +42,7 @@ static int read_port(const char *text, size_t len)
 	return port || len < 2 ? port : -1;
 }
 
-/* A Host header may be empty. */
+/* Empty text is valid, because a Host header may be empty. */
 bool is_authority(const char *text, size_t len)
 {
 	size_t host = host_len(text, len);
@@ -50,7 +50,7 @@ bool is_authority(const char *text, size_t len)
 	return !len || (host && read_port(text + host, len - host) >= 0);
 }
 
-/* Of an "http://" or "https://" at the start, or 0. */
+/* Returns the length of the "http://" or "https://" at the start of @text, or 0. */
 size_t scheme_len(const char *text)
 {
 	if (!strncasecmp(text, "http://", strlen("http://")))

@@ -17,17 +17,17 @@ struct channel {
 	SSL *ssl;
 	struct fin_tls *tls;
 	struct fin_filter *filter;
-	fin_result_cb cb; /* the user's, for the handshake */
+	fin_result_cb cb; /* The user's callback for the handshake. */
 	void *ctx;
-	int error; /* the first, from the layer below or from OpenSSL */
+	int error; /* The first error, from the layer below or from OpenSSL. */
 	bool established;
 	/*
 	 * True from offering a ticket until data arrives. The client's side of a resumed handshake
 	 * ends first, so the server can still reject it after that.
 	 */
 	bool ticket_unproven;
-	bool mid_record; /* part of a record has come */
-	char peer[];	 /* a client's name for its sessions */
+	bool mid_record; /* True if only part of a record has arrived. */
+	char peer[];	 /* The key under which a client saves this peer's session. */
 };
 
 static int bio_read(BIO *bio, char *buf, int len)
@@ -105,7 +105,10 @@ static void drop_unproven_ticket(struct channel *channel)
 	channel->ticket_unproven = false;
 }
 
-/* For a call that has failed: -EAGAIN, 0 after the peer's close_notify, or an error. */
+/*
+ * Classify a failed call into OpenSSL. Returns -EAGAIN, 0 after the peer's close_notify, or an
+ * error.
+ */
 static int failure(struct channel *channel, int result)
 {
 	int kind = SSL_get_error(channel->ssl, result);
@@ -121,7 +124,7 @@ static int failure(struct channel *channel, int result)
 	return channel->error;
 }
 
-/* Before each call into OpenSSL. Returns 0 once the handshake is done. */
+/* Call this before each call into OpenSSL. Returns 0 once the handshake is done. */
 static int get_ready(struct channel *channel, struct fin_filter *filter)
 {
 	int result;
@@ -249,7 +252,7 @@ static bool is_name(const char *name)
 	return name && name[0] && name[0] != '.' && strlen(name) <= MAX_NAME;
 }
 
-/* A handshake that hangs ends here too, by a timeout, a cancel or a close. */
+/* This also runs if a timeout, a cancel or a close ends the handshake. */
 static void handshake_ended(void *ctx, ssize_t result)
 {
 	struct channel *channel = ctx;
@@ -282,7 +285,7 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 	return fin_stream_write(stream, NULL, 0, handshake_ended, channel);
 }
 
-/* For a stream that has TLS. */
+/* @stream must have TLS. */
 bool tls_ticket_is_unproven(const struct fin_stream *stream)
 {
 	const struct channel *channel = fin_filter_find(stream, &tls_ops);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * A client's sessions: the latest from each peer, in a table where a newcomer displaces whatever
- * has its slot. They go in and out as copies, since OpenSSL spoils a connection's own session when
- * the connection ends without close_notify.
+ * A client's session cache. It keeps the latest session of each peer, and a new peer evicts
+ * whichever has the same slot. Sessions are copied in and out, because OpenSSL invalidates a
+ * connection's own session when the connection ends without close_notify.
  */
 #include <openssl/ssl.h>
 #include <string.h>
@@ -60,7 +60,7 @@ bool session_offer(struct fin_tls *tls, const char *peer, SSL *ssl)
 	return offered;
 }
 
-/* A connection that offered a session has failed. */
+/* Call this when a connection that offered a session has failed. */
 void session_failed(struct fin_tls *tls, const char *peer)
 {
 	struct saved_session *saved = slot_of(tls, peer);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* From options to an SSL_CTX. */
+/* Building an SSL_CTX from the user's options. */
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -20,7 +20,7 @@ static int load_trust(SSL_CTX *ctx, const struct fin_tls_opts *opts)
 		return -FIN_ECAFILE;
 	if (is_server)
 		SSL_CTX_set_client_CA_list(ctx, SSL_load_client_CA_file(opts->ca_file));
-	/* Whatever the user has chosen to trust need not be a root. */
+	/* A certificate that the user trusts does not have to be a root. */
 	X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ctx), X509_V_FLAG_PARTIAL_CHAIN);
 	SSL_CTX_set_verify(ctx, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
 	return 0;
@@ -30,7 +30,7 @@ static int load_identity(SSL_CTX *ctx, const struct fin_tls_opts *opts)
 {
 	if (!opts->cert_file)
 		return opts->key_file || (opts->flags & FIN_TLS_SERVER) ? -FIN_ECERTFILE : 0;
-	/* Or OpenSSL would ask for a pass phrase at the terminal. */
+	/* Without this, OpenSSL would ask for a pass phrase at the terminal. */
 	SSL_CTX_set_default_passwd_cb_userdata(ctx, "");
 	if (!SSL_CTX_use_certificate_chain_file(ctx, opts->cert_file))
 		return -FIN_ECERTFILE;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The insides of TLS settings. */
+/* The internals of struct fin_tls. */
 #ifndef TLS_TLS_H
 #define TLS_TLS_H
 
@@ -14,20 +14,20 @@ struct ssl_session_st;
 
 struct saved_session {
 	char *peer;
-	struct ssl_session_st *session; /* NULL after a failure */
-	uint64_t banned_until_ns;	/* the peer's sessions are not saved before this time */
+	struct ssl_session_st *session; /* This is NULL after a failure. */
+	uint64_t banned_until_ns;	/* The peer's sessions are not saved before this time. */
 };
 
 struct fin_tls {
 	struct ssl_ctx_st *ctx;
 	uint64_t flags;
-	unsigned long serial; /* no other settings in the process ever have it */
+	unsigned long serial; /* No other settings in the process ever have this number. */
 	atomic_size_t holds;
-	pthread_mutex_t lock; /* guards sessions */
+	pthread_mutex_t lock; /* The lock guards sessions[]. */
 	struct saved_session sessions[TLS_SESSIONS];
 };
 
-/* fin_tls_free() undoes it. */
+/* Take a reference, which fin_tls_free() drops. */
 static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 {
 	if (tls)

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* finwatch's client, and the peek that stands in for the module. Needs only libc. */
+/*
+ * The client of finwatch, and the poll that replaces the module where it is absent. This file needs
+ * only libc.
+ */
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -30,7 +33,7 @@ struct fin_watchset {
 	struct {
 		uint32_t generation;
 		bool used;
-	} watches[]; /* each written only by the thread that has that slot */
+	} watches[]; /* Only the thread that owns a slot writes its watch. */
 };
 
 static int map_table(struct fin_watchset *set, uint32_t slots)
@@ -82,7 +85,10 @@ void fin_watchset_close(struct fin_watchset *set)
 		return;
 	/* A child of fork() does not have the table, and may have something else there. */
 	if (set->pid == getpid()) {
-		/* Closing would not end them while such a child has the descriptor. */
+		/*
+		 * Closing the device would not end the watches while a child of fork() still has
+		 * the descriptor.
+		 */
 		for (uint32_t slot = 0; slot < set->slots; slot++) {
 			if (set->watches[slot].used)
 				remove_slot(set, slot, set->watches[slot].generation);

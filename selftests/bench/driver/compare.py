@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Absolute rates drift, so contenders take turns, and a ratio is taken within each round."""
+"""Absolute rates drift, so contenders alternate, and a ratio is taken within each round."""
 
 import random
 import sys

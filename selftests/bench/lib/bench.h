@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * What the benchmark's programs share. Each run of one is a round, and prints its figures as a line
- * of JSON. The driver makes them take turns.
+ * of JSON. The driver runs them alternately.
  */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H

@@ -6,7 +6,7 @@
 
 static const struct file_case {
 	const char *name;
-	const char *file; /* that all chains share */
+	const char *file; /* All chains share this file. */
 	int flags;
 	enum step steps[4];
 } cases[] = {
@@ -22,7 +22,7 @@ static const struct file_case {
 static struct chain chains[MAX_DEPTH];
 static char paths[SMALL_FILES][16];
 static uint64_t done, started, deadline_ns;
-static uint32_t stamp; /* so that what an earlier run wrote does not pass */
+static uint32_t stamp; /* It keeps data from an earlier run from passing the check. */
 static bool time_is_up;
 
 /* Reading the clock is a good part of a cached read, so only some operations do. */

@@ -13,12 +13,12 @@
 
 enum step {
 	STEP_NONE,
-	STEP_READ,     /* a block of fd, at offset */
-	STEP_WRITE,    /* the same */
-	STEP_SYNC,     /* of fd's data */
-	STEP_STAT,     /* of path; the result is its size */
-	STEP_OPEN,     /* of path, with flags */
-	STEP_READ_ALL, /* from the start, with room for more than there is */
+	STEP_READ,     /* Read a block of fd, at offset. */
+	STEP_WRITE,    /* Write a block of fd, at offset. */
+	STEP_SYNC,     /* Sync the data of fd. */
+	STEP_STAT,     /* Stat path. The result is its size. */
+	STEP_OPEN,     /* Open path, with flags. */
+	STEP_READ_ALL, /* Read from the start, into a buffer larger than the file. */
 	STEP_CLOSE,
 	STEP_UNLINK,
 };
@@ -33,7 +33,7 @@ struct chain {
 	const char *path;
 
 	uint32_t block;
-	uint64_t started_ns; /* if this operation is being timed */
+	uint64_t started_ns; /* It is set only if this operation is being timed. */
 	char own_path[16];
 };
 
@@ -46,7 +46,7 @@ bool check_step(struct chain *chain, ssize_t result, const void *data);
 void operation_done(struct chain *chain);
 void step_done(void *chain, ssize_t result);
 
-/* For the arguments CASE DEPTH, in the folder that the driver has filled. */
+/* Run the case that the arguments CASE DEPTH name, in the folder that the driver has filled. */
 int run_chains(int argc, char **argv);
 
 #endif

@@ -42,7 +42,7 @@ uint64_t round_ns(void)
 	return FIN_MS(number(getenv("BENCH_ROUND_MS") ?: "250"));
 }
 
-/* Never by falling back, so that a refused ring is not measured as epoll. */
+/* The loop never falls back, so that epoll is not measured in place of a refused ring. */
 struct fin_loop *new_loop(void)
 {
 	struct fin_loop *loop;

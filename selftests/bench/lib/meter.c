@@ -7,7 +7,7 @@
 
 #include "bench.h"
 
-#define SUB_BITS 6 /* so a latency is known to within 2% */
+#define SUB_BITS 6 /* This gives each latency to within 2%. */
 
 static pid_t measured;
 static uint64_t started_ns, started_cpu_ns, started_allocations, allocations;

@@ -3,7 +3,8 @@
 #include "cli/doctor/doctor.h"
 #include "cli/flags.h"
 
-#define TEXT_GROUPS 10 /* of each state; the JSON has all */
+/* The text shows this many groups of each state, and the JSON shows all. */
+#define TEXT_GROUPS 10
 
 static const char *const states[NR_STATES] = {
 	[TCP_ESTABLISHED] = "ESTABLISHED",
@@ -111,7 +112,7 @@ static void print_text(const struct system_report *host, const struct socket_rep
 		puts("\nRun as root to see other users' processes.");
 }
 
-/* All our text is ASCII by now. */
+/* Every string is ASCII here, since untrusted text has been escaped. */
 static void json_string(const char *before, const char *text)
 {
 	fputs(before, stdout);

@@ -13,7 +13,7 @@ struct finding {
 	const char *section;
 	const char *name;
 	char value[64];
-	const char *advice; /* NULL if it is fine */
+	const char *advice; /* This is NULL if the value is fine. */
 };
 
 struct system_report {
@@ -26,11 +26,12 @@ struct system_report {
 /* Sockets in one state, of one process, with one peer. */
 struct socket_group {
 	int state;
-	pid_t pid;     /* 0 if not known */
-	bool inferred; /* from its listener, or from other sockets with that peer */
+	pid_t pid; /* This is 0 if the owner is not known. */
+	/* The owner was inferred from a listener, or from other sockets with that peer. */
+	bool inferred;
 	char process[ESCAPED_SIZE(16)];
-	char peer[64]; /* for accepted connections, without its port */
-	uint16_t port; /* on which they were accepted, or 0 */
+	char peer[64]; /* For accepted connections, the port is left out. */
+	uint16_t port; /* The port on which they were accepted, or 0. */
 	unsigned long inode;
 	size_t count;
 };
@@ -38,9 +39,9 @@ struct socket_group {
 struct socket_report {
 	int error;
 	size_t by_state[NR_STATES];
-	struct socket_group *groups; /* CLOSE_WAIT and TIME_WAIT, largest first */
+	struct socket_group *groups; /* The groups in CLOSE_WAIT and TIME_WAIT, largest first. */
 	size_t nr_groups;
-	bool has_hidden; /* some processes' descriptors cannot be read */
+	bool has_hidden; /* The descriptors of some processes could not be read. */
 };
 
 /* system.c */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The TCP sockets of this network namespace, and whose they are. Each starts as a group of one, and
- * sorting does the rest.
+ * Listing the TCP sockets of this network namespace and their owners. Each socket starts as a group
+ * of one. The groups are then sorted, and equal neighbours are merged.
  */
 #include <dirent.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The ring, the module, limits and TCP settings, with advice. */
+/* Checking io_uring, the module, resource limits and TCP settings, and giving advice on each. */
 #include <sys/resource.h>
 
 #include "cli/doctor/doctor.h"
@@ -27,7 +27,9 @@ static void check_limit(struct system_report *host, const char *name, int resour
 	finding->advice = limit.rlim_cur < least ? advice : NULL;
 }
 
-/* Fine if it is from @least to @most. Of a range, it is the width that is judged. */
+/*
+ * The value is fine if it is from @least to @most. If the sysctl is a range, its width is checked.
+ */
 static void check_sysctl(struct system_report *host, const char *section, const char *name,
 			 long least, long most, const char *advice)
 {

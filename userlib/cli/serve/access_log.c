@@ -15,7 +15,7 @@ static void note_failure(void *ctx, ssize_t result)
 	complain("--access-log %s: %s", config.access_log, fin_strerror(result));
 }
 
-/* The new file is noted while it still has the log's name. */
+/* Mark the new file as private now, while it still has the log's name. */
 static void opened(void *ctx, ssize_t result)
 {
 	if (result >= 0) {
@@ -76,7 +76,7 @@ static void write_line(const struct fin_http_summary *summary)
 	if (head)
 		out = stpcpy(put_escaped(stpcpy(out, " "), head->target),
 			     head->minor_version ? " HTTP/1.1" : " HTTP/1.0");
-	/* 499 is what log readers know for a client that left before any response. */
+	/* By nginx's convention, 499 means that the client left before any response. */
 	out += sprintf(out, "\" %d %" PRIu64 " \"", summary->status ?: 499, summary->body_bytes);
 	out = put_escaped(stpcpy(put_escaped(out, referer), "\" \""), agent);
 	out += sprintf(out, "\" %.6f \"%s\"\n", (double)summary->duration_ns / 1e9,

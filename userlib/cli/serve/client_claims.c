@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Request headers that a backend takes for its gateway's word: who the client is, and what it asked
- * for. CGI, WSGI and PHP turn every character of a name but letters and digits into an underscore,
- * so to them X_Real_IP is X-Real-IP, and names are compared here in the same way.
+ * Request headers that a backend trusts its gateway to set, such as who the client is and what it
+ * asked for. CGI, WSGI and PHP turn every character of a name except letters and digits into an
+ * underscore, so they cannot tell X_Real_IP from X-Real-IP. Names are compared here in the same
+ * way.
  */
 #include <ctype.h>
 #include <string.h>
@@ -54,7 +55,10 @@ static const struct known_name known_names[] = {
 	NAME("front-end-https", CLAIM_OTHER),
 	/* It becomes HTTP_PROXY, which many programs take for the proxy that they are to use. */
 	NAME("proxy", CLAIM_FORBIDDEN),
-	/* Under their own spelling these never come here, since each hop makes its own framing. */
+	/*
+	 * Only variants of these names get here, since the standard names are dropped as hop-by-hop
+	 * headers.
+	 */
 	NAME("content-length", CLAIM_FORBIDDEN),
 	NAME("transfer-encoding", CLAIM_FORBIDDEN),
 };
@@ -73,7 +77,7 @@ static bool starts_with(const char *name, const char *plain, bool *odd)
 	return true;
 }
 
-/* A proxy in front of us vouches for the usual spelling, and passes the others on unexamined. */
+/* A trusted proxy checks only the standard form of a name, so a variant is never trusted. */
 enum claim claim_of(const char *name)
 {
 	size_t len = strlen(name);

@@ -73,7 +73,7 @@ static bool lists_etag(const char *list, const char *etag, bool weak_too)
 	return false;
 }
 
-/* Each is what its header says of the file; the Match headers may come more than once. */
+/* Each field is the result of one conditional header. The Match headers may come more than once. */
 struct conditions {
 	bool has_match, matches;
 	bool has_none_match, matches_weakly;
@@ -104,7 +104,10 @@ static void note_condition(struct conditions *found, const char *name, const cha
 	}
 }
 
-/* For a GET or a HEAD. Returns the status, and the part of the file that a 200 or a 206 has. */
+/*
+ * Evaluate a GET or a HEAD. Returns the status, and sets @range to the part of the file that a 200
+ * or a 206 sends.
+ */
 int select_response(const struct fin_http_head *head, const struct validators *file,
 		    struct range *range)
 {

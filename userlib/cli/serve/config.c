@@ -25,7 +25,7 @@ static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SER
 static struct fin_tls_opts back = { .size = sizeof(back) };
 static bool insecure, has_tls_backend;
 
-/* Into the plain form of a path, so that two spellings of one prefix are seen to be one. */
+/* Normalize the prefix, so that two ways to write the same prefix compare equal. */
 static const char *read_prefix(struct backend *backend, const char *text, const char *end)
 {
 	char typed[PATH_MAX], path[PATH_MAX], plain[3 * PATH_MAX + 1], *plain_end;
@@ -282,8 +282,9 @@ static bool can_enter(const char *folder)
 }
 
 /*
- * The root is opened again and again by its path. That goes through the name by which the shell
- * reached the current folder, if it can, so that it sees a link switched or that folder replaced.
+ * Workers reopen the root by its path. A relative path is joined to the shell's name for the
+ * current folder, if possible, so that they notice when a link is switched or that folder is
+ * replaced.
  */
 static void find_root(void)
 {
@@ -335,7 +336,8 @@ static void open_files(void)
 		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
 		    config.access_log, fin_strerror(err));
 	/*
-	 * It stays open if it is a FIFO, or its reader would see an end before the workers open it.
+	 * A FIFO stays open, because its reader would otherwise see end of file before the workers
+	 * open it.
 	 */
 	if (fd >= 0 && lseek(fd, 0, SEEK_CUR) >= 0)
 		close(fd);

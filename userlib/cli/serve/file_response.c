@@ -6,7 +6,10 @@
 
 #define ETAG_SIZE sizeof("\"0123456789abcdef\"")
 
-/* From the decoded path, since a target such as "//example.com" would lead to another host. */
+/*
+ * The location is built from the decoded path, since a target such as "//example.com" would lead to
+ * another host.
+ */
 void redirect_to_folder(const struct lookup *lookup)
 {
 	const char *query = strchrnul(lookup->head->target, '?');
@@ -49,7 +52,7 @@ static const char *date_text(time_t when)
 	return text;
 }
 
-/* From @contents if they have been read, and else from @fd, which it takes over. */
+/* Send @contents if the file has been read. Otherwise send from @fd, and take it over. */
 void respond_with_file(const struct lookup *lookup, const struct stat *st, const char *contents,
 		       int fd)
 {

@@ -12,7 +12,7 @@
 #define MAX_SHARED (32 << 10)
 #define JOINABLE   64
 
-/* Those begun since the loop last polled, by a hash of their paths. */
+/* The lookups that have begun since the loop last polled, indexed by a hash of their paths. */
 static _Thread_local struct lookup *joinable[JOINABLE];
 static _Thread_local struct fin_hook *before_poll;
 
@@ -84,7 +84,10 @@ static void look_for_index(struct lookup *lookup)
 	lookup_open(lookup);
 }
 
-/* Takes over @fd, which may be an error, and is no descriptor if there are @contents. */
+/*
+ * Answer one request, and take over @fd. @fd may be an error, and is not a descriptor if @contents
+ * is set.
+ */
 static void answer(struct lookup *lookup, const struct stat *st, const char *contents, int fd)
 {
 	bool is_folder = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
@@ -205,7 +208,10 @@ static int find_path(struct lookup *lookup)
 	return 0;
 }
 
-/* For a GET or a HEAD. If there is no such file, it goes to @fallback unless that is NULL. */
+/*
+ * Serve a GET or a HEAD. If the file does not exist and @fallback is not NULL, the request goes to
+ * that backend.
+ */
 void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
 		 const struct backend *fallback)
 {
@@ -221,7 +227,9 @@ void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 	lookup->head = head;
 	lookup->fallback = fallback;
 	status = find_path(lookup);
-	/* Routing has passed the target, so one that cannot name a file is still the backend's. */
+	/*
+	 * Routing has accepted the target, so it goes to the backend even if it cannot name a file.
+	 */
 	if (status)
 		refuse(lookup, fallback ? 404 : status);
 	else

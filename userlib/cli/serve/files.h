@@ -18,11 +18,11 @@ struct lookup {
 	struct fin_exchange *exchange;
 	const struct fin_http_head *head;
 	const struct backend *fallback; /* It gets the request if there is no file. May be NULL. */
-	struct lookup *next;		/* One that waits for the same open. */
+	struct lookup *next;		/* The next lookup that waits for the same open. */
 	enum lookup_kind kind;
 	struct stat st;
 	char *contents;
-	int fd; /* While the contents are being read. */
+	int fd; /* It is valid while the contents are being read. */
 	char path[PATH_MAX];
 };
 

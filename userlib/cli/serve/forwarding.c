@@ -33,7 +33,7 @@ bool has_no_forwards_left(const struct fin_http_head *head)
 	return !forwards_left(head);
 }
 
-/* What a trusted proxy says in the header @name, or else @ours. */
+/* Returns the value of the header @name if a trusted proxy sent it, and otherwise @ours. */
 static const char *vouched(const struct relay *relay, const char *name, const char *ours)
 {
 	const char *theirs = relay->trusted ? fin_http_find_header(relay->head, name) : NULL;
@@ -131,7 +131,10 @@ static char *put_gateway_url(char *out, const struct relay *relay, const char *p
 	return stpcpy(stpcpy(out, path[0] == '/' ? "" : "/"), path);
 }
 
-/* Point at the gateway the URLs that point at the backend. Their text is in *block, or that is NULL. */
+/*
+ * Rewrite the URLs that point at the backend so that they point at the gateway. *block is set to
+ * the memory that holds the new text, or to NULL.
+ */
 int rewrite_locations(const struct relay *relay, struct fin_http_header *headers, char **block)
 {
 	const char *url, *path;

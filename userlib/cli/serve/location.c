@@ -15,7 +15,10 @@ static bool is_backend(const struct fin_url *url, const struct fin_url *backend,
 	if (url->port == backend->port)
 		return !strcmp(url->host, backend->host) ||
 		       (is_this_host(url->host) && is_this_host(backend->host));
-	/* With no port, it may have joined its own name to the scheme in X-Forwarded-Proto. */
+	/*
+	 * A backend that gives no port may have joined its own name to the scheme in
+	 * X-Forwarded-Proto.
+	 */
 	return url->tls == client_tls && !strcmp(url->authority, backend->authority);
 }
 

@@ -9,7 +9,7 @@ struct media {
 	const char *type;
 };
 
-/* In order, for the search. */
+/* The table is sorted, for a binary search. */
 static const struct media known[] = {
 	{ "avif", "image/avif" },
 	{ "css", TEXT("css") },

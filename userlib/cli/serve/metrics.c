@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Metrics. A scrape visits each worker in turn, so nothing is locked, and then goes home. */
+/*
+ * Serving metrics. A scrape runs on each worker in turn, so that nothing needs a lock, and then
+ * returns to the main loop.
+ */
 #include <inttypes.h>
 
 #include "cli/serve/serve.h"

@@ -73,7 +73,10 @@ int path_decode(const char *target, char *path, size_t size)
 	return 0;
 }
 
-/* For a path from path_decode(). RFC 8615 gives .well-known to what is meant to be found. */
+/*
+ * @path comes from path_decode(). .well-known is not hidden, because RFC 8615 reserves it for
+ * public files.
+ */
 bool path_is_hidden(const char *path)
 {
 	while (*path) {
@@ -133,9 +136,9 @@ const char *path_after(const char *target, const char *prefix)
 }
 
 /*
- * Whether what follows a prefix could lead above it. A backend may take an encoded slash or a
- * backslash for a slash, or may not; so a ".." counts wherever one could be seen, and the way down
- * only where all would agree. Some backends ignore what follows a ";" in a segment.
+ * Whether what follows a prefix could lead above it. Backends differ on whether an encoded slash or
+ * a backslash separates segments. A ".." therefore counts if any backend could see it, and a step
+ * down counts only if every backend would. Some backends ignore what follows a ";" in a segment.
  */
 bool path_climbs_out(const char *rest)
 {

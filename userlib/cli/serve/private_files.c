@@ -17,7 +17,7 @@ struct file_id {
 	struct statx_timestamp born; /* It tells the file from a later one with the same number. */
 };
 
-/* Sorted. Each worker has its own, so that no request takes a lock. */
+/* The array is sorted. Each worker has its own, so that no request takes a lock. */
 static _Thread_local struct file_id *known;
 static _Thread_local size_t nr_known;
 static _Thread_local uint64_t refresh_due_ns;
@@ -124,7 +124,7 @@ static bool may_be_new(const struct stat *st)
 	return st->st_ctime + 1 >= refreshed_at || fin_now() >= refresh_due_ns;
 }
 
-/* For the file that has been opened as @fd, by @path beneath the root. */
+/* @fd is the open file, and @path is its path beneath the root. */
 bool is_private_file(const char *path, int fd, const struct stat *st)
 {
 	struct file_id id = { .dev = st->st_dev, .ino = st->st_ino };

@@ -26,7 +26,9 @@ static void pass_head(void *ctx, const struct fin_http_head *head)
 		hop_filter(headers, head);
 		err = rewrite_locations(relay, headers, &urls);
 	}
-	/* A client that expects a 100 has had ours. */
+	/*
+	 * A 100 is not passed on, because the server has already sent one if the client expects it.
+	 */
 	if (!err && head->status > 100 && head->status < 200)
 		err = fin_exchange_inform(relay->exchange, head->status, headers);
 	if (!err && head->status >= 200) {
@@ -95,7 +97,10 @@ static void finished(void *ctx, const struct fin_http_result *result)
 	relay_free(relay);
 }
 
-/* With the whole body, or with @on_writable to stream it. It may free the relay. */
+/*
+ * Send the request to its backend, with the whole body or with @on_writable to stream it. This may
+ * free the relay.
+ */
 void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb on_writable)
 {
 	const struct fin_http_head *head = relay->head;

@@ -33,8 +33,8 @@ struct relay {
 
 	enum upload_state upload;
 	bool reading;
-	TAILQ_ENTRY(relay) link; /* On the queue for its upload_state. */
-	struct fin_timer *timer; /* While UPLOAD_BUFFERED. */
+	TAILQ_ENTRY(relay) link; /* It links the relay into the queue for its upload_state. */
+	struct fin_timer *timer; /* It exists only in UPLOAD_BUFFERED. */
 	char *buffer;
 	size_t buffered;
 };

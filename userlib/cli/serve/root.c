@@ -8,9 +8,9 @@
 #define MAX_AGE_NS FIN_MS(500)
 
 static _Thread_local struct {
-	int fd; /* Or the error from opening it. */
+	int fd; /* The descriptor, or the error from opening the folder. */
 	uint64_t expires_ns;
-	struct lookup *waiting; /* For an open that is in flight. */
+	struct lookup *waiting; /* These wait for the open that is in flight. */
 } root = { .fd = -ENOENT };
 
 int root_fd(void)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the server makes of text from its clients, backends and operator. None of it does I/O. */
+/* Functions that interpret text from clients, backends and the operator. None of them does I/O. */
 #ifndef CLI_RULES_H
 #define CLI_RULES_H
 
@@ -27,7 +27,7 @@ bool path_resolve(const char *target, unsigned int reading, char *out);
 bool path_is_hidden(const char *path);
 bool is_copy_name(const char *name, const char *original);
 
-/* A file, as conditions see it. */
+/* The properties of a file that conditional requests are compared with. */
 struct validators {
 	const char *etag;
 	time_t modified;
@@ -53,8 +53,8 @@ enum claim {
 	CLAIM_FOR,	 /* X-Forwarded-For */
 	CLAIM_HOST,	 /* X-Forwarded-Host */
 	CLAIM_PROTO,	 /* X-Forwarded-Proto */
-	CLAIM_OTHER,	 /* Passed on only from a trusted proxy. */
-	CLAIM_FORBIDDEN, /* Never passed on. */
+	CLAIM_OTHER,	 /* It is passed on only from a trusted proxy. */
+	CLAIM_FORBIDDEN, /* It is never passed on. */
 };
 
 /* client_claims.c */

@@ -18,7 +18,10 @@ static struct fin_http_server *scrape_server;
 static struct fin_signal *signals[4];
 static atomic_bool requests_were_cut;
 
-/* At most once a second, since what fails for one request may fail for all; and never waiting. */
+/*
+ * Print an error without blocking. At most one is printed each second, since what fails for one
+ * request may fail for all.
+ */
 void complain(const char *format, ...)
 {
 	char line[512];
@@ -135,7 +138,9 @@ static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	requests_were_cut |= op < 0;
 }
 
-/* Closing the handles gives the signals back, so a second one ends the process at once. */
+/*
+ * Closing the handles restores the signals' actions, so a second signal ends the process at once.
+ */
 static void on_signal(void *ctx, int signo)
 {
 	if (signo == SIGHUP || signo == SIGUSR1) {
@@ -268,7 +273,7 @@ int serve_main(int argc, char **argv)
 
 	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
 	fin_group_stop(group);
-	/* First, since workers post to the main loop. */
+	/* Join the workers first, since they post to the main loop. */
 	err = fin_group_join(group) ?: err;
 	fin_loop_close(loop);
 	config_free();

@@ -16,45 +16,46 @@
 #define MAX_REQUEST_HEADERS 100
 
 struct backend {
-	char *prefix; /* with no slash at its end, so "" for all */
+	char *prefix; /* It has no final slash, so "" matches every path. */
 	char *url;
-	struct fin_url parts; /* Of the URL, but for its path. */
+	struct fin_url parts; /* The parsed URL. Its path is not used. */
 };
 
 struct config {
 	struct fin_addr listen;
-	struct fin_addr metrics; /* len is 0 for none */
+	struct fin_addr metrics; /* Its len is 0 if metrics are not served. */
 	const char *root;
-	char *root_path; /* The same, in a form that outlasts the current folder. */
+	char *root_path; /* The path by which workers reopen the root. */
 	bool serve_hidden;
 	const char *private_paths[5]; /* The certificates, their keys and the log. */
 	size_t nr_private_paths;
 	const char *access_log;
 	uint32_t workers;
-	uint32_t max_connections; /* For all workers together. */
+	uint32_t max_connections; /* This limit is for all workers together. */
 	uint64_t stop_timeout_ns;
 	struct fin_http_server_opts server;
 
-	struct backend *backends; /* longest prefix first */
+	struct backend *backends; /* They are sorted with the longest prefix first. */
 	size_t nr_backends;
 	bool preserve_host;
 	struct network *trusted;
 	size_t nr_trusted;
 	struct fin_http_client_opts client;
-	struct fin_pool_opts pool; /* its limits are for all workers together */
+	struct fin_pool_opts pool; /* Its limits are for all workers together. */
 };
 
 struct worker_counts {
-	uint64_t responses[6]; /* by the first digit of the status; 0 for none */
+	/* The index is the first digit of the status, or 0 if no response was sent. */
+	uint64_t responses[6];
 	uint64_t log_failures;
 };
 
 struct worker {
 	struct fin_loop *loop;
 	struct fin_http_server *server;
-	struct fin_http_client *client; /* NULL once it has stopped */
+	struct fin_http_client *client; /* This is NULL once the worker has stopped. */
 	struct fin_log *log;
-	struct uploads *uploads; /* One for each backend. */
+	struct uploads *uploads; /* There is one for each backend. */
 	struct worker_counts counts;
 	uint64_t quiet_until_ns;
 	time_t log_time;

@@ -88,7 +88,7 @@ static void check(void *ctx)
 		stalls_check_soon();
 }
 
-/* A request may have to wait. */
+/* Call this when a request may have to wait for a connection. */
 void stalls_check_soon(void)
 {
 	if (fin_timer_due(timer) == FIN_NEVER)

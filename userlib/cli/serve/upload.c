@@ -43,7 +43,7 @@ static struct uploads *uploads_of(const struct relay *relay)
 	return &worker.uploads[relay->backend - config.backends];
 }
 
-/* How many have shown that they are real, and wait for a share. */
+/* Returns how many uploads have delivered SMALL_BODY bytes, and wait for a share. */
 uint32_t uploads_waiting(const struct backend *backend)
 {
 	return worker.uploads[backend - config.backends].nr_buffered;
@@ -94,7 +94,7 @@ static struct relay *next_to_admit(const struct uploads *uploads)
 	return 2 * uploads->streaming < uploads->share ? TAILQ_FIRST(&uploads->buffering) : NULL;
 }
 
-/* A relay that cannot be forwarded is freed, and that comes back here. */
+/* A relay that cannot be forwarded is freed, which calls this function again. */
 static void admit(struct uploads *uploads)
 {
 	struct relay *relay;
@@ -110,7 +110,7 @@ static void admit(struct uploads *uploads)
 	uploads->is_admitting = false;
 }
 
-/* The body has ended, or the relay has. */
+/* Call this when the body or the relay has ended. */
 void upload_end(struct relay *relay)
 {
 	set_state(relay, UPLOAD_NONE);

@@ -62,7 +62,7 @@ static const struct fin_op_type call_type = {
 	.done = report,
 };
 
-/* NULL once its outcome is decided. */
+/* Returns NULL if the call's outcome has already been decided. */
 struct call *call_find(struct fin_http_client *handle, fin_op op)
 {
 	struct call *call = fin_op_ctx(((struct client *)fin_handle_data(handle))->loop, op,
@@ -90,7 +90,9 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 	if (stream && call->state == CALL_DECIDED) {
 		fin_pool_release(stream);
 	} else if (stream && call->secure != (fin_tls_openssl(stream) != NULL)) {
-		/* It was opened to keep the route warm, before a request had shown the scheme. */
+		/*
+		 * The connection was opened as a warm one, before a request had shown the scheme.
+		 */
 		fin_pool_discard(stream);
 		error = acquire(call, 0);
 	} else if (stream) {
@@ -138,7 +140,7 @@ fin_op call_start(struct call *call)
 	return op;
 }
 
-/* Call whenever something that the call has started comes to its end. */
+/* Call this whenever an operation that the call started has ended. */
 void call_proceed(struct call *call)
 {
 	int err;
@@ -158,7 +160,9 @@ static void drop_connection(struct call *call)
 	call->output.stream = NULL;
 }
 
-/* The first outcome stands. A connection that is fit for reuse has been released by now. */
+/*
+ * Only the first outcome counts. The caller has already released a connection that can be reused.
+ */
 void call_decide(struct call *call, int error)
 {
 	if (call->state == CALL_DECIDED)
@@ -168,7 +172,7 @@ void call_decide(struct call *call, int error)
 	if (!error)
 		call->result.stage = FIN_HTTP_DONE;
 	list_remove(&call->link);
-	/* The pool counts a deadline, and stops relying on the connect that missed it. */
+	/* The pool counts the timeout, and stops waiting for the connect that missed it. */
 	if (error == -ETIME)
 		fin_op_deadline(call->client->loop, call->acquire, 0);
 	else
@@ -184,7 +188,7 @@ static bool is_loss(int error)
 	       error == -EPIPE || error == -ETIMEDOUT;
 }
 
-/* The connection has ended before the response did. */
+/* Call this when the connection ends before the response is complete. */
 void call_lost(struct call *call, int error)
 {
 	struct fin_http_result *result = &call->result;

@@ -41,7 +41,7 @@ static int open_pool(struct client *client, const struct fin_pool_opts *user_opt
 	opts.size = sizeof(opts);
 	opts.prepare = client_prepare;
 	opts.ctx = client;
-	/* A request's own deadline covers both. */
+	/* A request has a deadline of its own, which covers both the acquire and the lease. */
 	opts.acquire_timeout_ns = opts.acquire_timeout_ns ?: stall_ns ?: FIN_NEVER;
 	opts.lease_timeout_ns = opts.lease_timeout_ns ?: FIN_NEVER;
 	return fin_pool_new(client->loop, &client->pool, &opts);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The client's insides. A call is one request from fin_http_send() to its callback. Its outcome is
- * decided at once, from anywhere; the callback waits until nothing that it started is under way.
+ * The internals of the HTTP client. A call is one request, from fin_http_send() to its callback.
+ * Any code may decide a call's outcome at any time, but the callback runs only after every
+ * operation that the call started has ended.
  */
 #ifndef HTTP_CLIENT_H
 #define HTTP_CLIENT_H
@@ -14,26 +15,27 @@
 
 struct client {
 	struct fin_loop *loop;
-	void *handle; /* each call holds it */
+	void *handle; /* Each call holds a reference to the handle. */
 	struct fin_pool *pool;
 	struct fin_http_client_opts opts;
 	struct head_limits limits;
-	struct list calls; /* those not yet decided */
+	struct list calls; /* The calls whose outcome is not decided yet. */
 	struct hash_table route_cache;
 };
 
 enum call_state {
 	CALL_ACQUIRING,
 	CALL_CONNECTED,
-	CALL_RETRYING, /* once the lost connection's writes are back */
+	CALL_RETRYING, /* The retry starts when the lost connection's writes have ended. */
 	CALL_DECIDED,
 };
 
 enum upload {
-	UPLOAD_WAITING, /* for the head to go: until then it may turn out to be "not sent" */
+	/* The head has not been written, so the request may still count as not sent. */
+	UPLOAD_WAITING,
 	UPLOAD_OPEN,
 	UPLOAD_ENDED,
-	UPLOAD_BROKEN, /* the server may have answered even so */
+	UPLOAD_BROKEN, /* A write has failed, but the server may have answered. */
 };
 
 struct call {
@@ -42,20 +44,21 @@ struct call {
 	fin_op op;
 	fin_http_cb cb;
 	void *ctx;
-	struct fin_http_request request; /* of which only the body and the callbacks still hold */
+	struct fin_http_request request; /* Only its body and its callbacks are still valid. */
 	struct fin_route *route;
 	enum call_state state;
 	enum upload upload;
-	bool repeatable; /* until a streamed body is asked for, or a byte of a response comes */
+	/* True until a streamed body is asked for, or a byte of a response arrives. */
+	bool repeatable;
 	bool secure;
-	bool close;    /* the request says so */
-	bool answered; /* in full, and the request is still being sent */
+	bool close;    /* The request has "Connection: close". */
+	bool answered; /* The whole response has arrived, and the request is still being sent. */
 	bool paused;
-	bool resuming; /* a tick is queued */
+	bool resuming; /* A tick is queued that will resume reading. */
 
 	fin_op acquire;
 	enum fin_acquire_stage acquire_stage;
-	enum fin_http_fate fate_before; /* this try */
+	enum fin_http_fate fate_before; /* The request's fate before the current attempt. */
 	struct input input;
 	struct parser parser;
 	struct output output;

@@ -3,7 +3,8 @@
 #include "http/client/client.h"
 
 /*
- * A pooled connection's state is a number: 0, or 1 more than the requests that it may still take.
+ * A pooled connection's state is the number of requests that it may still take, plus one. It is 0
+ * if the server has announced no limit.
  */
 static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 {
@@ -29,7 +30,10 @@ void download_complete(struct call *call)
 	call_decide(call, 0);
 }
 
-/* A server that accepts early, and keeps the connection, still wants the rest (RFC 9112, 9.5). */
+/*
+ * A server that answers early with success, and keeps the connection open, still expects the rest
+ * of the request (RFC 9112, 9.5).
+ */
 static void complete(struct call *call)
 {
 	call->answered = call->parser.head.status < 300 && call->parser.keep_alive &&
@@ -78,7 +82,10 @@ static int take_piece(struct call *call)
 	return buffer_append(call->client->loop, &call->body, data, len);
 }
 
-/* A pause holds back only bytes, so that a response which is complete does not keep its lease. */
+/*
+ * A pause holds back only the body's bytes, so that a complete response still releases its
+ * connection.
+ */
 static bool is_held_back(const struct call *call)
 {
 	return call->paused && call->result.head && call->input.len;

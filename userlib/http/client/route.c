@@ -12,13 +12,16 @@
 #include "http/client/client.h"
 #include "tls/tls.h"
 
-/* A server that says nothing for this long to a handshake with a ticket gets one without. */
+/* If a server does not answer a resumed handshake within this time, a full handshake is tried. */
 #define RESUME_TIMEOUT_NS FIN_SEC(3)
 
-/* A route's owner state, from its first request or fin_http_client_route(). It never changes. */
+/*
+ * A route's owner state. It is set by the first request or by fin_http_client_route(), and never
+ * changes.
+ */
 struct origin {
 	struct fin_tls *tls;
-	char *name; /* for the certificate */
+	char *name; /* The name that the certificate must have. */
 	char target[];
 };
 

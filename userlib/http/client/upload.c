@@ -8,7 +8,10 @@ bool upload_is_complete(const struct call *call)
 	return !call->output.left && !call->output.writes && call->upload != UPLOAD_BROKEN;
 }
 
-/* A failed write decides nothing: the reader finds either a response or the same failure. */
+/*
+ * A failed write does not decide the call, because the read will find either a response or the same
+ * failure.
+ */
 static void written(void *ctx, ssize_t result)
 {
 	struct call *call = ctx;
@@ -40,7 +43,10 @@ static int send_lent(struct call *call, const void *data, size_t len)
 			    fin_stream_write(call->output.stream, data, len, written, call));
 }
 
-/* From now. While the caller has more to write, silence is not the server's fault. */
+/*
+ * Restart the stall timeout. The server is not expected to send anything while the caller has more
+ * to write.
+ */
 int upload_watch_for_stalls(struct call *call)
 {
 	uint64_t stall_ns = call->client->opts.stall_timeout_ns;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * The limit on a server's connections. At the limit one more is accepted and waits unread, and the
- * rest stay in the kernel's backlog. While one waits, room is made: connections that have been idle
- * are closed, then those whose head is slow to arrive, then those whose body is far behind the least
- * rate, and last those that have stopped reading. Busy ones are told with their next response that it is their last.
+ * The limit on a server's connections. At the limit, one more connection is accepted and waits
+ * unread, and the rest stay in the kernel's backlog. To make room for it, the server closes idle
+ * connections first, then those whose head is slow to arrive, then those whose body is far behind
+ * the minimum rate, and last those that have stopped reading. A busy connection gets "Connection:
+ * close" with its next response.
  */
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -14,7 +15,7 @@
 #define STALLED_READER_MS 2000
 #define READERS_PER_LOOK  256
 
-/* How long a connection must have been waited for, before it is closed to make room. */
+/* How long the server must have waited for a connection before it may evict it. */
 static const uint64_t eviction_ages_ns[NR_EVICTION_LISTS] = {
 	[EVICT_IDLE] = FIN_MS(250),
 	[EVICT_SLOW_HEAD] = FIN_SEC(1),
@@ -29,7 +30,7 @@ static uint32_t limit_of(const struct server *server)
 	return server->opts.max_connections ?: server->admission.capacity / servers_sharing ?: 1;
 }
 
-/* It may be the loop that was slow, and not the client. */
+/* Unread input means that the loop was slow, and that the client is not to blame. */
 static bool has_input(const struct peer *peer)
 {
 	struct pollfd socket = { .fd = fin_stream_fd(peer->output.stream), .events = POLLIN };
@@ -37,7 +38,7 @@ static bool has_input(const struct peer *peer)
 	return poll(&socket, 1, 0) > 0;
 }
 
-/* A client that sends a byte now and then renews its wait, but its lag remains. */
+/* A client that sends a byte now and then restarts its wait, so its total lag counts too. */
 static bool has_slow_body(const struct peer *peer, uint64_t waited_ns)
 {
 	return peer->wait == WAIT_BODY && peer->exchange->response == RESPONSE_NONE &&
@@ -80,7 +81,10 @@ static bool has_stopped_reading(const struct peer *peer)
 	       info.tcpi_last_data_sent >= STALLED_READER_MS && peer_is_still_receiving(peer);
 }
 
-/* Each look costs a system call, so a call looks at only some, and the next goes on from there. */
+/*
+ * Each check costs a system call, so one call checks only some connections, and the next call
+ * continues from there.
+ */
 static bool evict_stalled_reader(struct server *server)
 {
 	for (uint32_t n = 0; n < READERS_PER_LOOK && n < server->admission.nr_admitted; n++) {
@@ -116,7 +120,7 @@ static void admit(void *ctx)
 		admission->nr_admitted++;
 		peer_start(peer);
 	}
-	/* The close of an evicted connection comes back here. */
+	/* admit() runs again when the evicted connection has closed. */
 	if (admission->nr_waiting && !evict_one(server))
 		fin_timer_start(admission->retry, eviction_ages_ns[EVICT_IDLE] / 4, 0);
 	else
@@ -145,7 +149,7 @@ void admission_stop(struct server *server)
 	servers_sharing -= !server->opts.max_connections;
 }
 
-/* A connection has been accepted. */
+/* Call this when a connection has been accepted. */
 void admission_add(struct peer *peer)
 {
 	struct server *server = peer->server;
@@ -158,7 +162,7 @@ void admission_add(struct peer *peer)
 		fin_listener_pause(server->listener);
 }
 
-/* A connection has closed. */
+/* Call this when a connection has closed. */
 void admission_remove(struct peer *peer)
 {
 	struct admission *admission = &peer->server->admission;
@@ -172,7 +176,7 @@ void admission_remove(struct peer *peer)
 		admit(peer->server);
 }
 
-/* What a connection waits for has changed. A TLS handshake counts as part of the first head. */
+/* Call this when peer->wait has changed. A TLS handshake counts as part of the first head. */
 void admission_note_wait(struct peer *peer)
 {
 	struct list *evictable = peer->server->admission.evictable;
@@ -189,7 +193,7 @@ void admission_note_wait(struct peer *peer)
 		list_append(&evictable[EVICT_SLOW_BODY], &peer->admission_link);
 }
 
-/* Descriptors have run out below the limit, since something else has taken them. */
+/* Call this when descriptors run out below the limit, because other code has taken them. */
 void admission_free_descriptor(struct server *server)
 {
 	evict_one(server);

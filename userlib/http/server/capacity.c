@@ -17,7 +17,7 @@ static uint64_t least(uint64_t a, uint64_t b)
 	return a < b ? a : b;
 }
 
-/* UINT64_MAX if there is no such file, or it says "max". */
+/* Returns UINT64_MAX if the file does not exist, or says "max". */
 static uint64_t read_limit(const char *path)
 {
 	FILE *file = fopen(path, "re");
@@ -31,7 +31,7 @@ static uint64_t read_limit(const char *path)
 	return limit;
 }
 
-/* The lowest limit from @group up to the root. */
+/* Returns the lowest limit of the cgroups from @group up to the root. */
 static uint64_t hierarchy_limit(const char *mount, char *group, const char *file)
 {
 	uint64_t limit = UINT64_MAX;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* An exchange's life, and passing its request to the handler. */
+/* The lifetime of an exchange, and the delivery of its request to the handler. */
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -37,14 +37,14 @@ static void free_if_unheld(struct fin_exchange *exchange)
 	fin_block_put(exchange->loop, exchange);
 }
 
-/* The handler has ended it. */
+/* Call this when the handler has ended the exchange. */
 void exchange_release(struct fin_exchange *exchange)
 {
 	exchange->with_handler = false;
 	exchange->reader = NULL;
 	exchange->on_writable = NULL;
 	exchange->on_failed = NULL;
-	/* Otherwise the callback of the last write takes the connection on. */
+	/* If a write is still in flight, its callback advances the connection instead. */
 	if (exchange->peer && (!exchange->peer->output.writes || exchange->request == REQUEST_BODY))
 		peer_advance_soon(exchange->peer);
 	free_if_unheld(exchange);
@@ -84,7 +84,10 @@ void exchange_close_file(struct fin_exchange *exchange, int fd)
 		close(fd);
 }
 
-/* The connection has done with it, and has nothing of it under way. */
+/*
+ * Call this when the connection has finished with the exchange, and has none of its operations in
+ * flight.
+ */
 void exchange_retire(struct fin_exchange *exchange)
 {
 	struct peer *peer = exchange->peer;
@@ -112,7 +115,7 @@ void exchange_retire(struct fin_exchange *exchange)
 	free_if_unheld(exchange);
 }
 
-/* The request cannot go on. The client gets @status, unless it has had another. */
+/* Fail the request. The client gets @status, unless a response has already begun. */
 void exchange_refuse(struct fin_exchange *exchange, int status, int error)
 {
 	exchange->peer->last = true;
@@ -149,14 +152,17 @@ static void take_piece(struct fin_exchange *exchange, const char *data, size_t l
 	}
 }
 
-/* Returns false when it has to wait: for the client, the handler, or the response to go. */
+/* Returns false if the exchange has to wait for the client, for the handler or for a write. */
 bool exchange_step(struct fin_exchange *exchange)
 {
 	struct input *input = &exchange->peer->input;
 	struct parser *parser = &exchange->parser;
 	int event;
 
-	/* A client may read nothing until it has sent all, so what it sends must not pile up. */
+	/*
+	 * A client may read nothing until it has sent its whole request, so input that nobody will
+	 * read is discarded.
+	 */
 	if (exchange->error || (exchange->response == RESPONSE_ENDED && exchange->peer->last)) {
 		input->len = 0;
 		return false;
@@ -214,7 +220,10 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx)
 	return 0;
 }
 
-/* However many clients send bodies, they cannot take all memory. One alone is always taken. */
+/*
+ * The bodies of all clients share one memory limit. A body is always accepted if it is the only
+ * one.
+ */
 static int keep_piece(struct fin_exchange *exchange, const void *data, size_t len)
 {
 	struct server *server = exchange->peer->server;
@@ -255,7 +264,7 @@ int fin_exchange_read_all(struct fin_exchange *exchange, fin_contents_cb cb, voi
 void fin_exchange_pause(struct fin_exchange *exchange)
 {
 	exchange->paused = true;
-	/* The wait is no longer the client's fault. */
+	/* Time during a pause does not count against the client. */
 	if (exchange->peer)
 		timeout_end_body_wait(exchange->peer, 0);
 }

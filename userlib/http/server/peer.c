@@ -1,19 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* A client's connection to the server: from one exchange to the next, and its end. */
+/*
+ * A client's connection to the server: accepting it, running its exchanges in order, and closing
+ * it.
+ */
 #include <linux/sockios.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
 #include "http/server/server.h"
 
-/* Close it now. The handler is told from the close callback. */
+/* Close the connection now. The close callback tells the handler. */
 void peer_cut(struct peer *peer, int error)
 {
 	struct fin_exchange *exchange = peer->exchange;
 
 	if (exchange)
 		exchange->error = exchange->error ?: error;
-	/* Where the close is what ends the body, only a reset says that it is not whole. */
+	/*
+	 * If a close marks the end of the body, only a reset tells the client that the body is
+	 * incomplete.
+	 */
 	if (exchange && exchange->until_close && !peer_is_over(peer))
 		setsockopt(fin_stream_fd(peer->output.stream), SOL_SOCKET, SO_LINGER,
 			   &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
@@ -21,7 +27,8 @@ void peer_cut(struct peer *peer, int error)
 }
 
 /*
- * Between exchanges. Before the first there may be a handshake, which an orderly end would await.
+ * End the connection between exchanges. Before the first exchange it is simply closed, because an
+ * orderly end would wait for an unfinished handshake.
  */
 void peer_end(struct peer *peer)
 {
@@ -121,7 +128,9 @@ static void written(void *ctx, ssize_t result)
 	peer_advance(peer);
 }
 
-/* A FIN may be a half-close, from a client that still wants its answer, or may be its leaving. */
+/*
+ * A FIN may mean that the client has left, or that it has half-closed and still wants its response.
+ */
 static void input_ended(struct peer *peer, int error)
 {
 	const struct fin_exchange *exchange = peer->exchange;
@@ -168,7 +177,7 @@ static void closed(void *ctx)
 	fin_handle_put(server->handle);
 }
 
-/* Now, since after a reset the kernel no longer tells. */
+/* Save the client's address now, because the kernel no longer reports it after a reset. */
 static void note_address(struct peer *peer)
 {
 	struct fin_addr addr = { 0 };
@@ -185,7 +194,7 @@ static void note_address(struct peer *peer)
 		inet_ntop(AF_INET6, in6, peer->address, sizeof(peer->address));
 }
 
-/* One that ends with no word is only a port scan or a health check. */
+/* A connection that closes without sending anything is only a port scan or a health check. */
 static void secured(void *ctx, ssize_t result)
 {
 	const struct peer *peer = ctx;
@@ -196,7 +205,7 @@ static void secured(void *ctx, ssize_t result)
 		opts->on_error(opts->ctx, peer->address, (int)result);
 }
 
-/* There is room for it. */
+/* Start serving a connection that has been admitted. */
 void peer_start(struct peer *peer)
 {
 	struct fin_stream *stream = peer->output.stream;

@@ -57,7 +57,10 @@ static bool has_no_body(int status)
 	return status == 204 || status == 304;
 }
 
-/* Settle how the body is framed, and what becomes of the connection. */
+/*
+ * Decide how the body is framed and whether the connection stays open, and write the headers that
+ * say so.
+ */
 static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t len, bool streaming)
 {
 	struct peer *peer = exchange->peer;
@@ -75,7 +78,10 @@ static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t 
 	return stpcpy(put_connection(out, peer), "\r\n");
 }
 
-/* Makes the head in a block, with @room behind it unless no body is sent. Returns its length. */
+/*
+ * Build the head in a block, with @room bytes after it if a body is sent. Returns the head's
+ * length.
+ */
 static ssize_t make_head(struct fin_exchange *exchange, const struct fin_http_response *response,
 			 size_t room, bool streaming, char **block)
 {
@@ -108,7 +114,7 @@ static ssize_t make_head(struct fin_exchange *exchange, const struct fin_http_re
 	       *block;
 }
 
-/* After a write that was refused, nothing more can follow. */
+/* Close the connection if a write was refused, because the response cannot be completed. */
 static int cut_if_failed(struct fin_exchange *exchange, int result)
 {
 	if (result < 0)
@@ -155,7 +161,10 @@ static int send_text(struct fin_exchange *exchange, int status, const char *text
 				    });
 }
 
-/* Answer with @status; or if it is too late for that, so that the body is seen to be cut short. */
+/*
+ * Answer with @status. If a response has already begun, end it so that the client sees that it is
+ * incomplete.
+ */
 void response_give_up(struct fin_exchange *exchange, int status)
 {
 	struct peer *peer = exchange->peer;
@@ -172,7 +181,7 @@ void response_give_up(struct fin_exchange *exchange, int status)
 		peer_cut(peer, -ECONNABORTED);
 }
 
-/* The end of every call that ends the exchange. */
+/* Every public function that ends the exchange returns through here. */
 static int conclude(struct fin_exchange *exchange, int err)
 {
 	if (err && !exchange->error) {
@@ -292,7 +301,7 @@ int fin_exchange_write(struct fin_exchange *exchange, const void *data, size_t l
 
 	if (exchange->error || exchange->response != RESPONSE_STREAMING)
 		return exchange->error ?: -EINVAL;
-	/* So that a producer which writes until it is told to stop does stop. */
+	/* The error stops a producer that would otherwise write for ever. */
 	if (exchange->bodiless)
 		return -ENODATA;
 	result = output_piece(&exchange->peer->output, data, len);

@@ -50,7 +50,7 @@ static int read_opts(struct fin_http_server_opts *opts,
 											 -EINVAL;
 }
 
-/* On @addr, or else on @fd. */
+/* Listen on @addr, or on @fd if @addr is NULL. */
 static int open_server(struct fin_loop *loop, struct fin_http_server **result,
 		       const struct fin_addr *addr, int fd,
 		       const struct fin_http_server_opts *user_opts)

@@ -18,7 +18,7 @@
 #include "http/message.h"
 #include "util/list.h"
 
-/* The most of an unread body that is worth discarding, to keep its connection. */
+/* An unread body up to this size is read and discarded, so that its connection can be reused. */
 #define MAX_DISCARD (64 << 10)
 
 enum eviction_list {
@@ -28,19 +28,21 @@ enum eviction_list {
 	NR_EVICTION_LISTS
 };
 
-/* The lists are of connections, by their admission_link, oldest first. */
+/* The lists hold connections by their admission_link, oldest first. */
 struct admission {
-	struct list waiting; /* Accepted, and not started for lack of room. */
+	struct list waiting; /* These are accepted, and wait for room before they start. */
 	struct list evictable[NR_EVICTION_LISTS];
 	struct fin_timer *retry;
 	uint32_t nr_waiting;
 	uint32_t nr_admitted;
-	uint32_t capacity; /* Of the whole process, if the server has no limit of its own. */
+	/* The capacity of the whole process. It applies if the server has no limit of its own. */
+	uint32_t capacity;
 };
 
 struct server {
 	struct fin_loop *loop;
-	void *handle;		       /* each connection holds it, and so does the stop */
+	/* Each connection holds a reference to the handle, and so does a stop. */
+	void *handle;
 	struct fin_listener *listener; /* A stop keeps it until its backlog has been accepted. */
 	struct fin_addr addr;
 	struct fin_http_server_opts opts;
@@ -54,7 +56,7 @@ struct server {
 	void *stop_ctx;
 
 	time_t date_time;
-	char date[48]; /* the whole header */
+	char date[48]; /* The whole Date header, as of date_time. */
 };
 
 /* What a connection's timer is for. */
@@ -64,7 +66,7 @@ enum wait {
 	WAIT_IDLE,
 	WAIT_HEAD,
 	WAIT_BODY,
-	WAIT_HANGUP, /* it is not reading, so it has to look whether the client has left */
+	WAIT_HANGUP, /* The server is not reading, so it has to poll for a hangup. */
 };
 
 /* A client's connection. */
@@ -80,8 +82,8 @@ struct peer {
 	enum wait wait;
 	uint64_t wait_began_ns;
 	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
-	bool overdue;	     /* and the loop is having a last look for input */
-	bool last;	     /* no request is read after this one */
+	bool overdue;	     /* The timeout has passed, and the loop polls once more for input. */
+	bool last;	     /* No request is read after the current one. */
 	bool has_hung_up;
 	bool ended;
 	char address[INET6_ADDRSTRLEN];
@@ -102,7 +104,11 @@ enum response_state {
 struct fin_exchange {
 	struct fin_loop *loop;
 	struct peer
-		*peer; /* NULL once that has let go, which before the handler does is a failure */
+		/*
+		 * NULL once the connection has retired the exchange. If the handler still has the
+		 * exchange then, it has failed.
+		 */
+		*peer;
 	bool with_handler;
 	enum request_state request;
 	enum response_state response;
@@ -114,12 +120,12 @@ struct fin_exchange {
 	void *ctx;
 
 	struct parser parser;
-	fin_read_cb reader; /* NULL again once it has been told of the end */
+	fin_read_cb reader; /* It is reset to NULL once it has been told of the body's end. */
 	void *reader_ctx;
 	bool was_read;
 	bool paused;
 	uint64_t received;
-	uint64_t body_lag_ns; /* How far the client has fallen behind the least rate. */
+	uint64_t body_lag_ns; /* How far the client has fallen behind min_body_rate. */
 	uint64_t discarded;
 	fin_contents_cb contents_cb;
 	void *contents_ctx;
@@ -127,10 +133,10 @@ struct fin_exchange {
 
 	int status;
 	bool bodiless;
-	bool until_close; /* is how the body is framed */
+	bool until_close; /* Closing the connection marks the end of the body. */
 	uint64_t body_bytes;
 	int file;
-	char *file_block; /* a head, with room behind it for a small file */
+	char *file_block; /* The response's head, with room after it for a small file. */
 	size_t file_block_len;
 	char address[INET6_ADDRSTRLEN];
 };

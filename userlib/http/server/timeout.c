@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* How long the server waits for a client. */
+/* The server's timeouts. Each connection has one timer, for whatever the server is waiting for. */
 #include <poll.h>
 
 #include "http/server/server.h"
@@ -7,7 +7,7 @@
 #define HANGUP_CHECK_NS FIN_MS(250)
 #define FINAL_POLL_NS	FIN_MS(1)
 
-/* While stopping: how long to wait for a connection's next request, and for its first. */
+/* How long a stopping server waits for a connection's next request, and for its first. */
 #define STOP_IDLE_NS  FIN_SEC(1)
 #define STOP_FIRST_NS FIN_SEC(5)
 
@@ -68,7 +68,10 @@ void timeout_shorten_for_stop(struct peer *peer)
 		fin_timer_start(peer->timer, grace_ns, 0);
 }
 
-/* A wait that goes on keeps its time. The timer may outlast one that has ended. */
+/*
+ * Restart the timer if the connection now waits for something else. When a wait ends, the timer is
+ * left running, and timeout_expired() ignores it.
+ */
 void timeout_update(struct peer *peer)
 {
 	enum wait wait = current_wait(peer);
@@ -87,9 +90,9 @@ void timeout_update(struct peer *peer)
 }
 
 /*
- * Bytes of a body have come, or the handler has paused. Time spent waiting adds to the client's
- * lag, and each byte takes off the time that it may take at the least rate. The lag cannot go below
- * zero, so a fast start buys no right to stall.
+ * Call this when bytes of a body have arrived, or the handler has paused. Time spent waiting adds
+ * to the client's lag, and each byte subtracts the time that it may take at the minimum rate. The
+ * lag never goes below zero, so a client that starts fast cannot stall later.
  */
 void timeout_end_body_wait(struct peer *peer, size_t received)
 {
@@ -130,7 +133,7 @@ void timeout_expired(void *ctx)
 	if (peer->wait == WAIT_HANGUP) {
 		check_for_hangup(peer);
 	} else if (!peer->overdue) {
-		/* It may be the loop that was slow, and timers run before it polls. */
+		/* Timers run before the poll, so a slow loop may have input waiting. */
 		peer->overdue = true;
 		fin_timer_start(peer->timer, FINAL_POLL_NS, 0);
 	} else if (peer->exchange) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// crowd.js WAY URL COUNT - many clients of one server on loopback. It prints "ready" once all are at
+// clients.js WAY URL COUNT - many clients of one server on loopback. It prints "ready" once all are at
 // work. On SIGTERM they leave; "busy" ones end by themselves, and then it prints how many were lost.
 const net = require('net');
 

@@ -8,12 +8,12 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
-# crowd WAY PATH COUNT - returns once all are at work. Sets $crowd.
-crowd() {
+# start_clients WAY PATH COUNT - returns once all are at work. Sets $clients.
+start_clients() {
 	needs node
 	[ "$(ulimit -Hn)" -gt $((3 * $3)) ] || skip "needs $((3 * $3)) descriptors"
-	launch "$tmp/crowd" node "$here/crowd.js" "$1" "$url/$2" "$3"
-	crowd=$pid
+	launch "$tmp/clients" node "$here/clients.js" "$1" "$url/$2" "$3"
+	clients=$pid
 }
 
 make_site() {
@@ -27,7 +27,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 	make_site
 	start_backend
 	serve --proxy "/=$backend" --pool-max 40 --pool-wait-timeout 10s --workers 1
-	crowd upload digest 200
+	start_clients upload digest 200
 	eventually has_figure pool_pending 0
 	[ "$(status "$url")" = 200 ]
 	for how in -HExpect: -HTransfer-Encoding:chunked; do
@@ -35,7 +35,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 		[ "$(get "$how" -d short "$url/echo")" = short ]
 	done
 	[ "$(figure pool_leased)" -le 20 ]
-	kill "$crowd"
+	kill "$clients"
 	eventually has_figure pool_leased 0
 	stop_server
 }
@@ -43,9 +43,9 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 test_stalled_readers_give_way_to_a_request_that_waits_for_the_backend() {
 	start_backend
 	serve --proxy "/=$backend" --pool-max 4 --pool-wait-timeout 20s --workers 1
-	crowd stall produce?100 4
+	start_clients stall produce?100 4
 	[ "$(status "$url")" = 200 ]
-	kill "$crowd"
+	kill "$clients"
 	stop_server
 }
 
@@ -53,9 +53,9 @@ test_stalled_uploads_give_way_to_a_real_one() {
 	make_site
 	start_backend
 	serve --proxy "/=$backend" --pool-max 4 --pool-wait-timeout 20s --workers 1
-	crowd halt digest 3
+	start_clients halt digest 3
 	get --data-binary "@$tmp/root/medium" "$url/echo" | cmp "$tmp/root/medium"
-	kill "$crowd"
+	kill "$clients"
 	stop_server
 }
 
@@ -107,9 +107,9 @@ test_more_clients_than_descriptors_are_all_served() {
 test_idle_connections_give_way() {
 	make_site
 	serve_with_256_descriptors --root "$tmp/root" --head-timeout none
-	crowd silent '' 400
+	start_clients silent '' 400
 	[ "$(get "$url")" = home ]
-	kill "$crowd"
+	kill "$clients"
 	stop_server
 }
 
@@ -136,12 +136,12 @@ stalled_readers() {
 	# A sanitizer's own memory would be all that was measured.
 	! grep -q __asan_init finloop || skip "built with ASan"
 	at_start=$(resident)
-	crowd stall "$1" "$count"
+	start_clients stall "$1" "$count"
 	eventually has_settled
 	taken=$(($(resident) - at_start))
 	echo "$taken KiB"
 	takes_less_than $((64 * count))
-	kill "$crowd"
+	kill "$clients"
 	eventually takes_less_than $((taken / 2))
 }
 
@@ -164,10 +164,10 @@ test_a_stop_loses_no_request_of_busy_clients() {
 	truncate -s 300K "$tmp/root/page"
 	printf '$' >>"$tmp/root/page"
 	serve --root "$tmp/root" --workers 1
-	crowd busy page 30
+	start_clients busy page 30
 	stop_server
-	wait "$crowd"
-	grep -x '0 lost' "$tmp/crowd"
+	wait "$clients"
+	grep -x '0 lost' "$tmp/clients"
 }
 
 run_tests
