@@ -19,10 +19,7 @@ struct finwatch {
 	struct mm_struct *mm;
 	kuid_t user;
 
-	/*
-	 * slots and then table are set once. User space can write anything to the table, at any
-	 * time.
-	 */
+	/* Both are set once, the table last. User space can write to the table at any time. */
 	u32 slots;
 	atomic_t *table;
 

@@ -29,7 +29,7 @@ struct watch {
 	bool dissolved;
 
 	struct list_head ready;
-	/* It is never built from the table, which cannot be trusted. */
+	/* The event is never built from the table, which cannot be trusted. */
 	struct finwatch_event event;
 };
 

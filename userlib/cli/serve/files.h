@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The inside of the file server. A lookup is one request, until its file is open or is not. */
+/* The internals of the file server. A lookup is one request, until its file is open or is not. */
 #ifndef CLI_FILES_H
 #define CLI_FILES_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The inside of the proxy. A relay is one request, from its routing to the end of its response. */
+/* The internals of the proxy. A relay is one request, from its routing to its response's end. */
 #ifndef CLI_PROXY_H
 #define CLI_PROXY_H
 

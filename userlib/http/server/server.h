@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The server's insides. A connection has one exchange at a time, from the first byte of a request
- * until the kernel has the last of its response. The handler may hold it for longer.
+ * The internals of the HTTP server. A connection has one exchange at a time, from the first byte of
+ * a request until the kernel has the last byte of its response. The handler may hold it for longer.
  *
  * The handler's calls only change state and queue writes. It is called back from peer_advance() and
  * the close callback, which only the loop calls.
@@ -103,12 +103,8 @@ enum response_state {
 
 struct fin_exchange {
 	struct fin_loop *loop;
-	struct peer
-		/*
-		 * NULL once the connection has retired the exchange. If the handler still has the
-		 * exchange then, it has failed.
-		 */
-		*peer;
+	/* NULL once the exchange is retired. If the handler still has it then, it has failed. */
+	struct peer *peer;
 	bool with_handler;
 	enum request_state request;
 	enum response_state response;
