@@ -2,7 +2,8 @@
 /* What the server makes of paths, ranges, conditions and hop-by-hop headers. */
 #include <kselftest_harness.h>
 
-#include "cli/rules.h"
+#include "cli/quantity.h"
+#include "cli/serve/rules.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -164,7 +165,7 @@ TEST(each_reading_of_a_path_resolves_it_in_its_own_way)
 	}
 }
 
-/* 1 or 0, or -1 if the block is refused. */
+/* Returns 1 if @block contains @peer, 0 if it does not, and -1 if @block is invalid. */
 static int contains(const char *block, const char *peer)
 {
 	struct network network;

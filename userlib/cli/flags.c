@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* Reading flags and their values. Letter case and spaces make no difference, but in a path. */
+/* Reading flags and their values. Letter case and spaces are ignored, except in a path. */
 #include <unistd.h>
 
-#include "flags.h"
-#include "rules.h"
+#include "cli/flags.h"
+#include "cli/quantity.h"
 
 #define HELP_COLUMN 30
 

@@ -20,12 +20,12 @@ struct job {
 	struct job *next;
 	struct job *parent;
 	void (*start)(struct job *job);
-	size_t holds; /* itself, and its entries that are not finished */
+	size_t holds; /* One for the job itself, and one for each unfinished entry. */
 	bool made;
 	struct statx stat;
 	struct inode *inode;
 	int fd;
-	off_t position; /* in its listing */
+	off_t position; /* Where the next batch of the folder starts. */
 	char *from, *to;
 };
 
@@ -89,8 +89,8 @@ static void start_jobs(void *ctx)
 	}
 }
 
-/* The job has left the loop, for good or for the stack. */
-static void step_aside(void)
+/* A job has finished or gone back on the stack, so another can start. */
+static void release_slot(void)
 {
 	running--;
 	if (fin_next_tick(loop, start_jobs, NULL))
@@ -112,7 +112,10 @@ static void leave_inode(struct inode *inode)
 	free(inode);
 }
 
-/* A folder gets its own mode and times last, since filling it needs one and changes the other. */
+/*
+ * A folder gets its mode and times last, since filling it needs write permission and changes its
+ * times.
+ */
 static void put(struct job *job)
 {
 	while (job && !--job->holds) {
@@ -143,7 +146,7 @@ static void finish(void *ctx, ssize_t result)
 		status = 1;
 	}
 	put(job);
-	step_aside();
+	release_slot();
 }
 
 /* Returns whether that was a failure, which has ended the job. */
@@ -166,7 +169,9 @@ static void set_times(void *ctx, ssize_t result)
 		failed(job, fin_fs_lutime(loop, job->to, times, finish, job));
 }
 
-/* The copy is ours, so a program of someone else's must not come to run with our rights. */
+/*
+ * We own the copy, so another user's set-ID program must not become one that runs with our rights.
+ */
 static void set_mode(struct job *job)
 {
 	mode_t mode = job->stat.stx_mode & 07777;
@@ -210,7 +215,7 @@ static bool share_inode(struct job *job)
 	}
 	free(inode);
 	push(job->inode->ready ? &stack : &job->inode->waiting, job, link_to_copy);
-	step_aside();
+	release_slot();
 	return true;
 }
 
@@ -249,7 +254,7 @@ static void listed(void *ctx, const struct fin_dirent *entries, ssize_t count)
 	push(&stack, job, list);
 	for (ssize_t i = 0; i < count; i++)
 		add_job(job, job->from, job->to, entries[i].name);
-	step_aside();
+	release_slot();
 }
 
 static void folder_opened(void *ctx, ssize_t fd)

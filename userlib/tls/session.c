@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: MIT
 /*
- * A client's sessions: the latest from each peer, in a table where a newcomer displaces whatever
- * has its slot. They go in and out as copies, since OpenSSL spoils a connection's own session when
- * the connection ends without close_notify.
+ * A client's session cache. It keeps the latest session of each peer, and a new peer evicts
+ * whichever has the same slot. Sessions are copied in and out, because OpenSSL invalidates a
+ * connection's own session when the connection ends without close_notify.
  */
 #include <openssl/ssl.h>
 #include <string.h>
 
 #include "tls/tls.h"
+#include "util/hash.h"
 
 /* A server that fails on one of its tickets is likely to fail on the next that it issues. */
 #define BAN_NS FIN_SEC(60)
 
 static struct saved_session *slot_of(struct fin_tls *tls, const char *peer)
 {
-	return &tls->sessions[hash_string(peer) % TLS_SESSIONS];
+	return &tls->sessions[hash_index(hash_add(HASH_START, peer), TLS_SESSIONS)];
 }
 
 static void forget(struct saved_session saved)
@@ -59,7 +60,7 @@ bool session_offer(struct fin_tls *tls, const char *peer, SSL *ssl)
 	return offered;
 }
 
-/* A connection that offered a session has failed. */
+/* Call this when a connection that offered a session has failed. */
 void session_failed(struct fin_tls *tls, const char *peer)
 {
 	struct saved_session *saved = slot_of(tls, peer);
