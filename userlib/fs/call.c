@@ -88,11 +88,13 @@ static void describe(struct io *io, struct fs_call *call)
 	if (!call->has_to_fd)
 		call->args.to_fd = AT_FDCWD;
 	io->fd = call->has_fd ? call->fd : AT_FDCWD;
-	io->kind = call->run ? IO_FILE_JOB : call->kind;
-	if (call->run)
+	if (call->run) {
+		io->kind = call->is_long ? IO_LONG_JOB : IO_FILE_JOB;
 		io->job = run_on_worker;
-	else
+	} else {
+		io->kind = call->kind;
 		io->file = &call->args;
+	}
 }
 
 static bool try(struct op *op, ssize_t last_result)

@@ -272,6 +272,6 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
 {
 	if (flags & ~(FIN_COPY_EXCL | FIN_COPY_CLONE_ONLY))
 		return -EINVAL;
-	return FS_START(.run = run_copy, .args.path = from, .args.to_path = to, .args.flags = flags,
-			.cb = cb);
+	return FS_START(.run = run_copy, .is_long = true, .args.path = from, .args.to_path = to,
+			.args.flags = flags, .cb = cb);
 }

@@ -77,7 +77,7 @@ static ssize_t run_copy_range(struct fs_call *call)
 fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
 			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.run = run_copy_range, ON_FD(from), .has_to_fd = true, .args.to_fd = to,
-			.args.offset = from_offset, .args.to_offset = to_offset, .args.size = len,
-			.cb = cb);
+	return FS_START(.run = run_copy_range, .is_long = true, ON_FD(from), .has_to_fd = true,
+			.args.to_fd = to, .args.offset = from_offset, .args.to_offset = to_offset,
+			.args.size = len, .cb = cb);
 }

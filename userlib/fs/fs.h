@@ -17,6 +17,7 @@ struct fs_call {
 	/* Either a row of io/kinds.def, or a compound call for a worker, which fails by errno. */
 	enum io_kind kind;
 	ssize_t (*run)(struct fs_call *call);
+	bool is_long; /* True if run() can take seconds, as a copy or a sync can. */
 
 	/* A descriptor that is given is held until the callback. One that is not is AT_FDCWD. */
 	bool has_fd;

@@ -166,6 +166,6 @@ static ssize_t run_write_file(struct fs_call *call)
 fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *data, size_t len,
 			 mode_t mode, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.run = run_write_file, .args.path = path, .args.data = data,
-			.args.size = len, .args.mode = mode, .cb = cb);
+	return FS_START(.run = run_write_file, .is_long = true, .args.path = path,
+			.args.data = data, .args.size = len, .args.mode = mode, .cb = cb);
 }

@@ -99,6 +99,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 {
 	static const char *const names[NR_IO_POOLS] = {
 		[IO_POOL_FILE] = "finloop-file",
+		[IO_POOL_LONG] = "finloop-file",
 		[IO_POOL_RESOLVER] = "finloop-resolve",
 		[IO_POOL_CPU] = "finloop-cpu",
 	};

@@ -49,6 +49,7 @@ enum io_trait {
 
 enum io_pool {
 	IO_POOL_FILE,
+	IO_POOL_LONG, /* File calls that can take seconds, behind which no other should wait. */
 	IO_POOL_RESOLVER,
 	IO_POOL_CPU,
 	NR_IO_POOLS,
