@@ -32,16 +32,7 @@ static bool kernel_declined(const struct io *io, int result)
 		return false;
 	if (!(result == -ECANCELED && !io->cancelled) && !(result == -EAGAIN && io_is_transfer(io)))
 		return false;
-	return (io->hints & IO_RING_SLOT) || !io_is_transfer(io) || !fd_is_pollable(io->fd);
-}
-
-static void decline(struct ring *ring, struct io *io)
-{
-	/* A worker cannot reach a file in the ring's own table. */
-	if ((io->hints & IO_RING_SLOT) && !io->cancelled)
-		io_finish(&ring->engine.done, io, -EAGAIN);
-	else
-		try_again(ring, io, &ring->engine.declined);
+	return !io_is_transfer(io) || !mode_is_pollable(fd_type(io->fd));
 }
 
 static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t flags)
@@ -59,8 +50,6 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 {
 	ring->writes_running -= io_may_raise_signal(io);
 
-	if (io->kind == IO_CLOSE && (io->hints & IO_RING_SLOT))
-		ring_put_slot(ring, io->fd);
 	if (flags & IORING_CQE_F_BUFFER)
 		take_buffer(ring, io, result, flags);
 
@@ -68,7 +57,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		io->engine_flags &= ~RING_IO_POLLING;
 		try_again(ring, io, &ring->queued);
 	} else if (kernel_declined(io, result)) {
-		decline(ring, io);
+		try_again(ring, io, &ring->engine.declined);
 	} else if ((result == -EAGAIN && io_has(io, IO_INPUT | IO_OUTPUT)) ||
 		   (!result && io_awaits_first_writer(io))) {
 		/* The kernel stops polling for a request that loses the race too often. */
@@ -91,8 +80,6 @@ static void handle_cqe(struct ring *ring, const struct io_uring_cqe *cqe)
 	struct io *io = (struct io *)((char *)io_uring_cqe_get_data(cqe) - tag);
 	int result = cqe->res;
 
-	if (io->kind == IO_OPEN_READ && !ring_collect_open_read(ring, io, tag, &result))
-		return;
 	if (tag == TAG_FENCE)
 		complete(ring, io, io->result, 0);
 	else if (io_is_fenced(io))

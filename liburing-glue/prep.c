@@ -6,32 +6,22 @@
 
 #include "ring.h"
 
-/* A kind that is not here has IORING_OP_NOP, which is zero, and is left to a worker. */
+/*
+ * A kind that is not here has IORING_OP_NOP, which is zero, and is left to a worker. That includes
+ * open and close. The ring tries both on our thread, where they can wait. On a kernel worker, an open
+ * waits for the other end of a FIFO, and a close completes before it has released the file's locks.
+ */
 static const uint8_t opcodes[NR_IO_KINDS] = {
-	[IO_POLL] = IORING_OP_POLL_ADD,
-	[IO_CONNECT] = IORING_OP_CONNECT,
-	[IO_RECV] = IORING_OP_RECV,
-	[IO_RECV_LENT] = IORING_OP_RECV,
-	[IO_READ_LENT] = IORING_OP_READ,
-	[IO_SEND] = IORING_OP_SEND,
-	[IO_SENDMSG] = IORING_OP_SENDMSG,
-	[IO_READ] = IORING_OP_READ,
-	[IO_WRITE] = IORING_OP_WRITE,
-	[IO_READV] = IORING_OP_READV,
-	[IO_WRITEV] = IORING_OP_WRITEV,
-	[IO_OPEN] = IORING_OP_OPENAT,
-	[IO_OPEN_BENEATH] = IORING_OP_OPENAT2,
-	[IO_OPEN_READ] = IORING_OP_OPENAT,
-	[IO_CLOSE] = IORING_OP_CLOSE,
-	[IO_FSYNC] = IORING_OP_FSYNC,
-	[IO_FDATASYNC] = IORING_OP_FSYNC,
-	[IO_FTRUNCATE] = RING_OP_FTRUNCATE,
-	[IO_FALLOCATE] = IORING_OP_FALLOCATE,
-	[IO_STATX] = IORING_OP_STATX,
-	[IO_RENAME] = IORING_OP_RENAMEAT,
-	[IO_LINK] = IORING_OP_LINKAT,
-	[IO_SYMLINK] = IORING_OP_SYMLINKAT,
-	[IO_UNLINK] = IORING_OP_UNLINKAT,
+	[IO_POLL] = IORING_OP_POLL_ADD,	      [IO_CONNECT] = IORING_OP_CONNECT,
+	[IO_RECV] = IORING_OP_RECV,	      [IO_RECV_LENT] = IORING_OP_RECV,
+	[IO_READ_LENT] = IORING_OP_READ,      [IO_SEND] = IORING_OP_SEND,
+	[IO_SENDMSG] = IORING_OP_SENDMSG,     [IO_READ] = IORING_OP_READ,
+	[IO_WRITE] = IORING_OP_WRITE,	      [IO_READV] = IORING_OP_READV,
+	[IO_WRITEV] = IORING_OP_WRITEV,	      [IO_FSYNC] = IORING_OP_FSYNC,
+	[IO_FDATASYNC] = IORING_OP_FSYNC,     [IO_FTRUNCATE] = RING_OP_FTRUNCATE,
+	[IO_FALLOCATE] = IORING_OP_FALLOCATE, [IO_STATX] = IORING_OP_STATX,
+	[IO_RENAME] = IORING_OP_RENAMEAT,     [IO_LINK] = IORING_OP_LINKAT,
+	[IO_SYMLINK] = IORING_OP_SYMLINKAT,   [IO_UNLINK] = IORING_OP_UNLINKAT,
 	[IO_MKDIR] = IORING_OP_MKDIRAT,
 };
 
@@ -88,18 +78,6 @@ static void prep_file(struct io_uring_sqe *sqe, const struct io *io)
 	const struct file_args *a = io->file;
 
 	switch (io->kind) {
-	case IO_OPEN:
-		io_uring_prep_openat(sqe, io->fd, a->path, a->flags, a->mode);
-		break;
-	case IO_OPEN_BENEATH:
-		io_uring_prep_openat2(sqe, io->fd, a->path, a->out);
-		break;
-	case IO_CLOSE:
-		if (io->hints & IO_RING_SLOT)
-			io_uring_prep_close_direct(sqe, io->fd);
-		else
-			io_uring_prep_close(sqe, io->fd);
-		break;
 	case IO_FSYNC:
 	case IO_FDATASYNC:
 		io_uring_prep_fsync(sqe, io->fd, io->kind == IO_FSYNC ? 0 : IORING_FSYNC_DATASYNC);
@@ -143,4 +121,6 @@ void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
 		io_uring_prep_rw(opcodes[io->kind], sqe, io->fd, io->buf, io->len, io->offset);
 	else
 		prep_file(sqe, io);
+	if (io->may_block)
+		sqe->flags |= IOSQE_ASYNC;
 }

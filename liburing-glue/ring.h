@@ -13,37 +13,27 @@
 
 #include "ring_engine.h"
 
-/* From Linux 6.9, 6.14 and 6.15, and so newer than the oldest headers that we build with. */
+/* From Linux 6.9 and 6.15, and so newer than the oldest headers that we build with. */
 #define RING_OP_FTRUNCATE    55
-#define RING_FEAT_RW_ATTR    (1U << 16)
 #define RING_FEAT_NO_IOWAIT  (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 #define RING_BUFFER_GROUP 0
 
-#define RING_SLOTS     256 /* a slot is taken until its close has completed, an iteration later */
-#define RING_MOST_SQES 3   /* for one io */
+#define RING_MAX_SQES 2 /* For one io. */
 
 /* Which of an io's entries a completion is for. It is added to the io's address. */
 enum ring_tag {
 	TAG_MAIN,
-	TAG_FIRST_READ,
-	TAG_SECOND_READ,
 	TAG_FENCE,
 	NR_TAGS
 };
 
 /* The engine_flags of an io. */
 enum ring_io_flag {
-	RING_IO_POLLING = 0x1, /* It is waiting for readiness before another try. */
-	RING_IO_SOCKET_EMPTY =
-		0x2,	      /* The last receive emptied the socket, so the next has to wait. */
-	RING_IO_IN_SET = 0x4, /* Its socket is in the set of bound sockets. */
-};
-
-struct ring_slot {
-	int results[NR_TAGS];
-	int awaited;
+	RING_IO_POLLING = 0x1,	    /* It is waiting for readiness before another try. */
+	RING_IO_SOCKET_EMPTY = 0x2, /* The last receive emptied the socket. */
+	RING_IO_IN_SET = 0x4,	    /* Its socket is in the set of bound sockets. */
 };
 
 /* The receive buffers that the kernel has been given to choose from. */
@@ -65,16 +55,13 @@ struct ring {
 	struct io_uring uring;
 	struct provided_buffers provided;
 	struct bound_sockets bound;
-	struct list queued;	 /* IO_QUEUED, in order */
-	struct list starved;	 /* IO_QUEUED receives that found no buffer */
-	struct list cancels;	 /* IO_RUNNING, with a cancel still to send */
-	uint32_t writes_running; /* those that could raise SIGPIPE or SIGXFSZ */
+	struct list queued;	 /* The ios that the kernel has yet to see, oldest first. */
+	struct list starved;	 /* Receives that found no buffer. */
+	struct list cancels;	 /* Running ios whose cancel has yet to be sent. */
+	uint32_t writes_running; /* Those that could raise SIGPIPE or SIGXFSZ on our thread. */
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
 	bool enabled;
-	uint32_t nr_free_slots;
-	uint8_t free_slots[RING_SLOTS];
-	struct ring_slot slots[RING_SLOTS];
 };
 
 static inline struct ring *to_ring(struct engine *engine)
@@ -82,9 +69,10 @@ static inline struct ring *to_ring(struct engine *engine)
 	return container_of(engine, struct ring, engine);
 }
 
+/* A kernel worker blocks the signals that its writes raise. */
 static inline bool io_may_raise_signal(const struct io *io)
 {
-	return io_is_transfer(io) && io_has(io, IO_OUTPUT);
+	return io_is_transfer(io) && io_has(io, IO_OUTPUT) && !io->may_block;
 }
 
 /*
@@ -127,12 +115,6 @@ void bound_socket_wait(struct ring *ring, struct io *io);
 void bound_socket_cancel(struct ring *ring, struct io *io);
 void bound_sockets_start_poll(struct ring *ring);
 void bound_sockets_collect(struct ring *ring);
-
-/* open_read.c */
-void ring_slots_init(struct ring *ring);
-void ring_put_slot(struct ring *ring, int slot);
-void ring_start_open_read(struct ring *ring, struct io *io);
-bool ring_collect_open_read(struct ring *ring, struct io *io, enum ring_tag tag, int *result);
 
 /* buffers.c */
 int ring_buffers_map(struct ring *ring);

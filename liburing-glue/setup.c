@@ -211,7 +211,6 @@ int ring_create(struct engine **engine, struct buffer_pool *buffers,
 		free_ring(ring);
 		return err;
 	}
-	ring_slots_init(ring);
 	ring->kernel_workers = config->kernel_workers;
 	list_init(&ring->queued);
 	list_init(&ring->starved);

@@ -2,6 +2,9 @@
 /* The queue of ios and cancels that wait for room in the submission queue. */
 #include "ring.h"
 
+/* The kernel cuts a write of about 2 GiB short, and calls that a success. */
+#define MAX_UNSPLIT_WRITE (1 << 30)
+
 void ring_submit(struct engine *engine, struct io *io)
 {
 	io->state = IO_QUEUED;
@@ -26,32 +29,34 @@ void ring_cancel(struct engine *engine, struct io *io)
 		list_append(&ring->cancels, &io->task.link);
 }
 
+/* A write that takes all its bytes posts no completion of its own, and so wakes the loop only once. */
+static void add_fence(struct ring *ring, struct io *io, struct io_uring_sqe *sqe)
+{
+	sqe->flags |= IOSQE_IO_HARDLINK;
+	if (io->may_block && io_is_transfer(io) && io_transfer_len(io) <= MAX_UNSPLIT_WRITE) {
+		sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+		io->result = (int)io_transfer_len(io);
+	}
+	sqe = io_uring_get_sqe(&ring->uring);
+	io_uring_prep_nop(sqe);
+	ring_tag(sqe, io, TAG_FENCE);
+}
+
 static void start(struct ring *ring, struct io *io)
 {
 	struct io_uring_sqe *sqe;
 
 	io->state = IO_RUNNING;
-	if (io->kind == IO_OPEN_READ) {
-		ring_start_open_read(ring, io);
-		return;
-	}
 	if (io_waits_on_bound_socket(io)) {
 		bound_socket_wait(ring, io);
 		return;
 	}
 	sqe = io_uring_get_sqe(&ring->uring);
 	ring_prep(sqe, io);
-	if ((io->hints & IO_RING_SLOT) && io->kind != IO_CLOSE)
-		sqe->flags |= IOSQE_FIXED_FILE;
 	ring_tag(sqe, io, TAG_MAIN);
 	ring->writes_running += io_may_raise_signal(io);
-
-	if (io_is_fenced(io)) {
-		sqe->flags |= IOSQE_IO_HARDLINK;
-		sqe = io_uring_get_sqe(&ring->uring);
-		io_uring_prep_nop(sqe);
-		ring_tag(sqe, io, TAG_FENCE);
-	}
+	if (io_is_fenced(io))
+		add_fence(ring, io, sqe);
 }
 
 /*
@@ -68,7 +73,7 @@ static void start_cancel(struct io_uring_sqe *sqe, struct io *io)
 /* Copy as much as fits into the submission queue. Returns whether that was everything. */
 bool ring_fill(struct ring *ring)
 {
-	while (io_uring_sq_space_left(&ring->uring) >= RING_MOST_SQES) {
+	while (io_uring_sq_space_left(&ring->uring) >= RING_MAX_SQES) {
 		if (!list_empty(&ring->cancels))
 			start_cancel(io_uring_get_sqe(&ring->uring),
 				     to_io(list_pop(&ring->cancels)));

@@ -9,7 +9,7 @@ KERNELS=(6.1 6.12)
 IN_VM=(ring kmod loop thread fs net pool http)
 ON_HOST=("${IN_VM[@]}" node examples cli)
 # What has threads, for TSan.
-THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault}_test net:name_test
+THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
 	pool:metrics_test examples:network_test.sh cli:process_test.sh)
 
 mkdir -p "$BUILD/results"
@@ -259,7 +259,7 @@ check_dm_crypt() {
 	rm -rf "$payload"
 	mkdir "$payload"
 	cp -r "$kernel/modules" /sbin/{dmsetup,mke2fs} selftests/vm/dm-crypt.sh \
-		"$BUILD/kselftest/fs/nonblock_test" "$payload"
+		"$BUILD"/kselftest/fs/{nonblock,tier}_test "$payload"
 	VM_TIMEOUT=300 selftests/vm/boot.sh "$kernel/vmlinuz" "" "$payload" ./dm-crypt.sh |
 		judge vm-dm-crypt .
 }

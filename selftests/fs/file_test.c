@@ -29,7 +29,7 @@ static ssize_t write_at(int fd, const char *text, int64_t offset)
 	return AWAIT(fin_fs_write(loop, fd, text, strlen(text), offset, record, &waited));
 }
 
-TEST_F(file, what_is_written_can_be_read_back_and_the_ring_needs_no_thread)
+TEST_F(file, what_is_written_can_be_read_back)
 {
 	int fd = open_file("new", O_RDWR | O_CREAT | O_EXCL);
 	char buf[16] = { 0 };
@@ -46,7 +46,6 @@ TEST_F(file, what_is_written_can_be_read_back_and_the_ring_needs_no_thread)
 	EXPECT_EQ(10, read_at(fd, buf, sizeof(buf), 1));
 	EXPECT_STREQ("ello World", buf);
 	EXPECT_EQ(0, AWAIT(fin_fs_close(loop, fd, record, &waited)));
-	EXPECT_EQ(files_are_on_workers(), count_threads("finloop") > 0);
 }
 
 TEST_F(file, errors_are_those_of_the_system_calls)

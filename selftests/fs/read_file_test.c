@@ -94,8 +94,10 @@ TEST_F(read_file, failures_close_the_file)
 	EXPECT_EQ(-ENOENT, AWAIT(start("missing", 0)));
 	EXPECT_EQ(-EISDIR, AWAIT(start(".", 0)));
 	file_write("file", wanted, 1 << 20);
+	EXPECT_EQ(-EFBIG, AWAIT(start("file", 1000)));
+	EXPECT_EQ(-EFBIG, AWAIT(start("/dev/zero", 1 << 20)));
 	fail_allocations(1);
-	EXPECT_EQ(-ENOMEM, AWAIT(start("file", 0)));
+	EXPECT_EQ(-ENOMEM, AWAIT(start("/dev/zero", 0)));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(0, open_files());
 }
@@ -109,7 +111,7 @@ TEST_F(read_file, a_cancel_at_any_step_closes_the_file)
 		run_iterations(steps);
 		fin_op_cancel(loop, op);
 		RUN_UNTIL(waited.calls);
-		EXPECT_TRUE(waited.result == -ECANCELED || (steps && waited.result > 0));
+		EXPECT_TRUE(waited.result == -ECANCELED || waited.result == 1 << 20);
 		EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 		EXPECT_EQ(0, open_files());
 		waited.calls = 0;

@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0
 #
-# In the guest: put /tmp on ext4 on dm-crypt on a RAM disk, and run nonblock_test there on each
+# In the guest: put /tmp on ext4 on dm-crypt on a RAM disk, and run the file tests there on each
 # engine. A second encrypted disk is left bare. Reports as run_kselftest.sh does.
 set -e
 
@@ -22,11 +22,13 @@ encrypt bare /dev/ram1
 mount -t ext4 /dev/dm-0 /tmp
 export FINLOOP_TEST_SCRATCH_DISK=/dev/dm-1
 
-echo 1..2
+echo 1..4
 number=0
-for engine in uring epoll; do
-	verdict=ok
-	FINLOOP_ENGINE=$engine ./nonblock_test >/log 2>&1 || verdict="not ok"
-	sed 's/^/# /' /log
-	echo "$verdict $((number += 1)) selftests: dm-crypt: nonblock_test on $engine"
+for test in nonblock_test tier_test; do
+	for engine in uring epoll; do
+		verdict=ok
+		FINLOOP_ENGINE=$engine ./$test >/log 2>&1 || verdict="not ok"
+		sed 's/^/# /' /log
+		echo "$verdict $((number += 1)) selftests: dm-crypt: $test on $engine"
+	done
 done

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Opening a file beneath a folder where openat2() is refused, as it is under systemd's
+ * Opening a file beneath a directory where openat2() is refused, as it is under systemd's
  * RestrictSUIDSGID=. The kernel is given one name at a time and never follows a link, and a ".."
- * must lead back to the very folder that the walk came from. So no rename or link that is made
+ * must lead back to the very directory that the walk came from. So no rename or link that is made
  * meanwhile can lead outside. Functions here fail as system calls do, with -1 and errno.
  */
 #include <fcntl.h>
@@ -16,17 +16,17 @@
 #define MAX_LINKS 40 /* As in the kernel. */
 #define MAX_DEPTH (PATH_MAX / 2)
 
-struct folder_id {
+struct dir_id {
 	dev_t dev;
 	ino_t ino;
 };
 
 struct walk {
-	int folder; /* Where it stands. */
+	int dir;    /* The directory that the walk has reached. */
 	char *rest; /* What is left to resolve. It ends where text does. */
 	int links;
 	int depth;
-	struct folder_id trail[MAX_DEPTH]; /* The folders from the root to this one. */
+	struct dir_id ancestors[MAX_DEPTH]; /* The directories from the root to this one. */
 	char text[3 * PATH_MAX];
 };
 
@@ -36,34 +36,34 @@ static int fail(int error)
 	return -1;
 }
 
-/* Move into the folder @name, and set *id to what that is. */
-static int enter(struct walk *walk, int from, const char *name, struct folder_id *id)
+/* Move into the directory @name, and set *id to what that is. */
+static int enter(struct walk *walk, int from, const char *name, struct dir_id *id)
 {
 	int fd = openat(from, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	struct stat st;
 
 	if (fd < 0)
 		return -1;
-	if (walk->folder >= 0)
-		close(walk->folder);
-	walk->folder = fd;
+	if (walk->dir >= 0)
+		close(walk->dir);
+	walk->dir = fd;
 	if (fstat(fd, &st))
 		return -1;
-	*id = (struct folder_id){ st.st_dev, st.st_ino };
+	*id = (struct dir_id){ st.st_dev, st.st_ino };
 	return 0;
 }
 
-/* Like the kernel, it gives up with EAGAIN if the folder has been moved. */
+/* Like the kernel, it gives up with EAGAIN if the directory has been moved. */
 static int go_up(struct walk *walk)
 {
-	const struct folder_id *parent;
-	struct folder_id id;
+	const struct dir_id *parent;
+	struct dir_id id;
 
 	if (!walk->depth)
 		return fail(EXDEV);
-	if (enter(walk, walk->folder, "..", &id))
+	if (enter(walk, walk->dir, "..", &id))
 		return -1;
-	parent = &walk->trail[--walk->depth];
+	parent = &walk->ancestors[--walk->depth];
 	return id.dev == parent->dev && id.ino == parent->ino ? 0 : fail(EAGAIN);
 }
 
@@ -71,14 +71,14 @@ static int go_down(struct walk *walk, const char *name)
 {
 	if (walk->depth + 1 == MAX_DEPTH)
 		return fail(ENAMETOOLONG);
-	return enter(walk, walk->folder, name, &walk->trail[++walk->depth]);
+	return enter(walk, walk->dir, name, &walk->ancestors[++walk->depth]);
 }
 
 /* If @name is a link, put its target before the rest and return 1. Returns 0 if it is none. */
 static int expand_link(struct walk *walk, const char *name)
 {
 	char target[PATH_MAX];
-	ssize_t len = readlinkat(walk->folder, name, target, sizeof(target));
+	ssize_t len = readlinkat(walk->dir, name, target, sizeof(target));
 
 	if (len <= 0)
 		return 0;
@@ -92,7 +92,7 @@ static int expand_link(struct walk *walk, const char *name)
 	return 1;
 }
 
-/* Walk to the folder that holds the path's last name, and set @name to that. */
+/* Walk to the directory that holds the path's last name, and set @name to that. */
 static int walk_to_last(struct walk *walk, bool follows_last, char name[NAME_MAX + 1])
 {
 	for (;;) {
@@ -128,13 +128,14 @@ int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode)
 
 	if (!path[0] || path[0] == '/')
 		return fail(path[0] ? EXDEV : ENOENT);
-	walk.folder = -1;
+	walk.dir = -1;
 	walk.links = walk.depth = 0;
 	walk.rest = memcpy(walk.text + sizeof(walk.text) - size, path, size);
-	if (!enter(&walk, root, ".", &walk.trail[0]) && !walk_to_last(&walk, follows_last, name))
-		fd = openat(walk.folder, name, flags | O_NOFOLLOW, mode);
+	if (!enter(&walk, root, ".", &walk.ancestors[0]) &&
+	    !walk_to_last(&walk, follows_last, name))
+		fd = openat(walk.dir, name, flags | O_NOFOLLOW, mode);
 	error = errno;
-	if (walk.folder >= 0)
-		close(walk.folder);
+	if (walk.dir >= 0)
+		close(walk.dir);
 	return fd < 0 ? fail(error) : fd;
 }

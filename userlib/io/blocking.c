@@ -30,13 +30,13 @@ static int open_once(const struct io *io, int more_flags)
 	how = *(const struct open_how *)args->out;
 	how.flags |= more_flags;
 	fd = (int)syscall(SYS_openat2, io->fd, args->path, &how, sizeof(how));
-	/* If an EPERM is the file's and not a seccomp filter's, the other way meets it too. */
+	/* EPERM may come from a seccomp filter. If it comes from the file, the walk fails too. */
 	if (fd < 0 && (errno == ENOSYS || errno == EPERM))
 		return open_beneath_by_steps(io->fd, args->path, (int)how.flags, how.mode);
 	return fd;
 }
 
-/* Like the ring, this does not wait for the other end of a FIFO, but does wait for a lease. */
+/* This does not wait for the other end of a FIFO, but does wait for a file lease (F_SETLEASE). */
 int blocking_open(const struct io *io)
 {
 	int fd;
@@ -47,14 +47,6 @@ int blocking_open(const struct io *io)
 	if (fd >= 0)
 		fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK);
 	return fd < 0 && errno == EAGAIN ? open_once(io, 0) : fd;
-}
-
-int blocking_open_read(const struct io *io)
-{
-	struct open_read *opened = io->file->out;
-
-	opened->fd = blocking_open(io);
-	return opened->fd < 0 ? -1 : 0;
 }
 
 ssize_t blocking_realpath(const struct io *io)

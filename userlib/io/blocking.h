@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The blocking forms that are more than one system call. They fail with -1 and errno, as those do. */
+/* Blocking forms that need more than one system call. They fail with -1 and errno. */
 #ifndef IO_BLOCKING_H
 #define IO_BLOCKING_H
 
@@ -8,7 +8,6 @@
 /* blocking.c */
 ssize_t blocking_transfer(const struct io *io);
 int blocking_open(const struct io *io);
-int blocking_open_read(const struct io *io);
 ssize_t blocking_realpath(const struct io *io);
 
 /* beneath.c */

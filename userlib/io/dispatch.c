@@ -1,35 +1,35 @@
 // SPDX-License-Identifier: MIT
 #include <assert.h>
-#include <fcntl.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "io/dispatch.h"
-#include "io/fd.h"
-#include "util/iov.h"
+#include "util/clock.h"
 
-#define SECTOR_SIZE 512
+/* The budget of a round. What is left over waits for the next, which comes without a sleep. */
+#define ROUND_CALLS 256
+#define ROUND_BYTES (1 << 20)
 
-/* The ring does not advance a file's position after direct I/O, which comes in whole sectors. */
-static bool is_direct_at_position(const struct io *io)
+/*
+ * With more calls than this in a round, the other tiers are faster where they can share one system
+ * call among them all, or spread them over several CPUs.
+ */
+#define MAX_INLINE_BATCH 8
+
+#define MISSES_BEFORE_BACKOFF 4
+#define CALLS_SKIPPED	      16
+
+/* While inline calls keep the loop busy, a poll that would start nothing is made only this often. */
+#define POLL_PERIOD_NS FIN_US(20)
+
+static void count_call(struct dispatcher *dispatcher, const struct io *io, enum io_tier tier)
 {
-	ssize_t len = io_takes(io, IO_ARGS_VECTOR) ? iov_total(io->buf, io->len) : io->len;
-
-	return io->offset == IO_POSITION && len % SECTOR_SIZE == 0 &&
-	       (fcntl(io->fd, F_GETFL) & O_DIRECT) && lseek(io->fd, 0, SEEK_CUR) >= 0;
+	dispatcher->file_calls[tier] += io_kinds[io->kind].pool == IO_POOL_FILE;
 }
 
-static bool runs_on_engine(const struct dispatcher *dispatcher, const struct io *io)
+static void submit_to_engine(struct dispatcher *dispatcher, struct io *io, bool may_block)
 {
-	bool engine_takes_files = dispatcher->engine->takes_files[io->kind] &&
-				  !dispatcher->files_on_workers;
-
-	/* A worker must never wait for a peer, and cannot reach a file in the ring's own table. */
-	if (io_kinds[io->kind].pool == IO_POOL_NONE || (io->hints & (IO_POLLABLE | IO_RING_SLOT)))
-		return true;
-	if (!io_is_transfer(io))
-		return engine_takes_files;
-	return engine_takes_files ? !is_direct_at_position(io) : fd_is_pollable(io->fd);
+	io->may_block = may_block;
+	dispatcher->engine_has_work = true;
+	dispatcher->engine->ops->submit(dispatcher->engine, io);
 }
 
 static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
@@ -37,24 +37,152 @@ static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 	const struct io_kind_info *kind = &io_kinds[io->kind];
 	int err;
 
+	count_call(dispatcher, io, TIER_WORKER);
 	io->state = IO_ON_WORKER;
 	err = thread_pool_submit(&dispatcher->pools[kind->pool], io);
 	if (!err)
 		return;
 	if (io_has(io, IO_MUST_RUN))
 		err = io_result_of(kind->blocking(io));
-	io_complete_now(dispatcher, io, err);
+	io_finish(&dispatcher->engine->done, io, err);
+}
+
+static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io)
+{
+	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers;
+}
+
+/* Unless @may_block, the engine may try the call on the loop's thread, in its no-wait mode. */
+static void submit_file_call(struct dispatcher *dispatcher, struct io *io, bool may_block)
+{
+	if (!engine_takes_file(dispatcher, io)) {
+		submit_to_worker(dispatcher, io);
+		return;
+	}
+	count_call(dispatcher, io, TIER_ENGINE);
+	submit_to_engine(dispatcher, io, may_block);
+}
+
+/* Returns false if @result says that the inline form has not made the call. */
+static bool finish_inline(struct dispatcher *dispatcher, struct io *io, int result)
+{
+	if (result == -EAGAIN)
+		return false;
+	count_call(dispatcher, io, TIER_INLINE);
+	io_finish(&dispatcher->engine->done, io, result);
+	return true;
+}
+
+/* Whether an earlier read of this round has shown that the engine can try this one too. */
+static bool can_batch_read(const struct dispatcher *dispatcher, const struct io *io,
+			   const struct fd_facts *facts)
+{
+	return io_has(io, IO_INPUT) && io->offset >= 0 && engine_takes_file(dispatcher, io) &&
+	       facts->storage == STORAGE_DISK && !facts->updates_atime && facts->times_ns &&
+	       facts->confirmed_round == dispatcher->context.round;
+}
+
+/* For a read or a write of a file that cannot be polled, with fresh @facts. */
+static void submit_file_transfer(struct dispatcher *dispatcher, struct io *io,
+				 struct fd_facts *facts)
+{
+	bool at_position = io->offset == IO_POSITION;
+	bool is_direct = engine_takes_file(dispatcher, io) &&
+			 facts_say_direct(&dispatcher->context, io, facts, at_position);
+
+	/* The ring would poll a FUSE file on this thread, and loses the position of direct I/O. */
+	if (facts->storage == STORAGE_UNKNOWN || (is_direct && at_position))
+		submit_to_worker(dispatcher, io);
+	else if (facts->storage == STORAGE_DISK)
+		submit_file_call(dispatcher, io,
+				 io_has(io, IO_INPUT) ? facts->updates_atime : !is_direct);
+	else
+		submit_file_call(dispatcher, io, facts->storage != STORAGE_DEVICE);
+}
+
+static void dispatch_transfer(struct dispatcher *dispatcher, struct io *io, bool in_batch)
+{
+	struct inline_context *context = &dispatcher->context;
+	struct fd_facts *facts;
+	int err = fd_get_facts(dispatcher->fds, io->fd, &facts);
+
+	if (err) {
+		io_finish(&dispatcher->engine->done, io, err);
+		return;
+	}
+	if (in_batch && can_batch_read(dispatcher, io, facts)) {
+		submit_file_call(dispatcher, io, false);
+		return;
+	}
+	if (!dispatcher->files_on_workers &&
+	    finish_inline(dispatcher, io, inline_transfer(context, io, facts)))
+		return;
+	facts_refresh(context, io, facts);
+	/* A worker must never wait for a peer. */
+	if (facts->storage == STORAGE_NONE)
+		submit_to_engine(dispatcher, io, false);
+	else
+		submit_file_transfer(dispatcher, io, facts);
+}
+
+static bool try_inline_form(struct dispatcher *dispatcher, struct io *io)
+{
+	struct inline_backoff *backoff = &dispatcher->backoff[io->kind];
+
+	if (backoff->calls_to_skip) {
+		backoff->calls_to_skip--;
+		return false;
+	}
+	if (finish_inline(dispatcher, io,
+			  io_kinds[io->kind].inline_form(&dispatcher->context, io))) {
+		backoff->misses = 0;
+		return true;
+	}
+	if (backoff->misses < MISSES_BEFORE_BACKOFF)
+		backoff->misses++;
+	else
+		backoff->calls_to_skip = CALLS_SKIPPED;
+	return false;
+}
+
+static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
+{
+	struct inline_context *context = &dispatcher->context;
+	bool in_batch = dispatcher->nr_undecided > MAX_INLINE_BATCH;
+
+	context->round++;
+	context->now_ns = now_ns;
+	context->copied = 0;
+	for (int n = 0;
+	     dispatcher->nr_undecided && n < ROUND_CALLS && context->copied < ROUND_BYTES; n++) {
+		struct io *io = to_io(list_pop(&dispatcher->undecided));
+
+		dispatcher->nr_undecided--;
+		if (io_has(io, IO_CHANGES_FILE | IO_RETURNS_FD))
+			context->changed_ns = now_ns;
+		if (io_is_transfer(io))
+			dispatch_transfer(dispatcher, io, in_batch);
+		else if (in_batch || !try_inline_form(dispatcher, io))
+			submit_file_call(dispatcher, io, true);
+	}
 }
 
 /* Cannot fail. The io's task runs later, from the loop, even if the result is known at once. */
 void io_submit(struct dispatcher *dispatcher, struct io *io)
 {
+	const struct io_kind_info *kind = &io_kinds[io->kind];
+
 	assert(!io_is_busy(io));
 	io->cancelled = false;
-	if (runs_on_engine(dispatcher, io))
-		dispatcher->engine->ops->submit(dispatcher->engine, io);
-	else
-		submit_to_worker(dispatcher, io);
+	if (kind->pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
+		submit_to_engine(dispatcher, io, false);
+	} else if (io_is_transfer(io) || (kind->inline_form && !dispatcher->files_on_workers)) {
+		io->state = IO_UNDECIDED;
+		list_append(&dispatcher->undecided, &io->task.link);
+		dispatcher->nr_undecided++;
+	} else {
+		submit_file_call(dispatcher, io, true);
+	}
 }
 
 /* The io still completes, with -ECANCELED or its real result. An idle io stays idle. */
@@ -63,21 +191,35 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 	/* The engine's state, and a lock that may have been held at the fork, are the parent's. */
 	if (dispatcher_is_forked(dispatcher))
 		return;
-	if (io->state != IO_ON_WORKER) {
+	if (io->state == IO_UNDECIDED) {
+		io->cancelled = true;
+		dispatcher->nr_undecided--;
+		io_finish(&dispatcher->engine->done, io, -ECANCELED);
+	} else if (io->state == IO_ON_WORKER) {
+		io->cancelled = true;
+		if (thread_pool_cancel(&dispatcher->pools[io_kinds[io->kind].pool], io))
+			io_complete_now(dispatcher, io, -ECANCELED);
+	} else {
+		dispatcher->engine_has_work |= io_is_busy(io);
 		dispatcher->engine->ops->cancel(dispatcher->engine, io);
-		return;
 	}
-	io->cancelled = true;
-	if (thread_pool_cancel(&dispatcher->pools[io_kinds[io->kind].pool], io))
-		io_complete_now(dispatcher, io, -ECANCELED);
 }
 
 /* Start what is queued, and wait up to @timeout_ns for an io to appear on the engine's done list. */
-int dispatcher_wait(struct dispatcher *dispatcher, uint64_t timeout_ns)
+int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
 {
 	struct engine *engine = dispatcher->engine;
-	int err = engine->ops->wait(engine, timeout_ns);
+	uint64_t inline_calls = dispatcher->file_calls[TIER_INLINE];
+	int err;
 
+	if (dispatcher->nr_undecided)
+		run_round(dispatcher, now_ns);
+	if (dispatcher->file_calls[TIER_INLINE] != inline_calls && !dispatcher->engine_has_work &&
+	    now_ns - dispatcher->polled_ns < POLL_PERIOD_NS)
+		return 0;
+	dispatcher->polled_ns = now_ns;
+	dispatcher->engine_has_work = false;
+	err = engine->ops->wait(engine, dispatcher->nr_undecided ? 0 : timeout_ns);
 	while (!list_empty(&engine->declined))
 		submit_to_worker(dispatcher, to_io(list_pop(&engine->declined)));
 	return err;
@@ -95,11 +237,10 @@ static void woken(struct task *task)
 
 /* Takes over @engine, unless it fails. */
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
-		    const struct dispatcher_config *config)
+		    struct fd_table *fds, const struct dispatcher_config *config)
 {
 	static const char *const names[NR_IO_POOLS] = {
 		[IO_POOL_FILE] = "finloop-file",
-		[IO_POOL_LONG] = "finloop-file",
 		[IO_POOL_RESOLVER] = "finloop-resolve",
 		[IO_POOL_CPU] = "finloop-cpu",
 	};
@@ -109,6 +250,8 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 		return err;
 	dispatcher->engine = engine;
 	dispatcher->pending = pending;
+	dispatcher->fds = fds;
+	list_init(&dispatcher->undecided);
 	dispatcher->files_on_workers = config->files_on_workers;
 	dispatcher->fork_generation = fork_generation;
 	for (int pool = 0; pool < NR_IO_POOLS; pool++)

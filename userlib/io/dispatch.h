@@ -1,23 +1,48 @@
 /* SPDX-License-Identifier: MIT */
-/* The dispatcher is the only place that decides where an io runs: on the engine, or on a worker. */
+/*
+ * The dispatcher is the only place that decides where an io runs. A file call has three tiers: inline
+ * on the loop's thread if the kernel shows that it will not wait, or else on the engine if that can
+ * keep it off the loop's thread, or else on a worker.
+ */
 #ifndef IO_DISPATCH_H
 #define IO_DISPATCH_H
 
-#include "io/engine.h"
+#include "io/inline.h"
 #include "io/thread_pool.h"
 #include "util/fork.h"
 
+enum io_tier {
+	TIER_INLINE,
+	TIER_ENGINE,
+	TIER_WORKER,
+	NR_TIERS,
+};
+
+/* Keeps an inline form from being tried for every call, where it has been failing. */
+struct inline_backoff {
+	uint8_t misses; /* In a row. */
+	uint8_t calls_to_skip;
+};
+
 struct dispatcher_config {
 	uint32_t max_workers[NR_IO_POOLS];
-	bool files_on_workers; /* Treat the engine as if it took no file calls. */
+	bool files_on_workers; /* Use only the last tier. */
 };
 
 struct dispatcher {
 	struct engine *engine;
-	struct list
-		*pending; /* The queue for the tasks of ios that the engine did not carry out. */
+	struct list *pending; /* The queue for the tasks of ios that workers carry out. */
+	struct fd_table *fds;
 	bool files_on_workers;
 	unsigned int fork_generation; /* Of the process that created it. */
+
+	struct list undecided;
+	size_t nr_undecided;
+	struct inline_context context;
+	struct inline_backoff backoff[NR_IO_KINDS];
+	uint64_t file_calls[NR_TIERS];
+	uint64_t polled_ns;   /* When the engine was last asked to wait. */
+	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
 	struct thread_pool pools[NR_IO_POOLS];
 	struct mailbox mailbox;
@@ -27,8 +52,8 @@ struct dispatcher {
 };
 
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
-		    const struct dispatcher_config *config);
-int dispatcher_wait(struct dispatcher *dispatcher, uint64_t timeout_ns);
+		    struct fd_table *fds, const struct dispatcher_config *config);
+int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns);
 void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);
 

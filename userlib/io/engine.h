@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What an engine does: it carries out ios on the loop's thread, and sleeps until one is done. It
- * gives each io one result. Deadlines, and going on after a short write, are not its business.
+ * gives each io one result. The caller handles deadlines and continues short writes.
  */
 #ifndef IO_ENGINE_H
 #define IO_ENGINE_H
@@ -38,7 +38,8 @@ struct engine {
 	struct buffer_pool *buffers;
 	/*
 	 * Every engine takes the kinds that have no thread pool, and reads and writes of descriptors
-	 * that can be polled. These are the kinds that it takes for files as well.
+	 * that can be polled. These are the kinds that it takes for files as well. It then
+	 * makes the call on a thread of the kernel's, unless it is a read or a write without may_block.
 	 */
 	bool takes_files[NR_IO_KINDS];
 	struct list done; /* The tasks of the ios that have completed, oldest first. */

@@ -10,6 +10,7 @@ struct fd_entry {
 	struct list waiters;
 	void (*on_unused)(void *ctx); /* It is set while a close is pending. */
 	void *ctx;
+	struct fd_facts facts;
 };
 
 /* Returns NULL for a descriptor above all that operations have named. */
@@ -23,7 +24,7 @@ static int grow(struct fd_table *table, int fd)
 	size_t size = 2 * (size_t)fd + 64;
 	struct fd_entry *entries;
 
-	/* Do not size the table by a number that is merely wrong. */
+	/* Check the descriptor first, so that a huge invalid number cannot grow the table. */
 	if (fcntl(fd, F_GETFD) < 0)
 		return -EBADF;
 	entries = calloc(size, sizeof(*entries));
@@ -103,8 +104,10 @@ void fd_end_close(struct fd_table *table, int fd)
 {
 	struct fd_entry *entry = find_entry(table, fd);
 
-	if (entry && !entry->holds)
-		entry->on_unused = NULL;
+	if (!entry || entry->holds)
+		return;
+	entry->on_unused = NULL;
+	entry->facts = (struct fd_facts){ 0 };
 }
 
 /* Close a descriptor that no io names any more, and whose close does not wait. */
@@ -121,11 +124,22 @@ void fd_table_free(struct fd_table *table)
 	free(table->entries);
 }
 
-/* A regular file or a block device always polls as ready. An eventfd and its like have no type. */
-bool fd_is_pollable(int fd)
+/* *@facts is valid until the next call on the table. */
+int fd_get_facts(struct fd_table *table, int fd, struct fd_facts **facts)
 {
-	struct stat st;
+	int err = find_entry(table, fd) ? 0 : grow(table, fd);
 
-	return !fstat(fd, &st) && (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode) ||
-				   S_ISCHR(st.st_mode) || !(st.st_mode & S_IFMT));
+	if (!err)
+		*facts = &table->entries[fd].facts;
+	return err;
+}
+
+/* The S_IFMT bits of its mode, or S_IFREG on failure. Unlike fstat(), this asks no FUSE server. */
+mode_t fd_type(int fd)
+{
+	struct statx st;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &st))
+		return S_IFREG;
+	return st.stx_mode & S_IFMT;
 }

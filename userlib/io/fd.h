@@ -11,6 +11,18 @@
 
 #include "io/engine.h"
 
+/* What the dispatcher has learnt of a descriptor. It may be out of date: see inline_transfer.c. */
+struct fd_facts {
+	uint64_t refreshed_round; /* When storage was last looked up. */
+	uint64_t confirmed_round; /* When a call last showed that storage is still right. */
+	uint64_t times_ns;	  /* When updates_atime was found out. */
+	uint64_t flags_ns;	  /* When is_direct was. */
+	uint8_t storage;	  /* An enum storage. */
+	bool updates_atime;	  /* A read would write a new access time to the disk. */
+	bool is_direct;
+	bool has_nowait_writes;
+};
+
 struct fd_table {
 	struct fd_entry *entries; /* They are indexed by descriptor. */
 	size_t size;
@@ -32,6 +44,13 @@ void fd_end_close(struct fd_table *table, int fd);
 void fd_close(struct fd_table *table, struct engine *engine, int fd);
 void fd_table_free(struct fd_table *table);
 
-bool fd_is_pollable(int fd);
+int fd_get_facts(struct fd_table *table, int fd, struct fd_facts **facts);
+mode_t fd_type(int fd);
+
+/* A regular file or a block device always polls as ready. An eventfd and its like have no type. */
+static inline bool mode_is_pollable(mode_t mode)
+{
+	return S_ISFIFO(mode) || S_ISSOCK(mode) || S_ISCHR(mode) || !(mode & S_IFMT);
+}
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One operation: what to do, on which descriptor and with which memory, and how it ended. */
+/* A struct io, called "an io" throughout, is one request: its arguments and its result. */
 #ifndef IO_IO_H
 #define IO_IO_H
 
@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include "util/iov.h"
 #include "util/task.h"
 
 #define IO_POSITION   ((int64_t)-1) /* As an offset: use and advance the file's own position. */
@@ -44,12 +45,12 @@ enum io_trait {
 	IO_ON_DEMAND = 0x04,
 	IO_CHANGES_FILE = 0x08, /* It uses a descriptor that may be open for writing. */
 	IO_RETURNS_FD = 0x10,
-	IO_MUST_RUN = 0x20, /* If no worker can be started, the loop's own thread makes the call. */
+	IO_SLOW = 0x20,	    /* It can take seconds, so such calls may not occupy every worker. */
+	IO_MUST_RUN = 0x40, /* If no worker can be started, the loop's own thread makes the call. */
 };
 
 enum io_pool {
 	IO_POOL_FILE,
-	IO_POOL_LONG, /* File calls that can take seconds, behind which no other should wait. */
 	IO_POOL_RESOLVER,
 	IO_POOL_CPU,
 	NR_IO_POOLS,
@@ -58,14 +59,15 @@ enum io_pool {
 
 /* What the owner of an io knows of its descriptor, which saves asking the kernel. */
 enum io_hint {
-	IO_POLLABLE = 0x1, /* It is neither a regular file nor a block device. */
-	IO_LONG_LIVED =
-		0x2, /* It is closed only by fd_close(), so an engine may keep state for it. */
-	IO_RING_SLOT = 0x4, /* It is a slot in the ring's own table of files: see IO_OPEN_READ. */
+	/* It is neither a regular file nor a block device. */
+	IO_POLLABLE = 0x1,
+	/* It is closed only by fd_close(), so an engine may keep state for it. */
+	IO_LONG_LIVED = 0x2,
 };
 
 enum io_state {
-	IO_IDLE,      /* It is its owner's. */
+	IO_IDLE,      /* It is not in flight, and its owner may change it. */
+	IO_UNDECIDED, /* The dispatcher will choose its tier before the next poll. */
 	IO_QUEUED,    /* The engine has it, and the kernel has not seen it. */
 	IO_RUNNING,   /* The kernel has it, or the engine is waiting for its descriptor. */
 	IO_ON_WORKER, /* A thread pool has it. */
@@ -89,17 +91,6 @@ struct file_args {
 	void *out; /* Where the call writes what it finds. */
 };
 
-/*
- * IO_OPEN_READ opens file->path for reading, and reads what is cached into the file->size bytes of
- * data. Its result is how many it read. file->out points to this.
- */
-struct open_read {
-	char *data;
-	int fd;
-	uint8_t hints; /* For later ios on fd. */
-	bool at_end;   /* True if it has read the whole file. */
-};
-
 /* The io, its descriptor and all that it points to must stay valid until its task runs. */
 struct io {
 	struct task task; /* It runs on the loop's thread once the io is done. */
@@ -117,20 +108,23 @@ struct io {
 	uint8_t kind;
 	uint8_t hints;
 
-	/* The result. */
-	uint16_t
-		buffer_id; /* Which buffer was lent, if the kind borrows one and result is above 0. */
-	int result;	   /* A count or a descriptor, or a negative error. */
+	/* The result. If the kind borrows a buffer and result is above 0, buffer_id says which. */
+	uint16_t buffer_id;
+	int result; /* A count or a descriptor, or a negative error. */
 
 	/* These are private to whoever carries the io out. */
 	uint8_t state;
 	bool cancelled; /* True if a cancel was asked for, whether or not it took effect. */
+	bool may_block; /* The engine must not make the call on the loop's thread. */
 	uint8_t engine_flags;
 	uint8_t job_state;
 };
 
+struct inline_context;
+
 /* A row of kinds.def. */
 struct io_kind_info {
+	int (*inline_form)(struct inline_context *context, struct io *io);
 	int (*nowait)(struct io *io);
 	ssize_t (*blocking)(struct io *io);
 	uint8_t arguments;
@@ -155,10 +149,16 @@ static inline bool io_takes(const struct io *io, enum io_arguments arguments)
 	return io_kinds[io->kind].arguments == arguments;
 }
 
-/* Whether it is one of the read and write calls, which work on peers and on storage alike. */
+/* Whether it is a read or a write that works on both pollable descriptors and files. */
 static inline bool io_is_transfer(const struct io *io)
 {
 	return io_has(io, IO_INPUT | IO_OUTPUT) && io_kinds[io->kind].pool != IO_POOL_NONE;
+}
+
+/* How many bytes a read or a write is for. */
+static inline size_t io_transfer_len(const struct io *io)
+{
+	return io_takes(io, IO_ARGS_VECTOR) ? (size_t)iov_total(io->buf, io->len) : io->len;
 }
 
 static inline bool io_is_busy(const struct io *io)
@@ -180,7 +180,7 @@ static inline void io_finish(struct list *queue, struct io *io, int result)
 	list_move_to_end(queue, &io->task.link);
 }
 
-/* An io's task calls this first, to make the io its owner's again and get the result. */
+/* An io's task calls this first. It marks the io idle and returns the result. */
 static inline int io_take(struct io *io)
 {
 	io->state = IO_IDLE;

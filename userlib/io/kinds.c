@@ -7,9 +7,15 @@
 #include <unistd.h>
 
 #include "io/blocking.h"
+#include "io/inline.h"
 #include "io/nowait.h"
+#include "io/whole_file.h"
 
-#define IO_KIND(name, args, flags, nowait_form, pool_name, call)              \
+/* A quick form follows the designator of .nowait, so that NULL needs no macro. */
+#define NOWAIT(name) nowait_##name
+#define INLINE(name) NULL, .inline_form = inline_##name
+
+#define IO_KIND(name, args, flags, quick_form, pool_name, call)               \
 	static ssize_t blocking_##name(struct io *io)                         \
 	{                                                                     \
 		__attribute__((unused)) const struct file_args *a = io->file; \
@@ -21,11 +27,11 @@
 #undef IO_KIND
 
 const struct io_kind_info io_kinds[NR_IO_KINDS] = {
-#define IO_KIND(name, args, flags, nowait_form, pool_name, call) \
-	[IO_##name] = { .arguments = IO_ARGS_##args,             \
-			.traits = (flags),                       \
-			.nowait = (nowait_form),                 \
-			.pool = IO_POOL_##pool_name,             \
+#define IO_KIND(name, args, flags, quick_form, pool_name, call) \
+	[IO_##name] = { .arguments = IO_ARGS_##args,            \
+			.traits = (flags),                      \
+			.nowait = quick_form,                   \
+			.pool = IO_POOL_##pool_name,            \
 			.blocking = blocking_##name },
 #include "io/kinds.def"
 #undef IO_KIND

@@ -67,7 +67,7 @@ void mailbox_collect(struct mailbox *mailbox, struct list *queue)
 	pthread_mutex_unlock(&mailbox->lock);
 }
 
-/* Those that have been accepted are still collected. */
+/* Posts that were accepted earlier are still collected. */
 void mailbox_refuse_posts(struct mailbox *mailbox)
 {
 	pthread_mutex_lock(&mailbox->lock);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How other threads reach a loop. Only the first message since it last looked costs a wake-up. */
+/* Messages from other threads to a loop. Only the first since the last collect costs a wake-up. */
 #ifndef IO_MAILBOX_H
 #define IO_MAILBOX_H
 

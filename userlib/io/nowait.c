@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 
+#include "io/fd.h"
 #include "io/nowait.h"
 #include "io/write_signals.h"
 
@@ -134,11 +135,8 @@ static bool wants_input(const struct io *io)
  */
 bool io_awaits_first_writer(const struct io *io)
 {
-	struct stat st;
-
-	if (!wants_input(io) || io->offset != IO_POSITION || (io->hints & IO_RING_SLOT))
-		return false;
-	return !fstat(io->fd, &st) && S_ISFIFO(st.st_mode) && poll_now(io->fd, 0) == -EAGAIN;
+	return wants_input(io) && io->offset == IO_POSITION && S_ISFIFO(fd_type(io->fd)) &&
+	       poll_now(io->fd, 0) == -EAGAIN;
 }
 
 /* For a descriptor that can be polled. */

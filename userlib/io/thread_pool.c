@@ -10,6 +10,7 @@
 #define MAX_PEER_WAITS 1024
 
 enum job_state {
+	JOB_HELD,
 	JOB_QUEUED,
 	JOB_TAKEN,
 	JOB_CANCELLED, /* A worker had taken it when the cancel came. */
@@ -58,7 +59,31 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 	return -err;
 }
 
-/* Workers are woken one at a time, each by the last, since quick jobs are often gone by then. */
+static void enqueue(struct thread_pool *pool, struct io *io)
+{
+	io->job_state = JOB_QUEUED;
+	pool->nr_jobs++;
+	pool->nr_slow += io_has(io, IO_SLOW);
+	list_append(&pool->queue, &io->task.link);
+}
+
+/* Slow jobs leave a quarter of the workers, rounded up, for the others. A single worker is shared. */
+static bool has_room_for_slow_job(const struct thread_pool *pool)
+{
+	return !pool->nr_slow || pool->nr_slow < pool->max_threads * 3 / 4;
+}
+
+/* @io no longer takes up a worker. If it is slow, the next such job can take its place. */
+static void end_slow_job(struct thread_pool *pool, const struct io *io)
+{
+	if (!io_has(io, IO_SLOW))
+		return;
+	pool->nr_slow--;
+	if (!list_empty(&pool->held))
+		enqueue(pool, to_io(list_pop(&pool->held)));
+}
+
+/* Wake one worker, which wakes the next if jobs remain. Short jobs are often finished by then. */
 static void unlock_and_wake(struct thread_pool *pool)
 {
 	bool wakes = pool->nr_sleeping && !pool->is_waking && !list_empty(&pool->queue);
@@ -89,12 +114,15 @@ static struct io *take_job(struct thread_pool *pool)
 	return io;
 }
 
-/* The job is counted out first, so that a job which its callback submits starts no new thread. */
+/* Decrement nr_jobs first, so that a job which the callback submits starts no new thread. */
 static void return_job(struct thread_pool *pool, struct io *io)
 {
 	pthread_mutex_lock(&pool->lock);
 	pool->nr_jobs--;
-	pool->nr_peer_waits -= current.waits_for_peer;
+	if (current.waits_for_peer)
+		pool->nr_peer_waits--;
+	else
+		end_slow_job(pool, io);
 	pthread_mutex_unlock(&pool->lock);
 	current.waits_for_peer = false;
 	mailbox_return_io(pool->mailbox, io);
@@ -134,15 +162,18 @@ static int grow(struct thread_pool *pool, uint32_t nr_jobs)
 /* Fails only if the pool has no worker and cannot start one. */
 int thread_pool_submit(struct thread_pool *pool, struct io *io)
 {
-	int err;
+	int err = 0;
 
 	pthread_mutex_lock(&pool->lock);
-	err = grow(pool, pool->nr_jobs + 1);
-	if (pool->nr_threads) {
-		err = 0;
-		io->job_state = JOB_QUEUED;
-		pool->nr_jobs++;
-		list_append(&pool->queue, &io->task.link);
+	if (io_has(io, IO_SLOW) && !has_room_for_slow_job(pool)) {
+		io->job_state = JOB_HELD;
+		list_append(&pool->held, &io->task.link);
+	} else {
+		err = grow(pool, pool->nr_jobs + 1);
+		if (pool->nr_threads) {
+			err = 0;
+			enqueue(pool, io);
+		}
 	}
 	unlock_and_wake(pool);
 	return err;
@@ -151,19 +182,22 @@ int thread_pool_submit(struct thread_pool *pool, struct io *io)
 /* Returns true if no worker had taken the io, which is then the caller's to finish. */
 bool thread_pool_cancel(struct thread_pool *pool, struct io *io)
 {
-	bool was_queued;
+	enum job_state state;
 
 	pthread_mutex_lock(&pool->lock);
-	was_queued = io->job_state == JOB_QUEUED;
-	if (was_queued) {
+	state = io->job_state;
+	if (state == JOB_HELD) {
+		list_remove(&io->task.link);
+	} else if (state == JOB_QUEUED) {
 		list_remove(&io->task.link);
 		pool->nr_jobs--;
+		end_slow_job(pool, io);
 	} else {
 		/* The job reads this without the lock. */
 		__atomic_store_n(&io->job_state, JOB_CANCELLED, __ATOMIC_RELAXED);
 	}
-	pthread_mutex_unlock(&pool->lock);
-	return was_queued;
+	unlock_and_wake(pool);
+	return state == JOB_HELD || state == JOB_QUEUED;
 }
 
 bool job_is_cancelled(void)
@@ -182,8 +216,9 @@ void job_note_peer_wait(void)
 	current.waits_for_peer = true;
 	pthread_mutex_lock(&pool->lock);
 	pool->nr_peer_waits++;
+	end_slow_job(pool, current.job);
 	grow(pool, pool->nr_jobs);
-	pthread_mutex_unlock(&pool->lock);
+	unlock_and_wake(pool);
 }
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
@@ -195,6 +230,7 @@ void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_t
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->has_job, NULL);
 	list_init(&pool->queue);
+	list_init(&pool->held);
 }
 
 /* Join the workers. No job may be left. */

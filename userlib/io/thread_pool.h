@@ -10,11 +10,13 @@ struct thread_pool {
 	struct mailbox *mailbox; /* Finished jobs go there. */
 	uint32_t max_threads;
 
-	/* Guards all members below, and the link and job_state of each io in the queue. */
+	/* Guards all members below, and the link and job_state of each io on these lists. */
 	pthread_mutex_t lock;
 	pthread_cond_t has_job;
 	struct list queue;
-	uint32_t nr_jobs;	/* Those that are queued or running. */
+	struct list held; /* IO_SLOW jobs that may not join the queue yet, oldest first. */
+	uint32_t nr_slow; /* IO_SLOW jobs that are queued or running, and not waiting for a peer. */
+	uint32_t nr_jobs; /* Those that are queued or running. */
 	uint32_t nr_peer_waits; /* Running jobs that do not count against max_threads. */
 	pthread_t *threads;
 	uint32_t nr_threads;

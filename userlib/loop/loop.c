@@ -85,7 +85,6 @@ static int start_io(struct fin_loop *loop, const struct fin_loop_opts *opts)
 {
 	const struct dispatcher_config config = {
 		.max_workers = { [IO_POOL_FILE] = opts->file_workers,
-				 [IO_POOL_LONG] = opts->file_workers,
 				 [IO_POOL_RESOLVER] = opts->resolver_workers,
 				 [IO_POOL_CPU] = opts->cpu_workers },
 		.files_on_workers = opts->flags & FIN_LOOP_FILES_ON_WORKERS,
@@ -95,7 +94,7 @@ static int start_io(struct fin_loop *loop, const struct fin_loop_opts *opts)
 
 	if (err)
 		return err;
-	err = dispatcher_init(&loop->io, engine, &loop->pending, &config);
+	err = dispatcher_init(&loop->io, engine, &loop->pending, &loop->fds, &config);
 	if (err)
 		engine->ops->destroy(engine);
 	return err;

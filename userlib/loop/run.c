@@ -98,7 +98,7 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	figures->between_polls_ns += figures->lag_ns;
 	if (figures->lag_ns > figures->max_lag_ns)
 		figures->max_lag_ns = figures->lag_ns;
-	err = dispatcher_wait(&loop->io, may_wait ? poll_timeout(loop, now_ns) : 0);
+	err = dispatcher_wait(&loop->io, now_ns, may_wait ? poll_timeout(loop, now_ns) : 0);
 	figures->polled_ns = fin_now();
 	return err;
 }

@@ -45,6 +45,9 @@ void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats
 		.lag_ns = loop->figures.lag_ns,
 		.max_lag_ns = loop->figures.max_lag_ns,
 		.budgets_hit = loop->figures.budgets_hit,
+		.file_calls_inline = loop->io.file_calls[TIER_INLINE],
+		.file_calls_on_ring = loop->io.file_calls[TIER_ENGINE],
+		.file_calls_on_workers = loop->io.file_calls[TIER_WORKER],
 	};
 
 	if (loop->has_thread)

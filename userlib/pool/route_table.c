@@ -73,8 +73,7 @@ static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const 
 {
 	struct hash_node *node;
 
-	hash_for_each_possible(&pool->routes, node, hash)
-	{
+	hash_for_each_possible(&pool->routes, node, hash) {
 		struct fin_route *route = route_in_table(node);
 
 		if (node->hash == hash && !strcmp(route->name, target) &&

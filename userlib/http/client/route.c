@@ -174,8 +174,7 @@ static struct cached_route *cache_find(const struct client *client, uint64_t slo
 {
 	struct hash_node *node;
 
-	hash_for_each_possible(&client->route_cache, node, slot)
-	{
+	hash_for_each_possible(&client->route_cache, node, slot) {
 		if (node->hash == slot)
 			return container_of(node, struct cached_route, node);
 	}

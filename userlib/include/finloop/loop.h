@@ -34,10 +34,11 @@ enum fin_engine {
  * @kernel_workers: most threads that the kernel starts for file calls that block (16, at most
  *	1024), and as many again for devices. Loops that run on one thread share them.
  * @cpu_workers: most threads for fin_work() (FINLOOP_THREADPOOL_SIZE, or 4; at most 1024)
- * @file_workers: most threads for file calls that have no opcode (8, at most 1024)
+ * @file_workers: most threads for file calls that run neither inline nor on the ring (8, at most
+ *	1024). Copies and syncs leave a quarter of them, rounded up, for other calls.
  * @resolver_workers: most threads for looking up names (8, at most 1024)
- * @flags: FIN_LOOP_FILES_ON_WORKERS, to run every file call on those threads, as if the kernel had
- *	no opcode for any. It is for tests and comparisons.
+ * @flags: FIN_LOOP_FILES_ON_WORKERS, to run every file call on those threads, and none inline or on
+ *	the ring. It is for tests and comparisons.
  * @engine: an &enum fin_engine
  */
 struct fin_loop_opts {

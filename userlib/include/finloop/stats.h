@@ -20,6 +20,9 @@ extern "C" {
  * @lag_ns: the time between the last two polls, which is how long an event could have gone unseen
  * @max_lag_ns: the longest such time since these figures were last read
  * @budgets_hit: how often a phase or a drain of ticks stopped at its budget
+ * @file_calls_inline: file calls that the loop's thread made itself, since they could not wait
+ * @file_calls_on_ring: those that went to io_uring
+ * @file_calls_on_workers: those that went to the library's threads. A compound call counts once.
  */
 struct fin_loop_stats {
 	size_t size;
@@ -30,6 +33,9 @@ struct fin_loop_stats {
 	uint64_t lag_ns;
 	uint64_t max_lag_ns;
 	uint64_t budgets_hit;
+	uint64_t file_calls_inline;
+	uint64_t file_calls_on_ring;
+	uint64_t file_calls_on_workers;
 };
 
 /**

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* The state of an IO_READ_FILE, which opens a file, reads it to its end and closes it. */
+#ifndef IO_WHOLE_FILE_H
+#define IO_WHOLE_FILE_H
+
+#include <fcntl.h>
+
+#include "io/io.h"
+
+#define WHOLE_FILE_FLAGS (O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)
+
+/* The io's file->out points to this. */
+struct whole_file {
+	char *data; /* At first the owner's buffer. If that is too small, it becomes allocated. */
+	char *allocated; /* From malloc(), or NULL. The owner frees it. */
+	size_t capacity;
+	size_t len;
+	size_t max_len;
+	/* It starts as -1. A file that can be polled is left open here, for the owner to read. */
+	int pollable_fd;
+};
+
+int whole_file_reserve(struct whole_file *file, size_t len);
+int whole_file_make_room(struct whole_file *file);
+int blocking_read_file(const struct io *io);
+
+#endif
