@@ -52,13 +52,13 @@ static bool parse_unix(struct fin_addr *addr, const char *path)
 }
 
 /* Copy a host name or a service in lower case. Fails if it has a character that none can have. */
-static bool copy_word(char *out, size_t size, const char *word)
+static bool copy_name(char *out, size_t size, const char *name)
 {
-	size_t len = strlen(word);
+	size_t len = strlen(name);
 
-	if (!len || len >= size || host_name_len(word, len) != len)
+	if (!len || len >= size || host_name_len(name, len) != len)
 		return false;
-	*host_copy(out, word, len) = '\0';
+	*host_copy(out, name, len) = '\0';
 	return true;
 }
 
@@ -66,26 +66,26 @@ static bool parse_host_and_port(struct target *target, char *host, const char *s
 {
 	size_t len = strlen(host);
 	uint32_t port;
-	bool numbered = options_number(service, UINT16_MAX, &port);
+	bool has_port_number = options_number(service, UINT16_MAX, &port);
 
 	if (len && host[0] == '[' && host[len - 1] == ']') {
 		host[len - 1] = '\0';
-		return numbered && parse_ipv6(&target->addr, host + 1, port);
+		return has_port_number && parse_ipv6(&target->addr, host + 1, port);
 	}
 	/* The resolver would take "1.2.3" for an address, and port 65536 for 0. */
 	if (!host[strspn(host, "0123456789.")])
-		return numbered && parse_ipv4(&target->addr, host, port);
-	return (numbered || isalpha((unsigned char)service[0])) &&
-	       copy_word(target->host, sizeof(target->host), host) &&
-	       copy_word(target->service, sizeof(target->service), service);
+		return has_port_number && parse_ipv4(&target->addr, host, port);
+	return (has_port_number || isalpha((unsigned char)service[0])) &&
+	       copy_name(target->host, sizeof(target->host), host) &&
+	       copy_name(target->service, sizeof(target->service), service);
 }
 
-int target_parse(struct target *target, const char *typed)
+int target_parse(struct target *target, const char *input)
 {
 	char text[sizeof(target->host) + sizeof(target->service)], *colon, *slash;
 
 	*target = (struct target){ 0 };
-	if (!options_trim(text, sizeof(text), typed))
+	if (!options_trim(text, sizeof(text), input))
 		return -FIN_EADDRESS;
 	if (!strncasecmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)))
 		return parse_unix(&target->addr, text + strlen(UNIX_PREFIX)) ? 0 : -FIN_EADDRESS;
@@ -100,12 +100,12 @@ int target_parse(struct target *target, const char *typed)
 }
 
 /* A name or an address with no port, which is taken as 0. */
-int target_parse_host(struct target *target, const char *typed)
+int target_parse_host(struct target *target, const char *input)
 {
 	char host[sizeof(target->host)];
 
 	*target = (struct target){ 0 };
-	return options_trim(host, sizeof(host), typed) && parse_host_and_port(target, host, "0") ?
+	return options_trim(host, sizeof(host), input) && parse_host_and_port(target, host, "0") ?
 		       0 :
 		       -FIN_EADDRESS;
 }

@@ -15,7 +15,7 @@ struct attempt {
 };
 
 struct race {
-	struct op op;	  /* Its block is an array of count attempts. */
+	struct op op;	  /* op.block is the array of attempts, or NULL during the lookup. */
 	fin_stream_cb cb; /* NULL once called. The record stays until every attempt has ended. */
 	fin_op lookup;
 	struct alarm next_start;
@@ -40,7 +40,7 @@ static void stop_all(struct op *op)
 }
 
 /* Call the user, either with a winner or because no attempt is left. */
-static void decide(struct race *race, struct fin_stream *winner)
+static void report_outcome(struct race *race, struct fin_stream *winner)
 {
 	int error = winner ? 0 : race->op.aborted ?: race->error;
 	fin_stream_cb cb = race->cb;
@@ -68,7 +68,7 @@ static void attempt_ended(void *ctx, struct fin_stream *stream, int error)
 	if (attempt == race->op.block)
 		race->error = error;
 	if (stream && race->cb) {
-		decide(race, stream);
+		report_outcome(race, stream);
 		return;
 	}
 	fin_close(stream);
@@ -93,7 +93,7 @@ static void start_next(struct race *race)
 			race->error = (int)op;
 	}
 	if (!race->running)
-		decide(race, NULL);
+		report_outcome(race, NULL);
 }
 
 static void head_start_over(struct alarm *alarm)

@@ -5,7 +5,7 @@
 #include "net/stream.h"
 #include "util/options.h"
 
-/* Filters make copies, so they get this much at a time, once the socket has taken the last. */
+/* Filters copy their input, so they get only this much until the socket has taken their output. */
 #define FEED_SIZE (64 << 10)
 
 int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user_ops, void *ctx)
@@ -95,7 +95,7 @@ static int shut_down_all(struct fin_filter *top)
 	return 0;
 }
 
-static ssize_t offer(struct fin_filter *filter, struct write_op *write, size_t max)
+static ssize_t feed_write(struct fin_filter *filter, struct write_op *write, size_t max)
 {
 	/* Even a filter that asks to be called again may have begun on these bytes. */
 	write->started |= write->left || write->kind == WRITE_SHUTDOWN;
@@ -131,7 +131,7 @@ void filters_feed(struct fin_stream *stream)
 			(fed ? file_read_ahead : file_refill)(write);
 			break;
 		}
-		taken = offer(filter, write, FEED_SIZE);
+		taken = feed_write(filter, write, FEED_SIZE);
 		if (taken == -EAGAIN) {
 			filter->needs_input = true;
 		} else if (taken < 0) {

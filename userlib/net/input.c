@@ -29,8 +29,11 @@ void input_drop(struct fin_stream *stream)
 	stream->held = (struct held){ 0 };
 }
 
-/* A lent buffer is needed by other streams, so keep it only if there is no memory for a copy. */
-static void return_buffer(struct fin_stream *stream)
+/*
+ * Free the held buffer if it is empty. If it is one of the loop's shared buffers, which other
+ * streams need, move its bytes to memory of the stream's own, unless that cannot be allocated.
+ */
+static void release_held_buffer(struct fin_stream *stream)
 {
 	size_t len = held_len(stream);
 	char *copy = NULL;
@@ -128,7 +131,7 @@ void input_update(struct fin_stream *stream)
 		start_receive(stream);
 }
 
-/* Have the loop pass on any input. The caller is not in a position to call the user itself. */
+/* Have the loop deliver any input later, for a caller that must not run user callbacks. */
 void input_schedule(struct fin_stream *stream)
 {
 	if (input_is_awaited(stream) && !stream->handle.closing)
@@ -172,14 +175,14 @@ static void deliver_plain(struct fin_stream *stream)
 static void deliver_filtered(struct fin_stream *stream)
 {
 	struct fin_loop *loop = stream_loop(stream);
-	char ours[FILTERED_SIZE];
+	char stack_buf[FILTERED_SIZE];
 
 	for (int n = 0; n < FILTERED_BUDGET; n++) {
 		struct fin_filter *filter = stream->filter;
 		struct read_op *reader = stream->reader;
-		void *buf = reader ? reader->buf : ours;
+		void *buf = reader ? reader->buf : stack_buf;
 		ssize_t len = filter->ops.read(filter->ctx, filter, buf,
-					       reader ? reader->len : sizeof(ours));
+					       reader ? reader->len : sizeof(stack_buf));
 
 		if (len == -EAGAIN)
 			return;
@@ -207,7 +210,7 @@ static void deliver(struct fin_stream *stream)
 		else
 			deliver_plain(stream);
 	}
-	return_buffer(stream);
+	release_held_buffer(stream);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);

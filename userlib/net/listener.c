@@ -28,7 +28,7 @@ struct fin_listener {
 	bool adopted; /* Another process may be accepting from the socket too. */
 	bool drains;  /* It closes once its backlog is empty. */
 	struct alarm backoff;
-	struct stat file; /* That of a Unix socket that we bound. Otherwise st_ino is 0. */
+	struct stat file; /* The file of a Unix socket that we bound, or st_ino is 0. */
 };
 
 /* These are errors of one connection, which failed while it waited: see accept(2). */
@@ -145,7 +145,7 @@ static int listener_fd(const struct handle *handle)
 	return container_of(handle, struct fin_listener, handle)->accept.fd;
 }
 
-/* By now the path may name another file: a successor has bound it, or the process has moved. */
+/* By now the path may name another file: after another bind(), or after a chdir(). */
 static void remove_file(const struct fin_listener *listener)
 {
 	struct fin_addr addr;
@@ -156,7 +156,7 @@ static void remove_file(const struct fin_listener *listener)
 		unlink(addr.un.sun_path);
 }
 
-/* Bounded, since new connections may keep arriving. */
+/* The loop is bounded, since new connections may keep arriving. */
 static void accept_backlog(struct fin_listener *listener)
 {
 	int err = 0;

@@ -15,7 +15,7 @@ struct stream_owner *stream_get_owner(const struct fin_stream *stream)
 
 /*
  * A user takes the stream. Unless input reaches that user first, the owner is asked before anything
- * is sent. A receive that is in flight stays so, since the user is likely to read soon.
+ * is sent. A receive in flight is not cancelled, since the user is likely to read soon.
  */
 void stream_begin_use(struct fin_stream *stream)
 {
@@ -34,7 +34,7 @@ void stream_end_use(struct fin_stream *stream)
 	stream->on_read = NULL;
 }
 
-/* Call @fn when no write is left, which may be now. A peer that takes nothing fails the stream. */
+/* Call @fn when no write is left, which may be now. The stream fails if the peer stalls. */
 void stream_flush_then(struct fin_stream *stream, void (*fn)(struct fin_stream *stream))
 {
 	if (!output_is_flushed(stream))
@@ -43,7 +43,7 @@ void stream_flush_then(struct fin_stream *stream, void (*fn)(struct fin_stream *
 }
 
 /* Remove the timeouts, and the check before the first send. */
-void stream_clear_options(struct fin_stream *stream)
+void stream_clear_checks(struct fin_stream *stream)
 {
 	timeout_free(stream);
 	stream->owner->checks_first_send = false;
@@ -88,7 +88,7 @@ bool stream_has_filter(const struct fin_stream *stream)
  * Whether something on our side has made the stream useless to another user. If the peer has ended
  * it, stream_buffered_input() says so instead.
  */
-bool stream_is_spoiled(const struct fin_stream *stream)
+bool stream_is_broken(const struct fin_stream *stream)
 {
 	if (stream->reader || stream->failed)
 		return true;

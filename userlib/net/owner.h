@@ -10,7 +10,7 @@
 
 struct stream_owner;
 
-/* Of these, only closed() may call the user. */
+/* Of these, only closed() may run arbitrary user callbacks. */
 struct stream_owner_ops {
 	/* The stream has passed on what it could of its input, which is none if nobody is reading. */
 	void (*after_input)(struct stream_owner *owner);
@@ -24,7 +24,7 @@ struct stream_owner_ops {
 	void (*destroy)(struct stream_owner *owner);
 };
 
-/* The owner embeds this, zeroed. Its members are the stream's. */
+/* The owner embeds this, zeroed. Only the stream's code uses its members. */
 struct stream_owner {
 	const struct stream_owner_ops *ops;
 	bool checks_first_send;
@@ -46,14 +46,14 @@ struct stream_owner *stream_get_owner(const struct fin_stream *stream);
 void stream_begin_use(struct fin_stream *stream);
 void stream_end_use(struct fin_stream *stream);
 void stream_flush_then(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
-void stream_clear_options(struct fin_stream *stream);
+void stream_clear_checks(struct fin_stream *stream);
 void stream_keep_receiving(struct fin_stream *stream, bool receive);
 void stream_abort(struct fin_stream *stream, int error);
 
 enum buffered_input stream_buffered_input(const struct fin_stream *stream);
 bool stream_is_receiving(const struct fin_stream *stream);
 bool stream_has_filter(const struct fin_stream *stream);
-bool stream_is_spoiled(const struct fin_stream *stream);
+bool stream_is_broken(const struct fin_stream *stream);
 bool stream_is_being_closed(const struct fin_stream *stream);
 
 #endif

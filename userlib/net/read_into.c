@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* One read into the caller's buffer. input.c gets the bytes; this is the operation around that. */
+/* The operation of fin_stream_read_into(): its start, cancel and callback. input.c receives. */
 #include "net/stream.h"
 
 static void report(struct task *task)

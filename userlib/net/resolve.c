@@ -22,7 +22,7 @@ struct query {
 
 /* The user's operation, or the job. Each points to the other until one of them ends. */
 struct lookup {
-	struct op op; /* The job's block is a struct query. */
+	struct op op; /* In the job, op.block is a struct query. */
 	struct lookup *other;
 	bool reverse;
 	union {
@@ -48,7 +48,7 @@ static int descriptor_shortage(void)
 	return errno == EMFILE || errno == ENFILE ? -errno : 0;
 }
 
-static int translate(int error)
+static int translate_gai_error(int error)
 {
 	int cause = errno, shortage = descriptor_shortage();
 
@@ -78,7 +78,7 @@ static int find_addrs(struct query *query)
 	int count = 0, err = getaddrinfo(query->target.host, query->target.service, &hints, &found);
 
 	if (err)
-		return translate(err);
+		return translate_gai_error(err);
 	for (const struct addrinfo *info = found; info; info = info->ai_next)
 		count++;
 	query->addrs = count ? calloc(count, sizeof(struct fin_addr)) : NULL;
@@ -102,7 +102,7 @@ static ssize_t run_query(struct io *io)
 		return set_errno(find_addrs(query));
 	err = getnameinfo(&addr->sa, addr->len, query->name, sizeof(query->name), NULL, 0,
 			  NI_NAMEREQD);
-	return set_errno(err ? translate(err) : (int)strlen(query->name));
+	return set_errno(err ? translate_gai_error(err) : (int)strlen(query->name));
 }
 
 static void report(struct lookup *user, const struct query *answer, int result)

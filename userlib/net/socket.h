@@ -17,8 +17,8 @@ struct target {
 };
 
 /* addr.c */
-int target_parse(struct target *target, const char *typed);
-int target_parse_host(struct target *target, const char *typed);
+int target_parse(struct target *target, const char *input);
+int target_parse_host(struct target *target, const char *input);
 
 /* socket.c */
 int socket_set_nodelay(int fd);

@@ -11,10 +11,13 @@
 #include "net/stream.h"
 
 #define LINGER_STEP_NS FIN_MS(100)
-#define LINGER_QUIET_NS \
-	FIN_SEC(1)		 /* A peer that has sent within this time may not be reading yet. */
-#define LINGER_MAX_NS FIN_SEC(5) /* The longest wait for such a peer. */
-#define END_STALL_NS  FIN_SEC(30)
+
+/* A peer that sent within LINGER_QUIET_NS may not be reading yet. It gets up to LINGER_MAX_NS. */
+#define LINGER_QUIET_NS FIN_SEC(1)
+#define LINGER_MAX_NS	FIN_SEC(5)
+
+/* The longest write timeout of a stream whose user has ended or released it. */
+#define END_STALL_NS FIN_SEC(30)
 
 enum timer_state {
 	TIMER_CHECKING_TIMEOUTS,
@@ -26,10 +29,10 @@ struct stream_timer {
 	struct fin_stream *stream;
 	uint64_t idle_timeout_ns;
 	uint64_t write_timeout_ns;
-	uint64_t moved_ns; /* When bytes last moved either way, or a reader began to wait. */
-	uint64_t sent_ns;  /* When bytes last left, or a write joined an empty queue. */
+	uint64_t activity_ns; /* When bytes last moved either way, or a reader began to wait. */
+	uint64_t sent_ns;     /* When bytes last left, or a write joined an empty queue. */
 	enum timer_state state;
-	int unacknowledged; /* While lingering, how many bytes were so at the last check. */
+	int unacknowledged; /* While lingering, what SIOCOUTQ gave at the last check. */
 };
 
 static uint64_t first_due(const struct stream_timer *timer)
@@ -37,7 +40,7 @@ static uint64_t first_due(const struct stream_timer *timer)
 	uint64_t idle_ns = FIN_NEVER, write_ns = FIN_NEVER;
 
 	if (input_is_awaited(timer->stream))
-		idle_ns = time_add(timer->moved_ns, timer->idle_timeout_ns);
+		idle_ns = time_add(timer->activity_ns, timer->idle_timeout_ns);
 	if (!output_is_flushed(timer->stream))
 		write_ns = time_add(timer->sent_ns, timer->write_timeout_ns);
 	return min_time(idle_ns, write_ns);
@@ -53,7 +56,7 @@ static void advance_to(uint64_t *time_ns, uint64_t later_ns)
  * Completions do not show all progress. The loop may have been too busy to poll; and a send waits
  * until a third of the socket's buffer is free, which can take a slow reader very long.
  */
-static void ask_kernel(struct stream_timer *timer, uint64_t now_ns)
+static void note_kernel_progress(struct stream_timer *timer, uint64_t now_ns)
 {
 	const struct fin_stream *stream = timer->stream;
 	struct pollfd ready = { .fd = stream->fd, .events = POLLIN | POLLOUT };
@@ -61,11 +64,11 @@ static void ask_kernel(struct stream_timer *timer, uint64_t now_ns)
 
 	poll(&ready, 1, 0);
 	if ((ready.revents & POLLIN) || io_is_done(&stream->recv))
-		timer->moved_ns = now_ns;
+		timer->activity_ns = now_ns;
 	if ((io_is_busy(&stream->send) && (ready.revents & POLLOUT)) || io_is_done(&stream->send) ||
 	    !list_empty(&stream->flush.link))
 		timer->sent_ns = now_ns;
-	/* Data alone could be a retransmission, and an acknowledgement alone a probe's. */
+	/* Progress needs both: data may be a retransmission, and an ACK may answer a probe. */
 	if (!getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) })) {
 		uint32_t ago_ms = info.tcpi_last_data_sent > info.tcpi_last_ack_recv ?
 					  info.tcpi_last_data_sent :
@@ -73,7 +76,7 @@ static void ask_kernel(struct stream_timer *timer, uint64_t now_ns)
 
 		advance_to(&timer->sent_ns, now_ns - min_time(now_ns, FIN_MS(ago_ms)));
 	}
-	advance_to(&timer->moved_ns, timer->sent_ns);
+	advance_to(&timer->activity_ns, timer->sent_ns);
 }
 
 static void check_timeouts(struct stream_timer *timer)
@@ -81,7 +84,7 @@ static void check_timeouts(struct stream_timer *timer)
 	uint64_t now_ns = fin_now();
 
 	if (first_due(timer) <= now_ns)
-		ask_kernel(timer, now_ns);
+		note_kernel_progress(timer, now_ns);
 	if (first_due(timer) <= now_ns)
 		stream_fail(timer->stream, -ETIME);
 	else
@@ -99,8 +102,8 @@ static void check_linger(struct stream_timer *timer)
 		timer->sent_ns = now_ns;
 	timer->unacknowledged = unacknowledged;
 	if (!ioctl(timer->stream->fd, SIOCINQ, &unread) && unread)
-		timer->moved_ns = now_ns;
-	is_sending = timer->moved_ns && now_ns - timer->moved_ns < LINGER_QUIET_NS &&
+		timer->activity_ns = now_ns;
+	is_sending = timer->activity_ns && now_ns - timer->activity_ns < LINGER_QUIET_NS &&
 		     now_ns - timer->sent_ns < LINGER_MAX_NS;
 	if ((!unacknowledged && !is_sending) || now_ns - timer->sent_ns > timer->write_timeout_ns)
 		fin_close(timer->stream);
@@ -124,7 +127,7 @@ void timeout_restart(struct stream_timer *timer, unsigned int which)
 	uint64_t now_ns = fin_now(), due_ns;
 
 	if (which & TIMEOUT_IDLE)
-		timer->moved_ns = now_ns;
+		timer->activity_ns = now_ns;
 	if (timer->state == TIMER_LINGERING)
 		return;
 	if (which & TIMEOUT_WRITE)
@@ -163,7 +166,7 @@ int fin_stream_set_timeouts(struct fin_stream *stream, uint64_t idle_ns, uint64_
 	return 0;
 }
 
-/* The user has left with writes still queued. Fail them if the peer stops taking them. */
+/* The user has finished with the stream. Fail its queued writes if the peer stops reading. */
 void timeout_limit_flush(struct fin_stream *stream)
 {
 	uint64_t write_ns = stream->timer ? stream->timer->write_timeout_ns : FIN_NEVER;
@@ -178,7 +181,7 @@ void timeout_linger(struct fin_stream *stream)
 		fin_close(stream);
 		return;
 	}
-	stream->timer->moved_ns = 0;
+	stream->timer->activity_ns = 0;
 	stream->timer->state = TIMER_LINGERING;
 	alarm_start(stream_loop(stream), &stream->timer->alarm, LINGER_STEP_NS);
 }

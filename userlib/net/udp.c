@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* UDP. A datagram leaves the kernel only on its way to the callback, so stopping holds none. */
+/* UDP. A datagram is received just before its callback, so stopping loses none. */
 #include <unistd.h>
 
 #include "net/udp.h"

@@ -27,8 +27,8 @@ struct fin_udp {
 /*
  * With IP_RECVERR an error is both returned by the next call and kept in the socket's error queue,
  * where it keeps the socket ready until it is read. Call this when a call has just returned -EAGAIN,
- * so that the oldest has been reported and the user has had the chance to read it. Taking it makes
- * the kernel report the next.
+ * so that the oldest error has been reported and the user has had the chance to read it. Removing
+ * it makes the kernel report the next.
  */
 static inline void udp_drop_reported_error(struct fin_udp *udp)
 {

@@ -8,7 +8,7 @@
 
 #define MAX_BATCH 64
 
-/* A send is queued by the link of its task, and holds the handle. Its block is any address. */
+/* A send is queued by op.io.task.link, and holds the handle. op.block is its address, or NULL. */
 struct send_op {
 	struct op op;
 	struct fin_udp *udp;
@@ -96,7 +96,7 @@ static void flush(struct task *task)
 		send_queued(udp);
 }
 
-static void has_room(struct task *task)
+static void became_writable(struct task *task)
 {
 	struct fin_udp *udp = container_of(task, struct fin_udp, send.task);
 	int result = handle_take(&udp->handle, &udp->send);
@@ -113,7 +113,7 @@ void udp_output_init(struct fin_udp *udp)
 	list_init(&udp->sends);
 	task_init(&udp->flush, flush);
 	udp->send = (struct io){ .kind = IO_SENDMMSG, .hints = IO_LONG_LIVED, .fd = udp->fd };
-	task_init(&udp->send.task, has_room);
+	task_init(&udp->send.task, became_writable);
 }
 
 void udp_output_stop(struct fin_udp *udp)

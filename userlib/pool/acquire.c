@@ -5,10 +5,10 @@
 #include "pool/pool.h"
 #include "util/options.h"
 
-/* The block of its operation is its label. */
+/* One call of fin_pool_acquire(). waiter.op.block is a copy of its label, or NULL. */
 struct acquire {
 	struct waiter waiter;
-	struct fin_pool *pool;	  /* It is held until the callback. */
+	struct fin_pool *pool;	  /* Its handle is held until the callback. */
 	struct conn_group *group; /* NULL once the acquire has left the queue. */
 	fin_stream_cb cb;
 	enum fin_acquire_stage *user_stage;
@@ -63,7 +63,7 @@ static void report_failure(struct task *task)
 	finish(op_of(task), NULL);
 }
 
-/* Every failure comes this way. A connect that the acquire caused goes on, for the next acquire. */
+/* Every failure of an acquire ends here. A connect that it caused continues, for the next one. */
 static void abort_acquire(struct op *op)
 {
 	struct acquire *acquire = op_of(op);
@@ -154,7 +154,7 @@ static struct conn *next_idle(const struct conn_group *group)
 /* Close a connection to free a slot for @group. Returns false if none can be spared. */
 static bool evict_for(const struct conn_group *group)
 {
-	struct conn *conn = slots_free(&group->slots) <= 0 ?
+	struct conn *conn = slots_remaining(&group->slots) <= 0 ?
 				    conn_in_group(slots_first_to_evict(&group->slots)) :
 				    conn_in_pool(slots_first_to_evict(&group->pool->slots));
 
@@ -185,7 +185,7 @@ bool acquire_serve_next(struct fin_pool *pool)
 			acquire_serve(waiter, conn);
 		return true;
 	}
-	if (slots_free(&group->slots) <= 0 || slots_free(&pool->base.slots) <= 0)
+	if (slots_remaining(&group->slots) <= 0 || slots_remaining(&pool->base.slots) <= 0)
 		return evict_for(group);
 	err = stream_conn_open(group);
 	if (err) {

@@ -21,6 +21,7 @@ void backlog_wait(struct backlog_queue *queue, struct task *connect);
 void backlog_connected(struct backlog_queue *queue, struct task *connect);
 void backlog_remove(struct backlog_queue *queue, struct task *connect);
 
+/* The socket's backlog is taken to be full for as long as any connect is waiting. */
 static inline bool backlog_is_full(const struct backlog_queue *queue)
 {
 	return !list_empty(&queue->connects);

@@ -100,7 +100,7 @@ void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
 		conn_close(conn, flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : FIN_CLOSED_STRAY);
 }
 
-/* When the connection is to be closed for being idle. One that is needed to stay warm is spared. */
+/* When to close the connection for being idle. The time is extended if group->warm needs it. */
 static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	const struct conn_group *group = conn->group;
@@ -140,7 +140,7 @@ static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 	set_state(conn, is_partial ? CONN_PARTIAL : is_risky ? CONN_HELD_BACK : CONN_IDLE);
 }
 
-/* Each is checked from its own timer, since a check can change these lists or free the group. */
+/* Fire each idle connection's timer. A direct check could change these lists or free the group. */
 static void check_all_ages(struct alarm *alarm)
 {
 	struct conn_group *group = container_of(alarm, struct conn_group, estimate_changed);
@@ -205,7 +205,7 @@ static uint32_t start_watching(struct conn *conn)
 
 	if (flags)
 		return flags;
-	/* A poll would find a FIN from during the lease too, but take it for a short timeout. */
+	/* Look now: found later, a FIN from during the lease would pass for an idle timeout. */
 	flags = fin_watch_idle(&conn->watch);
 	if (!is_watched_by_module(conn))
 		conn->ops->poll(conn, !flags);
@@ -216,7 +216,8 @@ static void return_to_pool(struct conn *conn, uint64_t now_ns)
 {
 	uint32_t flags;
 
-	if (slots_free(&conn->group->slots) < 0 || slots_free(&conn->group->pool->slots) < 0) {
+	if (slots_remaining(&conn->group->slots) < 0 ||
+	    slots_remaining(&conn->group->pool->slots) < 0) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
@@ -239,7 +240,7 @@ void conn_input_consumed(struct conn *conn)
 	return_to_pool(conn, fin_now());
 }
 
-/* Nobody holds it any more, and its last write has gone. */
+/* Call this once no user has the connection and its last write has been sent. */
 void conn_become_idle(struct conn *conn)
 {
 	conn->lease.is_reuse = true;
@@ -254,13 +255,13 @@ bool conn_try_take(struct conn *conn)
 	uint32_t flags;
 
 	conn->lease.checked_ns = fin_now();
-	/* This comes first, so that one that died while the loop was busy is no survivor. */
+	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
 	flags = conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
 	if (!flags) {
 		check_age(conn, conn->lease.checked_ns, false);
 		if (conn->state != CONN_IDLE)
 			return false;
-		/* The module may reap it at any moment, until this tells it of the lease. */
+		/* finwatch may shut an idle socket down at any moment, until it is leased. */
 		flags = is_watched_by_module(conn) ? fin_watch_lease(&conn->watch) : 0;
 	}
 	if (flags)
@@ -268,8 +269,11 @@ bool conn_try_take(struct conn *conn)
 	return !flags;
 }
 
-/* For a leased or new connection. On one that has never been idle, bytes are a greeting. */
-bool conn_is_fit(const struct conn *conn)
+/*
+ * Whether a new or leased connection can carry a request. Unread bytes rule that out only if it has
+ * been idle, since on a new connection they are the server's greeting.
+ */
+bool conn_is_usable(const struct conn *conn)
 {
 	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
 
@@ -289,7 +293,7 @@ void conn_begin_lease(struct conn *conn, char *label)
 	set_state(conn, CONN_LEASED);
 }
 
-/* It stays in CONN_LEASED until conn_become_idle(), but can no longer be overdue. */
+/* The connection stays in CONN_LEASED until conn_become_idle(), but cannot become overdue. */
 void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 {
 	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
@@ -305,7 +309,7 @@ int conn_count_failure(struct conn_group *group, int error)
 	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
 }
 
-/* The waiter that fails if this opening connection does, or NULL if others will do for them all. */
+/* The waiter to fail with this opening connection, or NULL if other connections can serve all. */
 static struct waiter *dependent_waiter(const struct conn *conn)
 {
 	const struct conn_group *group = conn->group;
@@ -336,7 +340,7 @@ void conn_orphan(struct conn *conn)
 	set_state(conn, CONN_ORPHANED);
 }
 
-/* An opening connection is ready. After this, conn_is_fit() can be asked. */
+/* Start watching the socket of an opening connection. conn_is_usable() needs this to be done. */
 void conn_watch(struct conn *conn, int fd)
 {
 	struct finwatcher *finwatcher = conn->group->pool->finwatcher;
@@ -356,7 +360,7 @@ static uint64_t add_jitter(uint64_t lifetime_ns, uint64_t now_ns)
 	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
 }
 
-/* It is watched and fit. This may call the user. */
+/* Lease a new connection that has passed conn_is_usable(), or make it idle. May call the user. */
 void conn_opened(struct conn *conn)
 {
 	struct conn_group *group = conn->group;

@@ -9,17 +9,20 @@
 #include "pool/group.h"
 
 struct conn_ops {
-	/* While it is opening, how far it has come. */
+	/* Return the stage that an opening connection has reached. */
 	enum fin_acquire_stage (*stage)(const struct conn *conn);
-	/* The FIN_WATCH flags of input that has left the socket, where no watch can see it. */
+	/* Return FIN_WATCH flags for input that is in user space, where a watch cannot see it. */
 	uint32_t (*buffered_input)(const struct conn *conn);
-	/* Without the module: whether to call conn_input_arrived() when the socket has input. */
+	/* Start or stop calling conn_input_arrived() on input. Unused if finwatch watches it. */
 	void (*poll)(struct conn *conn, bool enable);
-	/* Whether bytes that arrive while it is idle could be harmless. */
+	/* Return true if bytes that arrive on the idle connection could be harmless. */
 	bool (*expects_idle_input)(const struct conn *conn);
-	/* Read them, and end with conn_input_consumed(), conn_input_incomplete() or conn_reap(). */
+	/*
+	 * Start reading such bytes. Later, call conn_input_consumed(), conn_input_incomplete() or
+	 * conn_reap().
+	 */
 	void (*read_idle_input)(struct conn *conn);
-	/* Its lease has been held for too long. */
+	/* Report that the lease has lasted longer than lease_timeout_ns. */
 	void (*overdue)(struct conn *conn);
 	/* Close the socket, and free the connection now or later. It has just left @group. */
 	void (*close)(struct conn *conn, struct conn_group *group);
@@ -27,8 +30,8 @@ struct conn_ops {
 
 /* One use of a connection, from an acquire to its release. */
 struct lease {
-	uint64_t checked_ns; /* When the connection was found fit for it. */
-	char *label;	     /* A block, or NULL. */
+	uint64_t checked_ns; /* When the connection was last checked for an acquire. */
+	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
 	bool is_reuse;	     /* True if the connection had been idle. */
 };
 
@@ -38,10 +41,10 @@ struct conn {
 	enum conn_state state;
 	struct list in_group;
 	struct list in_pool;
-	struct alarm timer; /* What it is for depends on the state. */
+	struct alarm timer; /* timer_fired() shows what it does in each state. */
 	struct fin_watch watch;
 
-	bool is_slow;		 /* It is taking long to open. */
+	bool is_slow;		 /* It has outlasted SLOW_OPEN_NS, or a waiter's deadline. */
 	bool retries_on_failure; /* If it fails to open, no acquire gets the error. */
 	uint64_t opened_ns;	 /* 0 while it is opening. */
 	uint64_t expires_ns;	 /* The deadline for opening, and then the end of its lifetime. */
@@ -62,7 +65,7 @@ void conn_opened(struct conn *conn);
 void conn_fail(struct conn *conn, int error);
 
 /* Leases. */
-bool conn_is_fit(const struct conn *conn);
+bool conn_is_usable(const struct conn *conn);
 bool conn_try_take(struct conn *conn);
 void conn_begin_lease(struct conn *conn, char *label);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
@@ -74,7 +77,7 @@ void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns);
 void conn_input_incomplete(struct conn *conn);
 void conn_input_consumed(struct conn *conn);
 
-/* The end. */
+/* Closing. */
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
 void conn_detach(struct conn *conn, enum fin_close_reason reason);
 void conn_close(struct conn *conn, enum fin_close_reason reason);
@@ -94,6 +97,7 @@ static inline bool conn_is_opening(const struct conn *conn)
 	return conn->state == CONN_OPENING || conn->state == CONN_ORPHANED;
 }
 
+/* Whether the connection is unused, and the pool is waiting for a FIN or for bytes on it. */
 static inline bool conn_is_watched(const struct conn *conn)
 {
 	return conn->state == CONN_IDLE || conn->state == CONN_HELD_BACK;

@@ -32,8 +32,8 @@ enum conn_state {
 	CONN_OPENING,	/* It is connecting or being prepared, and an acquire may wait for it. */
 	CONN_ORPHANED,	/* It is still opening, but may have hung, so no acquire waits for it. */
 	CONN_LEASED,	/* A user has it, or has released it and its last writes have yet to go. */
-	CONN_IDLE,	/* It is watched, and the next acquire can have it. */
-	CONN_HELD_BACK, /* It is watched, but the peer may be about to close it. */
+	CONN_IDLE,	/* It is watched for input, and the next acquire can have it. */
+	CONN_HELD_BACK, /* It is idle, but not leased out: the peer may be about to close it. */
 	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
 	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
 	CONN_CLOSED,	/* It is no longer the pool's, and takes no slot. */

@@ -21,7 +21,7 @@ void estimate_init(struct estimate *estimate)
 static void sample(struct estimate *estimate, const struct idle_period *period, uint64_t age_ns,
 		   uint64_t now_ns)
 {
-	/* A restart closes all connections at once, and must count once. */
+	/* A restart of the peer closes all connections at once, and must give only one sample. */
 	if (age_ns < MIN_AGE_NS || period->since_ns < estimate->sampled_ns)
 		return;
 	estimate->sampled_ns = now_ns;
@@ -42,7 +42,10 @@ void estimate_note_close(struct estimate *estimate, const struct idle_period *pe
 		sample(estimate, period, now_ns - period->since_ns, now_ns);
 }
 
-/* We are closing it ourselves. If our own timeout is under 2 T, no other sample could raise T. */
+/*
+ * The pool is closing an idle connection. If that has outlived T, it gives a sample of infinity:
+ * with the pool's own idle timeout under 2 T, no other sample could raise T.
+ */
 void estimate_note_survival(struct estimate *estimate, const struct idle_period *period,
 			    uint64_t now_ns)
 {
@@ -50,7 +53,7 @@ void estimate_note_survival(struct estimate *estimate, const struct idle_period 
 		sample(estimate, period, FIN_NEVER, now_ns);
 }
 
-/* From when a request could meet the FIN of a peer that closes after @timeout_ns. */
+/* The time from which a request could cross the FIN of a peer that closes after @timeout_ns. */
 uint64_t period_risky_from(const struct idle_period *period, uint64_t timeout_ns)
 {
 	uint64_t safe_ns = timeout_ns / 5 * 4;

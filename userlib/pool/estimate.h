@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Learning a peer's idle timeout from when it closes. All times are the caller's. */
+/* Learning a peer's idle timeout from when it closes. The caller supplies all times. */
 #ifndef POOL_ESTIMATE_H
 #define POOL_ESTIMATE_H
 
@@ -19,7 +19,7 @@ struct estimate {
 struct idle_period {
 	uint64_t since_ns;
 	uint64_t rtt_ns;
-	bool outlived; /* It has lasted so long that the estimate cannot be true of it. */
+	bool outlived; /* True once it has lasted twice the estimate, which then does not apply. */
 };
 
 void estimate_init(struct estimate *estimate);

@@ -8,7 +8,7 @@
 #define RETRY_NS  FIN_MS(10)
 
 struct finwatcher {
-	struct handle *owner; /* The read holds it. */
+	struct handle *owner; /* The pool's handle, which is held while the read is in flight. */
 	finwatcher_cb on_event;
 	struct fin_watchset *set;
 	struct io read;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Watching connections with the module: one read delivers the events of a whole pool. */
+/*
+ * Watching connections with finwatch, an optional kernel module that reports a FIN, an error or
+ * data on an idle socket. One read of its device delivers the events of a whole pool.
+ */
 #ifndef POOL_FINWATCHER_H
 #define POOL_FINWATCHER_H
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What a connection knows of the layers above it. A group is the connections that are
- * interchangeable, with the acquires that wait for one. Each route is built around a group.
+ * A group is a set of interchangeable connections, with the acquires that wait for one. Each route
+ * embeds a group, and a connection reaches its route and its pool only through the types here.
  */
 #ifndef POOL_GROUP_H
 #define POOL_GROUP_H
@@ -22,7 +22,7 @@ struct pool_base {
 	struct handle handle;
 	struct fin_pool_opts opts; /* The defaults have been filled in. */
 	struct slots slots;
-	struct finwatcher *finwatcher; /* NULL without the module. */
+	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
 };
 
 struct group_ops {
@@ -37,7 +37,7 @@ struct group_ops {
 struct conn_group {
 	const struct group_ops *ops;
 	struct pool_base *pool;
-	size_t refs; /* Each connection and each waiter has one. */
+	size_t refs; /* Each connection, each waiter and each fin_route_hold() has one. */
 	struct slots slots;
 	struct wait_queue waiters;
 
@@ -49,7 +49,7 @@ struct conn_group {
 	uint64_t warm_delay_ns; /* The wait before opening more of those. */
 
 	struct estimate estimate;
-	struct alarm estimate_changed;
+	struct alarm estimate_changed; /* It has every idle connection's age checked again. */
 };
 
 /* Add to a member of struct fin_pool_stats, for both the group and its pool. */

@@ -73,7 +73,7 @@ void idle_input_check(struct stream_owner *owner)
 	struct conn *conn = &sc->conn;
 	uint32_t flags;
 
-	/* It came by the pool's own receive, or by the last user's, which beat its cancel. */
+	/* The input is from the pool's receive, or from the last user's, cancelled too late. */
 	if (conn_is_watched(conn)) {
 		flags = conn->ops->buffered_input(conn);
 		if (flags)

@@ -43,7 +43,7 @@ static bool is_unanswered(const struct tcp_info *info, uint64_t silent_ns)
 	       (info->tcpi_unacked && FIN_MS(info->tcpi_last_data_sent) < silent_ns);
 }
 
-/* What one check finds unanswered may only just have been sent, so a second has to confirm it. */
+/* What one check finds unanswered may only just have been sent, so a second check confirms it. */
 static void check_peer(struct alarm *alarm)
 {
 	struct keepalive *keepalive = container_of(alarm, struct keepalive, alarm);

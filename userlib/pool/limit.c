@@ -4,7 +4,7 @@
 
 static struct list *excess_conn(const struct slots *slots)
 {
-	return slots_free(slots) < 0 ? slots_first_to_evict(slots) : NULL;
+	return slots_remaining(slots) < 0 ? slots_first_to_evict(slots) : NULL;
 }
 
 static void apply_route_limit(struct fin_route *route, void *arg)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Pools' figures as Prometheus text. Totals are finloop_pool_NAME and routes
- * finloop_pool_route_NAME, so that summing either does not count anything twice.
+ * The statistics of pools as Prometheus text. Totals are named finloop_pool_NAME and those of a
+ * route finloop_pool_route_NAME, so that summing either does not count anything twice.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,25 +17,25 @@ struct row {
 };
 
 struct fin_metrics {
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; /* It guards rows, count, capacity and error. */
 	struct row *rows;
 	size_t count;
 	size_t capacity;
 	int error;
 };
 
-enum figure_type {
-	FIGURE_COUNT,	  /* One uint64_t. */
-	FIGURE_REASONS,	  /* A uint64_t for each close reason. */
-	FIGURE_HISTOGRAM, /* A struct fin_histogram. */
-	FIGURE_TIMEOUT,	  /* One time, which may be FIN_NEVER. */
+enum metric_type {
+	METRIC_COUNT,	  /* One uint64_t. */
+	METRIC_REASONS,	  /* A uint64_t for each close reason. */
+	METRIC_HISTOGRAM, /* A struct fin_histogram. */
+	METRIC_TIMEOUT,	  /* One time, which may be FIN_NEVER. */
 };
 
 /* A member of struct fin_pool_stats, as a family of Prometheus metrics. */
 struct family {
 	const char *name;
 	const char *prometheus_type;
-	enum figure_type type;
+	enum metric_type type;
 	size_t offset;
 	size_t size;
 	const char *help;
@@ -70,7 +70,7 @@ struct family {
 
 #define SIZE_OF(member) sizeof(((struct fin_pool_stats *)0)->member)
 #define AS_ROW(member, name, prometheus_type, type, help) \
-	{ name, prometheus_type, FIGURE_##type, offsetof(struct fin_pool_stats, member), \
+	{ name, prometheus_type, METRIC_##type, offsetof(struct fin_pool_stats, member), \
 	  SIZE_OF(member), help },
 #define AS_MEMBER(member, ...) char member[SIZE_OF(member)];
 
@@ -94,14 +94,14 @@ static size_t utf8_len(const unsigned char *s)
 		if ((s[i] & 0xc0) != 0x80)
 			return 0;
 	}
-	/* Too long a form, a surrogate, or beyond U+10FFFF. */
+	/* Reject overlong forms, surrogates, and code points above U+10FFFF. */
 	if ((s[0] == 0xe0 && s[1] < 0xa0) || (s[0] == 0xed && s[1] > 0x9f) ||
 	    (s[0] == 0xf0 && s[1] < 0x90) || (s[0] == 0xf4 && s[1] > 0x8f))
 		return 0;
 	return len;
 }
 
-/* A label must be UTF-8, so any other byte is spelt out. */
+/* A label must be UTF-8, so any other byte is written as a hexadecimal escape. */
 static void print_label(FILE *out, const char *prefix, const char *value)
 {
 	fprintf(out, "%s=\"", prefix);
@@ -160,20 +160,20 @@ static struct row *add_row(struct fin_metrics *metrics, const char *pool,
 	return &metrics->rows[metrics->count++];
 }
 
-struct adding {
+struct add_route_args {
 	struct fin_metrics *metrics;
 	const char *pool;
 };
 
 static void add_route(struct fin_route *route, void *arg)
 {
-	const struct adding *adding = arg;
-	struct row *row = add_row(adding->metrics, adding->pool, route);
+	const struct add_route_args *args = arg;
+	struct row *row = add_row(args->metrics, args->pool, route);
 
 	if (row)
 		fin_route_get_stats(route, &row->stats);
 	else
-		adding->metrics->error = -ENOMEM;
+		args->metrics->error = -ENOMEM;
 }
 
 int fin_metrics_add(struct fin_metrics *metrics, const struct fin_pool *pool, const char *name)
@@ -187,7 +187,7 @@ int fin_metrics_add(struct fin_metrics *metrics, const struct fin_pool *pool, co
 		fin_pool_get_stats(pool, &row->stats);
 	else
 		metrics->error = -ENOMEM;
-	routes_for_each(pool, add_route, &(struct adding){ metrics, name });
+	routes_for_each(pool, add_route, &(struct add_route_args){ metrics, name });
 	err = metrics->error;
 	pthread_mutex_unlock(&metrics->lock);
 	return err;
@@ -198,7 +198,7 @@ static int compare_rows(const void *a, const void *b)
 	return strcmp(((const struct row *)a)->labels, ((const struct row *)b)->labels);
 }
 
-/* Every figure is made of uint64_t, and all but a timeout add up. */
+/* Every statistic is made of uint64_t, and all but a timeout add up. */
 static void merge(struct fin_pool_stats *into, const struct fin_pool_stats *from)
 {
 	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
@@ -207,7 +207,7 @@ static void merge(struct fin_pool_stats *into, const struct fin_pool_stats *from
 		const uint64_t *part = (const uint64_t *)((const char *)from + family->offset);
 
 		for (size_t i = 0; i < family->size / sizeof(*sum); i++)
-			sum[i] = family->type == FIGURE_TIMEOUT ? min_time(sum[i], part[i]) :
+			sum[i] = family->type == METRIC_TIMEOUT ? min_time(sum[i], part[i]) :
 								  sum[i] + part[i];
 	}
 }
@@ -235,7 +235,7 @@ static void print_count(FILE *out, const char *name, const char *labels, const v
 	fprintf(out, "%s{%s} %" PRIu64 "\n", name, labels, *(const uint64_t *)value);
 }
 
-/* Not with %f, whose decimal point is the locale's. */
+/* This avoids %f, whose decimal point depends on the locale. */
 static void print_seconds(FILE *out, const char *name, const char *suffix, const char *labels,
 			  uint64_t ns)
 {
@@ -279,10 +279,10 @@ static void print_histogram(FILE *out, const char *name, const char *labels, con
 
 static void (*const printers[])(FILE *out, const char *name, const char *labels,
 				const void *value) = {
-	[FIGURE_COUNT] = print_count,
-	[FIGURE_REASONS] = print_reasons,
-	[FIGURE_HISTOGRAM] = print_histogram,
-	[FIGURE_TIMEOUT] = print_timeout,
+	[METRIC_COUNT] = print_count,
+	[METRIC_REASONS] = print_reasons,
+	[METRIC_HISTOGRAM] = print_histogram,
+	[METRIC_TIMEOUT] = print_timeout,
 };
 
 static void print_family(FILE *out, const struct fin_metrics *metrics, const struct family *family,

@@ -3,7 +3,7 @@
 #include "pool/pool.h"
 #include "util/options.h"
 
-/* It holds the pool's handle. */
+/* One call of fin_pool_drain(). It holds the pool's handle. */
 struct drain_op {
 	struct op op;
 	struct fin_pool *pool;
@@ -57,7 +57,7 @@ static void check_drained(struct fin_pool *pool)
 		fin_close(pool);
 }
 
-/* If the budget runs out, the last step has queued this task again. */
+/* Serve waiters. If work remains after LOOP_BUDGET steps, route_update() has queued this again. */
 static void serve(struct task *task)
 {
 	struct fin_pool *pool = container_of(task, struct fin_pool, serve);

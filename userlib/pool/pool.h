@@ -1,13 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The upper layers of a pool. Each of the files here calls only those on the lines below it, and
- * tells those above of a change through a callback or a queued task.
+ * A pool of outgoing connections. A route is one destination: a target such as "host:port", and a
+ * key of the user's. An acquire waits for a connection on a route, and the user then has a lease on
+ * that connection until releasing it.
  *
- *   pool.c, metrics.c, stats.c                   creating and closing a pool, and its figures
+ * Each file calls only those on the lines below it, and reports changes to those above through a
+ * callback or a queued task.
+ *
+ *   pool.c, metrics.c, stats.c                   creating and closing a pool, and statistics
  *   limit.c                                      changing limits
  *   route_table.c                                finding, creating and freeing routes
  *   acquire.c                                    acquires, and serving them
- *   route.c                                      what a route can do next, and keeping it warm
+ *   route.c                                      choosing a waiter, and opening ahead of need
  *   stream_open.c, stream_conn.c, idle_input.c   a connection that is a stream
  *   conn.c                                       the state machine of any connection
  *   slots.c, wait_queue.c, estimate.c, backlog.c, keepalive.c, finwatcher.c
@@ -24,12 +28,15 @@ struct fin_route {
 	struct hash_node in_table;
 	struct heap_node in_ready;
 	struct alarm warm_up;
-	uint32_t
-		own_max; /* While this or group.warm is set, the route has a reference to itself. */
+	/*
+	 * The limit from fin_route_set_limits(), or 0 for the pool's default. While this or
+	 * group.warm is set, the route holds a reference to itself.
+	 */
+	uint32_t own_max;
 
 	void *user_state;
 	fin_cb destroy_user_state;
-	void *owner_state;
+	void *owner_state; /* For a library that is built on the pool, such as the HTTP client. */
 	fin_cb destroy_owner_state;
 
 	char name[]; /* The target and the key, each with its NUL. */
@@ -39,8 +46,8 @@ struct fin_pool {
 	struct pool_base base;
 	struct hash_table routes;
 	/*
-	 * The routes that could serve a waiter, by the arrival of that waiter. A single list of all
-	 * waiters would have to be searched past those whose route is at its limit.
+	 * The routes that could serve a waiter, ordered by the arrival of that waiter. A single list
+	 * of all waiters would have to be searched past those whose route is at its limit.
 	 */
 	struct heap ready;
 	uint64_t arrivals; /* How many acquires there have been. */

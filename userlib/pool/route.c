@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What a route can do next: serve a waiter, or open a connection to stay warm. */
+/* What a route does next: serve a waiter, or open "warm" connections ahead of any acquire. */
 #include "pool/pool.h"
 
 #define FIRST_WARM_DELAY_NS FIN_MS(100)
@@ -13,7 +13,7 @@ struct waiter *route_next_to_serve(const struct fin_route *route)
 
 	if (group->slots.count[CONN_IDLE])
 		waiter = wait_queue_first_for_idle(&group->waiters);
-	if (!waiter && (slots_free(&group->slots) > 0 || slots_first_to_evict(&group->slots)))
+	if (!waiter && (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)))
 		waiter = wait_queue_first_unmatched(&group->waiters);
 	return waiter;
 }
@@ -22,7 +22,7 @@ static bool needs_warm_conn(const struct fin_route *route)
 {
 	const struct slots *slots = &route->group.slots;
 
-	return slots->used < route->group.warm && slots_free(slots) > 0 &&
+	return slots->used < route->group.warm && slots_remaining(slots) > 0 &&
 	       !pool_is_ending(route_pool(route));
 }
 
@@ -44,7 +44,8 @@ void route_warm_up(struct alarm *alarm)
 
 	group->warm_delay_ns = min_time(2 * group->warm_delay_ns ?: FIRST_WARM_DELAY_NS,
 					LAST_WARM_DELAY_NS);
-	while (needs_warm_conn(route) && slots_free(&pool->base.slots) > 0 && !pool->ready.count) {
+	while (needs_warm_conn(route) && slots_remaining(&pool->base.slots) > 0 &&
+	       !pool->ready.count) {
 		if (stream_conn_open(group))
 			break;
 	}
@@ -52,7 +53,7 @@ void route_warm_up(struct alarm *alarm)
 	schedule_warm_up(route);
 }
 
-/* If a slow connect has outlasted its waiter, later acquires must not wait for it in their turn. */
+/* A slow connect whose waiter has gone may have hung, so later acquires must not rely on it. */
 static void orphan_slow_conn(const struct conn_group *group)
 {
 	struct conn *oldest;

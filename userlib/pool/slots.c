@@ -13,7 +13,7 @@ struct list *slots_first_to_evict(const struct slots *slots)
 {
 	if (slots->count[CONN_ORPHANED])
 		return slots->conns[CONN_ORPHANED].next;
-	/* Take the latest of these, since the earliest is about to show the peer's timeout. */
+	/* Take the newest: the peer will close the oldest soonest, which gives a timeout sample. */
 	if (slots->count[CONN_PARTIAL])
 		return slots->conns[CONN_PARTIAL].prev;
 	if (slots->count[CONN_HELD_BACK])
@@ -21,7 +21,7 @@ struct list *slots_first_to_evict(const struct slots *slots)
 	return slots->count[CONN_IDLE] ? slots->conns[CONN_IDLE].next : NULL;
 }
 
-/* Fills in all but the size and the learned timeout. */
+/* Fill in every member of @stats except size and learned_timeout_ns. */
 void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats)
 {
 	const uint32_t *count = slots->count;

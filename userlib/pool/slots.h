@@ -38,7 +38,7 @@ static inline void slots_remove(struct slots *slots, enum conn_state state, stru
 }
 
 /* How many more connections fit. It is negative for a while after the limit is lowered. */
-static inline int64_t slots_free(const struct slots *slots)
+static inline int64_t slots_remaining(const struct slots *slots)
 {
 	return (int64_t)slots->stats.max - slots->used;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* A pool's figures, as structs. */
+/* The statistics of a pool or a route, as a struct fin_pool_stats. */
 #include "pool/pool.h"
 #include "util/options.h"
 

@@ -7,7 +7,7 @@
 
 /*
  * If the first write of a lease comes later than this after the acquire's check, the connection is
- * checked again. Less would be false precision: a busy iteration takes as long to reach its sends.
+ * checked again. A shorter time gains nothing, since a busy loop takes this long to start a send.
  */
 #define RECHECK_AFTER_NS FIN_MS(1)
 
@@ -73,14 +73,14 @@ const struct conn_ops stream_conn_ops = {
 	.close = close_conn,
 };
 
-static int check_again(struct stream_owner *owner)
+static int check_before_first_send(struct stream_owner *owner)
 {
 	const struct conn *conn = &stream_conn_of_owner(owner)->conn;
 
 	if (conn->state == CONN_CLOSED ||
 	    (fin_now() - conn->lease.checked_ns < RECHECK_AFTER_NS && !buffered_input(conn)))
 		return 0;
-	return conn_is_fit(conn) ? 0 : -FIN_ENOTSENT;
+	return conn_is_usable(conn) ? 0 : -FIN_ENOTSENT;
 }
 
 /* Unless the connection has left the pool already, a user or a hook is closing the stream. */
@@ -116,7 +116,7 @@ static void stream_destroyed(struct stream_owner *owner)
 
 const struct stream_owner_ops stream_conn_owner_ops = {
 	.after_input = idle_input_check,
-	.before_first_send = check_again,
+	.before_first_send = check_before_first_send,
 	.closing = stream_closing,
 	.closed = stream_closed,
 	.destroy = stream_destroyed,
@@ -136,11 +136,11 @@ static void last_write_done(struct fin_stream *stream)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
-	if (conn->state == CONN_CLOSED || stream_is_spoiled(stream)) {
+	if (conn->state == CONN_CLOSED || stream_is_broken(stream)) {
 		fin_close(stream);
 		return;
 	}
-	stream_clear_options(stream);
+	stream_clear_checks(stream);
 	conn_become_idle(conn);
 }
 

@@ -7,7 +7,10 @@
 #include "pool/conn.h"
 #include "pool/keepalive.h"
 
-/* Its stream frees it. If it has none, the callback of its connect does, or else conn_close(). */
+/*
+ * This is freed with its stream. Without a stream, the connect's callback frees it if a connect is
+ * in flight, and conn_close() does otherwise.
+ */
 struct stream_conn {
 	struct conn conn;
 	struct fin_loop *loop;
@@ -17,9 +20,9 @@ struct stream_conn {
 
 	fin_op connect;	       /* 0 while it waits for room in a Unix socket's backlog. */
 	struct task reconnect; /* It is on the group's backlog queue during that wait. */
-	struct alarm prepared; /* It takes the end of the prepare hook back to the loop. */
+	struct alarm prepared; /* It defers the work of fin_pool_prepared() to the loop. */
 
-	char *idle_input; /* A block with the bytes that the judge hook has yet to accept. */
+	char *idle_input; /* From block_get(): bytes that the judge hook has yet to accept. */
 	size_t idle_input_len;
 
 	void *user_state;

@@ -11,7 +11,7 @@ static void got_reason_for_close(void *ctx, const void *data, ssize_t len)
 {
 	struct conn *conn = ctx;
 
-	/* Only a filter that has failed knows not to do the same on the next connection. */
+	/* Retry only after an error, from which the filter can learn for the next connection. */
 	conn->retries_on_failure &= len < 0;
 	conn_fail(conn, len < 0 ? (int)len : -ECONNRESET);
 }
@@ -23,11 +23,11 @@ static void finish_opening(struct alarm *alarm)
 
 	conn_watch(conn, fin_stream_fd(sc->stream));
 	/* A filter may find out why the peer has left, as from a TLS alert. */
-	if (stream_has_filter(sc->stream) && !conn_is_fit(conn) &&
+	if (stream_has_filter(sc->stream) && !conn_is_usable(conn) &&
 	    !fin_stream_read(sc->stream, got_reason_for_close, conn))
 		return;
 	/* Trying again would spin on a server that accepts and closes, so that is a failure. */
-	if (stream_is_spoiled(sc->stream) || !conn_is_fit(conn)) {
+	if (stream_is_broken(sc->stream) || !conn_is_usable(conn)) {
 		conn->retries_on_failure = false;
 		conn_fail(conn, -ECONNRESET);
 		return;
@@ -48,7 +48,7 @@ void fin_pool_prepared(struct fin_stream *stream, int error)
 		return;
 	}
 	stream_end_use(stream);
-	stream_clear_options(stream);
+	stream_clear_checks(stream);
 	/* The time 0 puts this ahead of the connect timeout, even if that is due as well. */
 	wheel_set(&sc->loop->wheel, &sc->prepared, 0);
 }

@@ -13,7 +13,7 @@
 
 #include "loop/op.h"
 
-/* It is queued by the link of its task. Aborting its operation takes it off the queue. */
+/* A waiter is queued by op.io.task.link. Aborting its operation takes it off the queue. */
 struct waiter {
 	struct op op;
 	uint64_t arrival; /* Its place in the order of all the acquires of its pool. */
