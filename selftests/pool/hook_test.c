@@ -272,4 +272,39 @@ TEST_F(pool, a_peer_that_never_stops_talking_starves_no_acquire)
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 }
 
+static enum fin_verdict say_goodbye(void *ctx, struct fin_stream *stream, const void *data,
+				    size_t len)
+{
+	judged++;
+	fin_stream_write(stream, "QUIT", 4, NULL, NULL);
+	fin_stream_end(stream);
+	return FIN_VERDICT_KEEP;
+}
+
+TEST_F(pool, a_stream_that_the_judge_has_ended_leaves_the_pool)
+{
+	int fd, peer;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .judge = say_goodbye));
+	make_idle(1, &fd, &peer);
+	say(own(peer), "PING\n");
+	EXPECT_EQ(0, stats().available);
+	EXPECT_TRUE(peer_receives(peer, "QUIT"));
+	ASSERT_EQ(0, shutdown(peer, SHUT_WR));
+	RUN_UNTIL(fcntl(fd, F_GETFD) < 0);
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_DISCARD));
+}
+
+static void end_at_once(void *ctx, struct fin_stream *stream)
+{
+	fin_stream_end(stream);
+	fin_pool_prepared(stream, 0);
+}
+
+TEST_F(pool, a_stream_that_the_prepare_hook_has_ended_fails_the_acquire)
+{
+	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = end_at_once));
+	EXPECT_EQ(-ECONNABORTED, AWAIT(start_acquire(route, &waited)));
+}
+
 TEST_HARNESS_MAIN

@@ -81,7 +81,15 @@ void idle_input_check(struct stream_owner *owner)
 					   sc->loop->figures.polled_ns);
 		return;
 	}
-	if (!conn_is_being_read(conn) || has_more_to_receive(sc))
+	if (!conn_is_being_read(conn))
+		return;
+	/* The judge hook has ended the output, or a write has failed. Queued writes still go out. */
+	if (stream_is_broken(sc->stream)) {
+		conn_detach(conn, FIN_CLOSED_DISCARD);
+		fin_stream_end(sc->stream);
+		return;
+	}
+	if (has_more_to_receive(sc))
 		return;
 	if (sc->idle_input_len || conn->ops->buffered_input(conn)) {
 		conn_input_incomplete(conn);

@@ -43,8 +43,8 @@ void fin_pool_prepared(struct fin_stream *stream, int error)
 	if (sc->conn.state == CONN_CLOSED || loop_is_forked(sc->loop))
 		return;
 	assert(conn_is_opening(&sc->conn) && error <= 0);
-	if (error) {
-		conn_fail(&sc->conn, error);
+	if (error || stream_is_being_closed(stream)) {
+		conn_fail(&sc->conn, error ?: -ECONNABORTED);
 		return;
 	}
 	stream_end_use(stream);
