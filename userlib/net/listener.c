@@ -156,7 +156,7 @@ static void remove_file(const struct fin_listener *listener)
 		unlink(addr.un.sun_path);
 }
 
-/* The loop is bounded, since new connections may keep arriving. */
+/* This stops after MAX_BACKLOG tries, since new connections may keep arriving. */
 static void accept_backlog(struct fin_listener *listener)
 {
 	int err = 0;

@@ -205,7 +205,7 @@ static uint32_t start_watching(struct conn *conn)
 
 	if (flags)
 		return flags;
-	/* Look now: found later, a FIN from during the lease would pass for an idle timeout. */
+	/* A FIN from during the lease must be found now, or it would pass for an idle timeout. */
 	flags = fin_watch_idle(&conn->watch);
 	if (!is_watched_by_module(conn))
 		conn->ops->poll(conn, !flags);

@@ -49,7 +49,7 @@ struct conn_group {
 	uint64_t warm_delay_ns; /* The wait before opening more of those. */
 
 	struct estimate estimate;
-	struct alarm estimate_changed; /* It has every idle connection's age checked again. */
+	struct alarm estimate_changed; /* It rechecks the age of each idle connection. */
 };
 
 /* Add to a member of struct fin_pool_stats, for both the group and its pool. */
