@@ -61,37 +61,6 @@ TEST(a_prefix_covers_whole_segments_and_cannot_be_climbed_out_of)
 	}
 }
 
-TEST(ranges_are_served_refused_or_ignored)
-{
-	static const char *const cases[][2] = {
-		{ "bytes=0-0", "206 0+1" },
-		{ "Bytes=2-", "206 2+8" },
-		{ "bytes=-3", "206 7+3" },
-		{ "bytes=-30", "206 0+10" },
-		{ "bytes=9-99999999999999999999999", "206 9+1" },
-		{ "bytes=20-, 1-2", "206 1+2" },
-		{ "bytes=10-", "416 0+0" },
-		{ "bytes=-0", "416 0+0" },
-		{ "bytes=99999999999999999999999-", "416 0+0" },
-		{ "bytes=3-2", "200 0+0" },
-		{ "bytes=-", "200 0+0" },
-		{ "bytes=", "200 0+0" },
-		{ "bytes=1", "200 0+0" },
-		{ "bytes=1-2x", "200 0+0" },
-		{ "bytes=0-1,3-4", "200 0+0" },
-		{ "lines=0-1", "200 0+0" },
-	};
-	char text[64];
-
-	for (size_t i = 0; i < COUNT(cases); i++) {
-		struct range range = { 0 };
-		int status = select_range(cases[i][0], 10, &range);
-
-		sprintf(text, "%d %d+%d", status, (int)range.start, (int)range.len);
-		EXPECT_STREQ(cases[i][1], text) TH_LOG("%s", cases[i][0]);
-	}
-}
-
 #define THEN   "Sun, 06 Nov 1994 08:49:37 GMT"
 #define BEFORE "Sun, 06 Nov 1994 08:49:36 GMT"
 #define RANGE                        \
@@ -101,7 +70,7 @@ TEST(ranges_are_served_refused_or_ignored)
 #define SELECT(...)                                                                              \
 	select_response(                                                                         \
 		&(struct fin_http_head){ .method = "GET", .headers = FIN_HEADERS(__VA_ARGS__) }, \
-		&(struct validators){ "\"e\"", 784111777, 10 }, &(struct range){ 0 })
+		&(struct validators){ "\"e\"", 784111777, 10 }, &(struct fin_http_range){ 0 })
 
 TEST(conditions_are_weighed_in_the_order_of_the_rfc)
 {

@@ -19,11 +19,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			.headers = FIN_HEADERS({ "Range", "bytes=1-" }, { names[i % 6], text })
 		};
 		const struct validators file = { "\"e\"", 784111777, sizes[i / 6] };
-		struct range range;
+		struct fin_http_range range;
 		int status = select_response(&head, &file, &range);
 
 		assert(range.start <= file.size && range.len <= file.size - range.start);
-		assert(status == 206 ? range.len : range.len == file.size);
+		assert(status == 206 ? range.len : range.len == (status == 416 ? 0 : file.size));
 	}
 	free(text);
 	return 0;

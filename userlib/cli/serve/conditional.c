@@ -1,59 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What to send of a file: conditional requests and byte ranges (RFC 9110, 13 and 14). */
-#include <stdlib.h>
 #include <string.h>
 
 #include "cli/serve/rules.h"
-
-/* A number too large to hold counts as the largest. */
-static bool take_number(const char **at, uint64_t *number)
-{
-	if (**at < '0' || **at > '9')
-		return false;
-	*number = strtoull(*at, (char **)at, 10);
-	return true;
-}
-
-/* Returns false if it is malformed. A range that misses the file has no length. */
-static bool take_range(const char **at, uint64_t size, struct range *range)
-{
-	uint64_t first = 0, last = UINT64_MAX;
-	bool has_first = take_number(at, &first);
-
-	if (*(*at)++ != '-' || (!take_number(at, &last) && !has_first) || last < first)
-		return false;
-	if (!has_first)
-		first = last < size ? size - last : 0;
-	if (!has_first || last >= size)
-		last = size - 1;
-	*range = (struct range){ first, first < size ? last - first + 1 : 0 };
-	return true;
-}
-
-/* Returns 206, 416, or 200 to ignore the header. Several ranges are ignored, as the RFC allows. */
-int select_range(const char *value, uint64_t size, struct range *range)
-{
-	struct range one, chosen = { 0 };
-	int count = 0, hits = 0;
-
-	if (strncasecmp(value, "bytes=", strlen("bytes=")) != 0 || !size)
-		return 200;
-	for (value += strlen("bytes="); *(value += strspn(value, ", \t")); count++) {
-		if (!take_range(&value, size, &one))
-			return 200;
-		value += strspn(value, " \t");
-		if (*value && *value != ',')
-			return 200;
-		if (one.len) {
-			chosen = one;
-			hits++;
-		}
-	}
-	if (hits != 1)
-		return count && !hits ? 416 : 200;
-	*range = chosen;
-	return 206;
-}
 
 static bool lists_etag(const char *list, const char *etag, bool weak_too)
 {
@@ -109,7 +58,7 @@ static void note_condition(struct conditions *found, const char *name, const cha
  * or a 206 sends.
  */
 int select_response(const struct fin_http_head *head, const struct validators *file,
-		    struct range *range)
+		    struct fin_http_range *range)
 {
 	struct conditions found = { .modified_since = true,
 				    .unmodified_since = true,
@@ -121,12 +70,12 @@ int select_response(const struct fin_http_head *head, const struct validators *f
 		else if (!strcasecmp(header->name, "Range"))
 			found.range = header->value;
 	}
-	*range = (struct range){ 0, file->size };
+	*range = (struct fin_http_range){ 0, file->size };
 	if (found.has_match ? !found.matches : !found.unmodified_since)
 		return 412;
 	if (found.has_none_match ? found.matches_weakly : !found.modified_since)
 		return 304;
-	if (!found.range || !found.same_for_range || strcmp(head->method, "GET") != 0)
+	if (!found.same_for_range || strcmp(head->method, "GET") != 0)
 		return 200;
-	return select_range(found.range, file->size, range);
+	return fin_http_range_parse(range, found.range, file->size);
 }

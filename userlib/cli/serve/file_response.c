@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The response for a file that has been found. */
-#include <inttypes.h>
-
 #include "cli/serve/files.h"
 
 #define ETAG_SIZE sizeof("\"0123456789abcdef\"")
@@ -56,12 +54,12 @@ static const char *date_text(time_t when)
 void respond_with_file(const struct lookup *lookup, const struct stat *st, const char *contents,
 		       int fd)
 {
-	char etag[ETAG_SIZE], part[80];
+	char etag[ETAG_SIZE], part[FIN_HTTP_RANGE_MAX];
 	struct validators file = { etag, st->st_mtime > 0 ? st->st_mtime : 0, st->st_size };
 	struct fin_http_header headers[6] = { { "ETag", etag } }, *more = headers + 1;
 	struct fin_http_response response = { sizeof(response), .headers = headers };
 	time_t now = time(NULL);
-	struct range range;
+	struct fin_http_range range;
 	int status;
 
 	make_etag(etag, st);
@@ -72,13 +70,9 @@ void respond_with_file(const struct lookup *lookup, const struct stat *st, const
 		*more++ = (struct fin_http_header){ "Content-Type", media_type(lookup->path) };
 		*more++ = (struct fin_http_header){ "Accept-Ranges", "bytes" };
 	}
-	if (status == 206)
-		snprintf(part, sizeof(part), "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, range.start,
-			 range.start + range.len - 1, file.size);
-	else if (status == 416)
-		snprintf(part, sizeof(part), "bytes */%" PRIu64, file.size);
 	if (status == 206 || status == 416)
-		*more = (struct fin_http_header){ "Content-Range", part };
+		*more = (struct fin_http_header){ "Content-Range",
+						  fin_http_range_format(&range, file.size, part) };
 	response.status = status;
 	response.body = contents ? contents + range.start : NULL;
 	response.body_len = status < 300 ? range.len : 0;

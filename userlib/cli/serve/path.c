@@ -6,71 +6,14 @@
 
 #include "cli/serve/rules.h"
 
-static int hex_value(char digit)
-{
-	return isdigit((unsigned char)digit) ? digit - '0' :
-					       tolower((unsigned char)digit) - 'a' + 10;
-}
-
-/* Take one byte, which may be percent-encoded. Returns -1 for a stray "%". */
-static int take(const char **at)
-{
-	const char *c = (*at)++;
-
-	if (*c != '%')
-		return (unsigned char)*c;
-	if (!isxdigit((unsigned char)c[1]) || !isxdigit((unsigned char)c[2]))
-		return -1;
-	*at += 2;
-	return 16 * hex_value(c[1]) + hex_value(c[2]);
-}
-
-/* Decode one segment onto the end of @path. Returns 0, or the status that refuses it. */
-static int add_segment(const char **at, char *path, size_t *len, size_t size)
-{
-	while (**at && **at != '/' && **at != '?') {
-		int byte = take(at);
-
-		if (byte <= 0)
-			return 400;
-		/* No file has a slash in its name, or a path that long. */
-		if (byte == '/' || *len + 2 >= size)
-			return 404;
-		path[(*len)++] = (char)byte;
-	}
-	path[*len] = '\0';
-	return 0;
-}
-
-/*
- * Turn a target into a relative path with no "." or ".." in it. One that names a folder is empty or
- * ends in a slash. Returns 0, or the status that refuses it.
- */
+/* As fin_url_decode_path(). Returns 0, or the status that refuses the target. */
 int path_decode(const char *target, char *path, size_t size)
 {
-	size_t len = 0;
+	int err = fin_url_decode_path(target, path, size);
 
-	while (*target == '/') {
-		size_t start = len;
-		int status;
-
-		target++;
-		status = add_segment(&target, path, &len, size);
-		if (status)
-			return status;
-		if (!strcmp(path + start, "..")) {
-			if (!start)
-				return 400;
-			for (len = start - 1; len && path[len - 1] != '/'; len--)
-				continue;
-		} else if (!strcmp(path + start, ".")) {
-			len = start;
-		} else if (len > start && *target == '/') {
-			path[len++] = '/';
-		}
-	}
-	path[len] = '\0';
-	return 0;
+	if (!err)
+		return 0;
+	return err == -FIN_EURL ? 400 : 404;
 }
 
 /*
@@ -129,7 +72,7 @@ const char *path_after(const char *target, const char *prefix)
 {
 	while (*prefix) {
 		if (*target == '?' || (*target == '/') != (*prefix == '/') ||
-		    take(&target) != take(&prefix))
+		    fin_url_decode_byte(&target) != fin_url_decode_byte(&prefix))
 			return NULL;
 	}
 	return !*target || *target == '/' || *target == '?' ? target : NULL;
@@ -147,7 +90,7 @@ bool path_climbs_out(const char *rest)
 
 	for (;;) {
 		bool at_end = !*rest || *rest == '?', plain_slash = *rest == '/';
-		int byte = at_end ? '/' : take(&rest);
+		int byte = at_end ? '/' : fin_url_decode_byte(&rest);
 
 		if (byte != '/' && byte != '\\') {
 			in_parameters |= byte == ';';
@@ -185,7 +128,7 @@ static char *resolve_segment(const char **at, unsigned int reading, char *out, b
 	*is_last = false;
 	while (**at && **at != '?') {
 		bool plain_slash = **at == '/';
-		int byte = take(at);
+		int byte = fin_url_decode_byte(at);
 
 		if (!byte)
 			return NULL;

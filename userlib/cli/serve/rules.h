@@ -34,15 +34,9 @@ struct validators {
 	uint64_t size;
 };
 
-struct range {
-	uint64_t start;
-	uint64_t len;
-};
-
 /* conditional.c */
-int select_range(const char *value, uint64_t size, struct range *range);
 int select_response(const struct fin_http_head *head, const struct validators *file,
-		    struct range *range);
+		    struct fin_http_range *range);
 
 /* hop_by_hop.c */
 size_t hop_filter(struct fin_http_header *out, const struct fin_http_head *head);

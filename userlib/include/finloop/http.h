@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the HTTP client and server share: headers, dates and URLs. Part of libfinloop-http. */
+/* What the HTTP client and server share: headers, dates, ranges and URLs. Part of libfinloop-http. */
 #ifndef FINLOOP_HTTP_H
 #define FINLOOP_HTTP_H
 
@@ -98,6 +98,43 @@ char *fin_http_date_format(time_t when, char text[FIN_HTTP_DATE_MAX]);
 time_t fin_http_date_parse(const char *text);
 
 /**
+ * struct fin_http_range - The part of a resource that a response sends.
+ * @start: the offset of its first byte
+ * @len: how many bytes
+ */
+struct fin_http_range {
+	uint64_t start;
+	uint64_t len;
+};
+
+/**
+ * fin_http_range_parse() - Choose what to send of a resource, by the Range header of a GET.
+ * @range: receives the part to send: all for 200, some for 206, and nothing for 416
+ * @value: the header's value; NULL if there is none, or if an If-Range does not match
+ * @size: the length of the resource
+ *
+ * The header is ignored if it is malformed, has another unit than bytes or selects several parts,
+ * and if the resource is empty.
+ *
+ * Return: the status of the response, which is 200, 206 or 416.
+ */
+int fin_http_range_parse(struct fin_http_range *range, const char *value, uint64_t size);
+
+/* Room for the value of a Content-Range header, with its NUL. */
+#define FIN_HTTP_RANGE_MAX 69
+
+/**
+ * fin_http_range_format() - Write the Content-Range of a 206 or a 416, such as "bytes 0-9/100".
+ * @range: from fin_http_range_parse()
+ * @size: the length of the resource
+ * @text: receives it
+ *
+ * Return: @text.
+ */
+char *fin_http_range_format(const struct fin_http_range *range, uint64_t size,
+			    char text[FIN_HTTP_RANGE_MAX]);
+
+/**
  * struct fin_url - An http or https URL, taken apart.
  * @path: its path and query, which point into the text and may be empty or start with "?"
  * @path_len: their length, without any fragment
@@ -125,6 +162,30 @@ struct fin_url {
  * Return: 0, or -FIN_EURL, also for one with a user name or with a control character in it.
  */
 int fin_url_parse(struct fin_url *url, const char *text);
+
+/**
+ * fin_url_decode_path() - Turn a request's target into a relative path that cannot climb out.
+ * @target: the target. Its query is ignored.
+ * @path: receives the path, percent-decoded, with empty segments, "." and ".." resolved. One that
+ *	names a folder is empty or ends in a slash.
+ * @size: the size of @path, which needs two bytes more than the path's length
+ *
+ * The path may have any byte but NUL. To keep symbolic links from leading out of a folder, open it
+ * with fin_fs_open_beneath().
+ *
+ * Return: 0; -FIN_EURL for a stray "%", an encoded NUL, a ".." above the root, or a target such as
+ * "*" that is no path; -ENOENT for an encoded slash, which no file's name has; or -ENAMETOOLONG.
+ */
+int fin_url_decode_path(const char *target, char *path, size_t size);
+
+/**
+ * fin_url_decode_byte() - Take one byte, which may be percent-encoded, from any part of a URL.
+ * @at: the position in the text, which is moved past it, or past a stray "%". At the text's end it
+ *	stays. A "+" is not taken for a space.
+ *
+ * Return: the byte, from 0 to 255; or -FIN_EURL for a stray "%", and at the text's end.
+ */
+int fin_url_decode_byte(const char **at);
 
 #ifdef __cplusplus
 }
