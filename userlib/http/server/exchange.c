@@ -28,9 +28,9 @@ struct fin_exchange *exchange_new(struct peer *peer)
 	return exchange;
 }
 
-static void free_if_unheld(struct fin_exchange *exchange)
+void exchange_free_if_unheld(struct fin_exchange *exchange)
 {
-	if (exchange->peer || exchange->with_handler)
+	if (exchange->peer || exchange->with_handler || exchange->pump)
 		return;
 	parser_free(&exchange->parser);
 	fin_block_put(exchange->loop, exchange->contents.data);
@@ -40,6 +40,8 @@ static void free_if_unheld(struct fin_exchange *exchange)
 /* Call this when the handler has ended the exchange. */
 void exchange_release(struct fin_exchange *exchange)
 {
+	if (exchange->pump)
+		fin_op_cancel(exchange->loop, exchange->pump);
 	exchange->with_handler = false;
 	exchange->reader = NULL;
 	exchange->on_writable = NULL;
@@ -47,7 +49,7 @@ void exchange_release(struct fin_exchange *exchange)
 	/* If a write is still in flight, its callback advances the connection instead. */
 	if (exchange->peer && (!exchange->peer->output.writes || exchange->request == REQUEST_BODY))
 		peer_advance_soon(exchange->peer);
-	free_if_unheld(exchange);
+	exchange_free_if_unheld(exchange);
 }
 
 static void end_reading(struct fin_exchange *exchange, int error)
@@ -112,7 +114,7 @@ void exchange_retire(struct fin_exchange *exchange)
 		collected -= exchange->contents.len;
 	peer->exchange = NULL;
 	exchange->peer = NULL;
-	free_if_unheld(exchange);
+	exchange_free_if_unheld(exchange);
 }
 
 /* Fail the request. The client gets @status, unless a response has already begun. */

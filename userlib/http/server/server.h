@@ -126,6 +126,7 @@ struct fin_exchange {
 	fin_contents_cb contents_cb;
 	void *contents_ctx;
 	struct buffer contents;
+	fin_op pump; /* The fin_exchange_pump() in progress, which holds the exchange; or 0. */
 
 	int status;
 	bool bodiless;
@@ -178,6 +179,7 @@ void timeout_shorten_for_stop(struct peer *peer);
 
 /* exchange.c */
 struct fin_exchange *exchange_new(struct peer *peer);
+void exchange_free_if_unheld(struct fin_exchange *exchange);
 bool exchange_step(struct fin_exchange *exchange);
 void exchange_refuse(struct fin_exchange *exchange, int status, int error);
 void exchange_close_file(struct fin_exchange *exchange, int fd);

@@ -148,6 +148,36 @@ void fin_block_put(struct fin_loop *loop, void *block);
 fin_op fin_stream_write_block(struct fin_stream *stream, void *block, size_t len, fin_result_cb cb,
 			      void *ctx);
 
+/**
+ * struct fin_pump_source - A kind of input for fin_pump().
+ * @size: see FIN_OPTS()
+ * @read: start an operation that behaves as fin_stream_read_into() does. The pump has one in flight
+ *	at most, and may cancel it.
+ * @release: gets the source just before the pump's callback, and not if the pump is refused. May be
+ *	NULL.
+ */
+struct fin_pump_source {
+	size_t size;
+	fin_op (*read)(void *source, void *buf, size_t len, fin_result_cb cb, void *ctx);
+	fin_cb release;
+};
+
+/**
+ * fin_pump() - As fin_stream_pump(), from any source, such as a message of your own protocol.
+ * @loop: the loop
+ * @type: the source's functions; copied
+ * @source: their first argument
+ * @fd: the file
+ * @offset: where to, or FIN_POSITION
+ * @max_len: longer input fails with -EMSGSIZE; UINT64_MAX for any length
+ * @cb: gets the length, or an error
+ * @ctx: its argument
+ *
+ * Return: the operation; -EBADF or -EINVAL; or the error with which the first read was refused.
+ */
+fin_op fin_pump(struct fin_loop *loop, const struct fin_pump_source *type, void *source, int fd,
+		int64_t offset, uint64_t max_len, fin_result_cb cb, void *ctx);
+
 #ifdef __cplusplus
 }
 #endif

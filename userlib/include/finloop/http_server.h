@@ -285,6 +285,24 @@ int fin_exchange_read(struct fin_exchange *exchange, fin_read_cb cb, void *ctx);
 int fin_exchange_read_all(struct fin_exchange *exchange, fin_contents_cb cb, void *ctx);
 
 /**
+ * fin_exchange_pump() - As fin_exchange_read(), into a file, in bounded memory.
+ * @exchange: the exchange, which the pump pauses and resumes. Ending it cancels the pump.
+ * @fd: the file, which is not synced. fin_fs_close() waits for the callback.
+ * @offset: where to, or FIN_POSITION
+ * @max_len: a longer body fails with -EMSGSIZE; UINT64_MAX leaves only the server's max_body
+ * @cb: gets the body's length, once all of it is written; or the error from writing, such as
+ *	-ENOSPC; or that of the exchange, such as -FIN_EHANGUP for a body that is cut short
+ * @ctx: its argument
+ *
+ * The handler still has to end the exchange. Unless that has failed, it can answer after an error.
+ *
+ * Return: the operation; -EMSGSIZE if Content-Length exceeds @max_len; -EBADF or -EINVAL; or an
+ * error of fin_exchange_read(). A pump that is refused sends no "100 Continue".
+ */
+fin_op fin_exchange_pump(struct fin_exchange *exchange, int fd, int64_t offset, uint64_t max_len,
+			 fin_result_cb cb, void *ctx);
+
+/**
  * fin_exchange_pause() - Stop passing on the body, from this moment. TCP holds the client back.
  * @exchange: the exchange
  */

@@ -84,6 +84,38 @@ fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fi
 			    void *ctx);
 
 /**
+ * fin_stream_pump() - Write a stream's input to a file until it ends, in bounded memory.
+ * @stream: the stream. Until the callback it must not be read otherwise, or released to its pool.
+ * @fd: the file, which is not synced. fin_fs_close() waits for the callback.
+ * @offset: where to, or FIN_POSITION
+ * @max_len: longer input fails with -EMSGSIZE; UINT64_MAX for any length
+ * @cb: gets the length, once all of it is written; or the error from reading or writing, such as
+ *	-ECONNRESET or -ENOSPC; or -ECANCELED if the stream is closed before its input has ended
+ * @ctx: its argument
+ *
+ * After an error the file has some first part of the input, and never more than @max_len bytes of
+ * it. More may have left the stream.
+ *
+ * Return: the operation; -EBUSY as for fin_stream_read_into(); -EBADF or -EINVAL.
+ */
+fin_op fin_stream_pump(struct fin_stream *stream, int fd, int64_t offset, uint64_t max_len,
+		       fin_result_cb cb, void *ctx);
+
+/**
+ * fin_stream_pump_exactly() - As fin_stream_pump(), for input whose length is known.
+ * @stream: the stream. What follows those bytes is left for its next read.
+ * @fd: the file
+ * @offset: where to, or FIN_POSITION
+ * @len: how many bytes
+ * @cb: gets @len, or an error, which is -FIN_EHANGUP if the input ends sooner
+ * @ctx: its argument
+ *
+ * Return: as fin_stream_pump().
+ */
+fin_op fin_stream_pump_exactly(struct fin_stream *stream, int fd, int64_t offset, uint64_t len,
+			       fin_result_cb cb, void *ctx);
+
+/**
  * fin_stream_write() - Send bytes, whole, after those written before. Never raises SIGPIPE.
  * @stream: the stream
  * @data: the bytes, lent until the callback
