@@ -157,3 +157,11 @@ fin_op fs_start(struct fin_loop *loop, const struct fs_call *call)
 	try(&op->op, 0);
 	return op_number(&op->op);
 }
+
+/* The report of a call that leaves @len bytes in args.out, which has room for a NUL after them. */
+void fs_report_contents(const struct fs_call *call, ssize_t len)
+{
+	if (len >= 0)
+		((char *)call->args.out)[len] = '\0';
+	call->contents_cb(call->ctx, len < 0 ? NULL : call->args.out, len);
+}

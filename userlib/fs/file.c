@@ -13,6 +13,13 @@ fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mo
 			.args.mode = mode, .cb = cb);
 }
 
+fin_op fin_fs_openat(struct fin_loop *loop, int dirfd, const char *path, int flags, mode_t mode,
+		     fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_OPEN, IN_FOLDER(dirfd), .args.path = path,
+			.args.flags = flags | O_CLOEXEC, .args.mode = mode, .cb = cb);
+}
+
 /* The kernel gives up on a ".." if anything at all was renamed meanwhile. */
 static bool try_beneath(struct fs_call *call, ssize_t last_result)
 {

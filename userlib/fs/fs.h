@@ -46,10 +46,12 @@ struct fs_call {
 #define FS_START(...)	 fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
 #define ON_FD(given)	 .has_fd = true, .fd = (given)
 #define IN_FOLDER(given) .has_fd = (given) != AT_FDCWD, .fd = (given)
+#define TO_FOLDER(given) .has_to_fd = (given) != AT_FDCWD, .args.to_fd = (given)
 
 /* call.c */
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
 int fs_copy_path(struct op *op, const char *path);
+void fs_report_contents(const struct fs_call *call, ssize_t len);
 
 /* temp.c */
 void temp_rename(char *path);

@@ -38,21 +38,65 @@ fin_op fin_fs_symlink(struct fin_loop *loop, const char *target, const char *pat
 	return FS_START(.kind = IO_SYMLINK, .args.path = target, .args.to_path = path, .cb = cb);
 }
 
-static void report_text(const struct fs_call *call, ssize_t len)
-{
-	if (len >= 0)
-		((char *)call->args.out)[len] = '\0';
-	call->contents_cb(call->ctx, len < 0 ? NULL : call->args.out, len);
-}
-
 fin_op fin_fs_readlink(struct fin_loop *loop, const char *path, fin_contents_cb cb, void *ctx)
 {
 	return FS_START(.kind = IO_READLINK, .args.path = path, .out_size = PATH_MAX + 1,
-			.report = report_text, .contents_cb = cb);
+			.report = fs_report_contents, .contents_cb = cb);
 }
 
 fin_op fin_fs_realpath(struct fin_loop *loop, const char *path, fin_contents_cb cb, void *ctx)
 {
 	return FS_START(.kind = IO_REALPATH, .args.path = path, .out_size = PATH_MAX,
-			.report = report_text, .contents_cb = cb);
+			.report = fs_report_contents, .contents_cb = cb);
+}
+
+fin_op fin_fs_mkdirat(struct fin_loop *loop, int dirfd, const char *path, mode_t mode,
+		      fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_MKDIR, IN_FOLDER(dirfd), .args.path = path, .args.mode = mode,
+			.cb = cb);
+}
+
+fin_op fin_fs_unlinkat(struct fin_loop *loop, int dirfd, const char *path, int flags,
+		       fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_UNLINK, IN_FOLDER(dirfd), .args.path = path, .args.flags = flags,
+			.cb = cb);
+}
+
+fin_op fin_fs_renameat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
+		       const char *to, unsigned int flags, fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_RENAME, IN_FOLDER(from_dirfd), .args.path = from,
+			TO_FOLDER(to_dirfd), .args.to_path = to, .args.flags = (int)flags,
+			.cb = cb);
+}
+
+static ssize_t run_link(struct fs_call *call)
+{
+	return linkat(call->fd, call->args.path, call->args.to_fd, call->args.to_path,
+		      call->args.flags);
+}
+
+/* The ring of Linux 6.1 refuses an empty path whatever the flags say, so a worker takes that. */
+fin_op fin_fs_linkat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
+		     const char *to, int flags, fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_LINK, .run = (flags & AT_EMPTY_PATH) ? run_link : NULL,
+			IN_FOLDER(from_dirfd), .args.path = from, TO_FOLDER(to_dirfd),
+			.args.to_path = to, .args.flags = flags, .cb = cb);
+}
+
+fin_op fin_fs_symlinkat(struct fin_loop *loop, const char *target, int dirfd, const char *path,
+			fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_SYMLINK, .args.path = target, IN_FOLDER(dirfd),
+			.args.to_path = path, .cb = cb);
+}
+
+fin_op fin_fs_readlinkat(struct fin_loop *loop, int dirfd, const char *path, fin_contents_cb cb,
+			 void *ctx)
+{
+	return FS_START(.kind = IO_READLINK, IN_FOLDER(dirfd), .args.path = path,
+			.out_size = PATH_MAX + 1, .report = fs_report_contents, .contents_cb = cb);
 }

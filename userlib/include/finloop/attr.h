@@ -196,6 +196,81 @@ fin_op fin_fs_futime(struct fin_loop *loop, int fd, const struct timespec times[
 fin_op fin_fs_lutime(struct fin_loop *loop, const char *path, const struct timespec times[2],
 		     fin_result_cb cb, void *ctx);
 
+/**
+ * fin_fs_statat() - As fin_fs_stat(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @flags: 0, or flags of statx(2) such as AT_SYMLINK_NOFOLLOW. AT_NO_AUTOMOUNT is always added.
+ * @cb: gets the attributes
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_statat(struct fin_loop *loop, int dirfd, const char *path, int flags, fin_stat_cb cb,
+		     void *ctx);
+
+/**
+ * fin_fs_accessat() - As fin_fs_access(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @mode: F_OK, or any of R_OK, W_OK and X_OK
+ * @flags: 0, or flags of faccessat(2) such as AT_EACCESS
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_accessat(struct fin_loop *loop, int dirfd, const char *path, int mode, int flags,
+		       fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_chmodat() - As fin_fs_chmod(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @mode: the permissions
+ * @flags: AT_SYMLINK_NOFOLLOW or 0
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_chmodat(struct fin_loop *loop, int dirfd, const char *path, mode_t mode, int flags,
+		      fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_chownat() - As fin_fs_chown(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @uid: the user, or -1 to keep it
+ * @gid: the group, or -1 to keep it
+ * @flags: 0, or flags of fchownat(2) such as AT_SYMLINK_NOFOLLOW
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_chownat(struct fin_loop *loop, int dirfd, const char *path, uid_t uid, gid_t gid,
+		      int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_utimeat() - As fin_fs_utime(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @times: of access and of modification, as for utimensat(2); NULL for now
+ * @flags: AT_SYMLINK_NOFOLLOW or 0
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_utimeat(struct fin_loop *loop, int dirfd, const char *path,
+		      const struct timespec times[2], int flags, fin_result_cb cb, void *ctx);
+
 #ifdef __cplusplus
 }
 #endif

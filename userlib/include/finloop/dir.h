@@ -168,6 +168,141 @@ typedef void (*fin_dirents_cb)(void *ctx, const struct fin_dirent *entries, ssiz
  */
 fin_op fin_fs_read_dir(struct fin_loop *loop, int fd, fin_dirents_cb cb, void *ctx);
 
+/**
+ * fin_fs_mkdirat() - As fin_fs_mkdir(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @mode: its permissions
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_mkdirat(struct fin_loop *loop, int dirfd, const char *path, mode_t mode,
+		      fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_unlinkat() - Remove a name or an empty folder, relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @flags: AT_REMOVEDIR to remove a folder, or 0
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_unlinkat(struct fin_loop *loop, int dirfd, const char *path, int flags,
+		       fin_result_cb cb, void *ctx);
+
+#define FIN_RENAME_NOREPLACE 0x1U /* fail with -EEXIST if the new name exists */
+#define FIN_RENAME_EXCHANGE  0x2U /* swap the two names, which must both exist */
+
+/**
+ * fin_fs_renameat() - Rename or exchange atomically, relative to folders.
+ * @loop: the loop
+ * @from_dirfd: the folder of @from, or AT_FDCWD
+ * @from: the old path
+ * @to_dirfd: the folder of @to, or AT_FDCWD
+ * @to: the new path
+ * @flags: FIN_RENAME_NOREPLACE, FIN_RENAME_EXCHANGE or 0. They equal those of renameat2(2).
+ * @cb: gets 0; -EINVAL if the file system lacks a flag
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_renameat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
+		       const char *to, unsigned int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_linkat() - As fin_fs_link(), relative to folders.
+ * @loop: the loop
+ * @from_dirfd: the folder of @from, or AT_FDCWD
+ * @from: the old path
+ * @to_dirfd: the folder of @to, or AT_FDCWD
+ * @to: the new path
+ * @flags: 0, or flags of linkat(2) such as AT_SYMLINK_FOLLOW
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_linkat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
+		     const char *to, int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_symlinkat() - As fin_fs_symlink(), relative to a folder.
+ * @loop: the loop
+ * @target: what the link says
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_symlinkat(struct fin_loop *loop, const char *target, int dirfd, const char *path,
+			fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_readlinkat() - As fin_fs_readlink(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @cb: gets what the link says
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_readlinkat(struct fin_loop *loop, int dirfd, const char *path, fin_contents_cb cb,
+			 void *ctx);
+
+#define FIN_PUBLISH_NOREPLACE 0x1U /* fail with -EEXIST if the name exists */
+#define FIN_PUBLISH_NO_SYNC \
+	0x2U /* do not wait for storage; a crash may leave the file incomplete */
+
+/**
+ * fin_fs_publish() - Give a name to a file that has none, atomically and durably.
+ * @loop: the loop
+ * @fd: a file opened with O_TMPFILE and without O_EXCL, whose writes have ended. It stays open.
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @flags: any of FIN_PUBLISH_NOREPLACE and FIN_PUBLISH_NO_SYNC
+ * @cb: gets 0 once the contents and the name are on storage; -EXDEV if @path is on another mount
+ * @ctx: its argument
+ *
+ * Whatever has the name is replaced, unless it is a folder. Readers see the old file or the new,
+ * even after a crash. The new file inherits nothing from the old. A failure or a cancel leaves the
+ * old file and no other name; only if a last sync fails is the new in place despite an error.
+ *
+ * It needs no privilege. Before Linux 6.10, an ordinary user needs /proc to be mounted.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_publish(struct fin_loop *loop, int fd, int dirfd, const char *path,
+		      unsigned int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_remove_tree() - Remove a file, or a folder and all that it holds.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @cb: gets 0, or the first error, at which the removal stopped
+ * @ctx: its argument
+ *
+ * A symbolic link in the tree or at the end of @path is removed and never followed. With a trailing
+ * slash, @path must itself be a folder, or else -ENOTDIR. A path that is "/", or that ends in "."
+ * or "..", gives -EINVAL. A mount point is not entered, and gives -EBUSY. If a folder is moved
+ * while it is being emptied, the result is -ESTALE.
+ *
+ * The tree may have any depth. A cancel takes effect before the next name is removed.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_remove_tree(struct fin_loop *loop, int dirfd, const char *path, fin_result_cb cb,
+			  void *ctx);
+
 #ifdef __cplusplus
 }
 #endif

@@ -283,6 +283,23 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
 fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
 			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx);
 
+/**
+ * fin_fs_openat() - As fin_fs_open(), relative to a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD
+ * @path: relative to it
+ * @flags: as for fin_fs_open()
+ * @mode: permissions of a file that is created
+ * @cb: gets the descriptor
+ * @ctx: its argument
+ *
+ * The path can lead out of the folder. For one that a client chose, use fin_fs_open_beneath().
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_openat(struct fin_loop *loop, int dirfd, const char *path, int flags, mode_t mode,
+		     fin_result_cb cb, void *ctx);
+
 #ifdef __cplusplus
 }
 #endif
