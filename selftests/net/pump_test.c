@@ -148,29 +148,34 @@ TEST_F(pump, closing_the_file_waits_for_it)
 	EXPECT_TRUE(holds_pattern(fd, 0, LARGE));
 }
 
-static fin_op read_zeros(void *source, void *buf, size_t len, fin_result_cb cb, void *ctx)
+/* A source that always has input. It adds up what it has given in @total. */
+static fin_op read_zeros(void *total, void *buf, size_t len, fin_result_cb cb, void *ctx)
 {
-	static int zero;
+	static struct fin_op_type type = { .size = sizeof(type), .name = "zeros" };
+	fin_op op;
 
-	zero = zero ?: own(MUST(open("/dev/zero", O_RDONLY)));
-	*(size_t *)source += len;
-	return fin_fs_read(loop, zero, buf, len, 0, cb, ctx);
+	type.done = cb;
+	op = MUST(fin_op_new(loop, &type, ctx));
+	memset(buf, 0, len);
+	*(size_t *)total += len;
+	fin_op_finish(loop, op, (ssize_t)len);
+	return op;
 }
 
 TEST_F(pump, an_output_that_stalls_stops_the_reading_until_a_cancel)
 {
-	size_t asked = 0;
+	size_t given = 0;
 	int fds[2];
 	fin_op op;
 
 	MUST(pipe2(fds, O_NONBLOCK));
 	own(fds[0]);
 	MUST(fcntl(fds[0], F_SETPIPE_SZ, 4096));
-	op = MUST(fin_pump(loop, FIN_OPTS(fin_pump_source, .read = read_zeros), &asked, own(fds[1]),
+	op = MUST(fin_pump(loop, FIN_OPTS(fin_pump_source, .read = read_zeros), &given, own(fds[1]),
 			   FIN_POSITION, UINT64_MAX, record, &waited));
 	POLL_UNTIL(is_readable(fds[0]));
 	run_for(FIN_MS(20));
-	EXPECT_LE(asked, 256 << 10);
+	EXPECT_LE(given, 256 << 10);
 	MUST(fin_op_cancel(loop, op));
 	EXPECT_EQ(-ECANCELED, AWAIT(op));
 }
