@@ -39,7 +39,7 @@ HTTP_UTIL_OBJECTS := $(BUILD)/obj/userlib/util/hash_table.o
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error.o
 
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
-HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout)
+HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
 	   $(filter-out $(HTTP_EXAMPLES),$(EXAMPLES))
 WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
