@@ -127,6 +127,8 @@ static void called(struct task *task)
 
 	if (result < 0 && try(&op->op, result))
 		return;
+	if (call->short_error == -ECANCELED && op->op.aborted)
+		call->short_error = op->op.aborted;
 	put_fds(&loop->fds, call);
 	op->op.block = NULL;
 	op_free(&op->op);

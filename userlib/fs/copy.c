@@ -214,7 +214,7 @@ static int open_old(struct copy *copy)
 static int look_up(struct copy *copy)
 {
 	struct replacement *new = &copy->new;
-	int err = replace_begin(new, copy->old.path);
+	int err = replace_begin(new, AT_FDCWD, copy->old.path);
 	struct stat st;
 
 	copy->to = -1;

@@ -51,7 +51,7 @@ static int check_overlap(const struct open_file *from, const struct open_file *t
 	return (size_t)(in < out ? out - in : in - out) < *len ? -EINVAL : 0;
 }
 
-static ssize_t copy_range(const struct fs_call *call)
+static ssize_t copy_range(struct fs_call *call)
 {
 	struct open_file from, to;
 	size_t len = call->args.size;
@@ -66,6 +66,7 @@ static ssize_t copy_range(const struct fs_call *call)
 	if ((from.flags & O_ACCMODE) == O_WRONLY || (to.flags & O_ACCMODE) == O_RDONLY)
 		return -EBADF;
 	err = check_overlap(&from, &to, &len) ?: copy_bytes(&from.cursor, &to.cursor, len);
+	call->short_error = err;
 	return to.cursor.done ? (ssize_t)to.cursor.done : err;
 }
 
@@ -74,10 +75,16 @@ static ssize_t run_copy_range(struct fs_call *call)
 	return set_errno(copy_range(call));
 }
 
+static void report_copied(const struct fs_call *call, ssize_t result)
+{
+	fs_set_write_error(result < 0 ? (int)result : call->short_error);
+	call->cb(call->ctx, result);
+}
+
 fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
 			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx)
 {
 	return FS_START(.run = run_copy_range, .is_long = true, ON_FD(from), .has_to_fd = true,
 			.args.to_fd = to, .args.offset = from_offset, .args.to_offset = to_offset,
-			.args.size = len, .cb = cb);
+			.args.size = len, .report = report_copied, .cb = cb);
 }

@@ -29,6 +29,7 @@ struct fs_call {
 	/* Called before each try, the first too. Returns whether to make it. May be NULL. */
 	bool (*try)(struct fs_call *call, ssize_t last_result);
 	unsigned int tries;
+	int short_error; /* What stopped a run() that still returns a count. */
 
 	/* Calls one of the typed callbacks. If NULL, cb gets the result. */
 	void (*report)(const struct fs_call *call, ssize_t result);
@@ -52,6 +53,9 @@ struct fs_call {
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
 int fs_copy_path(struct op *op, const char *path);
 void fs_report_contents(const struct fs_call *call, ssize_t len);
+
+/* write_error.c */
+void fs_set_write_error(int error);
 
 /* temp.c */
 void temp_rename(char *path);

@@ -30,11 +30,11 @@ static int locate(struct replacement *new, int at, const char *path)
 	return 0;
 }
 
-/* @path must fit in PATH_MAX, which fs_start() has checked. */
-int replace_begin(struct replacement *new, const char *path)
+/* @path is relative to the folder @at. It must fit in PATH_MAX, which fs_start() has checked. */
+int replace_begin(struct replacement *new, int at, const char *path)
 {
 	*new = (struct replacement){ .folder = -1, .fd = -1 };
-	return locate(new, AT_FDCWD, path);
+	return locate(new, at, path);
 }
 
 /*

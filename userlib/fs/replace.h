@@ -40,7 +40,7 @@ static inline bool is_refusal(int err)
 }
 
 /* replace.c. Call replace_end() after replace_begin(), even if that failed. */
-int replace_begin(struct replacement *new, const char *path);
+int replace_begin(struct replacement *new, int at, const char *path);
 int replace_follow(struct replacement *new);
 bool replace_is_forbidden(const struct replacement *new);
 int replace_stage(struct replacement *new, mode_t mode);

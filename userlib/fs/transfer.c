@@ -33,6 +33,15 @@ static bool io_advance_write(struct io *io, size_t *left, size_t written)
 	return *left;
 }
 
+static int write_error(const struct transfer *transfer, int last_result)
+{
+	if (last_result < 0)
+		return last_result;
+	if (!transfer->left)
+		return 0;
+	return transfer->op.aborted ?: -EIO;
+}
+
 static void transferred(struct task *task)
 {
 	struct transfer *transfer = op_of(task);
@@ -48,6 +57,8 @@ static void transferred(struct task *task)
 		}
 	}
 	fd_put(&op->loop->fds, op->io.fd);
+	if (io_has(&op->io, IO_OUTPUT))
+		fs_set_write_error(write_error(transfer, result));
 	op_finish(op, transfer->done ? (ssize_t)transfer->done : result);
 }
 

@@ -109,7 +109,7 @@ static bool leads_nowhere(int err)
 static int leads_into_proc(const char *path)
 {
 	struct replacement end;
-	int err = replace_begin(&end, path) ?: replace_follow(&end);
+	int err = replace_begin(&end, AT_FDCWD, path) ?: replace_follow(&end);
 
 	replace_end(&end);
 	if (leads_nowhere(err) || err == -EACCES || err == -EISDIR)
@@ -157,7 +157,7 @@ static int write_to_name(struct replacement *new, const struct fs_call *call)
 static ssize_t run_write_file(struct fs_call *call)
 {
 	struct replacement new;
-	int err = replace_begin(&new, call->args.path) ?: write_to_name(&new, call);
+	int err = replace_begin(&new, AT_FDCWD, call->args.path) ?: write_to_name(&new, call);
 
 	replace_end(&new);
 	return set_errno(err);

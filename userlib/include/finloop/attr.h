@@ -5,6 +5,7 @@
 
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -270,6 +271,112 @@ fin_op fin_fs_chownat(struct fin_loop *loop, int dirfd, const char *path, uid_t 
  */
 fin_op fin_fs_utimeat(struct fin_loop *loop, int dirfd, const char *path,
 		      const struct timespec times[2], int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_getxattr() - Read an extended attribute of a file, following symbolic links.
+ * @loop: the loop
+ * @path: the path
+ * @name: the name with its namespace, such as "user.etag"
+ * @cb: gets the value; -ENODATA if there is none
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_getxattr(struct fin_loop *loop, const char *path, const char *name,
+		       fin_contents_cb cb, void *ctx);
+
+/**
+ * fin_fs_fgetxattr() - Read an extended attribute of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @name: the name with its namespace, such as "user.etag"
+ * @cb: gets the value; -ENODATA if there is none
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fgetxattr(struct fin_loop *loop, int fd, const char *name, fin_contents_cb cb,
+			void *ctx);
+
+/**
+ * fin_fs_setxattr() - Set an extended attribute of a file, following symbolic links.
+ * @loop: the loop
+ * @path: the path
+ * @name: the name with its namespace, such as "user.etag"
+ * @value: the bytes, lent until the callback
+ * @len: how many
+ * @flags: XATTR_CREATE, XATTR_REPLACE or 0
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_setxattr(struct fin_loop *loop, const char *path, const char *name, const void *value,
+		       size_t len, int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_fsetxattr() - Set an extended attribute of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @name: the name with its namespace, such as "user.etag"
+ * @value: the bytes, lent until the callback
+ * @len: how many
+ * @flags: XATTR_CREATE, XATTR_REPLACE or 0
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fsetxattr(struct fin_loop *loop, int fd, const char *name, const void *value,
+			size_t len, int flags, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_listxattr() - List the extended attributes of a file, following symbolic links.
+ * @loop: the loop
+ * @path: the path
+ * @cb: gets their names, each followed by a NUL
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_listxattr(struct fin_loop *loop, const char *path, fin_contents_cb cb, void *ctx);
+
+/**
+ * fin_fs_flistxattr() - List the extended attributes of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @cb: gets their names, each followed by a NUL
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_flistxattr(struct fin_loop *loop, int fd, fin_contents_cb cb, void *ctx);
+
+/**
+ * fin_fs_removexattr() - Remove an extended attribute of a file, following symbolic links.
+ * @loop: the loop
+ * @path: the path
+ * @name: the name with its namespace, such as "user.etag"
+ * @cb: gets 0; -ENODATA if there is none
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_removexattr(struct fin_loop *loop, const char *path, const char *name,
+			  fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_fremovexattr() - Remove an extended attribute of an open file.
+ * @loop: the loop
+ * @fd: the descriptor
+ * @name: the name with its namespace, such as "user.etag"
+ * @cb: gets 0; -ENODATA if there is none
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fremovexattr(struct fin_loop *loop, int fd, const char *name, fin_result_cb cb,
+			   void *ctx);
 
 #ifdef __cplusplus
 }

@@ -47,7 +47,7 @@ fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mo
  * @cb: gets 0 or an error. Either way the descriptor is gone.
  * @ctx: its argument
  *
- * Those operations are not cancelled. Neither can this one be.
+ * Those operations are not cancelled, except a fin_fs_lock() that waits. This one cannot be.
  *
  * Return: the operation. If it is refused, the descriptor stays open.
  */
@@ -77,6 +77,8 @@ fin_op fin_fs_read(struct fin_loop *loop, int fd, void *buf, size_t len, int64_t
  * @offset: where to, or FIN_POSITION
  * @cb: gets the bytes written, fewer than @len only if an error or a cancel came after the first
  * @ctx: its argument
+ *
+ * In the callback, fin_fs_write_error() tells why a write stopped short.
  *
  * Return: the operation.
  */
@@ -276,7 +278,8 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
  *
  * It reads and writes where copy_file_range(2) is refused, so it takes any two descriptors that can
  * be read and written. The offset of a pipe is ignored, and with O_APPEND so is @to_offset. Ranges
- * that overlap in one file give -EINVAL.
+ * that overlap in one file give -EINVAL. In the callback, fin_fs_write_error() tells why a copy
+ * stopped short.
  *
  * Return: the operation.
  */
@@ -299,6 +302,83 @@ fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, i
  */
 fin_op fin_fs_openat(struct fin_loop *loop, int dirfd, const char *path, int flags, mode_t mode,
 		     fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_write_error() - Tell why the write whose callback is running stopped short.
+ *
+ * Call it from the callback of fin_fs_write(), fin_fs_writev() or fin_fs_copy_range(). As with
+ * errno, the value belongs to the calling thread, and means nothing at any other time.
+ *
+ * Return: the error that ended the operation, such as -ENOSPC, -EFBIG, -ECANCELED or -ETIME,
+ * whether or not it wrote some bytes first; 0 if it wrote all, or reached the end of its source.
+ */
+int fin_fs_write_error(void);
+
+/**
+ * fin_fs_fadvise() - Tell the kernel how a range of a file will be used.
+ * @loop: the loop
+ * @fd: the file
+ * @offset: where the range starts
+ * @len: its length; 0 means to the end of the file, however far that grows
+ * @advice: as for posix_fadvise(2), such as POSIX_FADV_DONTNEED
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_fadvise(struct fin_loop *loop, int fd, int64_t offset, int64_t len, int advice,
+		      fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_direct_alignment() - Find the alignment that O_DIRECT needs for a file.
+ * @loop: the loop
+ * @fd: the file, which need not have O_DIRECT yet
+ * @cb: gets a number of bytes, of which addresses, lengths and offsets should be multiples;
+ *	-EINVAL if the file takes no direct I/O; -EOPNOTSUPP if its file system does not tell
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_direct_alignment(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx);
+
+#define FIN_LOCK_SHARED 0x1U /* exclude only exclusive locks; without it the lock is exclusive */
+#define FIN_LOCK_TRY	0x2U /* fail with -EAGAIN instead of waiting */
+
+/**
+ * fin_fs_lock() - Take an advisory lock on a range of a file, waiting for it if need be.
+ * @loop: the loop
+ * @fd: the file, open for writing, or for reading if the lock is shared
+ * @offset: where the range starts
+ * @len: its length; 0 means to the end of the file, however far that grows
+ * @flags: any of FIN_LOCK_SHARED and FIN_LOCK_TRY
+ * @cb: gets 0 if the lock is held, even after a cancel that came too late
+ * @ctx: its argument
+ *
+ * The lock belongs to the open file description, as with F_OFD_SETLK. It excludes every other open
+ * of the file, in this process too. It lasts until fin_fs_unlock(), or until the last copy of @fd
+ * is closed.
+ *
+ * A wait holds no thread: the lock is tried again at most 32 ms apart. Waiters are served in no
+ * order, and deadlocks are not detected. Closing @fd ends the wait with -ECANCELED.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_lock(struct fin_loop *loop, int fd, int64_t offset, int64_t len, unsigned int flags,
+		   fin_result_cb cb, void *ctx);
+
+/**
+ * fin_fs_unlock() - Release the locks on a range of a file. It cannot be cancelled.
+ * @loop: the loop
+ * @fd: the file
+ * @offset: where the range starts
+ * @len: its length; 0 means to the end of the file, however far that grows
+ * @cb: gets 0
+ * @ctx: its argument
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_unlock(struct fin_loop *loop, int fd, int64_t offset, int64_t len, fin_result_cb cb,
+		     void *ctx);
 
 #ifdef __cplusplus
 }
