@@ -3,6 +3,9 @@
  * A log is a queue of batches and commands, worked off one at a time. Records join the last batch
  * until it is full or on its way, so the slower the output, the larger the writes.
  *
+ * Durable flushes share a sync. The first to reach the head of the queue puts the sync behind the
+ * last that is queued by then, and flushes step aside to wait for it. Later ones do not move it.
+ *
  * Each step is a blocking call on another thread, which has the outputs to itself meanwhile. The
  * ring is not used: it continues a short write on its own, and does not tell where that ended.
  */
@@ -47,6 +50,7 @@ struct command {
 	struct fin_log *log;
 	struct failure_range failures;
 	struct failure_range sync_failures;
+	uint32_t nr_writes; /* The log's count when the flush began to wait for a sync. */
 	int result;
 };
 
@@ -61,8 +65,12 @@ struct fin_log {
 	bool is_text; /* Every record so far ends in a newline. */
 	struct task start;
 
+	struct log_item sync;	   /* It is among the items while flushes gather for it. */
+	struct list awaiting_sync; /* Those flushes, in order. Their records have been written. */
+	uint32_t nr_writes;
+
 	enum log_step step;
-	struct log_item *current; /* The batch or open that the step is for. It is off the list. */
+	struct log_item *current; /* The item that the step is for. It is off the list. */
 	struct io io;
 	bool on_own_thread;
 	struct log_thread thread;
@@ -125,13 +133,60 @@ static void finish_command(struct command *command, int result)
 	task_queue(&command->op.loop->pending, &command->op.io.task);
 }
 
-static void finish_flush(struct fin_log *log, struct command *flush)
+/* End the flush's ranges at the latest failures, and return its result. */
+static int end_ranges(struct fin_log *log, struct command *flush)
 {
 	int err = end_range(&log->failures, &flush->failures), sync_err = 0;
 
 	if (flush->item.kind == LOG_DURABLE_FLUSH)
 		sync_err = end_range(&log->sync_failures, &flush->sync_failures);
-	finish_command(flush, err ?: sync_err);
+	return err ?: sync_err;
+}
+
+/* Queue the sync behind the last durable flush from @first on that is for the same output. */
+static void queue_sync(struct fin_log *log, struct log_item *first)
+{
+	struct list *last = &first->link;
+
+	for (struct list *link = last; link != &log->items; link = link->next) {
+		enum log_item_kind kind = container_of(link, struct log_item, link)->kind;
+
+		if (kind == LOG_OPEN)
+			break;
+		if (kind == LOG_DURABLE_FLUSH)
+			last = link;
+	}
+	list_prepend(last, &log->sync.link);
+}
+
+/* A plain flush waits for a queued sync too, so that flushes end in order. */
+static void start_flush(struct fin_log *log, struct command *flush)
+{
+	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH && log->output.unsynced;
+
+	if (needs_sync && list_empty(&log->sync.link))
+		queue_sync(log, &flush->item);
+	flush->result = end_ranges(log, flush);
+	flush->nr_writes = log->nr_writes;
+	if (list_empty(&log->sync.link))
+		finish_command(flush, flush->result);
+	else
+		list_move_to_end(&log->awaiting_sync, &flush->item.link);
+}
+
+/*
+ * A sync that fails also loses the records behind a flush, which that flush does not cover. Such a
+ * flush gets the error without using it up, so that a flush which covers them gets it too.
+ */
+static void end_sync(struct fin_log *log, int result)
+{
+	while (!list_empty(&log->awaiting_sync)) {
+		struct command *flush = container_of(log->awaiting_sync.next, struct command,
+						     item.link);
+		int err = flush->nr_writes == log->nr_writes ? end_ranges(log, flush) : result;
+
+		finish_command(flush, flush->result ?: err);
+	}
 }
 
 /* This runs on a file worker or on the log's own thread. */
@@ -175,17 +230,18 @@ static void start_step(struct fin_log *log, enum log_step step, struct log_item 
 	handle_submit(&log->handle, &log->io);
 }
 
-/* A durable flush stays at the head of the queue during its sync, and can be cancelled there. */
 static void start_item(struct fin_log *log, struct log_item *item)
 {
 	if (item->kind == LOG_BATCH)
 		start_step(log, STEP_WRITE, item);
 	else if (item->kind == LOG_OPEN)
 		start_step(log, STEP_OPEN, item);
-	else if (item->kind == LOG_DURABLE_FLUSH && log->output.unsynced)
-		start_step(log, STEP_SYNC, NULL);
+	else if (item->kind != LOG_SYNC)
+		start_flush(log, to_command(item));
+	else if (!list_empty(&log->awaiting_sync))
+		start_step(log, STEP_SYNC, item);
 	else
-		finish_flush(log, to_command(item));
+		list_remove(&item->link);
 }
 
 static void close_output(struct task *task)
@@ -268,6 +324,7 @@ static void opened(struct fin_log *log, struct command *command, int result)
 static void release_batch(struct fin_log *log, struct log_batch *batch)
 {
 	log->queued -= batch->len;
+	log->nr_writes++;
 	if (batch == log->output.fragment.batch) {
 		block_put(&log->handle.loop->blocks, log->torn_batch);
 		log->torn_batch = batch;
@@ -297,6 +354,8 @@ static int end_step(struct fin_log *log, int result)
 		add_failure(&log->failures, result);
 	if (result && step != STEP_WRITE)
 		add_failure(&log->sync_failures, result);
+	if (step == STEP_SYNC)
+		end_sync(log, result);
 	return result;
 }
 
@@ -369,6 +428,9 @@ int fin_log_new(struct fin_loop *loop, struct fin_log **result,
 	log->next_output = NO_OUTPUT;
 	log->is_text = true;
 	list_init(&log->items);
+	log->sync.kind = LOG_SYNC;
+	list_init(&log->sync.link);
+	list_init(&log->awaiting_sync);
 	task_init(&log->start, run_start);
 	*result = log;
 	return 0;
@@ -434,8 +496,11 @@ static void abort_flush(struct op *op)
 	struct command *command = op_of(op);
 
 	/* A shutdown waits for the records anyway. */
-	if (!list_empty(&command->item.link) && !op->loop->shutting_down)
-		finish_command(command, op->aborted);
+	if (list_empty(&command->item.link) || op->loop->shutting_down)
+		return;
+	command->failures.last = 0;
+	command->sync_failures.last = 0;
+	finish_command(command, op->aborted);
 }
 
 static const struct op_type open_type = { .name = "fin_log_open" };

@@ -13,6 +13,7 @@ enum log_item_kind {
 	LOG_OPEN,
 	LOG_FLUSH,
 	LOG_DURABLE_FLUSH,
+	LOG_SYNC,
 };
 
 struct log_item {

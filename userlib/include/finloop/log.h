@@ -93,7 +93,10 @@ int fin_log_write(struct fin_log *log, const void *data, size_t len);
  * and later ones start afresh. A flush that is cancelled, or has no callback, tells nobody.
  *
  * A sync or a close that fails, in a rotation too, loses the records written since the last sync.
- * Durable flushes cover that loss until the callback of a durable flush has been told of it.
+ * Durable flushes cover that loss until the callback of a durable flush that covers all those
+ * records has been told of it.
+ *
+ * Durable flushes that are queued together share one sync.
  *
  * Return: the operation.
  */
