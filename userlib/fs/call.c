@@ -127,6 +127,8 @@ static void called(struct task *task)
 
 	if (result < 0 && try(&op->op, result))
 		return;
+	if (call->short_error == -ECANCELED && op->op.aborted)
+		call->short_error = op->op.aborted;
 	put_fds(&loop->fds, call);
 	op->op.block = NULL;
 	op_free(&op->op);
@@ -156,4 +158,12 @@ fin_op fs_start(struct fin_loop *loop, const struct fs_call *call)
 	describe(&op->op.io, op->op.block);
 	try(&op->op, 0);
 	return op_number(&op->op);
+}
+
+/* The report of a call that leaves @len bytes in args.out, which has room for a NUL after them. */
+void fs_report_contents(const struct fs_call *call, ssize_t len)
+{
+	if (len >= 0)
+		((char *)call->args.out)[len] = '\0';
+	call->contents_cb(call->ctx, len < 0 ? NULL : call->args.out, len);
 }
