@@ -19,7 +19,7 @@ static void note_failure(void *ctx, ssize_t result)
 static void opened(void *ctx, ssize_t result)
 {
 	if (result >= 0) {
-		note_failure(NULL, private_files_refresh());
+		private_files_refresh(note_failure);
 		return;
 	}
 	worker.counts.log_failures++;

@@ -28,13 +28,13 @@ void redirect_to_folder(const struct lookup *lookup)
 }
 
 /* A deploy can set a file's time to anything, and keep its size, but it cannot set its ctime. */
-static void make_etag(char etag[ETAG_SIZE], const struct stat *st)
+static void make_etag(char etag[ETAG_SIZE], const struct statx *st)
 {
 	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-	uint64_t hash = st->st_size;
+	uint64_t hash = st->stx_size;
 
-	hash = hash * odd + FIN_SEC(st->st_mtime) + st->st_mtim.tv_nsec;
-	hash = hash * odd + FIN_SEC(st->st_ctime) + st->st_ctim.tv_nsec;
+	hash = hash * odd + FIN_SEC(st->stx_mtime.tv_sec) + st->stx_mtime.tv_nsec;
+	hash = hash * odd + FIN_SEC(st->stx_ctime.tv_sec) + st->stx_ctime.tv_nsec;
 	*etag++ = '"';
 	for (int digit = 0; digit < 16; digit++, hash >>= 4)
 		*etag++ = "0123456789abcdef"[hash & 15];
@@ -53,11 +53,12 @@ static const char *date_text(time_t when)
 }
 
 /* Send @contents if the file has been read. Otherwise send from @fd, and take it over. */
-void respond_with_file(const struct lookup *lookup, const struct stat *st, const char *contents,
+void respond_with_file(const struct lookup *lookup, const struct statx *st, const char *contents,
 		       int fd)
 {
 	char etag[ETAG_SIZE], part[80];
-	struct validators file = { etag, st->st_mtime > 0 ? st->st_mtime : 0, st->st_size };
+	struct validators file = { etag, st->stx_mtime.tv_sec > 0 ? st->stx_mtime.tv_sec : 0,
+				   st->stx_size };
 	struct fin_http_header headers[6] = { { "ETag", etag } }, *more = headers + 1;
 	struct fin_http_response response = { sizeof(response), .headers = headers };
 	time_t now = time(NULL);

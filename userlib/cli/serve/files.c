@@ -36,7 +36,14 @@ int files_start(void)
 	if (err)
 		return err;
 	fin_on_close(before_poll, files_stop, NULL);
-	return private_files_refresh();
+	return private_files_start();
+}
+
+/* Closing a file can wait for storage, so the loop does it only if it has no memory left. */
+void close_file(int fd)
+{
+	if (fin_fs_close(worker.loop, fd, NULL, NULL) < 0)
+		close(fd);
 }
 
 static struct lookup **slot_for(const char *path)
@@ -88,7 +95,7 @@ static void look_for_index(struct lookup *lookup)
  * Answer one request, and take over @fd. @fd may be an error, and is not a descriptor if @contents
  * is set.
  */
-static void answer(struct lookup *lookup, const struct stat *st, const char *contents, int fd)
+static void answer(struct lookup *lookup, const struct statx *st, const char *contents, int fd)
 {
 	bool is_folder = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
 
@@ -103,7 +110,7 @@ static void answer(struct lookup *lookup, const struct stat *st, const char *con
 	if (lookup->kind == LOOKUP_FOLDER_INDEX) {
 		*strrchr(lookup->path, '/') = '\0';
 		if (!contents)
-			close(fd);
+			close_file(fd);
 	}
 	if (is_folder || lookup->kind == LOOKUP_FOLDER_INDEX)
 		redirect_to_folder(lookup);
@@ -115,7 +122,7 @@ static void answer(struct lookup *lookup, const struct stat *st, const char *con
 /* Answer all that share a lookup. Takes over @fd, which may be an error instead. */
 static void answer_all(struct lookup *first, int fd)
 {
-	const struct stat st = first->st;
+	const struct statx st = first->stx;
 	char *contents = first->contents;
 
 	for (struct lookup *lookup = first, *next; lookup; lookup = next) {
@@ -133,13 +140,15 @@ static void was_read(void *ctx, ssize_t result)
 {
 	struct lookup *lookup = ctx;
 
-	close(lookup->fd);
-	answer_all(lookup, result == lookup->st.st_size ? 0 : result < 0 ? (int)result : -ENODATA);
+	close_file(lookup->fd);
+	if (result >= 0)
+		result = (uint64_t)result == lookup->stx.stx_size ? 0 : -ENODATA;
+	answer_all(lookup, (int)result);
 }
 
 static bool read_for_all(struct lookup *lookup, int fd)
 {
-	size_t size = lookup->st.st_size;
+	size_t size = lookup->stx.stx_size;
 	char *contents = lookup->next && size <= MAX_SHARED ? fin_block_get(worker.loop, size) :
 							      NULL;
 
@@ -148,25 +157,50 @@ static bool read_for_all(struct lookup *lookup, int fd)
 		return false;
 	}
 	lookup->contents = contents;
-	lookup->fd = fd;
 	return true;
 }
 
-/* The open has just cached the inode, and the ring would hand a statx to a kernel worker. */
+static void checked(void *ctx, ssize_t error)
+{
+	struct lookup *lookup = ctx;
+
+	if (error) {
+		close_file(lookup->fd);
+		answer_all(lookup, (int)error);
+	} else if (!read_for_all(lookup, lookup->fd)) {
+		answer_all(lookup, lookup->fd);
+	}
+}
+
+static void examined(void *ctx, const struct statx *stx, int error)
+{
+	struct lookup *lookup = ctx;
+
+	if (!error && !S_ISREG(stx->stx_mode))
+		error = S_ISDIR(stx->stx_mode) ? -EISDIR : -ENOENT;
+	if (error) {
+		checked(lookup, error);
+		return;
+	}
+	lookup->stx = *stx;
+	private_files_check(lookup, checked);
+}
+
 static void opened(void *ctx, ssize_t result)
 {
 	struct lookup *lookup = ctx, **slot = slot_for(lookup->path);
-	int fd = (int)result;
+	fin_op op;
 
 	if (*slot == lookup)
 		*slot = NULL;
-	if (fd >= 0 && (fstat(fd, &lookup->st) || !S_ISREG(lookup->st.st_mode) ||
-			is_private_file(lookup->path, fd, &lookup->st))) {
-		close(fd);
-		fd = S_ISDIR(lookup->st.st_mode) ? -EISDIR : -ENOENT;
+	if (result < 0) {
+		answer_all(lookup, (int)result);
+		return;
 	}
-	if (fd < 0 || !read_for_all(lookup, fd))
-		answer_all(lookup, fd);
+	lookup->fd = (int)result;
+	op = fin_fs_fstat(worker.loop, lookup->fd, examined, lookup);
+	if (op < 0)
+		checked(lookup, op);
 }
 
 void lookup_open(struct lookup *lookup)

@@ -20,17 +20,18 @@ struct lookup {
 	const struct backend *fallback; /* It gets the request if there is no file. May be NULL. */
 	struct lookup *next;		/* The next lookup that waits for the same open. */
 	enum lookup_kind kind;
-	struct stat st;
+	struct statx stx;
 	char *contents;
-	int fd; /* It is valid while the contents are being read. */
+	int fd; /* It is valid from the open until the requests are answered. */
 	char path[PATH_MAX];
 };
 
 /* files.c */
 void lookup_open(struct lookup *lookup);
+void close_file(int fd);
 
 /* file_response.c */
-void respond_with_file(const struct lookup *lookup, const struct stat *st, const char *contents,
+void respond_with_file(const struct lookup *lookup, const struct statx *st, const char *contents,
 		       int fd);
 void redirect_to_folder(const struct lookup *lookup);
 
@@ -40,7 +41,8 @@ int root_fd(void);
 void root_close(void);
 
 /* private_files.c */
-bool is_private_file(const char *path, int fd, const struct stat *st);
+int private_files_start(void);
+void private_files_check(struct lookup *lookup, fin_result_cb cb);
 void private_files_free(void);
 
 /* media_type.c */

@@ -21,8 +21,8 @@ int root_fd(void)
 /* The close waits for the opens that are beneath it. */
 void root_close(void)
 {
-	if (root.fd >= 0 && fin_fs_close(worker.loop, root.fd, NULL, NULL) < 0)
-		close(root.fd);
+	if (root.fd >= 0)
+		close_file(root.fd);
 	root.fd = -ENOENT;
 }
 

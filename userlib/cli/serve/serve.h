@@ -89,7 +89,7 @@ void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 		 const struct backend *fallback);
 
 /* private_files.c */
-int private_files_refresh(void);
+void private_files_refresh(fin_result_cb cb);
 
 /* route.c */
 bool route_find(const char *target, const struct backend **backend);
