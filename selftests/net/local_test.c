@@ -104,6 +104,23 @@ TEST_F(local, a_shared_descriptor_gets_its_blocking_mode_back)
 	close(fds[1]);
 }
 
+static void expect_descriptor_gone(void *fd)
+{
+	CHECK(fcntl(*(int *)fd, F_GETFD) < 0);
+	count_call(&waited);
+}
+
+TEST_F(local, a_file_is_closed_before_its_streams_close_callback)
+{
+	int fd = MUST(open("file", O_WRONLY | O_CREAT, 0600));
+	struct fin_stream *stream = adopt(fd);
+
+	fin_on_close(stream, expect_descriptor_gone, &fd);
+	fin_close(stream);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_EQ(1, waited.calls);
+}
+
 TEST_F(local, a_write_to_a_closed_pipe_gives_epipe_and_no_signal)
 {
 	struct fin_stream *stream;

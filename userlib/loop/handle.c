@@ -51,15 +51,11 @@ static bool wait_for_descriptor(struct handle *handle)
 	return true;
 }
 
-static void finish_close(struct task *task)
+static void report_close(struct task *task)
 {
 	struct handle *handle = container_of(task, struct handle, task);
 	struct fin_loop *loop = handle->loop;
 
-	if (handle->type->fd && wait_for_descriptor(handle))
-		return;
-	if (handle->type->release)
-		handle->type->release(handle);
 	if (handle->on_close)
 		handle->on_close(handle->close_ctx);
 	if (handle->type->closed)
@@ -71,6 +67,23 @@ static void finish_close(struct task *task)
 		list_append(&loop->remains, &task->link);
 	else
 		destroy(handle);
+}
+
+static void finish_close(struct task *task)
+{
+	struct handle *handle = container_of(task, struct handle, task);
+
+	if (handle->type->fd && wait_for_descriptor(handle))
+		return;
+	handle->holds = 1;
+	if (handle->type->release)
+		handle->type->release(handle);
+	if (!--handle->holds) {
+		report_close(task);
+		return;
+	}
+	task_init(task, report_close);
+	list_append(&handle->loop->closing, &task->link);
 }
 
 void *handle_new(struct fin_loop *loop, const struct handle_type *type, size_t size, int *err)

@@ -20,7 +20,10 @@ struct handle_type {
 	void (*stop)(struct handle *handle);
 	/* The descriptor that release() closes, if the user can name it in operations. May be NULL. */
 	int (*fd)(const struct handle *handle);
-	/* Nothing holds it any more: close its descriptor. May be NULL. */
+	/*
+	 * Nothing holds it any more: close its descriptor. If that takes an io, submit it with
+	 * handle_submit(), and the close callback waits for it. May be NULL.
+	 */
 	void (*release)(struct handle *handle);
 	/* After the close callback, to call any other last one. May be NULL. */
 	void (*closed)(struct handle *handle);

@@ -28,6 +28,22 @@ static int stream_fd(const struct handle *handle)
 	return container_of(handle, struct fin_stream, handle)->fd;
 }
 
+static void file_closed(struct task *task)
+{
+	struct fin_stream *stream = container_of(task, struct fin_stream, send.task);
+
+	handle_take(&stream->handle, &stream->send);
+}
+
+/* Closing a file can wait for storage. */
+static void close_file(struct fin_stream *stream)
+{
+	fd_end_close(&stream_loop(stream)->fds, stream->fd);
+	stream->send = (struct io){ .kind = IO_CLOSE, .fd = stream->fd };
+	task_init(&stream->send.task, file_closed);
+	handle_submit(&stream->handle, &stream->send);
+}
+
 static void stream_release(struct handle *handle)
 {
 	struct fin_stream *stream = to_stream(handle);
@@ -38,7 +54,10 @@ static void stream_release(struct handle *handle)
 	/* The flag is shared with every copy of the descriptor, such as the shell's. */
 	if (stream->was_blocking)
 		fcntl(stream->fd, F_SETFL, fcntl(stream->fd, F_GETFL) & ~O_NONBLOCK);
-	loop_close_fd(handle->loop, stream->fd);
+	if (stream->type == STREAM_FILE)
+		close_file(stream);
+	else
+		loop_close_fd(handle->loop, stream->fd);
 	stream->fd = -1;
 	input_drop(stream);
 	filters_free(stream);
@@ -86,21 +105,22 @@ int fin_stream_adopt(struct fin_loop *loop, struct fin_stream **result, int fd)
 {
 	int flags = fcntl(fd, F_GETFL), err;
 	struct fin_stream *stream;
-	struct stat st;
+	struct statx st;
 
-	if (flags < 0 || fstat(fd, &st))
+	/* A file's type never changes, so there is no need to wait for its file system. */
+	if (flags < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &st))
 		return -errno;
 	if (flags & O_DIRECT)
 		return -EINVAL;
-	if (S_ISSOCK(st.st_mode) &&
+	if (S_ISSOCK(st.stx_mode) &&
 	    (socket_get(fd, SO_TYPE) != SOCK_STREAM || socket_get(fd, SO_ACCEPTCONN)))
 		return -EPROTOTYPE;
 	stream = stream_new(loop, fd, &err);
 	if (!stream)
 		return err;
-	if (S_ISSOCK(st.st_mode)) {
+	if (S_ISSOCK(st.stx_mode)) {
 		socket_adopt(fd);
-	} else if (S_ISREG(st.st_mode) || S_ISBLK(st.st_mode)) {
+	} else if (S_ISREG(st.stx_mode) || S_ISBLK(st.stx_mode)) {
 		stream->type = STREAM_FILE;
 		stream->recv.hints = stream->send.hints = IO_LONG_LIVED;
 	} else {
