@@ -131,6 +131,39 @@ static void prepare_vector(struct fin_stream *stream, struct gather *gather)
 	stream->send.len = gather->msg.msg_iovlen;
 }
 
+/* Whether a file will follow the send that has just been prepared, with no copy and so no gathering. */
+static bool precedes_zero_copy(const struct fin_stream *stream)
+{
+	struct list *pos;
+
+	list_for_each(pos, &stream->writes) {
+		const struct write_op *write = op_of(pos);
+
+		if (write->state != WRITE_SENDING)
+			return zero_copy_suits(write);
+	}
+	return false;
+}
+
+/*
+ * Let a file's head share a packet with its first bytes. If those are late, the kernel sends the head
+ * alone after about 200 ms. Returns false if the socket is full.
+ */
+static bool send_with_more(struct fin_stream *stream)
+{
+	const int flags = MSG_MORE | MSG_DONTWAIT | MSG_NOSIGNAL;
+	struct io *io = &stream->send;
+	int result = io_result_of(io->kind == IO_SEND ? send(io->fd, io->buf, io->len, flags) :
+							sendmsg(io->fd, io->buf, flags));
+
+	if (result == -EAGAIN)
+		return false;
+	io->cancelled = false;
+	handle_hold(&stream->handle);
+	io_complete_now(&stream_loop(stream)->io, io, result);
+	return true;
+}
+
 static void start_send(struct fin_stream *stream)
 {
 	bool joined = stream->queued <= MAX_JOINED;
@@ -148,7 +181,18 @@ static void start_send(struct fin_stream *stream)
 	} else {
 		prepare_vector(stream, stream->send_block);
 	}
-	handle_submit(&stream->handle, &stream->send);
+	if (!precedes_zero_copy(stream) || !send_with_more(stream))
+		handle_submit(&stream->handle, &stream->send);
+}
+
+static void start_zero_copy(struct write_op *write)
+{
+	if (!zero_copy_prepare(write)) {
+		file_refill(write);
+		return;
+	}
+	write->state = WRITE_SENDING;
+	handle_submit(&write->stream->handle, &write->stream->send);
 }
 
 static int ask_owner(struct stream_owner *owner)
@@ -162,6 +206,7 @@ static int ask_owner(struct stream_owner *owner)
 static void flush(struct task *task)
 {
 	struct fin_stream *stream = container_of(task, struct fin_stream, flush);
+	struct write_op *write;
 	int err;
 
 	finish_empty_writes(stream);
@@ -169,19 +214,22 @@ static void flush(struct task *task)
 		filters_feed(stream);
 		finish_empty_writes(stream);
 	}
-	if (!first_write(stream)) {
+	write = first_write(stream);
+	if (!write) {
 		check_flushed(stream);
 		return;
 	}
 	/* The filter's output has queued this task again. */
 	task_unqueue(task);
-	if (write_needs_refill(first_write(stream))) {
-		file_refill(first_write(stream));
+	if (write_needs_refill(write) && !zero_copy_suits(write)) {
+		file_refill(write);
 		return;
 	}
 	err = ask_owner(stream->owner);
 	if (err)
 		stream_fail(stream, err);
+	else if (write_needs_refill(write))
+		start_zero_copy(write);
 	else
 		start_send(stream);
 }
@@ -222,6 +270,8 @@ static void sent(struct task *task)
 	struct io *send = &stream->send;
 	int result = handle_take(&stream->handle, send);
 
+	if (send->kind == IO_FILE_JOB || send->kind == IO_POLL)
+		result = zero_copy_finish(first_write(stream), result);
 	block_put(&stream_loop(stream)->blocks, stream->send_block);
 	stream->send_block = NULL;
 	account(stream, result > 0 ? result : 0);
@@ -239,20 +289,22 @@ static void sent(struct task *task)
 	check_flushed(stream);
 }
 
-/* If the send is done and its task is still queued, run that task now. */
+/* A receive has ended. If the send is done and its task is still queued, run that task now. */
 void output_take_result(struct fin_stream *stream)
 {
-	if (!io_is_done(&stream->send))
+	if (!io_is_done(&stream->send)) {
+		/* The reader must not take a reset for the end of the input. */
+		if (!stream->recv.result && zero_copy_hides_reset(stream))
+			output_stop(stream, -ECONNRESET);
 		return;
+	}
 	task_unqueue(&stream->send.task);
 	sent(&stream->send.task);
 }
 
 void output_init(struct fin_stream *stream)
 {
-	stream->send = (struct io){ .hints = IO_POLLABLE | IO_LONG_LIVED,
-				    .fd = stream->fd,
-				    .offset = IO_POSITION };
+	stream->send = (struct io){ .hints = PEER_HINTS, .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->send.task, sent);
 	task_init(&stream->flush, flush);
 	list_init(&stream->writes);

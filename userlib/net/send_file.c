@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * A write whose bytes come from a file, a piece at a time when its turn comes. Splice would save a
- * copy, but it runs on a kernel worker, which a slow reader would then keep from everyone else.
+ * A write whose bytes come from a file. When its turn comes, most of a large file goes to a socket
+ * through zero_copy.c. All else is read here a piece at a time, and sent as any other bytes are.
  */
-#include "net/stream.h"
+#include "net/send_file.h"
 
 /*
  * A stalled reader keeps its piece, so a loop has only a few large ones at a time. The others leave
@@ -13,13 +13,6 @@
 #define LARGE_PIECE	 (128 << 10)
 #define SMALL_PIECE	 (48 << 10)
 #define FILTERED_PIECE	 (16 << 10)
-
-/* The write's block. */
-struct file_source {
-	struct io read;
-	struct write_op *write;
-	char *piece;
-};
 
 static void piece_read(struct task *task)
 {
@@ -120,6 +113,7 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 	*source = (struct file_source){
 		.read = { .kind = IO_READ, .fd = fd, .offset = offset },
 		.write = write,
+		.next = stream->type == STREAM_SOCKET ? FILE_SENDFILE : FILE_COPY,
 	};
 	task_init(&source->read.task, piece_read);
 	write->op.name = __func__;

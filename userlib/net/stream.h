@@ -18,6 +18,9 @@
 
 #define INPUT_EOF 1
 
+/* The hints of a send to anything but a STREAM_FILE. */
+#define PEER_HINTS (IO_POLLABLE | IO_LONG_LIVED)
+
 enum stream_type {
 	STREAM_SOCKET,
 	STREAM_PIPE, /* Anything else that can be polled, such as a terminal. */
@@ -76,7 +79,7 @@ struct fin_stream {
 	struct read_op *reader; /* The fin_stream_read_into() in progress, if any. */
 
 	struct io send;
-	void *send_block; /* The memory in which the send in flight gathers several pieces. */
+	void *send_block; /* The send in flight has its gathered pieces, or its job, in this. */
 	struct task flush;
 	struct list writes;
 	size_t queued;				       /* The bytes of all unfinished writes. */
@@ -207,6 +210,12 @@ void write_drop(struct write_op *write);
 void file_refill(struct write_op *write);
 void file_read_ahead(struct write_op *write);
 bool file_release(struct write_op *write);
+
+/* zero_copy.c */
+bool zero_copy_suits(const struct write_op *write);
+bool zero_copy_prepare(struct write_op *write);
+int zero_copy_finish(struct write_op *write, int result);
+bool zero_copy_hides_reset(const struct fin_stream *stream);
 
 /* send.c */
 void output_init(struct fin_stream *stream);

@@ -46,10 +46,11 @@ void write_advance(struct write_op *write, size_t len)
 	write->started |= len > 0;
 	write->left -= len;
 	write->stream->queued -= len;
-	if (write->kind == WRITE_FILE)
+	/* A file has no piece while it is sent without a copy. */
+	if (write->kind == WRITE_FILE && write->only.iov_len)
 		write->only = (struct iovec){ (char *)write->only.iov_base + len,
 					      write->only.iov_len - len };
-	else if (write->left)
+	else if (write->kind != WRITE_FILE && write->left)
 		write->iov = iov_skip(write->iov, len);
 }
 
@@ -234,5 +235,7 @@ size_t fin_stream_queued(const struct fin_stream *stream)
 	const struct io *send = &stream->send;
 
 	/* A send that has completed may still be waiting for its callback. */
-	return stream->queued - (io_is_done(send) && send->result > 0 ? send->result : 0);
+	if (io_is_done(send) && send->kind != IO_POLL && send->result > 0)
+		return stream->queued - send->result;
+	return stream->queued;
 }

@@ -139,6 +139,9 @@ fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, siz
  *	the stream, as cancelling a partly sent write does.
  * @ctx: its argument
  *
+ * A socket may refer to the file's cached pages until the peer has the bytes, which can be after the
+ * callback. To change the file without the peer seeing it, rename another over it.
+ *
  * Return: as fin_stream_write(); or -EBADF or -EINVAL.
  */
 fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, size_t len,

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* What the two ways of sending a file share: send_file.c copies it, and zero_copy.c does not. */
+#ifndef NET_SEND_FILE_H
+#define NET_SEND_FILE_H
+
+#include "net/stream.h"
+
+/* How a write's next bytes go. Only zero_copy.c changes it, and never back from FILE_COPY. */
+enum file_step {
+	FILE_SENDFILE,
+	FILE_AWAIT_ROOM, /* The socket is full. */
+	FILE_HAS_ROOM,	 /* As FILE_SENDFILE, straight after a wait for room. */
+	FILE_COPY,
+};
+
+/* The block of a WRITE_FILE. */
+struct file_source {
+	struct io
+		read; /* Its fd is the file, and its offset the first byte not yet read or sent. */
+	struct write_op *write;
+	char *piece;
+	enum file_step next;
+};
+
+#endif
