@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The one system call of an iteration, and the completions that it brings. */
 #include <errno.h>
+#include <poll.h>
 
 #include "io/fd.h"
 #include "io/nowait.h"
@@ -46,6 +47,16 @@ static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t f
 		io->engine_flags |= RING_IO_SOCKET_EMPTY;
 }
 
+/* The io was waiting for readiness before another try. */
+static void poll_ended(struct ring *ring, struct io *io, int events)
+{
+	bool only_half_closed = io_has(io, IO_OUTPUT) && !(events & (POLLOUT | POLLERR | POLLHUP));
+
+	io->engine_flags &= ~RING_IO_POLLING;
+	if (!only_half_closed || io->cancelled || epoll_set_wait(ring, io))
+		try_again(ring, io, &ring->queued);
+}
+
 static void complete(struct ring *ring, struct io *io, int result, uint32_t flags)
 {
 	ring->writes_running -= io_may_raise_signal(io);
@@ -54,8 +65,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		take_buffer(ring, io, result, flags);
 
 	if ((io->engine_flags & RING_IO_POLLING) && result >= 0) {
-		io->engine_flags &= ~RING_IO_POLLING;
-		try_again(ring, io, &ring->queued);
+		poll_ended(ring, io, result);
 	} else if (kernel_declined(io, result)) {
 		try_again(ring, io, &ring->engine.declined);
 	} else if ((result == -EAGAIN && io_has(io, IO_INPUT | IO_OUTPUT)) ||
@@ -96,8 +106,8 @@ static void harvest(struct ring *ring)
 	io_uring_for_each_cqe(&ring->uring, head, cqe)
 	{
 		/* One without data is a cancel that came too late. */
-		if (io_uring_cqe_get_data(cqe) == &ring->bound)
-			bound_sockets_collect(ring);
+		if (io_uring_cqe_get_data(cqe) == &ring->set)
+			epoll_set_collect(ring);
 		else if (cqe->user_data)
 			handle_cqe(ring, cqe);
 		seen++;

@@ -33,7 +33,7 @@ enum ring_tag {
 enum ring_io_flag {
 	RING_IO_POLLING = 0x1,	    /* It is waiting for readiness before another try. */
 	RING_IO_SOCKET_EMPTY = 0x2, /* The last receive emptied the socket. */
-	RING_IO_IN_SET = 0x4,	    /* Its socket is in the set of bound sockets. */
+	RING_IO_IN_SET = 0x4,	    /* Its socket is in the epoll set. */
 };
 
 /* The receive buffers that the kernel has been given to choose from. */
@@ -44,17 +44,17 @@ struct provided_buffers {
 	uint32_t waits_since_shortage;
 };
 
-struct bound_sockets {
-	int epoll_fd;
+struct epoll_set {
+	int fd;
 	uint32_t nr_waiting;
-	bool is_polled; /* True while the ring has a poll of epoll_fd. */
+	bool is_polled; /* True while the ring has a poll of the set. */
 };
 
 struct ring {
 	struct engine engine;
 	struct io_uring uring;
 	struct provided_buffers provided;
-	struct bound_sockets bound;
+	struct epoll_set set;
 	struct list queued;	 /* The ios that the kernel has yet to see, oldest first. */
 	struct list starved;	 /* Receives that found no buffer. */
 	struct list cancels;	 /* Running ios whose cancel has yet to be sent. */
@@ -110,11 +110,11 @@ bool ring_fill(struct ring *ring);
 /* complete.c */
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
 
-/* bound_sockets.c */
-void bound_socket_wait(struct ring *ring, struct io *io);
-void bound_socket_cancel(struct ring *ring, struct io *io);
-void bound_sockets_start_poll(struct ring *ring);
-void bound_sockets_collect(struct ring *ring);
+/* epoll_set.c */
+int epoll_set_wait(struct ring *ring, struct io *io);
+void epoll_set_cancel(struct ring *ring, struct io *io);
+void epoll_set_start_poll(struct ring *ring);
+void epoll_set_collect(struct ring *ring);
 
 /* buffers.c */
 int ring_buffers_map(struct ring *ring);

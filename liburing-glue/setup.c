@@ -171,8 +171,8 @@ int ring_enable(struct ring *ring)
 
 static void free_ring(struct ring *ring)
 {
-	if (ring->bound.epoll_fd >= 0)
-		close(ring->bound.epoll_fd);
+	if (ring->set.fd >= 0)
+		close(ring->set.fd);
 	ring_buffers_unmap(ring);
 	free(ring);
 }
@@ -204,8 +204,8 @@ int ring_create(struct engine **engine, struct buffer_pool *buffers,
 		free(ring);
 		return -ENOMEM;
 	}
-	ring->bound.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	err = ring->bound.epoll_fd < 0 ? -errno : open_largest_ring(ring, *config);
+	ring->set.fd = epoll_create1(EPOLL_CLOEXEC);
+	err = ring->set.fd < 0 ? -errno : open_largest_ring(ring, *config);
 	if (err) {
 		*refusal = explain(err);
 		free_ring(ring);

@@ -16,8 +16,8 @@ void ring_cancel(struct engine *engine, struct io *io)
 {
 	struct ring *ring = to_ring(engine);
 
-	if (io_waits_on_bound_socket(io)) {
-		bound_socket_cancel(ring, io);
+	if (io_waits_on_bound_socket(io) || (io->engine_flags & RING_IO_IN_SET)) {
+		epoll_set_cancel(ring, io);
 		return;
 	}
 	if (io->state == IO_IDLE || io->cancelled)
@@ -48,7 +48,10 @@ static void start(struct ring *ring, struct io *io)
 
 	io->state = IO_RUNNING;
 	if (io_waits_on_bound_socket(io)) {
-		bound_socket_wait(ring, io);
+		int err = epoll_set_wait(ring, io);
+
+		if (err)
+			io_finish(&ring->engine.done, io, err);
 		return;
 	}
 	sqe = io_uring_get_sqe(&ring->uring);
@@ -79,8 +82,8 @@ bool ring_fill(struct ring *ring)
 				     to_io(list_pop(&ring->cancels)));
 		else if (!list_empty(&ring->queued))
 			start(ring, to_io(list_pop(&ring->queued)));
-		else if (ring->bound.nr_waiting && !ring->bound.is_polled)
-			bound_sockets_start_poll(ring);
+		else if (ring->set.nr_waiting && !ring->set.is_polled)
+			epoll_set_start_poll(ring);
 		else
 			return true;
 	}

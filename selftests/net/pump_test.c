@@ -180,4 +180,21 @@ TEST_F(pump, an_output_that_stalls_stops_the_reading_until_a_cancel)
 	EXPECT_EQ(-ECANCELED, AWAIT(op));
 }
 
+TEST_F(pump, nobody_else_can_read_while_it_waits_for_its_output)
+{
+	size_t sent = 0;
+	int fds[2];
+
+	prepare();
+	MUST(pipe2(fds, O_NONBLOCK));
+	own(fds[0]);
+	MUST(fin_stream_pump(stream, own(fds[1]), FIN_POSITION, LARGE, record, &pumped));
+	POLL_UNTIL(send_more(&sent, 256 << 10));
+	run_for(FIN_MS(20));
+	EXPECT_EQ(-EBUSY, fin_stream_read(stream, NULL, NULL));
+	EXPECT_EQ(-EBUSY, fin_stream_read_into(stream, data, 1, NULL, NULL));
+	EXPECT_EQ(-EBUSY, fin_stream_pump(stream, fds[1], FIN_POSITION, 1, NULL, NULL));
+	rig_close_loop();
+}
+
 TEST_HARNESS_MAIN

@@ -34,7 +34,7 @@ FIXTURE_SETUP(send_file)
 	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
 	pattern_fill(pattern, SIZE, 0);
 	file_write("file", pattern, SIZE);
-	file = own(open("file", O_RDWR));
+	file = own(open("file", O_RDONLY));
 	if (variant->is_tcp)
 		peer_pair(fds, "127.0.0.1:0");
 	else
@@ -103,6 +103,8 @@ TEST_F(send_file, a_reader_that_has_half_closed_gets_the_whole_file)
 	MUST(shutdown(peer, SHUT_WR));
 	begin();
 	ASSERT_TRUE(the_worker_is_free());
+	run_for(FIN_MS(100));
+	EXPECT_LT(iterations_during(FIN_MS(100)), 100);
 	EXPECT_TRUE(arrives_whole());
 }
 
@@ -130,7 +132,7 @@ TEST_F(send_file, a_file_is_copied_if_sendfile_is_refused)
 TEST_F(send_file, a_file_that_shrinks_fails_the_stream)
 {
 	begin();
-	MUST(ftruncate(file, SIZE / 4 * 3));
+	MUST(truncate("file", SIZE / 4 * 3));
 	fin_stream_write(stream, "trailer", 7, record, &waited);
 	POLL_UNTIL((peer_drain(peer, &received), waited.calls && sent.calls));
 	EXPECT_EQ(-ENODATA, sent.result);
@@ -232,6 +234,19 @@ TEST_F(send_file, a_file_that_is_replaced_by_a_rename_arrives_as_it_was)
 	file_write("new", "other", 5);
 	MUST(rename("new", "file"));
 	EXPECT_TRUE(arrives_whole());
+}
+
+TEST_F(send_file, a_writable_file_can_be_filled_again_after_the_callback)
+{
+	const size_t len = 80 << 10;
+	int spool = own(MUST(open("file", O_RDWR)));
+
+	MUST(fin_stream_send_file(stream, spool, 0, len, record, &sent));
+	RUN_UNTIL(sent.calls);
+	memset(pattern, 0, len);
+	MUST(pwrite(spool, pattern, len, 0));
+	POLL_UNTIL(!peer_drain(peer, &received) || received == len);
+	EXPECT_EQ(len, received);
 }
 
 TEST_HARNESS_MAIN

@@ -66,9 +66,10 @@ void filters_fail(struct fin_stream *stream, int error)
 	const struct write_op *last = op_of(stream->writes.prev);
 
 	if (!list_empty(&stream->writes) && stream->writes.next == stream->writes.prev &&
-	    last->kind == WRITE_BYTES && last->left == last->only.iov_len &&
+	    last->kind == WRITE_BYTES && last->left == last->single_iov.iov_len &&
 	    !io_is_busy(&stream->send))
-		send(stream->fd, last->only.iov_base, last->left, MSG_DONTWAIT | MSG_NOSIGNAL);
+		send(stream->fd, last->single_iov.iov_base, last->left,
+		     MSG_DONTWAIT | MSG_NOSIGNAL);
 	stream_fail(stream, error);
 }
 
@@ -114,7 +115,7 @@ static void move_behind_output(struct write_op *write)
 		return;
 	block_put(&write->op.loop->blocks, write->op.block);
 	write->op.block = NULL;
-	write->iov = &write->only;
+	write->iov = &write->single_iov;
 }
 
 void filters_feed(struct fin_stream *stream)

@@ -326,7 +326,7 @@ int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 {
 	if (stream_is_ending(stream))
 		return -FIN_ECLOSED;
-	if (stream->reader)
+	if (stream->reader || stream->is_pumped)
 		return -EBUSY;
 	input_flow(stream, cb ?: drop_input, ctx);
 	return 0;

@@ -90,7 +90,7 @@ bool stream_has_filter(const struct fin_stream *stream)
  */
 bool stream_is_broken(const struct fin_stream *stream)
 {
-	if (stream->reader || stream->failed)
+	if (stream->reader || stream->is_pumped || stream->failed)
 		return true;
 	return !stream->input_end && (stream->output_error || stream->state != STREAM_OPEN);
 }

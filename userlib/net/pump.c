@@ -226,13 +226,21 @@ static fin_op read_stream(void *stream, void *buf, size_t len, fin_result_cb cb,
 	/* A close between two reads gives what a close during one does. */
 	if (stream_is_ending(stream))
 		return -ECANCELED;
-	return fin_stream_read_into(stream, buf, len, cb, ctx);
+	return read_start(stream, buf, len, cb, ctx);
+}
+
+static void release_stream(void *source)
+{
+	struct fin_stream *stream = source;
+
+	stream->is_pumped = false;
+	handle_put(&stream->handle);
 }
 
 static fin_op pump_stream(struct fin_stream *stream, int fd, int64_t offset, uint64_t limit,
 			  bool exact, fin_result_cb cb, void *ctx)
 {
-	struct pump pump = { .type = { .read = read_stream, .release = fin_handle_put },
+	struct pump pump = { .type = { .read = read_stream, .release = release_stream },
 			     .source = stream,
 			     .limit = limit,
 			     .exact = exact };
@@ -240,9 +248,13 @@ static fin_op pump_stream(struct fin_stream *stream, int fd, int64_t offset, uin
 
 	if (stream_is_ending(stream))
 		return -FIN_ECLOSED;
+	if (stream->is_pumped)
+		return -EBUSY;
 	op = start(stream_loop(stream), &pump, fd, offset, cb, ctx);
-	if (op > 0)
-		handle_hold(&stream->handle);
+	if (op < 0)
+		return op;
+	handle_hold(&stream->handle);
+	stream->is_pumped = true;
 	return op;
 }
 

@@ -36,8 +36,7 @@ static void abort_read(struct op *op)
 
 static const struct op_type read_type = { .name = "fin_stream_read_into", .abort = abort_read };
 
-fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb,
-			    void *ctx)
+fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb, void *ctx)
 {
 	struct read_op *read;
 	int err;
@@ -60,4 +59,12 @@ fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fi
 	stream->reader = read;
 	input_begin_wait(stream);
 	return op_number(&read->op);
+}
+
+fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb,
+			    void *ctx)
+{
+	if (stream->is_pumped && !stream_is_ending(stream))
+		return -EBUSY;
+	return read_start(stream, buf, len, cb, ctx);
 }

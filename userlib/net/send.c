@@ -5,8 +5,8 @@
  */
 #include "net/stream.h"
 
-#define MAX_GATHER 120
-#define MAX_JOINED 2048 /* Up to this size, copying pieces together costs less than sendmsg(). */
+#define MAX_GATHER    120
+#define MAX_COALESCED 2048 /* Up to this size, copying pieces together costs less than sendmsg(). */
 
 struct gather {
 	struct msghdr msg;
@@ -41,7 +41,7 @@ void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream
 	check_flushed(stream);
 }
 
-/* Fail every write, present and future. The first error stands. */
+/* Fail every write, present and future. Only the first error is kept. */
 void output_stop(struct fin_stream *stream, int error)
 {
 	if (!stream->output_error)
@@ -89,8 +89,8 @@ static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t
 		if (count == max || write->kind == WRITE_SHUTDOWN || write_needs_refill(write))
 			break;
 		write->state = WRITE_SENDING;
-		if (write->kind == WRITE_FILE && write->only.iov_len < left) {
-			iov[count++] = write->only;
+		if (write->kind == WRITE_FILE && write->single_iov.iov_len < left) {
+			iov[count++] = write->single_iov;
 			break;
 		}
 		for (const struct iovec *part = write->iov; left && count < max; part++) {
@@ -109,7 +109,7 @@ static void prepare_one(struct fin_stream *stream, struct iovec bytes)
 	stream->send.len = min_size(bytes.iov_len, IO_MAX_LEN);
 }
 
-static void prepare_joined(struct fin_stream *stream, char *block)
+static void prepare_coalesced(struct fin_stream *stream, char *block)
 {
 	struct iovec iov[MAX_GATHER];
 	size_t count = gather_writes(stream, iov, MAX_GATHER);
@@ -166,18 +166,18 @@ static bool send_with_more(struct fin_stream *stream)
 
 static void start_send(struct fin_stream *stream)
 {
-	bool joined = stream->queued <= MAX_JOINED;
+	bool coalesces = stream->queued <= MAX_COALESCED;
 	struct iovec only = { 0 };
 
 	if (stream->queued > first_write(stream)->iov->iov_len)
 		stream->send_block = block_get(&stream_loop(stream)->blocks,
-					       joined ? stream->queued : sizeof(struct gather));
+					       coalesces ? stream->queued : sizeof(struct gather));
 	/* Without the memory to gather, the pieces go one at a time. */
 	if (!stream->send_block) {
 		gather_writes(stream, &only, 1);
 		prepare_one(stream, only);
-	} else if (joined) {
-		prepare_joined(stream, stream->send_block);
+	} else if (coalesces) {
+		prepare_coalesced(stream, stream->send_block);
 	} else {
 		prepare_vector(stream, stream->send_block);
 	}
@@ -195,7 +195,7 @@ static void start_zero_copy(struct write_op *write)
 	handle_submit(&write->stream->handle, &write->stream->send);
 }
 
-static int ask_owner(struct stream_owner *owner)
+static int check_first_send(struct stream_owner *owner)
 {
 	if (!owner || !owner->checks_first_send)
 		return 0;
@@ -225,7 +225,7 @@ static void flush(struct task *task)
 		file_refill(write);
 		return;
 	}
-	err = ask_owner(stream->owner);
+	err = check_first_send(stream->owner);
 	if (err)
 		stream_fail(stream, err);
 	else if (write_needs_refill(write))
@@ -235,7 +235,7 @@ static void flush(struct task *task)
 }
 
 /* Share out the bytes that the kernel took among the writes that they came from. */
-static void account(struct fin_stream *stream, size_t len)
+static void advance_writes(struct fin_stream *stream, size_t len)
 {
 	struct list *pos;
 
@@ -274,7 +274,7 @@ static void sent(struct task *task)
 		result = zero_copy_finish(first_write(stream), result);
 	block_put(&stream_loop(stream)->blocks, stream->send_block);
 	stream->send_block = NULL;
-	account(stream, result > 0 ? result : 0);
+	advance_writes(stream, result > 0 ? result : 0);
 	finish_empty_writes(stream);
 	if (stream->timer && result > 0)
 		timeout_restart(stream->timer, TIMEOUT_IDLE | TIMEOUT_WRITE);

@@ -24,10 +24,10 @@ static void piece_read(struct task *task)
 		write_queue_callback(write);
 	} else if (len > 0) {
 		source->read.offset += len;
-		write->only = (struct iovec){ source->piece, len };
+		write->single_iov = (struct iovec){ source->piece, len };
 		output_schedule(write->stream);
 	} else {
-		/* What follows would take the place of the missing bytes. */
+		/* Later writes would be taken for the missing bytes, so the stream must fail. */
 		write->op.aborted = write->op.aborted ?: len ?: -ENODATA;
 		stream_fail(write->stream, -ECONNABORTED);
 	}
@@ -65,7 +65,7 @@ void file_refill(struct write_op *write)
 		io_complete_now(&loop->io, &source->read, -ENOMEM);
 }
 
-/* A filter's copy of the last piece has yet to be sent. Hold the next too only if memory allows. */
+/* Read the next piece while a filter's output is sent, unless too many large pieces are in use. */
 void file_read_ahead(struct write_op *write)
 {
 	struct file_source *source = write->op.block;
@@ -113,7 +113,7 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 	*source = (struct file_source){
 		.read = { .kind = IO_READ, .fd = fd, .offset = offset },
 		.write = write,
-		.next = stream->type == STREAM_SOCKET ? FILE_SENDFILE : FILE_COPY,
+		.next = zero_copy_can_start(stream, fd, len) ? FILE_SENDFILE : FILE_COPY,
 	};
 	task_init(&source->read.task, piece_read);
 	write->op.name = __func__;

@@ -15,8 +15,8 @@ enum file_step {
 
 /* The block of a WRITE_FILE. */
 struct file_source {
-	struct io
-		read; /* Its fd is the file, and its offset the first byte not yet read or sent. */
+	/* Its fd is the file, and its offset the first byte not yet read or sent. */
+	struct io read;
 	struct write_op *write;
 	char *piece;
 	enum file_step next;

@@ -51,7 +51,7 @@ static void stream_release(struct handle *handle)
 	/* A FIN after half a message would tell the peer that it has it all. */
 	if (stream->reset_on_close)
 		socket_reset_on_close(stream->fd);
-	/* The flag is shared with every copy of the descriptor, such as the shell's. */
+	/* O_NONBLOCK is shared with every copy of the descriptor, such as the shell's. */
 	if (stream->was_blocking)
 		fcntl(stream->fd, F_SETFL, fcntl(stream->fd, F_GETFL) & ~O_NONBLOCK);
 	if (stream->type == STREAM_FILE)

@@ -44,11 +44,11 @@ enum reading {
 /* Whose memory a receive fills. */
 enum recv_target {
 	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
-	RECV_INTO_BLOCK,  /* A block of the stream's own. */
+	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
 	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
 };
 
-/* Input that has been received and not yet passed on: the bytes of data from start up to end. */
+/* Input that has been received and not yet passed on: data[start] up to data[end]. */
 struct held {
 	char *data;
 	uint32_t start;
@@ -66,9 +66,10 @@ struct fin_stream {
 	uint8_t type;
 	uint8_t state;
 	uint8_t reading;
-	uint8_t recv_target; /* Of the latest receive. */
+	uint8_t recv_target; /* The enum recv_target of the latest receive. */
 	bool failed;	     /* After stream_fail(), the user gets input_end ahead of held input. */
 	bool reset_on_close;
+	bool is_pumped;	   /* A pump owns the input, even while it has no read in progress. */
 	bool was_blocking; /* The descriptor had no O_NONBLOCK when it was adopted. */
 
 	struct io recv;
@@ -117,8 +118,8 @@ enum write_kind {
 struct write_op {
 	struct op op;
 	struct fin_stream *stream;
-	struct iovec *iov; /* The bytes that are left. Of a file, those that have been read. */
-	struct iovec only; /* What iov points to, unless the write has several pieces. */
+	struct iovec *iov;	 /* The bytes that are left. For a file, only those read so far. */
+	struct iovec single_iov; /* What iov points to, unless the write has several pieces. */
 	size_t left;
 	ssize_t result;
 	enum write_kind kind;
@@ -149,7 +150,7 @@ static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 	return stream->handle.loop;
 }
 
-/* Whether its user has finished with it. */
+/* Whether fin_stream_end() or fin_close() has been called. */
 static inline bool stream_is_ending(const struct fin_stream *stream)
 {
 	return stream->state == STREAM_ENDING || stream->handle.closing;
@@ -175,7 +176,7 @@ static inline bool output_is_flushed(const struct fin_stream *stream)
 /* Whether the write has to read more of its file before it can go on. */
 static inline bool write_needs_refill(const struct write_op *write)
 {
-	return write->kind == WRITE_FILE && write->left && !write->only.iov_len;
+	return write->kind == WRITE_FILE && write->left && !write->single_iov.iov_len;
 }
 
 /* stream.c */
@@ -194,6 +195,7 @@ ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
 
 /* read_into.c */
+fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb, void *ctx);
 void read_finish(struct fin_stream *stream, ssize_t result);
 
 /* write.c */
@@ -212,6 +214,7 @@ void file_read_ahead(struct write_op *write);
 bool file_release(struct write_op *write);
 
 /* zero_copy.c */
+bool zero_copy_can_start(const struct fin_stream *stream, int fd, size_t len);
 bool zero_copy_suits(const struct write_op *write);
 bool zero_copy_prepare(struct write_op *write);
 int zero_copy_finish(struct write_op *write, int result);

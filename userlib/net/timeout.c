@@ -60,12 +60,13 @@ static void note_kernel_progress(struct stream_timer *timer, uint64_t now_ns)
 {
 	const struct fin_stream *stream = timer->stream;
 	struct pollfd ready = { .fd = stream->fd, .events = POLLIN | POLLOUT };
+	bool waits_for_room = io_is_busy(&stream->send) && stream->send.kind != IO_FILE_JOB;
 	struct tcp_info info;
 
 	poll(&ready, 1, 0);
 	if ((ready.revents & POLLIN) || io_is_done(&stream->recv))
 		timer->activity_ns = now_ns;
-	if ((io_is_busy(&stream->send) && (ready.revents & POLLOUT)) || io_is_done(&stream->send) ||
+	if ((waits_for_room && (ready.revents & POLLOUT)) || io_is_done(&stream->send) ||
 	    !list_empty(&stream->flush.link))
 		timer->sent_ns = now_ns;
 	/* Progress needs both: data may be a retransmission, and an ACK may answer a probe. */

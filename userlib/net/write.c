@@ -47,9 +47,9 @@ void write_advance(struct write_op *write, size_t len)
 	write->left -= len;
 	write->stream->queued -= len;
 	/* A file has no piece while it is sent without a copy. */
-	if (write->kind == WRITE_FILE && write->only.iov_len)
-		write->only = (struct iovec){ (char *)write->only.iov_base + len,
-					      write->only.iov_len - len };
+	if (write->kind == WRITE_FILE && write->single_iov.iov_len)
+		write->single_iov = (struct iovec){ (char *)write->single_iov.iov_base + len,
+						    write->single_iov.iov_len - len };
 	else if (write->kind != WRITE_FILE && write->left)
 		write->iov = iov_skip(write->iov, len);
 }
@@ -76,7 +76,7 @@ static void abort_write(struct op *op)
 
 	if (write->state == WRITE_FINISHED)
 		return;
-	/* Only the end of the send in flight can tell how much of it has gone. */
+	/* How much of this write was sent is known only when the send completes. */
 	if (io_is_busy(send) &&
 	    (write->state == WRITE_SENDING || (write->state == WRITE_QUEUED && write->started)))
 		io_cancel(&op->loop->io, send);
@@ -102,8 +102,8 @@ static struct write_op *allocate(struct fin_stream *stream, size_t block_size, i
 		return NULL;
 	}
 	write->stream = stream;
-	write->only = (struct iovec){ 0 };
-	write->iov = &write->only;
+	write->single_iov = (struct iovec){ 0 };
+	write->iov = &write->single_iov;
 	write->kind = WRITE_BYTES;
 	write->started = false;
 	return write;
@@ -155,7 +155,7 @@ int write_from_filter(struct fin_stream *stream, const void *data, size_t len)
 	write = allocate(stream, len, &err);
 	if (!write)
 		return err;
-	write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
+	write->single_iov = (struct iovec){ memcpy(write->op.block, data, len), len };
 	enqueue(write, len, NULL);
 	return 0;
 }
@@ -168,7 +168,7 @@ fin_op fin_stream_write(struct fin_stream *stream, const void *data, size_t len,
 
 	if (!write)
 		return err;
-	write->only = (struct iovec){ (void *)data, len };
+	write->single_iov = (struct iovec){ (void *)data, len };
 	return write_enqueue(write, len);
 }
 
@@ -181,7 +181,7 @@ fin_op fin_stream_write_copy(struct fin_stream *stream, const void *data, size_t
 	if (!write)
 		return err;
 	if (len)
-		write->only = (struct iovec){ memcpy(write->op.block, data, len), len };
+		write->single_iov = (struct iovec){ memcpy(write->op.block, data, len), len };
 	return write_enqueue(write, len);
 }
 
@@ -196,7 +196,7 @@ fin_op fin_stream_write_block(struct fin_stream *stream, void *block, size_t len
 		return err;
 	}
 	write->op.block = block;
-	write->only = (struct iovec){ block, len };
+	write->single_iov = (struct iovec){ block, len };
 	return write_enqueue(write, len);
 }
 

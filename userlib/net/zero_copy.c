@@ -57,6 +57,16 @@ static ssize_t run_job(struct io *io)
 	return total;
 }
 
+/*
+ * The socket refers to the file's pages until the peer has them, which can be after the callback. A
+ * caller that can write to the file may well fill it again by then, so its bytes are copied.
+ */
+bool zero_copy_can_start(const struct fin_stream *stream, int fd, size_t len)
+{
+	return stream->type == STREAM_SOCKET && len >= MIN_ZERO_COPY &&
+	       (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+}
+
 /* Whether the write's next bytes go without a copy. It must be on stream->writes. */
 bool zero_copy_suits(const struct write_op *write)
 {

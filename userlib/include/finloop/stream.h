@@ -85,7 +85,7 @@ fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fi
 
 /**
  * fin_stream_pump() - Write a stream's input to a file until it ends, in bounded memory.
- * @stream: the stream. Until the callback it must not be read otherwise, or released to its pool.
+ * @stream: the stream. Until the callback other reads give -EBUSY, and a pool does not reuse it.
  * @fd: the file, which is not synced. fin_fs_close() waits for the callback.
  * @offset: where to, or FIN_POSITION
  * @max_len: longer input fails with -EMSGSIZE; UINT64_MAX for any length
@@ -171,8 +171,8 @@ fin_op fin_stream_writev(struct fin_stream *stream, const struct iovec *iov, siz
  *	the stream, as cancelling a partly sent write does.
  * @ctx: its argument
  *
- * A socket may refer to the file's cached pages until the peer has the bytes, which can be after the
- * callback. To change the file without the peer seeing it, rename another over it.
+ * If @fd is open only for reading, a socket may refer to the file's cached pages until the peer has
+ * the bytes, which can be after the callback. To change such a file, rename another over it.
  *
  * Return: as fin_stream_write(); or -EBADF or -EINVAL.
  */
