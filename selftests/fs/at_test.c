@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Calls relative to a folder. Each is made in one folder, and its system call in a twin of it. */
+#include <kselftest_harness.h>
+
+#include "files.h"
+#include "ordinary_user.h"
+
+#define NR_PATHS	(sizeof(paths) / sizeof(paths[0]))
+#define CALL(name, ...) AWAIT(fin_fs_##name(loop, __VA_ARGS__, record, &waited))
+
+FILE_FIXTURE(at);
+
+static const char *const paths[] = { "file",	    "empty",	  "full",   "link",
+				     "dangling",    "missing",	  "file/x", "file/",
+				     "sealed/file", "sealed/new", "" };
+static int ours, theirs;
+static struct statx seen;
+static char text[16];
+
+static long plain(long value)
+{
+	return value < 0 ? -errno : value;
+}
+
+static int make_folder(const char *name)
+{
+	MUST(mkdir(name, 0755));
+	MUST(chdir(name));
+	file_make("file", "text", 0644);
+	MUST(mkdir("empty", 0755));
+	MUST(mkdir("full", 0755));
+	file_make("full/file", "", 0644);
+	MUST(mkdir("sealed", 0555));
+	MUST(symlink("file", "link"));
+	MUST(symlink("nowhere", "dangling"));
+	MUST(chdir(".."));
+	return MUST(open(name, O_PATH));
+}
+
+static bool twins_are_alike(void)
+{
+	for (size_t i = 0; i < NR_PATHS; i++) {
+		struct stat a = { 0 }, b = { 0 };
+
+		fstatat(ours, paths[i], &a, AT_SYMLINK_NOFOLLOW);
+		fstatat(theirs, paths[i], &b, AT_SYMLINK_NOFOLLOW);
+		if (a.st_mode != b.st_mode || a.st_nlink != b.st_nlink || a.st_uid != b.st_uid ||
+		    a.st_size != b.st_size || (a.st_mtime == 1) != (b.st_mtime == 1))
+			return false;
+	}
+	return true;
+}
+
+/* Runs @agrees on new twins for each path, with and without @flag. */
+static bool always(bool (*agrees)(const char *path, int flags), int flag)
+{
+	bool alike = true;
+
+	for (size_t i = 0; alike && i < 2 * NR_PATHS; i++) {
+		ours = make_folder("ours");
+		theirs = make_folder("theirs");
+		alike = agrees(paths[i / 2], i % 2 ? flag : 0) && twins_are_alike();
+		if (!alike)
+			printf("# differs for \"%s\" with flags %#x\n", paths[i / 2],
+			       i % 2 ? flag : 0);
+		close(ours);
+		close(theirs);
+		MUST(CALL(remove_tree, AT_FDCWD, "ours"));
+		MUST(CALL(remove_tree, AT_FDCWD, "theirs"));
+	}
+	return alike;
+}
+
+static long closed(long fd)
+{
+	return fd < 0 ? fd : close((int)fd);
+}
+
+static bool open_agrees(const char *path, int flags)
+{
+	return closed(CALL(openat, ours, path, flags, 0640)) ==
+	       closed(plain(openat(theirs, path, flags, 0640)));
+}
+
+static void keep_stat(void *ctx, const struct statx *st, int error)
+{
+	seen = st ? *st : (struct statx){ 0 };
+	record(ctx, error);
+}
+
+static bool stat_agrees(const char *path, int flags)
+{
+	struct stat st = { 0 };
+
+	return AWAIT(fin_fs_statat(loop, ours, path, flags, keep_stat, &waited)) ==
+		       plain(fstatat(ours, path, &st, flags)) &&
+	       seen.stx_ino == st.st_ino;
+}
+
+static void keep_text(void *ctx, const char *data, ssize_t len)
+{
+	snprintf(text, sizeof(text), "%s", data ?: "");
+	record(ctx, len);
+}
+
+static bool readlink_agrees(const char *path, int flags)
+{
+	char target[sizeof(text)] = "";
+
+	return AWAIT(fin_fs_readlinkat(loop, ours, path, keep_text, &waited)) ==
+		       plain(readlinkat(theirs, path, target, sizeof(target))) &&
+	       !strcmp(text, target);
+}
+
+static bool access_agrees(const char *path, int flags)
+{
+	return CALL(accessat, ours, path, X_OK, flags) ==
+	       plain(faccessat(theirs, path, X_OK, flags));
+}
+
+static bool mkdir_agrees(const char *path, int mode)
+{
+	return CALL(mkdirat, ours, path, 0700 | mode) == plain(mkdirat(theirs, path, 0700 | mode));
+}
+
+static bool unlink_agrees(const char *path, int flags)
+{
+	return CALL(unlinkat, ours, path, flags) == plain(unlinkat(theirs, path, flags));
+}
+
+static bool rename_agrees(const char *path, int flags)
+{
+	return CALL(renameat, ours, "link", ours, path, flags) ==
+	       plain(renameat2(theirs, "link", theirs, path, flags));
+}
+
+static bool link_agrees(const char *path, int flags)
+{
+	return CALL(linkat, ours, path, ours, "missing", flags) ==
+	       plain(linkat(theirs, path, theirs, "missing", flags));
+}
+
+static bool symlink_agrees(const char *path, int flags)
+{
+	return CALL(symlinkat, "target", ours, path) == plain(symlinkat("target", theirs, path));
+}
+
+static bool chmod_agrees(const char *path, int flags)
+{
+	return CALL(chmodat, ours, path, 0710, flags) == plain(fchmodat(theirs, path, 0710, flags));
+}
+
+static bool chown_agrees(const char *path, int flags)
+{
+	return CALL(chownat, ours, path, 1, -1, flags) ==
+	       plain(fchownat(theirs, path, 1, -1, flags));
+}
+
+static bool utime_agrees(const char *path, int flags)
+{
+	const struct timespec times[2] = { { .tv_sec = 1 }, { .tv_sec = 1 } };
+
+	return CALL(utimeat, ours, path, times, flags) ==
+	       plain(utimensat(theirs, path, times, flags));
+}
+
+static void expect_all_to_agree(struct __test_metadata *_metadata)
+{
+	EXPECT_TRUE(always(open_agrees, O_WRONLY | O_CREAT));
+	EXPECT_TRUE(always(stat_agrees, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
+	EXPECT_TRUE(always(readlink_agrees, 0));
+	EXPECT_TRUE(always(access_agrees, AT_SYMLINK_NOFOLLOW));
+	EXPECT_TRUE(always(mkdir_agrees, 0050));
+	EXPECT_TRUE(always(unlink_agrees, AT_REMOVEDIR));
+	EXPECT_TRUE(always(rename_agrees, FIN_RENAME_NOREPLACE));
+	EXPECT_TRUE(always(rename_agrees, FIN_RENAME_EXCHANGE));
+	EXPECT_TRUE(always(link_agrees, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH));
+	EXPECT_TRUE(always(symlink_agrees, 0));
+	EXPECT_TRUE(always(chmod_agrees, AT_SYMLINK_NOFOLLOW));
+	EXPECT_TRUE(always(chown_agrees, AT_SYMLINK_NOFOLLOW));
+	EXPECT_TRUE(always(utime_agrees, AT_SYMLINK_NOFOLLOW));
+}
+
+TEST_F(at, each_call_does_what_its_system_call_does)
+{
+	expect_all_to_agree(_metadata);
+}
+
+TEST_F(at, each_call_does_the_same_for_an_ordinary_user)
+{
+	become_ordinary_user();
+	expect_all_to_agree(_metadata);
+}
+
+TEST_F(at, an_exchange_swaps_names_in_two_folders)
+{
+	int folder = own(make_folder("folder"));
+
+	file_make("other", "other", 0644);
+	EXPECT_EQ(0, CALL(renameat, AT_FDCWD, "other", folder, "file", FIN_RENAME_EXCHANGE));
+	EXPECT_TRUE(file_holds("other", "text"));
+	EXPECT_TRUE(file_holds("folder/file", "other"));
+}
+
+TEST_F(at, closing_a_folder_waits_for_a_call_in_it)
+{
+	int folder = make_folder("folder");
+	struct outcome renamed = { 0 };
+
+	MUST(fin_fs_renameat(loop, AT_FDCWD, "folder/file", folder, "new", 0, record, &renamed));
+	EXPECT_EQ(0, CALL(close, folder));
+	EXPECT_EQ(1, renamed.calls);
+	EXPECT_TRUE(file_holds("folder/new", "text"));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Running the rest of a test without privilege. */
+#ifndef SELFTESTS_FS_ORDINARY_USER_H
+#define SELFTESTS_FS_ORDINARY_USER_H
+
+#include "rig.h"
+
+#define ORDINARY_USER 65534
+
+/* The user gets the test's folder, so that the teardown can still remove it. */
+static inline void become_ordinary_user(void)
+{
+	if (!geteuid())
+		MUST(chown(".", ORDINARY_USER, ORDINARY_USER));
+	become_nobody();
+}
+
+#endif
