@@ -72,7 +72,7 @@ TEST_F(commit, committers_share_syncs_that_cover_their_records)
 		committed(&committers[i], 0);
 	for (int round = 1; round <= COMMITS; round++)
 		RUN_UNTIL(nr_commits >= round * COMMITTERS);
-	EXPECT_EQ(COMMITS, nr_syncs);
+	EXPECT_EQ(COMMITS, (int)nr_syncs);
 }
 
 TEST_F(commit, later_flushes_do_not_put_the_sync_off)
