@@ -23,6 +23,7 @@ table() {
 		build	libssl-dev	header openssl/ssl.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
+		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace
 		peers	redis-tools	program redis-cli
 		peers	curl		program curl
@@ -64,6 +65,8 @@ table() {
 		lint	clang		program clang
 		python	python3		program python3
 		bench	libuv1-dev	header uv.h
+		bench	e2fsprogs	program /sbin/mkfs.ext4
+		bench	xfsprogs	program /sbin/mkfs.xfs
 	END
 }
 
