@@ -54,6 +54,7 @@ void run_until_idle(void)
 
 int main(int argc, char **argv)
 {
+	become_user();
 	loop = new_loop();
 	return run_chains(argc, argv);
 }

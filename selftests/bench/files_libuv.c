@@ -87,6 +87,7 @@ int main(int argc, char **argv)
 	if (argc == 2 && !strcmp(argv[1], "--version"))
 		return puts(uv_version_string()) < 0;
 	need_arguments(argc, 3, "pool|sqpoll|job CASE DEPTH");
+	become_user();
 	in_one_job = !strcmp(argv[1], "job");
 	setenv("UV_USE_IO_URING", sqpoll ? "1" : "0", 1);
 	must(uv_loop_init(&loop));

@@ -71,6 +71,7 @@ void run_until_idle(void)
 
 int main(int argc, char **argv)
 {
+	become_user();
 	ring_open();
 	must(io_uring_register_files_sparse(&ring, MAX_DEPTH));
 	/*

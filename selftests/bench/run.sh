@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # run.sh [--engines] [--quick] [CASE]... - build the benchmark, and run it. Run it through make.
+# UNDER names a profiler, to run one cell of the matrix under.
 set -euo pipefail
 
 scripts/need.sh build python
@@ -13,4 +14,5 @@ fi
 make -s -j"$(nproc)" benchmarks
 peers=$(realpath -m "$CACHE/peers/usr")
 PATH=$PATH:$peers/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/lib/$(uname -m)-linux-gnu \
-	PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" "$@"
+	PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" \
+	${UNDER:+--under "$UNDER"} "$@"

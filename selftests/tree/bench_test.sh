@@ -15,11 +15,21 @@ test_every_case_runs_and_the_results_are_written() {
 	python3 - <<-END
 		import json, xml.dom.minidom
 		results = json.load(open("results.json"))
-		assert len(results["cases"]) == 22 and len(results["pool"]) == 15
+		assert len(results["cases"]) == 23 and len(results["pool"]) == 15
 		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
+		text = open("results.md").read()
+		for system, cells in ("ext4", 6), ("xfs", 6), ("tmpfs", 3), ("overlay", 6):
+		    measured = sum(f"-{system}-" in key for key in results["matrix"])
+		    assert measured == cells or f"Not measured on {system}:" in text or "needs libuv." in text
 		for chart in "files", "network", "pool":
 		    xml.dom.minidom.parse(chart + ".svg")
 	END
+}
+
+test_a_cell_that_the_matrix_lacks_is_named() {
+	command -v python3 >/dev/null || skip "needs python3"
+	! PYTHONPATH=selftests/bench python3 -Bm driver "$tmp" matrix-tmpfs-cold 2>"$tmp/errors" || false
+	grep 'matrix-tmpfs-cold names no cell' "$tmp/errors"
 }
 
 test_an_unknown_case_is_named() {

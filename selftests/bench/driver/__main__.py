@@ -16,8 +16,9 @@ from .cases import CASES, EPOLL, RING, Case
 from .compare import Result, compare
 from .experiment import Run, run_experiment
 from .lab import CORES, Failure, Lab
+from .matrix import CELLS, Cell, Matrix, choose_cells, profile, run_matrix
 
-KEYS = [case.key for case in CASES] + ["pool"]
+KEYS = [case.key for case in CASES] + ["matrix", "pool"]
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
 
@@ -27,15 +28,23 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("cases", nargs="*", help=f"or their first words: {', '.join(KEYS)}")
     parser.add_argument("--engines", action="store_true", help="only the ring beside epoll")
     parser.add_argument("--quick", action="store_true", help="only to see that it runs")
+    parser.add_argument("--under", help="a profiler, to run one cell of the matrix under")
     return parser.parse_intermixed_args()
 
 
-def choose(words: list[str]) -> list[str]:
+def choose(words: list[str], quick: bool) -> tuple[list[str], list[Cell]]:
+    """The cases, and the cells of the matrix."""
     words = " ".join(words).lower().replace(",", " ").split()
+    if not words:
+        return KEYS, choose_cells("matrix-other-64" if quick else "matrix")
+    patterns = [word for word in words if word.split("-")[0] == "matrix"]
+    named = {cell for pattern in patterns for cell in choose_cells(pattern)}
+    words = ["matrix" if word in patterns else word for word in words]
     for word in words:
         if not any(word in (key, key.split("-")[0]) for key in KEYS):
             raise Failure(f"{word} is not a case: choose from {', '.join(KEYS)}")
-    return [key for key in KEYS if not words or key in words or key.split("-")[0] in words]
+    keys = [key for key in KEYS if key in words or key.split("-")[0] in words]
+    return keys, [cell for cell in CELLS if cell in named]
 
 
 def find_peers(lab: Lab) -> dict[str, str]:
@@ -84,9 +93,13 @@ def run_case(
     return compare(lab, case, present, 1 if args.quick else case.rounds) if present else None
 
 
-def write_results(folder: Path, machine: str, results: list[Result], runs: list[Run]) -> None:
+def write_results(
+    folder: Path, machine: str, results: list[Result], matrix: Matrix, runs: list[Run]
+) -> None:
     cases = {result.case.key: report.case_json(result) for result in results}
-    everything = {"machine": machine, "cases": cases, "pool": [asdict(run) for run in runs]}
+    cells = {cell.key: report.case_json(result) for cell, result in matrix.results.items()}
+    pool = [asdict(run) for run in runs]
+    everything = {"machine": machine, "cases": cases, "matrix": cells, "pool": pool}
     (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
     for name, keys in (
         ("files", KEYS[: KEYS.index("echo-64")]),
@@ -100,7 +113,7 @@ def write_results(folder: Path, machine: str, results: list[Result], runs: list[
         (folder / "pool.svg").write_text(chart.line_chart(bursts))
 
 
-def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
+def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespace) -> None:
     peers = find_peers(lab)
     machine = describe_machine(peers)
     document = Document()
@@ -120,6 +133,14 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
             results.append(result)
             step = f"[{keys.index(case.key) + 1}/{len(keys)}] "
             document.add(case.title, report.case_table(result), step)
+    matrix = Matrix()
+    if cells:
+        try:
+            matrix = run_matrix(lab, cells, peers, args.quick)
+        except Failure as failure:
+            failures.append(f"matrix: {failure}")
+            matrix.notes.append(f"Failed: {failure}")
+        document.add("Files by engine and file system", matrix.text())
     if "pool" in keys:
         print(f"[{len(keys)}/{len(keys)}] The pool experiment\n", flush=True)
         runs = run_experiment(lab, 0.5 if args.quick else 75)
@@ -127,12 +148,13 @@ def run_all(lab: Lab, keys: list[str], args: argparse.Namespace) -> None:
             document.add(heading, report.pool_table([run for run in runs if run.load == load]))
     if results and not args.engines:
         document.add("Targets", report.target_table(results))
-    folder = args.programs / ("quick" if args.quick else "results" if keys == KEYS else "some")
+    complete = keys == KEYS and cells == CELLS
+    folder = args.programs / ("quick" if args.quick else "results" if complete else "some")
     folder.mkdir(exist_ok=True)
     for old in folder.iterdir():
         old.unlink()
     (folder / "results.md").write_text(f"# Results\n\n{document.text.rstrip()}\n")
-    write_results(folder, machine, results, runs)
+    write_results(folder, machine, results, matrix, runs)
     print(f"The tables, the JSON and the charts are in {folder}/")
     if failures:
         raise Failure("\n".join(failures))
@@ -143,12 +165,15 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        keys = choose(args.cases or (ENGINE_KEYS if args.engines else []))
+        keys, cells = choose(args.cases or (ENGINE_KEYS if args.engines else []), args.quick)
         # Not in /tmp, which may be a tmpfs.
         with tempfile.TemporaryDirectory(dir=args.programs) as folder:
             lab = Lab(args.programs.resolve(), Path(folder).resolve(), 8 if args.quick else 100)
-            lab.fill()
-            run_all(lab, keys, args)
+            if args.under:
+                profile(lab, cells, args.under)
+            else:
+                lab.fill()
+                run_all(lab, keys, cells, args)
     except Failure as failure:
         sys.exit(f"bench: {failure}")
     except KeyboardInterrupt:

@@ -66,6 +66,8 @@ def files(kind: str, depth: int, title: str, times_libuv: float = 0) -> Case:
         targets.append(Target("cpu_us", "libuv", 1))
     if kind in ("read", "whole"):
         targets.append(Target("allocations", None, 0))
+    if kind == "write" and depth == 1:
+        targets.append(Target("system_calls", None, 2))
     return Case(f"{kind}-{depth}", f"{title}, depth {depth}", contenders, targets, "rate")
 
 
@@ -144,6 +146,7 @@ CASES = [
     files("direct", 64, "O_DIRECT read", 2.3),
     files("stat", 1, "stat"),
     files("stat", 64, "stat"),
+    files("write", 1, "Buffered write"),
     files("write", 64, "Buffered write"),
     files("sync", 64, "Write and fdatasync"),
     files("create", 64, "Create and unlink"),

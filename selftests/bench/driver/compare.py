@@ -49,7 +49,9 @@ def progress(text: str) -> None:
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def compare(lab: Lab, case: Case, contenders: list[Contender], rounds: int) -> Result:
+def compare(
+    lab: Lab, case: Case, contenders: list[Contender], rounds: int, count_calls: bool = True
+) -> Result:
     result = Result(case, {contender.name: [] for contender in contenders})
     for n in range(rounds):
         # So that none always follows the same one.
@@ -57,7 +59,7 @@ def compare(lab: Lab, case: Case, contenders: list[Contender], rounds: int) -> R
             progress(f"round {n + 1} of {rounds}: {contender.name}")
             result.rounds[contender.name].append(contender.run(lab))
     lab.counting = True
-    for n in range(min(rounds, COUNTING_ROUNDS)):
+    for n in range(min(rounds, COUNTING_ROUNDS) if count_calls else 0):
         for contender in contenders if rounds > 1 else contenders[:1]:
             progress(f"system calls: {contender.name}")
             calls = contender.run(lab).get("system_calls")

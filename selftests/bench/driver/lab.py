@@ -29,6 +29,13 @@ def pattern(size: int, start: int = 0) -> bytes:
     return bytes((start + i) % 251 for i in range(size))
 
 
+def fill_blocks(folder: Path, count: int) -> None:
+    blocks = [n.to_bytes(4, "little") * (BLOCK // 4) for n in range(count)]
+    for n, block in enumerate(blocks):
+        (folder / f"small-{n}").write_bytes(block)
+    (folder / "large").write_bytes(b"".join(blocks))
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as holder:
         return int(holder.getsockname()[1])
@@ -48,10 +55,7 @@ class Lab:
     counting: bool = field(default=False, init=False)  # system calls, in place of timing
 
     def fill(self) -> None:
-        blocks = [n.to_bytes(4, "little") * (BLOCK // 4) for n in range(BLOCKS)]
-        for n, block in enumerate(blocks):
-            (self.folder / f"small-{n}").write_bytes(block)
-        (self.folder / "large").write_bytes(b"".join(blocks))
+        fill_blocks(self.folder, BLOCKS)
         (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
         for n in range(64):
             (self.folder / f"page-{n}.html").write_bytes(pattern(BLOCK, n))

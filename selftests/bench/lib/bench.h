@@ -23,6 +23,7 @@ void *must_have(void *memory);
 void need_arguments(int argc, int count, const char *usage);
 long number(const char *text);
 uint64_t round_ns(void);
+void become_user(void);
 struct fin_loop *new_loop(void);
 int listen_and_announce(void);
 int connect_to(uint16_t port);

@@ -3,6 +3,10 @@
 #include "chains.h"
 
 #define SMALL_FILES 1024
+/* A cold round uses each of this many blocks or files at most once. */
+#define COLD_BLOCKS 4096
+/* It is odd, so it reaches every block, and large, so that no two in a row are neighbours. */
+#define COLD_STRIDE 1567
 
 static const struct file_case {
 	const char *name;
@@ -20,15 +24,32 @@ static const struct file_case {
 }, *running = cases;
 
 static struct chain chains[MAX_DEPTH];
-static char paths[SMALL_FILES][16];
+static char paths[COLD_BLOCKS][16];
 static uint64_t done, started, deadline_ns;
 static uint32_t stamp; /* It keeps data from an earlier run from passing the check. */
 static bool time_is_up;
 
+static enum {
+	CACHED,
+	BEFORE_COLD,
+	COLD
+} cache;
+
+static uint32_t next_block(const struct chain *chain)
+{
+	if (cache == CACHED)
+		return (chain->block * 5 + 1) % SMALL_FILES;
+	/* The warm-up of a cold round must leave the other files alone. */
+	if (cache == BEFORE_COLD)
+		return 0;
+	time_is_up |= started + 2 == COLD_BLOCKS;
+	return (started + 1) * COLD_STRIDE % COLD_BLOCKS;
+}
+
 /* Reading the clock is a good part of a cached read, so only some operations do. */
 static void start_operation(struct chain *chain)
 {
-	chain->block = (chain->block * 5 + 1) % SMALL_FILES;
+	chain->block = next_block(chain);
 	chain->offset = (int64_t)chain->block * BLOCK;
 	chain->path = running->flags & O_CREAT ? chain->own_path : paths[chain->block];
 	chain->step = running->steps;
@@ -78,11 +99,34 @@ void step_done(void *ctx, ssize_t result)
 static void run_for(long depth, uint64_t duration_ns)
 {
 	done = 0;
+	started = 0;
 	time_is_up = false;
 	deadline_ns = fin_now() + duration_ns;
 	for (int i = 0; i < depth; i++)
 		start_operation(&chains[i]);
 	run_until_idle();
+}
+
+static void drop_pages(int fd)
+{
+	must(-posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+}
+
+/* A cold stat needs a fresh mount, which is the driver's job. */
+static void make_cold(int shared_fd)
+{
+	cache = COLD;
+	if (shared_fd >= 0) {
+		/* Reading ahead would cache the blocks of later reads. */
+		must(-posix_fadvise(shared_fd, 0, 0, POSIX_FADV_RANDOM));
+		drop_pages(shared_fd);
+	}
+	for (int i = 0; i < COLD_BLOCKS && running->steps[1] == STEP_READ_ALL; i++) {
+		int fd = must_sys(open(paths[i], O_RDONLY));
+
+		drop_pages(fd);
+		close(fd);
+	}
 }
 
 static void check_written(long depth)
@@ -108,7 +152,7 @@ int run_chains(int argc, char **argv)
 	depth = number(argv[2]);
 	must(depth >= 1 && depth <= MAX_DEPTH ? 0 : -EINVAL);
 	fd = running->file ? must_sys(open(running->file, running->flags)) : -1;
-	for (int i = 0; i < SMALL_FILES; i++)
+	for (int i = 0; i < COLD_BLOCKS; i++)
 		snprintf(paths[i], sizeof(paths[i]), "small-%d", i);
 	for (int i = 0; i < depth; i++) {
 		chains[i] = (struct chain){ .index = i,
@@ -117,7 +161,10 @@ int run_chains(int argc, char **argv)
 					    .block = i * SMALL_FILES / depth };
 		snprintf(chains[i].own_path, sizeof(chains[i].own_path), "new-%d", i);
 	}
+	cache = getenv("BENCH_COLD") ? BEFORE_COLD : CACHED;
 	run_for(depth, round_ns() / 8);
+	if (cache == BEFORE_COLD)
+		make_cold(fd);
 	meter_begin(0);
 	run_for(depth, round_ns());
 	meter_end(done);

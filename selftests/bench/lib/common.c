@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
+#include <grp.h>
 #include <netinet/tcp.h>
+#include <sys/prctl.h>
 
 #include "bench.h"
 
@@ -40,6 +42,23 @@ long number(const char *text)
 uint64_t round_ns(void)
 {
 	return FIN_MS(number(getenv("BENCH_ROUND_MS") ?: "250"));
+}
+
+/*
+ * Take the ID in BENCH_USER, if that is set. It is done here and not before the exec, since that
+ * user may have no access to the program. Call it before making a ring, which keeps its maker's ID.
+ */
+void become_user(void)
+{
+	const char *id = getenv("BENCH_USER");
+
+	if (!id)
+		return;
+	must_sys(setgroups(0, NULL));
+	must_sys(setgid(number(id)));
+	must_sys(setuid(number(id)));
+	/* The change has given /proc/self to root. */
+	must_sys(prctl(PR_SET_DUMPABLE, 1));
 }
 
 /* The loop never falls back, so that epoll is not measured in place of a refused ring. */
