@@ -439,7 +439,7 @@ TEST_F(slow, a_small_read_ends_while_as_many_copies_as_workers_are_held)
 	}
 	POLL_UNTIL(gate->held);
 	EXPECT_TRUE(has_read(AWAIT(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited)), PAGE));
-	EXPECT_FALSE(gate->timed_out);
+	EXPECT_TRUE(!gate->timed_out);
 	EXPECT_EQ(0, copied.calls);
 	gate->shut = false;
 	RUN_UNTIL(copied.calls == WORKERS);
