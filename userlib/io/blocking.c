@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "io/block_map.h"
 #include "io/blocking.h"
 
 ssize_t blocking_transfer(const struct io *io)
@@ -15,6 +16,8 @@ ssize_t blocking_transfer(const struct io *io)
 	const struct iovec *iov = io_takes(io, IO_ARGS_VECTOR) ? io->buf : &only;
 	int count = io_takes(io, IO_ARGS_VECTOR) ? (int)io->len : 1;
 
+	if (io->loads_block_map)
+		block_map_load(io->fd);
 	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, iov, count, io->offset, 0);
 }
 

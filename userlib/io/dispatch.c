@@ -78,8 +78,8 @@ static bool can_batch_read(const struct dispatcher *dispatcher, const struct io 
 			   const struct fd_facts *facts)
 {
 	return io_has(io, IO_INPUT) && io->offset >= 0 && engine_takes_file(dispatcher, io) &&
-	       facts->storage == STORAGE_DISK && !facts->updates_atime && facts->times_ns &&
-	       facts->confirmed_round == dispatcher->context.round;
+	       facts->storage == STORAGE_DISK && !facts->updates_atime && !facts->needs_block_map &&
+	       facts->times_ns && facts->confirmed_round == dispatcher->context.round;
 }
 
 /* For a read or a write of a file that cannot be polled, with fresh @facts. */
@@ -90,8 +90,9 @@ static void submit_file_transfer(struct dispatcher *dispatcher, struct io *io,
 	bool is_direct = engine_takes_file(dispatcher, io) &&
 			 facts_say_direct(&dispatcher->context, io, facts, at_position);
 
+	io->loads_block_map = io_has(io, IO_INPUT) && facts->needs_block_map;
 	/* The ring would poll a FUSE file on this thread, and loses the position of direct I/O. */
-	if (facts->storage == STORAGE_UNKNOWN || (is_direct && at_position))
+	if (facts->storage == STORAGE_UNKNOWN || io->loads_block_map || (is_direct && at_position))
 		submit_to_worker(dispatcher, io);
 	else if (facts->storage == STORAGE_DISK)
 		submit_file_call(dispatcher, io,
@@ -174,6 +175,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 
 	assert(!io_is_busy(io));
 	io->cancelled = false;
+	io->loads_block_map = false;
 	if (kind->pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
 		submit_to_engine(dispatcher, io, false);
 	} else if (io_is_transfer(io) || (kind->inline_form && !dispatcher->files_on_workers)) {

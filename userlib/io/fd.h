@@ -19,6 +19,7 @@ struct fd_facts {
 	uint64_t flags_ns;	  /* When is_direct was. */
 	uint8_t storage;	  /* An enum storage. */
 	bool updates_atime;	  /* A read would write a new access time to the disk. */
+	bool needs_block_map;	  /* See block_map.h. */
 	bool is_direct;
 	bool has_nowait_writes;
 };

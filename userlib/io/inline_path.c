@@ -12,6 +12,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "io/block_map.h"
 #include "io/inline.h"
 #include "io/whole_file.h"
 
@@ -182,6 +183,14 @@ static int read_whole(int fd, const struct probe *probe, struct whole_file *file
 	return 0;
 }
 
+static bool can_read_whole(const struct probe *probe, struct whole_file *file)
+{
+	if (!opens_at_once(probe) || probe->st.stx_size > min_size(file->max_len, MAX_INLINE_BYTES))
+		return false;
+	file->loads_block_map = !block_map_is_loaded(probe->mount, &probe->st);
+	return !file->loads_block_map && !read_updates_atime(probe->mount, &probe->st);
+}
+
 int inline_read_file(struct inline_context *context, struct io *io)
 {
 	struct whole_file *file = io->file->out;
@@ -190,9 +199,7 @@ int inline_read_file(struct inline_context *context, struct io *io)
 
 	if (err)
 		return err;
-	if (opens_at_once(&probe) && !read_updates_atime(probe.mount, &probe.st) &&
-	    probe.st.stx_size <= min_size(file->max_len, MAX_INLINE_BYTES) &&
-	    !whole_file_reserve(file, probe.st.stx_size))
+	if (can_read_whole(&probe, file) && !whole_file_reserve(file, probe.st.stx_size))
 		fd = open_cached(context, io, WHOLE_FILE_FLAGS);
 	if (fd < 0) {
 		close(probe.fd);

@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "io/block_map.h"
 #include "io/inline.h"
 #include "util/clock.h"
 
@@ -17,12 +18,15 @@
 #define MIN_PAGE_SIZE 4096
 
 /*
- * For this long we rely on having seen that a read would not update a file's access time. Only a
- * change that this loop did not make can have ended that. Asking each time would double the cost.
+ * A burst of reads looks at its file's times and map of blocks this often. Looking before each read
+ * would double its cost, and this adds a fiftieth.
  */
-#define FACTS_LIFETIME_NS FIN_MS(10)
+#define TIMES_LIFETIME_NS FIN_US(100)
 
-#define TIMES (STATX_ATIME | STATX_MTIME | STATX_CTIME)
+/* Neither safety nor a result depends on flags that are this old. */
+#define FLAGS_LIFETIME_NS FIN_MS(10)
+
+#define READ_MASK (STATX_ATIME | STATX_MTIME | STATX_CTIME | STATX_SIZE | STATX_INO)
 
 /* Asking for the times makes the kernel record the next write's more finely, so a write does not. */
 void facts_refresh(struct inline_context *context, const struct io *io, struct fd_facts *facts)
@@ -34,10 +38,11 @@ void facts_refresh(struct inline_context *context, const struct io *io, struct f
 	if (facts->refreshed_round == context->round &&
 	    (!reads || facts->times_ns == context->now_ns))
 		return;
-	mount = mount_of(&context->mounts, io->fd, reads ? TIMES : 0, &st);
+	mount = mount_of(&context->mounts, io->fd, reads ? READ_MASK : 0, &st);
 	facts->refreshed_round = context->round;
 	facts->storage = mount->storage;
 	facts->has_nowait_writes = mount->has_nowait_writes;
+	facts->needs_block_map = reads && !block_map_is_loaded(mount, &st);
 	facts->times_ns = reads ? context->now_ns : 0;
 	facts->updates_atime = reads && mount->storage == STORAGE_DISK &&
 			       read_updates_atime(mount, &st) &&
@@ -50,7 +55,7 @@ bool facts_say_direct(struct inline_context *context, const struct io *io, struc
 {
 	if (io_transfer_len(io) % SECTOR_SIZE)
 		return false;
-	if (context->now_ns - facts->flags_ns >= (must_be_exact ? 1 : FACTS_LIFETIME_NS)) {
+	if (context->now_ns - facts->flags_ns >= (must_be_exact ? 1 : FLAGS_LIFETIME_NS)) {
 		facts->is_direct = fcntl(io->fd, F_GETFL) & O_DIRECT;
 		facts->flags_ns = context->now_ns;
 	}
@@ -107,8 +112,8 @@ static bool keep_short_read(const struct io *io, ssize_t len)
 
 static bool has_recent_times(const struct inline_context *context, const struct fd_facts *facts)
 {
-	return context->now_ns - facts->times_ns < FACTS_LIFETIME_NS &&
-	       context->now_ns - context->changed_ns >= FACTS_LIFETIME_NS;
+	return context->now_ns - facts->times_ns < TIMES_LIFETIME_NS &&
+	       context->now_ns - context->changed_ns >= TIMES_LIFETIME_NS;
 }
 
 /* Only a plain read at an offset fails on a pipe, and has its own defence against O_DIRECT. */
@@ -123,7 +128,8 @@ static ssize_t read_from_disk(struct inline_context *context, struct io *io, str
 	char first;
 	ssize_t len;
 
-	if (facts->updates_atime || facts_say_direct(context, io, facts, !is_self_checking(io)))
+	if (facts->updates_atime || facts->needs_block_map ||
+	    facts_say_direct(context, io, facts, !is_self_checking(io)))
 		return -1;
 	len = is_split ? read_unless_direct(io, &first) : transfer(io, RWF_NOWAIT);
 	if (len < 0 || ((size_t)len < io_transfer_len(io) && !keep_short_read(io, len)))

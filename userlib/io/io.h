@@ -114,8 +114,9 @@ struct io {
 
 	/* These are private to whoever carries the io out. */
 	uint8_t state;
-	bool cancelled; /* True if a cancel was asked for, whether or not it took effect. */
-	bool may_block; /* The engine must not make the call on the loop's thread. */
+	bool cancelled;	      /* True if a cancel was asked for, whether or not it took effect. */
+	bool may_block;	      /* The engine must not make the call on the loop's thread. */
+	bool loads_block_map; /* The worker calls block_map_load() before it reads. */
 	uint8_t engine_flags;
 	uint8_t job_state;
 };

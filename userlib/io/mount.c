@@ -8,22 +8,26 @@
 #include "io/fd.h"
 #include "io/mount.h"
 
-#ifndef STATX_MNT_ID_UNIQUE
-#define STATX_MNT_ID_UNIQUE 0x4000U /* Linux has had it since 6.8. */
-#endif
-
 #define FROM_MEMORY (AT_EMPTY_PATH | AT_STATX_DONT_SYNC)
 #define SEC_PER_DAY 86400
 
 static const struct {
 	const char *name;
 	enum storage storage;
+	bool has_block_maps;
 	bool has_nowait_writes;
 } known_types[] = {
-	{ "ext2", STORAGE_DISK, false },    { "ext3", STORAGE_DISK, false },
-	{ "ext4", STORAGE_DISK, false },    { "f2fs", STORAGE_DISK, false },
-	{ "btrfs", STORAGE_DISK, false },   { "xfs", STORAGE_DISK, true },
-	{ "tmpfs", STORAGE_MEMORY, false }, { "overlay", STORAGE_OVERLAY, false },
+	{ .name = "ext2", .storage = STORAGE_DISK, .has_block_maps = true },
+	{ .name = "ext3", .storage = STORAGE_DISK, .has_block_maps = true },
+	{ .name = "ext4", .storage = STORAGE_DISK, .has_block_maps = true },
+	{ .name = "xfs",
+	  .storage = STORAGE_DISK,
+	  .has_block_maps = true,
+	  .has_nowait_writes = true },
+	{ .name = "btrfs", .storage = STORAGE_DISK },
+	{ .name = "f2fs", .storage = STORAGE_DISK },
+	{ .name = "tmpfs", .storage = STORAGE_MEMORY },
+	{ .name = "overlay", .storage = STORAGE_OVERLAY },
 };
 
 /*
@@ -43,6 +47,7 @@ static void set_type(struct mount *mount, const char *type)
 	for (size_t i = 0; i < ARRAY_SIZE(known_types) && supports_chattr(mount); i++) {
 		if (!strcmp(type, known_types[i].name)) {
 			mount->storage = known_types[i].storage;
+			mount->has_block_maps = known_types[i].has_block_maps;
 			mount->has_nowait_writes = known_types[i].has_nowait_writes;
 		}
 	}

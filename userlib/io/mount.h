@@ -10,6 +10,10 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#ifndef STATX_MNT_ID_UNIQUE
+#define STATX_MNT_ID_UNIQUE 0x4000U /* Linux has had it since 6.8. */
+#endif
+
 #define MAX_MOUNTS 64
 
 enum storage {
@@ -36,6 +40,7 @@ struct mount {
 	enum storage storage;
 	enum atime_rule atime;
 	bool has_unique_id;
+	bool has_block_maps;	/* See block_map.h. */
 	bool has_nowait_writes; /* It honours RWF_NOWAIT for buffered writes too. */
 };
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "io/block_map.h"
 #include "io/fd.h"
 #include "io/thread_pool.h"
 #include "io/whole_file.h"
@@ -71,6 +72,8 @@ int blocking_read_file(const struct io *io)
 		fd = openat(io->fd, io->file->path, WHOLE_FILE_FLAGS & ~O_NONBLOCK);
 	if (fd < 0)
 		return -1;
+	if (file->loads_block_map)
+		block_map_load(fd);
 	if (fstat(fd, &st)) {
 		err = -errno;
 	} else if (mode_is_pollable(st.st_mode)) {
