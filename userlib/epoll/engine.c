@@ -163,6 +163,15 @@ static int try_call(struct epoll_engine *epoll, struct io *io)
 	return result;
 }
 
+static bool has_emptied(const struct descriptor *descriptor, const struct io *io, int result)
+{
+	if (result <= 0)
+		return result == -EAGAIN;
+	if (io->kind == IO_RECV_LENT)
+		return (uint32_t)result < io->len && !descriptor->distrusts_short_reads;
+	return io->hints & IO_ONE_READ_EMPTIES;
+}
+
 /* Returns the io's result, or -EAGAIN. */
 static int attempt(struct epoll_engine *epoll, struct io *io)
 {
@@ -174,10 +183,7 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 		return -EAGAIN;
 	result = try_call(epoll, io);
 	if (tracked)
-		descriptor->is_empty = result == -EAGAIN ||
-				       (io->kind == IO_RECV_LENT && result > 0 &&
-					(uint32_t)result < io->len &&
-					!descriptor->distrusts_short_reads);
+		descriptor->is_empty = has_emptied(descriptor, io, result);
 	return result;
 }
 

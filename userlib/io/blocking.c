@@ -18,6 +18,8 @@ ssize_t blocking_transfer(const struct io *io)
 
 	if (io->loads_block_map)
 		block_map_load(io->fd);
+	if (io->kind == IO_READ && io->offset >= 0)
+		return pread(io->fd, io->buf, io->len, io->offset);
 	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, iov, count, io->offset, 0);
 }
 

@@ -18,7 +18,7 @@
 #define CALLS_SKIPPED	      16
 
 /* While inline calls keep the loop busy, a poll that would start nothing is made only this often. */
-#define POLL_PERIOD_NS FIN_US(20)
+#define POLL_PERIOD_NS FIN_US(100)
 
 static void count_call(struct dispatcher *dispatcher, const struct io *io, enum io_tier tier)
 {
@@ -261,6 +261,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 				 &dispatcher->mailbox);
 	io_init_reader(&dispatcher->wakeup, dispatcher->mailbox.event_fd, &dispatcher->wakeup_count,
 		       sizeof(dispatcher->wakeup_count), woken);
+	dispatcher->wakeup.hints |= IO_ONE_READ_EMPTIES;
 	io_submit(dispatcher, &dispatcher->wakeup);
 	return 0;
 }

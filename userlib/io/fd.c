@@ -52,6 +52,7 @@ int fd_hold(struct fd_table *table, int fd)
 	if (table->entries[fd].on_unused)
 		return -EBADF;
 	table->entries[fd].holds++;
+	table->entries[fd].facts.is_held = true;
 	return 0;
 }
 
@@ -59,7 +60,10 @@ void fd_put(struct fd_table *table, int fd)
 {
 	struct fd_entry *entry = &table->entries[fd];
 
-	if (!--entry->holds && entry->on_unused)
+	if (--entry->holds)
+		return;
+	entry->facts.is_held = entry->facts.is_certain = false;
+	if (entry->on_unused)
 		entry->on_unused(entry->ctx);
 }
 

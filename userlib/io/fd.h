@@ -21,6 +21,8 @@ struct fd_facts {
 	bool updates_atime;	  /* A read would write a new access time to the disk. */
 	bool needs_block_map;	  /* See block_map.h. */
 	bool is_direct;
+	bool is_held;	 /* An operation holds the descriptor, so its number cannot be reused. */
+	bool is_certain; /* It has been held ever since storage was looked up. */
 	bool has_nowait_writes;
 };
 

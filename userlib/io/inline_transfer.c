@@ -38,8 +38,11 @@ void facts_refresh(struct inline_context *context, const struct io *io, struct f
 	if (facts->refreshed_round == context->round &&
 	    (!reads || facts->times_ns == context->now_ns))
 		return;
+	if (facts->is_certain && facts->storage != STORAGE_DISK)
+		return;
 	mount = mount_of(&context->mounts, io->fd, reads ? READ_MASK : 0, &st);
 	facts->refreshed_round = context->round;
+	facts->is_certain = facts->is_held;
 	facts->storage = mount->storage;
 	facts->has_nowait_writes = mount->has_nowait_writes;
 	facts->needs_block_map = reads && !block_map_is_loaded(mount, &st);
@@ -169,7 +172,7 @@ static ssize_t try_transfer(struct inline_context *context, struct io *io, struc
 		return reads ? read_from_disk(context, io, facts) : write_to_disk(io, facts);
 	if (!is_in_memory(context, io->fd, facts) || (!reads && has_size_limit()))
 		return -1;
-	return transfer(io, 0);
+	return is_self_checking(io) ? pread(io->fd, io->buf, io->len, io->offset) : transfer(io, 0);
 }
 
 int inline_transfer(struct inline_context *context, struct io *io, struct fd_facts *facts)

@@ -63,6 +63,8 @@ enum io_hint {
 	IO_POLLABLE = 0x1,
 	/* It is closed only by fd_close(), so an engine may keep state for it. */
 	IO_LONG_LIVED = 0x2,
+	/* One read takes all that it has, as with an eventfd. */
+	IO_ONE_READ_EMPTIES = 0x4,
 };
 
 enum io_state {

@@ -117,13 +117,15 @@ static struct io *take_job(struct thread_pool *pool)
 /* Decrement nr_jobs first, so that a job which the callback submits starts no new thread. */
 static void return_job(struct thread_pool *pool, struct io *io)
 {
-	pthread_mutex_lock(&pool->lock);
 	pool->nr_jobs--;
-	if (current.waits_for_peer)
-		pool->nr_peer_waits--;
-	else
-		end_slow_job(pool, io);
-	pthread_mutex_unlock(&pool->lock);
+	if (current.waits_for_peer || io_has(io, IO_SLOW)) {
+		pthread_mutex_lock(&pool->lock);
+		if (current.waits_for_peer)
+			pool->nr_peer_waits--;
+		else
+			end_slow_job(pool, io);
+		pthread_mutex_unlock(&pool->lock);
+	}
 	current.waits_for_peer = false;
 	mailbox_return_io(pool->mailbox, io);
 }

@@ -9,6 +9,7 @@ struct thread_pool {
 	const char *name;	 /* Its threads have this name. */
 	struct mailbox *mailbox; /* Finished jobs go there. */
 	uint32_t max_threads;
+	_Atomic uint32_t nr_jobs; /* Those that are queued or running. */
 
 	/* Guards all members below, and the link and job_state of each io on these lists. */
 	pthread_mutex_t lock;
@@ -16,7 +17,6 @@ struct thread_pool {
 	struct list queue;
 	struct list held; /* IO_SLOW jobs that may not join the queue yet, oldest first. */
 	uint32_t nr_slow; /* IO_SLOW jobs that are queued or running, and not waiting for a peer. */
-	uint32_t nr_jobs; /* Those that are queued or running. */
 	uint32_t nr_peer_waits; /* Running jobs that do not count against max_threads. */
 	pthread_t *threads;
 	uint32_t nr_threads;
