@@ -122,10 +122,17 @@ test_a_full_disk_keeps_the_old_object_and_allows_a_delete() {
 
 	# Take every free block, and then log more than the journal's last block can hold.
 	eventually can_put b x
-	! cat /dev/zero >"/proc/$server/root$tmp/store/filler" || false
-	for _ in {1..20}; do
-		[ "$(status -X DELETE "$url/$(printf %0255d 0)")" = 404 ]
+	store=/proc/$server/root$tmp/store
+	for i in {1..20}; do
+		touch "$store/objects/$(printf %0255d "$i")"
 	done
+	! cat /dev/zero >"$store/filler" || false
+	for i in {1..20}; do
+		[ "$(status -X DELETE "$url/$(printf %0255d "$i")")" = 204 ]
+	done
+	# A request that frees nothing must not use up the journal's reserve.
+	[ "$(status -X DELETE "$url/missing")" = 404 ]
+	! grep missing "$store/journal" || false
 	[ "$(status -X DELETE "$url/a")" = 204 ]
 	stop_server
 }

@@ -71,13 +71,6 @@ static void make_trial(struct trial *trial, int root)
 	trial->expected = inode_of(fd < 0 ? -errno : fd);
 }
 
-/* The ring opens files without the system call, so it is kept out of the way. */
-static void refuse_openat2(int error)
-{
-	refuse_syscall(SYS_openat2, error);
-	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FILES_ON_WORKERS));
-}
-
 static ssize_t open_beneath(int root, const char *path, int flags)
 {
 	return AWAIT(fin_fs_open_beneath(loop, root, path, flags, 0600, record, &waited));
@@ -90,7 +83,7 @@ TEST_F(beneath, random_paths_lead_where_the_kernel_leads_them)
 
 	for (int i = 0; i < count; i++)
 		make_trial(&trials[i], root);
-	refuse_openat2(ENOSYS);
+	refuse_syscall(SYS_openat2, ENOSYS);
 	for (struct trial *trial = trials; trial < trials + count; trial++) {
 		EXPECT_EQ(trial->expected, inode_of(open_beneath(root, trial->path, trial->flags)))
 		TH_LOG("%s with flags %o", trial->path, trial->flags);
@@ -104,12 +97,36 @@ TEST_F(beneath, files_are_created_inside_and_not_outside)
 	int root = make_tree();
 
 	MUST(symlink("../new", "root/escape"));
-	refuse_openat2(EPERM);
+	refuse_syscall(SYS_openat2, EPERM);
 	EXPECT_EQ(-EEXIST, open_beneath(root, "dangling", O_WRONLY | O_CREAT | O_EXCL));
 	EXPECT_GT(inode_of(open_beneath(root, "dangling", O_WRONLY | O_CREAT)), 0);
 	EXPECT_EQ(0, access("root/absent", F_OK));
 	EXPECT_EQ(-EXDEV, open_beneath(root, "escape", O_WRONLY | O_CREAT));
 	EXPECT_EQ(-1, access("new", F_OK));
+}
+
+TEST_F(beneath, odd_flags_and_trailing_slashes_work_as_with_open)
+{
+	static const struct trial trials[] = {
+		{ .path = "file", .flags = O_PATH | O_RDWR | O_NONBLOCK },
+		{ .path = "file", .flags = 1 << 30 },
+		{ .path = "absent/", .flags = O_CREAT },
+		{ .path = "file/", .flags = O_CREAT },
+		{ .path = "a//", .flags = O_CREAT | O_EXCL },
+	};
+	int root = make_tree();
+
+	for (int pass = 0; pass < 2; pass++) {
+		for (size_t i = 0; i < ARRAY_SIZE(trials); i++) {
+			int fd = openat(root, trials[i].path, trials[i].flags, 0600);
+
+			EXPECT_EQ(inode_of(fd < 0 ? -errno : fd),
+				  inode_of(open_beneath(root, trials[i].path, trials[i].flags)));
+		}
+		/* A worker keeps the filter that it started with. */
+		refuse_syscall(SYS_openat2, ENOSYS);
+		rig_reopen(NULL);
+	}
 }
 
 TEST_HARNESS_MAIN

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Locks of open file descriptions. */
+#include <assert.h>
+#include <sys/file.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -66,6 +69,8 @@ TEST_F(lock, only_shared_locks_can_overlap)
 	EXPECT_EQ(-EAGAIN, lock(other, 9, 1, FIN_LOCK_TRY));
 	EXPECT_EQ(0, lock(other, 10, 0, FIN_LOCK_TRY));
 	EXPECT_EQ(-EINVAL, fin_fs_lock(loop, fd, 0, 0, 0x80, NULL, NULL));
+	EXPECT_EQ(-EINVAL, fin_fs_lock(loop, fd, 0, 0, LOCK_SH | LOCK_EX, NULL, NULL));
+	EXPECT_EQ(-EINVAL, fin_fs_lock(loop, fd, 0, 0, LOCK_UN, NULL, NULL));
 }
 
 TEST_F(lock, a_waiter_leaves_the_only_worker_free_for_the_unlock)
@@ -119,5 +124,9 @@ TEST_F(lock, closing_the_loop_ends_the_wait)
 	rig_close_loop();
 	EXPECT_EQ(-ECANCELED, waiter.result);
 }
+
+static_assert(FIN_LOCK_SHARED == LOCK_SH && FIN_LOCK_EXCLUSIVE == LOCK_EX &&
+		      FIN_LOCK_TRY == LOCK_NB,
+	      "the flags of flock() must mean the same");
 
 TEST_HARNESS_MAIN

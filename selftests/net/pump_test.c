@@ -197,4 +197,13 @@ TEST_F(pump, nobody_else_can_read_while_it_waits_for_its_output)
 	rig_close_loop();
 }
 
+TEST_F(pump, a_file_for_direct_io_is_refused_before_anything_is_read)
+{
+	int fd = prepare();
+
+	if (fcntl(fd, F_SETFL, O_DIRECT))
+		SKIP(return, "the file system of /tmp has no O_DIRECT");
+	EXPECT_EQ(-EINVAL, fin_stream_pump(stream, fd, 0, LARGE, record, &pumped));
+}
+
 TEST_HARNESS_MAIN

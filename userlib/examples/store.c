@@ -133,6 +133,13 @@ static void delete_logged(void *ctx, ssize_t result)
 		check(req, fin_fs_unlinkat(loop, objects, req->name, 0, delete_unlinked, req));
 }
 
+/* Only what exists is logged, since the journal's reserve is for requests that free some room. */
+static void delete_found(void *req, ssize_t result)
+{
+	if (check(req, result))
+		write_ahead(req, delete_logged);
+}
+
 static void get_measured(void *ctx, const struct statx *st, int error)
 {
 	struct request *req = ctx;
@@ -142,7 +149,7 @@ static void get_measured(void *ctx, const struct statx *st, int error)
 	struct fin_http_range range;
 	int status;
 
-	if (!check(req, error))
+	if (!check(req, error) || !check(req, S_ISREG(st->stx_mode) ? 0 : -ENOENT))
 		return;
 	/* Objects have no validators, so no If-Range matches. */
 	if (fin_http_find_header(req->head, "If-Range") || !strcmp(req->head->method, "HEAD"))
@@ -195,7 +202,7 @@ static void on_request(void *ctx, struct fin_exchange *exchange, const struct fi
 	else if (!strcmp(head->method, "PUT"))
 		put(req);
 	else if (!strcmp(head->method, "DELETE"))
-		write_ahead(req, delete_logged);
+		check(req, fin_fs_accessat(loop, objects, req->name, F_OK, 0, delete_found, req));
 	else
 		finish(req, 501);
 }
@@ -234,12 +241,10 @@ static int serve(const char *where)
 	struct fin_http_server *server;
 	struct fin_signal *signal;
 	struct fin_addr addr;
-	int err = fin_addr_parse(&addr, where);
+	const struct fin_http_server_opts *opts =
+		FIN_OPTS(fin_http_server_opts, .on_request = on_request, .max_body = MAX_OBJECT);
+	int err = fin_addr_parse(&addr, where) ?: fin_http_listen(loop, &server, &addr, opts);
 
-	err = err   ?:
-		      fin_http_listen(loop, &server, &addr,
-				      FIN_OPTS(fin_http_server_opts, .on_request = on_request,
-					       .max_body = MAX_OBJECT));
 	err = err ?: fin_signal_new(loop, &signal, SIGTERM, on_signal, server);
 	if (err)
 		return err;
@@ -255,7 +260,7 @@ int main(int argc, char **argv)
 	const char *subject = argv[1];
 	int err;
 
-	if (argc < 2 || argc > 3) {
+	if (argc < 2 || argc > 3 || subject[0] == '-') {
 		fputs("usage: store FOLDER [ADDRESS:PORT]\n", stderr);
 		return 2;
 	}

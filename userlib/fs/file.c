@@ -6,6 +6,17 @@
 
 #define BENEATH_TRIES 16
 
+#define PATH_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+#define OTHER_FLAGS                                                                           \
+	(O_ACCMODE | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC | \
+	 O_ASYNC | O_DIRECT | O_NOATIME | O_TMPFILE | O_LARGEFILE)
+
+/* open() ignores the flags that mean nothing, where openat2() refuses them. */
+static int meaningful_flags(int flags)
+{
+	return flags & (flags & O_PATH ? PATH_FLAGS : PATH_FLAGS | OTHER_FLAGS);
+}
+
 fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mode,
 		   fin_result_cb cb, void *ctx)
 {
@@ -37,7 +48,7 @@ fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, i
 			   mode_t mode, fin_result_cb cb, void *ctx)
 {
 	return FS_START(.kind = IO_OPEN_BENEATH, IN_FOLDER(dirfd), .args.path = path,
-			.args.flags = flags | O_CLOEXEC, .args.mode = mode,
+			.args.flags = meaningful_flags(flags | O_CLOEXEC), .args.mode = mode,
 			.out_size = sizeof(struct open_how), .try = try_beneath, .cb = cb);
 }
 

@@ -117,7 +117,7 @@ fin_op fin_fs_lock(struct fin_loop *loop, int fd, int64_t offset, int64_t len, u
 				     .l_start = offset,
 				     .l_len = len };
 
-	if (flags & ~(FIN_LOCK_SHARED | FIN_LOCK_TRY))
+	if ((flags & ~FIN_LOCK_TRY) > FIN_LOCK_EXCLUSIVE)
 		return -EINVAL;
 	return start(loop, fd, &range, !(flags & FIN_LOCK_TRY), cb, ctx);
 }

@@ -92,9 +92,16 @@ static int expand_link(struct walk *walk, const char *name)
 	return 1;
 }
 
-/* Walk to the directory that holds the path's last name, and set @name to that. */
-static int walk_to_last(struct walk *walk, bool follows_last, char name[NAME_MAX + 1])
+static bool is_only_slashes(const char *text)
 {
+	return text[0] && !text[strspn(text, "/")];
+}
+
+/* Walk to the directory that holds the path's last name, and set @name to that. */
+static int walk_to_last(struct walk *walk, int flags, char name[NAME_MAX + 1])
+{
+	bool follows_last = !(flags & O_NOFOLLOW) && (~flags & (O_CREAT | O_EXCL));
+
 	for (;;) {
 		size_t len = strcspn(walk->rest += strspn(walk->rest, "/"), "/");
 		int step;
@@ -105,6 +112,9 @@ static int walk_to_last(struct walk *walk, bool follows_last, char name[NAME_MAX
 		walk->rest += len;
 		if (!strcmp(name, "..")) {
 			step = go_up(walk);
+		} else if ((flags & O_CREAT) && strcmp(name, ".") != 0 &&
+			   is_only_slashes(walk->rest)) {
+			step = fail(EISDIR);
 		} else {
 			step = *walk->rest || follows_last ? expand_link(walk, name) : 0;
 			if (!step && !*walk->rest)
@@ -120,7 +130,6 @@ static int walk_to_last(struct walk *walk, bool follows_last, char name[NAME_MAX
 /* As openat2() with RESOLVE_BENEATH. @path is shorter than PATH_MAX. */
 int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode)
 {
-	bool follows_last = !(flags & O_NOFOLLOW) && (~flags & (O_CREAT | O_EXCL));
 	size_t size = strlen(path) + 1;
 	char name[NAME_MAX + 1];
 	struct walk walk;
@@ -131,8 +140,7 @@ int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode)
 	walk.dir = -1;
 	walk.links = walk.depth = 0;
 	walk.rest = memcpy(walk.text + sizeof(walk.text) - size, path, size);
-	if (!enter(&walk, root, ".", &walk.ancestors[0]) &&
-	    !walk_to_last(&walk, follows_last, name))
+	if (!enter(&walk, root, ".", &walk.ancestors[0]) && !walk_to_last(&walk, flags, name))
 		fd = openat(walk.dir, name, flags | O_NOFOLLOW, mode);
 	error = errno;
 	if (walk.dir >= 0)

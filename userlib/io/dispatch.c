@@ -126,16 +126,26 @@ static void dispatch_transfer(struct dispatcher *dispatcher, struct io *io, bool
 		submit_file_transfer(dispatcher, io, facts);
 }
 
-static bool try_inline_form(struct dispatcher *dispatcher, struct io *io)
+static bool has_path(const struct io *io)
 {
+	return io_takes(io, IO_ARGS_FILE) && io->file->path[0];
+}
+
+/* A call with no path is always tried. That is cheap, and a prompt close frees its number. */
+static bool try_inline_form(struct dispatcher *dispatcher, struct io *io, bool in_batch)
+{
+	int (*form)(struct inline_context *, struct io *) = io_kinds[io->kind].inline_form;
 	struct inline_backoff *backoff = &dispatcher->backoff[io->kind];
 
+	if (!has_path(io))
+		return finish_inline(dispatcher, io, form(&dispatcher->context, io));
+	if (in_batch)
+		return false;
 	if (backoff->calls_to_skip) {
 		backoff->calls_to_skip--;
 		return false;
 	}
-	if (finish_inline(dispatcher, io,
-			  io_kinds[io->kind].inline_form(&dispatcher->context, io))) {
+	if (finish_inline(dispatcher, io, form(&dispatcher->context, io))) {
 		backoff->misses = 0;
 		return true;
 	}
@@ -163,7 +173,7 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 			context->changed_ns = now_ns;
 		if (io_is_transfer(io))
 			dispatch_transfer(dispatcher, io, in_batch);
-		else if (in_batch || !try_inline_form(dispatcher, io))
+		else if (!try_inline_form(dispatcher, io, in_batch))
 			submit_file_call(dispatcher, io, true);
 	}
 }

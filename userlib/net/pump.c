@@ -3,6 +3,8 @@
  * Moving input to a file. One buffer is filled while the other is written, and nothing is read
  * while both are taken. A read or a write is in flight until the pump ends.
  */
+#include <fcntl.h>
+
 #include <finloop/extend.h>
 
 #include "net/stream.h"
@@ -185,11 +187,20 @@ static int begin(struct pump *pump)
 	return 0;
 }
 
+static bool is_direct(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags >= 0 && (flags & O_DIRECT) && !S_ISFIFO(fd_type(fd));
+}
+
 static fin_op start(struct fin_loop *loop, struct pump *model, int fd, int64_t offset,
 		    fin_result_cb cb, void *ctx)
 {
 	int err = -EINVAL;
-	struct op *op = offset < IO_POSITION ? NULL : op_new(loop, &pump_type, was_written, &err);
+	/* The last piece, at least, would not be aligned for direct I/O. */
+	bool is_valid = offset >= IO_POSITION && !is_direct(fd);
+	struct op *op = !is_valid ? NULL : op_new(loop, &pump_type, was_written, &err);
 
 	if (!op)
 		return err;

@@ -5,7 +5,9 @@
 
 #include <stddef.h>
 
+#ifndef ARRAY_SIZE
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#endif
 
 #define container_of(ptr, type, member) ((type *)((char *)(ptr) - (offsetof(type, member))))
 #define offsetofend(type, member)	(offsetof(type, member) + sizeof(((type *)0)->member))

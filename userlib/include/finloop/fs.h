@@ -341,8 +341,10 @@ fin_op fin_fs_fadvise(struct fin_loop *loop, int fd, int64_t offset, int64_t len
  */
 fin_op fin_fs_direct_alignment(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx);
 
-#define FIN_LOCK_SHARED 0x1U /* exclude only exclusive locks; without it the lock is exclusive */
-#define FIN_LOCK_TRY	0x2U /* fail with -EAGAIN instead of waiting */
+/* These have the values of LOCK_SH, LOCK_EX and LOCK_NB. */
+#define FIN_LOCK_SHARED	   0x1U /* exclude only exclusive locks */
+#define FIN_LOCK_EXCLUSIVE 0x2U /* exclude all others, which is the default */
+#define FIN_LOCK_TRY	   0x4U /* fail with -EAGAIN instead of waiting */
 
 /**
  * fin_fs_lock() - Take an advisory lock on a range of a file, waiting for it if need be.
@@ -350,7 +352,7 @@ fin_op fin_fs_direct_alignment(struct fin_loop *loop, int fd, fin_result_cb cb, 
  * @fd: the file, open for writing, or for reading if the lock is shared
  * @offset: where the range starts
  * @len: its length; 0 means to the end of the file, however far that grows
- * @flags: any of FIN_LOCK_SHARED and FIN_LOCK_TRY
+ * @flags: FIN_LOCK_SHARED or FIN_LOCK_EXCLUSIVE, and FIN_LOCK_TRY; or 0
  * @cb: gets 0 if the lock is held, even after a cancel that came too late
  * @ctx: its argument
  *
