@@ -92,7 +92,7 @@ static void handle_cqe(struct ring *ring, const struct io_uring_cqe *cqe)
 
 	if (tag == TAG_FENCE)
 		complete(ring, io, io->result, 0);
-	else if (io_is_fenced(io))
+	else if (io_is_fenced(io) && !io_completes_once(io))
 		io->result = result;
 	else
 		complete(ring, io, result, cqe->flags);

@@ -22,6 +22,9 @@
 
 #define RING_MAX_SQES 2 /* For one io. */
 
+/* The kernel cuts a write of about 2 GiB short, and calls that a success. */
+#define RING_MAX_UNSPLIT_WRITE (1 << 30)
+
 /* Which of an io's entries a completion is for. It is added to the io's address. */
 enum ring_tag {
 	TAG_MAIN,
@@ -83,6 +86,16 @@ static inline bool io_may_raise_signal(const struct io *io)
 static inline bool io_is_fenced(const struct io *io)
 {
 	return io_has(io, IO_CHANGES_FILE) && !(io->hints & IO_POLLABLE);
+}
+
+/*
+ * Whether a fenced io posts one completion, and so wakes the loop only once: the no-op's if the write
+ * took all its bytes, or else the write's. The link must not be a hard one. After a failure that would
+ * post both, or only the write's if the kernel refused it at submission, and the two cases look alike.
+ */
+static inline bool io_completes_once(const struct io *io)
+{
+	return io->may_block && io_is_transfer(io) && io_transfer_len(io) <= RING_MAX_UNSPLIT_WRITE;
 }
 
 static inline bool io_waits_on_bound_socket(const struct io *io)

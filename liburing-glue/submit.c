@@ -2,9 +2,6 @@
 /* The queue of ios and cancels that wait for room in the submission queue. */
 #include "ring.h"
 
-/* The kernel cuts a write of about 2 GiB short, and calls that a success. */
-#define MAX_UNSPLIT_WRITE (1 << 30)
-
 void ring_submit(struct engine *engine, struct io *io)
 {
 	io->state = IO_QUEUED;
@@ -29,13 +26,13 @@ void ring_cancel(struct engine *engine, struct io *io)
 		list_append(&ring->cancels, &io->task.link);
 }
 
-/* A write that takes all its bytes posts no completion of its own, and so wakes the loop only once. */
 static void add_fence(struct ring *ring, struct io *io, struct io_uring_sqe *sqe)
 {
-	sqe->flags |= IOSQE_IO_HARDLINK;
-	if (io->may_block && io_is_transfer(io) && io_transfer_len(io) <= MAX_UNSPLIT_WRITE) {
-		sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+	if (io_completes_once(io)) {
+		sqe->flags |= IOSQE_IO_LINK | IOSQE_CQE_SKIP_SUCCESS;
 		io->result = (int)io_transfer_len(io);
+	} else {
+		sqe->flags |= IOSQE_IO_HARDLINK;
 	}
 	sqe = io_uring_get_sqe(&ring->uring);
 	io_uring_prep_nop(sqe);

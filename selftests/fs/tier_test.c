@@ -289,6 +289,17 @@ TEST_F(parity, errors_of_reads_and_writes_match_the_system_calls)
 	munmap(unmapped, PAGE);
 }
 
+/* The ring refuses such a write when it is submitted, and never starts it. */
+TEST_F(parity, a_write_from_outside_the_address_space_fails)
+{
+	const struct iovec iov[] = { { got, 1 }, { (void *)-PAGE, PAGE } };
+	int fd = make_file("file", PAGE);
+
+	EXPECT_EQ(-EFAULT,
+		  AWAIT(fin_fs_write(loop, fd, iov[1].iov_base, PAGE, 0, record, &waited)));
+	EXPECT_EQ(-EFAULT, AWAIT(fin_fs_writev(loop, fd, iov, 2, 0, record, &waited)));
+}
+
 /* The number is given to one kind of file after another, behind the loop's back. */
 TEST_F(parity, a_reused_number_is_read_as_what_it_is_now)
 {
