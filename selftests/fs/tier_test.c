@@ -399,6 +399,18 @@ TEST_F(tier, calls_on_a_cached_file_are_inline_and_start_no_thread)
 	EXPECT_EQ(0, count_threads("finloop") + count_threads("iou-wrk"));
 }
 
+TEST_F(tier, a_mount_that_was_met_with_no_descriptor_to_spare_is_inline_later)
+{
+	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
+		SKIP(return, "needs ext4, XFS or tmpfs");
+	make_file("file", PAGE);
+	limit_fds(1);
+	EXPECT_EQ(0, AWAIT(fin_fs_stat(loop, "file", record_stat, &waited)));
+	limit_fds(-1);
+	EXPECT_FALSE(was_inline());
+	EXPECT_TRUE(!AWAIT(fin_fs_stat(loop, "file", record_stat, &waited)) && was_inline());
+}
+
 TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
 {
 	int fd = own(MUST(memfd_create("file", 0)));

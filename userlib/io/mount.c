@@ -71,7 +71,8 @@ static bool parse_mountinfo_line(struct mount *mount, const char *line)
 	return true;
 }
 
-static bool find_in_mountinfo(struct mount *mount)
+/* Returns 1 if the mount is listed, 0 if it is not, or the error from opening the list. */
+static int find_in_mountinfo(struct mount *mount)
 {
 	FILE *file = fopen("/proc/thread-self/mountinfo", "re");
 	bool is_found = false;
@@ -79,7 +80,7 @@ static bool find_in_mountinfo(struct mount *mount)
 	size_t size;
 
 	if (!file)
-		return false;
+		return -errno;
 	while (!is_found && getline(&line, &size, file) > 0)
 		is_found = parse_mountinfo_line(mount, line);
 	free(line);
@@ -87,39 +88,48 @@ static bool find_in_mountinfo(struct mount *mount)
 	return is_found;
 }
 
-static void identify(struct mount *mount, int fd)
+/* Returns false if a shortage has kept it from finding out, so that a later try may do better. */
+static bool identify(struct mount *mount, int fd)
 {
 	struct statx st;
+	int found;
 
 	if (statx(fd, "", FROM_MEMORY, STATX_MNT_ID, &st))
-		return;
+		return false;
 	mount->listed_id = st.stx_mnt_id;
-	if (find_in_mountinfo(mount))
-		return;
+	found = find_in_mountinfo(mount);
+	if (found == -EMFILE || found == -ENFILE || found == -ENOMEM)
+		return false;
+	if (found > 0)
+		return true;
 	/* The mount of a memfd is not listed, nor is the one that holds the root of a chroot. */
 	if (fcntl(fd, F_GET_SEALS) >= 0)
 		mount->storage = STORAGE_MEMORY;
 	else if (supports_chattr(mount) && mount->dev_major)
 		mount->storage = STORAGE_DISK;
+	return true;
 }
 
+/* Returns NULL if the mount cannot be identified now. */
 static const struct mount *look_up(struct mount_table *table, int fd, const struct statx *st)
 {
-	struct mount *mount = table->mounts;
+	struct mount *mount = table->mounts, new;
 
 	for (; mount < table->mounts + min_size(table->nr_added, MAX_MOUNTS); mount++) {
 		if (mount->id == st->stx_mnt_id && mount->attributes == st->stx_attributes_mask &&
 		    mount->dev_major == st->stx_dev_major)
 			return mount;
 	}
-	mount = &table->mounts[table->nr_added++ % MAX_MOUNTS];
-	*mount = (struct mount){
+	new = (struct mount){
 		.id = st->stx_mnt_id,
 		.attributes = st->stx_attributes_mask,
 		.dev_major = st->stx_dev_major,
 		.has_unique_id = st->stx_mask & STATX_MNT_ID_UNIQUE,
 	};
-	identify(mount, fd);
+	if (!identify(&new, fd))
+		return NULL;
+	mount = &table->mounts[table->nr_added++ % MAX_MOUNTS];
+	*mount = new;
 	return mount;
 }
 
@@ -142,6 +152,8 @@ const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mas
 	if (!(st->stx_mask & (STATX_MNT_ID | STATX_MNT_ID_UNIQUE)))
 		return &unknown;
 	mount = look_up(table, fd, st);
+	if (!mount)
+		return &unknown;
 	st->stx_mask = (st->stx_mask & ~STATX_MNT_ID_UNIQUE) | STATX_MNT_ID;
 	st->stx_mnt_id = mount->listed_id;
 	return mount;
