@@ -2,9 +2,11 @@
 /* Which tier a file call takes, and that each gives the result of the plain system call. */
 #include <limits.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -420,6 +422,22 @@ TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
 	MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 30, RLIM_INFINITY }));
 	EXPECT_EQ(-EFBIG, AWAIT(fin_fs_write(loop, fd, "text", 4, 1 << 30, record, &waited)));
 	EXPECT_FALSE(was_inline());
+}
+
+TEST_F(tier, a_write_on_a_synchronous_mount_is_not_inline)
+{
+	int fd;
+
+	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+	    system("(truncate -s 300M image && /sbin/mkfs.xfs -q image && mkdir xfs &&"
+		   " mount -o loop,sync image xfs) 2>/dev/null"))
+		SKIP(return, "needs root, a loop device and mkfs.xfs");
+	fd = MUST(open("xfs/file", O_WRONLY | O_CREAT, 0644));
+	for (int i = 0; i < 200; i++)
+		EXPECT_EQ(4, AWAIT(fin_fs_write(loop, fd, "text", 4, 0, record, &waited)));
+	EXPECT_EQ(0, figures().file_calls_inline);
+	close(fd);
+	MUST(umount2("xfs", MNT_DETACH));
 }
 
 TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)

@@ -64,6 +64,9 @@ static bool parse_mountinfo_line(struct mount *mount, const char *line)
 	    sscanf(separator, " - %31s", type) != 1)
 		return false;
 	set_type(mount, type);
+	/* RWF_NOWAIT does not keep a write from waiting for the sync that this option adds. */
+	if (strstr(separator, " rw,sync"))
+		mount->has_nowait_writes = false;
 	if (!strncmp(options, "ro", 2) || strstr(options, ",noatime"))
 		mount->atime = ATIME_NEVER;
 	else if (!strstr(options, ",relatime"))
