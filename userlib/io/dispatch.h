@@ -20,7 +20,7 @@ enum io_tier {
 
 /* Keeps an inline form from being tried for every call, where it has been failing. */
 struct inline_backoff {
-	uint8_t misses; /* In a row. */
+	uint8_t misses; /* How many tries in a row have failed. */
 	uint8_t calls_to_skip;
 };
 

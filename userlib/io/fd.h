@@ -13,10 +13,10 @@
 
 /* What the dispatcher has learnt of a descriptor. It may be out of date: see inline_transfer.c. */
 struct fd_facts {
-	uint64_t refreshed_round; /* When storage was last looked up. */
-	uint64_t confirmed_round; /* When a call last showed that storage is still right. */
-	uint64_t times_ns;	  /* When updates_atime was found out. */
-	uint64_t flags_ns;	  /* When is_direct was. */
+	uint64_t refreshed_round; /* The round that last looked up the storage. */
+	uint64_t confirmed_round; /* The last round in which a call confirmed the storage. */
+	uint64_t times_ns;	  /* When updates_atime and needs_block_map were set, or 0. */
+	uint64_t flags_ns;	  /* When is_direct was set. */
 	uint8_t storage;	  /* An enum storage. */
 	bool updates_atime;	  /* A read would write a new access time to the disk. */
 	bool needs_block_map;	  /* See block_map.h. */

@@ -84,7 +84,7 @@ int inline_statx(struct inline_context *context, struct io *io)
 	return err;
 }
 
-static int call_plainly(struct io *io)
+static int call_blocking_form(struct io *io)
 {
 	return io_result_of(io_kinds[io->kind].blocking(io));
 }
@@ -98,7 +98,7 @@ int inline_access(struct inline_context *context, struct io *io)
 	/* An overlay would go on to ask each of its layers. */
 	if (err == -EAGAIN || (!err && probe.mount->storage == STORAGE_OVERLAY))
 		return -EAGAIN;
-	return call_plainly(io);
+	return call_blocking_form(io);
 }
 
 /* A link that takes no blocks is stored in its inode, which is in memory. */
@@ -118,12 +118,13 @@ int inline_readlink(struct inline_context *context, struct io *io)
 
 	if (err)
 		return err;
-	return !S_ISLNK(probe.st.stx_mode) || link_is_in_memory(&probe) ? call_plainly(io) :
-									  -EAGAIN;
+	if (S_ISLNK(probe.st.stx_mode) && !link_is_in_memory(&probe))
+		return -EAGAIN;
+	return call_blocking_form(io);
 }
 
 /* Opening other files may read a key, a hash tree, a folder's first block or an overlay's layer. */
-static bool opens_at_once(const struct probe *probe)
+static bool opens_without_io(const struct probe *probe)
 {
 	return S_ISREG(probe->st.stx_mode) && probe->mount->storage != STORAGE_OVERLAY &&
 	       !(probe->st.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
@@ -132,15 +133,15 @@ static bool opens_at_once(const struct probe *probe)
 /* Without O_NONBLOCK the open would wait for any other process to give up its lease on the file. */
 int inline_open(struct inline_context *context, struct io *io)
 {
-	int flags = io->file->flags, fd;
+	int flags = io->file->flags, err, fd;
 	struct probe probe;
 
 	if (flags & ~READ_ONLY_FLAGS)
 		return -EAGAIN;
-	fd = inspect_path(context, io, !(flags & O_NOFOLLOW), &probe);
-	if (fd)
-		return fd;
-	fd = opens_at_once(&probe) ? open_cached(context, io, flags | O_NONBLOCK) : -EAGAIN;
+	err = inspect_path(context, io, !(flags & O_NOFOLLOW), &probe);
+	if (err)
+		return err;
+	fd = opens_without_io(&probe) ? open_cached(context, io, flags | O_NONBLOCK) : -EAGAIN;
 	if (fd >= 0 && !(flags & O_NONBLOCK))
 		fcntl(fd, F_SETFL, flags);
 	return fd;
@@ -156,7 +157,7 @@ int inline_close(struct inline_context *context, struct io *io)
 		return -EAGAIN;
 	if (mount->storage != STORAGE_MEMORY && (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
 		return -EAGAIN;
-	return call_plainly(io);
+	return call_blocking_form(io);
 }
 
 static void close_both(int first, int second)
@@ -185,7 +186,8 @@ static int read_whole(int fd, const struct probe *probe, struct whole_file *file
 
 static bool can_read_whole(const struct probe *probe, struct whole_file *file)
 {
-	if (!opens_at_once(probe) || probe->st.stx_size > min_size(file->max_len, MAX_INLINE_BYTES))
+	if (!opens_without_io(probe) ||
+	    probe->st.stx_size > min_size(file->max_len, MAX_INLINE_BYTES))
 		return false;
 	file->loads_block_map = !block_map_is_loaded(probe->mount, &probe->st);
 	return !file->loads_block_map && !read_updates_atime(probe->mount, &probe->st);

@@ -17,7 +17,7 @@
 #define MAX_MOUNTS 64
 
 enum storage {
-	STORAGE_UNKNOWN, /* FUSE, or perhaps FUSE. There even a poll can wait. */
+	STORAGE_UNKNOWN, /* It is FUSE or unidentified, so even a poll can wait. */
 	STORAGE_OTHER,	 /* Any call can wait, as on NFS or /proc. */
 	STORAGE_OVERLAY, /* The file is in a local layer, but the overlay cannot tell what is cached. */
 	STORAGE_DISK,	/* A local file system that honours RWF_NOWAIT for reads. */
@@ -27,9 +27,9 @@ enum storage {
 };
 
 enum atime_rule {
-	ATIME_RELATIVE,
-	ATIME_ALWAYS,
-	ATIME_NEVER,
+	ATIME_RELATIVE, /* relatime */
+	ATIME_ALWAYS,	/* strictatime */
+	ATIME_NEVER,	/* noatime, or a read-only mount */
 };
 
 struct mount {

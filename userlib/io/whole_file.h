@@ -18,7 +18,7 @@ struct whole_file {
 	size_t max_len;
 	/* It starts as -1. A file that can be polled is left open here, for the owner to read. */
 	int pollable_fd;
-	bool loads_block_map; /* The inline form asks this of the worker, for the next time. */
+	bool loads_block_map; /* The worker loads the map, so that the next read can be inline. */
 };
 
 int whole_file_reserve(struct whole_file *file, size_t len);
