@@ -2,9 +2,11 @@
 /* Which tier a file call takes, and that each gives the result of the plain system call. */
 #include <limits.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -289,6 +291,17 @@ TEST_F(parity, errors_of_reads_and_writes_match_the_system_calls)
 	munmap(unmapped, PAGE);
 }
 
+/* The ring refuses such a write when it is submitted, and never starts it. */
+TEST_F(parity, a_write_from_outside_the_address_space_fails)
+{
+	const struct iovec iov[] = { { got, 1 }, { (void *)-PAGE, PAGE } };
+	int fd = make_file("file", PAGE);
+
+	EXPECT_EQ(-EFAULT,
+		  AWAIT(fin_fs_write(loop, fd, iov[1].iov_base, PAGE, 0, record, &waited)));
+	EXPECT_EQ(-EFAULT, AWAIT(fin_fs_writev(loop, fd, iov, 2, 0, record, &waited)));
+}
+
 /* The number is given to one kind of file after another, behind the loop's back. */
 TEST_F(parity, a_reused_number_is_read_as_what_it_is_now)
 {
@@ -388,6 +401,18 @@ TEST_F(tier, calls_on_a_cached_file_are_inline_and_start_no_thread)
 	EXPECT_EQ(0, count_threads("finloop") + count_threads("iou-wrk"));
 }
 
+TEST_F(tier, a_mount_that_was_met_with_no_descriptor_to_spare_is_inline_later)
+{
+	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
+		SKIP(return, "needs ext4, XFS or tmpfs");
+	make_file("file", PAGE);
+	limit_fds(1);
+	EXPECT_EQ(0, AWAIT(fin_fs_stat(loop, "file", record_stat, &waited)));
+	limit_fds(-1);
+	EXPECT_FALSE(was_inline());
+	EXPECT_TRUE(!AWAIT(fin_fs_stat(loop, "file", record_stat, &waited)) && was_inline());
+}
+
 TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
 {
 	int fd = own(MUST(memfd_create("file", 0)));
@@ -397,6 +422,22 @@ TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
 	MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 30, RLIM_INFINITY }));
 	EXPECT_EQ(-EFBIG, AWAIT(fin_fs_write(loop, fd, "text", 4, 1 << 30, record, &waited)));
 	EXPECT_FALSE(was_inline());
+}
+
+TEST_F(tier, a_write_on_a_synchronous_mount_is_not_inline)
+{
+	int fd;
+
+	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+	    system("(truncate -s 300M image && /sbin/mkfs.xfs -q image && mkdir xfs &&"
+		   " mount -o loop,sync image xfs) 2>/dev/null"))
+		SKIP(return, "needs root, a loop device and mkfs.xfs");
+	fd = MUST(open("xfs/file", O_WRONLY | O_CREAT, 0644));
+	for (int i = 0; i < 200; i++)
+		EXPECT_EQ(4, AWAIT(fin_fs_write(loop, fd, "text", 4, 0, record, &waited)));
+	EXPECT_EQ(0, figures().file_calls_inline);
+	close(fd);
+	MUST(umount2("xfs", MNT_DETACH));
 }
 
 TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)
