@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
 #
-# demo.sh EXAMPLES DIR - count a tree through the ring, then replay the incident.
+# demo.sh EXAMPLES DIR - count the lines of a tree's files, then replay the incident.
 set -eu
 
 examples=$1

@@ -50,18 +50,18 @@ test_it_works_with_few_descriptors() {
 	agrees "${files[@]}"
 }
 
-test_it_starts_no_thread_and_calls_no_read() {
+test_small_cached_files_take_no_thread() {
 	command -v strace >/dev/null || skip "needs strace"
-	[ "$(examples/engine)" = uring ] || skip "that is the ring's doing, and this is epoll"
-	mapfile -t files < <(headers)
+	[[ $(stat -f -c %T "$tmp") =~ ^(ext2/ext3|xfs|tmpfs)$ ]] || skip "needs ext4, XFS or tmpfs"
+	for i in {1..200}; do
+		echo "$i" >"$tmp/file$i"
+	done
+	# A read leaves an access time in the future alone.
+	touch -a -d tomorrow "$tmp"/file*
 	# The leak check cannot run under a tracer.
-	ASAN_OPTIONS=detect_leaks=0 strace -f -y -o "$tmp/trace" "$count" "${files[@]}" /proc/version \
-		>/dev/null
-	grep -q io_uring_enter "$tmp/trace"
+	ASAN_OPTIONS=detect_leaks=0 strace -f -o "$tmp/trace" "$count" "$tmp"/file* >"$tmp/counted"
+	grep -qE '^ *200 +692 total' "$tmp/counted"
 	[ "$(grep -cE '^[0-9]+ +(clone|v?fork)' "$tmp/trace")" = 0 ]
-	[ "$(grep -cE '^[0-9]+ +(p?read|open|mmap).*(/usr/include|/proc/version)' "$tmp/trace")" = 0 ]
-	# 3,000 files take four operations each, and an iteration's all share one call.
-	[ "$(grep -c io_uring_enter "$tmp/trace")" -lt 6000 ]
 }
 
 run_tests

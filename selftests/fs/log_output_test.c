@@ -94,7 +94,7 @@ static void stall_and_resume(int writer, int reader, bool stopped)
 		MUST(fin_log_write(log, pattern + at, 1024));
 	fin_log_flush(log, true, record, &flushed);
 	run_for(FIN_MS(20));
-	MUST(AWAIT(fin_fs_access(loop, ".", F_OK, record, &waited)));
+	MUST(AWAIT(fin_fs_chmod(loop, ".", 0755, record, &waited)));
 	fin_loop_get_stats(loop, &stats);
 	CHECK(!flushed.calls && stats.iterations < 100);
 	CHECK(fcntl(writer, F_GETFL) == flags);

@@ -282,6 +282,8 @@ TEST_F(parity, errors_of_reads_and_writes_match_the_system_calls)
 	int fd = make_file("file", FILE_LEN);
 
 	EXPECT_EQ(-EFAULT, AWAIT(fin_fs_read(loop, fd, unmapped, PAGE, 0, record, &waited)));
+	EXPECT_EQ(-EFAULT,
+		  AWAIT(fin_fs_read(loop, fd, unmapped, PAGE, FILE_LEN - 1, record, &waited)));
 	EXPECT_EQ(-EINVAL, read_at(fd, PAGE, -2));
 	EXPECT_EQ(-EBADF, read_at(own(open("file", O_WRONLY)), PAGE, 0));
 	EXPECT_EQ(-EBADF, read_at(own(open("file", O_PATH)), PAGE, 0));
@@ -422,22 +424,6 @@ TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
 	MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 30, RLIM_INFINITY }));
 	EXPECT_EQ(-EFBIG, AWAIT(fin_fs_write(loop, fd, "text", 4, 1 << 30, record, &waited)));
 	EXPECT_FALSE(was_inline());
-}
-
-TEST_F(tier, a_write_on_a_synchronous_mount_is_not_inline)
-{
-	int fd;
-
-	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
-	    system("(truncate -s 300M image && /sbin/mkfs.xfs -q image && mkdir xfs &&"
-		   " mount -o loop,sync image xfs) 2>/dev/null"))
-		SKIP(return, "needs root, a loop device and mkfs.xfs");
-	fd = MUST(open("xfs/file", O_WRONLY | O_CREAT, 0644));
-	for (int i = 0; i < 200; i++)
-		EXPECT_EQ(4, AWAIT(fin_fs_write(loop, fd, "text", 4, 0, record, &waited)));
-	EXPECT_EQ(0, figures().file_calls_inline);
-	close(fd);
-	MUST(umount2("xfs", MNT_DETACH));
 }
 
 TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)

@@ -101,7 +101,7 @@ static void *run_loop(void *ctx)
 
 	/* The worker is started first, so that the calls of its start are no steps. */
 	MUST(fin_loop_new(&loop, FIN_OPTS(fin_loop_opts, .file_workers = 1)));
-	MUST(fin_fs_access(loop, ".", F_OK, finished, trap));
+	MUST(fin_fs_chmod(loop, "", 0, finished, trap));
 	MUST(fin_loop_run(loop, FIN_RUN_DEFAULT));
 
 	trap->loop = loop;

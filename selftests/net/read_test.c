@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A stream's input: pausing, buffers, and the end. */
+#include <sys/mman.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -100,13 +102,13 @@ static void pause_stream(void *ctx, ssize_t result)
 	fin_stream_pause(stream);
 }
 
-/* Pause between the completion of a receive and its dispatch. */
+/* Pause between the completion of a receive and its dispatch. An inline read calls back first. */
 static void pause_too_late(const char *text)
 {
 	static char byte;
 
 	CHECK(write(peer, text, strlen(text)) > 0 && await_readable(fin_stream_fd(stream)));
-	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, pause_stream, NULL);
+	fin_fs_read(loop, own(memfd_create("empty", 0)), &byte, 1, 0, pause_stream, NULL);
 	fin_stream_read(stream, collect, &sink);
 	run_iterations(3);
 	CHECK(!is_readable(fin_stream_fd(stream)) && !sink.len);

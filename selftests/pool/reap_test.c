@@ -171,9 +171,8 @@ TEST_F(pool, bytes_that_a_receive_has_taken_from_the_socket_spoil_it_too)
 	char byte;
 
 	break_while_blocked(2, fin_stream_fd(stream), backend_accept());
-	/* Both complete in one poll, and the release is dispatched first. */
-	fin_fs_read(loop, own(open("/dev/zero", O_RDONLY)), &byte, 1, 0, release_and_acquire,
-		    stream);
+	/* Both complete in one poll, and the inline read calls back first. */
+	fin_fs_read(loop, own(memfd_create("empty", 0)), &byte, 1, 0, release_and_acquire, stream);
 	fin_stream_read(stream, collect, &sink);
 	RUN_UNTIL(waited.calls);
 	EXPECT_EQ(0, sink.len);

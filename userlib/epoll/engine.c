@@ -65,13 +65,14 @@ static int grow_table(struct epoll_engine *epoll, int fd)
 	return 0;
 }
 
-static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events)
+/* Registering again makes the kernel report an edge if the descriptor is ready already. */
+static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events, bool again)
 {
 	struct descriptor *descriptor = &epoll->table[fd];
 	struct epoll_event event = { .events = descriptor->registered | events | EPOLLET,
 				     .data.fd = fd };
 
-	if (event.events == descriptor->registered)
+	if (event.events == descriptor->registered && !again)
 		return 0;
 	/* A registration outlives a close for as long as a copy of the descriptor does. */
 	if (epoll_ctl(epoll->fd, descriptor->registered ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd,
@@ -96,6 +97,14 @@ static bool is_tcp(int fd)
 	return !getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &len) && protocol == IPPROTO_TCP;
 }
 
+static void add_waiter(struct descriptor *descriptor, struct list *link)
+{
+	if (descriptor->waiting)
+		list_append(descriptor->waiting, link);
+	else
+		descriptor->waiting = link;
+}
+
 static int start_waiting(struct epoll_engine *epoll, struct io *io)
 {
 	uint32_t events = (needs_output(io) ? EPOLLOUT : 0) |
@@ -103,7 +112,7 @@ static int start_waiting(struct epoll_engine *epoll, struct io *io)
 	int err = known(epoll, io->fd) ? 0 : grow_table(epoll, io->fd);
 	struct descriptor *descriptor;
 
-	err = err ?: subscribe(epoll, io->fd, events);
+	err = err ?: subscribe(epoll, io->fd, events, io_has(io, IO_ON_DEMAND));
 	if (err)
 		return err;
 	descriptor = &epoll->table[io->fd];
@@ -111,10 +120,7 @@ static int start_waiting(struct epoll_engine *epoll, struct io *io)
 		descriptor->is_long_lived = true;
 		descriptor->distrusts_short_reads |= !is_tcp(io->fd);
 	}
-	if (descriptor->waiting)
-		list_append(descriptor->waiting, &io->task.link);
-	else
-		descriptor->waiting = &io->task.link;
+	add_waiter(descriptor, &io->task.link);
 	io->state = IO_RUNNING;
 	return 0;
 }
@@ -148,8 +154,6 @@ static int try_call(struct epoll_engine *epoll, struct io *io)
 	struct buffer_pool *buffers = epoll->engine.buffers;
 	int result;
 
-	if (io_has(io, IO_ON_DEMAND))
-		return poll_now(io->fd, io_has(io, IO_OUTPUT) ? EPOLLOUT : EPOLLIN);
 	if (!io_takes(io, IO_ARGS_LENT))
 		return io_call_now(io);
 	if (!buffers->nr_free)
@@ -191,7 +195,7 @@ static void run_queued(struct epoll_engine *epoll)
 {
 	while (!list_empty(&epoll->queued)) {
 		struct io *io = to_io(list_pop(&epoll->queued));
-		int result = attempt(epoll, io);
+		int result = io_has(io, IO_ON_DEMAND) ? -EAGAIN : attempt(epoll, io);
 
 		if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT))
 			list_append(&epoll->starved, &io->task.link);
@@ -200,21 +204,36 @@ static void run_queued(struct epoll_engine *epoll)
 	}
 }
 
-/* All that wait on it try again. Those that the edge was not for cost little, or are rare. */
+static bool is_ready_for(const struct io *io, uint32_t events)
+{
+	return events & (EPOLLERR | EPOLLHUP | (io_has(io, IO_OUTPUT) ? EPOLLOUT : EPOLLIN));
+}
+
+/* All the ios that make their own call try again. Those that the edge was not for are rare. */
 static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
 {
 	struct descriptor *descriptor = &epoll->table[event->data.fd];
+	struct list unready;
 
 	if (event->events & ~EPOLLOUT)
 		descriptor->is_empty = false;
 	descriptor->distrusts_short_reads |= !!(event->events & ~(EPOLLIN | EPOLLOUT));
+	list_init(&unready);
 	while (descriptor->waiting) {
-		struct list *link = descriptor->waiting;
+		struct io *io = to_io(descriptor->waiting);
 
-		stop_waiting(descriptor, link);
-		to_io(link)->state = IO_QUEUED;
-		list_append(&epoll->queued, link);
+		stop_waiting(descriptor, &io->task.link);
+		if (!io_has(io, IO_ON_DEMAND)) {
+			io->state = IO_QUEUED;
+			list_append(&epoll->queued, &io->task.link);
+		} else if (is_ready_for(io, event->events)) {
+			io_finish(&epoll->engine.done, io, 0);
+		} else {
+			list_append(&unready, &io->task.link);
+		}
 	}
+	while (!list_empty(&unready))
+		add_waiter(descriptor, list_pop(&unready));
 }
 
 /* What refuses the ring may refuse epoll_pwait2() too. Without it, waits are in milliseconds. */

@@ -2,7 +2,7 @@
 /*
  * count FILE... - print each file's lines and bytes, as "wc -lc" does.
  *
- * Many files are in flight at once. On the ring that takes no thread, and no read() call.
+ * Many files are in flight at once. Those that are small and cached take no thread.
  */
 #include <errno.h>
 #include <stdio.h>

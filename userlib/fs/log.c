@@ -224,7 +224,9 @@ static void start_step(struct fin_log *log, enum log_step step, struct log_item 
 	if (log->on_own_thread) {
 		log_thread_run(&log->thread, &log->io, make_step, step_done);
 	} else {
-		log->io = (struct io){ .kind = IO_FILE_JOB, .fd = -1, .job = run_step };
+		log->io = (struct io){ .kind = step == STEP_SYNC ? IO_LONG_JOB : IO_FILE_JOB,
+				       .fd = -1,
+				       .job = run_step };
 		task_init(&log->io.task, step_done);
 	}
 	handle_submit(&log->handle, &log->io);

@@ -139,7 +139,8 @@ static bool try_inline_form(struct dispatcher *dispatcher, struct io *io, bool i
 
 	if (!has_path(io))
 		return finish_inline(dispatcher, io, form(&dispatcher->context, io));
-	if (in_batch)
+	/* An open costs a worker as much as it costs here, and the ring cannot take it. */
+	if (in_batch && !io_has(io, IO_RETURNS_FD))
 		return false;
 	if (backoff->calls_to_skip) {
 		backoff->calls_to_skip--;

@@ -23,7 +23,6 @@ struct fd_facts {
 	bool is_direct;
 	bool is_held;	 /* An operation holds the descriptor, so its number cannot be reused. */
 	bool is_certain; /* It has been held ever since storage was looked up. */
-	bool has_nowait_writes;
 };
 
 struct fd_table {

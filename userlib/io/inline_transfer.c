@@ -44,7 +44,6 @@ void facts_refresh(struct inline_context *context, const struct io *io, struct f
 	facts->refreshed_round = context->round;
 	facts->is_certain = facts->is_held;
 	facts->storage = mount->storage;
-	facts->has_nowait_writes = mount->has_nowait_writes;
 	facts->needs_block_map = reads && !block_map_is_loaded(mount, &st);
 	facts->times_ns = reads ? context->now_ns : 0;
 	facts->updates_atime = reads && mount->storage == STORAGE_DISK &&
@@ -96,14 +95,14 @@ static ssize_t read_unless_direct(const struct io *io, char *first)
 
 /*
  * A read with RWF_NOWAIT is short at the end of the file, but also before a page that is not cached.
- * In that case this undoes it. A single byte may have been followed by a bad address.
+ * In that case this undoes it.
  */
 static bool keep_short_read(const struct io *io, ssize_t len)
 {
 	off_t end = io->offset == IO_POSITION ? lseek(io->fd, 0, SEEK_CUR) : io->offset + len;
 	struct statx st;
 
-	if (len > 1 && end % MIN_PAGE_SIZE)
+	if (len && end % MIN_PAGE_SIZE)
 		return true;
 	if (!statx(io->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &st) &&
 	    S_ISREG(st.stx_mode) && (uint64_t)end >= st.stx_size)
@@ -135,7 +134,9 @@ static ssize_t read_from_disk(struct inline_context *context, struct io *io, str
 	    facts_say_direct(context, io, facts, !is_self_checking(io)))
 		return -1;
 	len = is_split ? read_unless_direct(io, &first) : transfer(io, RWF_NOWAIT);
-	if (len < 0 || ((size_t)len < io_transfer_len(io) && !keep_short_read(io, len)))
+	/* If only the first byte has come, the caller's buffer may be a bad address. */
+	if (len < 0 || (is_split && len == 1) ||
+	    ((size_t)len < io_transfer_len(io) && !keep_short_read(io, len)))
 		return -1;
 	if (is_split && len)
 		*(char *)io->buf = first;
@@ -151,15 +152,7 @@ static bool has_size_limit(void)
 	return getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* RWF_NOWAIT does not keep a write from waiting for its own sync. */
-static ssize_t write_to_disk(struct io *io, const struct fd_facts *facts)
-{
-	if (!facts->has_nowait_writes || (fcntl(io->fd, F_GETFL) & (O_DIRECT | O_DSYNC)) ||
-	    has_size_limit())
-		return -1;
-	return transfer(io, RWF_NOWAIT);
-}
-
+/* A write to a disk is never tried: even with RWF_NOWAIT it can wait, as after chattr +S. */
 static ssize_t try_transfer(struct inline_context *context, struct io *io, struct fd_facts *facts)
 {
 	bool reads = io_has(io, IO_INPUT);
@@ -169,7 +162,7 @@ static ssize_t try_transfer(struct inline_context *context, struct io *io, struc
 	      has_recent_times(context, facts)))
 		facts_refresh(context, io, facts);
 	if (facts->storage == STORAGE_DISK)
-		return reads ? read_from_disk(context, io, facts) : write_to_disk(io, facts);
+		return reads ? read_from_disk(context, io, facts) : -1;
 	if (!is_in_memory(context, io->fd, facts) || (!reads && has_size_limit()))
 		return -1;
 	return is_self_checking(io) ? pread(io->fd, io->buf, io->len, io->offset) : transfer(io, 0);

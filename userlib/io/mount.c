@@ -15,15 +15,11 @@ static const struct {
 	const char *name;
 	enum storage storage;
 	bool has_block_maps;
-	bool has_nowait_writes;
 } known_types[] = {
 	{ .name = "ext2", .storage = STORAGE_DISK, .has_block_maps = true },
 	{ .name = "ext3", .storage = STORAGE_DISK, .has_block_maps = true },
 	{ .name = "ext4", .storage = STORAGE_DISK, .has_block_maps = true },
-	{ .name = "xfs",
-	  .storage = STORAGE_DISK,
-	  .has_block_maps = true,
-	  .has_nowait_writes = true },
+	{ .name = "xfs", .storage = STORAGE_DISK, .has_block_maps = true },
 	{ .name = "btrfs", .storage = STORAGE_DISK },
 	{ .name = "f2fs", .storage = STORAGE_DISK },
 	{ .name = "tmpfs", .storage = STORAGE_MEMORY },
@@ -48,7 +44,6 @@ static void set_type(struct mount *mount, const char *type)
 		if (!strcmp(type, known_types[i].name)) {
 			mount->storage = known_types[i].storage;
 			mount->has_block_maps = known_types[i].has_block_maps;
-			mount->has_nowait_writes = known_types[i].has_nowait_writes;
 		}
 	}
 }
@@ -64,9 +59,6 @@ static bool parse_mountinfo_line(struct mount *mount, const char *line)
 	    sscanf(separator, " - %31s", type) != 1)
 		return false;
 	set_type(mount, type);
-	/* RWF_NOWAIT does not keep a write from waiting for the sync that this option adds. */
-	if (strstr(separator, " rw,sync"))
-		mount->has_nowait_writes = false;
 	if (!strncmp(options, "ro", 2) || strstr(options, ",noatime"))
 		mount->atime = ATIME_NEVER;
 	else if (!strstr(options, ",relatime"))

@@ -40,8 +40,7 @@ struct mount {
 	enum storage storage;
 	enum atime_rule atime;
 	bool has_unique_id;
-	bool has_block_maps;	/* See block_map.h. */
-	bool has_nowait_writes; /* It honours RWF_NOWAIT for buffered writes too. */
+	bool has_block_maps; /* See block_map.h. */
 };
 
 /* The mounts that a loop has met. A zeroed table is empty. */

@@ -10,7 +10,7 @@
 #include "io/write_signals.h"
 
 /* Returns the events that are ready, or -EAGAIN if none is. */
-int poll_now(int fd, unsigned int events)
+static int poll_now(int fd, unsigned int events)
 {
 	struct pollfd ready = { .fd = fd, .events = (short)events };
 

@@ -18,7 +18,6 @@ int nowait_sendmsg(struct io *io);
 int nowait_sendmmsg(struct io *io);
 int nowait_transfer(struct io *io);
 
-int poll_now(int fd, unsigned int events);
 bool io_awaits_first_writer(const struct io *io);
 
 #endif
