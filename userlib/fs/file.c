@@ -9,12 +9,16 @@
 #define PATH_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define OTHER_FLAGS                                                                           \
 	(O_ACCMODE | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC | \
-	 O_ASYNC | O_DIRECT | O_NOATIME | O_TMPFILE | O_LARGEFILE)
+	 O_ASYNC | O_DIRECT | O_NOATIME | O_LARGEFILE)
 
 /* open() ignores the flags that mean nothing, where openat2() refuses them. */
 static int meaningful_flags(int flags)
 {
-	return flags & (flags & O_PATH ? PATH_FLAGS : PATH_FLAGS | OTHER_FLAGS);
+	int known = PATH_FLAGS;
+
+	if (!(flags & O_PATH))
+		known |= OTHER_FLAGS | O_TMPFILE;
+	return flags & known;
 }
 
 fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mode,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "io/fd.h"
@@ -30,11 +31,11 @@ static int grow(struct fd_table *table, int fd)
 	entries = calloc(size, sizeof(*entries));
 	if (!entries)
 		return -ENOMEM;
+	if (table->entries)
+		memcpy(entries, table->entries, table->size * sizeof(*entries));
 	for (size_t i = 0; i < size; i++) {
-		if (i < table->size)
-			entries[i] = table->entries[i];
 		list_init(&entries[i].waiters);
-		if (i < table->size)
+		if (table->entries && i < table->size)
 			list_append_all(&entries[i].waiters, &table->entries[i].waiters);
 	}
 	free(table->entries);

@@ -11,9 +11,10 @@
 #include "io/nowait.h"
 #include "io/whole_file.h"
 
-/* A quick form follows the designator of .nowait, so that NULL needs no macro. */
-#define NOWAIT(name) nowait_##name
-#define INLINE(name) NULL, .inline_form = inline_##name
+/* What the quick form of a row sets. */
+#define QUICK_NOWAIT(name) .nowait = nowait_##name
+#define QUICK_INLINE(name) .inline_form = inline_##name
+#define QUICK_NULL	   .nowait = NULL
 
 #define IO_KIND(name, args, flags, quick_form, pool_name, call)               \
 	static ssize_t blocking_##name(struct io *io)                         \
@@ -30,7 +31,7 @@ const struct io_kind_info io_kinds[NR_IO_KINDS] = {
 #define IO_KIND(name, args, flags, quick_form, pool_name, call) \
 	[IO_##name] = { .arguments = IO_ARGS_##args,            \
 			.traits = (flags),                      \
-			.nowait = quick_form,                   \
+			QUICK_##quick_form,                     \
 			.pool = IO_POOL_##pool_name,            \
 			.blocking = blocking_##name },
 #include "io/kinds.def"
