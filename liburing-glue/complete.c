@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The one system call of an iteration, and the completions that it brings. */
 #include <errno.h>
-#include <poll.h>
+#include <sys/eventfd.h>
 
 #include "io/fd.h"
 #include "io/nowait.h"
@@ -158,27 +158,26 @@ static int submit_and_wait(struct ring *ring, uint64_t timeout_ns)
 	return ret >= 0 || ret == -ETIME || ret == -EINTR ? 0 : ret;
 }
 
-static bool has_work(const struct ring *ring)
+static bool can_feed_starved(const struct ring *ring)
 {
-	return !list_empty(&ring->engine.done) || !list_empty(&ring->engine.declined) ||
-	       (!list_empty(&ring->starved) &&
-		(ring->provided.count || ring->engine.buffers->nr_free));
+	return !list_empty(&ring->starved) &&
+	       (ring->provided.count || ring->engine.buffers->nr_free);
 }
 
-int ring_wait(struct engine *engine, uint64_t timeout_ns)
+static bool may_sleep(const struct ring *ring)
 {
-	struct ring *ring = to_ring(engine);
-	int err = ring->enabled ? 0 : ring_enable(ring);
+	return list_empty(&ring->engine.done) && list_empty(&ring->engine.declined) &&
+	       !can_feed_starved(ring);
+}
 
-	if (err)
-		return err;
-	ring_provide(ring);
-
+static int submit_all_and_wait(struct ring *ring, uint64_t timeout_ns)
+{
 	/* One round, unless either queue was too small. */
 	for (;;) {
 		bool all_in = ring_fill(ring);
-		uint64_t wait_ns = all_in && !has_work(ring) ? timeout_ns : 0;
+		uint64_t wait_ns = all_in && may_sleep(ring) ? timeout_ns : 0;
 		struct write_signals signals;
+		int err;
 
 		if (ring->writes_running)
 			write_signals_block(&signals);
@@ -194,4 +193,33 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 		else if (all_in || io_uring_sq_ready(&ring->uring))
 			return 0;
 	}
+}
+
+int ring_wait(struct engine *engine, uint64_t timeout_ns)
+{
+	struct ring *ring = to_ring(engine);
+	int err = ring->enabled ? 0 : ring_enable(ring);
+	eventfd_t count;
+
+	if (err)
+		return err;
+	ring_provide(ring);
+	err = submit_all_and_wait(ring, timeout_ns);
+	if (ring->event_fd >= 0)
+		eventfd_read(ring->event_fd, &count);
+	return err;
+}
+
+/*
+ * The kernel sets its flag or posts its completion before it signals the eventfd. So whatever signal
+ * ring_wait() has cleared too early, this sees its cause.
+ */
+bool ring_has_work(const struct engine *engine)
+{
+	const struct ring *ring = container_of(engine, const struct ring, engine);
+
+	return !list_empty(&ring->queued) || !list_empty(&ring->cancels) ||
+	       can_feed_starved(ring) || epoll_set_needs_poll(ring) ||
+	       io_uring_sq_ready(&ring->uring) || io_uring_cq_ready(&ring->uring) ||
+	       kernel_flag(ring, IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
 }

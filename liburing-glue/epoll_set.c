@@ -2,15 +2,14 @@
 /*
  * The ring polls one epoll set, for two kinds of wait that it does badly itself.
  *
- * One is for connections and datagrams on a socket that is bound to a port. A request on the ring
- * holds its socket open, and a ring outlives its process by some milliseconds. That is long enough
- * for a restarted server to find its port taken. An epoll set holds nothing open. Such a socket stays
- * in the set between waits, since its owner usually waits again at once.
+ * One must not hold its descriptor open, as a request on the ring does until its cancel has reached
+ * the kernel. A poller's owner may close the descriptor at once. And a ring outlives its process by
+ * some milliseconds, which is long enough for a restarted server to find its port taken. Such a
+ * descriptor stays in the set between waits, since its owner usually waits again at once.
  *
  * The other is for room to write to a peer that has half-closed. The ring adds POLLRDHUP to every
  * poll, so each would end at once.
  */
-#include <poll.h>
 #include <sys/epoll.h>
 
 #include "ring.h"
@@ -27,8 +26,7 @@ static void leave_set(struct ring *ring, struct io *io)
 /* The io must be in IO_RUNNING. */
 int epoll_set_wait(struct ring *ring, struct io *io)
 {
-	struct epoll_event event = { .events = io_has(io, IO_OUTPUT) ? EPOLLOUT : EPOLLIN,
-				     .data.ptr = io };
+	struct epoll_event event = { .events = io_events(io), .data.ptr = io };
 
 	if (!(io->engine_flags & RING_IO_IN_SET) &&
 	    epoll_ctl(ring->set.fd, EPOLL_CTL_ADD, io->fd, &event))
@@ -73,8 +71,8 @@ void epoll_set_collect(struct ring *ring)
 			continue;
 		}
 		ring->set.nr_waiting--;
-		if (io_waits_on_bound_socket(io)) {
-			io_finish(&ring->engine.done, io, 0);
+		if (io_waits_in_set(io)) {
+			io_finish(&ring->engine.done, io, (int)events[i].events);
 		} else {
 			leave_set(ring, io);
 			ring_submit(&ring->engine, io);

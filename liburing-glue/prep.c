@@ -114,7 +114,7 @@ static void prep_file(struct io_uring_sqe *sqe, const struct io *io)
 void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
 {
 	if ((io->engine_flags & RING_IO_POLLING) || io_has(io, IO_ON_DEMAND))
-		io_uring_prep_poll_add(sqe, io->fd, io_has(io, IO_OUTPUT) ? POLLOUT : POLLIN);
+		io_uring_prep_poll_add(sqe, io->fd, io_events(io));
 	else if (io_kinds[io->kind].pool == IO_POOL_NONE)
 		prep_peer(sqe, io);
 	else if (io_is_transfer(io))

@@ -64,6 +64,7 @@ struct ring {
 	uint32_t writes_running; /* Those that could raise SIGPIPE or SIGXFSZ on our thread. */
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
+	int event_fd; /* The kernel writes it when it has work for us, or -1: see ring_expose(). */
 	bool enabled;
 };
 
@@ -98,9 +99,16 @@ static inline bool io_completes_once(const struct io *io)
 	return io->may_block && io_is_transfer(io) && io_transfer_len(io) <= RING_MAX_UNSPLIT_WRITE;
 }
 
-static inline bool io_waits_on_bound_socket(const struct io *io)
+/* Whether its wait must not hold its descriptor open: see epoll_set.c. */
+static inline bool io_waits_in_set(const struct io *io)
 {
-	return io_has(io, IO_ON_DEMAND) && io_has(io, IO_INPUT);
+	return io_has(io, IO_ON_DEMAND) && !io_has(io, IO_OUTPUT);
+}
+
+/* An exposed set is always polled, or a descriptor that nobody waits for would keep it readable. */
+static inline bool epoll_set_needs_poll(const struct ring *ring)
+{
+	return (ring->set.nr_waiting || ring->event_fd >= 0) && !ring->set.is_polled;
 }
 
 static inline void ring_tag(struct io_uring_sqe *sqe, struct io *io, enum ring_tag tag)
@@ -122,6 +130,7 @@ bool ring_fill(struct ring *ring);
 
 /* complete.c */
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
+bool ring_has_work(const struct engine *engine);
 
 /* epoll_set.c */
 int epoll_set_wait(struct ring *ring, struct io *io);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -169,8 +170,33 @@ int ring_enable(struct ring *ring)
 	return io_uring_register_iowq_max_workers(&ring->uring, caps);
 }
 
+/*
+ * The ring's own descriptor does not wake a poll for deferred work, but a registered eventfd does.
+ * When the cause is a write to another eventfd, the kernel waits for an RCU grace period before it
+ * signals ours. The epoll set reports at once, so it is exposed too.
+ */
+static int ring_expose(struct engine *engine, int set_fd)
+{
+	struct ring *ring = to_ring(engine);
+
+	if (ring->event_fd < 0) {
+		int fd = io_result_of(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+		int err = fd < 0 ? fd : io_uring_register_eventfd(&ring->uring, fd);
+
+		if (err) {
+			if (fd >= 0)
+				close(fd);
+			return err;
+		}
+		ring->event_fd = fd;
+	}
+	return add_to_set(set_fd, ring->event_fd) ?: add_to_set(set_fd, ring->set.fd);
+}
+
 static void free_ring(struct ring *ring)
 {
+	if (ring->event_fd >= 0)
+		close(ring->event_fd);
 	if (ring->set.fd >= 0)
 		close(ring->set.fd);
 	ring_buffers_unmap(ring);
@@ -188,6 +214,8 @@ static const struct engine_ops ring_ops = {
 	.submit = ring_submit,
 	.cancel = ring_cancel,
 	.wait = ring_wait,
+	.expose = ring_expose,
+	.has_work = ring_has_work,
 	.destroy = ring_destroy,
 };
 
@@ -204,6 +232,7 @@ int ring_create(struct engine **engine, struct buffer_pool *buffers,
 		free(ring);
 		return -ENOMEM;
 	}
+	ring->event_fd = -1;
 	ring->set.fd = epoll_create1(EPOLL_CLOEXEC);
 	err = ring->set.fd < 0 ? -errno : open_largest_ring(ring, *config);
 	if (err) {

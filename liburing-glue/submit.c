@@ -13,7 +13,7 @@ void ring_cancel(struct engine *engine, struct io *io)
 {
 	struct ring *ring = to_ring(engine);
 
-	if (io_waits_on_bound_socket(io) || (io->engine_flags & RING_IO_IN_SET)) {
+	if (io_waits_in_set(io) || (io->engine_flags & RING_IO_IN_SET)) {
 		epoll_set_cancel(ring, io);
 		return;
 	}
@@ -44,7 +44,7 @@ static void start(struct ring *ring, struct io *io)
 	struct io_uring_sqe *sqe;
 
 	io->state = IO_RUNNING;
-	if (io_waits_on_bound_socket(io)) {
+	if (io_waits_in_set(io)) {
 		int err = epoll_set_wait(ring, io);
 
 		if (err)
@@ -79,7 +79,7 @@ bool ring_fill(struct ring *ring)
 				     to_io(list_pop(&ring->cancels)));
 		else if (!list_empty(&ring->queued))
 			start(ring, to_io(list_pop(&ring->queued)));
-		else if (ring->set.nr_waiting && !ring->set.is_polled)
+		else if (epoll_set_needs_poll(ring))
 			epoll_set_start_poll(ring);
 		else
 			return true;

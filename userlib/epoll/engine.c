@@ -3,7 +3,7 @@
  * The epoll engine. An io is tried first, and waits for an edge only if it has to. A long-lived
  * descriptor is registered once, and we remember when it has no more input, so a message costs one
  * receive and one send. Any other could be closed without our knowledge, so it is registered only
- * while something waits on it.
+ * while something waits on it, or from an IO_READY's first wait until its cancel.
  */
 #include <errno.h>
 #include <limits.h>
@@ -83,12 +83,6 @@ static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events, bool a
 	return 0;
 }
 
-static bool needs_output(const struct io *io)
-{
-	return io_has(io, IO_OUTPUT) || io->kind == IO_CONNECT ||
-	       (io->kind == IO_POLL && (io->events & EPOLLOUT));
-}
-
 static bool is_tcp(int fd)
 {
 	socklen_t len = sizeof(int);
@@ -107,8 +101,8 @@ static void add_waiter(struct descriptor *descriptor, struct list *link)
 
 static int start_waiting(struct epoll_engine *epoll, struct io *io)
 {
-	uint32_t events = (needs_output(io) ? EPOLLOUT : 0) |
-			  (io_has(io, IO_OUTPUT) ? 0 : INPUT_EVENTS);
+	bool is_exact = io_has(io, IO_OUTPUT) || io->kind == IO_READY;
+	uint32_t events = io_events(io) | (is_exact ? 0 : INPUT_EVENTS);
 	int err = known(epoll, io->fd) ? 0 : grow_table(epoll, io->fd);
 	struct descriptor *descriptor;
 
@@ -132,15 +126,20 @@ static void stop_waiting(struct descriptor *descriptor, struct list *link)
 	list_remove(link);
 }
 
-static void finish(struct epoll_engine *epoll, struct io *io, int result)
+static void unsubscribe_if_unused(struct epoll_engine *epoll, int fd)
 {
-	struct descriptor *descriptor = known(epoll, io->fd);
+	struct descriptor *descriptor = known(epoll, fd);
 
 	if (descriptor && descriptor->registered && !descriptor->is_long_lived &&
 	    !descriptor->waiting) {
-		epoll_ctl(epoll->fd, EPOLL_CTL_DEL, io->fd, NULL);
+		epoll_ctl(epoll->fd, EPOLL_CTL_DEL, fd, NULL);
 		*descriptor = (struct descriptor){ 0 };
 	}
+}
+
+static void finish(struct epoll_engine *epoll, struct io *io, int result)
+{
+	unsubscribe_if_unused(epoll, io->fd);
 	io_finish(&epoll->engine.done, io, result);
 }
 
@@ -204,11 +203,6 @@ static void run_queued(struct epoll_engine *epoll)
 	}
 }
 
-static bool is_ready_for(const struct io *io, uint32_t events)
-{
-	return events & (EPOLLERR | EPOLLHUP | (io_has(io, IO_OUTPUT) ? EPOLLOUT : EPOLLIN));
-}
-
 /* All the ios that make their own call try again. Those that the edge was not for are rare. */
 static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
 {
@@ -221,13 +215,14 @@ static void wake(struct epoll_engine *epoll, const struct epoll_event *event)
 	list_init(&unready);
 	while (descriptor->waiting) {
 		struct io *io = to_io(descriptor->waiting);
+		int ready = (int)(event->events & (io_events(io) | EPOLLERR | EPOLLHUP));
 
 		stop_waiting(descriptor, &io->task.link);
 		if (!io_has(io, IO_ON_DEMAND)) {
 			io->state = IO_QUEUED;
 			list_append(&epoll->queued, &io->task.link);
-		} else if (is_ready_for(io, event->events)) {
-			io_finish(&epoll->engine.done, io, 0);
+		} else if (ready) {
+			io_finish(&epoll->engine.done, io, ready);
 		} else {
 			list_append(&unready, &io->task.link);
 		}
@@ -285,13 +280,13 @@ static void epoll_engine_cancel(struct engine *engine, struct io *io)
 {
 	struct epoll_engine *epoll = to_epoll(engine);
 
-	if (io->state == IO_IDLE)
-		return;
-	io->cancelled = true;
+	io->cancelled |= io_is_busy(io);
 	if (io->state == IO_RUNNING)
 		stop_waiting(&epoll->table[io->fd], &io->task.link);
-	if (io->state != IO_DONE)
+	if (io->state == IO_RUNNING || io->state == IO_QUEUED)
 		finish(epoll, io, -ECANCELED);
+	else if (io->kind == IO_READY)
+		unsubscribe_if_unused(epoll, io->fd);
 }
 
 /* The close takes it out of the set. If a copy keeps it there, an edge costs a needless try. */
@@ -301,6 +296,19 @@ static void epoll_engine_forget(struct engine *engine, int fd)
 
 	if (descriptor)
 		*descriptor = (struct descriptor){ .waiting = descriptor->waiting };
+}
+
+static int epoll_engine_expose(struct engine *engine, int set_fd)
+{
+	return add_to_set(set_fd, to_epoll(engine)->fd);
+}
+
+static bool epoll_engine_has_work(const struct engine *engine)
+{
+	const struct epoll_engine *epoll = container_of(engine, const struct epoll_engine, engine);
+
+	return !list_empty(&epoll->queued) ||
+	       (!list_empty(&epoll->starved) && engine->buffers->nr_free);
 }
 
 static void epoll_engine_destroy(struct engine *engine)
@@ -318,6 +326,8 @@ static const struct engine_ops epoll_ops = {
 	.submit = epoll_engine_submit,
 	.cancel = epoll_engine_cancel,
 	.wait = epoll_engine_wait,
+	.expose = epoll_engine_expose,
+	.has_work = epoll_engine_has_work,
 	.forget = epoll_engine_forget,
 	.destroy = epoll_engine_destroy,
 };

@@ -130,7 +130,7 @@ static void finish_command(struct command *command, int result)
 {
 	list_remove(&command->item.link);
 	command->result = result;
-	task_queue(&command->op.loop->pending, &command->op.io.task);
+	loop_defer(command->op.loop, &command->op.io.task);
 }
 
 /* End the flush's ranges at the latest failures, and return its result. */
@@ -261,7 +261,7 @@ static void output_unused(void *ctx)
 	struct fin_log *log = ctx;
 
 	task_init(&log->io.task, close_output);
-	task_queue(&log->handle.loop->pending, &log->io.task);
+	loop_defer(log->handle.loop, &log->io.task);
 }
 
 /* The user's own operations may name a descriptor that was adopted. */
@@ -387,7 +387,7 @@ static void enqueue(struct fin_log *log, struct log_item *item, enum log_item_ki
 {
 	item->kind = kind;
 	list_append(&log->items, &item->link);
-	task_queue(&log->handle.loop->flush, &log->start);
+	loop_queue(log->handle.loop, &log->handle.loop->flush, &log->start);
 	handle_set_active(&log->handle, true);
 }
 

@@ -10,26 +10,37 @@ static size_t mapped_size(const struct buffer_pool *pool)
 	return pool->count * ((size_t)pool->size + BUFFER_GAP);
 }
 
-/* The memory is mapped, so a buffer takes none until it is first used. */
-int buffer_pool_init(struct buffer_pool *pool, uint32_t count, uint32_t size)
+void buffer_pool_init(struct buffer_pool *pool, uint32_t count, uint32_t size)
 {
 	*pool = (struct buffer_pool){ .size = size, .count = count };
-	pool->free_ids = calloc(count, sizeof(*pool->free_ids));
+}
+
+/* The pool is empty until the first call. Even then, a buffer takes no memory until it is used. */
+int buffer_pool_map(struct buffer_pool *pool)
+{
+	char *memory;
+
+	if (pool->memory)
+		return 0;
+	pool->free_ids = calloc(pool->count, sizeof(*pool->free_ids));
 	if (!pool->free_ids)
 		return -ENOMEM;
-	pool->memory = mmap(NULL, mapped_size(pool), PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (pool->memory == MAP_FAILED) {
+	memory = mmap(NULL, mapped_size(pool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+		      -1, 0);
+	if (memory == MAP_FAILED) {
 		free(pool->free_ids);
 		return -ENOMEM;
 	}
-	for (uint32_t id = count; id--;)
+	pool->memory = memory;
+	for (uint32_t id = pool->count; id--;)
 		buffer_pool_put(pool, id);
 	return 0;
 }
 
 void buffer_pool_free(struct buffer_pool *pool)
 {
+	if (!pool->memory)
+		return;
 	munmap(pool->memory, mapped_size(pool));
 	free(pool->free_ids);
 }

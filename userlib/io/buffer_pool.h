@@ -21,7 +21,8 @@ struct buffer_pool {
 	uint16_t *free_ids;
 };
 
-int buffer_pool_init(struct buffer_pool *pool, uint32_t count, uint32_t size);
+void buffer_pool_init(struct buffer_pool *pool, uint32_t count, uint32_t size);
+int buffer_pool_map(struct buffer_pool *pool);
 void buffer_pool_free(struct buffer_pool *pool);
 
 static inline char *buffer_pool_address(const struct buffer_pool *pool, uint16_t id)

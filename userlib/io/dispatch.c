@@ -132,29 +132,41 @@ static bool has_path(const struct io *io)
 }
 
 /* A call with no path is always tried. That is cheap, and a prompt close frees its number. */
-static bool try_inline_form(struct dispatcher *dispatcher, struct io *io, bool in_batch)
+static int call_inline_form(struct dispatcher *dispatcher, struct io *io, bool in_batch)
 {
 	int (*form)(struct inline_context *, struct io *) = io_kinds[io->kind].inline_form;
 	struct inline_backoff *backoff = &dispatcher->backoff[io->kind];
+	int result;
 
 	if (!has_path(io))
-		return finish_inline(dispatcher, io, form(&dispatcher->context, io));
-	/* An open costs a worker as much as it costs here, and the ring cannot take it. */
-	if (in_batch && !io_has(io, IO_RETURNS_FD))
-		return false;
+		return form(&dispatcher->context, io);
+	if (in_batch && !io_has(io, IO_INLINE_IN_BATCH))
+		return -EAGAIN;
 	if (backoff->calls_to_skip) {
 		backoff->calls_to_skip--;
-		return false;
+		return -EAGAIN;
 	}
-	if (finish_inline(dispatcher, io, form(&dispatcher->context, io))) {
+	result = form(&dispatcher->context, io);
+	if (result != -EAGAIN)
 		backoff->misses = 0;
-		return true;
-	}
-	if (backoff->misses < MISSES_BEFORE_BACKOFF)
+	else if (backoff->misses < MISSES_BEFORE_BACKOFF)
 		backoff->misses++;
 	else
 		backoff->calls_to_skip = CALLS_SKIPPED;
-	return false;
+	return result;
+}
+
+static void begin_round(struct inline_context *context, uint64_t now_ns)
+{
+	context->round++;
+	context->now_ns = now_ns;
+	context->copied = 0;
+}
+
+static void note_change(struct inline_context *context, const struct io *io)
+{
+	if (io_has(io, IO_CHANGES_FILE | IO_RETURNS_FD))
+		context->changed_ns = context->now_ns;
 }
 
 static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
@@ -162,19 +174,16 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 	struct inline_context *context = &dispatcher->context;
 	bool in_batch = dispatcher->nr_undecided > MAX_INLINE_BATCH;
 
-	context->round++;
-	context->now_ns = now_ns;
-	context->copied = 0;
+	begin_round(context, now_ns);
 	for (int n = 0;
 	     dispatcher->nr_undecided && n < ROUND_CALLS && context->copied < ROUND_BYTES; n++) {
 		struct io *io = to_io(list_pop(&dispatcher->undecided));
 
 		dispatcher->nr_undecided--;
-		if (io_has(io, IO_CHANGES_FILE | IO_RETURNS_FD))
-			context->changed_ns = now_ns;
+		note_change(context, io);
 		if (io_is_transfer(io))
 			dispatch_transfer(dispatcher, io, in_batch);
-		else if (!try_inline_form(dispatcher, io, in_batch))
+		else if (!finish_inline(dispatcher, io, call_inline_form(dispatcher, io, in_batch)))
 			submit_file_call(dispatcher, io, true);
 	}
 }
@@ -196,6 +205,29 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 	} else {
 		submit_file_call(dispatcher, io, true);
 	}
+	if (io->state != IO_ON_WORKER)
+		notify(&dispatcher->notifier);
+}
+
+/* Make the call now, in a round of its own. Returns its result, or -EAGAIN if it could wait. */
+int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns)
+{
+	struct fd_facts *facts;
+	int result;
+
+	if (dispatcher->files_on_workers)
+		return -EAGAIN;
+	begin_round(&dispatcher->context, now_ns);
+	note_change(&dispatcher->context, io);
+	if (!io_is_transfer(io))
+		result = call_inline_form(dispatcher, io, false);
+	else if (fd_get_facts(dispatcher->fds, io->fd, &facts))
+		result = -EAGAIN;
+	else
+		result = inline_transfer(&dispatcher->context, io, facts);
+	if (result != -EAGAIN)
+		count_call(dispatcher, io, TIER_INLINE);
+	return result;
 }
 
 /* The io still completes, with -ECANCELED or its real result. An idle io stays idle. */
@@ -204,6 +236,8 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 	/* The engine's state, and a lock that may have been held at the fork, are the parent's. */
 	if (dispatcher_is_forked(dispatcher))
 		return;
+	if (io_is_busy(io))
+		notify(&dispatcher->notifier);
 	if (io->state == IO_UNDECIDED) {
 		io->cancelled = true;
 		dispatcher->nr_undecided--;
@@ -236,6 +270,22 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 	while (!list_empty(&engine->declined))
 		submit_to_worker(dispatcher, to_io(list_pop(&engine->declined)));
 	return err;
+}
+
+/* The engine reads the mailbox too, but the ring is slow to tell of that: see ring_expose(). */
+int dispatcher_expose(struct dispatcher *dispatcher, int set_fd)
+{
+	return add_to_set(set_fd, dispatcher->mailbox.event_fd) ?:
+		       dispatcher->engine->ops->expose(dispatcher->engine, set_fd);
+}
+
+/* Whether there is work that the exposed descriptors may not show. */
+bool dispatcher_has_work(const struct dispatcher *dispatcher)
+{
+	const struct engine *engine = dispatcher->engine;
+
+	return dispatcher->nr_undecided || !list_empty(&engine->done) ||
+	       engine->ops->has_work(engine);
 }
 
 static void woken(struct task *task)

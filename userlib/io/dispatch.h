@@ -8,6 +8,7 @@
 #define IO_DISPATCH_H
 
 #include "io/inline.h"
+#include "io/notifier.h"
 #include "io/thread_pool.h"
 #include "util/fork.h"
 
@@ -44,6 +45,7 @@ struct dispatcher {
 	uint64_t polled_ns;   /* When the engine was last asked to wait. */
 	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
+	struct notifier notifier;
 	struct thread_pool pools[NR_IO_POOLS];
 	struct mailbox mailbox;
 	struct io wakeup; /* A read of the mailbox's eventfd, in flight until dispatcher_stop(). */
@@ -54,11 +56,14 @@ struct dispatcher {
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
 		    struct fd_table *fds, const struct dispatcher_config *config);
 int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns);
+int dispatcher_expose(struct dispatcher *dispatcher, int set_fd);
+bool dispatcher_has_work(const struct dispatcher *dispatcher);
 void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);
 
 void io_submit(struct dispatcher *dispatcher, struct io *io);
 void io_cancel(struct dispatcher *dispatcher, struct io *io);
+int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns);
 
 static inline bool dispatcher_is_forked(const struct dispatcher *dispatcher)
 {
@@ -75,6 +80,7 @@ static inline bool dispatcher_is_stopping(const struct dispatcher *dispatcher)
 static inline void io_complete_now(struct dispatcher *dispatcher, struct io *io, int result)
 {
 	io_finish(dispatcher->pending, io, result);
+	notify(&dispatcher->notifier);
 }
 
 #endif

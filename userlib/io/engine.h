@@ -6,6 +6,8 @@
 #ifndef IO_ENGINE_H
 #define IO_ENGINE_H
 
+#include <sys/epoll.h>
+
 #include "io/buffer_pool.h"
 #include "io/io.h"
 
@@ -27,6 +29,14 @@ struct engine_ops {
 	 * ios which are done.
 	 */
 	int (*wait)(struct engine *engine, uint64_t timeout_ns);
+	/*
+	 * For a loop that is embedded in another, which sleeps on the epoll set @set_fd. Add to that
+	 * what is readable from when the kernel has something for wait() until wait() has taken it.
+	 * After a failure it may be called again.
+	 */
+	int (*expose)(struct engine *engine, int set_fd);
+	/* Whether wait() has something to do that the exposed descriptors may not show. */
+	bool (*has_work)(const struct engine *engine);
 	/* A descriptor with IO_LONG_LIVED ios is about to be closed. May be NULL. */
 	void (*forget)(struct engine *engine, int fd);
 	/* No io may be queued or running. */
@@ -54,6 +64,13 @@ static inline void engine_init(struct engine *engine, const struct engine_ops *o
 	engine->buffers = buffers;
 	list_init(&engine->done);
 	list_init(&engine->declined);
+}
+
+/* Make the epoll set @set_fd readable for as long as @fd is. */
+static inline int add_to_set(int set_fd, int fd)
+{
+	return io_result_of(
+		epoll_ctl(set_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){ .events = EPOLLIN }));
 }
 
 #endif

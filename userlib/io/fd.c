@@ -57,6 +57,11 @@ int fd_hold(struct fd_table *table, int fd)
 	return 0;
 }
 
+bool fd_is_held(const struct fd_table *table, int fd)
+{
+	return find_entry(table, fd) && table->entries[fd].holds;
+}
+
 void fd_put(struct fd_table *table, int fd)
 {
 	struct fd_entry *entry = &table->entries[fd];
@@ -72,6 +77,20 @@ void fd_put(struct fd_table *table, int fd)
 void fd_add_waiter(struct fd_table *table, int fd, struct fd_waiter *waiter)
 {
 	list_append(&table->entries[fd].waiters, &waiter->link);
+}
+
+/* Whether @fd has a waiter of the kind that @cancel ends. */
+bool fd_has_waiter(const struct fd_table *table, int fd, void (*cancel)(struct fd_waiter *waiter))
+{
+	const struct fd_entry *entry = find_entry(table, fd);
+
+	if (!entry)
+		return false;
+	for (struct list *link = entry->waiters.next; link != &entry->waiters; link = link->next) {
+		if (container_of(link, struct fd_waiter, link)->cancel == cancel)
+			return true;
+	}
+	return false;
 }
 
 void fd_cancel_waiters(struct fd_table *table, int fd)

@@ -37,8 +37,10 @@ struct fd_waiter {
 };
 
 int fd_hold(struct fd_table *table, int fd);
+bool fd_is_held(const struct fd_table *table, int fd);
 void fd_put(struct fd_table *table, int fd);
 void fd_add_waiter(struct fd_table *table, int fd, struct fd_waiter *waiter);
+bool fd_has_waiter(const struct fd_table *table, int fd, void (*cancel)(struct fd_waiter *waiter));
 void fd_cancel_waiters(struct fd_table *table, int fd);
 
 int fd_begin_close(struct fd_table *table, int fd, void (*on_unused)(void *ctx), void *ctx);

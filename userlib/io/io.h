@@ -4,6 +4,7 @@
 #define IO_IO_H
 
 #include <errno.h>
+#include <poll.h>
 #include <stdint.h>
 #include <sys/stat.h>
 #include <sys/types.h>
@@ -38,15 +39,17 @@ enum io_trait {
 	IO_INPUT = 0x01,
 	IO_OUTPUT = 0x02,
 	/*
-	 * The io completes, with 0, as soon as the call could succeed. Its owner then makes the
-	 * call with io_call_now(), as often as it wants a result. So no connection or datagram
-	 * leaves the kernel after the owner has stopped wanting them.
+	 * The io completes, with the events that are ready, as soon as the call could succeed. Its
+	 * owner then makes the call with io_call_now(), as often as it wants a result. So no
+	 * connection or datagram leaves the kernel after the owner has stopped wanting them.
 	 */
 	IO_ON_DEMAND = 0x04,
 	IO_CHANGES_FILE = 0x08, /* It uses a descriptor that may be open for writing. */
 	IO_RETURNS_FD = 0x10,
 	IO_SLOW = 0x20,	    /* It can take seconds, so such calls may not occupy every worker. */
 	IO_MUST_RUN = 0x40, /* If no worker can be started, the loop's own thread makes the call. */
+	/* However many there are, it costs a worker as much as it costs inline. */
+	IO_INLINE_IN_BATCH = 0x80,
 };
 
 enum io_pool {
@@ -162,6 +165,14 @@ static inline bool io_is_transfer(const struct io *io)
 static inline size_t io_transfer_len(const struct io *io)
 {
 	return io_takes(io, IO_ARGS_VECTOR) ? (size_t)iov_total(io->buf, io->len) : io->len;
+}
+
+/* The events that a descriptor has to report before it is worth trying the call. */
+static inline unsigned int io_events(const struct io *io)
+{
+	if (io_takes(io, IO_ARGS_EVENTS))
+		return io->events;
+	return io_has(io, IO_INPUT) ? POLLIN : POLLOUT;
 }
 
 static inline bool io_is_busy(const struct io *io)

@@ -74,7 +74,7 @@ void fin_op_finish(struct fin_loop *loop, fin_op op, ssize_t result)
 		return;
 	foreign->type = NULL;
 	foreign->result = result;
-	task_queue(&loop->pending, &foreign->op.io.task);
+	loop_defer(loop, &foreign->op.io.task);
 }
 
 void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *type)

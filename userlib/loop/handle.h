@@ -74,8 +74,10 @@ static inline void handle_hold(struct handle *handle)
 
 static inline void handle_put(struct handle *handle)
 {
-	if (!--handle->holds)
-		list_move_to_end(&handle->loop->closed, &handle->task.link);
+	if (--handle->holds)
+		return;
+	task_unqueue(&handle->task);
+	loop_queue(handle->loop, &handle->loop->closed, &handle->task);
 }
 
 /* For an io that lives inside a handle, and so holds it until handle_take(). */

@@ -55,7 +55,7 @@ void fin_hook_start(struct fin_hook *hook)
 {
 	if (hook->handle.closing)
 		return;
-	task_queue(hook->queue, &hook->task);
+	loop_queue(hook->handle.loop, hook->queue, &hook->task);
 	handle_set_active(&hook->handle, true);
 }
 
@@ -88,6 +88,6 @@ fin_op fin_immediate(struct fin_loop *loop, fin_result_cb cb, void *ctx)
 		return err;
 	op->cb = cb;
 	op->ctx = ctx;
-	task_queue(&loop->immediates, &op->io.task);
+	loop_queue(loop, &loop->immediates, &op->io.task);
 	return op_number(op);
 }

@@ -29,6 +29,12 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 		return -FIN_EWATCHER;
 	if (engine < 0)
 		return -FIN_EENGINE;
+	/* A ring belongs to one thread. */
+	if (opts->flags & FIN_LOOP_ANY_THREAD) {
+		if (opts->engine == FIN_ENGINE_URING)
+			return -EINVAL;
+		engine = FIN_ENGINE_EPOLL;
+	}
 	opts->engine = opts->engine ?: (uint32_t)engine;
 	opts->ring_entries = opts->ring_entries ?: 256;
 	opts->buffer_count = opts->buffer_count ?: 512;
@@ -40,7 +46,7 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 
 	if (opts->ring_entries > 16384 || opts->buffer_size > 1 << 20 ||
 	    opts->buffer_count > 32768 || __builtin_popcount(opts->buffer_count) != 1 ||
-	    (opts->flags & ~FIN_LOOP_FILES_ON_WORKERS))
+	    (opts->flags & ~(FIN_LOOP_FILES_ON_WORKERS | FIN_LOOP_ANY_THREAD)))
 		return -EINVAL;
 	if (opts->engine > FIN_ENGINE_EPOLL || opts->kernel_workers > MAX_THREADS ||
 	    opts->cpu_workers > MAX_THREADS || opts->file_workers > MAX_THREADS ||
@@ -134,18 +140,15 @@ static int loop_init(struct fin_loop *loop, const struct fin_loop_opts *opts)
 		&loop->immediates, &loop->check,   &loop->closed,    &loop->handles,
 		&loop->closing,	   &loop->remains, &loop->ops.spare,
 	};
-	int err = buffer_pool_init(&loop->buffers, opts->buffer_count, opts->buffer_size);
 
-	if (err)
-		return err;
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
+	buffer_pool_init(&loop->buffers, opts->buffer_count, opts->buffer_size);
 	wheel_init(&loop->wheel, fin_now());
 	alarm_init(&loop->trim_blocks, trim_blocks);
-	err = start_io(loop, opts);
-	if (err)
-		buffer_pool_free(&loop->buffers);
-	return err;
+	loop->embedding.set_fd = -1;
+	loop->any_thread = opts->flags & FIN_LOOP_ANY_THREAD;
+	return start_io(loop, opts);
 }
 
 int fin_loop_new(struct fin_loop **result, const struct fin_loop_opts *user_opts)
@@ -205,6 +208,8 @@ int fin_loop_close(struct fin_loop *loop)
 		return err;
 
 	handles_free_remains(loop);
+	if (loop_is_embedded(loop))
+		embedding_free(loop);
 	dispatcher_free(&loop->io);
 	buffer_pool_free(&loop->buffers);
 	ops_free(loop);

@@ -44,8 +44,17 @@ struct loop_figures {
 	uint64_t started_cpu_ns;
 	uint64_t polled_ns;	   /* when it last came back from polling */
 	uint64_t between_polls_ns; /* in all, up to then */
+	uint64_t in_host_ns;	   /* how long an embedded loop has been in its host since then */
 	uint64_t lag_ns;
 	uint64_t max_lag_ns;
+};
+
+/* What fin_loop_fd() creates, besides the dispatcher's notifier. */
+struct embedding {
+	int set_fd; /* The epoll set that the host polls, or -1 if the loop is not embedded. */
+	int timer_fd;
+	uint64_t timer_due_ns;
+	uint64_t left_ns; /* When the loop last returned to its host. */
 };
 
 struct fin_loop {
@@ -77,10 +86,12 @@ struct fin_loop {
 	pthread_t thread;
 	int ring_error;
 	bool has_thread;
+	bool any_thread; /* From FIN_LOOP_ANY_THREAD. */
 	bool running;
 	bool stopping;
 	bool shutting_down;
 
+	struct embedding embedding;
 	struct loop_figures figures;
 	struct wheel wheel;
 };
@@ -98,9 +109,41 @@ static inline int loop_refusal(const struct fin_loop *loop)
 	return loop->shutting_down ? -FIN_ECLOSED : 0;
 }
 
+static inline bool loop_is_embedded(const struct fin_loop *loop)
+{
+	return loop->embedding.set_fd >= 0;
+}
+
+/* There is something new for fin_loop_run() to do. Outside a callback, its host has to be told. */
+static inline void loop_notify(struct fin_loop *loop)
+{
+	notify(&loop->io.notifier);
+}
+
+/* Put a task on one of the loop's queues, unless it is queued already. */
+static inline void loop_queue(struct fin_loop *loop, struct list *queue, struct task *task)
+{
+	task_queue(queue, task);
+	loop_notify(loop);
+}
+
+/* Run a task in the next pending phase, unless it is queued already. */
+static inline void loop_defer(struct fin_loop *loop, struct task *task)
+{
+	loop_queue(loop, &loop->pending, task);
+}
+
+/* Set or move an alarm. FIN_NEVER clears it. */
+static inline void alarm_set(struct fin_loop *loop, struct alarm *alarm, uint64_t due_ns)
+{
+	wheel_set(&loop->wheel, alarm, due_ns);
+	if (due_ns < loop->embedding.timer_due_ns)
+		loop_notify(loop);
+}
+
 static inline void alarm_start(struct fin_loop *loop, struct alarm *alarm, uint64_t timeout_ns)
 {
-	wheel_set(&loop->wheel, alarm, time_add(fin_now(), timeout_ns));
+	alarm_set(loop, alarm, time_add(fin_now(), timeout_ns));
 }
 
 static inline void alarm_stop(struct fin_loop *loop, struct alarm *alarm)
@@ -125,6 +168,12 @@ static inline bool loop_has_ticks(const struct fin_loop *loop)
 	return loop->next_ticks.count || loop->microtasks.count;
 }
 
+static inline bool loop_has_ready_callbacks(const struct fin_loop *loop)
+{
+	return loop_has_ticks(loop) || !list_empty(&loop->pending) ||
+	       !list_empty(&loop->immediates) || !list_empty(&loop->closed);
+}
+
 /* The loop calls this after each task. A task that calls users several times does so in between. */
 static inline void loop_after_callback(struct fin_loop *loop)
 {
@@ -135,7 +184,13 @@ static inline void loop_after_callback(struct fin_loop *loop)
 /* stats.c */
 void figures_start(struct loop_figures *figures);
 
+/* embed.c */
+void embedding_enter(struct fin_loop *loop);
+void embedding_leave(struct fin_loop *loop);
+void embedding_free(struct fin_loop *loop);
+
 /* run.c */
+int loop_check_thread(const struct fin_loop *loop);
 int loop_check_caller(const struct fin_loop *loop);
 
 #endif

@@ -60,17 +60,11 @@ static bool run_timers(struct fin_loop *loop)
 	return n;
 }
 
-static bool has_ready_callbacks(const struct fin_loop *loop)
-{
-	return loop_has_ticks(loop) || !list_empty(&loop->pending) ||
-	       !list_empty(&loop->immediates) || !list_empty(&loop->closed);
-}
-
 static bool loop_is_alive(const struct fin_loop *loop)
 {
 	/* A shutdown has to see even the unreferenced operations out. */
 	return loop->ops.live > (loop->shutting_down ? 0 : loop->ops.unreferenced) ||
-	       loop->busy_handles || loop->refs || has_ready_callbacks(loop) ||
+	       loop->busy_handles || loop->refs || loop_has_ready_callbacks(loop) ||
 	       dispatcher_is_stopping(&loop->io);
 }
 
@@ -78,7 +72,7 @@ static uint64_t poll_timeout(struct fin_loop *loop, uint64_t now_ns)
 {
 	uint64_t due_ns;
 
-	if (loop->stopping || !loop_is_alive(loop) || has_ready_callbacks(loop) ||
+	if (loop->stopping || !loop_is_alive(loop) || loop_has_ready_callbacks(loop) ||
 	    !list_empty(&loop->idle))
 		return 0;
 	due_ns = wheel_next(&loop->wheel);
@@ -94,7 +88,8 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	int err;
 
 	figures->iterations++;
-	figures->lag_ns = now_ns - figures->polled_ns;
+	figures->lag_ns = now_ns - figures->polled_ns - figures->in_host_ns;
+	figures->in_host_ns = 0;
 	figures->between_polls_ns += figures->lag_ns;
 	if (figures->lag_ns > figures->max_lag_ns)
 		figures->max_lag_ns = figures->lag_ns;
@@ -122,7 +117,7 @@ static int run_poll(struct fin_loop *loop, bool may_wait)
 
 static int iterate(struct fin_loop *loop, enum fin_run_mode mode)
 {
-	bool progressed = has_ready_callbacks(loop);
+	bool progressed = loop_has_ready_callbacks(loop);
 	int err;
 
 	loop_after_callback(loop);
@@ -141,13 +136,18 @@ static int iterate(struct fin_loop *loop, enum fin_run_mode mode)
 	return loop_is_forked(loop) ? -FIN_EFORKED : err;
 }
 
-int loop_check_caller(const struct fin_loop *loop)
+int loop_check_thread(const struct fin_loop *loop)
 {
 	if (loop_is_forked(loop))
 		return -FIN_EFORKED;
-	if (loop->has_thread && !pthread_equal(loop->thread, pthread_self()))
+	if (loop->has_thread && !loop->any_thread && !pthread_equal(loop->thread, pthread_self()))
 		return -FIN_ETHREAD;
-	return loop->running ? -EBUSY : 0;
+	return 0;
+}
+
+int loop_check_caller(const struct fin_loop *loop)
+{
+	return loop_check_thread(loop) ?: loop->running ? -EBUSY : 0;
 }
 
 int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
@@ -156,6 +156,8 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 
 	if (err)
 		return err;
+	if (loop_is_embedded(loop))
+		embedding_enter(loop);
 	if (!loop->has_thread) {
 		loop->thread = pthread_self();
 		loop->has_thread = true;
@@ -171,6 +173,8 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 	} while (!err && mode == FIN_RUN_DEFAULT && !loop->stopping && loop_is_alive(loop));
 	loop->running = false;
 	loop->stopping = false;
+	if (loop_is_embedded(loop) && !loop_is_forked(loop))
+		embedding_leave(loop);
 	return err ?: loop_is_alive(loop);
 }
 

@@ -21,16 +21,23 @@ void figures_start(struct loop_figures *figures)
 	figures->started_ns = fin_now();
 	figures->started_cpu_ns = thread_cpu_ns();
 	figures->polled_ns = figures->started_ns;
+	figures->in_host_ns = 0;
 }
 
 /*
  * The kernel does most of the I/O inside the poll, so time there is not all idle; and a callback
  * can block, so CPU time is not all that is busy. Each alone is too low, and we take the higher.
  */
-static void split_time(const struct loop_figures *figures, struct fin_loop_stats *stats)
+static void split_time(const struct fin_loop *loop, struct fin_loop_stats *stats)
 {
-	uint64_t cpu_ns = thread_cpu_ns() - figures->started_cpu_ns, now_ns = fin_now();
-	uint64_t outside_ns = figures->between_polls_ns + (now_ns - figures->polled_ns);
+	const struct loop_figures *figures = &loop->figures;
+	bool shares_thread = loop_is_embedded(loop) || loop->any_thread;
+	uint64_t cpu_ns = shares_thread ? 0 : thread_cpu_ns() - figures->started_cpu_ns;
+	uint64_t now_ns = fin_now();
+	uint64_t end_ns = loop_is_embedded(loop) && !loop->running ? loop->embedding.left_ns :
+								     now_ns;
+	uint64_t outside_ns = figures->between_polls_ns +
+			      (end_ns - figures->polled_ns - figures->in_host_ns);
 	uint64_t total_ns = now_ns - figures->started_ns;
 
 	stats->busy_ns = cpu_ns > outside_ns ? cpu_ns : outside_ns;
@@ -51,7 +58,7 @@ void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats
 	};
 
 	if (loop->has_thread)
-		split_time(&loop->figures, &stats);
+		split_time(loop, &stats);
 	loop->figures.max_lag_ns = 0;
 	if (user_stats->size < sizeof(size_t))
 		user_stats->size = offsetofend(struct fin_loop_stats, budgets_hit);

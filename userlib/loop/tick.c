@@ -29,9 +29,11 @@ static int push(struct fin_loop *loop, struct tick_queue *queue, fin_cb cb, void
 
 	if (!err && queue->count == queue->capacity)
 		err = grow(queue);
-	if (!err)
-		*tick_at(queue, queue->count++) = (struct tick){ cb, ctx };
-	return err;
+	if (err)
+		return err;
+	*tick_at(queue, queue->count++) = (struct tick){ cb, ctx };
+	loop_notify(loop);
+	return 0;
 }
 
 int fin_next_tick(struct fin_loop *loop, fin_cb cb, void *ctx)

@@ -14,7 +14,7 @@ struct fin_timer {
 
 static void set_due(struct fin_timer *timer, uint64_t due_ns)
 {
-	wheel_set(&timer->handle.loop->wheel, &timer->alarm, due_ns);
+	alarm_set(timer->handle.loop, &timer->alarm, due_ns);
 	handle_set_active(&timer->handle, due_ns != FIN_NEVER);
 }
 

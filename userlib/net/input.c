@@ -135,7 +135,7 @@ void input_update(struct fin_stream *stream)
 void input_schedule(struct fin_stream *stream)
 {
 	if (input_is_awaited(stream) && !stream->handle.closing)
-		task_queue(&stream_loop(stream)->pending, &stream->deliver);
+		loop_defer(stream_loop(stream), &stream->deliver);
 }
 
 /* Input goes to the read operation if there is one, and otherwise to the read callback. */

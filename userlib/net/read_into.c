@@ -17,7 +17,7 @@ void read_finish(struct fin_stream *stream, ssize_t result)
 
 	stream->reader = NULL;
 	read->result = result;
-	task_queue(&read->op.loop->pending, &read->op.io.task);
+	loop_defer(read->op.loop, &read->op.io.task);
 }
 
 static void abort_read(struct op *op)

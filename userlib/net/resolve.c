@@ -142,7 +142,7 @@ static void abort_lookup(struct op *op)
 
 	job->other = NULL;
 	op_cancel_io(&job->op);
-	task_queue(&op->loop->pending, &op->io.task);
+	loop_defer(op->loop, &op->io.task);
 }
 
 static const struct op_type lookup_type = { .name = "fin_resolve", .abort = abort_lookup };

@@ -60,7 +60,7 @@ void output_stop(struct fin_stream *stream, int error)
 void output_schedule(struct fin_stream *stream)
 {
 	if (!io_is_busy(&stream->send) && !stream->output_error)
-		task_queue(&stream_loop(stream)->flush, &stream->flush);
+		loop_queue(stream_loop(stream), &stream_loop(stream)->flush, &stream->flush);
 }
 
 /* Finish the writes at the head that have no bytes left. A shutdown never blocks. */

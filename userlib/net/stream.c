@@ -91,8 +91,10 @@ static const struct handle_type stream_handle_type = {
 /* Takes over @fd, unless it fails. */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
 {
-	struct fin_stream *stream = handle_new(loop, &stream_handle_type, sizeof(*stream), err);
+	struct fin_stream *stream;
 
+	*err = buffer_pool_map(&loop->buffers);
+	stream = *err ? NULL : handle_new(loop, &stream_handle_type, sizeof(*stream), err);
 	if (!stream)
 		return NULL;
 	stream->fd = fd;

@@ -89,7 +89,7 @@ static void check_timeouts(struct stream_timer *timer)
 	if (first_due(timer) <= now_ns)
 		stream_fail(timer->stream, -ETIME);
 	else
-		wheel_set(&stream_loop(timer->stream)->wheel, &timer->alarm, first_due(timer));
+		alarm_set(stream_loop(timer->stream), &timer->alarm, first_due(timer));
 }
 
 static void check_linger(struct stream_timer *timer)
@@ -135,7 +135,7 @@ void timeout_restart(struct stream_timer *timer, unsigned int which)
 		timer->sent_ns = now_ns;
 	due_ns = first_due(timer);
 	if (!alarm_is_set(&timer->alarm) || due_ns < timer->alarm.due_ns)
-		wheel_set(&stream_loop(timer->stream)->wheel, &timer->alarm, due_ns);
+		alarm_set(stream_loop(timer->stream), &timer->alarm, due_ns);
 }
 
 void timeout_free(struct fin_stream *stream)

@@ -31,7 +31,8 @@ static void finish(struct send_op *send, ssize_t result)
 {
 	send->result = result;
 	send->is_queued = false;
-	list_move_to_end(&send->op.loop->pending, &send->op.io.task.link);
+	task_unqueue(&send->op.io.task);
+	loop_defer(send->op.loop, &send->op.io.task);
 }
 
 static unsigned int fill_batch(const struct fin_udp *udp, struct mmsghdr batch[MAX_BATCH])
@@ -156,6 +157,6 @@ fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *
 	send->op.ctx = ctx;
 	handle_hold(handle);
 	list_append(&udp->sends, &send->op.io.task.link);
-	task_queue(&loop->flush, &udp->flush);
+	loop_queue(loop, &loop->flush, &udp->flush);
 	return op_number(&send->op);
 }

@@ -22,7 +22,7 @@ void write_queue_callback(struct write_op *write)
 		return;
 	write->stream->pending_write_callbacks++;
 	if (write->op.cb)
-		task_queue(&write->op.loop->pending, &write->op.io.task);
+		loop_defer(write->op.loop, &write->op.io.task);
 	else
 		report(&write->op.io.task);
 }

@@ -78,7 +78,7 @@ static void abort_acquire(struct op *op)
 	}
 	group_count(acquire->group, timed_out, op->aborted == -ETIME);
 	leave_queue(acquire);
-	task_queue(&op->loop->pending, &op->io.task);
+	loop_defer(op->loop, &op->io.task);
 }
 
 static const struct op_type acquire_type = { .name = "fin_pool_acquire", .abort = abort_acquire };
@@ -135,7 +135,7 @@ fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *
 	acquire->group = group;
 	acquire->cb = cb;
 	waiter->op.ctx = ctx;
-	wheel_set(&pool_loop(pool)->wheel, &waiter->op.deadline,
+	alarm_set(pool_loop(pool), &waiter->op.deadline,
 		  time_add(waiter->started_ns, pool->base.opts.acquire_timeout_ns));
 	wait_queue_add(&group->waiters, waiter);
 	group_count(group, pending, 1);

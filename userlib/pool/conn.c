@@ -36,7 +36,7 @@ static void set_state(struct conn *conn, enum conn_state state)
 
 static void set_timer(struct conn *conn, uint64_t due_ns)
 {
-	wheel_set(&group_loop(conn->group)->wheel, &conn->timer, due_ns);
+	alarm_set(group_loop(conn->group), &conn->timer, due_ns);
 }
 
 static bool is_watched_by_module(const struct conn *conn)

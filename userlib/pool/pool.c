@@ -80,7 +80,7 @@ static void pool_stop(struct handle *handle)
 	if (pool->drain) {
 		if (!is_drained(pool))
 			pool->drain->aborted = pool->drain->aborted ?: -ECANCELED;
-		task_queue(&handle->loop->pending, &pool->drain->io.task);
+		loop_defer(handle->loop, &pool->drain->io.task);
 	}
 	task_unqueue(&pool->serve);
 	routes_for_each(pool, stop_route, NULL);
@@ -198,6 +198,6 @@ fin_op fin_pool_drain(struct fin_pool *pool, fin_result_cb cb, void *ctx)
 	drain->op.cb = cb;
 	drain->op.ctx = ctx;
 	pool->drain = &drain->op;
-	task_queue(&pool_loop(pool)->pending, &pool->serve);
+	loop_defer(pool_loop(pool), &pool->serve);
 	return op_number(&drain->op);
 }

@@ -80,6 +80,6 @@ void route_update(struct conn_group *group)
 		heap_remove(&pool->ready, &route->in_ready);
 	schedule_warm_up(route);
 	if ((pool->ready.count || pool->drain) && !pool->base.handle.closing)
-		task_queue(&pool_loop(pool)->pending, &pool->serve);
+		loop_defer(pool_loop(pool), &pool->serve);
 	orphan_slow_conn(group);
 }

@@ -50,7 +50,7 @@ void fin_pool_prepared(struct fin_stream *stream, int error)
 	stream_end_use(stream);
 	stream_clear_checks(stream);
 	/* The time 0 puts this ahead of the connect timeout, even if that is due as well. */
-	wheel_set(&sc->loop->wheel, &sc->prepared, 0);
+	alarm_set(sc->loop, &sc->prepared, 0);
 }
 
 void fin_pool_retry_on_failure(struct fin_stream *stream)

@@ -22,6 +22,7 @@
 #include <finloop/stream.h>
 #include <finloop/thread.h>
 #include <finloop/timer.h>
+#include <finloop/try.h>
 #include <finloop/udp.h>
 #include <finloop/watch.h>
 

@@ -29,7 +29,8 @@ enum fin_engine {
  * @size: see FIN_OPTS()
  * @ring_entries: length of the submission queue (256, from 8 to 16384). It does not limit how many
  *	operations can be in flight. Under a low RLIMIT_MEMLOCK the loop takes fewer.
- * @buffer_count: receive buffers, shared by all streams (512, a power of two up to 32768)
+ * @buffer_count: receive buffers, shared by all streams (512, a power of two up to 32768). A loop
+ *	has none until its first stream.
  * @buffer_size: bytes in each (17 KiB, which holds a whole TLS record; at most 1 MiB)
  * @kernel_workers: most threads that the kernel starts for file calls that block (16, at most
  *	1024), and as many again for devices. Loops that run on one thread share them.
@@ -37,8 +38,9 @@ enum fin_engine {
  * @file_workers: most threads for file calls that run neither inline nor on the ring (8, at most
  *	1024). Copies and syncs leave a quarter of them, rounded up, for other calls.
  * @resolver_workers: most threads for looking up names (8, at most 1024)
- * @flags: FIN_LOOP_FILES_ON_WORKERS, to run every file call on those threads, and none inline or on
- *	the ring. It is for tests and comparisons.
+ * @flags: FIN_LOOP_FILES_ON_WORKERS runs every file call on those threads, and none inline or on
+ *	the ring, for tests and comparisons. FIN_LOOP_ANY_THREAD lets threads take turns at using the
+ *	loop, for a host that moves between them. Such a loop uses epoll, since a ring cannot move.
  * @engine: an &enum fin_engine
  */
 struct fin_loop_opts {
@@ -55,6 +57,7 @@ struct fin_loop_opts {
 };
 
 #define FIN_LOOP_FILES_ON_WORKERS 0x1U
+#define FIN_LOOP_ANY_THREAD	  0x2U
 
 /**
  * fin_loop_new() - Create a loop.
@@ -106,6 +109,21 @@ enum fin_run_mode {
  * -FIN_EFORKED; or the errno with which the kernel refused to wait.
  */
 int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode);
+
+/**
+ * fin_loop_fd() - Get the descriptor by which another event loop can run this one.
+ * @loop: the loop
+ *
+ * The descriptor is readable whenever fin_loop_run() with FIN_RUN_NOWAIT has something to do: a
+ * completion, a due timer, a post, or anything that was started outside a callback. So the host
+ * polls it, level-triggered, and makes that call whenever it is readable. The host needs no timeout.
+ *
+ * The descriptor is the loop's own. Do not read or close it, and stop polling it before
+ * fin_loop_close(). Every call returns the same one.
+ *
+ * Return: the descriptor; -EMFILE, -ENOMEM, -FIN_ETHREAD or -FIN_EFORKED.
+ */
+int fin_loop_fd(struct fin_loop *loop);
 
 /**
  * fin_loop_stop() - Make fin_loop_run() return at the end of this iteration, or of its next one.

@@ -15,9 +15,11 @@ extern "C" {
  * @iterations: how many times it has polled
  * @ops_in_flight: operations that have not ended, the library's own among them
  * @busy_ns: its thread's time outside the poll phase's wait or, if higher, its CPU time, which
- *	includes the I/O that the kernel does during that call
+ *	includes the I/O that the kernel does during that call. In an embedded loop it is only the time
+ *	in fin_loop_run() outside the poll.
  * @idle_ns: the rest of the time
- * @lag_ns: the time between the last two polls, which is how long an event could have gone unseen
+ * @lag_ns: the time between the last two polls, which is how long an event could have gone unseen.
+ *	An embedded loop leaves out its host's time.
  * @max_lag_ns: the longest such time since these figures were last read
  * @budgets_hit: how often a phase or a drain of ticks stopped at its budget
  * @file_calls_inline: file calls that the loop's thread made itself, since they could not wait
