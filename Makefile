@@ -33,6 +33,7 @@ objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net pool))
 HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/client http/server))
 CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/doctor))
+UV_OBJECTS := $(call objects,userlib/uv)
 # libfinloop hides its internal names, so libfinloop-http links its own copy of these.
 HTTP_UTIL_OBJECTS := $(BUILD)/obj/userlib/util/hash_table.o
 # These need only libc, and a program can take them from the archive without the rest.
@@ -52,6 +53,9 @@ else ifneq ($(filter-out yes no,$(HTTP)),)
 $(error HTTP must be yes or no)
 endif
 
+# The preload for libuv programs is built where libuv's headers are.
+PRELOAD	:= $(if $(call has_header,uv.h),$(BUILD)/lib/libfinloop-uv.so)
+
 # Without an installed libllhttp, Debian's is downloaded. LLHTTP=/usr/share uses node-llhttp's source.
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
 LLHTTP_CFLAGS := $(shell pkg-config --cflags libllhttp)
@@ -67,7 +71,7 @@ HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 .DELETE_ON_ERROR:
 .PHONY: all help kmod demo clean
 
-all: $(CORE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
+all: $(CORE) $(PRELOAD) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
 	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
 
 define HELP
@@ -110,7 +114,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) $(PRIVATE) $(PIC) -MMD -MP -c $< -o $@
 
-$(CLI_OBJECTS): private PRIVATE := -I$(CURDIR)/userlib
+$(CLI_OBJECTS) $(UV_OBJECTS): private PRIVATE := -I$(CURDIR)/userlib
 $(HTTP_OBJECTS): private PRIVATE += $(LLHTTP_CFLAGS)
 $(HTTP_OBJECTS): | $(LLHTTP_HEADER)
 
@@ -150,6 +154,11 @@ $(BUILD)/lib/%.so: $(BUILD)/obj/%.o userlib/symbols.map
 		-Wl,-Bsymbolic-functions $(LDFLAGS) $(filter %.o,$^) $(NEEDED) -pthread -o $@
 	$(Q)ln -sf $(@F) $@.$(ABI)
 
+$(BUILD)/lib/libfinloop-uv.so: $(UV_OBJECTS) $(BUILD)/lib/libfinloop.a userlib/uv/symbols.map
+	$(call say,LD)
+	$(Q)$(COMPILE) -shared -Wl,--version-script=userlib/uv/symbols.map $(LDFLAGS) \
+		$(filter-out %.map,$^) -luring -ldl -pthread -o $@
+
 HTTP_ARCHIVES := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop.a
 
 $(BUILD)/bin/finloop: $(CLI_OBJECTS) $(HTTP_ARCHIVES)
@@ -167,7 +176,7 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 
--include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS))
+-include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS) $(UV_OBJECTS))
 
 # Kbuild writes beside its sources, so it gets a tree of links to them. Debian's headers ask for
 # BTF, which needs a vmlinux that they do not ship.

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "uv/order.h"
+
+#define NR_COUNTERS 4093 /* A prime. */
+
+/* How many claims are held. All loops share libuv's queue, and so they share these. */
+static atomic_int changes, writes, descriptors[1 + NR_COUNTERS], inodes[1 + NR_COUNTERS];
+
+static uint16_t index_of(uint64_t number)
+{
+	return 1 + number % NR_COUNTERS;
+}
+
+/* Returns false unless @fd is a regular file. Unlike fstat(), this asks no FUSE or NFS server. */
+bool find_regular_inode(int fd, uint64_t *inode)
+{
+	struct statx st;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &st))
+		return false;
+	*inode = st.stx_ino;
+	return S_ISREG(st.stx_mode);
+}
+
+/* A close has to follow such a call, and so does a read at the descriptor's position. */
+struct claim claim_descriptor(int fd)
+{
+	return (struct claim){ .descriptor = index_of(fd) };
+}
+
+/* A write holds up only the calls on its own file. Otherwise a server's log would hold up all. */
+struct claim claim_write(int fd)
+{
+	struct claim claim = claim_descriptor(fd);
+	uint64_t inode;
+
+	if (find_regular_inode(fd, &inode))
+		claim.inode = index_of(inode);
+	return claim;
+}
+
+static void add(struct claim claim, int count)
+{
+	if (claim.is_change)
+		changes += count;
+	if (claim.descriptor)
+		descriptors[claim.descriptor] += count;
+	if (claim.inode) {
+		inodes[claim.inode] += count;
+		writes += count;
+	}
+}
+
+void claim_hold(struct claim claim)
+{
+	add(claim, 1);
+}
+
+void claim_release(struct claim claim)
+{
+	add(claim, -1);
+}
+
+bool any_change_in_flight(void)
+{
+	return changes;
+}
+
+bool any_write_in_flight(void)
+{
+	return writes;
+}
+
+bool inode_is_claimed(uint64_t inode)
+{
+	return inodes[index_of(inode)];
+}
+
+bool descriptor_is_claimed(int fd)
+{
+	return descriptors[index_of(fd)];
+}
