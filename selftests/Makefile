@@ -26,6 +26,6 @@ $(TARGETS): $(RIG)
 $(RIG): $(patsubst lib/%.c,$(BUILD)/selftests/%.o,$(wildcard lib/*.c))
 	@$(AR) rcs $@ $^
 
-$(BUILD)/selftests/%.o: lib/%.c $(wildcard lib/*.h ../userlib/include/finloop/*.h)
+$(BUILD)/selftests/%.o: lib/%.c $(wildcard lib/*.h ../userlib/*/*.h ../userlib/include/*/*.h)
 	@mkdir -p $(@D)
 	@$(CC) $(TEST_CFLAGS) -c $< -o $@

@@ -132,6 +132,7 @@ host_pass() {
 }
 
 # on_host PATTERNS - run them plain and sanitized. The slower the build, the fewer rounds tests do.
+# Under ASan the tests run their loops through fin_loop_fd(), so that every one tests embedding too.
 on_host() {
 	local threaded=$1 log=$BUILD/results/sanitized-build builder
 
@@ -152,7 +153,7 @@ on_host() {
 	FINLOOP_TEST_DIVISOR=1 both_engines host_pass plain "$BUILD" "$1"
 	wait $builder || { cat "$log"; return; }
 	cat "$log"
-	FINLOOP_TEST_DIVISOR=4 both_engines host_pass asan "$BUILD/asan" "$1"
+	FINLOOP_TEST_EMBEDDED=1 FINLOOP_TEST_DIVISOR=4 both_engines host_pass asan "$BUILD/asan" "$1"
 	FINLOOP_TEST_DIVISOR=10 both_engines host_pass tsan "$BUILD/tsan" "$threaded"
 }
 

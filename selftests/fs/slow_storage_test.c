@@ -373,6 +373,37 @@ TEST_CALL(read_file, true)
 		       FILE_SIZE));
 }
 
+static void record_file(void *outcome, const struct statx *st, const char *data, ssize_t len)
+{
+	record_contents(outcome, data, len);
+}
+
+TEST_CALL(read_beneath, true)
+{
+	const char *path = file_path("file");
+
+	CHECK(has_read(GATED(fin_fs_read_beneath(loop, AT_FDCWD, path, 0, record_file, &waited)),
+		       FILE_SIZE));
+}
+
+/* Whatever a try does not do has to be done with the gate open. */
+TEST_CALL(tries, true)
+{
+	const char *path = file_path("file");
+	int fd = open_file("file", O_RDONLY), opened;
+	struct statx st;
+
+	shut_gate();
+	fin_fs_try_stat(loop, AT_FDCWD, path, 0, &st);
+	fin_fs_try_access(loop, AT_FDCWD, path, R_OK);
+	fin_fs_try_read(loop, fd, buf, PAGE, 0);
+	opened = fin_fs_try_open(loop, AT_FDCWD, path, O_RDONLY);
+	if (open_gate(fin_fs_try_close(loop, fd)) == -EAGAIN)
+		close(fd);
+	if (opened >= 0)
+		close(opened);
+}
+
 static void close_stream(struct fin_stream *stream)
 {
 	struct outcome closed = { 0 };

@@ -38,6 +38,14 @@ static void record_contents(void *outcome, const char *data, ssize_t len)
 	record(outcome, len);
 }
 
+static void record_file(void *outcome, const struct statx *st, const char *data, ssize_t len)
+{
+	CHECK(!st == (len < 0));
+	if (st)
+		got_stat = *st;
+	record_contents(outcome, data, len);
+}
+
 static ssize_t plain(ssize_t result)
 {
 	return result < 0 ? -errno : result;
@@ -165,6 +173,62 @@ static void check_read_file(const char *path)
 		close(fd);
 }
 
+static ssize_t read_beneath(const char *path, size_t max_len)
+{
+	return AWAIT(fin_fs_read_beneath(loop, AT_FDCWD, path, max_len, record_file, &waited));
+}
+
+static void check_read_beneath(const char *path)
+{
+	struct statx st;
+	ssize_t len = path[0] == '/' ? -EXDEV :
+				       plain(statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &st));
+
+	if (!len && !S_ISREG(st.stx_mode))
+		len = S_ISDIR(st.stx_mode) ? -EISDIR : -ENXIO;
+	if (len) {
+		CHECK(len == read_beneath(path, 0));
+		return;
+	}
+	CHECK(st.stx_size < 2 || read_beneath(path, st.stx_size - 1) == -EFBIG);
+	len = plain(access(path, R_OK)) ?: (ssize_t)st.stx_size;
+	CHECK(len == read_beneath(path, st.stx_size));
+	CHECK(len < 0 || (pattern_matches(got, len, 0) && !got[len]));
+	CHECK(len < 0 || (got_stat.stx_ino == st.stx_ino && got_stat.stx_size == st.stx_size));
+}
+
+static int tries_made;
+
+static bool agrees(ssize_t tried, ssize_t result)
+{
+	tries_made += tried != -EAGAIN;
+	return tried == -EAGAIN || tried == plain(result);
+}
+
+static void check_tries(const char *path)
+{
+	char target[PATH_MAX];
+	struct statx st;
+	int fd, result;
+
+	result = fin_fs_try_stat(loop, AT_FDCWD, path, 0, &got_stat);
+	CHECK(agrees(result, statx(AT_FDCWD, path, 0, STATX_BASIC_STATS | STATX_BTIME, &st)));
+	CHECK(result || path[0] == '/' || !memcmp(&st, &got_stat, sizeof(st)));
+	result = fin_fs_try_access(loop, AT_FDCWD, path, R_OK);
+	CHECK(agrees(result, access(path, R_OK)));
+	result = fin_fs_try_readlink(loop, AT_FDCWD, path, got);
+	CHECK(agrees(result, readlink(path, target, sizeof(target))));
+	CHECK(result < 0 || (!memcmp(got, target, result) && !got[result]));
+	fd = fin_fs_try_open(loop, AT_FDCWD, path, O_RDONLY);
+	CHECK(agrees(fd < 0 ? fd : 0, access(path, R_OK)));
+	if (fd < 0)
+		return;
+	result = fin_fs_try_read(loop, fd, got, 2 * FILE_LEN, FIN_POSITION);
+	CHECK(agrees(result, st.stx_size) && (result < 0 || pattern_matches(got, result, 0)));
+	CHECK(lseek(fd, 0, SEEK_CUR) == (result < 0 ? 0 : result));
+	CHECK(!fin_fs_try_close(loop, fd) && fcntl(fd, F_GETFD) < 0);
+}
+
 /* Each path gets a new loop, so that failed inline tries on the last do not put this one off. */
 static void check_path(const char *path)
 {
@@ -187,6 +251,9 @@ static void check_path(const char *path)
 	check_open(path, O_RDWR);
 	if (strcmp(path, "fifo") != 0)
 		check_read_file(path);
+	check_read_beneath(path);
+	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = rig_loop_flags));
+	check_tries(path);
 }
 
 static void check_paths(void)
@@ -199,6 +266,7 @@ TEST_F(parity, calls_on_paths_match_the_system_calls)
 {
 	make_tree();
 	check_paths();
+	EXPECT_EQ(!rig_loop_flags, tries_made > 0);
 }
 
 TEST_F(parity, calls_on_paths_match_them_for_a_user_who_owns_nothing)
@@ -525,6 +593,59 @@ TEST_F(tier, an_inline_call_can_be_cancelled_until_the_poll_and_never_calls_back
 	RUN_UNTIL(waited.calls);
 	EXPECT_EQ(-ECANCELED, waited.result);
 	EXPECT_EQ(0, lseek(fd, 0, SEEK_END));
+}
+
+TEST_F(tier, a_read_beneath_of_a_cached_file_is_inline_even_in_a_batch)
+{
+	struct outcome reads = { 0 };
+
+	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
+		SKIP(return, "needs a disk or a tmpfs");
+	make_file("file", PAGE);
+	for (int i = 0; i < 64; i++)
+		MUST(fin_fs_read_beneath(loop, AT_FDCWD, "file", 0, record_file, &reads));
+	RUN_UNTIL(reads.calls == 64);
+	EXPECT_EQ(PAGE, reads.result);
+	EXPECT_EQ(64, figures().file_calls_inline);
+}
+
+TEST_F(tier, a_read_beneath_does_not_leave_its_folder)
+{
+	struct outcome closed = { 0 };
+	int root;
+
+	make_file("secret", 10);
+	MUST(mkdir("root", 0755));
+	MUST(symlink("../secret", "root/link"));
+	root = MUST(open("root", O_PATH));
+	MUST(access("root/link", R_OK));
+	EXPECT_EQ(-EXDEV,
+		  AWAIT(fin_fs_read_beneath(loop, root, "../secret", 0, record_file, &waited)));
+	MUST(fin_fs_read_beneath(loop, root, "link", 0, record_file, &waited));
+	MUST(fin_fs_close(loop, root, record, &closed));
+	RUN_UNTIL(closed.calls);
+	EXPECT_EQ(1, waited.calls);
+	EXPECT_EQ(-EXDEV, waited.result);
+}
+
+TEST_F(tier, a_try_leaves_pipes_and_descriptors_in_use_alone)
+{
+	int fd = make_file("file", PAGE), ends[2];
+
+	MUST(pipe(ends));
+	MUST(write(own(ends[1]), "x", 1));
+	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, own(ends[0]), got, 1, FIN_POSITION));
+	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, ends[0], got, 1, 0));
+	EXPECT_TRUE(is_readable(ends[0]));
+	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, -1, got, 1, 0));
+	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, fd, got, (size_t)1 << 32 | 1, 0));
+
+	fd = MUST(open("file", O_RDONLY));
+	MUST(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited));
+	EXPECT_EQ(-EAGAIN, fin_fs_try_close(loop, fd));
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(PAGE, waited.result);
+	EXPECT_EQ(0, fin_fs_try_close(loop, fd));
 }
 
 TEST_HARNESS_MAIN

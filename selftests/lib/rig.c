@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,11 +9,13 @@
 struct fin_loop *loop;
 struct outcome waited;
 uint32_t rig_loop_flags;
+bool rig_is_embedded;
 
 /* Once the test has returned, the outcomes on its stack are gone. */
 static bool test_is_over;
 
 static struct fin_timer *watchdog;
+static uint64_t wait_ends_ns;
 static int fds_at_start, owned[4096], nr_owned;
 
 static void do_nothing(void *ctx)
@@ -34,10 +37,13 @@ void rig_reopen(const struct fin_loop_opts *opts)
 	rig_close_loop();
 	MUST(fin_loop_new(&loop, &flagged));
 	MUST(fin_timer_new(loop, &watchdog, do_nothing, NULL));
+	if (rig_is_embedded)
+		MUST(fin_loop_fd(loop));
 }
 
 void rig_setup(void)
 {
+	rig_is_embedded |= !!getenv("FINLOOP_TEST_EMBEDDED");
 	limit_fds(-1);
 	scratch_enter();
 	fds_at_start = count_fds();
@@ -103,16 +109,21 @@ void collect(void *ctx, const void *data, ssize_t len)
 	sink->len += len;
 }
 
+/* Starting a timer would make an embedded loop's descriptor readable, and so hide a lost wake-up. */
 void rig_wait_begin(void)
 {
-	fin_timer_start(watchdog, WAIT_LIMIT_NS, 0);
+	wait_ends_ns = fin_now() + WAIT_LIMIT_NS;
+	if (!rig_is_embedded)
+		fin_timer_start(watchdog, WAIT_LIMIT_NS, 0);
 }
 
 bool rig_wait_on(bool done, bool polling, const char *what, const char *file, int line)
 {
-	must(fin_timer_due(watchdog) == FIN_NEVER ? -ETIME : 0, what, file, line);
+	must(fin_now() >= wait_ends_ns ? -ETIME : 0, what, file, line);
 	if (done)
 		fin_timer_stop(watchdog);
+	else if (rig_is_embedded)
+		run_as_host(loop, polling ? 0 : WAIT_LIMIT_NS);
 	else
 		MUST(fin_loop_run(loop, polling ? FIN_RUN_NOWAIT : FIN_RUN_ONCE));
 	return !done;

@@ -48,6 +48,8 @@ int own(int fd);
 	struct swallow_semicolon
 
 extern uint32_t rig_loop_flags;
+/* If it is true, as with FINLOOP_TEST_EMBEDDED set, the waits below sleep on fin_loop_fd(). */
+extern bool rig_is_embedded;
 
 /* What callbacks have reported. */
 struct outcome {

@@ -32,6 +32,10 @@ ssize_t file_read(const char *path, char *buf, size_t size);
 void scratch_enter(void);
 void scratch_remove(void);
 
+/* host.c */
+/* Run one iteration if the loop's descriptor becomes readable in time. Returns whether it did. */
+bool run_as_host(struct fin_loop *loop, uint64_t timeout_ns);
+
 /* process.c */
 bool in_test_vm(void);
 int count_entries(const char *folder);

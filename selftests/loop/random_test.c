@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Seeded chaos: callbacks start, cancel and close at random, while allocations fail. */
+#include <sys/eventfd.h>
+
 #include <kselftest_harness.h>
 
 #include "framing.h"
@@ -16,6 +18,7 @@ enum kind {
 	LOG,
 	UDP,
 	POOL,
+	POLLER,
 	NR_KINDS
 };
 
@@ -30,13 +33,14 @@ static struct slot {
 	void *handle;
 	struct fin_route *route;
 	bool leased;
+	int fd; /* What a poller polls, or 0. */
 } slots[NR_KINDS][SLOTS];
 
 static struct fin_listener *listener;
 static struct fin_addr addr;
 static char target[FIN_ADDR_TEXT_MAX];
-static int nr_tickets, opened, closed, file, succeeded, refused;
-static bool in_call;
+static int nr_tickets, opened, closed, file, succeeded, refused, nr_events;
+static bool in_call, is_resting;
 
 static void act(void);
 
@@ -53,6 +57,7 @@ static void ended(void *ctx, ssize_t result)
 static void event(void *ctx)
 {
 	CHECK(!in_call);
+	nr_events++;
 	act();
 }
 
@@ -61,6 +66,8 @@ static void handle_closed(void *ctx)
 	struct slot *slot = ctx;
 
 	closed++;
+	if (slot->fd)
+		close(slot->fd);
 	*slot = (struct slot){ 0 };
 	event(NULL);
 }
@@ -234,6 +241,44 @@ static enum fin_verdict judge(void *ctx, struct fin_stream *stream, const void *
 	return random_below(3);
 }
 
+/* An eventfd is always writable, so a poller that did not stop would never let the loop rest. */
+static void polled(void *poller, ssize_t events)
+{
+	CHECK(events > 0 && !fin_is_closing(*(void **)poller));
+	if (!random_below(3))
+		fin_poller_stop(*(void **)poller);
+	event(NULL);
+}
+
+static void open_poller(struct slot *slot)
+{
+	struct fin_poller *poller;
+
+	if (fin_poller_new(loop, &poller, polled, &slot->handle))
+		return;
+	slot->handle = poller;
+	fin_on_close(poller, handle_closed, slot);
+	opened++;
+}
+
+/* Its descriptor is closed right after the stop, and the next one is likely to get its number. */
+static void meddle_with_poller(struct slot *slot)
+{
+	if (!slot->handle) {
+		open_poller(slot);
+		return;
+	}
+	if (slot->fd && !random_below(3)) {
+		fin_poller_stop(slot->handle);
+		close(slot->fd);
+		slot->fd = 0;
+	}
+	if (!slot->fd)
+		slot->fd = MUST(eventfd(random_below(2), 0));
+	fin_poller_start(slot->handle, slot->fd,
+			 (random_below(2) ? POLLIN : 0) | (random_below(2) ? POLLOUT : 0));
+}
+
 static void open_handle(void)
 {
 	struct fin_addr any_port = { .in = { AF_INET, 0, addr.in.sin_addr }, .len = addr.len };
@@ -296,8 +341,8 @@ static void meddle_with_stream(struct slot *slot)
 static void act(void)
 {
 	in_call = true;
-	for (int n = random_below(5); n && nr_tickets < MAX_OPS; n--) {
-		uint32_t choice = random_below(32);
+	for (int n = random_below(5); n && nr_tickets < MAX_OPS && !is_resting; n--) {
+		uint32_t choice = random_below(35);
 		struct fin_log *log = any(LOG);
 
 		if (choice < 20)
@@ -314,10 +359,27 @@ static void act(void)
 			fin_log_write(log, "record\n", 7);
 		else if (choice < 28)
 			(random_below(2) ? fin_next_tick : fin_microtask)(loop, event, NULL);
+		else if (choice < 31)
+			meddle_with_poller(&slots[POLLER][random_below(SLOTS)]);
 		else
 			meddle_with_stream(&slots[STREAM][random_below(SLOTS)]);
 	}
 	in_call = false;
+}
+
+/*
+ * Start nothing more, and sleep on the descriptor alone. Every operation has a deadline, so each has
+ * to end. Then the descriptor has to stop being readable, unless callbacks keep coming, as they do
+ * while the listener drops the connections that the pool wants to keep warm.
+ */
+static void come_to_rest(void)
+{
+	is_resting = true;
+	for (int i = 0; i < nr_tickets; i++)
+		RUN_UNTIL(tickets[i].op < 0 || tickets[i].calls);
+	nr_events = 0;
+	RUN_UNTIL(!is_readable(fin_loop_fd(loop)) || nr_events > 200);
+	is_resting = false;
 }
 
 static void run_seed(int seed)
@@ -337,13 +399,16 @@ static void run_seed(int seed)
 	fail_allocations(seed % 3 ? 3 + random_below(30) : 0);
 	while (nr_tickets < limit) {
 		act();
-		MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
+		if (!rig_is_embedded)
+			MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
+		else if (run_as_host(loop, 0) && !random_below(4))
+			come_to_rest();
 	}
 	rig_close_loop();
 	fail_allocations(0);
 }
 
-TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
+static void run_seeds(struct __test_metadata *_metadata, int count)
 {
 	int fds;
 
@@ -352,7 +417,7 @@ TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
 	set_test_name("127.0.0.1 127.0.0.1");
 	rig_close_loop();
 	fds = count_fds();
-	for (int seed = 1; seed <= rounds(120); seed++) {
+	for (int seed = 1; seed <= count; seed++) {
 		run_seed(seed);
 		for (int i = 0; i < nr_tickets; i++) {
 			ASSERT_EQ(tickets[i].op > 0, tickets[i].calls);
@@ -361,8 +426,19 @@ TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
 		ASSERT_EQ(0, framings_open);
 		ASSERT_EQ(fds, count_fds());
 	}
-	EXPECT_GT(succeeded, 100 * rounds(120));
-	EXPECT_GT(refused, rounds(120));
+	EXPECT_GT(succeeded, 100 * count);
+	EXPECT_GT(refused, count);
+}
+
+TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
+{
+	run_seeds(_metadata, rounds(120));
+}
+
+TEST_F_TIMEOUT(random, an_embedded_loop_loses_no_wake_up_and_does_not_spin, 300)
+{
+	rig_is_embedded = true;
+	run_seeds(_metadata, rounds(40));
 }
 
 TEST_HARNESS_MAIN

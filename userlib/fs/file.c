@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Opening, closing, syncing and sizing a file. */
-#include <linux/openat2.h>
-
 #include "fs/fs.h"
-
-#define BENEATH_TRIES 16
 
 #define PATH_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 #define OTHER_FLAGS                                                                           \
@@ -35,25 +31,12 @@ fin_op fin_fs_openat(struct fin_loop *loop, int dirfd, const char *path, int fla
 			.args.flags = flags | O_CLOEXEC, .args.mode = mode, .cb = cb);
 }
 
-/* The kernel gives up on a ".." if anything at all was renamed meanwhile. */
-static bool try_beneath(struct fs_call *call, ssize_t last_result)
-{
-	bool creates = (call->args.flags & O_CREAT) || (call->args.flags & O_TMPFILE) == O_TMPFILE;
-
-	*(struct open_how *)call->args.out = (struct open_how){
-		.flags = call->args.flags,
-		.mode = creates ? call->args.mode & 07777 : 0,
-		.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS,
-	};
-	return !call->tries || (last_result == -EAGAIN && call->tries < BENEATH_TRIES);
-}
-
 fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, int flags,
 			   mode_t mode, fin_result_cb cb, void *ctx)
 {
 	return FS_START(.kind = IO_OPEN_BENEATH, IN_FOLDER(dirfd), .args.path = path,
 			.args.flags = meaningful_flags(flags | O_CLOEXEC), .args.mode = mode,
-			.out_size = sizeof(struct open_how), .try = try_beneath, .cb = cb);
+			.cb = cb);
 }
 
 static void closed(struct task *task)

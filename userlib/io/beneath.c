@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: MIT
 /*
- * Opening a file beneath a directory where openat2() is refused, as it is under systemd's
- * RestrictSUIDSGID=. The kernel is given one name at a time and never follows a link, and a ".."
- * must lead back to the very directory that the walk came from. So no rename or link that is made
- * meanwhile can lead outside. Functions here fail as system calls do, with -1 and errno.
+ * Opening a file beneath a directory. Functions here fail as system calls do, with -1 and errno.
+ *
+ * Where openat2() is refused, as it is under systemd's RestrictSUIDSGID=, we walk the path. The
+ * kernel is given one name at a time and never follows a link, and a ".." must lead back to the very
+ * directory that the walk came from. So no rename or link that is made meanwhile can lead outside.
  */
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "io/blocking.h"
 
 #define MAX_LINKS 40 /* As in the kernel. */
 #define MAX_DEPTH (PATH_MAX / 2)
+#define MAX_TRIES 16
 
 struct dir_id {
 	dev_t dev;
@@ -127,8 +131,7 @@ static int walk_to_last(struct walk *walk, int flags, char name[NAME_MAX + 1])
 	}
 }
 
-/* As openat2() with RESOLVE_BENEATH. @path is shorter than PATH_MAX. */
-int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode)
+static int open_by_steps(int root, const char *path, int flags, mode_t mode)
 {
 	size_t size = strlen(path) + 1;
 	char name[NAME_MAX + 1];
@@ -146,4 +149,25 @@ int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode)
 	if (walk.dir >= 0)
 		close(walk.dir);
 	return fd < 0 ? fail(error) : fd;
+}
+
+/*
+ * As openat2() with RESOLVE_BENEATH. @path is shorter than PATH_MAX. The kernel gives up on a ".."
+ * if anything at all was renamed meanwhile, so this tries several times.
+ */
+int open_beneath(int root, const char *path, int flags, mode_t mode)
+{
+	bool creates = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
+	struct open_how how = { .flags = flags,
+				.mode = creates ? mode & 07777 : 0,
+				.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS };
+	int fd, tries = 0;
+
+	do {
+		fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+		/* EPERM may come from a seccomp filter. If it comes from the file, the walk fails too. */
+		if (fd < 0 && (errno == ENOSYS || errno == EPERM))
+			fd = open_by_steps(root, path, flags, how.mode);
+	} while (fd < 0 && errno == EAGAIN && ++tries < MAX_TRIES);
+	return fd;
 }

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -23,22 +21,13 @@ ssize_t blocking_transfer(const struct io *io)
 	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, iov, count, io->offset, 0);
 }
 
-/* For IO_OPEN_BENEATH, file->out is the struct open_how. */
 static int open_once(const struct io *io, int more_flags)
 {
 	const struct file_args *args = io->file;
-	struct open_how how;
-	int fd;
 
-	if (io->kind != IO_OPEN_BENEATH)
-		return openat(io->fd, args->path, args->flags | more_flags, args->mode);
-	how = *(const struct open_how *)args->out;
-	how.flags |= more_flags;
-	fd = (int)syscall(SYS_openat2, io->fd, args->path, &how, sizeof(how));
-	/* EPERM may come from a seccomp filter. If it comes from the file, the walk fails too. */
-	if (fd < 0 && (errno == ENOSYS || errno == EPERM))
-		return open_beneath_by_steps(io->fd, args->path, (int)how.flags, how.mode);
-	return fd;
+	if (io->kind == IO_OPEN_BENEATH)
+		return open_beneath(io->fd, args->path, args->flags | more_flags, args->mode);
+	return openat(io->fd, args->path, args->flags | more_flags, args->mode);
 }
 
 /* This does not wait for the other end of a FIFO, but does wait for a file lease (F_SETLEASE). */

@@ -11,6 +11,6 @@ int blocking_open(const struct io *io);
 ssize_t blocking_realpath(const struct io *io);
 
 /* beneath.c */
-int open_beneath_by_steps(int root, const char *path, int flags, mode_t mode);
+int open_beneath(int root, const char *path, int flags, mode_t mode);
 
 #endif

@@ -33,6 +33,7 @@ int inline_statx(struct inline_context *context, struct io *io);
 int inline_access(struct inline_context *context, struct io *io);
 int inline_readlink(struct inline_context *context, struct io *io);
 int inline_read_file(struct inline_context *context, struct io *io);
+int inline_read_beneath(struct inline_context *context, struct io *io);
 
 /* inline_transfer.c */
 int inline_transfer(struct inline_context *context, struct io *io, struct fd_facts *facts);

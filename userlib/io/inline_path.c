@@ -34,7 +34,7 @@ static int open_cached(struct inline_context *context, const struct io *io, int 
 
 	if (context->lacks_openat2)
 		return -EAGAIN;
-	if (io->kind == IO_OPEN_BENEATH)
+	if (io->kind == IO_OPEN_BENEATH || io->kind == IO_READ_BENEATH)
 		how.resolve |= RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS;
 	fd = io_result_of(syscall(SYS_openat2, io->fd, io->file->path, &how, sizeof(how)));
 	context->lacks_openat2 = fd == -ENOSYS;
@@ -193,22 +193,50 @@ static bool can_read_whole(const struct probe *probe, struct whole_file *file)
 	return !file->loads_block_map && !read_updates_atime(probe->mount, &probe->st);
 }
 
-int inline_read_file(struct inline_context *context, struct io *io)
+/* The name is looked up twice, and may have gone to another file in between. */
+static bool is_probed_file(int fd, const struct probe *probe, struct statx *st)
+{
+	return !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, IO_STATX_MASK, st) &&
+	       st->stx_ino == probe->st.stx_ino && st->stx_dev_major == probe->st.stx_dev_major &&
+	       st->stx_dev_minor == probe->st.stx_dev_minor;
+}
+
+/* Closes probe->fd. */
+static int open_and_read(struct inline_context *context, struct io *io, const struct probe *probe)
 {
 	struct whole_file *file = io->file->out;
+	int fd = -EAGAIN, err = -EAGAIN;
+
+	if (can_read_whole(probe, file) && !whole_file_reserve(file, probe->st.stx_size))
+		fd = open_cached(context, io, WHOLE_FILE_FLAGS);
+	if (fd < 0) {
+		close(probe->fd);
+		return -EAGAIN;
+	}
+	if (io->kind != IO_READ_BENEATH || is_probed_file(fd, probe, &file->st))
+		err = read_whole(fd, probe, file);
+	context->copied += file->len;
+	close_both(probe->fd, fd);
+	return err;
+}
+
+int inline_read_file(struct inline_context *context, struct io *io)
+{
 	struct probe probe;
-	int fd = -EAGAIN, err = probe_path(context, io, true, &probe);
+
+	return probe_path(context, io, true, &probe) ?: open_and_read(context, io, &probe);
+}
+
+int inline_read_beneath(struct inline_context *context, struct io *io)
+{
+	struct probe probe;
+	int err = probe_path(context, io, true, &probe);
 
 	if (err)
 		return err;
-	if (can_read_whole(&probe, file) && !whole_file_reserve(file, probe.st.stx_size))
-		fd = open_cached(context, io, WHOLE_FILE_FLAGS);
-	if (fd < 0) {
-		close(probe.fd);
-		return -EAGAIN;
-	}
-	err = read_whole(fd, &probe, file);
-	context->copied += file->len;
-	close_both(probe.fd, fd);
+	err = whole_file_check_regular(io->file->out, &probe.st);
+	if (!err)
+		return open_and_read(context, io, &probe);
+	close(probe.fd);
 	return err;
 }

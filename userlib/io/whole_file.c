@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "io/block_map.h"
+#include "io/blocking.h"
 #include "io/fd.h"
 #include "io/thread_pool.h"
 #include "io/whole_file.h"
@@ -86,6 +87,38 @@ int blocking_read_file(const struct io *io)
 	} else {
 		err = read_to_end(fd, file, st.st_size);
 	}
+	close(fd);
+	return (int)set_errno(err);
+}
+
+/* Why an IO_READ_BENEATH refuses a file, or 0. This comes before the check of permissions. */
+int whole_file_check_regular(const struct whole_file *file, const struct statx *st)
+{
+	if (!S_ISREG(st->stx_mode))
+		return S_ISDIR(st->stx_mode) ? -EISDIR : -ENXIO;
+	return st->stx_size > file->max_len ? -EFBIG : 0;
+}
+
+int blocking_read_beneath(const struct io *io)
+{
+	struct whole_file *file = io->file->out;
+	const char *path = io->file->path;
+	int fd = open_beneath(io->fd, path, WHOLE_FILE_FLAGS, 0);
+	int open_err = 0, err;
+
+	if (fd < 0 && errno == EAGAIN)
+		fd = open_beneath(io->fd, path, WHOLE_FILE_FLAGS & ~O_NONBLOCK, 0);
+	if (fd < 0 && errno != ENOENT) {
+		open_err = -errno;
+		fd = open_beneath(io->fd, path, O_PATH | O_CLOEXEC, 0);
+	}
+	if (fd < 0)
+		return -1;
+	err = io_result_of(statx(fd, "", AT_EMPTY_PATH, IO_STATX_MASK, &file->st));
+	err = err ?: whole_file_check_regular(file, &file->st) ?: open_err;
+	if (!err && file->loads_block_map)
+		block_map_load(fd);
+	err = err ?: read_to_end(fd, file, file->st.stx_size);
 	close(fd);
 	return (int)set_errno(err);
 }

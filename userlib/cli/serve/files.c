@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT
 /*
  * Serving the files under the root. The kernel keeps each open beneath it, whatever links say.
+ * A small file is read whole, and a larger one is opened and sent from its descriptor.
  *
- * Requests for one file that arrive in one iteration share its open, and if it is small its read.
- * All of them came before the open began, so unlike a cache this never serves anything stale.
+ * Requests for one file that arrive in one iteration share its read or its open. All of them came
+ * before that began, so unlike a cache this never serves anything stale.
  */
 #include "cli/serve/files.h"
 #include "util/hash.h"
 
-#define INDEX	   "index.html"
-#define MAX_SHARED (32 << 10)
-#define JOINABLE   64
+#define INDEX	  "index.html"
+#define MAX_SMALL (32 << 10)
+#define JOINABLE  64
 
 /* The lookups that have begun since the loop last polled, indexed by a hash of their paths. */
 static _Thread_local struct lookup *joinable[JOINABLE];
@@ -136,40 +137,13 @@ static void answer_all(struct lookup *first, int fd)
 	fin_block_put(worker.loop, contents);
 }
 
-static void was_read(void *ctx, ssize_t result)
-{
-	struct lookup *lookup = ctx;
-
-	close_file(lookup->fd);
-	if (result >= 0)
-		result = (uint64_t)result == lookup->stx.stx_size ? 0 : -ENODATA;
-	answer_all(lookup, (int)result);
-}
-
-static bool read_for_all(struct lookup *lookup, int fd)
-{
-	size_t size = lookup->stx.stx_size;
-	char *contents = lookup->next && size <= MAX_SHARED ? fin_block_get(worker.loop, size) :
-							      NULL;
-
-	if (!contents || fin_fs_read(worker.loop, fd, contents, size, 0, was_read, lookup) < 0) {
-		fin_block_put(worker.loop, contents);
-		return false;
-	}
-	lookup->contents = contents;
-	return true;
-}
-
 static void checked(void *ctx, ssize_t error)
 {
 	struct lookup *lookup = ctx;
 
-	if (error) {
+	if (error && !lookup->contents)
 		close_file(lookup->fd);
-		answer_all(lookup, (int)error);
-	} else if (!read_for_all(lookup, lookup->fd)) {
-		answer_all(lookup, lookup->fd);
-	}
+	answer_all(lookup, error ? (int)error : lookup->fd);
 }
 
 static void examined(void *ctx, const struct statx *stx, int error)
@@ -188,11 +162,9 @@ static void examined(void *ctx, const struct statx *stx, int error)
 
 static void opened(void *ctx, ssize_t result)
 {
-	struct lookup *lookup = ctx, **slot = slot_for(lookup->path);
+	struct lookup *lookup = ctx;
 	fin_op op;
 
-	if (*slot == lookup)
-		*slot = NULL;
 	if (result < 0) {
 		answer_all(lookup, (int)result);
 		return;
@@ -201,6 +173,39 @@ static void opened(void *ctx, ssize_t result)
 	op = fin_fs_fstat(worker.loop, lookup->fd, examined, lookup);
 	if (op < 0)
 		checked(lookup, op);
+}
+
+/* It may have become a FIFO or a device since it was found too large, and the open must not wait. */
+static void open_large_file(struct lookup *lookup)
+{
+	fin_op op = root_fd();
+
+	if (op >= 0)
+		op = fin_fs_open_beneath(worker.loop, root_fd(), lookup->path,
+					 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
+	if (op < 0)
+		answer_all(lookup, (int)op);
+}
+
+static void was_read(void *ctx, const struct statx *stx, const char *data, ssize_t len)
+{
+	struct lookup *lookup = ctx, **slot = slot_for(lookup->path);
+
+	if (*slot == lookup)
+		*slot = NULL;
+	if (len == -EFBIG) {
+		open_large_file(lookup);
+		return;
+	}
+	lookup->contents = len < 0 ? NULL : fin_block_get(worker.loop, len);
+	if (!lookup->contents) {
+		answer_all(lookup, len < 0 ? (int)len : -ENOMEM);
+		return;
+	}
+	memcpy(lookup->contents, data, len);
+	lookup->stx = *stx;
+	lookup->stx.stx_size = len;
+	private_files_check(lookup, checked);
 }
 
 void lookup_open(struct lookup *lookup)
@@ -213,10 +218,9 @@ void lookup_open(struct lookup *lookup)
 		(*slot)->next = lookup;
 		return;
 	}
-	/* Opening a FIFO or a device must not wait. */
 	if (op >= 0)
-		op = fin_fs_open_beneath(worker.loop, root_fd(), lookup->path,
-					 O_RDONLY | O_NONBLOCK | O_NOCTTY, 0, opened, lookup);
+		op = fin_fs_read_beneath(worker.loop, root_fd(), lookup->path, MAX_SMALL, was_read,
+					 lookup);
 	if (op < 0) {
 		refuse(lookup, status_for((int)op));
 		return;

@@ -21,8 +21,8 @@ struct lookup {
 	struct lookup *next;		/* The next lookup that waits for the same open. */
 	enum lookup_kind kind;
 	struct statx stx;
-	char *contents;
-	int fd; /* It is valid from the open until the requests are answered. */
+	char *contents; /* Those of a small file, or NULL. */
+	int fd;		/* A large file's, from its open until the requests are answered. */
 	char path[PATH_MAX];
 };
 

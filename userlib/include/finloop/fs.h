@@ -132,6 +132,34 @@ fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len,
 fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, int flags,
 			   mode_t mode, fin_result_cb cb, void *ctx);
 
+struct statx;
+
+/**
+ * typedef fin_file_cb - The end of an operation that yields a file's status and its contents.
+ * @ctx: the pointer that was given with it
+ * @stat: as for fin_stat_cb, from just before the read; NULL on failure
+ * @data: the bytes and then a NUL, valid until the callback returns; NULL on failure
+ * @len: how many, without the NUL, or a negative error
+ */
+typedef void (*fin_file_cb)(void *ctx, const struct statx *stat, const char *data, ssize_t len);
+
+/**
+ * fin_fs_read_beneath() - Read a whole regular file, and its status, without leaving a folder.
+ * @loop: the loop
+ * @dirfd: the folder, or AT_FDCWD for the current one
+ * @path: relative to it, as for fin_fs_open_beneath()
+ * @max_len: a longer file fails with -EFBIG. 0 means 1 GiB.
+ * @cb: gets both; -EISDIR for a folder, and -ENXIO for anything else that is not a regular file
+ * @ctx: its argument
+ *
+ * It is all that a file server needs for a small file, in half the system calls of separate
+ * operations and at most one trip to a worker.
+ *
+ * Return: the operation.
+ */
+fin_op fin_fs_read_beneath(struct fin_loop *loop, int dirfd, const char *path, size_t max_len,
+			   fin_file_cb cb, void *ctx);
+
 /**
  * fin_fs_readv() - As fin_fs_read(), into several buffers.
  * @loop: the loop
