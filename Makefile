@@ -41,7 +41,7 @@ STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
-	   $(filter-out $(HTTP_EXAMPLES),$(EXAMPLES))
+	   $(filter-out $(HTTP_EXAMPLES) %_libuv,$(EXAMPLES))
 WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
 	     $(HTTP_EXAMPLES)
 
@@ -166,6 +166,7 @@ $(EXAMPLES): private NEEDED := $(BUILD)/lib/libfinloop.a -luring
 $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
+$(BUILD)/examples/embed_libuv: private NEEDED = $(BUILD)/lib/libfinloop.a -luring $(UV_CFLAGS) $(UV_LIBS)
 
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS))
 
@@ -195,3 +196,6 @@ clean:
 	rm -rf $(filter-out $(CACHE),$(wildcard $(BUILD)/*))
 
 include scripts/install.mk selftests/targets.mk
+
+# This comes last, since selftests/targets.mk says where libuv is.
+all: $(if $(call has_header,uv.h $(UV_CFLAGS)),$(BUILD)/examples/embed_libuv)

@@ -19,6 +19,7 @@ UDEVDIR	?= /lib/udev/rules.d
 
 HEADERS	:= $(wildcard userlib/include/finloop/*.h)
 HTTP_HEADERS := $(wildcard $(addprefix userlib/include/finloop/,http*.h tls.h))
+ADAPTERS := $(wildcard userlib/include/finloop/adapters/*.h)
 INSTALLED_HEADERS := $(filter-out $(if $(filter yes,$(HTTP)),,$(HTTP_HEADERS)),$(HEADERS))
 refresh_cache = $(if $(DESTDIR),,$(Q)[ "$$(id -u)" != 0 ] || PATH=$$PATH:/sbin ldconfig)
 
@@ -38,10 +39,12 @@ define install_library
 endef
 
 install: all
-	$(Q)install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/finloop' \
+	$(Q)install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/finloop/adapters' \
 		'$(DESTDIR)$(MANDIR)/man3'
 	$(Q)install -m644 $(INSTALLED_HEADERS) '$(DESTDIR)$(INCLUDEDIR)/finloop'
-	$(Q)umask 022 && scripts/reference.sh man '$(DESTDIR)$(MANDIR)/man3' $(INSTALLED_HEADERS)
+	$(Q)install -m644 $(ADAPTERS) '$(DESTDIR)$(INCLUDEDIR)/finloop/adapters'
+	$(Q)umask 022 && scripts/reference.sh man '$(DESTDIR)$(MANDIR)/man3' $(INSTALLED_HEADERS) \
+		$(ADAPTERS)
 	$(call install_library,finloop,An io_uring loop and a connection pool,,-luring -pthread)
 ifeq ($(HTTP),yes)
 	$(call install_library,finloop-http,HTTP and TLS on finloop,finloop = $(VERSION),$(HTTP_LIBS))

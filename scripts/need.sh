@@ -23,6 +23,10 @@ table() {
 		build	libssl-dev	header openssl/ssl.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
+		test	libhiredis-dev	header hiredis/async.h
+		test	libcurl4-openssl-dev	header curl/curl.h
+		test	libc-ares-dev	header ares.h
+		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace
 		peers	redis-tools	program redis-cli

@@ -11,7 +11,8 @@ set -eu
 scripts=$(dirname "$0")
 format=$1 dir=${2:-}
 shift $(($# < 2 ? $# : 2))
-[ $# != 0 ] || set -- "$scripts"/../userlib/include/finloop/*.h
+[ $# != 0 ] || set -- "$scripts"/../userlib/include/finloop/*.h \
+	"$scripts"/../userlib/include/finloop/adapters/*.h
 [ -z "$dir" ] || mkdir -p "$dir"
 LC_ALL=C awk -v format="$format" -v dir="$dir" -f "$scripts/reference/read.awk" \
 	-f "$scripts/reference/man.awk" -f "$scripts/reference/markdown.awk" "$@"

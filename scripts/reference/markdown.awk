@@ -36,6 +36,7 @@ function write_markdown(    page, file, n, sentence) {
 	if (!count)
 		return
 	page = substr(header, 1, length(header) - 2) ".md"
+	sub(/\//, "_", page)
 	file = dir "/" page
 	print "# finloop/" header "\n\n" markdown(about) > file
 	for (n = 1; n <= others; n++)
@@ -52,6 +53,6 @@ function write_index(    file) {
 	file = dir "/README.md"
 	print "# API reference\n\n`make baselines` makes these pages from the headers' comments, and" > file
 	print "`make install` makes a manual page for each call and type. `<finloop/finloop.h>` includes" > file
-	print "every header but those for HTTP and TLS.\n\n| Header | Has |\n|---|---|" > file
+	print "every header but the adapters and those for HTTP and TLS.\n\n| Header | Has |\n|---|---|" > file
 	printf "%s", index_rows > file
 }

@@ -2,7 +2,7 @@
 #
 # Read headers with kernel-doc comments. For each header this fills in:
 #
-#   header, about             its file name, and its first comment
+#   header, about             its path below finloop/, and its first comment
 #   count                     how many entries; for each N:
 #   name[N], kind[N]          kind is "", "struct", "enum" or "typedef"
 #   summary[N], body[N], returns[N], code[N]
@@ -68,13 +68,13 @@ function bare(text) {
 	return text
 }
 
-# It declares nothing for programs to use.
-FILENAME ~ /handle_check\.h$/ { next }
+# These declare nothing for programs to use.
+FILENAME ~ /(handle_check|adapters\/driver)\.h$/ { next }
 
 FNR == 1 {
 	finish_header()
 	header = FILENAME
-	sub(/.*\//, "", header)
+	sub(/.*\/finloop\//, "", header)
 	about = ""
 	count = others = 0
 	state = "about"
@@ -87,6 +87,9 @@ state == "about" {
 		state = "between"
 	next
 }
+
+/^\/\* The rest of this file is not for programs to name/ { state = "private" }
+state == "private" { next }
 
 state == "between" && $0 == "/**" { state = "title"; next }
 state == "title" { start_entry(bare($0)); state = "comment"; next }

@@ -24,9 +24,13 @@ extract() {
 		file { code = code $0 "\n" }' "$@"
 }
 
+# An adapter has the name of the library that it needs.
 compile() {
+	local adapted
+
+	mapfile -t adapted < <(sed -n 's|^#include <finloop/adapters/\(.*\)\.h>|-l\1|p' "$1")
 	cc -Wall -Werror -Iuserlib/include -Iselftests/tree "$1" -L"$BUILD/lib" -lfinloop-http -lfinloop \
-		-Wl,-rpath,"$(realpath "$BUILD/lib")" -o "${1%.c}"
+		"${adapted[@]}" -Wl,-rpath,"$(realpath "$BUILD/lib")" -o "${1%.c}"
 }
 
 test_every_block_of_c_compiles_and_links() {
@@ -74,7 +78,7 @@ test_every_link_and_every_call_that_is_named_exists() {
 		done
 	done
 	! grep -ohE '\b(fin|FIN)_[A-Za-z_0-9]*[A-Za-z0-9]\b' README.md docs/*.md | sort -u |
-		grep -vxFf <(grep -ohE '\b(fin|FIN)_\w+' userlib/include/finloop/*.h) |
+		grep -vxFf <(grep -ohE '\b(fin|FIN)_\w+' userlib/include/finloop/{,adapters/}*.h) |
 		grep -vE '^(fin_to_close_seconds|FIN_WAIT2|FIN_E)$' || false
 }
 

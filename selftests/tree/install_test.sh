@@ -35,6 +35,19 @@ test_programs_build_through_pkg_config_and_run() {
 	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
 }
 
+test_each_installed_adapter_compiles_alone_as_c_and_as_cxx() {
+	local flags=(-O2 -pedantic -Wall -Wextra -Wshadow -Werror -I"$tmp/fin/include" -c -o /dev/null)
+
+	needs g++ clang
+	install_under_tmp
+	for name in cares curl hiredis; do
+		for compiler in {gcc,clang}' -std=c11 -xc' {g++,clang++}' -std=c++11 -xc++'; do
+			$compiler "${flags[@]}" - <<<"#include <finloop/adapters/$name.h>"
+		done
+		grep -F "<finloop/adapters/$name.h>" "$tmp/fin/share/man/man3/fin_${name}_"*.3
+	done
+}
+
 test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
 	needs pkg-config
 	mkdir -p "$tmp/broken/openssl"

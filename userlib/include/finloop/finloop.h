@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* All of libfinloop's headers. */
+/* All of libfinloop's headers, but for the adapters. */
 #ifndef FINLOOP_FINLOOP_H
 #define FINLOOP_FINLOOP_H
 

@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: GPL-2.0
+
+include ../lib/collection.mk
+
+$(OUTPUT)/cares_test: LIBRARIES += -lcares
+$(OUTPUT)/curl_test: LIBRARIES += -lcurl
+$(OUTPUT)/hiredis_test: LIBRARIES += -lhiredis
