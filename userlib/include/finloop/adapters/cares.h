@@ -53,6 +53,11 @@ static inline void finloop_cares_process(struct finloop_cares *cares, int read_f
 
 	ares_process_fd(cares->channel, read_fd, write_fd);
 	if (!ares_timeout(cares->channel, NULL, &left)) {
+		/*
+		 * Some versions close idle sockets before they end queries that have timed out, and
+		 * would then send the next query on such a socket without telling.
+		 */
+		ares_process_fd(cares->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
 		fin_timer_stop(cares->driver.timer);
 		return;
 	}

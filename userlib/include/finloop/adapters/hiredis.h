@@ -138,24 +138,16 @@ static inline int finloop_hiredis_add_timer(struct fin_loop *loop, struct finloo
 	return 0;
 }
 
-static inline void finloop_hiredis_connect(struct finloop_hiredis *self)
-{
-	redisAsyncHandleWrite(self->redis);
-}
+#endif
 
-/* This reports the error that the context already has. */
-static inline void finloop_hiredis_fail_connect(struct finloop_hiredis *self)
-{
-	redisAsyncHandleTimeout(self->redis);
-}
-
-#else
-
-/* This version uses a context that its connect callback has freed, unless the free is put off. */
 static inline void finloop_hiredis_connect(struct finloop_hiredis *self)
 {
 	redisAsyncContext *redis = self->redis;
 
+#if HIREDIS_MAJOR * 100 + HIREDIS_MINOR >= 101
+	redisAsyncHandleWrite(redis);
+#else
+	/* These versions use a context that its connect callback has freed, so put the free off. */
 	redis->c.flags |= REDIS_IN_CALLBACK;
 	redisAsyncHandleWrite(redis);
 	if (!self->redis)
@@ -165,15 +157,8 @@ static inline void finloop_hiredis_connect(struct finloop_hiredis *self)
 		redisAsyncFree(redis);
 	else if (redis->c.flags & REDIS_DISCONNECTING)
 		redisAsyncDisconnect(redis);
-}
-
-static inline void finloop_hiredis_fail_connect(struct finloop_hiredis *self)
-{
-	shutdown(self->redis->c.fd, SHUT_RDWR);
-	finloop_hiredis_connect(self);
-}
-
 #endif
+}
 
 /* The socket can no longer be watched, so end the connection as an error of its own would. */
 static inline void finloop_hiredis_fail(struct finloop_hiredis *self, int err)
@@ -182,10 +167,17 @@ static inline void finloop_hiredis_fail(struct finloop_hiredis *self, int err)
 
 	redis->err = redis->c.err = REDIS_ERR_OTHER;
 	snprintf(redis->c.errstr, sizeof(redis->c.errstr), "%s", fin_strerror(err));
-	if (redis->c.flags & REDIS_CONNECTED)
+	if (redis->c.flags & REDIS_CONNECTED) {
 		redisAsyncHandleRead(redis);
-	else
-		finloop_hiredis_fail_connect(self);
+		return;
+	}
+#if HIREDIS_MAJOR >= 1
+	/* This reports the error that the context already has. */
+	redisAsyncHandleTimeout(redis);
+#else
+	shutdown(redis->c.fd, SHUT_RDWR);
+	finloop_hiredis_connect(self);
+#endif
 }
 
 static inline void finloop_hiredis_ready(void *data, ssize_t events)
