@@ -210,6 +210,13 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 	return err;
 }
 
+/* The flag can stay set after its work has run, and then only a poll of the ring tells. */
+static bool has_deferred_work(const struct ring *ring)
+{
+	return kernel_flag(ring, IORING_SQ_TASKRUN) &&
+	       poll(&(struct pollfd){ .fd = ring->uring.ring_fd, .events = POLLIN }, 1, 0);
+}
+
 /*
  * The kernel sets its flag or posts its completion before it signals the eventfd. So whatever signal
  * ring_wait() has cleared too early, this sees its cause.
@@ -221,5 +228,5 @@ bool ring_has_work(const struct engine *engine)
 	return !list_empty(&ring->queued) || !list_empty(&ring->cancels) ||
 	       can_feed_starved(ring) || epoll_set_needs_poll(ring) ||
 	       io_uring_sq_ready(&ring->uring) || io_uring_cq_ready(&ring->uring) ||
-	       kernel_flag(ring, IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
+	       kernel_flag(ring, IORING_SQ_CQ_OVERFLOW) || has_deferred_work(ring);
 }

@@ -386,18 +386,22 @@ TEST_CALL(read_beneath, true)
 		       FILE_SIZE));
 }
 
-/* Whatever a try does not do has to be done with the gate open. */
+/* The loop does not run during the tries, so none may reach the storage at all. */
 TEST_CALL(tries, true)
 {
 	const char *path = file_path("file");
 	int fd = open_file("file", O_RDONLY), opened;
 	struct statx st;
+	ssize_t len;
 
 	shut_gate();
 	fin_fs_try_stat(loop, AT_FDCWD, path, 0, &st);
 	fin_fs_try_access(loop, AT_FDCWD, path, R_OK);
-	fin_fs_try_read(loop, fd, buf, PAGE, 0);
 	opened = fin_fs_try_open(loop, AT_FDCWD, path, O_RDONLY);
+	len = fin_fs_try_read(loop, fd, buf, PAGE, 0);
+	if (len == -EAGAIN)
+		len = AWAIT(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited));
+	CHECK(has_read(len, PAGE));
 	if (open_gate(fin_fs_try_close(loop, fd)) == -EAGAIN)
 		close(fd);
 	if (opened >= 0)

@@ -39,7 +39,7 @@ static struct slot {
 static struct fin_listener *listener;
 static struct fin_addr addr;
 static char target[FIN_ADDR_TEXT_MAX];
-static int nr_tickets, opened, closed, file, succeeded, refused, nr_events;
+static int nr_tickets, opened, closed, file, succeeded, refused;
 static bool in_call, is_resting;
 
 static void act(void);
@@ -57,7 +57,6 @@ static void ended(void *ctx, ssize_t result)
 static void event(void *ctx)
 {
 	CHECK(!in_call);
-	nr_events++;
 	act();
 }
 
@@ -369,16 +368,14 @@ static void act(void)
 
 /*
  * Start nothing more, and sleep on the descriptor alone. Every operation has a deadline, so each has
- * to end. Then the descriptor has to stop being readable, unless callbacks keep coming, as they do
- * while the listener drops the connections that the pool wants to keep warm.
+ * to end, and then the descriptor has to stop being readable.
  */
 static void come_to_rest(void)
 {
 	is_resting = true;
 	for (int i = 0; i < nr_tickets; i++)
 		RUN_UNTIL(tickets[i].op < 0 || tickets[i].calls);
-	nr_events = 0;
-	RUN_UNTIL(!is_readable(fin_loop_fd(loop)) || nr_events > 200);
+	RUN_UNTIL(!is_readable(fin_loop_fd(loop)));
 	is_resting = false;
 }
 

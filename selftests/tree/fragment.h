@@ -3,6 +3,7 @@
 #ifndef SELFTESTS_FRAGMENT_H
 #define SELFTESTS_FRAGMENT_H
 
+#define _GNU_SOURCE
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,12 +17,16 @@ struct fin_route *route;
 struct fin_metrics *metrics;
 struct fin_log *journal;
 struct fin_http_client *client;
-fin_result_cb on_read, on_opened;
+fin_result_cb on_read, on_opened, on_published;
 fin_stream_cb on_stream;
 fin_http_cb on_result;
 void *ctx;
 char buf[1], line[1], json[1], *text;
 ssize_t len, offset;
-int fd;
+int fd, objects;
+struct {
+	int fd;
+	char *name;
+} * upload;
 
 #endif
