@@ -32,7 +32,7 @@ has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net pool))
 HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/client http/server))
-CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/doctor))
+CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/run cli/doctor))
 # libfinloop hides its internal names, so libfinloop-http links its own copy of these.
 HTTP_UTIL_OBJECTS := $(BUILD)/obj/userlib/util/hash_table.o
 # These need only libc, and a program can take them from the archive without the rest.

@@ -64,6 +64,9 @@ check_include() {
 	to=$folder
 	if [[ $to == "$from" || $to == include ]]; then
 		return
+	elif [[ $from == cli/run && $header == userlib/uv/counters.h ]]; then
+		# The command and the preloaded library share the layout of this file, and no code.
+		return
 	elif [[ $from == include || $from == examples ]]; then
 		fault "$place" "$from/ may include only public headers, and not $3"
 	elif [[ ! -v layer_of[$from] || ! -v layer_of[$to] ]]; then

@@ -7,6 +7,8 @@
 #   fetch.sh source DIR           the whole source tree
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
+#   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
+#   fetch.sh libuv DIR [SUITE]    libuv's source, from this system's release of Debian or from SUITE
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 #   fetch.sh dm-crypt DIR         DIR/vmlinuz of Linux 6.1, and its DIR/modules for an encrypted RAM disk
 set -euo pipefail
@@ -33,10 +35,15 @@ update() {
 	apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true
 }
 
+# debian_mirror CODENAME - where the system gets that release from.
+debian_mirror() {
+	# shellcheck disable=SC2016 # apt's own notation
+	apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' "Codename: $1" 'Origin: Debian' | sed -n 1p
+}
+
 # Debian 12 has Linux 6.12 only in its security suite, which a minimal system does not list.
 add_security_suite() {
-	# shellcheck disable=SC2016 # apt's own notation
-	apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' |
+	debian_mirror bookworm |
 		sed -n '1s|\(.*\)/$|deb \1-security bookworm-security main|p' >"$work/security.list"
 	mkdir "$work/sources"
 	cp /etc/apt/sources.list.d/* "$work/sources" 2>/dev/null || true
@@ -46,7 +53,7 @@ add_security_suite() {
 }
 
 update
-if [ "$what" != llhttp ] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
+if [[ ! $what =~ llhttp|node|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
 	add_security_suite
 fi
 
@@ -116,7 +123,43 @@ unpack_dm_crypt() {
 	rm -rf out/boot out/lib out/usr
 }
 
+# Another vendor's nodejs may be the one that apt prefers, so the version is taken from libnode.
+unpack_node() {
+	local libnode version parts
+
+	libnode=$(dependency libnode-dev 'libnode[0-9]')
+	version=$(apt-cache "${apt[@]}" show --no-all-versions "$libnode" | sed -n 's/^Version: //p')
+	mapfile -t parts < <(apt-cache "${apt[@]}" depends "$libnode" | sed -n 's/^ *Depends: //p' |
+		grep -vE '^(<|libc6|libgcc|libstdc|libssl|zlib)')
+	unpack "nodejs=$version" "$libnode" "${parts[@]}"
+	# libnode cannot start without some scripts in /usr/share/nodejs, and has no setting for that
+	# folder. It gets a path of the same length, which leads to a descriptor that the wrapper opens.
+	LC_ALL=C sed -i 's|/usr/share/nodejs/|/proc/self/fd/99//|g' out/usr/lib/*/libnode.so.*
+	install -D /dev/stdin out/bin/debian-node <<-'END'
+		#!/bin/bash
+		usr=$(dirname "$(realpath "$0")")/../usr
+		libraries=("$usr"/lib/*-linux-*)
+		export LD_LIBRARY_PATH=${libraries[0]}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+		exec "$usr/bin/node" "$@" 99<"$usr/share/nodejs"
+	END
+}
+
+unpack_libuv() {
+	local release
+
+	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+	echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+		"$(debian_mirror "$release") ${1:-$release} main" >source.list
+	apt+=(-o "Dir::Etc::SourceList=$work/source.list" -o Dir::Etc::SourceParts=/dev/null)
+	update
+	echo "Downloading into $dir: the source of libuv1"
+	apt-get "${apt[@]}" source --download-only libuv1 >/dev/null
+	tar -xf libuv1_*.orig.tar.?z -C out --strip-components=1 --no-same-owner
+}
+
 case $what in
+node) unpack_node ;;
+libuv) unpack_libuv "${3:-}" ;;
 kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
 		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}

@@ -19,7 +19,7 @@ test_help_and_version() {
 	./finloop serve --help | grep -- '--listen ADDR:PORT .*(127.0.0.1:8080)'
 	./finloop doctor -h | grep -- --json
 	! ./finloop sever 2>"$tmp/errors" || false
-	grep 'use serve or doctor' "$tmp/errors"
+	grep 'use serve, run or doctor' "$tmp/errors"
 }
 
 test_a_mistake_names_its_flag_and_the_cure() {

@@ -61,6 +61,15 @@ test_a_private_header_in_the_command_or_an_example_fails() {
 	refuses examples/a.c '"util/heap.h"' "public headers"
 }
 
+test_only_finloop_run_may_include_the_preloads_counters_and_nothing_else_of_it() {
+	add userlib/uv/counters.h
+	add userlib/uv/other.h
+	add userlib/cli/run/a.c '#include "uv/counters.h"'
+	(cd "$tmp" && "$scripts/check_layers.sh")
+	refuses cli/run/b.c '"uv/other.h"' "public API"
+	refuses cli/serve/a.c '"uv/counters.h"' "public API"
+}
+
 test_an_unknown_folder_fails() {
 	add userlib/net/quic/a.c
 	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false

@@ -15,6 +15,7 @@
 #define EXIT_USAGE 2
 
 int serve_main(int argc, char **argv);
+int run_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 
 /* text.c */

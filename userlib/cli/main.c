@@ -6,6 +6,7 @@ static const char usage[] =
 	"Usage: finloop COMMAND [FLAG]...\n"
 	"\n"
 	"  serve    serve files, and proxy to backends through a connection pool\n"
+	"  run      run a libuv program, such as Node.js, with faster file calls\n"
 	"  doctor   check this host: the ring, the module, limits, TCP settings and sockets\n"
 	"\n"
 	"  -h, --help      this text; after a command, its flags\n"
@@ -17,6 +18,8 @@ static int run(int argc, char **argv)
 
 	if (!strcasecmp(command, "serve"))
 		return serve_main(argc, argv);
+	if (!strcasecmp(command, "run"))
+		return run_main(argc, argv);
 	if (!strcasecmp(command, "doctor"))
 		return doctor_main(argc, argv);
 	if (!strcmp(command, "--version") || !strcmp(command, "-V"))
@@ -25,7 +28,8 @@ static int run(int argc, char **argv)
 		 !strcasecmp(command, "help"))
 		fputs(usage, stdout);
 	else
-		die(EXIT_USAGE, "%s is not a command: use serve or doctor, or see --help", command);
+		die(EXIT_USAGE, "%s is not a command: use serve, run or doctor, or see --help",
+		    command);
 	return EXIT_SUCCESS;
 }
 
