@@ -88,6 +88,7 @@ make test-host          the tests here, plain and sanitized
 make test-vm            the tests in QEMU, on Debian's 6.1 and 6.12 or the built tree KDIR=
 make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel
 make test-packages      the Debian packages, and DKMS, in a fresh Debian root; needs root
+make test-libuv         libuv's own tests, with and without the preload; LIBUV=PREFIX for a newer one too
 make install-selftests  the tests, into INSTALL_PATH=, to run on another machine
 make coverage           which of the libraries' lines the host's tests run
 make fuzz               each of the HTTP fuzzers, or ONLY=NAME, for SECONDS=300
@@ -96,7 +97,7 @@ make lint               formatting, static analysis, and warnings as errors
 make baselines          rewrite the API reference and the ABI baseline, after a change to a header
 
 make bench              finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one
-                        LIBUV=PREFIX for a newer libuv
+                        LIBUV=PREFIX for a newer libuv; NODES=PROGRAM,... for the cases of ONLY=node
 make bench-engines      the ring beside epoll, on files and echo
 make clean              remove $(BUILD)/, but for its downloads
 

@@ -37,21 +37,33 @@ define install_library
 		install -m644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/$(1).pc'
 endef
 
+# `finloop run` finds the preload by a relative path, which has a section of 1024 bytes to itself.
+define install_command
+	$(Q)install -d '$(DESTDIR)$(BINDIR)'
+	$(Q)work=$$(mktemp -d) && trap 'rm -r "$$work"' EXIT && \
+		realpath -z --relative-to='$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)' >"$$work/libdir" && \
+		truncate -s 1024 "$$work/libdir" && \
+		$(OBJCOPY) --update-section .finloop_libdir="$$work/libdir" $(BUILD)/bin/finloop "$$work/finloop" && \
+		install -m755 "$$work/finloop" '$(DESTDIR)$(BINDIR)'
+endef
+
 install: all
 	$(Q)install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/finloop' \
 		'$(DESTDIR)$(MANDIR)/man3'
 	$(Q)install -m644 $(INSTALLED_HEADERS) '$(DESTDIR)$(INCLUDEDIR)/finloop'
 	$(Q)umask 022 && scripts/reference.sh man '$(DESTDIR)$(MANDIR)/man3' $(INSTALLED_HEADERS)
 	$(call install_library,finloop,An io_uring loop and a connection pool,,-luring -pthread)
+	$(if $(PRELOAD),$(Q)install -m755 $(PRELOAD) '$(DESTDIR)$(LIBDIR)')
 ifeq ($(HTTP),yes)
 	$(call install_library,finloop-http,HTTP and TLS on finloop,finloop = $(VERSION),$(HTTP_LIBS))
-	$(Q)install -Dm755 -t '$(DESTDIR)$(BINDIR)' $(BUILD)/bin/finloop
+	$(install_command)
 	$(Q)install -Dm644 -t '$(DESTDIR)$(MANDIR)/man1' docs/man/finloop.1
 endif
 	$(refresh_cache)
 
 uninstall:
 	$(Q)rm -f '$(DESTDIR)$(BINDIR)/finloop' '$(DESTDIR)$(MANDIR)/man1/finloop.1' \
+		'$(DESTDIR)$(LIBDIR)/libfinloop-uv.so' \
 		$(foreach name,finloop finloop-http,'$(DESTDIR)$(LIBDIR)/pkgconfig/$(name).pc' \
 		$(foreach end,a so so.$(ABI) so.$(VERSION),'$(DESTDIR)$(LIBDIR)/lib$(name).$(end)'))
 	$(Q)scripts/reference.sh names | while read -r name; do \

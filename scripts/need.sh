@@ -67,6 +67,11 @@ table() {
 		bench	libuv1-dev	header uv.h
 		bench	e2fsprogs	program /sbin/mkfs.ext4
 		bench	xfsprogs	program /sbin/mkfs.xfs
+		bench	wrk		program wrk
+		test	libuv1-dev	header uv.h
+		deb	libuv1-dev	header uv.h
+		libuv	libuv1-dev	header uv.h
+		libuv	cmake		program cmake
 	END
 }
 

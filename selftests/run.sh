@@ -7,7 +7,7 @@ set -uo pipefail
 KERNELS=(6.1 6.12)
 # The collections. The first two do not depend on the engine, and run only in the ring's pass.
 IN_VM=(ring kmod loop thread fs net pool http)
-ON_HOST=("${IN_VM[@]}" node examples cli)
+ON_HOST=("${IN_VM[@]}" node examples cli uv)
 # What has threads, for TSan.
 THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
 	pool:metrics_test examples:network_test.sh cli:process_test.sh)
@@ -180,7 +180,8 @@ check_tree() {
 get_peers() {
 	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
-	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin")
+	scripts/fetch.sh node "$CACHE/node" || [ -z "${CI:-}" ] || cannot_run "a test with Node"
+	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
 }
 
 run_host() {

@@ -3,7 +3,7 @@
 # The part of the top-level Makefile that tests, checks and measures.
 
 .PHONY: selftests install-selftests demo-vm test test-host test-vm test-debug-kernel test-packages \
-	coverage lint baselines fuzz soak bench bench-engines benchmarks
+	test-libuv coverage lint baselines fuzz soak bench bench-engines benchmarks
 
 # LIBUV=PREFIX names another libuv than the system's. Without any, its programs are left out.
 UV_CFLAGS := $(if $(LIBUV),-isystem $(LIBUV)/include)
@@ -48,6 +48,9 @@ test:
 
 test-host test-vm test-debug-kernel:
 	+@selftests/run.sh $(@:test-%=%)
+
+test-libuv:
+	+@selftests/uv/upstream.sh
 
 lint:
 	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS)

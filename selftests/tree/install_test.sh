@@ -48,6 +48,20 @@ test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
 	[ "$("$tmp/count" Makefile README.md)" = "$(wc -lc Makefile README.md)" ]
 }
 
+test_the_installed_command_finds_the_preload_wherever_libdir_is() {
+	[ -e "$BUILD/lib/libfinloop-uv.so" ] || skip "needs libuv's headers"
+	make -s install DESTDIR="$tmp" PREFIX=/opt/fin LIBDIR=/usr/lib/multi-arch
+	[ "$(env -u LD_PRELOAD "$tmp/opt/fin/bin/finloop" run printenv LD_PRELOAD 2>&1)" = \
+		"$(realpath "$tmp/usr/lib/multi-arch/libfinloop-uv.so")" ]
+}
+
+test_the_preload_needs_no_libuv_and_exports_only_libuvs_names() {
+	[ -e "$BUILD/lib/libfinloop-uv.so" ] || skip "needs libuv's headers"
+	! readelf -d "$BUILD/lib/libfinloop-uv.so" | grep -F '[libuv' || false
+	[ -z "$(LD_BIND_NOW=1 "$BUILD/bin/finloop" run true 2>&1)" ]
+	! nm -Dj --defined-only "$BUILD/lib/libfinloop-uv.so" | grep -v ^uv_ || false
+}
+
 test_a_prefix_may_have_a_tilde_or_a_trailing_slash() {
 	HOME=/home/user make -s install DESTDIR="$tmp/" 'PREFIX=~/local/'
 	grep -x prefix=/home/user/local "$tmp/home/user/local/lib/pkgconfig/finloop.pc"
@@ -62,8 +76,8 @@ test_uninstall_leaves_no_file() {
 
 test_the_libraries_export_what_the_headers_declare_and_no_more() {
 	sed -n 's/^ \* \(fin_[a-z_]*\)() - .*/\1/p' userlib/include/finloop/*.h | sort >"$tmp/declared"
-	nm -Dj --defined-only "$BUILD"/lib/*.so | sed -n 's/@@FINLOOP_.*//p' | sort | diff "$tmp/declared" -
-	! nm -Dj --defined-only "$BUILD"/lib/*.so | grep -vE '^$|:$|FINLOOP_' || false
+	nm -Dj --defined-only "$BUILD"/lib/libfinloop{,-http}.so | sed -n 's/@@FINLOOP_.*//p' | sort | diff "$tmp/declared" -
+	! nm -Dj --defined-only "$BUILD"/lib/libfinloop{,-http}.so | grep -vE '^$|:$|FINLOOP_' || false
 	nm -gj --defined-only "$BUILD"/lib/*.a | grep -vE '^$|:$' | sort | diff "$tmp/declared" -
 }
 

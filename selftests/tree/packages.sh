@@ -22,6 +22,10 @@ if [ "$1" = inside ]; then
 	trap 'kill $COPROC_PID' EXIT
 	read -r _ _ url _ <&"${COPROC[0]}"
 	./fetch "$url/status" | cmp status
+	[ -z "$(find /usr/lib -name 'libuv.so*')" ]
+	finloop run true
+	apt-get install -qq --no-install-recommends nodejs >log 2>&1
+	finloop run --stats node -e 'fs.readFile("status", () => {})' 2>&1 | grep 'calls: [1-9][0-9]* inline'
 	apt-get purge -qq finwatch-dkms >log 2>&1
 	[ -z "$(find /lib/modules -name 'finwatch*')" ]
 	echo "The packages work."

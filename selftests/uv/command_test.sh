@@ -43,12 +43,18 @@ warns() {
 	grep "Debian's and Ubuntu's nodejs packages, and conda-forge's" "$tmp/errors"
 }
 
+kill_jobs() {
+	for job in $(jobs -pr); do
+		kill -KILL "$job" || true
+	done
+}
+
 # Sets $parent to the command's pid, $program to its child's, and $output to what that prints.
 start_puppet() {
 	mkfifo "$tmp/output"
 	"$finloop" run --stats ./puppet signals >"$tmp/output" 2>"$tmp/errors" &
 	parent=$!
-	trap 'kill -KILL $parent 2>/dev/null || true' EXIT
+	trap kill_jobs EXIT
 	exec {output}<"$tmp/output"
 	read -rt 60 -u "$output" program
 }
@@ -214,7 +220,7 @@ test_with_stats_a_pipe_that_the_program_closes_is_closed() {
 	set_up
 	mkfifo "$tmp/output" "$tmp/go"
 	"$finloop" run --stats sh -c 'exec >&- 3>&- 9>&-; read -r _ <"$0"' "$tmp/go" >"$tmp/output" 3>&1 9>&1 &
-	trap 'kill $! 2>/dev/null || true' EXIT
+	trap kill_jobs EXIT
 	timeout 60 cat "$tmp/output"
 	echo >"$tmp/go"
 	wait $!

@@ -127,7 +127,8 @@ const scenarios = {
   },
 
   async fifo() {
-    const data = makeFile('file', 1 << 20);
+    makeFile('file', 1 << 20);
+    const data = await call('readFile', 'file');
     execFileSync('mkfifo', ['fifo']);
     let opened = false;
     const opening = call('open', 'fifo', 'r').finally(() => { opened = true; });

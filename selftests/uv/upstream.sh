@@ -75,7 +75,7 @@ if [[ -n ${LIBUV:-} && ! -e $LIBUV/lib/libuv.so.1 ]]; then
 	echo "LIBUV=$LIBUV has no lib/libuv.so.1" >&2
 	exit 2
 fi
-scripts/need.sh build uv libuv-tests
+scripts/need.sh build libuv
 make -s -j"$(nproc)" all
 scripts/fetch.sh libuv "$CACHE/libuv"
 compare system "$CACHE/libuv"

@@ -17,14 +17,14 @@ static const volatile char libdir[1024] __attribute__((section(".finloop_libdir"
 
 static void find_library(char path[PATH_MAX])
 {
-	char command[PATH_MAX], folder[sizeof(libdir)];
+	char command[PATH_MAX], folder[sizeof(libdir)] = "";
 	char wanted[sizeof(command) + sizeof(folder) + sizeof(LIBRARY)];
 
 	if (!realpath("/proc/self/exe", command))
 		die(EXIT_FAILURE, "cannot find " LIBRARY " without /proc/self/exe: %s",
 		    strerror(errno));
 	*strrchr(command, '/') = '\0';
-	for (size_t i = 0; i < sizeof(folder); i++)
+	for (size_t i = 0; i < sizeof(folder) - 1; i++)
 		folder[i] = libdir[i];
 	snprintf(wanted, sizeof(wanted), "%s/%s/" LIBRARY, command, folder);
 	if (realpath(wanted, path) && !access(path, R_OK))
