@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # run.sh [--engines] [--quick] [CASE]... - build the benchmark, and run it. Run it through make.
-# UNDER names a profiler, to run one cell of the matrix under.
+# UNDER names a profiler, to run one cell of the matrix under. NODES lists the Node.js programs to measure.
 set -euo pipefail
 
 scripts/need.sh build python
@@ -10,6 +10,9 @@ if [[ " $* " != *" --engines "* ]]; then
 	# The benchmark skips by name what it cannot get.
 	scripts/need.sh bench || true
 	scripts/fetch.sh peers "$CACHE/peers" || true
+	if [ -z "${NODES:-}" ] && scripts/fetch.sh node "$CACHE/node"; then
+		export NODES=$CACHE/node/bin/debian-node
+	fi
 fi
 make -s -j"$(nproc)" benchmarks
 peers=$(realpath -m "$CACHE/peers/usr")

@@ -16,6 +16,7 @@ CHOSEN+='|queue_foreach_delete)$'
 
 finloop=$(realpath -m "$BUILD/bin/finloop")
 status=0
+export UV_RUN_AS_ROOT=1
 
 # build_runner SOURCE - sets $folder, which has the runner and the files that its tests read.
 build_runner() {
@@ -31,7 +32,7 @@ build_runner() {
 
 # result LOG COMMAND... - print passed, skipped or failed.
 result() {
-	if (cd "$folder" && UV_RUN_AS_ROOT=1 exec "${@:2}") </dev/null >"$1" 2>&1; then
+	if (cd "$folder" && exec "${@:2}") </dev/null >"$1" 2>&1; then
 		echo passed
 	elif grep -q '^ok .* # SKIP' "$1"; then
 		echo skipped
@@ -42,7 +43,7 @@ result() {
 
 # compare NAME SOURCE [LIBRARY-FOLDER]
 compare() {
-	local logs=$BUILD/results/libuv-$1 test plain preloaded inline
+	local logs=$BUILD/results/libuv-$1 tests test plain preloaded inline
 	local -A count=([passed]=0 [skipped]=0 [failed]=0 [differ]=0)
 	local -x LD_LIBRARY_PATH=${3:-}
 
@@ -50,7 +51,8 @@ compare() {
 	rm -rf "$logs"
 	mkdir -p "$logs"
 	echo "== $(ldd "$folder/uv_run_tests" | awk '$1 ~ /^libuv/ { print $3 }')"
-	for test in $("$folder/uv_run_tests" --list | cut -d' ' -f1 | grep -E "$CHOSEN"); do
+	tests=$("$folder/uv_run_tests" --list | cut -d' ' -f1 | grep -E "$CHOSEN")
+	for test in $tests; do
 		plain=$(result "$logs/$test.plain" ./uv_run_tests "$test")
 		preloaded=$(result "$logs/$test.preloaded" "$finloop" run --stats ./uv_run_tests "$test")
 		if [ "$plain" != "$preloaded" ]; then

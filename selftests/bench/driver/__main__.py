@@ -8,6 +8,7 @@ import re
 import resource
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,8 +18,10 @@ from .compare import Result, compare
 from .experiment import Run, run_experiment
 from .lab import CORES, Failure, Lab
 from .matrix import CELLS, Cell, Matrix, choose_cells, profile, run_matrix
+from .node import LOADS, Node, find_nodes, run_nodes
 
-KEYS = [case.key for case in CASES] + ["matrix", "pool"]
+NODE_KEYS = [load.key for load in LOADS]
+KEYS = [case.key for case in CASES] + NODE_KEYS + ["matrix", "pool"]
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
 
@@ -93,6 +96,17 @@ def run_case(
     return compare(lab, case, present, 1 if args.quick else case.rounds) if present else None
 
 
+def add_node_cases(
+    lab: Lab, nodes: list[Node], keys: list[str], quick: bool, document: Document
+) -> Iterator[Result]:
+    for result in run_nodes(lab, nodes, keys, quick):
+        if isinstance(result, str):
+            document.add("Node.js", f"{result}\n")
+        else:
+            document.add(result.case.title, report.case_table(result))
+            yield result
+
+
 def write_results(
     folder: Path, machine: str, results: list[Result], matrix: Matrix, runs: list[Run]
 ) -> None:
@@ -103,9 +117,10 @@ def write_results(
     (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
     for name, keys in (
         ("files", KEYS[: KEYS.index("echo-64")]),
-        ("network", KEYS[KEYS.index("echo-64") :]),
+        ("network", KEYS[KEYS.index("echo-64") : len(CASES)]),
+        ("node", NODE_KEYS),
     ):
-        shown = [result for result in results if result.case.key in keys]
+        shown = [result for result in results if result.case.key.split("@")[0] in keys]
         if shown:
             (folder / f"{name}.svg").write_text(chart.bar_chart(shown))
     if runs:
@@ -115,7 +130,11 @@ def write_results(
 
 def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespace) -> None:
     peers = find_peers(lab)
-    machine = describe_machine(peers)
+    with_node = any(key in NODE_KEYS for key in keys)
+    nodes = find_nodes(lab) if with_node else []
+    machine = describe_machine(
+        peers | {f"Node {node.version}": f"on libuv {node.libuv}" for node in nodes}
+    )
     document = Document()
     document.add("Machine", f"{machine}.\n")
     results: list[Result] = []
@@ -133,6 +152,12 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
             results.append(result)
             step = f"[{keys.index(case.key) + 1}/{len(keys)}] "
             document.add(case.title, report.case_table(result), step)
+    if with_node:
+        try:
+            results.extend(add_node_cases(lab, nodes, keys, args.quick, document))
+        except Failure as failure:
+            failures.append(f"node: {failure}")
+            document.add("Node.js", f"Failed: {failure}\n")
     matrix = Matrix()
     if cells:
         try:

@@ -12,6 +12,7 @@ HEADINGS = {
     "cpu_us": "CPU µs",
     "p50_us": "p50 µs",
     "p99_us": "p99 µs",
+    "waited_percent": "% that waited",
     "system_calls": "system calls",
     "allocations": "allocations",
     "rss_kib": "MiB",
