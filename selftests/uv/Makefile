@@ -1,20 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0
 
-# Node cannot load a sanitized library, since it has no sanitizer's runtime.
-TEST_PROGS := command_test.sh $(if $(SANITIZE),,node_test.sh)
-PLAIN := stand_in.so puppet shared_libuv static_libuv
+# A program without a sanitizer's runtime, such as Node, cannot load a sanitized library.
+TEST_PROGS := command_test.sh $(if $(SANITIZE),,module_test.sh node_test.sh)
+PLAIN := stand_in.so puppet shared_libuv static_libuv loader module.so old.so new.so
 TEST_GEN_FILES := $(PLAIN)
 TEST_FILES := ../lib/tap.sh scenarios.js $(BUILD)/bin/finloop $(BUILD)/lib/libfinloop-uv.so
 
 include ../lib/collection.mk
 
-LIBRARIES += -luv
+LIBRARIES += -L$(BUILD)/lib -lfinloop-uv -luv -Wl,-rpath,'$$ORIGIN' -ldl
 
-# What command_test.sh runs under the command. These are never sanitized.
+# What the scripts run under the command. These are never sanitized.
 $(OUTPUT)/stand_in.so: private HOW := -shared -xc /dev/null
 $(OUTPUT)/puppet: puppet.c ../../userlib/uv/counters.h
 $(OUTPUT)/shared_libuv $(OUTPUT)/static_libuv: uses_libuv.c
 $(OUTPUT)/shared_libuv: private HOW := -luv
 $(OUTPUT)/static_libuv: private HOW := -luv_a -ldl -pthread
+$(OUTPUT)/loader: loader.c
+$(OUTPUT)/loader: private HOW := -ldl
+$(addprefix $(OUTPUT)/,module.so old.so new.so): module.c
+$(OUTPUT)/module.so: private HOW := -shared -fPIC -luv
+$(OUTPUT)/old.so: private HOW := -shared -fPIC -luv -DVERSION=0x012b00
+$(OUTPUT)/new.so: private HOW := -shared -fPIC -luv -DVERSION=0x016300
 $(addprefix $(OUTPUT)/,$(PLAIN)):
 	$(Q)$(CC) $(filter-out -fsanitize=%,$(TEST_CFLAGS)) $(filter %.c,$^) -Wl,--as-needed $(HOW) -o $@

@@ -22,8 +22,8 @@
 static void count(char **numbers)
 {
 	int fd = open(getenv(COUNTERS_VARIABLE) ?: "", O_RDWR);
-	struct preload_counters *counters =
-		mmap(NULL, sizeof(*counters), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	struct preload_counters *counters = mmap(NULL, sizeof(*counters), PROT_READ | PROT_WRITE,
+						 MAP_SHARED, fd, 0);
 
 	if (counters == MAP_FAILED)
 		err(1, "the counters");
