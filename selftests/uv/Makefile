@@ -8,7 +8,8 @@ TEST_FILES := ../lib/tap.sh scenarios.js $(BUILD)/bin/finloop $(BUILD)/lib/libfi
 
 include ../lib/collection.mk
 
-LIBRARIES += -L$(BUILD)/lib -lfinloop-uv -luv -Wl,-rpath,'$$ORIGIN' -ldl
+LIBRARIES += -luv -ldl
+$(OUTPUT)/preload_test: $(patsubst ../../%.c,$(BUILD)/obj/%.o,$(wildcard ../../userlib/uv/*.c))
 
 # What the scripts run under the command. These are never sanitized.
 $(OUTPUT)/stand_in.so: private HOW := -shared -xc /dev/null

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A libuv program sees no difference. This one is linked with libfinloop-uv ahead of libuv. */
+/* A libuv program sees no difference. This one has the preload linked in, ahead of libuv. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <sys/mman.h>
