@@ -131,13 +131,6 @@ static void resolved(void *ctx, const struct fin_addr *addrs, ssize_t count)
 
 static const struct op_type race_type = { .name = "fin_connect_name", .abort = stop_all };
 
-bool connect_is_resolving(const struct fin_loop *loop, fin_op op)
-{
-	const struct op *race = op_find(loop, op, &race_type);
-
-	return race && !race->block;
-}
-
 static void close_winner(void *ctx, struct fin_stream *stream, int error)
 {
 	fin_close(stream);

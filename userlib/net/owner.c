@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "net/stream.h"
 
-void stream_set_owner(struct fin_stream *stream, struct stream_owner *owner,
-		      const struct stream_owner_ops *ops)
+void stream_set_owner(struct fin_stream *stream, struct stream_owner *owner)
 {
-	owner->ops = ops;
 	stream->owner = owner;
 }
 
@@ -77,6 +75,11 @@ enum buffered_input stream_buffered_input(const struct fin_stream *stream)
 bool stream_is_receiving(const struct fin_stream *stream)
 {
 	return io_is_busy(&stream->recv);
+}
+
+bool stream_is_flushed(const struct fin_stream *stream)
+{
+	return output_is_flushed(stream);
 }
 
 bool stream_has_filter(const struct fin_stream *stream)

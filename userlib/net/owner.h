@@ -24,7 +24,7 @@ struct stream_owner_ops {
 	void (*destroy)(struct stream_owner *owner);
 };
 
-/* The owner embeds this, zeroed. Only the stream's code uses its members. */
+/* The owner embeds this, zeroed but for ops. Only the stream's code uses the other members. */
 struct stream_owner {
 	const struct stream_owner_ops *ops;
 	bool checks_first_send;
@@ -39,8 +39,7 @@ enum buffered_input {
 	BUFFERED_ERROR,
 };
 
-void stream_set_owner(struct fin_stream *stream, struct stream_owner *owner,
-		      const struct stream_owner_ops *ops);
+void stream_set_owner(struct fin_stream *stream, struct stream_owner *owner);
 struct stream_owner *stream_get_owner(const struct fin_stream *stream);
 
 void stream_begin_use(struct fin_stream *stream);
@@ -52,6 +51,7 @@ void stream_abort(struct fin_stream *stream, int error);
 
 enum buffered_input stream_buffered_input(const struct fin_stream *stream);
 bool stream_is_receiving(const struct fin_stream *stream);
+bool stream_is_flushed(const struct fin_stream *stream);
 bool stream_has_filter(const struct fin_stream *stream);
 bool stream_is_broken(const struct fin_stream *stream);
 bool stream_is_being_closed(const struct fin_stream *stream);

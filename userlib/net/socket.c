@@ -22,6 +22,16 @@ int socket_get(int fd, int option)
 	return getsockopt(fd, SOL_SOCKET, option, &value, &len) ? -errno : value;
 }
 
+/* A number that no other socket has had since the system started, or 0 if @fd is no socket. */
+uint64_t socket_cookie(int fd)
+{
+	uint64_t cookie;
+
+	return getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){ sizeof(cookie) }) ?
+		       0 :
+		       cookie;
+}
+
 int socket_addr(int fd, struct fin_addr *addr)
 {
 	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };

@@ -28,9 +28,7 @@ int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags)
 int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigned int count);
 void socket_reset_on_close(int fd);
 int socket_get(int fd, int option);
+uint64_t socket_cookie(int fd);
 int socket_addr(int fd, struct fin_addr *addr);
-
-/* connect_name.c */
-bool connect_is_resolving(const struct fin_loop *loop, fin_op op);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Acquires, and serving them in the order of their arrival. */
+/* An acquire, from its start to its callback. */
 #include <string.h>
 
 #include "pool/pool.h"
@@ -10,7 +10,8 @@ struct acquire {
 	struct waiter waiter;
 	struct fin_pool *pool;	  /* Its handle is held until the callback. */
 	struct conn_group *group; /* NULL once the acquire has left the queue. */
-	fin_stream_cb cb;
+	fin_stream_cb stream_cb;  /* At most one of the callbacks is set. */
+	fin_conn_cb conn_cb;
 	enum fin_acquire_stage *user_stage;
 };
 
@@ -27,35 +28,42 @@ static void leave_queue(struct acquire *acquire)
 	group_put(group);
 }
 
-static void finish(struct acquire *acquire, struct fin_stream *stream)
+/* @lease is a stream or a foreign connection, or NULL after a failure. */
+static void finish(struct acquire *acquire, void *lease)
 {
 	struct op *op = &acquire->waiter.op;
-	fin_stream_cb cb = acquire->cb;
+	bool is_foreign = acquire->pool->base.conn_hooks.open;
+	fin_stream_cb stream_cb = acquire->stream_cb;
+	fin_conn_cb conn_cb = acquire->conn_cb;
 	int error = op->aborted;
 	void *ctx = op->ctx;
 
-	if (!stream && acquire->user_stage)
+	if (!lease && acquire->user_stage)
 		*acquire->user_stage = acquire->waiter.stage;
 	handle_put(&acquire->pool->base.handle);
 	op_free(op);
-	if (cb)
-		cb(ctx, stream, error);
-	else if (stream)
-		fin_pool_release(stream);
+	if (stream_cb)
+		stream_cb(ctx, lease, error);
+	else if (conn_cb)
+		conn_cb(ctx, lease, error);
+	else if (lease && is_foreign)
+		fin_conn_release(lease);
+	else if (lease)
+		fin_pool_release(lease);
 }
 
 /* Lease a connection that has just been checked. This calls the user. */
 void acquire_serve(struct waiter *waiter, struct conn *conn)
 {
 	struct acquire *acquire = container_of(waiter, struct acquire, waiter);
-	struct fin_stream *stream;
+	void *lease;
 
 	group_record_time(acquire->group, acquire_wait,
 			  conn->lease.checked_ns - waiter->started_ns);
-	stream = stream_conn_lease(conn, waiter->op.block);
+	lease = conn_begin_lease(conn, waiter->op.block);
 	waiter->op.block = NULL;
 	leave_queue(acquire);
-	finish(acquire, stream);
+	finish(acquire, lease);
 }
 
 static void report_failure(struct task *task)
@@ -73,7 +81,7 @@ static void abort_acquire(struct op *op)
 	if (waiter->is_matched && !list_empty(opening)) {
 		struct conn *conn = conn_in_group(opening->next);
 
-		waiter->stage = waiter->stage ?: conn->ops->stage(conn);
+		waiter->stage = waiter->stage ?: conn_stage(conn);
 		conn->is_slow |= op->aborted == -ETIME;
 	}
 	group_count(acquire->group, timed_out, op->aborted == -ETIME);
@@ -114,8 +122,8 @@ static struct acquire *acquire_new(struct fin_pool *pool, const struct fin_acqui
 	return acquire;
 }
 
-fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
-			fin_stream_cb cb, void *ctx)
+static fin_op start(struct fin_route *route, const struct fin_acquire_opts *opts,
+		    fin_stream_cb stream_cb, fin_conn_cb conn_cb, void *ctx)
 {
 	struct fin_pool *pool = route_pool(route);
 	struct conn_group *group = &route->group;
@@ -133,7 +141,8 @@ fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *
 	waiter = &acquire->waiter;
 	group_get(group);
 	acquire->group = group;
-	acquire->cb = cb;
+	acquire->stream_cb = stream_cb;
+	acquire->conn_cb = conn_cb;
 	waiter->op.ctx = ctx;
 	alarm_set(pool_loop(pool), &waiter->op.deadline,
 		  time_add(waiter->started_ns, pool->base.opts.acquire_timeout_ns));
@@ -143,54 +152,14 @@ fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *
 	return op_number(&waiter->op);
 }
 
-static struct conn *next_idle(const struct conn_group *group)
+fin_op fin_pool_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
+			fin_stream_cb cb, void *ctx)
 {
-	const struct list *idle = &group->slots.conns[CONN_IDLE];
-
-	return conn_in_group(group->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
-									       idle->prev);
+	return route->group.pool->conn_hooks.open ? -EINVAL : start(route, opts, cb, NULL, ctx);
 }
 
-/* Close a connection to free a slot for @group. Returns false if none can be spared. */
-static bool evict_for(const struct conn_group *group)
+fin_op fin_conn_acquire(struct fin_route *route, const struct fin_acquire_opts *opts,
+			fin_conn_cb cb, void *ctx)
 {
-	struct conn *conn = slots_remaining(&group->slots) <= 0 ?
-				    conn_in_group(slots_first_to_evict(&group->slots)) :
-				    conn_in_pool(slots_first_to_evict(&group->pool->slots));
-
-	if (conn)
-		conn_close(conn, FIN_CLOSED_ROOM);
-	return conn;
-}
-
-/*
- * Take one step for the oldest waiter that can be helped: give it an idle connection, free a slot,
- * or open a connection. This may call the user. Returns false if there is nothing to do.
- */
-bool acquire_serve_next(struct fin_pool *pool)
-{
-	struct heap_node *first = heap_first(&pool->ready);
-	struct conn_group *group;
-	struct waiter *waiter;
-	int err;
-
-	if (!first)
-		return false;
-	group = &container_of(first, struct fin_route, in_ready)->group;
-	waiter = route_next_to_serve(to_route(group));
-	if (group->slots.count[CONN_IDLE] && !waiter->wants_new) {
-		struct conn *conn = next_idle(group);
-
-		if (conn_try_take(conn))
-			acquire_serve(waiter, conn);
-		return true;
-	}
-	if (slots_remaining(&group->slots) <= 0 || slots_remaining(&pool->base.slots) <= 0)
-		return evict_for(group);
-	err = stream_conn_open(group);
-	if (err) {
-		waiter->stage = FIN_STAGE_CONNECT;
-		op_abort(&waiter->op, err);
-	}
-	return true;
+	return route->group.pool->conn_hooks.open ? start(route, opts, NULL, cb, ctx) : -EINVAL;
 }

@@ -7,14 +7,14 @@
  */
 #include "pool/conn.h"
 
-/* A connection that takes longer than this to open may have hung. */
-#define SLOW_OPEN_NS FIN_MS(250)
-
 /* A connection that has lived this long shows that its peer is not turning connections away. */
 #define STABLE_AFTER_NS FIN_SEC(5)
 
 /* How long an acquire waits while idle input is read. The bytes have arrived, so this is ample. */
 #define READ_WAIT_NS FIN_MS(50)
+
+/* How often an overdue lease is checked for a FIN. Its socket is its holder's to poll. */
+#define OVERDUE_CHECK_NS FIN_MS(250)
 
 static void set_state(struct conn *conn, enum conn_state state)
 {
@@ -23,11 +23,13 @@ static void set_state(struct conn *conn, enum conn_state state)
 	if (conn->state == state)
 		return;
 	if (conn->state != CONN_CLOSED) {
+		slots_remove(&conn->backend->slots, conn->state, &conn->in_backend);
 		slots_remove(&group->slots, conn->state, &conn->in_group);
 		slots_remove(&group->pool->slots, conn->state, &conn->in_pool);
 	}
 	conn->state = state;
 	if (state != CONN_CLOSED) {
+		slots_add(&conn->backend->slots, state, &conn->in_backend);
 		slots_add(&group->slots, state, &conn->in_group);
 		slots_add(&group->pool->slots, state, &conn->in_pool);
 	}
@@ -44,20 +46,74 @@ static bool is_watched_by_module(const struct conn *conn)
 	return conn->watch.word;
 }
 
+/* The first connection of a backend that is failing is its trial. */
+static void join_backend(struct conn *conn, struct backend *backend)
+{
+	conn->backend = backend;
+	backend->last_turn = ++conn->group->turns;
+	if (backend->health.failures && !backend->health.trial)
+		backend->health.trial = conn;
+}
+
+static void leave_backend(struct conn *conn)
+{
+	if (conn->backend->health.trial == conn)
+		conn->backend->health.trial = NULL;
+	backend_free_if_unused(conn->backend);
+	conn->backend = NULL;
+}
+
+/* A new connection takes a slot. */
+void conn_attach(struct conn *conn, struct backend *backend)
+{
+	conn->group = backend_group(backend);
+	group_get(conn->group);
+	conn->state = CONN_CLOSED;
+	conn->announced_ns = FIN_NEVER;
+	list_init(&conn->in_lookup);
+	join_backend(conn, backend);
+	set_state(conn, CONN_OPENING);
+}
+
+/* A connection that has yet to start its connect goes to another backend of its group. */
+void conn_move(struct conn *conn, struct backend *backend)
+{
+	slots_remove(&conn->backend->slots, conn->state, &conn->in_backend);
+	leave_backend(conn);
+	join_backend(conn, backend);
+	slots_add(&backend->slots, conn->state, &conn->in_backend);
+}
+
+void conn_orphan(struct conn *conn)
+{
+	set_state(conn, CONN_ORPHANED);
+}
+
+/* Stop watching, and count the close if that has not been done. */
+static void retire(struct conn *conn, enum fin_close_reason reason)
+{
+	if (is_watched_by_module(conn))
+		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
+	set_timer(conn, FIN_NEVER);
+	if (!conn->opened_ns)
+		return;
+	conn_count(conn, closed[reason], 1);
+	if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
+		conn->group->warm_delay_ns = 0;
+	conn->opened_ns = 0;
+}
+
 /* The connection stops being the pool's, and its slot is free. Its socket stays open. */
 void conn_detach(struct conn *conn, enum fin_close_reason reason)
 {
 	struct conn_group *group = conn->group;
 
-	if (is_watched_by_module(conn))
-		finwatcher_remove(group->pool->finwatcher, &conn->watch);
-	set_timer(conn, FIN_NEVER);
-	if (conn->opened_ns) {
-		group_count(group, closed[reason], 1);
-		if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
-			group->warm_delay_ns = 0;
-	}
+	if (conn->state == CONN_LEASED)
+		backend_note_served(conn->backend, conn->lease.checked_ns);
+	retire(conn, reason);
+	list_remove(&conn->in_lookup);
 	set_state(conn, CONN_CLOSED);
+	leave_backend(conn);
 	conn->group = NULL;
 	group_put(group);
 }
@@ -68,14 +124,21 @@ void conn_close(struct conn *conn, enum fin_close_reason reason)
 
 	group_get(group);
 	conn_detach(conn, reason);
-	conn->ops->close(conn, group);
+	conn->ops->close(conn);
 	group_put(group);
 }
 
-static void check_estimate(struct conn_group *group, uint64_t old_timeout_ns)
+static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason otherwise)
 {
-	if (group->estimate.timeout_ns != old_timeout_ns)
-		alarm_start(group_loop(group), &group->estimate_changed, 0);
+	if (flags & FIN_WATCH_ERROR)
+		return FIN_CLOSED_RESET;
+	return flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : otherwise;
+}
+
+static void check_estimate(struct conn *conn, uint64_t old_timeout_ns)
+{
+	if (conn->backend->estimate.timeout_ns != old_timeout_ns)
+		group_recheck_idle(conn->group);
 }
 
 /*
@@ -85,19 +148,17 @@ static void check_estimate(struct conn_group *group, uint64_t old_timeout_ns)
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
 {
 	struct conn_group *group = conn->group;
-	uint64_t now_ns = fin_now(), old_timeout_ns = group->estimate.timeout_ns;
+	uint64_t now_ns = fin_now(), old_timeout_ns = conn->backend->estimate.timeout_ns;
 
 	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
 	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
-		estimate_note_close(&group->estimate, &conn->idle, when_ns ?: now_ns);
-	check_estimate(group, old_timeout_ns);
-	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN))
+		estimate_note_close(&conn->backend->estimate, &conn->idle, when_ns ?: now_ns);
+	check_estimate(conn, old_timeout_ns);
+	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN)) {
+		histogram_add(&conn->backend->slots.stats.fin_to_close, now_ns - when_ns);
 		group_record_time(group, fin_to_close, now_ns - when_ns);
-
-	if (flags & FIN_WATCH_ERROR)
-		conn_close(conn, FIN_CLOSED_RESET);
-	else
-		conn_close(conn, flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : FIN_CLOSED_STRAY);
+	}
+	conn_close(conn, reason_for(flags, FIN_CLOSED_STRAY));
 }
 
 /* When to close the connection for being idle. The time is extended if group->warm needs it. */
@@ -118,22 +179,21 @@ static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_
 /* Give a connection that nobody holds the state that suits its age, and set its timer. */
 static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
-	struct conn_group *group = conn->group;
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
 	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), conn->expires_ns);
-	uint64_t old_timeout_ns = group->estimate.timeout_ns, next_ns;
+	uint64_t old_timeout_ns = conn->backend->estimate.timeout_ns, next_ns;
 	bool is_risky;
 
 	if (close_ns <= now_ns) {
-		estimate_note_survival(&group->estimate, &conn->idle, now_ns);
-		check_estimate(group, old_timeout_ns);
+		estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
+		check_estimate(conn, old_timeout_ns);
 		conn_close(conn,
 			   conn->expires_ns <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
 		return;
 	}
-	is_risky = estimate_forbids(&group->estimate, &conn->idle, now_ns, &next_ns) ||
-		   risky_ns <= now_ns;
-	check_estimate(group, old_timeout_ns);
+	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||
+		   risky_ns <= now_ns || conn_is_left_out(conn);
+	check_estimate(conn, old_timeout_ns);
 	if (risky_ns > now_ns)
 		next_ns = min_time(next_ns, risky_ns);
 	set_timer(conn, min_time(next_ns, close_ns));
@@ -143,7 +203,7 @@ static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 /* Fire each idle connection's timer. A direct check could change these lists or free the group. */
 static void check_all_ages(struct alarm *alarm)
 {
-	struct conn_group *group = container_of(alarm, struct conn_group, estimate_changed);
+	struct conn_group *group = container_of(alarm, struct conn_group, recheck_idle);
 	struct list *pos;
 
 	list_for_each(pos, &group->slots.conns[CONN_IDLE])
@@ -152,16 +212,15 @@ static void check_all_ages(struct alarm *alarm)
 		set_timer(conn_in_group(pos), 0);
 }
 
-/* @group must be zeroed. */
+/* @group must be zeroed. The caller goes on to give it at least one endpoint. */
 void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops)
 {
 	group->ops = ops;
 	group->pool = pool;
 	slots_init(&group->slots, pool->opts.max_per_route);
 	wait_queue_init(&group->waiters);
-	backlog_init(&group->backlog, group_loop(group));
-	estimate_init(&group->estimate);
-	alarm_init(&group->estimate_changed, check_all_ages);
+	list_init(&group->backends);
+	alarm_init(&group->recheck_idle, check_all_ages);
 }
 
 /* A connection that nobody holds has input, as @flags says. @when_ns is as for conn_reap(). */
@@ -280,17 +339,21 @@ bool conn_is_usable(const struct conn *conn)
 	return !(conn->lease.is_reuse ? flags : flags & ~FIN_WATCH_DATA);
 }
 
-/* The connection must just have been checked. Takes over @label. */
-void conn_begin_lease(struct conn *conn, char *label)
+/* The connection must just have been checked. Takes over @label, and returns what the user gets. */
+void *conn_begin_lease(struct conn *conn, char *label)
 {
 	struct conn_group *group = conn->group;
+	void *handle = conn->ops->begin_use(conn);
 
 	block_put(&group_loop(group)->blocks, conn->lease.label);
 	conn->lease.label = label;
+	conn->lease.is_overdue = false;
+	conn->backend->last_turn = ++group->turns;
 	group->warm_delay_ns = 0;
-	group_count(group, reused, conn->lease.is_reuse);
+	conn_count(conn, reused, conn->lease.is_reuse);
 	set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
 	set_state(conn, CONN_LEASED);
+	return handle;
 }
 
 /* The connection stays in CONN_LEASED until conn_become_idle(), but cannot become overdue. */
@@ -298,114 +361,54 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 {
 	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
 									     announced_ns;
+	backend_note_served(conn->backend, conn->lease.checked_ns);
 	set_timer(conn, FIN_NEVER);
 }
 
-/* Count a connection that could not be opened. Returns the error to give to an acquire. */
-int conn_count_failure(struct conn_group *group, int error)
+/* The holder blames the backend, and goes on to close the connection. */
+void conn_report_failure(struct conn *conn)
 {
-	group_count(group, failed, 1);
-	group_count(group, out_of_ports, error == -EADDRNOTAVAIL);
-	return error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error;
+	if (!conn_is_held(conn) || loop_is_forked(group_loop(conn->group)))
+		return;
+	conn_count(conn, reported, 1);
+	backend_note_report(conn->backend, conn->lease.checked_ns);
 }
 
-/* The waiter to fail with this opening connection, or NULL if other connections can serve all. */
-static struct waiter *dependent_waiter(const struct conn *conn)
+/* A leased connection has ended, as @flags says. It stays its holder's, and stays on its route. */
+void conn_give_up_slot(struct conn *conn, uint32_t flags)
 {
-	const struct conn_group *group = conn->group;
-	struct waiter *waiter = wait_queue_first(&group->waiters);
-
-	if (conn->state != CONN_OPENING || conn->retries_on_failure ||
-	    group->waiters.nr_matched < slots_expected(&group->slots))
-		return NULL;
-	return !group->slots.count[CONN_IDLE] || waiter->wants_new ? waiter : NULL;
+	if (conn->backend->health.trial == conn)
+		conn->backend->health.trial = NULL;
+	retire(conn, reason_for(flags, FIN_CLOSED_DISCARD));
+	set_state(conn, CONN_DEAD);
 }
 
-/* The connection could not be opened. */
-void conn_fail(struct conn *conn, int error)
+/* Its holder may have forgotten it, and then it must not block its route or stay in CLOSE_WAIT. */
+static void check_overdue_lease(struct conn *conn)
 {
-	struct waiter *waiter = dependent_waiter(conn);
-	bool in_lookup = error == -FIN_ENONAME || error == -FIN_ERESOLVER;
+	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
 
-	if (waiter)
-		waiter->stage = in_lookup ? FIN_STAGE_RESOLVE : conn->ops->stage(conn);
-	error = conn_count_failure(conn->group, error);
-	conn_close(conn, FIN_CLOSED_DISCARD);
-	if (waiter)
-		op_abort(&waiter->op, error);
+	if (!(flags & (FIN_WATCH_FIN | FIN_WATCH_ERROR)) || !conn->ops->answer_fin(conn)) {
+		alarm_start(group_loop(conn->group), &conn->timer, OVERDUE_CHECK_NS);
+		return;
+	}
+	conn_count(conn, reclaimed, 1);
+	conn_give_up_slot(conn, flags);
 }
 
-void conn_orphan(struct conn *conn)
-{
-	set_state(conn, CONN_ORPHANED);
-}
-
-/* Start watching the socket of an opening connection. conn_is_usable() needs this to be done. */
-void conn_watch(struct conn *conn, int fd)
-{
-	struct finwatcher *finwatcher = conn->group->pool->finwatcher;
-
-	if (!finwatcher)
-		fin_watch_add(NULL, &conn->watch, fd, 0, 0);
-	else if (finwatcher_add(finwatcher, &conn->watch, fd))
-		group_count(conn->group, unwatched, 1);
-	conn->lease.checked_ns = fin_now();
-}
-
-/* Take up to a fifth off, so that connections that were opened together do not expire together. */
-static uint64_t add_jitter(uint64_t lifetime_ns, uint64_t now_ns)
-{
-	uint64_t noise = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 54;
-
-	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
-}
-
-/* Lease a new connection that has passed conn_is_usable(), or make it idle. May call the user. */
-void conn_opened(struct conn *conn)
-{
-	struct conn_group *group = conn->group;
-	struct waiter *waiter = wait_queue_first(&group->waiters);
-	uint64_t now_ns = conn->lease.checked_ns;
-
-	conn->opened_ns = now_ns;
-	conn->expires_ns = time_add(now_ns, add_jitter(group->pool->opts.lifetime_ns, now_ns));
-	group_count(group, opened, 1);
-	if (waiter)
-		group->ops->serve(waiter, conn);
-	else
-		conn_become_idle(conn);
-}
-
-static void timer_fired(struct alarm *alarm)
+/* The timer of a connection that has opened. */
+void conn_timer_fired(struct alarm *alarm)
 {
 	struct conn *conn = container_of(alarm, struct conn, timer);
 
-	if (conn->state == CONN_LEASED) {
-		group_count(conn->group, overdue, 1);
-		conn->ops->overdue(conn);
-	} else if (!conn_is_opening(conn)) {
+	if (conn->state != CONN_LEASED) {
 		check_age(conn, fin_now(), conn_is_being_read(conn));
-	} else if (alarm->due_ns >= conn->expires_ns) {
-		conn_fail(conn, -ETIMEDOUT);
+	} else if (conn->lease.is_overdue) {
+		check_overdue_lease(conn);
 	} else {
-		conn->is_slow = true;
-		set_timer(conn, conn->expires_ns);
-		conn->group->ops->changed(conn->group);
+		conn->lease.is_overdue = true;
+		conn_count(conn, overdue, 1);
+		set_timer(conn, 0);
+		conn->ops->overdue(conn);
 	}
-}
-
-/* Give a slot to a zeroed connection whose connect has been started. */
-void conn_start(struct conn *conn, struct conn_group *group, const struct conn_ops *ops)
-{
-	uint64_t now_ns = fin_now();
-
-	group_get(group);
-	conn->ops = ops;
-	conn->group = group;
-	conn->state = CONN_CLOSED;
-	conn->announced_ns = FIN_NEVER;
-	conn->expires_ns = time_add(now_ns, group->pool->opts.connect_timeout_ns);
-	alarm_init(&conn->timer, timer_fired);
-	set_timer(conn, min_time(now_ns + SLOW_OPEN_NS, conn->expires_ns));
-	set_state(conn, CONN_OPENING);
 }

@@ -7,9 +7,12 @@
 #define POOL_CONN_H
 
 #include "pool/group.h"
+#include "pool/keepalive.h"
 
 struct conn_ops {
-	/* Return the stage that an opening connection has reached. */
+	/* Start connecting to conn->backend, without calling the user. Returns 0 or an error. */
+	int (*connect)(struct conn *conn);
+	/* Return the stage that such a connection has reached. */
 	enum fin_acquire_stage (*stage)(const struct conn *conn);
 	/* Return FIN_WATCH flags for input that is in user space, where a watch cannot see it. */
 	uint32_t (*buffered_input)(const struct conn *conn);
@@ -22,10 +25,14 @@ struct conn_ops {
 	 * conn_reap().
 	 */
 	void (*read_idle_input)(struct conn *conn);
+	/* A lease begins. Return what its holder gets. */
+	void *(*begin_use)(struct conn *conn);
 	/* Report that the lease has lasted longer than lease_timeout_ns. */
 	void (*overdue)(struct conn *conn);
-	/* Close the socket, and free the connection now or later. It has just left @group. */
-	void (*close)(struct conn *conn, struct conn_group *group);
+	/* Shut the socket down for writing. Return false if that has to wait for queued writes. */
+	bool (*answer_fin)(struct conn *conn);
+	/* Close the socket, and free the connection now or later. It has just left its group. */
+	void (*close)(struct conn *conn);
 };
 
 /* One use of a connection, from an acquire to its release. */
@@ -33,42 +40,65 @@ struct lease {
 	uint64_t checked_ns; /* When the connection was last checked for an acquire. */
 	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
 	bool is_reuse;	     /* True if the connection had been idle. */
+	bool is_overdue;
 };
 
 struct conn {
 	const struct conn_ops *ops;
-	struct conn_group *group; /* NULL in CONN_CLOSED. */
+	struct conn_group *group; /* These two are NULL in CONN_CLOSED. */
+	struct backend *backend;
 	enum conn_state state;
+	struct list in_backend;
 	struct list in_group;
 	struct list in_pool;
-	struct alarm timer; /* timer_fired() shows what it does in each state. */
+	struct list in_lookup; /* It is on its endpoint's list while it waits for an address. */
+	struct alarm timer;    /* The next moment at which its state could change. */
 	struct fin_watch watch;
+	struct keepalive keepalive;
 
 	bool is_slow;		 /* It has outlasted SLOW_OPEN_NS, or a waiter's deadline. */
 	bool retries_on_failure; /* If it fails to open, no acquire gets the error. */
-	uint64_t opened_ns;	 /* 0 while it is opening. */
-	uint64_t expires_ns;	 /* The deadline for opening, and then the end of its lifetime. */
+	uint64_t started_ns;
+	uint64_t opened_ns;  /* 0 while it is opening, and once its close has been counted. */
+	uint64_t expires_ns; /* The deadline for opening, and then the end of its lifetime. */
 
 	struct lease lease;
 	struct idle_period idle;
 	uint64_t announced_ns; /* The idle timeout that the peer has announced, or FIN_NEVER. */
 };
 
-void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
+/* Add to a member of struct fin_pool_stats, for the connection's backend, group and pool. */
+#define conn_count(conn, member, n) \
+	((conn)->backend->slots.stats.member += (n), group_count((conn)->group, member, n))
 
-/* Opening. */
-void conn_start(struct conn *conn, struct conn_group *group, const struct conn_ops *ops);
-int conn_count_failure(struct conn_group *group, int error);
-void conn_orphan(struct conn *conn);
+/* conn_open.c */
+void conn_start(struct conn *conn, struct backend *backend);
+enum fin_acquire_stage conn_stage(const struct conn *conn);
+void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive));
 void conn_watch(struct conn *conn, int fd);
 void conn_opened(struct conn *conn);
+void conn_fail_for(struct conn *conn, int error, struct waiter *waiter);
 void conn_fail(struct conn *conn, int error);
+void conn_closed_by_user(struct conn *conn);
+
+/* lookup.c */
+int lookup_and_connect(struct conn *conn);
+void lookup_cancel(struct endpoint *endpoint);
+
+/* The rest are in conn.c. */
+void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
+void conn_attach(struct conn *conn, struct backend *backend);
+void conn_move(struct conn *conn, struct backend *backend);
+void conn_orphan(struct conn *conn);
+void conn_timer_fired(struct alarm *alarm);
 
 /* Leases. */
 bool conn_is_usable(const struct conn *conn);
 bool conn_try_take(struct conn *conn);
-void conn_begin_lease(struct conn *conn, char *label);
+void *conn_begin_lease(struct conn *conn, char *label);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
+void conn_report_failure(struct conn *conn);
+void conn_give_up_slot(struct conn *conn, uint32_t flags);
 void conn_become_idle(struct conn *conn);
 
 /* Input while it is idle. */
@@ -81,6 +111,11 @@ void conn_input_consumed(struct conn *conn);
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
 void conn_detach(struct conn *conn, enum fin_close_reason reason);
 void conn_close(struct conn *conn, enum fin_close_reason reason);
+
+static inline struct conn *conn_in_backend(const struct list *link)
+{
+	return container_of(link, struct conn, in_backend);
+}
 
 static inline struct conn *conn_in_group(const struct list *link)
 {
@@ -95,6 +130,16 @@ static inline struct conn *conn_in_pool(const struct list *link)
 static inline bool conn_is_opening(const struct conn *conn)
 {
 	return conn->state == CONN_OPENING || conn->state == CONN_ORPHANED;
+}
+
+static inline bool conn_is_held(const struct conn *conn)
+{
+	return conn->state == CONN_LEASED || conn->state == CONN_DEAD;
+}
+
+static inline bool conn_is_left_out(const struct conn *conn)
+{
+	return conn->backend->health.trial != conn && backend_is_left_out(conn->backend);
 }
 
 /* Whether the connection is unused, and the pool is waiting for a FIN or for bytes on it. */

@@ -7,8 +7,8 @@
  *      |                                      |
  *      +------------------+-------------------+
  *                         | opened: leased if an acquire waits, and otherwise idle
- *                         v
- *                      LEASED
+ *                         v      overdue, and the peer has closed
+ *                      LEASED -----------------------------> DEAD
  *                       |   ^
  *              released |   | acquired
  *                       v   |      near the peer's timeout
@@ -23,7 +23,7 @@
  *                      PARTIAL ---> IDLE, once the message is complete and harmless
  *
  * Every state can go to CLOSED. Wherever the diagram says IDLE, a connection that is near the peer's
- * timeout becomes HELD_BACK instead.
+ * timeout, or whose backend is left out, becomes HELD_BACK instead.
  */
 #ifndef POOL_CONN_STATE_H
 #define POOL_CONN_STATE_H
@@ -33,9 +33,10 @@ enum conn_state {
 	CONN_ORPHANED,	/* It is still opening, but may have hung, so no acquire waits for it. */
 	CONN_LEASED,	/* A user has it, or has released it and its last writes have yet to go. */
 	CONN_IDLE,	/* It is watched for input, and the next acquire can have it. */
-	CONN_HELD_BACK, /* It is idle, but not leased out: the peer may be about to close it. */
+	CONN_HELD_BACK, /* It is idle, but not leased out, since it may be about to fail. */
 	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
 	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
+	CONN_DEAD,	/* A user still has it, but it has ended and takes no slot. */
 	CONN_CLOSED,	/* It is no longer the pool's, and takes no slot. */
 };
 

@@ -6,21 +6,18 @@
 #ifndef POOL_GROUP_H
 #define POOL_GROUP_H
 
-#include <finloop/addr.h>
+#include <finloop/conn.h>
 
-#include "pool/backlog.h"
-#include "pool/estimate.h"
+#include "pool/backend.h"
 #include "pool/finwatcher.h"
 #include "pool/slots.h"
 #include "pool/wait_queue.h"
 
-struct conn;
-struct conn_group;
-
 /* The part of a pool that all its groups share. */
 struct pool_base {
 	struct handle handle;
-	struct fin_pool_opts opts; /* The defaults have been filled in. */
+	struct fin_pool_opts opts;	  /* The defaults have been filled in. */
+	struct fin_conn_hooks conn_hooks; /* They are zero in a pool of streams. */
 	struct slots slots;
 	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
 };
@@ -41,15 +38,14 @@ struct conn_group {
 	struct slots slots;
 	struct wait_queue waiters;
 
-	const char *target;
-	struct fin_addr addr; /* Its len is 0 if the target is a name. */
-	struct backlog_queue backlog;
+	struct list backends;
+	uint32_t nr_listed; /* It is never 0. */
+	uint64_t turns;	    /* How many leases and connects the backends have had. */
 
 	uint32_t warm;		/* How many connections to keep open although nobody uses them. */
 	uint64_t warm_delay_ns; /* The wait before opening more of those. */
 
-	struct estimate estimate;
-	struct alarm estimate_changed; /* It rechecks the age of each idle connection. */
+	struct alarm recheck_idle; /* It gives each idle connection the state that suits it. */
 };
 
 /* Add to a member of struct fin_pool_stats, for both the group and its pool. */
@@ -63,6 +59,18 @@ struct conn_group {
 static inline struct fin_loop *group_loop(const struct conn_group *group)
 {
 	return group->pool->handle.loop;
+}
+
+static inline bool group_has_choice(const struct conn_group *group)
+{
+	return group->nr_listed > 1;
+}
+
+/* An estimate or the health of a backend has changed. */
+static inline void group_recheck_idle(struct conn_group *group)
+{
+	if (!group->pool->handle.closing)
+		alarm_start(group_loop(group), &group->recheck_idle, 0);
 }
 
 static inline void group_get(struct conn_group *group)

@@ -15,6 +15,8 @@
 
 static int read_info(const struct keepalive *keepalive, struct tcp_info *info)
 {
+	if (socket_cookie(keepalive->fd) != keepalive->cookie)
+		return -1;
 	return getsockopt(keepalive->fd, IPPROTO_TCP, TCP_INFO, info,
 			  &(socklen_t){ sizeof(*info) });
 }
@@ -24,7 +26,8 @@ static void set_max_backoff(struct keepalive *keepalive, uint64_t max_ns)
 {
 	int max_ms = (int)(min_time(max_ns, RTO_MAX_NS) / FIN_MS(1));
 
-	setsockopt(keepalive->fd, IPPROTO_TCP, TCP_RTO_MAX_MS, &max_ms, sizeof(max_ms));
+	if (socket_cookie(keepalive->fd) == keepalive->cookie)
+		setsockopt(keepalive->fd, IPPROTO_TCP, TCP_RTO_MAX_MS, &max_ms, sizeof(max_ms));
 }
 
 /* Keep window probes and retransmissions as frequent as keepalive probes. */
@@ -81,6 +84,7 @@ void keepalive_start(struct keepalive *keepalive, struct fin_loop *loop, int fd,
 		.loop = loop,
 		.timed_out = timed_out,
 		.idle_ns = idle_ns,
+		.cookie = socket_cookie(fd),
 		.fd = fd,
 	};
 	alarm_init(&keepalive->alarm, check_peer);

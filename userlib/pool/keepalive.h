@@ -18,6 +18,7 @@ struct keepalive {
 	void (*timed_out)(struct keepalive *keepalive);
 	uint64_t idle_ns;
 	uint64_t suspected_ns; /* The time of the last check if the peer owed an answer, or 0. */
+	uint64_t cookie;       /* The library that owns a foreign socket may have closed it. */
 	int fd;
 	bool backoff_limited;
 };

@@ -66,7 +66,13 @@ struct family {
 	X(fin_to_close, "fin_to_close_seconds", "histogram", HISTOGRAM, \
 	  "From the FIN on an idle connection to its close.") \
 	X(learned_timeout_ns, "learned_timeout_seconds", "gauge", TIMEOUT, \
-	  "The peer's idle timeout, where it is known.")
+	  "The peer's idle timeout, where it is known.") \
+	X(failing, "failing", "gauge", COUNT, "Backends whose last connect or lease has failed.") \
+	X(reported, "reported_total", "counter", COUNT, \
+	  "Leases whose holders reported a failure of the backend.") \
+	X(reclaimed, "reclaimed_total", "counter", COUNT, \
+	  "Overdue leases that gave up their slots because the peer had closed.") \
+	X(unread, "unread_total", "counter", COUNT, "Requests that crossed the peer's close.")
 
 #define SIZE_OF(member) sizeof(((struct fin_pool_stats *)0)->member)
 #define AS_ROW(member, name, prometheus_type, type, help) \

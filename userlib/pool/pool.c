@@ -22,6 +22,8 @@ static void stop_route(struct fin_route *route, void *arg)
 
 	group_get(group);
 	route_stop_alarms(route);
+	for (size_t i = 0; i < route->nr_endpoints; i++)
+		lookup_cancel(&route->endpoints[i]);
 	while (wait_queue_first(&group->waiters))
 		op_abort(&wait_queue_first(&group->waiters)->op, -ECANCELED);
 	group_put(group);
@@ -33,7 +35,7 @@ static void remove_all(struct fin_pool *pool, enum conn_state state)
 		struct conn *conn = conn_in_pool(pool->base.slots.conns[state].next);
 
 		/* A leased connection stays open for its user. */
-		if (state == CONN_LEASED)
+		if (conn_is_held(conn))
 			conn_detach(conn, FIN_CLOSED_POOL);
 		else
 			conn_close(conn, FIN_CLOSED_POOL);
@@ -64,13 +66,20 @@ static void serve(struct task *task)
 	struct fin_loop *loop = pool_loop(pool);
 
 	for (int n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
-		if (!acquire_serve_next(pool)) {
+		if (!serve_next(pool)) {
 			check_drained(pool);
 			task_unqueue(task);
 			return;
 		}
 		loop_after_callback(loop);
 	}
+}
+
+static void retry_eviction(struct alarm *alarm)
+{
+	struct fin_pool *pool = container_of(alarm, struct fin_pool, retry_eviction);
+
+	loop_defer(pool_loop(pool), &pool->serve);
 }
 
 static void pool_stop(struct handle *handle)
@@ -83,6 +92,7 @@ static void pool_stop(struct handle *handle)
 		loop_defer(handle->loop, &pool->drain->io.task);
 	}
 	task_unqueue(&pool->serve);
+	alarm_stop(handle->loop, &pool->retry_eviction);
 	routes_for_each(pool, stop_route, NULL);
 	for (int state = 0; state < CONN_CLOSED; state++)
 		remove_all(pool, state);
@@ -131,12 +141,24 @@ static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *use
 	return opts->keepalive_ns > FIN_SEC(32767) && opts->keepalive_ns != FIN_NEVER ? -EINVAL : 0;
 }
 
+static int read_conn_hooks(struct fin_conn_hooks *hooks, const struct fin_pool_opts *opts)
+{
+	int err = fin_opts_read(hooks, sizeof(*hooks), opts->conn_hooks);
+
+	if (err || !opts->conn_hooks)
+		return err;
+	return !hooks->open || !hooks->close || opts->prepare || opts->judge || opts->overdue ?
+		       -EINVAL :
+		       0;
+}
+
 int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 		 const struct fin_pool_opts *user_opts)
 {
 	struct fin_pool_opts opts;
+	struct fin_conn_hooks hooks;
 	struct fin_pool *pool;
-	int err = read_opts(&opts, user_opts);
+	int err = read_opts(&opts, user_opts) ?: read_conn_hooks(&hooks, &opts);
 
 	if (err)
 		return err;
@@ -144,6 +166,8 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 	if (!pool)
 		return err;
 	pool->base.opts = opts;
+	pool->base.conn_hooks = hooks;
+	alarm_init(&pool->retry_eviction, retry_eviction);
 	slots_init(&pool->base.slots, opts.max_total);
 	task_init(&pool->serve, serve);
 

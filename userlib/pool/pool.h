@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A pool of outgoing connections. A route is one destination: a target such as "host:port", and a
- * key of the user's. An acquire waits for a connection on a route, and the user then has a lease on
+ * A pool of outgoing connections. A route is one destination: a target such as "host:port" or a
+ * list of them, and a key of the user's. An acquire waits for a connection on a route, and the user then has a lease on
  * that connection until releasing it.
  *
  * Each file calls only those on the lines below it, and reports changes to those above through a
@@ -9,16 +9,22 @@
  *
  *   pool.c, metrics.c, stats.c                   creating and closing a pool, and statistics
  *   limit.c                                      changing limits
- *   route_table.c                                finding, creating and freeing routes
- *   acquire.c                                    acquires, and serving them
- *   route.c                                      choosing a waiter, and opening ahead of need
- *   stream_open.c, stream_conn.c, idle_input.c   a connection that is a stream
+ *   route_table.c, target_list.c                 finding, creating and freeing routes
+ *   serve.c, eviction.c                          finding a connection for the next waiter
+ *   acquire.c                                    an acquire, from its start to its callback
+ *   route.c                                      choosing a waiter, and opening connections
+ *   stream_conn.c, stream_open.c, idle_input.c   a connection that is a stream
+ *   foreign_conn.c                               a connection of another library
+ *   lookup.c, conn_open.c                        opening any connection
  *   conn.c                                       the state machine of any connection
+ *   balance.c, health.c, backend.c               a route's backends
  *   slots.c, wait_queue.c, estimate.c, backlog.c, keepalive.c, finwatcher.c
  */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
+#include "pool/eviction.h"
+#include "pool/foreign_conn.h"
 #include "pool/stream_conn.h"
 #include "util/hash_table.h"
 #include "util/heap.h"
@@ -27,6 +33,7 @@ struct fin_route {
 	struct conn_group group;
 	struct hash_node in_table;
 	struct heap_node in_ready;
+	struct heap_node in_reusable;
 	struct alarm warm_up;
 	/*
 	 * The limit from fin_route_set_limits(), or 0 for the pool's default. While this or
@@ -39,7 +46,10 @@ struct fin_route {
 	void *owner_state; /* For a library that is built on the pool, such as the HTTP client. */
 	fin_cb destroy_owner_state;
 
-	char name[]; /* The target and the key, each with its NUL. */
+	const char *target; /* These, and the targets of the endpoints, follow the array. */
+	const char *key;
+	size_t nr_endpoints;
+	struct endpoint endpoints[];
 };
 
 struct fin_pool {
@@ -50,6 +60,9 @@ struct fin_pool {
 	 * of all waiters would have to be searched past those whose route is at its limit.
 	 */
 	struct heap ready;
+	struct heap reusable; /* Those of them that have an idle connection for that waiter. */
+	struct eviction_budget evictions;
+	struct alarm retry_eviction;
 	uint64_t arrivals; /* How many acquires there have been. */
 	struct task serve; /* It is queued while a route is ready, or the pool is draining. */
 	struct op *drain;  /* The fin_pool_drain() in progress, if any. */
@@ -58,17 +71,26 @@ struct fin_pool {
 /* route.c */
 void route_update(struct conn_group *group);
 struct waiter *route_next_to_serve(const struct fin_route *route);
+bool route_open(struct backend *backend, struct waiter *waiter);
 void route_warm_up(struct alarm *alarm);
 
 /* acquire.c */
 void acquire_serve(struct waiter *waiter, struct conn *conn);
-bool acquire_serve_next(struct fin_pool *pool);
+
+/* serve.c */
+bool serve_next(struct fin_pool *pool);
 
 /* route_table.c */
 void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
 		     void *arg);
 void route_stop_alarms(struct fin_route *route);
 void routes_free(struct fin_pool *pool);
+
+/* @waiter may be NULL. */
+static inline bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
+{
+	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
+}
 
 static inline struct fin_route *to_route(const struct conn_group *group)
 {

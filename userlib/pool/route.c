@@ -18,6 +18,29 @@ struct waiter *route_next_to_serve(const struct fin_route *route)
 	return waiter;
 }
 
+/* Start a connection, for @waiter unless that is NULL. Returns false if it has failed at once. */
+bool route_open(struct backend *backend, struct waiter *waiter)
+{
+	struct conn_group *group = backend_group(backend);
+	const struct pool_base *pool = group->pool;
+	struct conn *conn = pool->conn_hooks.open ? foreign_conn_new(pool) : stream_conn_new(pool);
+	int err;
+
+	if (!conn) {
+		group_count(group, failed, 1);
+		if (waiter) {
+			waiter->stage = FIN_STAGE_CONNECT;
+			op_abort(&waiter->op, -ENOMEM);
+		}
+		return false;
+	}
+	conn_start(conn, backend);
+	err = lookup_and_connect(conn);
+	if (err)
+		conn_fail_for(conn, err, waiter);
+	return !err;
+}
+
 static bool needs_warm_conn(const struct fin_route *route)
 {
 	const struct slots *slots = &route->group.slots;
@@ -46,23 +69,32 @@ void route_warm_up(struct alarm *alarm)
 					LAST_WARM_DELAY_NS);
 	while (needs_warm_conn(route) && slots_remaining(&pool->base.slots) > 0 &&
 	       !pool->ready.count) {
-		if (stream_conn_open(group))
+		if (!route_open(backend_to_open(group, NULL), NULL))
 			break;
 	}
 	alarm_stop(pool_loop(pool), alarm);
 	schedule_warm_up(route);
 }
 
-/* A slow connect whose waiter has gone may have hung, so later acquires must not rely on it. */
+/* A slow connect may have hung. It is relied on only by its own waiter, for want of a better. */
 static void orphan_slow_conn(const struct conn_group *group)
 {
 	struct conn *oldest;
 
-	if (group->waiters.nr_matched >= group->slots.count[CONN_OPENING])
+	if (!group->slots.count[CONN_OPENING])
 		return;
 	oldest = conn_in_group(group->slots.conns[CONN_OPENING].next);
-	if (oldest->is_slow)
+	if (oldest->is_slow && (group->waiters.nr_matched < group->slots.count[CONN_OPENING] ||
+				backend_is_left_out(oldest->backend)))
 		conn_orphan(oldest);
+}
+
+static void set_in_heap(struct heap *heap, struct heap_node *node, const struct waiter *waiter)
+{
+	if (waiter)
+		heap_set(heap, node, waiter->arrival);
+	else
+		heap_remove(heap, node);
 }
 
 /* Call this after any change to a route's waiters, connections or limits. */
@@ -74,10 +106,9 @@ void route_update(struct conn_group *group)
 
 	wait_queue_match(&group->waiters, slots_expected(&group->slots));
 	next = route_next_to_serve(route);
-	if (next)
-		heap_set(&pool->ready, &route->in_ready, next->arrival);
-	else
-		heap_remove(&pool->ready, &route->in_ready);
+	set_in_heap(&pool->ready, &route->in_ready, next);
+	set_in_heap(&pool->reusable, &route->in_reusable,
+		    waiter_can_reuse(group, next) ? next : NULL);
 	schedule_warm_up(route);
 	if ((pool->ready.count || pool->drain) && !pool->base.handle.closing)
 		loop_defer(pool_loop(pool), &pool->serve);

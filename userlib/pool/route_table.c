@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Finding, creating and freeing the routes of a pool. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "net/socket.h"
 #include "pool/pool.h"
+#include "pool/target_list.h"
 
 static struct fin_route *route_in_table(struct hash_node *node)
 {
@@ -37,6 +36,7 @@ static void free_route(struct fin_route *route, void *arg)
 		route->destroy_user_state(route->user_state);
 	if (route->destroy_owner_state)
 		route->destroy_owner_state(route->owner_state);
+	backends_free(&route->group);
 	free(route);
 }
 
@@ -45,12 +45,13 @@ void routes_free(struct fin_pool *pool)
 	routes_for_each(pool, free_route, NULL);
 	hash_table_free(&pool->routes);
 	heap_free(&pool->ready);
+	heap_free(&pool->reusable);
 }
 
 void route_stop_alarms(struct fin_route *route)
 {
 	alarm_stop(group_loop(&route->group), &route->warm_up);
-	alarm_stop(group_loop(&route->group), &route->group.estimate_changed);
+	alarm_stop(group_loop(&route->group), &route->group.recheck_idle);
 }
 
 static void release_route(struct conn_group *group)
@@ -76,52 +77,64 @@ static struct fin_route *find(const struct fin_pool *pool, uint64_t hash, const 
 	hash_for_each_possible(&pool->routes, node, hash) {
 		struct fin_route *route = route_in_table(node);
 
-		if (node->hash == hash && !strcmp(route->name, target) &&
-		    !strcmp(fin_route_key(route), key))
+		if (node->hash == hash && !strcmp(route->target, target) &&
+		    !strcmp(route->key, key))
 			return route;
 	}
 	return NULL;
 }
 
-static struct fin_route *create(struct fin_pool *pool, uint64_t hash, const char *target,
-				const char *key)
+/* @entries has the targets of the endpoints, each with its NUL, and belongs to the route. */
+static void init_endpoints(struct fin_route *route, const char *entries)
 {
-	size_t target_size = strlen(target) + 1, key_size = strlen(key) + 1;
-	struct fin_route *route = calloc(1, sizeof(*route) + target_size + key_size);
+	for (size_t i = 0; i < route->nr_endpoints; i++, entries += strlen(entries) + 1) {
+		struct target parts;
 
-	if (!route || heap_reserve(&pool->ready, pool->routes.count + 1) ||
+		target_parse(&parts, entries);
+		endpoint_init(&route->endpoints[i], &route->group, entries, &parts.addr);
+	}
+}
+
+static struct fin_route *create(struct fin_pool *pool, uint64_t hash,
+				const struct target_list *list, const char *target, const char *key)
+{
+	size_t key_size = strlen(key) + 1, count = pool->routes.count + 1;
+	struct fin_route *route = calloc(1, sizeof(*route) + list->count * sizeof(struct endpoint) +
+						    2 * list->size + key_size);
+	char *texts;
+
+	if (!route || heap_reserve(&pool->ready, count) || heap_reserve(&pool->reusable, count) ||
 	    hash_table_add(&pool->routes, &route->in_table, hash)) {
 		free(route);
 		return NULL;
 	}
 	conn_group_init(&route->group, &pool->base, &route_ops);
 	alarm_init(&route->warm_up, route_warm_up);
-	route->group.target = memcpy(route->name, target, target_size);
-	memcpy(route->name + target_size, key, key_size);
+	route->nr_endpoints = list->count;
+	texts = (char *)&route->endpoints[list->count];
+	init_endpoints(route, memcpy(texts, list->entries, list->size));
+	route->target = memcpy(texts + list->size, target, list->size);
+	route->key = memcpy(texts + 2 * list->size, key, key_size);
 	return route;
 }
 
 int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char *target,
 		   const char *key)
 {
+	struct target_list list;
+	char plain[sizeof(list.entries)];
 	struct fin_route *route;
-	struct target parts;
-	char canonical[sizeof(parts.host) + sizeof(parts.service)];
 	uint64_t hash;
-	int err = pool->base.handle.closing ? -FIN_ECLOSED : target_parse(&parts, target);
+	int err = pool->base.handle.closing ? -FIN_ECLOSED : target_list_parse(&list, target);
 
 	if (err)
 		return err;
 	key = key ?: "";
-	if (parts.addr.len)
-		fin_addr_format(&parts.addr, canonical);
-	else
-		snprintf(canonical, sizeof(canonical), "%s:%s", parts.host, parts.service);
-	hash = hash_add(hash_add(HASH_START, canonical), key);
-	route = find(pool, hash, canonical, key) ?: create(pool, hash, canonical, key);
+	target_list_join(&list, plain);
+	hash = hash_add(hash_add(HASH_START, plain), key);
+	route = find(pool, hash, plain, key) ?: create(pool, hash, &list, plain, key);
 	if (!route)
 		return -ENOMEM;
-	route->group.addr = parts.addr;
 	*result = fin_route_hold(route);
 	return 0;
 }
@@ -144,14 +157,19 @@ struct fin_route *fin_pool_route_of(const struct fin_stream *stream)
 	return group ? to_route(group) : NULL;
 }
 
+struct fin_route *fin_conn_route(const struct fin_conn *foreign)
+{
+	return foreign->conn.group ? to_route(foreign->conn.group) : NULL;
+}
+
 const char *fin_route_target(const struct fin_route *route)
 {
-	return route->name;
+	return route->target;
 }
 
 const char *fin_route_key(const struct fin_route *route)
 {
-	return route->name + strlen(route->name) + 1;
+	return route->key;
 }
 
 void fin_route_set_state(struct fin_route *route, void *state, fin_cb destroy)

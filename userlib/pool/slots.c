@@ -21,7 +21,7 @@ struct list *slots_first_to_evict(const struct slots *slots)
 	return slots->count[CONN_IDLE] ? slots->conns[CONN_IDLE].next : NULL;
 }
 
-/* Fill in every member of @stats except size and learned_timeout_ns. */
+/* Fill in every member of @stats except size, learned_timeout_ns and failing. */
 void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats)
 {
 	const uint32_t *count = slots->count;

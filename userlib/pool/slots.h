@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Counting connections against a limit. Each connection takes one slot of its route and one of its
- * pool, so both have one of these.
+ * pool, so both have one of these. So does its backend, for the figures.
  */
 #ifndef POOL_SLOTS_H
 #define POOL_SLOTS_H
@@ -25,14 +25,14 @@ void histogram_add(struct fin_histogram *histogram, uint64_t duration_ns);
 
 static inline void slots_add(struct slots *slots, enum conn_state state, struct list *link)
 {
-	slots->used++;
+	slots->used += state != CONN_DEAD;
 	slots->count[state]++;
 	list_append(&slots->conns[state], link);
 }
 
 static inline void slots_remove(struct slots *slots, enum conn_state state, struct list *link)
 {
-	slots->used--;
+	slots->used -= state != CONN_DEAD;
 	slots->count[state]--;
 	list_remove(link);
 }

@@ -1,35 +1,70 @@
 // SPDX-License-Identifier: MIT
-/* The statistics of a pool or a route, as a struct fin_pool_stats. */
+/* The statistics of a pool, a route or a backend, as a struct fin_pool_stats. */
 #include "pool/pool.h"
 #include "util/options.h"
 
-static void get_stats(const struct slots *slots, uint64_t learned_ns,
-		      struct fin_pool_stats *user_stats)
+static struct fin_pool_stats stats_of(const struct slots *slots)
 {
 	struct fin_pool_stats stats;
 
 	slots_get_stats(slots, &stats);
-	stats.learned_timeout_ns = learned_ns;
+	stats.learned_timeout_ns = FIN_NEVER;
+	return stats;
+}
+
+static void add_backend(const struct backend *backend, struct fin_pool_stats *stats)
+{
+	stats->learned_timeout_ns = min_time(stats->learned_timeout_ns,
+					     backend->estimate.timeout_ns);
+	stats->failing += backend->is_listed && backend->health.failures;
+}
+
+static void add_backends(struct fin_route *route, void *stats)
+{
+	for_each_backend(&route->group, backend) {
+		if (backend->is_listed || backend->slots.used)
+			add_backend(backend, stats);
+	}
+}
+
+static void write_stats(struct fin_pool_stats *user_stats, const struct fin_pool_stats *stats)
+{
 	if (user_stats->size < sizeof(size_t))
 		user_stats->size = offsetofend(struct fin_pool_stats, learned_timeout_ns);
-	options_write(user_stats, &stats, sizeof(stats));
+	options_write(user_stats, stats, sizeof(*stats));
 }
 
-static void note_shortest(struct fin_route *route, void *shortest_ns)
+void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *user_stats)
 {
-	*(uint64_t *)shortest_ns = min_time(*(uint64_t *)shortest_ns,
-					    route->group.estimate.timeout_ns);
+	struct fin_pool_stats stats = stats_of(&pool->base.slots);
+
+	routes_for_each(pool, add_backends, &stats);
+	write_stats(user_stats, &stats);
 }
 
-void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *stats)
+void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *user_stats)
 {
-	uint64_t shortest_ns = FIN_NEVER;
+	struct fin_pool_stats stats = stats_of(&route->group.slots);
 
-	routes_for_each(pool, note_shortest, &shortest_ns);
-	get_stats(&pool->base.slots, shortest_ns, stats);
+	add_backends((struct fin_route *)route, &stats);
+	write_stats(user_stats, &stats);
 }
 
-void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *stats)
+int fin_route_get_backend(const struct fin_route *route, size_t index, struct fin_addr *addr,
+			  struct fin_pool_stats *user_stats)
 {
-	get_stats(&route->group.slots, route->group.estimate.timeout_ns, stats);
+	for_each_backend(&route->group, backend) {
+		struct fin_pool_stats stats;
+
+		if (!backend->addr.len || index--)
+			continue;
+		stats = stats_of(&backend->slots);
+		add_backend(backend, &stats);
+		if (addr)
+			*addr = backend->addr;
+		if (user_stats)
+			write_stats(user_stats, &stats);
+		return 0;
+	}
+	return -ENOENT;
 }

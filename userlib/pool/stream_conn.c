@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A pooled stream from its lease to its close. stream_open.c opens it. */
 #include <stdlib.h>
+#include <sys/socket.h>
 
-#include "net/socket.h"
 #include "pool/stream_conn.h"
 
 /*
@@ -13,11 +13,7 @@
 
 static enum fin_acquire_stage opening_stage(const struct conn *conn)
 {
-	const struct stream_conn *sc = to_stream_conn(conn);
-
-	if (sc->stream)
-		return FIN_STAGE_PREPARE;
-	return connect_is_resolving(sc->loop, sc->connect) ? FIN_STAGE_RESOLVE : FIN_STAGE_CONNECT;
+	return to_stream_conn(conn)->stream ? FIN_STAGE_PREPARE : FIN_STAGE_CONNECT;
 }
 
 static uint32_t buffered_input(const struct conn *conn)
@@ -40,6 +36,12 @@ static void poll_socket(struct conn *conn, bool enable)
 	stream_keep_receiving(to_stream_conn(conn)->stream, enable);
 }
 
+static void *begin_use(struct conn *conn)
+{
+	stream_begin_use(to_stream_conn(conn)->stream);
+	return to_stream_conn(conn)->stream;
+}
+
 static void report_overdue(struct conn *conn)
 {
 	const struct fin_pool_opts *opts = &conn->group->pool->opts;
@@ -48,7 +50,18 @@ static void report_overdue(struct conn *conn)
 		opts->overdue(opts->ctx, to_stream_conn(conn)->stream, conn->lease.label ?: "");
 }
 
-static void close_conn(struct conn *conn, struct conn_group *group)
+/* A peer that has only half-closed may still be reading. */
+static bool answer_fin(struct conn *conn)
+{
+	struct fin_stream *stream = to_stream_conn(conn)->stream;
+
+	if (!stream_is_flushed(stream))
+		return false;
+	shutdown(fin_stream_fd(stream), SHUT_WR);
+	return true;
+}
+
+static void close_conn(struct conn *conn)
 {
 	struct stream_conn *sc = to_stream_conn(conn);
 
@@ -56,20 +69,24 @@ static void close_conn(struct conn *conn, struct conn_group *group)
 		fin_close(sc->stream);
 		return;
 	}
-	backlog_remove(&group->backlog, &sc->reconnect);
+	if (sc->backlog)
+		backlog_remove(sc->backlog, &sc->reconnect);
 	if (sc->connect)
 		fin_op_cancel(sc->loop, sc->connect);
 	else
 		free(sc);
 }
 
-const struct conn_ops stream_conn_ops = {
+static const struct conn_ops stream_conn_ops = {
+	.connect = stream_conn_connect,
 	.stage = opening_stage,
 	.buffered_input = buffered_input,
 	.poll = poll_socket,
 	.expects_idle_input = idle_input_is_expected,
 	.read_idle_input = idle_input_start,
+	.begin_use = begin_use,
 	.overdue = report_overdue,
+	.answer_fin = answer_fin,
 	.close = close_conn,
 };
 
@@ -83,17 +100,12 @@ static int check_before_first_send(struct stream_owner *owner)
 	return conn_is_usable(conn) ? 0 : -FIN_ENOTSENT;
 }
 
-/* Unless the connection has left the pool already, a user or a hook is closing the stream. */
 static void stream_closing(struct stream_owner *owner)
 {
 	struct stream_conn *sc = stream_conn_of_owner(owner);
 
-	keepalive_stop(&sc->keepalive);
 	alarm_stop(sc->loop, &sc->prepared);
-	if (conn_is_opening(&sc->conn))
-		conn_fail(&sc->conn, -ECONNABORTED);
-	else if (sc->conn.state != CONN_CLOSED)
-		conn_detach(&sc->conn, FIN_CLOSED_DISCARD);
+	conn_closed_by_user(&sc->conn);
 }
 
 static void stream_closed(struct stream_owner *owner)
@@ -114,7 +126,7 @@ static void stream_destroyed(struct stream_owner *owner)
 	free(sc);
 }
 
-const struct stream_owner_ops stream_conn_owner_ops = {
+static const struct stream_owner_ops stream_conn_owner_ops = {
 	.after_input = idle_input_check,
 	.before_first_send = check_before_first_send,
 	.closing = stream_closing,
@@ -122,21 +134,24 @@ const struct stream_owner_ops stream_conn_owner_ops = {
 	.destroy = stream_destroyed,
 };
 
-/* As conn_begin_lease(). Returns the stream to give to the user. */
-struct fin_stream *stream_conn_lease(struct conn *conn, char *label)
+/* Returns NULL if there is no memory. */
+struct conn *stream_conn_new(const struct pool_base *pool)
 {
-	struct fin_stream *stream = to_stream_conn(conn)->stream;
+	struct stream_conn *sc = calloc(1, sizeof(*sc));
 
-	stream_begin_use(stream);
-	conn_begin_lease(conn, label);
-	return stream;
+	if (!sc)
+		return NULL;
+	sc->conn.ops = &stream_conn_ops;
+	sc->owner.ops = &stream_conn_owner_ops;
+	stream_conn_init_opening(sc, pool);
+	return &sc->conn;
 }
 
 static void last_write_done(struct fin_stream *stream)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
-	if (conn->state == CONN_CLOSED || stream_is_broken(stream)) {
+	if (conn->state != CONN_LEASED || stream_is_broken(stream)) {
 		fin_close(stream);
 		return;
 	}
@@ -148,7 +163,7 @@ void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
 {
 	struct stream_conn *sc = stream_conn_of(stream);
 
-	assert(sc->conn.state == CONN_LEASED || sc->conn.state == CONN_CLOSED);
+	assert(conn_is_held(&sc->conn) || sc->conn.state == CONN_CLOSED);
 	fin_on_close(stream, NULL, NULL);
 	if (loop_is_forked(sc->loop) || stream_is_being_closed(stream))
 		return;
@@ -165,6 +180,12 @@ void fin_pool_release(struct fin_stream *stream)
 
 void fin_pool_discard(struct fin_stream *stream)
 {
+	fin_close(stream);
+}
+
+void fin_pool_fail(struct fin_stream *stream)
+{
+	conn_report_failure(&stream_conn_of(stream)->conn);
 	fin_close(stream);
 }
 

@@ -5,7 +5,6 @@
 
 #include "net/owner.h"
 #include "pool/conn.h"
-#include "pool/keepalive.h"
 
 /*
  * This is freed with its stream. Without a stream, the connect's callback frees it if a connect is
@@ -16,11 +15,11 @@ struct stream_conn {
 	struct fin_loop *loop;
 	struct stream_owner owner;
 	struct fin_stream *stream; /* NULL until it has connected. */
-	struct keepalive keepalive;
 
-	fin_op connect;	       /* 0 while it waits for room in a Unix socket's backlog. */
-	struct task reconnect; /* It is on the group's backlog queue during that wait. */
-	struct alarm prepared; /* It defers the work of fin_pool_prepared() to the loop. */
+	fin_op connect;		       /* 0 while it waits for room in a Unix socket's backlog. */
+	struct backlog_queue *backlog; /* Its endpoint's. */
+	struct task reconnect;	       /* It is on that queue during the wait. */
+	struct alarm prepared;	       /* It defers the work of fin_pool_prepared() to the loop. */
 
 	char *idle_input; /* From block_get(): bytes that the judge hook has yet to accept. */
 	size_t idle_input_len;
@@ -35,12 +34,11 @@ void idle_input_start(struct conn *conn);
 void idle_input_check(struct stream_owner *owner);
 
 /* stream_conn.c */
-extern const struct conn_ops stream_conn_ops;
-extern const struct stream_owner_ops stream_conn_owner_ops;
-struct fin_stream *stream_conn_lease(struct conn *conn, char *label);
+struct conn *stream_conn_new(const struct pool_base *pool);
 
 /* stream_open.c */
-int stream_conn_open(struct conn_group *group);
+void stream_conn_init_opening(struct stream_conn *sc, const struct pool_base *pool);
+int stream_conn_connect(struct conn *conn);
 
 static inline struct stream_conn *to_stream_conn(const struct conn *conn)
 {

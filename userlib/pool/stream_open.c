@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Opening a pooled stream: connecting, and running the user's prepare hook. */
-#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include <finloop/socket.h>
@@ -60,7 +59,7 @@ void fin_pool_retry_on_failure(struct fin_stream *stream)
 
 static void peer_timed_out(struct keepalive *keepalive)
 {
-	struct stream_conn *sc = container_of(keepalive, struct stream_conn, keepalive);
+	struct stream_conn *sc = container_of(keepalive, struct stream_conn, conn.keepalive);
 
 	/* After a plain close the kernel would still try to deliver a request that has failed. */
 	stream_abort(sc->stream, -ETIMEDOUT);
@@ -68,27 +67,14 @@ static void peer_timed_out(struct keepalive *keepalive)
 		conn_close(&sc->conn, FIN_CLOSED_RESET);
 }
 
-static void set_up_tcp(struct stream_conn *sc, uint64_t keepalive_ns)
-{
-	int fd = fin_stream_fd(sc->stream);
-	struct tcp_info info;
-
-	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }))
-		return;
-	sc->conn.idle.rtt_ns = FIN_US(info.tcpi_rtt);
-	if (keepalive_ns != FIN_NEVER)
-		keepalive_start(&sc->keepalive, sc->loop, fd, keepalive_ns, peer_timed_out);
-}
-
 static void prepare(struct stream_conn *sc, struct fin_stream *stream)
 {
-	struct conn_group *group = sc->conn.group;
-	const struct fin_pool_opts *opts = &group->pool->opts;
+	const struct fin_pool_opts *opts = &sc->conn.group->pool->opts;
 
 	sc->stream = stream;
-	stream_set_owner(stream, &sc->owner, &stream_conn_owner_ops);
-	backlog_connected(&group->backlog, &sc->reconnect);
-	set_up_tcp(sc, opts->keepalive_ns);
+	stream_set_owner(stream, &sc->owner);
+	backlog_connected(sc->backlog, &sc->reconnect);
+	conn_set_up_tcp(&sc->conn, fin_stream_fd(stream), peer_timed_out);
 	if (opts->prepare)
 		opts->prepare(opts->ctx, stream);
 	else
@@ -98,7 +84,6 @@ static void prepare(struct stream_conn *sc, struct fin_stream *stream)
 static void connected(void *ctx, struct fin_stream *stream, int error)
 {
 	struct stream_conn *sc = ctx;
-	struct conn_group *group = sc->conn.group;
 
 	sc->connect = 0;
 	if (sc->conn.state == CONN_CLOSED) {
@@ -106,17 +91,16 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 		free(sc);
 	} else if (stream) {
 		prepare(sc, stream);
-	} else if (error == -EAGAIN && group->addr.sa.sa_family == AF_UNIX) {
-		backlog_wait(&group->backlog, &sc->reconnect);
+	} else if (error == -EAGAIN && sc->conn.backend->addr.sa.sa_family == AF_UNIX) {
+		backlog_wait(sc->backlog, &sc->reconnect);
 	} else {
 		conn_fail(&sc->conn, error);
 	}
 }
 
-static int start_connect(struct stream_conn *sc, const struct conn_group *group)
+static int start_connect(struct stream_conn *sc)
 {
-	fin_op op = group->addr.len ? fin_connect(sc->loop, &group->addr, connected, sc) :
-				      fin_connect_name(sc->loop, group->target, connected, sc);
+	fin_op op = fin_connect(sc->loop, &sc->conn.backend->addr, connected, sc);
 
 	if (op < 0)
 		return (int)op;
@@ -127,31 +111,26 @@ static int start_connect(struct stream_conn *sc, const struct conn_group *group)
 static void reconnect(struct task *task)
 {
 	struct stream_conn *sc = container_of(task, struct stream_conn, reconnect);
-	int err = start_connect(sc, sc->conn.group);
+	int err = start_connect(sc);
 
 	if (err)
 		conn_fail(&sc->conn, err);
 }
 
-/* Returns 0, or the error to give to an acquire. */
-int stream_conn_open(struct conn_group *group)
+int stream_conn_connect(struct conn *conn)
 {
-	struct stream_conn *sc = calloc(1, sizeof(*sc));
-	int err = 0;
+	struct stream_conn *sc = to_stream_conn(conn);
 
-	if (!sc)
-		return conn_count_failure(group, -ENOMEM);
-	sc->loop = group_loop(group);
+	sc->backlog = &conn->backend->endpoint->backlog;
+	if (!backlog_is_full(sc->backlog))
+		return start_connect(sc);
+	backlog_wait(sc->backlog, &sc->reconnect);
+	return 0;
+}
+
+void stream_conn_init_opening(struct stream_conn *sc, const struct pool_base *pool)
+{
+	sc->loop = pool->handle.loop;
 	task_init(&sc->reconnect, reconnect);
 	alarm_init(&sc->prepared, finish_opening);
-	if (backlog_is_full(&group->backlog))
-		backlog_wait(&group->backlog, &sc->reconnect);
-	else
-		err = start_connect(sc, group);
-	if (err) {
-		free(sc);
-		return conn_count_failure(group, err);
-	}
-	conn_start(&sc->conn, group, &stream_conn_ops);
-	return 0;
 }

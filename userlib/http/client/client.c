@@ -36,7 +36,7 @@ static int open_pool(struct client *client, const struct fin_pool_opts *user_opt
 
 	if (err)
 		return err;
-	if (opts.prepare || opts.judge || opts.overdue)
+	if (opts.conn_hooks || opts.prepare || opts.judge || opts.overdue)
 		return -EINVAL;
 	opts.size = sizeof(opts);
 	opts.prepare = client_prepare;

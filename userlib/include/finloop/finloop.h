@@ -6,6 +6,7 @@
 #include <finloop/addr.h>
 #include <finloop/attr.h>
 #include <finloop/base.h>
+#include <finloop/conn.h>
 #include <finloop/dir.h>
 #include <finloop/event.h>
 #include <finloop/extend.h>

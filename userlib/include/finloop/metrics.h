@@ -3,6 +3,7 @@
 #ifndef FINLOOP_METRICS_H
 #define FINLOOP_METRICS_H
 
+#include <finloop/addr.h>
 #include <finloop/pool.h>
 
 #ifdef __cplusplus
@@ -51,7 +52,7 @@ struct fin_histogram {
 };
 
 /**
- * struct fin_pool_stats - Figures of a pool or of one route.
+ * struct fin_pool_stats - Figures of a pool, of one route or of one backend.
  * @size: set by the caller to the size of this struct; zero means as far as @learned_timeout_ns
  * @leased: connections that callers hold
  * @available: idle connections that an acquire could get
@@ -70,7 +71,11 @@ struct fin_histogram {
  * @acquire_wait: from an acquire to its lease
  * @fin_to_close: from the FIN on an idle connection to its close. finwatch has the kernel's time of
  *	the FIN. A poll knows only when the loop saw it, so it does not show a stall.
- * @learned_timeout_ns: the peer's idle timeout, or FIN_NEVER if not known; for a pool, the shortest
+ * @learned_timeout_ns: the peer's idle timeout, or FIN_NEVER if not known; of several, the shortest
+ * @failing: backends whose last connect has failed or was slow, or whose last lease was reported
+ * @reported: leases whose holders reported a failure of the backend
+ * @reclaimed: overdue leases that gave up their slots because the peer had closed
+ * @unread: requests that crossed the peer's close, so that it is very unlikely to have read them
  */
 struct fin_pool_stats {
 	size_t size;
@@ -91,6 +96,10 @@ struct fin_pool_stats {
 	struct fin_histogram acquire_wait;
 	struct fin_histogram fin_to_close;
 	uint64_t learned_timeout_ns;
+	uint64_t failing;
+	uint64_t reported;
+	uint64_t reclaimed;
+	uint64_t unread;
 };
 
 /**
@@ -106,6 +115,21 @@ void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *stat
  * @stats: receives them
  */
 void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *stats);
+
+/**
+ * fin_route_get_backend() - Read the address and the figures of one of a route's backends.
+ * @route: the route
+ * @index: which, from 0. The order holds until the loop next runs.
+ * @addr: receives its address, or NULL
+ * @stats: receives its figures, or NULL. Those of acquires that wait, and the limit, are 0.
+ *
+ * A name has no backend until it has been looked up. An address that the name no longer has stays
+ * until its last connection has closed.
+ *
+ * Return: 0, or -ENOENT if the route has no more.
+ */
+int fin_route_get_backend(const struct fin_route *route, size_t index, struct fin_addr *addr,
+			  struct fin_pool_stats *stats);
 
 /**
  * fin_metrics_new() - Begin one report, on any number of pools. It belongs to no thread.

@@ -11,6 +11,7 @@ extern "C" {
 
 struct fin_pool;
 struct fin_route;
+struct fin_conn_hooks;
 
 /**
  * enum fin_watcher - How a pool learns that a peer has closed.
@@ -49,7 +50,8 @@ enum fin_verdict {
  * @acquire_timeout_ns: the deadline that each acquire starts with; then -ETIME (30 s)
  * @idle_timeout_ns: an idle connection is closed after this, unless needed to stay warm (60 s)
  * @lifetime_ns: a connection is not used beyond a random 80 to 100% of this (30 min)
- * @lease_timeout_ns: a lease held this long is counted, and reported to @overdue (60 s)
+ * @lease_timeout_ns: a lease held this long is counted, and reported to @overdue. From then on, if its
+ *	peer has closed, it gives up its slot and its socket is shut down for writing (60 s)
  * @keepalive_ns: TCP probes a peer that has been silent this long, rounded up to seconds. If it
  *	answers neither probes nor data for twice as long, the stream fails with -ETIMEDOUT (30 s)
  * @prepare: gets each new connection before any acquire does, to push a filter or log in. It may
@@ -58,7 +60,9 @@ enum fin_verdict {
  * @judge: gets the bytes that have come on an idle connection since its last FIN_VERDICT_KEEP, up to
  *	16 KiB, after any filter. If NULL, they evict it. Bytes that a filter consumes never do.
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
- * @ctx: the first argument of those three
+ * @ctx: the first argument of every hook
+ * @conn_hooks: makes it a pool of another library's connections, as in conn.h; copied. The three
+ *	hooks for streams must then be NULL.
  */
 struct fin_pool_opts {
 	size_t size;
@@ -78,6 +82,7 @@ struct fin_pool_opts {
 				  size_t len);
 	void (*overdue)(void *ctx, struct fin_stream *stream, const char *label);
 	void *ctx;
+	const struct fin_conn_hooks *conn_hooks;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
@@ -124,14 +129,15 @@ const char *fin_pool_watcher(const struct fin_pool *pool);
 void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max_per_route);
 
 /**
- * fin_pool_route() - Find or create a route: the connections to one place that are interchangeable.
+ * fin_pool_route() - Find or create a route: the connections that are interchangeable.
  * @pool: the pool
  * @route: receives it, valid until fin_route_put() or the pool's close callback
- * @target: as for fin_connect_name(). Each new connection looks a name up again.
+ * @target: as for fin_connect_name(), or up to 64 such with commas between them. Each address, and
+ *	each address of a name, is a backend. A new connection looks its name up again.
  * @key: tells apart connections to one target, such as by user; NULL is the same as "". It shows in
  *	the metrics, so it should be no secret.
  *
- * Return: 0, -FIN_EADDRESS, -ENOMEM or -FIN_ECLOSED.
+ * Return: 0, -FIN_EADDRESS, -E2BIG, -ENOMEM or -FIN_ECLOSED.
  */
 int fin_pool_route(struct fin_pool *pool, struct fin_route **route, const char *target,
 		   const char *key);
@@ -250,7 +256,8 @@ struct fin_acquire_opts {
  *	released at once.
  * @ctx: its argument
  *
- * At a limit, acquires wait and are served in order of arrival; at the total limit an idle
+ * The backend that is least in use gets the lease, and a connect that fails moves on to the next. At
+ * a limit, a route's acquires wait and are served in order of arrival; at the total limit an idle
  * connection of another route makes room. A Unix socket whose backlog is full is waited for, within
  * the connect timeout.
  *
@@ -286,6 +293,15 @@ void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns);
  * @stream: from fin_pool_acquire()
  */
 void fin_pool_discard(struct fin_stream *stream);
+
+/**
+ * fin_pool_fail() - As fin_pool_discard(), and report that the connection's backend is failing.
+ * @stream: from fin_pool_acquire()
+ *
+ * While the route has another backend that is healthy, this one is left out. After a delay it gets
+ * one lease at a time, until one of them ends without this call.
+ */
+void fin_pool_fail(struct fin_stream *stream);
 
 /**
  * fin_pool_prepared() - End the work of a pool's prepare hook.

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+/* The list of a route's backends, as lookups change it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "pool/group.h"
+
+/* Every choice of a backend looks at them all, so a name's further addresses are ignored. */
+#define MAX_ADDRESSES 64
+
+/* Returns NULL at the end of the list. */
+struct backend *backend_at(const struct conn_group *group, const struct list *link)
+{
+	return link == &group->backends ? NULL : container_of(link, struct backend, in_group);
+}
+
+static void set_listed(struct backend *backend, bool is_listed)
+{
+	backend_group(backend)->nr_listed += is_listed - backend->is_listed;
+	backend->is_listed = is_listed;
+}
+
+static void backend_init(struct backend *backend, struct endpoint *endpoint,
+			 const struct fin_addr *addr)
+{
+	backend->endpoint = endpoint;
+	backend->addr = *addr;
+	slots_init(&backend->slots, 0);
+	list_append(&endpoint->group->backends, &backend->in_group);
+	set_listed(backend, true);
+}
+
+/* @endpoint must be zeroed, and @target must last as long. For a name, the len of @addr is 0. */
+void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
+		   const struct fin_addr *addr)
+{
+	endpoint->group = group;
+	endpoint->target = target;
+	backend_init(&endpoint->own, endpoint, addr);
+	estimate_init(&endpoint->own.estimate);
+	backlog_init(&endpoint->backlog, group_loop(group));
+	list_init(&endpoint->awaiting);
+	alarm_init(&endpoint->wait_end, NULL);
+}
+
+static bool is_resolved(const struct backend *backend)
+{
+	return backend != &backend->endpoint->own;
+}
+
+static void backend_free(struct backend *backend)
+{
+	list_remove(&backend->in_group);
+	free(backend);
+}
+
+void backend_free_if_unused(struct backend *backend)
+{
+	if (is_resolved(backend) && !backend->is_listed && !backend->slots.used &&
+	    !backend->slots.count[CONN_DEAD])
+		backend_free(backend);
+}
+
+void backends_free(struct conn_group *group)
+{
+	for (struct list *link = group->backends.next; link != &group->backends;) {
+		struct backend *backend = backend_at(group, link);
+
+		link = link->next;
+		if (is_resolved(backend))
+			backend_free(backend);
+	}
+}
+
+static bool has_address(const struct backend *backend, const struct fin_addr *addr)
+{
+	return backend->addr.len == addr->len && !memcmp(&backend->addr.sa, &addr->sa, addr->len);
+}
+
+/* Some names have other addresses at every lookup, so a new one starts with the name's estimate. */
+static int list_address(struct endpoint *endpoint, const struct fin_addr *addr)
+{
+	struct backend *added;
+
+	for_each_backend(endpoint->group, backend) {
+		if (backend->endpoint == endpoint && has_address(backend, addr)) {
+			set_listed(backend, true);
+			return 0;
+		}
+	}
+	added = calloc(1, sizeof(*added));
+	if (!added)
+		return -ENOMEM;
+	backend_init(added, endpoint, addr);
+	added->estimate = endpoint->own.estimate;
+	return 0;
+}
+
+/* A lookup has found these addresses, or none. Fails only if there is no memory for any of them. */
+int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count)
+{
+	struct conn_group *group = endpoint->group;
+	bool has_any = false;
+
+	for_each_backend(group, backend) {
+		if (backend->endpoint != endpoint || !backend->is_listed)
+			continue;
+		if (backend->estimate.sampled_ns > endpoint->own.estimate.sampled_ns)
+			endpoint->own.estimate = backend->estimate;
+		set_listed(backend, false);
+	}
+	for (size_t i = 0; i < min_size(count, MAX_ADDRESSES); i++)
+		has_any |= !list_address(endpoint, &addrs[i]);
+	set_listed(&endpoint->own, !has_any);
+	if (has_any)
+		endpoint->own.health = (struct health){ 0 };
+
+	for (struct list *link = group->backends.next; link != &group->backends;) {
+		struct backend *backend = backend_at(group, link);
+
+		link = link->next;
+		backend_free_if_unused(backend);
+	}
+	return has_any || !count ? 0 : -ENOMEM;
+}

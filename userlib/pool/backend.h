@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The places that a route connects to. Its target is a list of endpoints, each an address or a name.
+ * A backend is one address: an endpoint's own, or one of those that its name has.
+ */
+#ifndef POOL_BACKEND_H
+#define POOL_BACKEND_H
+
+#include <finloop/addr.h>
+
+#include "pool/backlog.h"
+#include "pool/estimate.h"
+#include "pool/slots.h"
+
+struct conn;
+struct conn_group;
+
+/*
+ * A backend is healthy until something fails on it, and is then left out for as long as another is
+ * healthy. After a delay that doubles it gets one connection, the trial, whose success restores it.
+ */
+struct health {
+	uint32_t failures;   /* How many there have been in a row. */
+	bool was_reported;   /* A user reported the last, so it takes a lease to show success. */
+	uint64_t changed_ns; /* What began before this time says nothing new. */
+	uint64_t retry_ns;   /* When the next trial is due. */
+	const struct conn *trial;
+
+	uint64_t suspected_ns; /* When it last failed in any way, or was slow to connect. */
+	uint64_t refused_ns;   /* When a connection last failed to open. The next two say how. */
+	int error;
+	enum fin_acquire_stage stage;
+};
+
+struct backend {
+	struct list in_group;
+	struct endpoint *endpoint;
+	struct fin_addr addr; /* Its len is 0 if the backend stands for a name. */
+	/* Only a listed backend gets new connections. Others stay until their last has closed. */
+	bool is_listed;
+	uint64_t last_turn; /* From group->turns, when it last got a lease or a connect. */
+	uint64_t open_ns;   /* How long its latest connection took to open. */
+	struct slots slots; /* It has no limit of its own. */
+	struct estimate estimate;
+	struct health health;
+};
+
+struct endpoint {
+	/* For a name, this is listed only while no address is known. It takes failed lookups. */
+	struct backend own;
+	struct conn_group *group;
+	const char *target;
+	struct backlog_queue backlog;
+
+	/* These are for a name: see lookup.c. */
+	fin_op lookup;	       /* The lookup in progress, or 0. */
+	uint64_t answered_ns;  /* When the last one ended. */
+	struct list awaiting;  /* The connections that wait for it, by their in_lookup. */
+	struct alarm wait_end; /* After this, they use the addresses that are known. */
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_backend(group, pos)                                               \
+	for (struct backend *pos = backend_at(group, (group)->backends.next); pos; \
+	     pos = backend_at(group, pos->in_group.next))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* backend.c */
+struct backend *backend_at(const struct conn_group *group, const struct list *link);
+void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
+		   const struct fin_addr *addr);
+int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count);
+void backend_free_if_unused(struct backend *backend);
+void backends_free(struct conn_group *group);
+
+/* health.c */
+bool backend_is_left_out(const struct backend *backend);
+void backend_note_slow(struct backend *backend, uint64_t began_ns);
+void backend_note_refusal(struct backend *backend, uint64_t began_ns, int error,
+			  enum fin_acquire_stage stage);
+void backend_note_report(struct backend *backend, uint64_t began_ns);
+void backend_note_opened(struct backend *backend);
+void backend_note_served(struct backend *backend, uint64_t began_ns);
+bool backend_has_faster_peer(const struct backend *backend, uint64_t since_ns);
+const struct health *backends_all_refused(const struct backend *backend, uint64_t since_ns);
+
+/* balance.c */
+struct backend *backend_to_open(const struct conn_group *group, const struct endpoint *endpoint);
+struct backend *backend_to_reuse(const struct conn_group *group);
+bool backend_lacks_share(const struct backend *backend, const struct backend *busier);
+
+static inline struct conn_group *backend_group(const struct backend *backend)
+{
+	return backend->endpoint->group;
+}
+
+static inline bool endpoint_is_name(const struct endpoint *endpoint)
+{
+	return !endpoint->own.addr.len;
+}
+
+static inline bool endpoint_has_address(const struct endpoint *endpoint)
+{
+	return !endpoint_is_name(endpoint) || !endpoint->own.is_listed;
+}
+
+#endif

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT
+/* A connection from its start until it has opened or failed, and what that shows of its backend. */
+#include <netinet/tcp.h>
+
+#include "pool/conn.h"
+
+/* A connection that takes longer than this to open may have hung. */
+#define SLOW_OPEN_NS FIN_MS(250)
+
+/* Among several backends, one that is always slow gets twice its usual time, up to this. */
+#define MAX_SLOW_OPEN_NS FIN_SEC(1)
+
+enum fin_acquire_stage conn_stage(const struct conn *conn)
+{
+	return list_empty(&conn->in_lookup) ? conn->ops->stage(conn) : FIN_STAGE_RESOLVE;
+}
+
+/* The waiter to fail with this opening connection, or NULL if other connections can serve all. */
+static struct waiter *dependent_waiter(const struct conn *conn)
+{
+	const struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+
+	if (conn->state != CONN_OPENING || conn->retries_on_failure ||
+	    group->waiters.nr_matched < slots_expected(&group->slots))
+		return NULL;
+	return !group->slots.count[CONN_IDLE] || waiter->wants_new ? waiter : NULL;
+}
+
+/* Whether the cause is on this host, so that another backend would do no better. */
+static bool is_local_error(int error)
+{
+	return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
+	       error == -ECANCELED || error == -FIN_ECLOSED;
+}
+
+/* The connection could not be opened. @waiter fails too, unless it is NULL or can try elsewhere. */
+void conn_fail_for(struct conn *conn, int error, struct waiter *waiter)
+{
+	struct health own = { .error = error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error,
+			      .stage = conn_stage(conn) };
+	const struct health *refusal = &own;
+
+	conn_count(conn, failed, 1);
+	conn_count(conn, out_of_ports, error == -EADDRNOTAVAIL);
+	if (!is_local_error(error) && !conn->retries_on_failure) {
+		backend_note_refusal(conn->backend, conn->started_ns, own.error, own.stage);
+		refusal = waiter ? backends_all_refused(conn->backend, waiter->started_ns) : NULL;
+	}
+	/* The close may free the backend. */
+	if (refusal)
+		own = *refusal;
+	conn_close(conn, FIN_CLOSED_DISCARD);
+	if (waiter && refusal) {
+		waiter->stage = own.stage;
+		op_abort(&waiter->op, own.error);
+	}
+}
+
+void conn_fail(struct conn *conn, int error)
+{
+	conn_fail_for(conn, error, dependent_waiter(conn));
+}
+
+/* The handle of a connection is closing. Unless it has left the pool already, a user closed it. */
+void conn_closed_by_user(struct conn *conn)
+{
+	keepalive_stop(&conn->keepalive);
+	if (conn_is_opening(conn))
+		conn_fail(conn, -ECONNABORTED);
+	else if (conn->state != CONN_CLOSED)
+		conn_detach(conn, FIN_CLOSED_DISCARD);
+}
+
+/* The connect goes on. But if another backend could do better, acquires no longer wait for it. */
+static void note_slow(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+	const struct waiter *waiter = wait_queue_first(&group->waiters);
+
+	conn->is_slow = true;
+	if (group_has_choice(group) && conn_stage(conn) != FIN_STAGE_PREPARE) {
+		backend_note_slow(conn->backend, conn->started_ns);
+		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
+			conn_orphan(conn);
+	}
+	group->ops->changed(group);
+}
+
+static void opening_timer_fired(struct alarm *alarm)
+{
+	struct conn *conn = container_of(alarm, struct conn, timer);
+
+	if (alarm->due_ns >= conn->expires_ns) {
+		conn_fail(conn, -ETIMEDOUT);
+		return;
+	}
+	alarm_set(group_loop(conn->group), alarm, conn->expires_ns);
+	note_slow(conn);
+}
+
+/* Give a slot to a connection that is zeroed but for its ops. The caller goes on to connect it. */
+void conn_start(struct conn *conn, struct backend *backend)
+{
+	struct conn_group *group = backend_group(backend);
+	uint64_t slow_ns = SLOW_OPEN_NS;
+
+	if (group_has_choice(group) && 2 * backend->open_ns > slow_ns)
+		slow_ns = min_time(2 * backend->open_ns, MAX_SLOW_OPEN_NS);
+	conn->started_ns = fin_now();
+	conn->expires_ns = time_add(conn->started_ns, group->pool->opts.connect_timeout_ns);
+	alarm_init(&conn->timer, opening_timer_fired);
+	alarm_set(group_loop(group), &conn->timer,
+		  min_time(conn->started_ns + slow_ns, conn->expires_ns));
+	conn_attach(conn, backend);
+}
+
+/* The socket has connected. If it is TCP, @timed_out is called if its peer falls silent. */
+void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive))
+{
+	uint64_t keepalive_ns = conn->group->pool->opts.keepalive_ns;
+	struct tcp_info info;
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }))
+		return;
+	conn->idle.rtt_ns = FIN_US(info.tcpi_rtt);
+	if (keepalive_ns != FIN_NEVER)
+		keepalive_start(&conn->keepalive, group_loop(conn->group), fd, keepalive_ns,
+				timed_out);
+}
+
+/* Start watching the socket of an opening connection. conn_is_usable() needs this to be done. */
+void conn_watch(struct conn *conn, int fd)
+{
+	struct finwatcher *finwatcher = conn->group->pool->finwatcher;
+
+	if (!finwatcher)
+		fin_watch_add(NULL, &conn->watch, fd, 0, 0);
+	else if (finwatcher_add(finwatcher, &conn->watch, fd))
+		conn_count(conn, unwatched, 1);
+}
+
+/* Take up to a fifth off, so that connections that were opened together do not expire together. */
+static uint64_t add_jitter(uint64_t lifetime_ns, uint64_t now_ns)
+{
+	uint64_t noise = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 54;
+
+	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
+}
+
+/* Lease a new connection that has passed conn_is_usable(), or make it idle. May call the user. */
+void conn_opened(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+	uint64_t now_ns;
+
+	backend_note_opened(conn->backend);
+	now_ns = fin_now();
+	conn->backend->open_ns = now_ns - conn->started_ns;
+	conn->lease.checked_ns = now_ns;
+	conn->opened_ns = now_ns;
+	conn->expires_ns = time_add(now_ns, add_jitter(group->pool->opts.lifetime_ns, now_ns));
+	conn->timer.fire = conn_timer_fired;
+	conn_count(conn, opened, 1);
+	if (waiter && !conn_is_left_out(conn))
+		group->ops->serve(waiter, conn);
+	else
+		conn_become_idle(conn);
+}
