@@ -25,7 +25,7 @@ fails() {
 
 	"$finloop" run "${@:3}" 2>"$tmp/errors" || status=$?
 	cat "$tmp/errors"
-	[ $status = "$1" ]
+	[ "$status" = "$1" ]
 	grep -qF -- "$2" "$tmp/errors"
 	[ "$(wc -l <"$tmp/errors")" = 1 ]
 }
@@ -121,11 +121,11 @@ test_a_program_that_cannot_run_gives_the_status_of_a_shell() {
 	touch "$tmp/plain"
 	mkfifo -m755 "$tmp/fifo"
 	for flag in -- --stats; do
-		fails 127 'cannot run absent-program: it was not found' $flag absent-program
-		fails 127 'it was not found' $flag ''
-		fails 127 'its interpreter was not found' $flag "$tmp/orphan"
+		fails 127 'cannot run absent-program: it was not found' "$flag" absent-program
+		fails 127 'it was not found' "$flag" ''
+		fails 127 'its interpreter was not found' "$flag" "$tmp/orphan"
 		for file in plain fifo bin; do
-			fails 126 'Permission denied' $flag "$tmp/$file"
+			fails 126 'Permission denied' "$flag" "$tmp/$file"
 		done
 	done
 }
@@ -230,11 +230,11 @@ test_with_stats_signals_are_forwarded() {
 	set_up
 	start_puppet
 	for signal in INT TERM HUP QUIT USR1 WINCH; do
-		kill -$signal $parent
+		kill -"$signal" "$parent"
 		hears "$signal from a process"
 	done
-	kill -RTMIN $parent
-	wait $parent
+	kill -RTMIN "$parent"
+	wait "$parent"
 	grep ' 0 inline' "$tmp/errors"
 }
 
@@ -248,7 +248,7 @@ test_with_stats_an_interrupt_from_the_terminal_arrives_once() {
 test_with_stats_killing_the_command_kills_the_program() {
 	set_up
 	start_puppet
-	kill -KILL $parent
+	kill -KILL "$parent"
 	timeout 60 cat <&"$output" || { kill -KILL "$program" && false; }
 }
 

@@ -65,7 +65,7 @@ test_attributes_are_those_of_the_synchronous_calls() {
 test_errors_have_the_same_codes_and_messages() {
 	same errors
 	for code in ENOENT ENOTDIR ELOOP EISDIR EINVAL ENAMETOOLONG EACCES EBADF; do
-		grep -qw $code "$tmp/preloaded"
+		grep -qw "$code" "$tmp/preloaded"
 	done
 }
 
