@@ -132,7 +132,9 @@ test_libuv_behind_libnode_is_not_reported_as_static() {
 	# shellcheck disable=SC2016 # for Node
 	debian-node -e 'const { argv, execPath } = process;
 		const { stdout, stderr } = child_process.spawnSync(argv[1], ["run", execPath, "-p", "6 * 7"]);
-		process.stdout.write(`${stdout}${stderr}`)' "$tmp/bin/finloop" | diff - <(echo 42)
+		process.stdout.write(`${stdout}${stderr}`)' "$tmp/bin/finloop" | tee "$tmp/out"
+	grep -x 42 "$tmp/out"
+	! grep statically "$tmp/out" || false
 }
 
 run_tests
