@@ -106,6 +106,38 @@ TEST_F(embed, a_timer_wakes_the_host_when_it_is_due_and_not_before)
 	EXPECT_FALSE(is_readable(fd));
 }
 
+/* A host that ends when it is idle learns of that only from fin_loop_run(). */
+TEST_F(embed, it_becomes_readable_when_nothing_keeps_the_loop_alive_any_more)
+{
+	int ends[2];
+	struct fin_timer *timer;
+	fin_op op = 0;
+
+	MUST(pipe(ends));
+	own(ends[1]);
+	MUST(fin_timer_new(loop, &timer, NULL, NULL));
+	for (int what = 0; what < 4; what++) {
+		if (what < 2)
+			fin_timer_start(timer, FIN_SEC(3600), 0);
+		else if (what == 2)
+			fin_loop_ref(loop);
+		else
+			op = MUST(fin_poll(loop, own(ends[0]), POLLIN, NULL, NULL));
+		EXPECT_EQ(1, fin_loop_run(loop, FIN_RUN_NOWAIT));
+		settle();
+		if (what == 0)
+			fin_timer_stop(timer);
+		else if (what == 1)
+			fin_unref(timer);
+		else if (what == 2)
+			fin_loop_unref(loop);
+		else
+			MUST(fin_op_unref(loop, op));
+		EXPECT_TRUE(is_readable(fd));
+		EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_NOWAIT));
+	}
+}
+
 static void *post(void *ctx)
 {
 	MUST(fin_post(loop, count_call, &seen));

@@ -17,9 +17,14 @@ static struct handle *to_handle(const void *pointer)
 
 static void set_flag(struct handle *handle, bool *flag, bool value)
 {
-	handle->loop->busy_handles -= keeps_loop_alive(handle);
+	struct fin_loop *loop = handle->loop;
+	bool was_busy = keeps_loop_alive(handle);
+
+	loop->busy_handles -= was_busy;
 	*flag = value;
-	handle->loop->busy_handles += keeps_loop_alive(handle);
+	loop->busy_handles += keeps_loop_alive(handle);
+	if (was_busy && !loop->busy_handles)
+		loop_notify(loop);
 }
 
 static void destroy(struct handle *handle)

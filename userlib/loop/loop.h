@@ -114,7 +114,10 @@ static inline bool loop_is_embedded(const struct fin_loop *loop)
 	return loop->embedding.set_fd >= 0;
 }
 
-/* There is something new for fin_loop_run() to do. Outside a callback, its host has to be told. */
+/*
+ * There is something new for fin_loop_run() to do, or it may now return 0. Outside a callback, the
+ * loop's host has to be told.
+ */
 static inline void loop_notify(struct fin_loop *loop)
 {
 	notify(&loop->io.notifier);

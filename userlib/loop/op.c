@@ -180,6 +180,7 @@ void op_unref(struct op *op)
 {
 	op->loop->ops.unreferenced += op->referenced;
 	op->referenced = false;
+	loop_notify(op->loop);
 }
 
 int fin_op_unref(struct fin_loop *loop, fin_op number)

@@ -192,4 +192,6 @@ void fin_loop_unref(struct fin_loop *loop)
 {
 	assert(loop->refs || loop->shutting_down);
 	loop->refs -= !loop->shutting_down;
+	if (!loop->refs)
+		loop_notify(loop);
 }
