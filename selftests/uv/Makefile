@@ -2,7 +2,8 @@
 
 # A program without a sanitizer's runtime, such as Node, cannot load a sanitized library.
 TEST_PROGS := command_test.sh $(if $(SANITIZE),,module_test.sh node_test.sh)
-PLAIN := stand_in.so puppet shared_libuv static_libuv loader module.so old.so new.so
+PLAIN := stand_in.so puppet shared_libuv static_libuv loader module.so old.so new.so \
+	 bundled.so
 TEST_GEN_FILES := $(PLAIN)
 TEST_FILES := ../lib/tap.sh scenarios.js $(BUILD)/bin/finloop $(BUILD)/lib/libfinloop-uv.so
 
@@ -23,5 +24,7 @@ $(addprefix $(OUTPUT)/,module.so old.so new.so): module.c
 $(OUTPUT)/module.so: private HOW := -shared -fPIC -luv
 $(OUTPUT)/old.so: private HOW := -shared -fPIC -luv -DVERSION=0x012b00
 $(OUTPUT)/new.so: private HOW := -shared -fPIC -luv -DVERSION=0x016300
+$(OUTPUT)/bundled.so: bundled.c
+$(OUTPUT)/bundled.so: private HOW := -shared -fPIC
 $(addprefix $(OUTPUT)/,$(PLAIN)):
 	$(Q)$(CC) $(filter-out -fsanitize=%,$(TEST_CFLAGS)) $(filter %.c,$^) -Wl,--as-needed $(HOW) -o $@

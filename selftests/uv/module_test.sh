@@ -26,7 +26,7 @@ test_a_modules_private_libuv_is_found() {
 
 test_an_older_or_newer_libuv_is_left_alone() {
 	for module in old new; do
-		load ./$module.so
+		load "./$module.so"
 		[ "$bypassed $left" = "0 1" ]
 		grep -E '1\.(43|99)\.0' "$tmp/errors"
 	done
@@ -35,6 +35,13 @@ test_an_older_or_newer_libuv_is_left_alone() {
 test_each_module_keeps_its_own_libuv() {
 	load ./module.so ./new.so ./module.so ./old.so
 	[ "$bypassed $left" = "2 2" ]
+}
+
+test_a_libuv_inside_a_module_that_has_no_version_is_left_alone() {
+	load ./bundled.so
+	[ "$bypassed $left" = "0 1" ]
+	load ./module.so ./bundled.so
+	[ "$bypassed $left" = "1 1" ]
 }
 
 run_tests

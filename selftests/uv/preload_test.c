@@ -225,9 +225,9 @@ static void compare_calls(void)
 TEST_F(preload, requests_end_with_the_fields_that_libuv_gives_them)
 {
 	compare_calls();
-	EXPECT_GT(counters->calls[WAY_INLINE], 0);
-	EXPECT_GT(counters->calls[WAY_WORKER], 0);
-	EXPECT_GT(counters->calls[WAY_LIBUV], 0);
+	EXPECT_GT((uint64_t)counters->calls[WAY_INLINE], 0);
+	EXPECT_GT((uint64_t)counters->calls[WAY_WORKER], 0);
+	EXPECT_GT((uint64_t)counters->calls[WAY_LIBUV], 0);
 }
 
 TEST_F(preload, libuv_refuses_the_same_arguments)
@@ -247,7 +247,9 @@ TEST_F(preload, libuv_refuses_the_same_arguments)
 
 static void *shifted_realloc(void *block, size_t size)
 {
-	return (char *)realloc(block ? (char *)block - SHIFT : NULL, SHIFT + size) + SHIFT;
+	char *whole = realloc(block ? (char *)block - SHIFT : NULL, SHIFT + size);
+
+	return whole + SHIFT;
 }
 
 static void *shifted_malloc(size_t size)
@@ -434,6 +436,46 @@ TEST_F(preload, a_call_starts_although_the_loop_is_not_running)
 	writer = open("fifo", O_WRONLY);
 	EXPECT_EQ(0, close(writer));
 	uv_run(&loop, UV_RUN_DEFAULT);
+}
+
+static void never(uv_timer_t *timer)
+{
+	abort();
+}
+
+/* A program that runs libuv inside another loop sleeps on libuv's descriptor between runs. */
+TEST_F(preload, the_first_call_wakes_a_program_that_sleeps_on_the_backend)
+{
+	uv_timer_t timer;
+	uv_fs_t req;
+
+	MUST(uv_timer_init(&loop, &timer));
+	MUST(uv_timer_start(&timer, never, 3600000, 0));
+	uv_run(&loop, UV_RUN_NOWAIT);
+	MUST(uv_fs_stat(&loop, &req, "file", clean_up));
+	while (!nr_done && await_readable(uv_backend_fd(&loop)))
+		uv_run(&loop, UV_RUN_NOWAIT);
+	EXPECT_EQ(1, nr_done);
+	uv_close((uv_handle_t *)&timer, NULL);
+	uv_run(&loop, UV_RUN_DEFAULT);
+}
+
+TEST_F(preload, with_a_pool_of_one_a_change_follows_the_end_of_the_call_before_it)
+{
+	uint64_t deadline_ns = fin_now() + WAIT_LIMIT_NS;
+	uv_fs_t open, unlink;
+
+	setenv("UV_THREADPOOL_SIZE", "1", 1);
+	MUST(mkfifo("fifo", 0600));
+	MUST(uv_fs_open(&loop, &open, "fifo", O_RDONLY, 0, close_result));
+	while (!count_waiting_opens())
+		CHECK(fin_now() < deadline_ns);
+	MUST(uv_fs_unlink(&loop, &unlink, "file", clean_up));
+	for (deadline_ns = fin_now() + FIN_MS(30); fin_now() < deadline_ns;)
+		uv_run(&loop, UV_RUN_NOWAIT);
+	EXPECT_EQ(0, nr_done);
+	drain_finloops_pool();
+	EXPECT_EQ(1, nr_done);
 }
 
 static void run_nested(uv_fs_t *outer)

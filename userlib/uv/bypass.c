@@ -148,7 +148,7 @@ static bool bypass(struct host *host, uv_loop_t *loop, uv_fs_t *req, const struc
 		host_add_finished(host, req);
 		host_wake(host);
 		count_call(WAY_INLINE);
-	} else if (!suits_worker(call) || job_start(host, req, call)) {
+	} else if (!host->has_workers || !suits_worker(call) || job_start(host, req, call)) {
 		request_discard(host->uv, req);
 		return false;
 	}

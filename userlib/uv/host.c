@@ -92,8 +92,9 @@ static void host_free(struct host *host)
 /* A program may run one libuv loop on different threads in turn. */
 static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 {
+	uint32_t nr_workers = pool_size();
 	int err = fin_loop_new(&host->loop, FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_ANY_THREAD,
-						     .cpu_workers = pool_size()));
+						     .cpu_workers = nr_workers));
 	int fd;
 
 	err = err ?: fin_hook_new(host->loop, &host->idle, FIN_PHASE_IDLE, NULL, NULL);
@@ -104,6 +105,9 @@ static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 	host->poll.flags |= HANDLE_INTERNAL;
 	uv->unref((uv_handle_t *)&host->poll);
 	uv->poll_start(&host->poll, UV_READABLE, on_readable);
+	/* The poll starts in the next uv_run(), and a program may sleep on uv_backend_fd() until then. */
+	uv->async_send(&loop->wq_async);
+	host->has_workers = nr_workers > 1;
 	host->uv = uv;
 	list_init(&host->finished);
 	list_init(&host->jobs);

@@ -18,6 +18,8 @@ struct host {
 	size_t inline_calls;  /* These two count from the last round of callbacks. */
 	size_t inline_bytes;
 
+	/* A pool of one thread ends each call before the next, and a worker beside it would not. */
+	bool has_workers;
 	struct list jobs; /* Those that a worker may have yet to start, oldest first. */
 	size_t nr_jobs;	  /* All that finloop has. */
 };

@@ -39,6 +39,7 @@ static __attribute__((noreturn)) void give_up(const char *reason)
 static struct libuv *libuv_new(void *handle)
 {
 	struct libuv *uv = calloc(1, sizeof(*uv));
+	unsigned int version;
 
 	if (!uv)
 		give_up("out of memory");
@@ -47,22 +48,27 @@ static struct libuv *libuv_new(void *handle)
 #undef LOOK_UP
 	uv->malloc = malloc;
 	uv->free = free;
-	uv->is_known = uv->version() >> 8 >= OLDEST_KNOWN && uv->version() >> 8 <= NEWEST_KNOWN;
-	if (!uv->is_known)
-		count_unknown_version(uv->version());
+	version = uv->version ? uv->version() : 0;
+	uv->is_known = version >> 8 >= OLDEST_KNOWN && version >> 8 <= NEWEST_KNOWN;
+	if (version && !uv->is_known)
+		count_unknown_version(version);
 	return uv;
 }
 
-/* The libuv that a lookup in @handle finds, or NULL. */
+/*
+ * The libuv that a lookup in @handle finds, or NULL. A copy that is linked into a module may lack
+ * uv_version(), which has a file to itself in libuv's archive. Every copy has uv_unref().
+ */
 static struct libuv *libuv_in(void *handle)
 {
-	void *version = handle ? dlsym(handle, "uv_version") : NULL;
+	void *unref = handle ? dlsym(handle, "uv_unref") : NULL;
+	void *version = unref ? dlsym(handle, "uv_version") : NULL;
 	struct libuv *first = all;
 
-	while (version) {
+	while (unref) {
 		struct libuv *uv = first;
 
-		while (uv && (void *)uv->version != version)
+		while (uv && ((void *)uv->unref != unref || (void *)uv->version != version))
 			uv = uv->next;
 		if (uv)
 			return uv;
@@ -104,8 +110,10 @@ struct libuv *libuv_for(const void *caller)
 	if (site->address == caller)
 		return site->libuv;
 	uv = libuv_in(RTLD_NEXT);
-	if (uv)
-		return global = uv;
+	if (uv) {
+		global = uv;
+		return uv;
+	}
 	*site = (struct call_site){ caller, find_private(caller) };
 	return site->libuv;
 }
