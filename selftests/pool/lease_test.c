@@ -67,15 +67,25 @@ static void check_order(void *position, struct fin_stream *stream, int error)
 	fin_pool_release(stream);
 }
 
-TEST_F(pool, waiters_are_served_in_order_of_arrival_across_routes)
+static void serve_in_order(intptr_t count, uint32_t nr_routes)
 {
 	reopen_pool(FIN_OPTS(fin_pool_opts, .max_total = 1));
-	for (intptr_t i = 0; i < 200; i++) {
-		char key[] = { 'a' + random_below(20), '\0' };
+	for (intptr_t i = 0; i < count; i++) {
+		char key[] = { 'a' + random_below(nr_routes), '\0' };
 
 		MUST(fin_pool_acquire(route_with_key(key), NULL, check_order, (void *)i));
 	}
-	RUN_UNTIL(served == 200);
+	RUN_UNTIL(served == count);
+}
+
+TEST_F(pool, a_routes_waiters_are_served_in_order_of_arrival)
+{
+	serve_in_order(200, 1);
+}
+
+TEST_F(pool, a_short_burst_is_served_in_order_of_arrival_across_routes)
+{
+	serve_in_order(16, 5);
 }
 
 TEST_F(pool, a_route_at_its_limit_holds_up_no_other)

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Seeded steps on a pool, with its counts checked against a model after each. */
+/*
+ * Seeded steps on a pool, with its counts checked against a model after each. Some routes have one
+ * backend, and others a list or a name, of which some addresses refuse.
+ */
 #include "backend.h"
+#include "library.h"
 
 #define ROUTES	4
 #define CALLERS 40
@@ -9,12 +13,13 @@ static struct caller {
 	int route;
 	fin_op op; /* It is set while the client waits. */
 	bool cancelled;
-	struct fin_stream *stream; /* It is set while the client holds a lease. */
+	void *lease; /* A stream or a foreign connection, while the client holds one. */
 } callers[CALLERS];
 
 static struct fin_route *routes[ROUTES];
 static uint64_t leases, reuses, made, destroyed, ceiling;
-static int peers[4096], nr_peers;
+static int peers[4096], nr_peers, listeners[2];
+static bool is_foreign;
 
 static void count_destroyed(void *ctx)
 {
@@ -33,6 +38,23 @@ static uint64_t total_of(const struct fin_pool_stats *figures)
 	return figures->leased + figures->available + figures->held_back + figures->connecting;
 }
 
+static void check_backends(int index, const struct fin_pool_stats *figures)
+{
+	struct fin_pool_stats part = { .size = sizeof(part) }, sum = { 0 };
+
+	for (size_t i = 0; !fin_route_get_backend(routes[index], i, NULL, &part); i++) {
+		sum.leased += part.leased;
+		sum.available += part.available;
+		sum.held_back += part.held_back;
+		sum.connecting += part.connecting;
+		sum.opened += part.opened;
+		sum.reported += part.reported;
+	}
+	CHECK(sum.leased == figures->leased && sum.available == figures->available);
+	CHECK(sum.held_back == figures->held_back && sum.connecting <= figures->connecting);
+	CHECK(sum.opened == figures->opened && sum.reported == figures->reported);
+}
+
 static void check_route(int index, struct fin_pool_stats *sum)
 {
 	struct fin_pool_stats figures = { .size = sizeof(figures) };
@@ -40,12 +62,13 @@ static void check_route(int index, struct fin_pool_stats *sum)
 
 	fin_route_get_stats(routes[index], &figures);
 	for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
-		leased += caller->route == index && caller->stream;
+		leased += caller->route == index && caller->lease;
 		pending += caller->route == index && caller->op && !caller->cancelled;
 	}
 	for (int reason = 0; reason < FIN_CLOSE_REASONS; reason++)
 		closed += figures.closed[reason];
 	CHECK(figures.leased == leased);
+	check_backends(index, &figures);
 	/* One whose connection has failed has left the queue, and its callback is on the way. */
 	CHECK(figures.pending <= pending && pending - figures.pending <= figures.failed);
 	CHECK(figures.opened - closed == total_of(&figures) - figures.connecting);
@@ -73,59 +96,96 @@ static void check_counts(void)
 	ceiling = total_of(&figures);
 }
 
-/* With nothing in flight the counts are exact, and nobody waits who could be served. */
-static void check_at_rest(void)
+static uint64_t nr_objects(void)
 {
-	struct fin_pool_stats all;
+	return is_foreign ? library.opens - library.closes : made - destroyed;
+}
+
+/* At the total limit, a waiter may have to wait a moment for another route's idle connection. */
+static bool is_at_rest(void)
+{
+	struct fin_pool_stats all = stats();
 	uint64_t waiting = 0;
 
-	do {
-		run_iterations(4);
-		all = stats();
-	} while (all.connecting || made - destroyed != total_of(&all));
-	run_iterations(1);
-	all = stats();
 	for (int i = 0; i < CALLERS; i++)
 		waiting += !!callers[i].op;
-	if (all.connecting)
-		return;
-	CHECK(all.pending == waiting);
+	if (all.connecting || nr_objects() != total_of(&all) || all.pending != waiting)
+		return false;
 	for (int i = 0; i < ROUTES; i++) {
 		struct fin_pool_stats figures = { .size = sizeof(figures) };
 
 		fin_route_get_stats(routes[i], &figures);
-		CHECK(!figures.pending || figures.leased >= figures.max || all.leased >= all.max);
+		if (figures.pending && figures.leased < figures.max && all.leased < all.max)
+			return false;
 	}
+	return true;
+}
+
+static void record_lease(struct caller *caller, void *lease, int error)
+{
+	/* Every route has a backend that accepts. Only a stream's login is a later stage than that. */
+	CHECK(is_foreign || error != -ECONNREFUSED);
+	CHECK(!lease || !caller->cancelled);
+	*caller = (struct caller){ .route = caller->route, .lease = lease };
+	leases += !!lease;
+	check_counts();
 }
 
 static void served(void *ctx, struct fin_stream *stream, int error)
 {
-	struct caller *caller = ctx;
-
-	CHECK(!stream ||
-	      (!caller->cancelled && fin_pool_route_of(stream) == routes[caller->route]));
-	*caller = (struct caller){ .route = caller->route, .stream = stream };
-	leases += !!stream;
+	CHECK(!stream || fin_pool_route_of(stream) == routes[((struct caller *)ctx)->route]);
 	reuses += stream && fin_pool_was_idle(stream);
-	check_counts();
+	record_lease(ctx, stream, error);
+}
+
+static void served_foreign(void *ctx, struct fin_conn *conn, int error)
+{
+	CHECK(!conn || fin_conn_route(conn) == routes[((struct caller *)ctx)->route]);
+	reuses += conn && fin_conn_was_idle(conn);
+	record_lease(ctx, conn, error);
+}
+
+static void end_stream_lease(struct fin_stream *stream, uint32_t choice, uint64_t timeout_ns)
+{
+	if (choice < 2)
+		(choice ? fin_pool_discard : fin_pool_fail)(stream);
+	else
+		fin_pool_release_for(stream, timeout_ns);
+}
+
+static void end_foreign_lease(struct fin_conn *conn, uint32_t choice, uint64_t timeout_ns)
+{
+	if (!random_below(20))
+		fin_conn_lost(conn);
+	if (choice < 2)
+		(choice ? fin_conn_discard : fin_conn_fail)(conn);
+	else
+		fin_conn_release_for(conn, timeout_ns);
+}
+
+static void start_acquire_for(struct caller *caller, uint64_t flags)
+{
+	const struct fin_acquire_opts *opts = FIN_OPTS(fin_acquire_opts, .flags = flags);
+
+	caller->route = random_below(ROUTES);
+	caller->op = MUST(
+		is_foreign ? fin_conn_acquire(routes[caller->route], opts, served_foreign, caller) :
+			     fin_pool_acquire(routes[caller->route], opts, served, caller));
 }
 
 static void move(struct caller *caller)
 {
-	struct fin_stream *stream = caller->stream;
 	uint32_t choice = random_below(10);
+	uint64_t timeout_ns = choice < 4 ? random_below(FIN_MS(3)) : FIN_NEVER;
+	void *lease = caller->lease;
 
-	caller->stream = NULL;
-	if (stream && choice < 2) {
-		fin_pool_discard(stream);
-	} else if (stream) {
-		fin_pool_release_for(stream, choice < 4 ? random_below(FIN_MS(3)) : FIN_NEVER);
+	caller->lease = NULL;
+	if (lease && is_foreign) {
+		end_foreign_lease(lease, choice, timeout_ns);
+	} else if (lease) {
+		end_stream_lease(lease, choice, timeout_ns);
 	} else if (!caller->op) {
-		caller->route = random_below(ROUTES);
-		caller->op = MUST(fin_pool_acquire(
-			routes[caller->route],
-			FIN_OPTS(fin_acquire_opts, .flags = choice ? 0 : FIN_ACQUIRE_NEW), served,
-			caller));
+		start_acquire_for(caller, choice ? 0 : FIN_ACQUIRE_NEW);
 	} else if (choice < 3) {
 		fin_op_cancel(loop, caller->op);
 		caller->cancelled = true;
@@ -136,27 +196,55 @@ static void disturb_a_peer(void)
 {
 	int at;
 
-	while (nr_peers < 4096 && is_readable(backend))
-		peers[nr_peers++] = backend_accept();
+	for (int i = 0; i < 2; i++) {
+		while (nr_peers < 4096 && is_readable(listeners[i]))
+			peers[nr_peers++] = MUST(accept(listeners[i], NULL, NULL));
+	}
 	while (nr_peers > 30)
 		peer_reset(peers[--nr_peers]);
 	if (!nr_peers)
 		return;
 	at = random_below(nr_peers);
 	if (random_below(2))
-		send(peers[at], "?", 1, MSG_NOSIGNAL);
+		send(peers[at], &"?\n!"[random_below(3)], 1, MSG_NOSIGNAL);
+	if (is_foreign && random_below(2))
+		return;
 	close(peers[at]);
 	peers[at] = peers[--nr_peers];
 }
 
-TEST_F_TIMEOUT(pool, the_counts_are_right_after_every_step, 200)
+/* 127.0.0.1 and 127.0.0.2 accept, and 127.0.0.3 refuses. */
+static void make_routes(void)
 {
+	static const char *const targets[ROUTES] = {
+		"127.0.0.1:%1$u",
+		"127.0.0.1:%1$u,127.0.0.2:%1$u",
+		"127.0.0.3:%1$u,127.0.0.2:%1$u",
+		"app.test:%1$u",
+	};
+	struct fin_addr addr;
+	char text[128];
+
+	snprintf(text, sizeof(text), "127.0.0.2:%u", fin_addr_port(&backend_addr));
+	listeners[0] = backend;
+	listeners[1] = own(peer_listen(&addr, text));
+	set_test_name("127.0.0.3 127.0.0.1 127.0.0.2");
+	for (int i = 0; i < ROUTES; i++) {
+		snprintf(text, sizeof(text), targets[i], fin_addr_port(&backend_addr));
+		MUST(fin_pool_route(pool, &routes[i], text, NULL));
+	}
+}
+
+static void run_model(struct fin_pool_opts *opts)
+{
+	opts->max_total = 10;
+	opts->max_per_route = 4;
+	opts->idle_timeout_ns = FIN_MS(5);
+	opts->lifetime_ns = FIN_MS(50);
+	opts->acquire_timeout_ns = opts->lease_timeout_ns = FIN_NEVER;
 	learning = true;
-	reopen_pool(FIN_OPTS(fin_pool_opts, .max_total = 10, .max_per_route = 4, .prepare = prepare,
-			     .idle_timeout_ns = FIN_MS(5), .lifetime_ns = FIN_MS(50),
-			     .acquire_timeout_ns = FIN_NEVER));
-	for (int i = 0; i < ROUTES; i++)
-		routes[i] = route_with_key((char[]){ 'a' + i, '\0' });
+	reopen_pool(opts);
+	make_routes();
 
 	for (int step = 0; step < rounds(40000); step++) {
 		uint32_t choice = random_below(100);
@@ -172,11 +260,10 @@ TEST_F_TIMEOUT(pool, the_counts_are_right_after_every_step, 200)
 		else if (choice < 97)
 			fin_route_set_limits(routes[random_below(ROUTES)], random_below(5), 0);
 		else
-			check_at_rest();
+			POLL_UNTIL(is_at_rest());
 		check_counts();
 	}
-	EXPECT_GT(reuses, rounds(1000));
-	EXPECT_GT(closed_for(FIN_CLOSED_ROOM), 0);
+	CHECK(reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported);
 	for (int i = 0; i < CALLERS; i++) {
 		fin_op_cancel(loop, callers[i].op);
 		callers[i].cancelled = true;
@@ -184,6 +271,20 @@ TEST_F_TIMEOUT(pool, the_counts_are_right_after_every_step, 200)
 	run_iterations(1);
 	while (nr_peers)
 		close(peers[--nr_peers]);
+}
+
+TEST_F_TIMEOUT(pool, the_counts_of_streams_are_right_after_every_step, 200)
+{
+	run_model(FIN_OPTS(fin_pool_opts, .prepare = prepare));
+}
+
+TEST_F_TIMEOUT(pool, the_counts_of_foreign_connections_are_right_after_every_step, 200)
+{
+	is_foreign = true;
+	library.refuses_one_in = 10;
+	run_model(FIN_OPTS(fin_pool_opts, .conn_hooks = CLIENT_HOOKS(.input = client_input)));
+	rig_close_loop();
+	EXPECT_EQ(library.opens, library.closes);
 }
 
 TEST_HARNESS_MAIN

@@ -252,4 +252,9 @@ test_with_stats_killing_the_command_kills_the_program() {
 	timeout 60 cat <&"$output" || { kill -KILL "$program" && false; }
 }
 
+test_a_bad_variable_is_named() {
+	set_up
+	FINLOOP_ENGINE=bogus fails 2 FINLOOP_ENGINE true
+}
+
 run_tests

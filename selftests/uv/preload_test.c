@@ -35,12 +35,15 @@ FIXTURE(preload){};
 
 FIXTURE_SETUP(preload)
 {
+	char path[32];
+
 	scratch_enter();
-	file = MUST(open("counters", O_RDWR | O_CREAT, 0600));
+	file = MUST(memfd_create("counters", MFD_ALLOW_SEALING));
 	MUST(ftruncate(file, sizeof(*counters)));
+	MUST(fcntl(file, F_ADD_SEALS, COUNTERS_SEALS));
 	counters = mmap(NULL, sizeof(*counters), PROT_READ, MAP_SHARED, file, 0);
-	close(file);
-	setenv(COUNTERS_VARIABLE, "counters", 1);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
+	setenv(COUNTERS_VARIABLE, path, 1);
 	setenv("UV_THREADPOOL_SIZE", "4", 1);
 	write_file("file", "contents");
 	file = MUST(open("file", O_RDWR));
@@ -529,6 +532,19 @@ TEST_F(preload, calls_go_to_libuv_if_there_is_no_descriptor_for_a_loop)
 	uv_run(&loop, UV_RUN_DEFAULT);
 	EXPECT_EQ(8, req.statbuf.st_size);
 	EXPECT_EQ(0, bypassed());
+}
+
+TEST_F(preload, an_open_gets_the_number_of_a_closed_standard_descriptor)
+{
+	uv_fs_t req;
+
+	close(STDIN_FILENO);
+	MUST(uv_fs_open(&loop, &req, "file", O_RDONLY, 0, clean_up));
+	uv_run(&loop, UV_RUN_DEFAULT);
+	EXPECT_EQ(STDIN_FILENO, req.result);
+	MUST(uv_fs_stat(&loop, &req, "file", clean_up));
+	uv_run(&loop, UV_RUN_DEFAULT);
+	EXPECT_EQ(1, bypassed());
 }
 
 TEST_HARNESS_MAIN

@@ -11,7 +11,7 @@
 static pthread_once_t mapped = PTHREAD_ONCE_INIT;
 static struct preload_counters *counters; /* NULL if nobody has asked for them. */
 
-/* The path may have outlived the command that made it, so the file has to look right. */
+/* The path may have outlived the command that made it, and lead to some other process's file. */
 static void map_counters(void)
 {
 	const char *path = secure_getenv(COUNTERS_VARIABLE);
@@ -20,7 +20,8 @@ static void map_counters(void)
 
 	if (fd < 0)
 		return;
-	if (!fstat(fd, &st) && S_ISREG(st.st_mode) && st.st_size == sizeof(*counters)) {
+	if (fcntl(fd, F_GET_SEALS) == COUNTERS_SEALS && !fstat(fd, &st) &&
+	    st.st_size == sizeof(*counters)) {
 		void *memory = mmap(NULL, sizeof(*counters), PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 				    0);
 

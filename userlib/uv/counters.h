@@ -1,16 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What libfinloop-uv counts for `finloop run --stats`. The command creates a zeroed file that holds
+ * What libfinloop-uv counts for `finloop run --stats`. The command creates a sealed memfd that holds
  * a struct preload_counters, and puts its path in COUNTERS_VARIABLE. Every process that has the
  * library maps that file, so the counts include children and survive a kill.
  */
 #ifndef UV_COUNTERS_H
 #define UV_COUNTERS_H
 
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
 #define COUNTERS_VARIABLE "FINLOOP_UV_COUNTERS"
+#define COUNTERS_SEALS	  (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 /* How an asynchronous file call was carried out. */
 enum preload_way {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Embedding a loop in one of libuv's, and calling the program back in libuv's poll phase. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "uv/host.h"
 
@@ -120,10 +121,20 @@ struct host *host_find(const struct libuv *uv, uv_loop_t *loop)
 	return uv->is_known && *host_slot(loop) != &unusable ? *host_slot(loop) : NULL;
 }
 
-/* As host_find(), but the first call tries to create the host. The libuv must be a known one. */
+/* A program that has closed a standard descriptor expects its next open to get that number. */
+static bool has_standard_fds(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0)
+			return false;
+	}
+	return true;
+}
+
+/* As host_find(), but tries once to create the host. The libuv must be a known one. */
 struct host *host_get(const struct libuv *uv, uv_loop_t *loop)
 {
-	if (!*host_slot(loop)) {
+	if (!*host_slot(loop) && has_standard_fds()) {
 		struct host *host = calloc(1, sizeof(*host));
 
 		if (!host || host_init(host, uv, loop)) {

@@ -10,6 +10,17 @@ static const char intro[] =
 	"Run a program that uses a shared libuv, such as Node.js, so that its file calls skip\n"
 	"libuv's thread pool where they can.\n\n";
 
+/* The library prints nothing. With a bad variable it would silently leave every call to libuv. */
+static void check_environment(void)
+{
+	struct fin_loop *loop = NULL;
+	int err = fin_loop_new(&loop, FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_ANY_THREAD));
+
+	if (err == -FIN_EENGINE || err == -FIN_EWATCHER || err == -FIN_EPOOLSIZE)
+		die(EXIT_USAGE, "%s", fin_strerror(err));
+	fin_loop_close(loop);
+}
+
 int run_main(int argc, char **argv)
 {
 	bool stats = false;
@@ -29,6 +40,7 @@ int run_main(int argc, char **argv)
 	if (!command[0])
 		die(EXIT_USAGE, "run needs a program: write finloop run -- PROGRAM");
 
+	check_environment();
 	add_preload();
 	warn_of_static_libuv(command[0]);
 	if (!stats) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -19,11 +20,14 @@ int stats_create(void)
 	/* If a standard descriptor was closed, the new one has taken its number. */
 	int fd = memory < 0 ? -1 : fcntl(memory, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	char self[PATH_MAX], path[PATH_MAX + 16];
+	sighandler_t on_xfsz;
 
+	/* Under a tiny RLIMIT_FSIZE, the signal would end the command with no message. */
+	on_xfsz = signal(SIGXFSZ, SIG_IGN);
 	if (fd < 0 || ftruncate(fd, sizeof(struct preload_counters)) ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
-	    !realpath("/proc/self", self))
+	    fcntl(fd, F_ADD_SEALS, COUNTERS_SEALS) || !realpath("/proc/self", self))
 		die(EXIT_FAILURE, "cannot create the counters for --stats: %s", strerror(errno));
+	signal(SIGXFSZ, on_xfsz);
 	close(memory);
 	snprintf(path, sizeof(path), "%s/fd/%d", self, fd);
 	if (setenv(COUNTERS_VARIABLE, path, 1))
