@@ -6,7 +6,7 @@
 
 test_the_blocking_pool_finds_its_stale_connections_and_needs_no_liburing() {
 	examples/blocking | tee "$tmp/out"
-	grep -E '[1-9][0-9]* reused, [1-9][0-9]* found closed, 0 failed' "$tmp/out"
+	grep -E '[1-9][0-9]* reused, [1-9][0-9]* closed while idle, [0-9]+ found closed, 0 failed' "$tmp/out"
 	[ "$(grep -ac io_uring_queue_init examples/blocking)" = 0 ]
 }
 

@@ -3,14 +3,17 @@
  * blocking - an ordinary pool of blocking sockets, shared by threads, that has adopted finwatch.
  *
  * It uses no loop, and links without liburing. The lines that call fin_watch are all that it took.
+ * One thread closes idle connections as soon as their peer has, with the module or without it.
  * Its backend is a thread for each connection, which hangs up after 200 ms of idleness.
  */
+#include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <finloop/watch.h>
@@ -23,11 +26,10 @@ struct conn {
 };
 
 static struct sockaddr_in backend = { .sin_family = AF_INET };
-/* This is NULL without the module, and the calls still work. */
 static struct fin_watchset *watchset;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct conn *idle;
-static atomic_int reused, found_closed, failed;
+static atomic_int reused, closed_idle, found_closed, failed;
 
 static void destroy(struct conn *conn)
 {
@@ -67,20 +69,51 @@ static struct conn *acquire(void)
 		perror("blocking: connect");
 		exit(1);
 	}
-	fin_watch_add(watchset, &conn->watch, fd, FIN_WATCH_REAP, 0);
+	fin_watch_add(watchset, &conn->watch, fd, FIN_WATCH_REAP, (uintptr_t)conn);
 	return conn;
 }
 
+/* The check is under the lock, so the event of a later FIN finds the connection on the list. */
 static void release(struct conn *conn)
 {
+	pthread_mutex_lock(&lock);
 	if (fin_watch_idle(&conn->watch)) {
 		destroy(conn);
-		return;
+	} else {
+		conn->next = idle;
+		idle = conn;
 	}
-	pthread_mutex_lock(&lock);
-	conn->next = idle;
-	idle = conn;
 	pthread_mutex_unlock(&lock);
+}
+
+/* The event's connection may be leased, or freed by now. It is ours only if it is on the list. */
+static void close_if_idle(const struct fin_watch_event *event)
+{
+	pthread_mutex_lock(&lock);
+	for (struct conn **link = &idle, *conn; (conn = *link); link = &conn->next) {
+		if ((uintptr_t)conn == event->cookie &&
+		    conn->watch.generation == event->generation) {
+			*link = conn->next;
+			destroy(conn);
+			closed_idle++;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* Runs until the descriptor at @stop is readable. */
+static void *close_ended(void *stop)
+{
+	struct pollfd fds[] = { { .fd = fin_watchset_fd(watchset), .events = POLLIN },
+				{ .fd = *(int *)stop, .events = POLLIN } };
+	struct fin_watch_event event;
+
+	while (poll(fds, 2, -1) > 0 && !fds[1].revents) {
+		while (fin_watchset_read(watchset, &event, 1) > 0)
+			close_if_idle(&event);
+	}
+	return NULL;
 }
 
 static void *make_requests(void *arg)
@@ -118,10 +151,16 @@ static void *serve(void *listener)
 int main(void)
 {
 	static int listener;
-	int err = fin_watchset_open(&watchset, 1024);
-	pthread_t server, threads[THREADS];
+	int err = fin_watchset_new(&watchset, 1024, 0), stop = eventfd(0, EFD_CLOEXEC);
+	pthread_t server, closer, threads[THREADS];
 
-	printf("Watching with %s%s\n", err ? "a peek. " : "finwatch", err ? fin_strerror(err) : "");
+	err = err ?: stop < 0 ? -errno : -pthread_create(&closer, NULL, close_ended, &stop);
+	if (err) {
+		fprintf(stderr, "blocking: %s\n", fin_strerror(err));
+		return 1;
+	}
+	err = fin_watchset_module_error(watchset);
+	printf("Watching with %s%s\n", err ? "epoll. " : "finwatch", err ? fin_strerror(err) : "");
 	listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	backend.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 	if (bind(listener, (struct sockaddr *)&backend, sizeof(backend)) || listen(listener, 64) ||
@@ -140,7 +179,10 @@ int main(void)
 		for (int i = 0; i < THREADS; i++)
 			pthread_join(threads[i], NULL);
 	}
-	printf("%d reused, %d found closed, %d failed\n", reused, found_closed, failed);
+	eventfd_write(stop, 1);
+	pthread_join(closer, NULL);
+	printf("%d reused, %d closed while idle, %d found closed, %d failed\n", reused, closed_idle,
+	       found_closed, failed);
 	for (struct conn *conn; (conn = pop_idle());)
 		destroy(conn);
 	fin_watchset_close(watchset);

@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: MIT
 /*
- * The client of finwatch, and the poll that replaces the module where it is absent. This file needs
- * only libc.
+ * The client of finwatch. Where the module is absent, a poll replaces its table and an epoll set its
+ * events. This file needs only libc.
  */
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <finloop/watch.h>
@@ -24,8 +27,27 @@ static_assert(FIN_WATCH_FIN == FINWATCH_FIN && FIN_WATCH_ERROR == FINWATCH_ERROR
 static_assert(sizeof(struct fin_watch_event) == sizeof(struct finwatch_event),
 	      "events differ from the module's");
 
+#define MAX_EVENTS_PER_READ 64
+
+struct epoll_slot {
+	uint64_t cookie;
+	uint32_t generation; /* It is 0 while the slot is free. */
+	uint32_t next_free;
+};
+
+/* What a set has in place of the module's table. */
+struct epoll_slots {
+	pthread_mutex_t lock; /* Guards all other members. */
+	uint32_t last_generation;
+	uint32_t nr_touched; /* The slots from this one on have never been used. */
+	uint32_t first_free; /* It equals nr_touched if none of the others is free. */
+	struct epoll_slot slots[];
+};
+
 struct fin_watchset {
 	int fd;
+	int module_error;
+	struct epoll_slots *epoll; /* It is NULL with the module. Otherwise fd is an epoll set. */
 	uint32_t *table;
 	size_t table_size;
 	pid_t pid;
@@ -73,6 +95,44 @@ int fin_watchset_open(struct fin_watchset **result, uint32_t slots)
 	return 0;
 }
 
+static int open_epoll(struct fin_watchset **result, uint32_t slots, int module_error)
+{
+	struct fin_watchset *set = calloc(1, sizeof(*set));
+	struct epoll_slots *epoll = calloc(1, sizeof(*epoll) + slots * sizeof(epoll->slots[0]));
+	int fd = set && epoll ? epoll_create1(EPOLL_CLOEXEC) : -1;
+
+	if (fd < 0) {
+		int err = set && epoll ? -errno : -ENOMEM;
+
+		free(epoll);
+		free(set);
+		return err;
+	}
+	pthread_mutex_init(&epoll->lock, NULL);
+	set->fd = fd;
+	set->module_error = module_error;
+	set->epoll = epoll;
+	set->slots = slots;
+	*result = set;
+	return 0;
+}
+
+int fin_watchset_new(struct fin_watchset **result, uint32_t slots, uint32_t flags)
+{
+	int err;
+
+	*result = NULL;
+	if (!slots || slots > FINWATCH_MAX_SLOTS || (flags & ~FIN_WATCHSET_EPOLL))
+		return -EINVAL;
+	err = flags & FIN_WATCHSET_EPOLL ? -FIN_ENOMODULE : fin_watchset_open(result, slots);
+	return err ? open_epoll(result, slots, err) : 0;
+}
+
+int fin_watchset_module_error(const struct fin_watchset *set)
+{
+	return set ? set->module_error : -FIN_ENOMODULE;
+}
+
 static void remove_slot(struct fin_watchset *set, uint32_t slot, uint32_t generation)
 {
 	__atomic_store_n(&set->watches[slot].used, false, __ATOMIC_RELAXED);
@@ -84,7 +144,7 @@ void fin_watchset_close(struct fin_watchset *set)
 	if (!set)
 		return;
 	/* A child of fork() does not have the table, and may have something else there. */
-	if (set->pid == getpid()) {
+	if (!set->epoll && set->pid == getpid()) {
 		/*
 		 * Closing the device would not end the watches while a child of fork() still has
 		 * the descriptor.
@@ -96,12 +156,96 @@ void fin_watchset_close(struct fin_watchset *set)
 		munmap(set->table, set->table_size);
 	}
 	close(set->fd);
+	free(set->epoll);
 	free(set);
 }
 
 int fin_watchset_fd(const struct fin_watchset *set)
 {
 	return set ? set->fd : -1;
+}
+
+/* A slot is taken only once its socket is in the set. An event waits for the lock until then. */
+static int add_to_epoll(struct fin_watchset *set, struct fin_watch *watch, uint64_t cookie)
+{
+	struct epoll_slots *epoll = set->epoll;
+	struct epoll_event event = { .events = EPOLLRDHUP | EPOLLONESHOT };
+	uint32_t slot, generation;
+	int err = -ENOSPC;
+
+	pthread_mutex_lock(&epoll->lock);
+	slot = epoll->first_free;
+	generation = epoll->last_generation + 1 ?: 1;
+	event.data.u64 = (uint64_t)generation << 32 | slot;
+	if (slot < set->slots)
+		err = epoll_ctl(set->fd, EPOLL_CTL_ADD, watch->fd, &event) ? -errno : 0;
+	if (!err) {
+		epoll->first_free = slot == epoll->nr_touched ? ++epoll->nr_touched :
+								epoll->slots[slot].next_free;
+		epoll->slots[slot] = (struct epoll_slot){ cookie, generation, 0 };
+		epoll->last_generation = generation;
+		watch->slot = slot;
+		watch->generation = generation;
+	}
+	pthread_mutex_unlock(&epoll->lock);
+	return err;
+}
+
+static void remove_from_epoll(struct fin_watchset *set, struct fin_watch *watch)
+{
+	struct epoll_slots *epoll = set->epoll;
+
+	pthread_mutex_lock(&epoll->lock);
+	if (watch->generation && epoll->slots[watch->slot].generation == watch->generation) {
+		epoll_ctl(set->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+		epoll->slots[watch->slot] = (struct epoll_slot){ .next_free = epoll->first_free };
+		epoll->first_free = watch->slot;
+	}
+	pthread_mutex_unlock(&epoll->lock);
+}
+
+/* The socket's error is not fetched, since that would take it from the socket's user. */
+static int read_epoll(struct fin_watchset *set, struct fin_watch_event *events, int max)
+{
+	struct epoll_event ready[MAX_EVENTS_PER_READ];
+	int nr_ready = epoll_wait(set->fd, ready, max, 0), count = 0;
+	struct timespec now;
+
+	if (nr_ready < 0)
+		return -errno;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	pthread_mutex_lock(&set->epoll->lock);
+	for (int i = 0; i < nr_ready; i++) {
+		uint32_t slot = (uint32_t)ready[i].data.u64, generation = ready[i].data.u64 >> 32;
+
+		if (set->epoll->slots[slot].generation != generation)
+			continue;
+		events[count++] = (struct fin_watch_event){
+			.cookie = set->epoll->slots[slot].cookie,
+			.time_ns = FIN_SEC(now.tv_sec) + (uint64_t)now.tv_nsec,
+			.slot = slot,
+			.generation = generation,
+			.flags = ready[i].events & EPOLLERR ? FIN_WATCH_ERROR : FIN_WATCH_FIN,
+		};
+	}
+	pthread_mutex_unlock(&set->epoll->lock);
+	return count;
+}
+
+int fin_watchset_read(struct fin_watchset *set, struct fin_watch_event *events, size_t max)
+{
+	ssize_t len;
+
+	if (!set || !max)
+		return -EINVAL;
+	if (max > MAX_EVENTS_PER_READ)
+		max = MAX_EVENTS_PER_READ;
+	if (set->epoll)
+		return read_epoll(set, events, (int)max);
+	len = read(set->fd, events, max * sizeof(*events));
+	if (len < 0)
+		return errno == EAGAIN ? 0 : -errno;
+	return (int)(len / sizeof(*events));
 }
 
 int fin_watch_add(struct fin_watchset *set, struct fin_watch *watch, int fd, uint32_t flags,
@@ -112,6 +256,8 @@ int fin_watch_add(struct fin_watchset *set, struct fin_watch *watch, int fd, uin
 	*watch = (struct fin_watch){ .fd = fd };
 	if (!set)
 		return -FIN_ENOMODULE;
+	if (set->epoll)
+		return flags & ~FIN_WATCH_REAP ? -EINVAL : add_to_epoll(set, watch, cookie);
 	if (ioctl(set->fd, FINWATCH_ADD, &add))
 		return -errno;
 	watch->word = &set->table[add.slot];
@@ -126,6 +272,8 @@ void fin_watch_remove(struct fin_watchset *set, struct fin_watch *watch)
 {
 	if (watch->word)
 		remove_slot(set, watch->slot, watch->generation);
+	else if (set && set->epoll)
+		remove_from_epoll(set, watch);
 	watch->word = NULL;
 }
 

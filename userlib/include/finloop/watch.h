@@ -24,6 +24,9 @@ struct fin_watchset;
 /* For fin_watch_add(): have the kernel answer a FIN that finds the connection idle. */
 #define FIN_WATCH_REAP 0x01U
 
+/* For fin_watchset_new(): use epoll even where the module is loaded. */
+#define FIN_WATCHSET_EPOLL 0x01U
+
 /**
  * struct fin_watch - One connection's watch. The caller provides it, and only reads it.
  * @word: its word in the module's table, or NULL if it is checked by a peek
@@ -39,13 +42,13 @@ struct fin_watch {
 };
 
 /**
- * struct fin_watch_event - What can be read from fin_watchset_fd().
+ * struct fin_watch_event - What fin_watchset_read() reports.
  * @cookie: from fin_watch_add()
- * @time_ns: when the kernel saw it, on the clock of fin_now()
+ * @time_ns: when the kernel saw it, on the clock of fin_now(); on epoll, when it was read
  * @slot: the watch's
  * @generation: the watch's. An event can be read just before its watch is removed.
  * @flags: FIN_WATCH_FIN and the like
- * @error: with FIN_WATCH_ERROR, a positive errno
+ * @error: with FIN_WATCH_ERROR, a positive errno; on epoll it is 0, and the socket has the error
  */
 struct fin_watch_event {
 	uint64_t cookie;
@@ -55,6 +58,27 @@ struct fin_watch_event {
 	uint32_t flags;
 	int32_t error;
 };
+
+/**
+ * fin_watchset_new() - Make a set that has events with the module or without it.
+ * @set: receives the set, or NULL on failure. A child of fork() can only close it.
+ * @slots: the most watches at once, from 1 to 1,048,576
+ * @flags: FIN_WATCHSET_EPOLL or 0
+ *
+ * Where the module cannot be opened the set uses epoll. Then each watch has one event, when its
+ * connection ends, and none for bytes. It is checked by a peek, and nothing is reaped.
+ *
+ * Return: 0, -EINVAL, -EMFILE or -ENOMEM.
+ */
+int fin_watchset_new(struct fin_watchset **set, uint32_t slots, uint32_t flags);
+
+/**
+ * fin_watchset_module_error() - Find out why a set does without the module.
+ * @set: the set, or NULL
+ *
+ * Return: 0 if it uses the module, or else an error of fin_watchset_open().
+ */
+int fin_watchset_module_error(const struct fin_watchset *set);
 
 /**
  * fin_watchset_open() - Open the finwatch module. A child of fork() can only close the result.
@@ -73,12 +97,26 @@ int fin_watchset_open(struct fin_watchset **set, uint32_t slots);
 void fin_watchset_close(struct fin_watchset *set);
 
 /**
- * fin_watchset_fd() - Get the descriptor to poll, and to read &struct fin_watch_event from.
- * @set: the set, which keeps it. It does not block, and need not be read at all.
+ * fin_watchset_fd() - Get the descriptor that is readable while the set has events.
+ * @set: the set, which keeps it. Its events need not be read at all.
+ *
+ * If the set uses the module, read(2) on it gives &struct fin_watch_event too, and does not block.
  *
  * Return: the descriptor, or -1 if @set is NULL.
  */
 int fin_watchset_fd(const struct fin_watchset *set);
+
+/**
+ * fin_watchset_read() - Take events from a set of either kind, without waiting.
+ * @set: the set
+ * @events: receives them
+ * @max: how many fit there. The call may take fewer although more are waiting.
+ *
+ * A connection that ends has an event whether it is idle or leased.
+ *
+ * Return: how many it took, which can be 0; or -EINVAL if @set is NULL or @max is 0.
+ */
+int fin_watchset_read(struct fin_watchset *set, struct fin_watch_event *events, size_t max);
 
 /**
  * fin_watch_add() - Start watching a connection, which counts as leased.
@@ -88,8 +126,8 @@ int fin_watchset_fd(const struct fin_watchset *set);
  * @flags: FIN_WATCH_REAP or 0
  * @cookie: for its events
  *
- * Return: 0, or why the module does not watch it: -FIN_ENOMODULE, -ENOSPC if the set is full, or
- * another error of FINWATCH_ADD. Either way the watch works: without the module, by a peek.
+ * Return: 0, or why it will have no events: -FIN_ENOMODULE if @set is NULL, -ENOSPC if the set is
+ * full, or another error of FINWATCH_ADD or epoll_ctl(2). Then the watch still works, by a peek.
  */
 int fin_watch_add(struct fin_watchset *set, struct fin_watch *watch, int fd, uint32_t flags,
 		  uint64_t cookie);
