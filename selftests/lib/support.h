@@ -55,7 +55,19 @@ int exit_status(pid_t pid);
  */
 void set_test_name(const char *addresses);
 void stall_resolver(bool stalled);
+/*
+ * Stall only names that start with @prefix, or none if it is NULL. Calls for both families stall,
+ * and so do those for @family alone.
+ */
+#define EVERY_FAMILY (-1)
+void stall_lookups(const char *prefix, int family);
+/* Have lookups fail with EAI_AGAIN, as when the name server is down. */
+void fail_lookups(bool failing);
+/* Pass these names on after all. It is only for a test in a network namespace of its own. */
+void use_real_resolver(void);
+/* These count the calls for both families, and those for one. */
 int test_lookups(void);
+int test_family_lookups(void);
 
 /* peer.c: the far end of connections, as plain blocking sockets */
 int peer_listen(struct fin_addr *addr, const char *where);

@@ -134,9 +134,9 @@ TEST_F(work, busy_cpu_workers_and_a_stalled_resolver_delay_no_file_call_nor_each
 	occupy(4, 10, &busy);
 	EXPECT_EQ(-FIN_ENONAME, AWAIT(fin_resolve(loop, "app.test:1", count_addrs, &waited)));
 	stall_resolver(true);
-	for (int i = 0; i < 20; i++)
-		MUST(fin_resolve(loop, "app.test:1", count_addrs, &lookups));
-	POLL_UNTIL(test_lookups() == 1 + 8);
+	for (char name[] = "a.test"; name[0] < 'a' + 20; name[0]++)
+		MUST(fin_resolve(loop, name, count_addrs, &lookups));
+	POLL_UNTIL(test_lookups() == 1 + 20);
 
 	EXPECT_EQ(0, AWAIT(fin_fs_mkdir(loop, "folder", 0755, record, &waited)));
 	EXPECT_EQ(0, AWAIT(fin_fs_chmod(loop, "folder", 0700, record, &waited)));

@@ -42,7 +42,7 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 	opts->kernel_workers = opts->kernel_workers ?: 16;
 	opts->cpu_workers = opts->cpu_workers ?: from_env;
 	opts->file_workers = opts->file_workers ?: 8;
-	opts->resolver_workers = opts->resolver_workers ?: 8;
+	opts->resolver_workers = opts->resolver_workers ?: 128;
 
 	if (opts->ring_entries > 16384 || opts->buffer_size > 1 << 20 ||
 	    opts->buffer_count > 32768 || __builtin_popcount(opts->buffer_count) != 1 ||
@@ -213,6 +213,7 @@ int fin_loop_close(struct fin_loop *loop)
 	dispatcher_free(&loop->io);
 	buffer_pool_free(&loop->buffers);
 	ops_free(loop);
+	hash_table_free(&loop->names.lookups);
 	fd_table_free(&loop->fds);
 	block_cache_free(&loop->blocks);
 	free(loop->next_ticks.ticks);

@@ -13,6 +13,7 @@
 #include "loop/wheel.h"
 #include "util/block.h"
 #include "util/clock.h"
+#include "util/hash_table.h"
 
 /* The most callbacks that one phase, or one drain of a tick queue, runs before the next. */
 #define LOOP_BUDGET 1024
@@ -57,6 +58,12 @@ struct embedding {
 	uint64_t left_ns; /* When the loop last returned to its host. */
 };
 
+/* What net/lookup.c keeps for each loop. */
+struct name_tables {
+	struct hash_table lookups; /* Those that a caller can still join. */
+	uint32_t healthy[1024];	   /* Hashes of names whose last lookup found addresses promptly. */
+};
+
 struct fin_loop {
 	struct dispatcher io;
 	struct tick_queue next_ticks;
@@ -94,6 +101,7 @@ struct fin_loop {
 	struct embedding embedding;
 	struct loop_figures figures;
 	struct wheel wheel;
+	struct name_tables names;
 };
 
 static inline bool loop_is_forked(const struct fin_loop *loop)

@@ -165,3 +165,8 @@ uint16_t fin_addr_port(const struct fin_addr *addr)
 		return 0;
 	}
 }
+
+bool addr_equal(const struct fin_addr *a, const struct fin_addr *b)
+{
+	return a->len == b->len && !memcmp(&a->storage, &b->storage, a->len);
+}

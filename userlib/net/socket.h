@@ -19,6 +19,7 @@ struct target {
 /* addr.c */
 int target_parse(struct target *target, const char *input);
 int target_parse_host(struct target *target, const char *input);
+bool addr_equal(const struct fin_addr *a, const struct fin_addr *b);
 
 /* socket.c */
 int socket_set_nodelay(int fd);

@@ -37,7 +37,8 @@ enum fin_engine {
  * @cpu_workers: most threads for fin_work() (FINLOOP_THREADPOOL_SIZE, or 4; at most 1024)
  * @file_workers: most threads for file calls that run neither inline nor on the ring (8, at most
  *	1024). Copies and syncs leave a quarter of them, rounded up, for other calls.
- * @resolver_workers: most threads for looking up names (8, at most 1024)
+ * @resolver_workers: most threads for looking up names (128, at most 1024). A quarter of them,
+ *	rounded up, are kept for names whose last lookup succeeded promptly.
  * @flags: FIN_LOOP_FILES_ON_WORKERS runs every file call on those threads, and none inline or on
  *	the ring, for tests and comparisons. FIN_LOOP_ANY_THREAD lets threads take turns at using the
  *	loop, for a host that moves between them. Such a loop uses epoll, since a ring cannot move.

@@ -26,8 +26,11 @@ typedef void (*fin_addrs_cb)(void *ctx, const struct fin_addr *addrs, ssize_t co
  * @cb: gets them
  * @ctx: its argument
  *
- * A cancel or deadline ends the operation at once. The thread is free again when the resolver
- * returns, and fin_loop_close() waits for that.
+ * Callers on one loop share a lookup of the same name that is in progress. If the addresses of one
+ * family have arrived, and the other family has not answered a second later, @cb gets those alone.
+ *
+ * A cancel or deadline ends the operation at once, and no other caller's. The thread is free again
+ * when the resolver returns, and fin_loop_close() waits for that.
  *
  * Return: the operation, or -FIN_EADDRESS.
  */

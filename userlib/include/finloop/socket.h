@@ -120,7 +120,8 @@ fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
  * @ctx: its argument
  *
  * Addresses are tried in the resolver's order, alternating IPv6 and IPv4. Each starts when the last
- * has failed or has had 250 ms, and earlier ones go on.
+ * has failed or has had 250 ms, and earlier ones go on. If the name server is slow to answer for
+ * one family, the other's addresses are tried meanwhile, and the rest are added when they arrive.
  *
  * Return: the operation, or -FIN_EADDRESS.
  */

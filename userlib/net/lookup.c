@@ -1,0 +1,332 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Only a query for both families has the resolver's order of preference, and stops at a name that
+ * /etc/hosts has in one family. So that query comes first and its answer is final. The queries for
+ * each family only fill the time until it returns.
+ *
+ * The resolver cannot be interrupted. A lookup that everyone has left stays in the table until its
+ * query returns, so that those who ask again join it and take no more threads.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "loop/op.h"
+#include "net/lookup.h"
+#include "net/resolver_call.h"
+
+#define SPLIT_AFTER_NS	    FIN_MS(200)
+#define RESOLUTION_DELAY_NS FIN_MS(50)
+#define OVERDUE_AFTER_NS    FIN_SEC(1)
+/* The resolver's timeout is at least this long, so a quicker query did not wait for that. */
+#define HEALTHY_WITHIN_NS FIN_SEC(1)
+
+enum {
+	BOTH,
+	IPV6,
+	IPV4,
+	NR_QUERIES
+};
+
+/* One call of getaddrinfo(). The worker reads only lookup->target, which never changes. */
+struct query {
+	struct op op;
+	struct lookup *lookup;
+	int which;
+	struct fin_addr *addrs; /* From malloc(), since a worker cannot use the block cache. */
+	uint64_t took_ns;
+};
+
+OP_FITS(struct query);
+
+struct answer {
+	struct fin_addr *addrs;
+	int count; /* It is 0 until there is an answer, and negative for an error. */
+};
+
+struct lookup {
+	struct hash_node node; /* In the loop's table until LOOKUP_DONE. */
+	struct fin_loop *loop;
+	struct target target;
+	enum lookup_stage stage;
+	struct alarm next_stage;
+	struct list waiters;
+	struct query *queries[NR_QUERIES]; /* Each is NULL unless it is queued or running. */
+	struct answer answers[NR_QUERIES];
+	struct answer merged; /* The addresses in answers[IPV6] and answers[IPV4]. */
+};
+
+static uint32_t *health_record(const struct lookup *lookup)
+{
+	struct name_tables *names = &lookup->loop->names;
+
+	return &names->healthy[hash_index(lookup->node.hash, ARRAY_SIZE(names->healthy))];
+}
+
+static uint32_t health_tag(const struct lookup *lookup)
+{
+	return (uint32_t)(lookup->node.hash >> 32) | 1;
+}
+
+static bool was_healthy(const struct lookup *lookup)
+{
+	return *health_record(lookup) == health_tag(lookup);
+}
+
+static void note_health(const struct lookup *lookup, bool is_healthy)
+{
+	if (is_healthy || was_healthy(lookup))
+		*health_record(lookup) = is_healthy ? health_tag(lookup) : 0;
+}
+
+static void cancel_queued_queries(struct lookup *lookup)
+{
+	for (int i = 0; i < NR_QUERIES; i++) {
+		if (lookup->queries[i])
+			op_cancel_io(&lookup->queries[i]->op);
+	}
+}
+
+static void set_stage(struct lookup *lookup, enum lookup_stage stage)
+{
+	struct fin_loop *loop = lookup->loop;
+	struct list *pos;
+
+	lookup->stage = stage;
+	alarm_stop(loop, &lookup->next_stage);
+	if (stage == LOOKUP_DELAY)
+		alarm_start(loop, &lookup->next_stage, RESOLUTION_DELAY_NS);
+	if (stage == LOOKUP_PARTIAL)
+		alarm_start(loop, &lookup->next_stage, OVERDUE_AFTER_NS - RESOLUTION_DELAY_NS);
+	if (stage == LOOKUP_DONE) {
+		hash_table_remove(&loop->names.lookups, &lookup->node);
+		cancel_queued_queries(lookup);
+	}
+	if (stage < LOOKUP_PARTIAL)
+		return;
+	list_for_each(pos, &lookup->waiters)
+		loop_defer(loop, container_of(pos, struct lookup_waiter, link)->task);
+}
+
+/* Free the lookup if it has neither waiters nor queries. */
+void lookup_put(struct lookup *lookup)
+{
+	if (!list_empty(&lookup->waiters) || lookup->queries[BOTH] || lookup->queries[IPV6] ||
+	    lookup->queries[IPV4])
+		return;
+	for (int i = 0; i < NR_QUERIES; i++)
+		free(lookup->answers[i].addrs);
+	free(lookup->merged.addrs);
+	block_put(&lookup->loop->blocks, lookup);
+}
+
+/* Connecting a datagram socket sends nothing. */
+static bool has_route(const struct fin_addr *addr)
+{
+	int fd = socket(addr->sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool found = fd >= 0 && !connect(fd, &addr->sa, addr->len);
+
+	if (fd >= 0)
+		close(fd);
+	return found;
+}
+
+/* IPv6 goes first if it can be reached, as by the main rules of RFC 6724. */
+static int merge(struct answer *merged, const struct answer *answer)
+{
+	size_t size = sizeof(*answer->addrs);
+	struct fin_addr *addrs = reallocarray(merged->addrs, merged->count + answer->count, size);
+	bool goes_first;
+
+	if (!addrs)
+		return -ENOMEM;
+	if (merged->count && answer->addrs->sa.sa_family == AF_INET6)
+		goes_first = has_route(answer->addrs);
+	else
+		goes_first = merged->count && !has_route(addrs);
+	if (goes_first)
+		memmove(addrs + answer->count, addrs, merged->count * size);
+	memcpy(addrs + (goes_first ? 0 : merged->count), answer->addrs, answer->count * size);
+	*merged = (struct answer){ addrs, merged->count + answer->count };
+	return 0;
+}
+
+static bool is_definite(const struct answer *answer)
+{
+	return answer->count > 0 || answer->count == -FIN_ENONAME;
+}
+
+/* Once each family has answered, the first query has lost a packet and can add nothing. */
+static void finish_if_complete(struct lookup *lookup)
+{
+	if (lookup->stage == LOOKUP_OVERDUE && is_definite(&lookup->answers[IPV6]) &&
+	    is_definite(&lookup->answers[IPV4]))
+		set_stage(lookup, LOOKUP_DONE);
+}
+
+static void take_answer(struct lookup *lookup, int which)
+{
+	struct answer *answer = &lookup->answers[which];
+
+	if (which == BOTH) {
+		set_stage(lookup, LOOKUP_DONE);
+		return;
+	}
+	if (answer->count > 0 && merge(&lookup->merged, answer))
+		answer->count = -ENOMEM;
+	if (lookup->stage == LOOKUP_SPLIT && lookup->merged.count)
+		set_stage(lookup, LOOKUP_DELAY);
+	finish_if_complete(lookup);
+}
+
+static void query_returned(struct task *task)
+{
+	struct query *query = op_of(task);
+	struct lookup *lookup = query->lookup;
+	int count = io_take(&query->op.io), which = query->which;
+
+	/* Someone has joined since the last waiter left and cancelled the query. */
+	if (count == -ECANCELED && lookup->stage != LOOKUP_DONE && !list_empty(&lookup->waiters)) {
+		op_submit(&query->op);
+		return;
+	}
+	if (which == BOTH && count != -ECANCELED)
+		note_health(lookup, count > 0 && query->took_ns < HEALTHY_WITHIN_NS);
+	lookup->answers[which] = (struct answer){ query->addrs, count };
+	lookup->queries[which] = NULL;
+	op_free(&query->op);
+	if (lookup->stage != LOOKUP_DONE)
+		take_answer(lookup, which);
+	lookup_put(lookup);
+}
+
+static ssize_t run_query(struct io *io)
+{
+	static const int families[] = { [BOTH] = AF_UNSPEC, [IPV6] = AF_INET6, [IPV4] = AF_INET };
+	struct query *query = op_of(io);
+	uint64_t started_ns = fin_now();
+	int count = resolver_find_addrs(&query->lookup->target, families[query->which],
+					&query->addrs);
+
+	query->took_ns = fin_now() - started_ns;
+	return set_errno(count);
+}
+
+/* Only the first query for a healthy name can have the last quarter of the threads. */
+static int start_query(struct lookup *lookup, int which)
+{
+	int err;
+	struct query *query = op_new(lookup->loop, &op_uncancellable, query_returned, &err);
+
+	if (!query)
+		return err;
+	query->lookup = lookup;
+	query->which = which;
+	query->addrs = NULL;
+	query->took_ns = 0;
+	query->op.io.kind = which == BOTH && was_healthy(lookup) ? IO_HEALTHY_NAME :
+								   IO_RESOLVER_JOB;
+	query->op.io.job = run_query;
+	lookup->queries[which] = query;
+	op_unref(&query->op);
+	op_submit(&query->op);
+	return 0;
+}
+
+/* The extra queries wait while half of the threads are busy, to leave those to other names. */
+static void split(struct lookup *lookup)
+{
+	const struct thread_pool *workers = &lookup->loop->io.pools[IO_POOL_RESOLVER];
+
+	if (list_empty(&lookup->waiters) || workers->nr_jobs >= workers->max_threads / 2) {
+		alarm_start(lookup->loop, &lookup->next_stage, SPLIT_AFTER_NS);
+		return;
+	}
+	set_stage(lookup, LOOKUP_SPLIT);
+	/* If one cannot start, the first query still ends the lookup. */
+	start_query(lookup, IPV6);
+	start_query(lookup, IPV4);
+}
+
+static void stage_timed_out(struct alarm *alarm)
+{
+	struct lookup *lookup = container_of(alarm, struct lookup, next_stage);
+
+	if (lookup->stage == LOOKUP_ASKING)
+		split(lookup);
+	else
+		set_stage(lookup, lookup->stage == LOOKUP_DELAY ? LOOKUP_PARTIAL : LOOKUP_OVERDUE);
+	finish_if_complete(lookup);
+}
+
+static struct lookup *find(const struct fin_loop *loop, const struct target *target, uint64_t hash)
+{
+	struct hash_node *node;
+
+	hash_for_each_possible(&loop->names.lookups, node, hash) {
+		struct lookup *lookup = container_of(node, struct lookup, node);
+
+		if (!strcmp(lookup->target.host, target->host) &&
+		    !strcmp(lookup->target.service, target->service))
+			return lookup;
+	}
+	return NULL;
+}
+
+static struct lookup *start(struct fin_loop *loop, const struct target *target, uint64_t hash)
+{
+	struct lookup *lookup = block_get(&loop->blocks, sizeof(*lookup));
+
+	if (!lookup)
+		return NULL;
+	*lookup = (struct lookup){ .loop = loop, .target = *target };
+	list_init(&lookup->waiters);
+	alarm_init(&lookup->next_stage, stage_timed_out);
+	if (!hash_table_add(&loop->names.lookups, &lookup->node, hash)) {
+		if (!start_query(lookup, BOTH)) {
+			alarm_start(loop, &lookup->next_stage, SPLIT_AFTER_NS);
+			return lookup;
+		}
+		hash_table_remove(&loop->names.lookups, &lookup->node);
+	}
+	block_put(&loop->blocks, lookup);
+	return NULL;
+}
+
+/* The caller has set @waiter->task, on a loop that takes new work. Returns 0 or -ENOMEM. */
+int lookup_join(struct fin_loop *loop, const struct target *target, struct lookup_waiter *waiter)
+{
+	uint64_t hash = hash_add(HASH_START, target->host);
+
+	waiter->lookup = find(loop, target, hash) ?: start(loop, target, hash);
+	if (!waiter->lookup)
+		return -ENOMEM;
+	list_append(&waiter->lookup->waiters, &waiter->link);
+	if (waiter->lookup->stage >= LOOKUP_PARTIAL)
+		loop_defer(loop, waiter->task);
+	return 0;
+}
+
+/* The addresses stay valid until the caller's lookup_put(), which must come in the same task. */
+void lookup_leave(struct lookup_waiter *waiter)
+{
+	list_remove(&waiter->link);
+	if (list_empty(&waiter->lookup->waiters))
+		cancel_queued_queries(waiter->lookup);
+}
+
+enum lookup_stage lookup_stage(const struct lookup *lookup)
+{
+	return lookup->stage;
+}
+
+/* From LOOKUP_PARTIAL on, returns the number of addresses or an error. Their ports may be set. */
+int lookup_result(const struct lookup *lookup, struct fin_addr **addrs)
+{
+	const struct answer *best = &lookup->answers[BOTH];
+
+	if (lookup->merged.count && !is_definite(best))
+		best = &lookup->merged;
+	*addrs = best->addrs;
+	return best->count;
+}
