@@ -190,15 +190,24 @@ TEST_F(name, a_name_server_that_is_down_is_not_a_missing_name)
 
 TEST_F(name, a_quick_lookup_makes_one_call)
 {
-	uint64_t started_ns = fin_now();
+	int lookups, family_lookups;
+	uint64_t took_ns;
 
 	set_test_name("::1 127.0.0.1");
-	EXPECT_EQ(2, resolve("app.test:1"));
-	if (fin_now() - started_ns >= FIN_MS(200))
-		SKIP(return, "the machine is too busy for a quick lookup");
+	/* On a busy machine, it can take several tries until one is quick. */
+	do {
+		uint64_t started_ns;
+
+		rig_reopen(NULL);
+		lookups = test_lookups();
+		family_lookups = test_family_lookups();
+		started_ns = fin_now();
+		EXPECT_EQ(2, resolve("app.test:1"));
+		took_ns = fin_now() - started_ns;
+	} while (took_ns >= FIN_MS(200));
 	run_for(FIN_MS(250));
-	EXPECT_EQ(1, test_lookups());
-	EXPECT_EQ(0, test_family_lookups());
+	EXPECT_EQ(lookups + 1, test_lookups());
+	EXPECT_EQ(family_lookups, test_family_lookups());
 }
 
 static void record_port(void *outcome, const struct fin_addr *addrs, ssize_t count)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The list of a route's backends, as lookups change it. */
 #include <stdlib.h>
-#include <string.h>
 
+#include "net/socket.h"
 #include "pool/group.h"
 
 /* Every choice of a backend looks at them all, so a name's further addresses are ignored. */
@@ -72,18 +72,13 @@ void backends_free(struct conn_group *group)
 	}
 }
 
-static bool has_address(const struct backend *backend, const struct fin_addr *addr)
-{
-	return backend->addr.len == addr->len && !memcmp(&backend->addr.sa, &addr->sa, addr->len);
-}
-
 /* Some names have other addresses at every lookup, so a new one starts with the name's estimate. */
 static int list_address(struct endpoint *endpoint, const struct fin_addr *addr)
 {
 	struct backend *added;
 
 	for_each_backend(endpoint->group, backend) {
-		if (backend->endpoint == endpoint && has_address(backend, addr)) {
+		if (backend->endpoint == endpoint && addr_equal(&backend->addr, addr)) {
 			set_listed(backend, true);
 			return 0;
 		}
@@ -96,8 +91,19 @@ static int list_address(struct endpoint *endpoint, const struct fin_addr *addr)
 	return 0;
 }
 
-/* A lookup has found these addresses, or none. Fails only if there is no memory for any of them. */
-int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count)
+static bool has_family(const struct fin_addr *addrs, size_t count, int family)
+{
+	while (count && addrs[count - 1].sa.sa_family != family)
+		count--;
+	return count;
+}
+
+/*
+ * A lookup has found these addresses, or none. A partial answer says nothing of a family that it
+ * lacks. Fails only if there is no memory for any of the addresses.
+ */
+int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
+			   bool is_partial)
 {
 	struct conn_group *group = endpoint->group;
 	bool has_any = false;
@@ -107,7 +113,11 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 			continue;
 		if (backend->estimate.sampled_ns > endpoint->own.estimate.sampled_ns)
 			endpoint->own.estimate = backend->estimate;
-		set_listed(backend, false);
+		if (is_partial && is_resolved(backend) &&
+		    !has_family(addrs, count, backend->addr.sa.sa_family))
+			has_any = true;
+		else
+			set_listed(backend, false);
 	}
 	for (size_t i = 0; i < min_size(count, MAX_ADDRESSES); i++)
 		has_any |= !list_address(endpoint, &addrs[i]);

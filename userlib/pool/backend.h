@@ -57,6 +57,8 @@ struct endpoint {
 	uint64_t answered_ns;  /* When the last one ended. */
 	struct list awaiting;  /* The connections that wait for it, by their in_lookup. */
 	struct alarm wait_end; /* After this, they use the addresses that are known. */
+	/* While only an early answer has given addresses, acquires wait for more until this time. */
+	uint64_t other_family_due_ns;
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -69,7 +71,8 @@ struct endpoint {
 struct backend *backend_at(const struct conn_group *group, const struct list *link);
 void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
 		   const struct fin_addr *addr);
-int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count);
+int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
+			   bool is_partial);
 void backend_free_if_unused(struct backend *backend);
 void backends_free(struct conn_group *group);
 
@@ -102,6 +105,11 @@ static inline bool endpoint_is_name(const struct endpoint *endpoint)
 static inline bool endpoint_has_address(const struct endpoint *endpoint)
 {
 	return !endpoint_is_name(endpoint) || !endpoint->own.is_listed;
+}
+
+static inline bool endpoint_awaits_family(const struct endpoint *endpoint)
+{
+	return endpoint->other_family_due_ns && fin_now() < endpoint->other_family_due_ns;
 }
 
 #endif

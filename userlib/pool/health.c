@@ -97,6 +97,8 @@ const struct health *backends_all_refused(const struct backend *backend, uint64_
 {
 	const struct health *furthest = NULL;
 
+	if (endpoint_awaits_family(backend->endpoint))
+		return NULL;
 	for_each_backend(backend_group(backend), other) {
 		const struct health *health = &other->health;
 

@@ -2,14 +2,16 @@
 /*
  * Finding the addresses of an endpoint that is a name. A new connection looks the name up again, and
  * shares a lookup that is in progress. If the name server is slow or down, it uses the addresses
- * that are known.
+ * that are known, or those of the family that has answered.
  */
-#include <finloop/resolve.h>
-
+#include "net/resolve.h"
 #include "pool/conn.h"
 
 /* How long connections wait for a lookup, if they have an address without it. */
 #define LOOKUP_WAIT_NS FIN_MS(100)
+
+/* How long they wait for the other family, if the first to answer has no address that works. */
+#define OTHER_FAMILY_WAIT_NS FIN_SEC(1)
 
 static struct conn *first_awaiting(const struct endpoint *endpoint)
 {
@@ -46,6 +48,26 @@ static void stop_waiting(struct alarm *alarm)
 		resume_all(endpoint, 0);
 }
 
+static int set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
+			 bool is_partial)
+{
+	int err = endpoint_set_addresses(endpoint, addrs, count, is_partial);
+
+	if (endpoint->group->slots.count[CONN_HELD_BACK])
+		group_recheck_idle(endpoint->group);
+	return err;
+}
+
+static void answered_early(void *ctx, const struct fin_addr *addrs, ssize_t count)
+{
+	struct endpoint *endpoint = ctx;
+
+	if (!endpoint_has_address(endpoint))
+		endpoint->other_family_due_ns = fin_now() + OTHER_FAMILY_WAIT_NS;
+	if (!set_addresses(endpoint, addrs, count, true))
+		resume_all(endpoint, 0);
+}
+
 /* Only an answer takes addresses away. Any other failure may be the name server's. */
 static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 {
@@ -56,11 +78,9 @@ static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 
 	endpoint->lookup = 0;
 	endpoint->answered_ns = fin_now();
-	if (count > 0 || count == -FIN_ENONAME) {
-		err = endpoint_set_addresses(endpoint, addrs, err ? 0 : count) ?: err;
-		if (group->slots.count[CONN_HELD_BACK])
-			group_recheck_idle(group);
-	}
+	endpoint->other_family_due_ns = 0;
+	if (count > 0 || count == -FIN_ENONAME)
+		err = set_addresses(endpoint, addrs, err ? 0 : count, false) ?: err;
 	resume_all(endpoint, err);
 	group_put(group);
 	handle_put(pool);
@@ -70,7 +90,7 @@ static int start_lookup(struct endpoint *endpoint)
 {
 	struct conn_group *group = endpoint->group;
 	struct fin_loop *loop = group_loop(group);
-	fin_op op = fin_resolve(loop, endpoint->target, answered, endpoint);
+	fin_op op = resolve_with_early(loop, endpoint->target, answered_early, answered, endpoint);
 
 	if (op < 0)
 		return (int)op;
@@ -98,7 +118,11 @@ int lookup_and_connect(struct conn *conn)
 	struct endpoint *endpoint = conn->backend->endpoint;
 	int err;
 
-	if (!endpoint_is_name(endpoint) || is_fresh(endpoint))
+	if (endpoint_awaits_family(endpoint) && conn->backend->health.failures &&
+	    !backend_is_left_out(conn->backend))
+		alarm_set(group_loop(conn->group), &endpoint->wait_end,
+			  endpoint->other_family_due_ns);
+	else if (!endpoint_is_name(endpoint) || is_fresh(endpoint))
 		return conn->ops->connect(conn);
 	err = endpoint->lookup ? 0 : start_lookup(endpoint);
 	if (endpoint_has_address(endpoint) && !alarm_is_set(&endpoint->wait_end))
