@@ -1,341 +1,343 @@
 // SPDX-License-Identifier: MIT
 /*
- * The statistics of pools as Prometheus text. Totals are named finloop_pool_NAME and those of a
- * route finloop_pool_route_NAME, so that summing either does not count anything twice.
+ * A report on pools. It adds up every route over all the pools of one name before it chooses the
+ * busiest, so a route that is listed has its figures from every loop.
  */
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "pool/metric_history.h"
 #include "pool/pool.h"
 
-struct row {
-	char *labels;
-	bool is_route;
-	struct fin_pool_stats stats;
+#define DEFAULT_LIMIT 100
+
+/* The pools that have one name. */
+struct section {
+	struct list link;
+	struct hash_table rows[NR_ROW_KINDS];
+	struct metric_row *total; /* It is the one row in rows[ROW_POOL]. */
+	struct metric_row *rest[NR_ROW_KINDS];
+	/* Neither depends on the order in which the pools were added. */
+	struct metric_history *history; /* Of their histories, the one with the lowest id. */
+	uint64_t scope;			/* It tells this set of pools from others. */
+	char name[];
 };
 
 struct fin_metrics {
-	pthread_mutex_t lock; /* It guards rows, count, capacity and error. */
-	struct row *rows;
-	size_t count;
-	size_t capacity;
+	pthread_mutex_t lock; /* It guards all other members. */
+	struct list sections; /* They are in the order of their names. */
+	size_t limit;
 	int error;
+	char *labels; /* The labels of a row are put together here. */
+	size_t labels_size;
 };
 
-enum metric_type {
-	METRIC_COUNT,	  /* One uint64_t. */
-	METRIC_REASONS,	  /* A uint64_t for each close reason. */
-	METRIC_HISTOGRAM, /* A struct fin_histogram. */
-	METRIC_TIMEOUT,	  /* One time, which may be FIN_NEVER. */
-};
-
-/* A member of struct fin_pool_stats, as a family of Prometheus metrics. */
-struct family {
-	const char *name;
-	const char *prometheus_type;
-	enum metric_type type;
-	size_t offset;
-	size_t size;
-	const char *help;
-};
-
-/* clang-format off */
-#define FAMILIES(X) \
-	X(leased, "leased", "gauge", COUNT, "Connections that callers hold.") \
-	X(available, "available", "gauge", COUNT, "Idle connections that an acquire could get.") \
-	X(held_back, "held_back", "gauge", COUNT, \
-	  "Idle connections near the peer's timeout, or with bytes being judged.") \
-	X(connecting, "connecting", "gauge", COUNT, "Connections being opened or prepared.") \
-	X(pending, "pending", "gauge", COUNT, "Acquires in progress.") \
-	X(max, "max", "gauge", COUNT, "The limit on connections.") \
-	X(opened, "opened_total", "counter", COUNT, "Connections made and prepared.") \
-	X(reused, "reused_total", "counter", COUNT, "Leases of a connection that had been idle.") \
-	X(failed, "failed_total", "counter", COUNT, \
-	  "Connections that could not be made or prepared.") \
-	X(out_of_ports, "out_of_ports_total", "counter", COUNT, \
-	  "Connections that found no local port.") \
-	X(timed_out, "timed_out_total", "counter", COUNT, "Acquires that met their deadline.") \
-	X(overdue, "overdue_total", "counter", COUNT, "Leases that were held too long.") \
-	X(unwatched, "unwatched_total", "counter", COUNT, \
-	  "Connections that were polled because finwatch could not take them.") \
-	X(closed, "closed_total", "counter", REASONS, "Connections closed.") \
-	X(acquire_wait, "acquire_wait_seconds", "histogram", HISTOGRAM, \
-	  "From an acquire to its lease.") \
-	X(fin_to_close, "fin_to_close_seconds", "histogram", HISTOGRAM, \
-	  "From the FIN on an idle connection to its close.") \
-	X(learned_timeout_ns, "learned_timeout_seconds", "gauge", TIMEOUT, \
-	  "The peer's idle timeout, where it is known.") \
-	X(failing, "failing", "gauge", COUNT, "Backends whose last connect or lease has failed.") \
-	X(reported, "reported_total", "counter", COUNT, \
-	  "Leases whose holders reported a failure of the backend.") \
-	X(reclaimed, "reclaimed_total", "counter", COUNT, \
-	  "Overdue leases that gave up their slots because the peer had closed.") \
-	X(unread, "unread_total", "counter", COUNT, "Requests that crossed the peer's close.")
-
-#define SIZE_OF(member) sizeof(((struct fin_pool_stats *)0)->member)
-#define AS_ROW(member, name, prometheus_type, type, help) \
-	{ name, prometheus_type, METRIC_##type, offsetof(struct fin_pool_stats, member), \
-	  SIZE_OF(member), help },
-#define AS_MEMBER(member, ...) char member[SIZE_OF(member)];
-
-static const struct family families[] = { FAMILIES(AS_ROW) };
-
-static_assert(sizeof(struct { size_t size; FAMILIES(AS_MEMBER) }) == sizeof(struct fin_pool_stats),
-	      "every member of struct fin_pool_stats needs a family");
-/* clang-format on */
-
-/* The length of the well-formed UTF-8 character at @s, or 0. */
-static size_t utf8_len(const unsigned char *s)
+static struct metric_row *to_row(struct hash_node *node)
 {
-	size_t len = s[0] < 0x80 ? 1 :
-		     s[0] < 0xc2 ? 0 :
-		     s[0] < 0xe0 ? 2 :
-		     s[0] < 0xf0 ? 3 :
-		     s[0] < 0xf5 ? 4 :
-				   0;
-
-	for (size_t i = 1; i < len; i++) {
-		if ((s[i] & 0xc0) != 0x80)
-			return 0;
-	}
-	/* Reject overlong forms, surrogates, and code points above U+10FFFF. */
-	if ((s[0] == 0xe0 && s[1] < 0xa0) || (s[0] == 0xed && s[1] > 0x9f) ||
-	    (s[0] == 0xf0 && s[1] < 0x90) || (s[0] == 0xf4 && s[1] > 0x8f))
-		return 0;
-	return len;
+	return container_of(node, struct metric_row, node);
 }
 
-/* A label must be UTF-8, so any other byte is written as a hexadecimal escape. */
-static void print_label(FILE *out, const char *prefix, const char *value)
+/* @values has the pool's name, then a route's target and key, then an address, as @kind needs. */
+static const char *format_labels(struct fin_metrics *metrics, enum row_kind kind,
+				 const char *const values[])
 {
-	fprintf(out, "%s=\"", prefix);
-	for (const unsigned char *at = (const unsigned char *)value; *at;) {
-		size_t len = utf8_len(at);
+	static const char *const names[] = { "pool", ",route", ",key", ",backend" };
+	static const int counts[] = { [ROW_POOL] = 1, [ROW_ROUTE] = 3, [ROW_BACKEND] = 4 };
+	size_t size = 0;
+	char *end;
 
-		if (*at == '\n')
-			fputs("\\n", out);
-		else if (*at == '\\' || *at == '"')
-			fprintf(out, "\\%c", *at);
-		else if (!len || *at < ' ')
-			fprintf(out, "\\\\x%02x", *at);
-		else
-			fwrite(at, 1, len, out);
-		at += len ?: 1;
+	for (int i = 0; i < counts[kind]; i++)
+		size += strlen(names[i]) + METRIC_LABEL_MAX(strlen(values[i]));
+	if (size > metrics->labels_size) {
+		free(metrics->labels);
+		metrics->labels = malloc(size);
+		metrics->labels_size = metrics->labels ? size : 0;
 	}
-	fputc('"', out);
+	end = metrics->labels;
+	for (int i = 0; end && i < counts[kind]; i++)
+		end = metric_label(end, names[i], values[i]);
+	return metrics->labels;
 }
 
-static bool close_text(FILE *out, char **text)
+/* @labels may be NULL, and then so is the result. */
+static struct metric_row *new_row(const char *labels)
 {
-	bool failed = ferror(out);
+	size_t size = labels ? strlen(labels) + 1 : 0;
+	struct metric_row *row = labels ? malloc(sizeof(*row) + size) : NULL;
 
-	if (!fclose(out) && !failed)
-		return true;
-	free(*text);
-	return false;
+	if (row)
+		memcpy(row->labels, labels, size);
+	return row;
 }
 
-static struct row *add_row(struct fin_metrics *metrics, const char *pool,
-			   const struct fin_route *route)
+/* Add @stats to the row that has these labels. Returns the row, or NULL if there is no memory. */
+static struct metric_row *add_to_row(struct hash_table *rows, const char *labels,
+				     const struct fin_pool_stats *stats)
 {
-	struct row row = { .is_route = route, .stats.size = sizeof(row.stats) };
-	size_t len;
-	FILE *out;
+	uint64_t hash = hash_add(HASH_START, labels);
+	struct hash_node *node;
+	struct metric_row *row;
 
-	if (metrics->count == metrics->capacity) {
-		struct row *rows = reallocarray(metrics->rows, 2 * metrics->count + 8, sizeof(row));
-
-		if (!rows)
-			return NULL;
-		metrics->rows = rows;
-		metrics->capacity = 2 * metrics->count + 8;
+	hash_for_each_possible(rows, node, hash) {
+		if (node->hash == hash && !strcmp(to_row(node)->labels, labels)) {
+			stats_add(&to_row(node)->stats, stats);
+			return to_row(node);
+		}
 	}
-	out = open_memstream(&row.labels, &len);
-	if (!out)
+	row = new_row(labels);
+	if (!row || hash_table_add(rows, &row->node, hash)) {
+		free(row);
 		return NULL;
-	print_label(out, "pool", pool);
-	if (route) {
-		print_label(out, ",route", fin_route_target(route));
-		print_label(out, ",key", fin_route_key(route));
 	}
-	if (!close_text(out, &row.labels))
-		return NULL;
-	metrics->rows[metrics->count] = row;
-	return &metrics->rows[metrics->count++];
+	row->stats = *stats;
+	return row;
 }
 
-struct add_route_args {
+struct adding {
 	struct fin_metrics *metrics;
-	const char *pool;
+	struct section *section;
 };
+
+static struct metric_row *add(const struct adding *adding, enum row_kind kind,
+			      const char *const values[], const struct fin_pool_stats *stats)
+{
+	const char *labels = format_labels(adding->metrics, kind, values);
+	struct metric_row *row = labels ? add_to_row(&adding->section->rows[kind], labels, stats) :
+					  NULL;
+
+	if (!row)
+		adding->metrics->error = -ENOMEM;
+	return row;
+}
 
 static void add_route(struct fin_route *route, void *arg)
 {
-	const struct add_route_args *args = arg;
-	struct row *row = add_row(args->metrics, args->pool, route);
+	const struct adding *adding = arg;
+	char backend[FIN_ADDR_TEXT_MAX];
+	const char *values[] = { adding->section->name, route->target, route->key, backend };
+	struct fin_pool_stats stats = { .size = sizeof(stats) };
+	struct fin_addr addr;
 
-	if (row)
-		fin_route_get_stats(route, &row->stats);
-	else
-		args->metrics->error = -ENOMEM;
+	fin_route_get_stats(route, &stats);
+	add(adding, ROW_ROUTE, values, &stats);
+	if (route->nr_endpoints == 1 && fin_route_get_backend(route, 1, NULL, NULL))
+		return;
+	for (size_t i = 0; !fin_route_get_backend(route, i, &addr, &stats); i++) {
+		fin_addr_format(&addr, backend);
+		add(adding, ROW_BACKEND, values, &stats);
+	}
+}
+
+static struct section *find_section(struct fin_metrics *metrics, const char *name)
+{
+	size_t size = strlen(name) + 1;
+	struct section *section;
+	struct list *pos;
+
+	list_for_each(pos, &metrics->sections) {
+		section = container_of(pos, struct section, link);
+		if (!strcmp(section->name, name))
+			return section;
+		if (strcmp(section->name, name) > 0)
+			break;
+	}
+	section = calloc(1, sizeof(*section) + size);
+	if (!section)
+		return NULL;
+	memcpy(section->name, name, size);
+	list_append(pos, &section->link);
+	return section;
+}
+
+static void add_pool(const struct adding *adding, const struct fin_pool *pool)
+{
+	struct fin_pool_stats stats = { .size = sizeof(stats) };
+	struct section *section = adding->section;
+	uint64_t id = metric_history_id(pool->history);
+
+	section->scope += id;
+	if (!section->history || id < metric_history_id(section->history)) {
+		metric_history_put(section->history);
+		section->history = metric_history_get(pool->history);
+	}
+	fin_pool_get_stats(pool, &stats);
+	section->total = add(adding, ROW_POOL, (const char *[]){ section->name }, &stats);
+	routes_for_each(pool, add_route, (void *)adding);
 }
 
 int fin_metrics_add(struct fin_metrics *metrics, const struct fin_pool *pool, const char *name)
 {
-	struct row *row;
+	struct adding adding = { metrics, NULL };
 	int err;
 
 	pthread_mutex_lock(&metrics->lock);
-	row = add_row(metrics, name, NULL);
-	if (row)
-		fin_pool_get_stats(pool, &row->stats);
+	adding.section = find_section(metrics, name);
+	if (adding.section)
+		add_pool(&adding, pool);
 	else
 		metrics->error = -ENOMEM;
-	routes_for_each(pool, add_route, &(struct add_route_args){ metrics, name });
 	err = metrics->error;
 	pthread_mutex_unlock(&metrics->lock);
 	return err;
 }
 
-static int compare_rows(const void *a, const void *b)
+/* This never falls, so the choice of rows changes only when one overtakes another. */
+static uint64_t busyness(const struct metric_row *row)
 {
-	return strcmp(((const struct row *)a)->labels, ((const struct row *)b)->labels);
+	return row->stats.opened + row->stats.reused + row->stats.failed + row->stats.timed_out;
 }
 
-/* Every statistic is made of uint64_t, and all but a timeout add up. */
-static void merge(struct fin_pool_stats *into, const struct fin_pool_stats *from)
+static int by_labels(const void *a, const void *b)
 {
-	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
-	     family++) {
-		uint64_t *sum = (uint64_t *)((char *)into + family->offset);
-		const uint64_t *part = (const uint64_t *)((const char *)from + family->offset);
+	return strcmp((*(struct metric_row *const *)a)->labels,
+		      (*(struct metric_row *const *)b)->labels);
+}
 
-		for (size_t i = 0; i < family->size / sizeof(*sum); i++)
-			sum[i] = family->type == METRIC_TIMEOUT ? min_time(sum[i], part[i]) :
-								  sum[i] + part[i];
+static int busiest_first(const void *a, const void *b)
+{
+	uint64_t of_a = busyness(*(struct metric_row *const *)a);
+	uint64_t of_b = busyness(*(struct metric_row *const *)b);
+
+	return of_a == of_b ? by_labels(a, b) : of_a > of_b ? -1 : 1;
+}
+
+static void append_row(struct hash_node *node, void *end)
+{
+	*(*(struct metric_row ***)end)++ = to_row(node);
+}
+
+/* Make the row for all of @rows beyond the limit. No target and no address can be "other". */
+static struct metric_row *sum_the_rest(struct fin_metrics *metrics, struct section *section,
+				       enum row_kind kind, struct metric_row *const *rows)
+{
+	const char *values[] = { section->name, "other", "", "other" };
+	struct metric_row *rest = new_row(format_labels(metrics, kind, values));
+
+	free(section->rest[kind]);
+	section->rest[kind] = rest;
+	if (!rest)
+		return NULL;
+	rest->stats = rows[metrics->limit]->stats;
+	for (size_t i = metrics->limit + 1; i < section->rows[kind].count; i++)
+		stats_add(&rest->stats, &rows[i]->stats);
+	/* The pool's counters also have what was counted on routes that have been freed. */
+	if (kind == ROW_ROUTE) {
+		stats_copy_counters(&rest->stats, &section->total->stats);
+		for (size_t i = 0; i < metrics->limit; i++)
+			stats_subtract_counters(&rest->stats, &rows[i]->stats);
 	}
+	metric_history_apply(section->history, kind,
+			     hash_add(section->scope, section->name) + metrics->limit,
+			     &rest->stats);
+	return rest;
 }
 
-static void merge_equal_rows(struct fin_metrics *metrics)
+/* Put the rows to print at @rows, which has room for all. Returns their number, or -ENOMEM. */
+static ssize_t choose_rows(struct fin_metrics *metrics, struct section *section, enum row_kind kind,
+			   struct metric_row **rows)
 {
-	struct row *rows = metrics->rows, *last = rows;
+	size_t count = section->rows[kind].count, limit = metrics->limit;
+	struct metric_row **end = rows;
 
-	if (!metrics->count)
-		return;
-	qsort(rows, metrics->count, sizeof(*rows), compare_rows);
-	for (struct row *row = rows + 1; row < rows + metrics->count; row++) {
-		if (compare_rows(last, row)) {
-			*++last = *row;
-		} else {
-			merge(&last->stats, &row->stats);
-			free(row->labels);
+	hash_table_for_each(&section->rows[kind], append_row, &end);
+	if (kind == ROW_POOL || count <= limit) {
+		qsort(rows, count, sizeof(void *), by_labels);
+		return (ssize_t)count;
+	}
+	qsort(rows, count, sizeof(void *), busiest_first);
+	qsort(rows, limit, sizeof(void *), by_labels);
+	rows[limit] = sum_the_rest(metrics, section, kind, rows);
+	return rows[limit] ? (ssize_t)limit + 1 : -ENOMEM;
+}
+
+static int print_rows(struct fin_metrics *metrics, enum row_kind kind, FILE *out)
+{
+	size_t capacity = 1, count = 0;
+	struct metric_row **rows;
+	struct list *pos;
+
+	list_for_each(pos, &metrics->sections)
+		capacity += container_of(pos, struct section, link)->rows[kind].count;
+	rows = calloc(capacity, sizeof(void *));
+	if (!rows)
+		return -ENOMEM;
+	list_for_each(pos, &metrics->sections) {
+		ssize_t chosen = choose_rows(metrics, container_of(pos, struct section, link), kind,
+					     rows + count);
+
+		if (chosen < 0) {
+			free(rows);
+			return -ENOMEM;
 		}
+		count += chosen;
 	}
-	metrics->count = last - rows + 1;
-}
-
-static void print_count(FILE *out, const char *name, const char *labels, const void *value)
-{
-	fprintf(out, "%s{%s} %" PRIu64 "\n", name, labels, *(const uint64_t *)value);
-}
-
-/* This avoids %f, whose decimal point depends on the locale. */
-static void print_seconds(FILE *out, const char *name, const char *suffix, const char *labels,
-			  uint64_t ns)
-{
-	fprintf(out, "%s%s{%s} %" PRIu64 ".%09" PRIu64 "\n", name, suffix, labels, ns / FIN_SEC(1),
-		ns % FIN_SEC(1));
-}
-
-static void print_timeout(FILE *out, const char *name, const char *labels, const void *value)
-{
-	if (*(const uint64_t *)value != FIN_NEVER)
-		print_seconds(out, name, "", labels, *(const uint64_t *)value);
-}
-
-static void print_reasons(FILE *out, const char *name, const char *labels, const void *value)
-{
-	static const char *const reasons[FIN_CLOSE_REASONS] = {
-		"discard", "fin", "reset", "stray", "idle", "lifetime", "room", "pool",
-	};
-
-	for (int i = 0; i < FIN_CLOSE_REASONS; i++)
-		fprintf(out, "%s{%s,reason=\"%s\"} %" PRIu64 "\n", name, labels, reasons[i],
-			((const uint64_t *)value)[i]);
-}
-
-static void print_histogram(FILE *out, const char *name, const char *labels, const void *value)
-{
-	static const char *const bounds[FIN_HISTOGRAM_BUCKETS] = {
-		"1e-05", "0.0001", "0.001", "0.01", "0.1", "1", "10", "+Inf",
-	};
-	const struct fin_histogram *histogram = value;
-	uint64_t count = 0;
-
-	for (int i = 0; i < FIN_HISTOGRAM_BUCKETS; i++) {
-		count += histogram->buckets[i];
-		fprintf(out, "%s_bucket{%s,le=\"%s\"} %" PRIu64 "\n", name, labels, bounds[i],
-			count);
-	}
-	print_seconds(out, name, "_sum", labels, histogram->sum_ns);
-	fprintf(out, "%s_count{%s} %" PRIu64 "\n", name, labels, count);
-}
-
-static void (*const printers[])(FILE *out, const char *name, const char *labels,
-				const void *value) = {
-	[METRIC_COUNT] = print_count,
-	[METRIC_REASONS] = print_reasons,
-	[METRIC_HISTOGRAM] = print_histogram,
-	[METRIC_TIMEOUT] = print_timeout,
-};
-
-static void print_family(FILE *out, const struct fin_metrics *metrics, const struct family *family,
-			 bool of_routes)
-{
-	char name[64];
-
-	snprintf(name, sizeof(name), "finloop_pool_%s%s", of_routes ? "route_" : "", family->name);
-	fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, family->help, name,
-		family->prometheus_type);
-	for (size_t i = 0; i < metrics->count; i++) {
-		const struct row *row = &metrics->rows[i];
-
-		if (row->is_route == of_routes)
-			printers[family->type](out, name, row->labels,
-					       (const char *)&row->stats + family->offset);
-	}
+	metric_rows_print(out, kind, rows, count);
+	free(rows);
+	return ferror(out) ? -ENOMEM : 0;
 }
 
 ssize_t fin_metrics_text(struct fin_metrics *metrics, char **text)
 {
 	size_t len;
+	int err = 0;
 	FILE *out;
 
 	pthread_mutex_lock(&metrics->lock);
 	out = metrics->error ? NULL : open_memstream(text, &len);
-	merge_equal_rows(metrics);
-	for (size_t i = 0; out && i < 2 * ARRAY_SIZE(families); i++)
-		print_family(out, metrics, &families[i % ARRAY_SIZE(families)],
-			     i >= ARRAY_SIZE(families));
+	for (int kind = 0; out && !err && kind < NR_ROW_KINDS; kind++)
+		err = print_rows(metrics, kind, out);
 	pthread_mutex_unlock(&metrics->lock);
-	return out && close_text(out, text) ? (ssize_t)len : -ENOMEM;
+	if (!out)
+		return -ENOMEM;
+	if (!fclose(out) && !err)
+		return (ssize_t)len;
+	free(*text);
+	return -ENOMEM;
 }
 
-int fin_metrics_new(struct fin_metrics **metrics)
+int fin_metrics_new(struct fin_metrics **result)
 {
-	*metrics = calloc(1, sizeof(**metrics));
-	return *metrics ? -pthread_mutex_init(&(*metrics)->lock, NULL) : -ENOMEM;
+	struct fin_metrics *metrics = calloc(1, sizeof(*metrics));
+
+	*result = metrics;
+	if (!metrics)
+		return -ENOMEM;
+	pthread_mutex_init(&metrics->lock, NULL);
+	list_init(&metrics->sections);
+	metrics->limit = DEFAULT_LIMIT;
+	return 0;
+}
+
+void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit)
+{
+	pthread_mutex_lock(&metrics->lock);
+	metrics->limit = limit;
+	pthread_mutex_unlock(&metrics->lock);
+}
+
+static void free_row(struct hash_node *node, void *arg)
+{
+	free(to_row(node));
+}
+
+static void free_section(struct section *section)
+{
+	for (int kind = 0; kind < NR_ROW_KINDS; kind++) {
+		hash_table_for_each(&section->rows[kind], free_row, NULL);
+		hash_table_free(&section->rows[kind]);
+		free(section->rest[kind]);
+	}
+	metric_history_put(section->history);
+	free(section);
 }
 
 void fin_metrics_free(struct fin_metrics *metrics)
 {
 	if (!metrics)
 		return;
-	while (metrics->count)
-		free(metrics->rows[--metrics->count].labels);
-	free(metrics->rows);
+	while (!list_empty(&metrics->sections))
+		free_section(container_of(list_pop(&metrics->sections), struct section, link));
+	free(metrics->labels);
 	pthread_mutex_destroy(&metrics->lock);
 	free(metrics);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Creating, draining and closing a pool. */
 #include "pool/pool.h"
+#include "pool/metric_history.h"
 #include "util/options.h"
 
 /* One call of fin_pool_drain(). It holds the pool's handle. */
@@ -107,6 +108,7 @@ static void pool_destroy(struct handle *handle)
 	if (pool->base.finwatcher)
 		finwatcher_close(pool->base.finwatcher);
 	routes_free(pool);
+	metric_history_put(pool->history);
 }
 
 static const struct handle_type pool_type = {
@@ -171,10 +173,16 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 	slots_init(&pool->base.slots, opts.max_total);
 	task_init(&pool->serve, serve);
 
+	pool->history = metric_history_new();
+	if (!pool->history) {
+		handle_abandon(&pool->base.handle);
+		return -ENOMEM;
+	}
 	if (opts.watcher != FIN_WATCHER_POLL)
 		err = finwatcher_open(&pool->base.finwatcher, &pool->base.handle, opts.max_total,
 				      conn_watch_event);
 	if (err && opts.watcher == FIN_WATCHER_FINWATCH) {
+		metric_history_put(pool->history);
 		handle_abandon(&pool->base.handle);
 		return err;
 	}

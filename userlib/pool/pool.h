@@ -8,6 +8,7 @@
  * callback or a queued task.
  *
  *   pool.c, metrics.c, stats.c                   creating and closing a pool, and statistics
+ *   metric_history.c, metric_family.c            what reports remember, and their text
  *   limit.c                                      changing limits
  *   route_table.c, target_list.c                 finding, creating and freeing routes
  *   serve.c, eviction.c                          finding a connection for the next waiter
@@ -66,6 +67,7 @@ struct fin_pool {
 	uint64_t arrivals; /* How many acquires there have been. */
 	struct task serve; /* It is queued while a route is ready, or the pool is draining. */
 	struct op *drain;  /* The fin_pool_drain() in progress, if any. */
+	struct metric_history *history;
 };
 
 /* route.c */

@@ -140,7 +140,15 @@ int fin_route_get_backend(const struct fin_route *route, size_t index, struct fi
 int fin_metrics_new(struct fin_metrics **metrics);
 
 /**
- * fin_metrics_add() - Copy the figures of a pool and its routes into a report.
+ * fin_metrics_set_limit() - Say how many routes a report lists.
+ * @metrics: the report
+ * @limit: the most routes for each pool name, and the most backends. It is 100 at first, and can
+ *	be 0, or SIZE_MAX for all. The busiest are listed, and the rest summed as route="other".
+ */
+void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit);
+
+/**
+ * fin_metrics_add() - Copy the figures of a pool, its routes and their backends into a report.
  * @metrics: the report; several threads may add to it at once
  * @pool: the pool, whose thread this must be
  * @name: its "pool" label. Pools with one name, such as one on each loop, are added up.
