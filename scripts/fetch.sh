@@ -9,7 +9,7 @@
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
 #   fetch.sh libuv DIR [SUITE]    libuv's source, from this system's release of Debian or from SUITE
-#   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
+#   fetch.sh kernel DIR VERSION   DIR/vmlinuz, DIR/tun.ko, and DIR/build to compile modules against
 #   fetch.sh dm-crypt DIR         DIR/vmlinuz of Linux 6.1, and its DIR/modules for an encrypted RAM disk
 set -euo pipefail
 
@@ -93,6 +93,7 @@ unpack_kernel() {
 	kbuild=$(dependency "$headers" linux-kbuild)
 	unpack "${headers/headers/image}" "$headers" "$common" "$kbuild"
 	mv out/boot/vmlinuz-* out/vmlinuz
+	xz -dcf "$(find out -name 'tun.ko*')" >out/tun.ko
 	rm -rf out/boot out/lib out/usr/share
 	sed -i "s|include /usr/src|include $dir/usr/src|" "out/usr/src/$headers/Makefile"
 	ln -s "usr/src/$headers" out/build

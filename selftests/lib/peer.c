@@ -18,7 +18,8 @@ int peer_listen(struct fin_addr *addr, const char *where)
 	MUST(fin_addr_parse(addr, where));
 	fd = MUST(socket(addr->sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	if (addr->sa.sa_family != AF_UNIX)
+		set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	MUST(bind(fd, &addr->sa, addr->len));
 	MUST(listen(fd, 4096));
 	MUST(getsockname(fd, &addr->sa, &addr->len));

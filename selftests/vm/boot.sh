@@ -4,7 +4,8 @@
 # boot.sh IMAGE MODULE FOLDER COMMAND - run a shell command in a copy of FOLDER, in a VM.
 #
 # Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
-# itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none.
+# itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none. A tun.ko
+# beside IMAGE is loaded too.
 #
 # VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
 # VM_APPEND (more kernel arguments) are taken from the environment. With thread=multi the two CPUs
@@ -23,6 +24,7 @@ make_initramfs() {
 	cp "$(command -v busybox)" "$root/bin/"
 	cp "$here/init.sh" "$root/init"
 	[ -z "$module" ] || cp "$module" "$root/finwatch.ko"
+	[ ! -e "${image%/*}/tun.ko" ] || cp "${image%/*}/tun.ko" "$root/"
 	cp -r "$folder" "$root/work"
 	printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 	echo 'http 80/tcp' >"$root/etc/services"

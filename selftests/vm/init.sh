@@ -16,6 +16,7 @@ mount -t tmpfs -o mode=1777 tmpfs /tmp
 exec </dev/null >/dev/console 2>&1
 ln -s /proc/self/fd/1 /dev/stdout
 ip link set lo up
+[ ! -e /tun.ko ] || insmod /tun.ko
 stty -F /dev/ttyS1 -opost
 chmod 755 /
 

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The link is a TUN device. A thread returns each packet to it later, with the two addresses
+ * swapped, which leaves the checksums right.
+ */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "link.h"
+#include "support.h"
+
+#define MTU	     1500
+#define MAX_PACKETS  4096
+#define HELD_STEP_NS FIN_MS(1)
+
+static struct packet {
+	uint64_t due_ns;
+	size_t len;
+	union {
+		struct iphdr header;
+		char bytes[MTU];
+	};
+} packets[MAX_PACKETS];
+
+static size_t nr_taken, nr_returned;
+static uint64_t delay_ns;
+static atomic_bool is_held;
+static int tun;
+
+static void take_packet(void)
+{
+	struct packet *packet = &packets[nr_taken % MAX_PACKETS];
+	uint32_t source;
+
+	packet->len = MUST(read(tun, packet->bytes, MTU));
+	if (packet->header.version != 4)
+		return;
+	source = packet->header.saddr;
+	packet->header.saddr = packet->header.daddr;
+	packet->header.daddr = source;
+	packet->due_ns = fin_now() + delay_ns;
+	nr_taken++;
+}
+
+/* Returns how long to wait before the next call. */
+static uint64_t return_due_packets(void)
+{
+	for (; nr_returned < nr_taken; nr_returned++) {
+		const struct packet *packet = &packets[nr_returned % MAX_PACKETS];
+		uint64_t now_ns = fin_now();
+
+		if (packet->due_ns > now_ns)
+			return packet->due_ns - now_ns;
+		if (is_held)
+			return HELD_STEP_NS;
+		MUST(write(tun, packet->bytes, packet->len));
+	}
+	return FIN_SEC(60);
+}
+
+static void *carry(void *unused)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	for (;;) {
+		uint64_t wait_ns = return_due_packets();
+		struct timespec timeout = { (time_t)(wait_ns / FIN_SEC(1)),
+					    (long)(wait_ns % FIN_SEC(1)) };
+		bool has_room = nr_taken - nr_returned < MAX_PACKETS;
+		struct pollfd device = { .fd = tun, .events = has_room ? POLLIN : 0 };
+
+		if (ppoll(&device, 1, &timeout, NULL) > 0)
+			take_packet();
+	}
+	return NULL;
+}
+
+static void set_address(int fd, struct ifreq *device, unsigned long request, const char *address)
+{
+	struct sockaddr_in *in = (struct sockaddr_in *)&device->ifr_addr;
+
+	*in = (struct sockaddr_in){ .sin_family = AF_INET, .sin_addr.s_addr = inet_addr(address) };
+	MUST(ioctl(fd, request, device));
+}
+
+bool link_start(uint64_t round_trip_ns)
+{
+	struct ifreq device = { .ifr_name = "slow", .ifr_flags = IFF_TUN | IFF_NO_PI };
+	pthread_t thread;
+	int fd;
+
+	if (!enter_namespace(CLONE_NEWNET))
+		return false;
+	tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+	if (tun < 0)
+		return false;
+	MUST(ioctl(tun, TUNSETIFF, &device));
+	fd = MUST(socket(AF_INET, SOCK_DGRAM, 0));
+	set_address(fd, &device, SIOCSIFADDR, LINK_FAR_NET "1");
+	set_address(fd, &device, SIOCSIFNETMASK, "255.255.255.0");
+	device.ifr_flags = IFF_UP;
+	MUST(ioctl(fd, SIOCSIFFLAGS, &device));
+	close(fd);
+	delay_ns = round_trip_ns / 2;
+	CHECK(!pthread_create(&thread, NULL, carry, NULL));
+	pthread_detach(thread);
+	return true;
+}
+
+void link_hold(bool held)
+{
+	is_held = held;
+}
