@@ -17,6 +17,7 @@ struct stream_owner *stream_get_owner(const struct fin_stream *stream)
  */
 void stream_begin_use(struct fin_stream *stream)
 {
+	stream->owner->sent_before_use = stream->owner->bytes_sent;
 	stream->owner->checks_first_send = true;
 	stream->owner->wants_receive = false;
 }
@@ -70,6 +71,12 @@ enum buffered_input stream_buffered_input(const struct fin_stream *stream)
 	if (stream->input_end)
 		return stream->input_end == INPUT_EOF ? BUFFERED_EOF : BUFFERED_ERROR;
 	return input_is_buffered(stream) ? BUFFERED_DATA : BUFFERED_NOTHING;
+}
+
+/* Returns how many bytes the socket had been given when the present user took the stream. */
+uint64_t stream_sent_before_use(const struct fin_stream *stream)
+{
+	return stream->owner->sent_before_use;
 }
 
 bool stream_is_receiving(const struct fin_stream *stream)

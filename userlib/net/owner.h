@@ -27,6 +27,8 @@ struct stream_owner_ops {
 /* The owner embeds this, zeroed but for ops. Only the stream's code uses the other members. */
 struct stream_owner {
 	const struct stream_owner_ops *ops;
+	uint64_t bytes_sent;	  /* What the kernel has taken, after any filters. */
+	uint64_t sent_before_use; /* The value of bytes_sent at stream_begin_use(). */
 	bool checks_first_send;
 	bool wants_receive;
 };
@@ -50,6 +52,7 @@ void stream_keep_receiving(struct fin_stream *stream, bool receive);
 void stream_abort(struct fin_stream *stream, int error);
 
 enum buffered_input stream_buffered_input(const struct fin_stream *stream);
+uint64_t stream_sent_before_use(const struct fin_stream *stream);
 bool stream_is_receiving(const struct fin_stream *stream);
 bool stream_is_flushed(const struct fin_stream *stream);
 bool stream_has_filter(const struct fin_stream *stream);

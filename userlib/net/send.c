@@ -274,6 +274,8 @@ static void sent(struct task *task)
 		result = zero_copy_finish(first_write(stream), result);
 	block_put(&stream_loop(stream)->blocks, stream->send_block);
 	stream->send_block = NULL;
+	if (stream->owner && result > 0)
+		stream->owner->bytes_sent += result;
 	advance_writes(stream, result > 0 ? result : 0);
 	finish_empty_writes(stream);
 	if (stream->timer && result > 0)

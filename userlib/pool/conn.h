@@ -41,6 +41,7 @@ struct lease {
 	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
 	bool is_reuse;	     /* True if the connection had been idle. */
 	bool is_overdue;
+	bool is_unread; /* True once it has been counted so. The connection has ended by then. */
 };
 
 struct conn {

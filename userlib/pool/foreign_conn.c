@@ -11,7 +11,7 @@ static void defer(struct fin_conn *foreign, void (*run)(struct task *task))
 	loop_defer(foreign->handle.loop, &foreign->next_step);
 }
 
-static bool has_socket(const struct fin_conn *foreign)
+bool foreign_has_socket(const struct fin_conn *foreign)
 {
 	return socket_cookie(foreign->fd) == foreign->cookie;
 }
@@ -19,7 +19,7 @@ static bool has_socket(const struct fin_conn *foreign)
 /* A library closes its socket when it has read the end, and the number may be another's by now. */
 static uint32_t buffered_input(const struct conn *conn)
 {
-	return has_socket(to_foreign(conn)) ? 0 : FIN_WATCH_FIN;
+	return foreign_has_socket(to_foreign(conn)) ? 0 : FIN_WATCH_FIN;
 }
 
 /* Unlike the module's flags, these do not include bytes that have been read. */
@@ -120,7 +120,7 @@ static void finish_opening(struct task *task)
 	struct fin_conn *foreign = container_of(task, struct fin_conn, next_step);
 	struct conn *conn = &foreign->conn;
 
-	if (has_socket(foreign))
+	if (foreign_has_socket(foreign))
 		conn_watch(conn, foreign->fd);
 	if (conn_is_usable(conn))
 		conn_opened(conn);
@@ -174,7 +174,7 @@ static void report_overdue(struct conn *conn)
 
 static bool answer_fin(struct conn *conn)
 {
-	if (has_socket(to_foreign(conn)))
+	if (foreign_has_socket(to_foreign(conn)))
 		shutdown(to_foreign(conn)->fd, SHUT_WR);
 	return true;
 }

@@ -24,6 +24,7 @@ struct fin_conn {
 };
 
 struct conn *foreign_conn_new(const struct pool_base *pool);
+bool foreign_has_socket(const struct fin_conn *foreign);
 
 static inline struct fin_conn *to_foreign(const struct conn *conn)
 {

@@ -200,6 +200,15 @@ void *fin_pool_state(const struct fin_stream *stream)
 	return stream_conn_of(stream)->user_state;
 }
 
+const char *fin_pool_backend_of(const struct fin_stream *stream, struct fin_addr *addr)
+{
+	const struct backend *backend = stream_conn_of(stream)->conn.backend;
+
+	if (backend && addr)
+		*addr = backend->addr;
+	return backend ? backend->endpoint->target : NULL;
+}
+
 bool fin_pool_was_idle(const struct fin_stream *stream)
 {
 	return stream_conn_of(stream)->conn.lease.is_reuse;

@@ -148,6 +148,30 @@ void fin_conn_fail(struct fin_conn *conn);
  */
 bool fin_conn_was_idle(const struct fin_conn *conn);
 
+/**
+ * fin_conn_offset() - Ask the kernel how many bytes the library has written to a connection.
+ * @conn: a leased connection, whose socket is open
+ *
+ * This is one system call. An owner that counts the bytes itself does not need it.
+ *
+ * Return: the count, or an error such as -EOPNOTSUPP for a Unix socket.
+ */
+int64_t fin_conn_offset(const struct fin_conn *conn);
+
+/**
+ * fin_conn_check_unread() - As fin_pool_check_unread(), for a foreign connection.
+ * @conn: a leased connection. Its library may close the socket after this call, but not before.
+ * @offset: how many bytes had been written to the socket before the request, as fin_conn_offset()
+ *	gave it then. A count that is too low only loses the evidence.
+ * @cb: gets 1 or 0
+ * @ctx: its argument
+ *
+ * After a reset this peeks at the socket, which may take its pending error and takes no bytes.
+ *
+ * Return: the operation; -EBADF if the socket has been closed; -EMFILE; or -FIN_ECLOSED.
+ */
+fin_op fin_conn_check_unread(struct fin_conn *conn, uint64_t offset, fin_result_cb cb, void *ctx);
+
 #ifdef __cplusplus
 }
 #endif

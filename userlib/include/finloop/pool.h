@@ -304,6 +304,32 @@ void fin_pool_discard(struct fin_stream *stream);
 void fin_pool_fail(struct fin_stream *stream);
 
 /**
+ * fin_pool_check_unread() - Find out whether the peer had closed before a lease's request arrived.
+ * @stream: from fin_pool_acquire(), after it has ended without an answer. The lease goes on, and
+ *	ending it before @cb cancels the check.
+ * @cb: gets 1 if a FIN came, then a reset, and nothing that this lease sent was acknowledged. That
+ *	is counted as unread. It gets 0 if TCP does not show that, as always on a Unix socket.
+ * @ctx: its argument
+ *
+ * The reset is waited for up to four round trips, but at least 50 ms and at most 1 s. A result of 1
+ * is strong evidence and not proof: a peer that shuts down its sending side, then reads the request
+ * and aborts, looks the same.
+ *
+ * Return: the operation, or -FIN_ECLOSED.
+ */
+fin_op fin_pool_check_unread(struct fin_stream *stream, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_pool_backend_of() - Tell which backend a pooled stream is connected to.
+ * @stream: from fin_pool_acquire(), or as a hook got it
+ * @addr: receives the backend's address, even after a reset; or NULL
+ *
+ * Return: the entry of the route's target, such as "db.internal:5432", valid as long as the route;
+ * or NULL, with @addr unchanged, if the stream or the pool is closing.
+ */
+const char *fin_pool_backend_of(const struct fin_stream *stream, struct fin_addr *addr);
+
+/**
  * fin_pool_prepared() - End the work of a pool's prepare hook.
  * @stream: as the hook got it, and perhaps closing by now; not to be used again. Its callbacks and
  *	timeouts are forgotten, the close callback too.
