@@ -26,6 +26,7 @@ static struct {
 	enum ticket_fault fault;
 	bool refuses_all; /* Every handshake is refused with an alert. */
 	int handshakes;	  /* How many handshakes have completed. */
+	int resumptions;  /* How many of those resumed a session. */
 	int requests;
 } far;
 
@@ -95,6 +96,7 @@ static inline void far_step(int index)
 	if (!SSL_is_init_finished(ssl)) {
 		result = SSL_accept(ssl);
 		far.handshakes += result == 1;
+		far.resumptions += result == 1 && SSL_session_reused(ssl);
 	}
 	if (result == 1 && SSL_session_reused(ssl) && far.fault == TICKET_CLOSE_AFTER_HANDSHAKE) {
 		far_close(index, false);

@@ -21,9 +21,10 @@ static void describe(const struct fin_http_result *result, char *text, size_t si
 		[FIN_HTTP_RESPONSE_BEGUN] = "response begun",
 	};
 
-	snprintf(text, size, "%s, while %s (%s)",
+	snprintf(text, size, "%s, while %s (%s)%s",
 		 result->error == -ETIME ? "Timed out" : fin_strerror(result->error),
-		 stages[result->stage], fates[result->fate]);
+		 stages[result->stage], fates[result->fate],
+		 result->unread ? "; the server had closed before the request arrived" : "");
 }
 
 static void report(void *ctx, ssize_t unused)
@@ -45,13 +46,31 @@ static void report(void *ctx, ssize_t unused)
 		call->cb(call->ctx, result);
 	input_free(client->loop, &call->input);
 	parser_free(&call->parser);
+	replay_give_up(call);
 	fin_block_put(client->loop, call->body.data);
 	fin_block_put(client->loop, call);
 	fin_handle_put(client->handle);
 }
 
-static void abort_call(void *call, ssize_t reason)
+/* Whether to try again after the loss of a connection on which the request was sent. */
+static bool may_retry(const struct call *call, bool is_unread)
 {
+	bool has_body = !call->body_begun || call->replay.is_whole;
+
+	return !call->result.retried &&
+	       (call->repeatable || (is_unread && call->retries_unread && has_body));
+}
+
+static void abort_call(void *ctx, ssize_t reason)
+{
+	struct call *call = ctx;
+
+	if (reason == -ETIME && call->state == CALL_CONNECTED &&
+	    call->result.stage == FIN_HTTP_WAIT && call->result.fate != FIN_HTTP_RESPONSE_BEGUN)
+		health_note_silence(call);
+	/* The request had failed before its deadline, and only the evidence was still to come. */
+	if (reason == -ETIME && call->state == CALL_CHECKING && !may_retry(call, true))
+		reason = call->loss;
 	call_decide(call, (int)reason);
 }
 
@@ -145,7 +164,7 @@ void call_proceed(struct call *call)
 {
 	int err;
 
-	if (call->acquire || call->output.writes || call->resuming)
+	if (call->acquire || call->check || call->output.writes || call->resuming)
 		return;
 	if (call->state == CALL_DECIDED)
 		fin_op_finish(call->client->loop, call->op, 0);
@@ -156,7 +175,10 @@ void call_proceed(struct call *call)
 
 static void drop_connection(struct call *call)
 {
-	fin_close(call->output.stream);
+	if (call->output.stream && health_is_failing(call))
+		fin_pool_fail(call->output.stream);
+	else
+		fin_close(call->output.stream);
 	call->output.stream = NULL;
 }
 
@@ -177,6 +199,7 @@ void call_decide(struct call *call, int error)
 		fin_op_deadline(call->client->loop, call->acquire, 0);
 	else
 		fin_op_cancel(call->client->loop, call->acquire);
+	fin_op_cancel(call->client->loop, call->check);
 	drop_connection(call);
 	fin_route_put(call->route);
 	call_proceed(call);
@@ -188,19 +211,88 @@ static bool is_loss(int error)
 	       error == -EPIPE || error == -ETIMEDOUT;
 }
 
+static void retry(struct call *call)
+{
+	call->result.retried = true;
+	call->state = CALL_RETRYING;
+	drop_connection(call);
+	call_proceed(call);
+}
+
+static void checked(void *ctx, ssize_t unread)
+{
+	struct call *call = ctx;
+
+	call->check = 0;
+	if (call->state == CALL_DECIDED) {
+		call_proceed(call);
+		return;
+	}
+	call->result.unread = unread > 0 &&
+			      (call->fate_before == FIN_HTTP_NOT_SENT || call->unread_before);
+	if (!unread && health_blame_for(call, call->loss) == BLAME_UNLESS_UNREAD)
+		health_note_silence(call);
+	if (may_retry(call, call->result.unread))
+		retry(call);
+	else
+		call_decide(call, call->loss);
+}
+
+static void check_unread(struct call *call, int loss)
+{
+	fin_op op = fin_pool_check_unread(call->output.stream, checked, call);
+
+	call->state = CALL_CHECKING;
+	call->check = op;
+	call->loss = loss;
+	if (call->body_begun)
+		call->upload = UPLOAD_BROKEN;
+	if (op < 0)
+		checked(call, op);
+}
+
+static void discard_checked(void *stream, ssize_t unread)
+{
+	fin_pool_discard(stream);
+}
+
+/* A request that is repeated in any case does not wait for the check, which only counts it. */
+static void count_if_unread(struct call *call)
+{
+	if (!health_is_failing(call) &&
+	    fin_pool_check_unread(call->output.stream, discard_checked, call->output.stream) > 0)
+		call->output.stream = NULL;
+}
+
+static void lost_unanswered(struct call *call, int error)
+{
+	enum blame blame = health_blame_for(call, error);
+
+	if (blame == BLAME_BACKEND)
+		health_note_silence(call);
+	if (error == -ETIME) {
+		call_decide(call, error);
+	} else if (may_retry(call, false) && blame != BLAME_UNLESS_UNREAD) {
+		count_if_unread(call);
+		retry(call);
+	} else {
+		check_unread(call, error);
+	}
+}
+
 /* Call this when the connection ends before the response is complete. */
 void call_lost(struct call *call, int error)
 {
 	struct fin_http_result *result = &call->result;
 
-	if (error == -FIN_ENOTSENT)
+	if (error == -FIN_ENOTSENT) {
 		result->fate = call->fate_before;
-	if (result->retried || (error != -FIN_ENOTSENT && (!is_loss(error) || !call->repeatable))) {
-		call_decide(call, error);
-		return;
+		result->unread = call->unread_before;
 	}
-	result->retried = true;
-	call->state = CALL_RETRYING;
-	drop_connection(call);
-	call_proceed(call);
+	if (error == -FIN_ENOTSENT && !result->retried)
+		retry(call);
+	else if ((is_loss(error) || error == -ETIME) && result->fate != FIN_HTTP_RESPONSE_BEGUN)
+		lost_unanswered(call, error);
+	else
+		call_decide(call, error);
 }

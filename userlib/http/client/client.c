@@ -57,6 +57,8 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **result,
 
 	if (!err && opts.tls && (opts.tls->flags & FIN_TLS_SERVER))
 		err = -EINVAL;
+	if (!err && (opts.flags & ~(uint64_t)FIN_HTTP_RETRY_UNREAD))
+		err = -EINVAL;
 	err = err ?: fin_handle_new(loop, &handle, &client_type);
 	if (err)
 		return err;

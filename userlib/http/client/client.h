@@ -26,6 +26,7 @@ struct client {
 enum call_state {
 	CALL_ACQUIRING,
 	CALL_CONNECTED,
+	CALL_CHECKING, /* The connection is lost, and the pool checks whether the request was read. */
 	CALL_RETRYING, /* The retry starts when the lost connection's writes have ended. */
 	CALL_DECIDED,
 };
@@ -35,7 +36,27 @@ enum upload {
 	UPLOAD_WAITING,
 	UPLOAD_OPEN,
 	UPLOAD_ENDED,
-	UPLOAD_BROKEN, /* A write has failed, but the server may have answered. */
+	/* A write has failed, although the server may have answered, or the connection is lost. */
+	UPLOAD_BROKEN,
+};
+
+struct replay {
+	struct buffer body;
+	bool is_whole;	/* True if the body is streamed, and all that was written is in the copy. */
+	bool has_ended; /* True after fin_http_end(). */
+};
+
+/* What a route's backends have answered lately: see health.c. */
+struct health {
+	struct backend_record *records;
+	size_t nr_records;
+	uint64_t answers; /* How many responses have begun on the route. */
+};
+
+enum blame {
+	BLAME_NOBODY,
+	BLAME_UNLESS_UNREAD,
+	BLAME_BACKEND,
 };
 
 struct call {
@@ -46,10 +67,15 @@ struct call {
 	void *ctx;
 	struct fin_http_request request; /* Only its body and its callbacks are still valid. */
 	struct fin_route *route;
+	struct health *health;	 /* The route's. */
+	uint64_t answers_before; /* The value of health->answers when the request was sent. */
+	bool was_silenced;	 /* The request has counted against a backend. */
 	enum call_state state;
 	enum upload upload;
 	/* True until a streamed body is asked for, or a byte of a response arrives. */
 	bool repeatable;
+	bool retries_unread; /* FIN_HTTP_RETRY_UNREAD applies. */
+	bool body_begun;     /* The caller has been asked for a streamed body. */
 	bool secure;
 	bool close;    /* The request has "Connection: close". */
 	bool answered; /* The whole response has arrived, and the request is still being sent. */
@@ -59,12 +85,17 @@ struct call {
 	fin_op acquire;
 	enum fin_acquire_stage acquire_stage;
 	enum fin_http_fate fate_before; /* The request's fate before the current attempt. */
+	bool unread_before;		/* The same for result.unread. */
+	fin_op check;
+	int loss; /* In CALL_CHECKING, the error with which the connection ended. */
+	struct replay replay;
 	struct input input;
 	struct parser parser;
 	struct output output;
 	struct buffer body;
 	struct fin_http_result result;
 
+	size_t host_at; /* Where the backend's own name goes in the head, or 0. */
 	size_t head_len;
 	char head[];
 };
@@ -74,6 +105,14 @@ void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
 void client_free_route_cache(struct client *client);
+struct health *route_health(const struct fin_route *route);
+int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
+
+/* health.c */
+void health_note_answer(struct call *call);
+enum blame health_blame_for(const struct call *call, int error);
+void health_note_silence(struct call *call);
+bool health_is_failing(const struct call *call);
 
 /* call.c */
 fin_op call_start(struct call *call);
@@ -86,6 +125,14 @@ void call_proceed(struct call *call);
 int upload_begin(struct call *call, struct fin_stream *stream);
 int upload_watch_for_stalls(struct call *call);
 bool upload_is_complete(const struct call *call);
+
+/* replay.c */
+void replay_give_up(struct call *call);
+void replay_record(struct call *call, const void *data, size_t len);
+bool replay_is_holding(const struct call *call);
+int replay_hold(struct call *call, const void *data, size_t len);
+int replay_hold_end(struct call *call);
+int replay_send(struct call *call);
 
 /* download.c */
 int download_begin(struct call *call, struct fin_stream *stream);

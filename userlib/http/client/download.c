@@ -4,7 +4,7 @@
 
 /*
  * A pooled connection's state is the number of requests that it may still take, plus one. It is 0
- * if the server has announced no limit.
+ * until the first response, and UINTPTR_MAX if the server has announced no limit.
  */
 static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 {
@@ -12,7 +12,8 @@ static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 	uint64_t left = state && state - 2 < announced ? state - 2 : announced;
 
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	fin_pool_set_state(stream, (void *)(uintptr_t)(left < UINT32_MAX ? left + 1 : 0), NULL);
+	fin_pool_set_state(stream, (void *)(uintptr_t)(left < UINT32_MAX ? left + 1 : UINTPTR_MAX),
+			   NULL);
 	return left;
 }
 
@@ -124,8 +125,12 @@ static void received(void *ctx, const void *data, ssize_t len)
 	} else if (len > 0) {
 		if (call->output.left)
 			upload_watch_for_stalls(call);
+		if (call->result.fate != FIN_HTTP_RESPONSE_BEGUN)
+			health_note_answer(call);
 		call->result.fate = FIN_HTTP_RESPONSE_BEGUN;
 		call->repeatable = false;
+		if (call->replay.is_whole)
+			replay_give_up(call);
 		call->input = (struct input){ .data = data, .len = len };
 		parse(call);
 	} else if (!len && parser_ends_at_eof(&call->parser)) {
@@ -142,7 +147,10 @@ int download_begin(struct call *call, struct fin_stream *stream)
 	if (err)
 		return err;
 	call->fate_before = call->result.fate;
+	call->answers_before = call->health->answers;
+	call->unread_before = call->result.unread;
 	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
+	call->result.unread = false;
 	return 0;
 }
 

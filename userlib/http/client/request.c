@@ -3,6 +3,9 @@
 #include "http/client/client.h"
 #include "tls/tls.h"
 
+#define KNOWN_FLAGS \
+	(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY | FIN_HTTP_RETRY_UNREAD | FIN_HTTP_OWN_NAMES)
+
 static bool is_one_of(const char *method, const char *const *methods)
 {
 	while (*methods && strcmp(method, *methods) != 0)
@@ -17,6 +20,12 @@ static bool is_repeatable(const struct fin_http_request *request)
 
 	return !(request->flags & FIN_HTTP_NO_RETRY) &&
 	       ((request->flags & FIN_HTTP_IDEMPOTENT) || is_one_of(request->method, idempotent));
+}
+
+static bool retries_unread(const struct client *client, const struct fin_http_request *request)
+{
+	return !(request->flags & FIN_HTTP_NO_RETRY) &&
+	       ((request->flags | client->opts.flags) & FIN_HTTP_RETRY_UNREAD);
 }
 
 static bool announces_body(const struct fin_http_request *request)
@@ -49,7 +58,9 @@ static int check(struct fin_http_request *request, struct fin_url *url, struct h
 	int err;
 
 	request->method = request->method ?: "GET";
-	if (request->flags & ~(uint64_t)(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY))
+	if (request->flags & ~(uint64_t)KNOWN_FLAGS)
+		return -EINVAL;
+	if ((request->flags & FIN_HTTP_NO_RETRY) && (request->flags & FIN_HTTP_RETRY_UNREAD))
 		return -EINVAL;
 	if (request->on_writable ? request->body != NULL :
 				   request->body_len > (request->body ? INT64_MAX : 0))
@@ -82,11 +93,16 @@ static char *put_target(char *out, const struct fin_url *url)
 	return out;
 }
 
-static char *put_head(char *out, const struct fin_http_request *request, const struct fin_url *url,
+static char *put_head(struct call *call, const struct fin_url *url,
 		      const struct header_notes *notes)
 {
+	const struct fin_http_request *request = &call->request;
+	char *out = call->head;
+
 	out = stpcpy(put_target(stpcpy(stpcpy(out, request->method), " "), url), " HTTP/1.1\r\n");
-	if (!notes->has_host)
+	if (!notes->has_host && (request->flags & FIN_HTTP_OWN_NAMES))
+		call->host_at = out - call->head;
+	else if (!notes->has_host)
 		out = stpcpy(stpcpy(stpcpy(out, "Host: "), url->authority), "\r\n");
 	out = put_headers(out, request->headers);
 	if (announces_body(request))
@@ -123,11 +139,14 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 		.ctx = ctx,
 		.request = request,
 		.route = route,
+		.health = route_health(route),
 		.repeatable = is_repeatable(&request),
+		.retries_unread = retries_unread(client, &request),
 		.secure = url.tls,
 		.close = notes.close,
 	};
-	call->head_len = put_head(call->head, &request, &url, &notes) - call->head;
+	call->replay.is_whole = call->retries_unread && request.on_writable;
+	call->head_len = put_head(call, &url, &notes) - call->head;
 	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits);
 	call->parser.answers_head = !strcmp(request.method, "HEAD");
 	return call_start(call);

@@ -15,11 +15,15 @@
 /* If a server does not answer a resumed handshake within this time, a full handshake is tried. */
 #define RESUME_TIMEOUT_NS FIN_SEC(3)
 
+/* This stands for the name of whichever backend a connection goes to. No host has it. */
+#define OWN_NAME "*"
+
 /*
- * A route's owner state. It is set by the first request or by fin_http_client_route(), and never
- * changes.
+ * A route's owner state. It is set by the first request or by fin_http_client_route(), and only its
+ * health changes.
  */
 struct origin {
+	struct health health;
 	struct fin_tls *tls;
 	char *name; /* The name that the certificate must have. */
 	char target[];
@@ -42,6 +46,7 @@ static void free_origin(void *ctx)
 	struct origin *origin = ctx;
 
 	fin_tls_free(origin->tls);
+	free(origin->health.records);
 	free(origin);
 }
 
@@ -52,6 +57,7 @@ static int set_origin(struct fin_route *route, const char *target, struct fin_tl
 
 	if (!origin)
 		return -ENOMEM;
+	origin->health = (struct health){ 0 };
 	origin->tls = tls_hold(tls);
 	origin->name = stpcpy(origin->target, target) + 1;
 	stpcpy(origin->name, name);
@@ -78,6 +84,31 @@ static bool parse_target(const struct fin_route *route, struct fin_url *url)
 	return snprintf(text, sizeof(text), "https://%s", fin_route_target(route)) <
 		       (int)sizeof(text) &&
 	       !fin_url_parse(url, text) && strcmp(url->host, "unix") != 0;
+}
+
+/* @route must be from client_route(). */
+struct health *route_health(const struct fin_route *route)
+{
+	return &((struct origin *)fin_route_owner_state(route))->health;
+}
+
+/* Fill in the host and the authority by which FIN_HTTP_OWN_NAMES addresses a stream's backend. */
+int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url)
+{
+	const char *scheme = secure ? "https" : "http";
+	char text[sizeof("https://") + sizeof(url->target)];
+	struct fin_addr addr;
+	const char *target = fin_pool_backend_of(stream, &addr);
+
+	if (!target)
+		return -FIN_ECLOSED;
+	/* The target may have the name of a service for its port. */
+	if (addr.sa.sa_family == AF_UNIX)
+		snprintf(text, sizeof(text), "%s://localhost", scheme);
+	else
+		snprintf(text, sizeof(text), "%s://%.*s:%u", scheme,
+			 (int)(strrchr(target, ':') - target), target, fin_addr_port(&addr));
+	return fin_url_parse(url, text);
 }
 
 static int load_default_tls(struct client *client)
@@ -116,8 +147,13 @@ void client_prepare(void *ctx, struct fin_stream *stream)
 	int err = 0;
 
 	if (origin && origin->tls) {
-		secure(stream, origin->tls, origin->name);
-		return;
+		bool has_own_name = !strcmp(origin->name, OWN_NAME);
+
+		err = has_own_name ? backend_url(stream, true, &url) : 0;
+		if (!err) {
+			secure(stream, origin->tls, has_own_name ? url.host : origin->name);
+			return;
+		}
 	}
 	if (!origin && !*fin_route_key(route) && parse_target(route, &url) && url.port == 443) {
 		err = load_default_tls(client);
@@ -214,7 +250,10 @@ void client_free_route_cache(struct client *client)
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request)
 {
-	const char *target = request->connect_to ?: url->target, *name = url->tls ? url->host : "";
+	const char *name = !url->tls			       ? "" :
+			   request->flags & FIN_HTTP_OWN_NAMES ? OWN_NAME :
+								 url->host;
+	const char *target = request->connect_to ?: url->target;
 	int err = url->tls && !request->tls ? load_default_tls(client) : 0;
 	const struct cached_route *cached;
 	struct fin_route *found;

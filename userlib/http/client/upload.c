@@ -33,6 +33,7 @@ static void written(void *ctx, ssize_t result)
 	    (call->upload == UPLOAD_OPEN && output_has_drained(&call->output))) {
 		call->upload = UPLOAD_OPEN;
 		call->repeatable = false;
+		call->body_begun = true;
 		call->request.on_writable(call->ctx);
 	}
 }
@@ -41,6 +42,28 @@ static int send_lent(struct call *call, const void *data, size_t len)
 {
 	return output_count(&call->output,
 			    fin_stream_write(call->output.stream, data, len, written, call));
+}
+
+static int send_head(struct call *call)
+{
+	size_t rest = call->head_len - call->host_at;
+	struct fin_url url;
+	char *block, *end;
+	int err;
+
+	if (!call->host_at)
+		return send_lent(call, call->head, call->head_len);
+	err = backend_url(call->output.stream, call->secure, &url);
+	if (err)
+		return err;
+	block = fin_block_get(call->client->loop,
+			      call->head_len + sizeof("Host: \r\n") + strlen(url.authority));
+	if (!block)
+		return -ENOMEM;
+	end = mempcpy(block, call->head, call->host_at);
+	end = stpcpy(stpcpy(stpcpy(end, "Host: "), url.authority), "\r\n");
+	end = mempcpy(end, call->head + call->host_at, rest);
+	return output_block(&call->output, block, end - block);
 }
 
 /*
@@ -72,7 +95,9 @@ int upload_begin(struct call *call, struct fin_stream *stream)
 		.chunked = request->body_len == FIN_HTTP_UNKNOWN,
 	};
 	call->upload = request->on_writable ? UPLOAD_WAITING : UPLOAD_ENDED;
-	err = upload_watch_for_stalls(call) ?: send_lent(call, call->head, call->head_len);
+	err = upload_watch_for_stalls(call) ?: send_head(call);
+	if (!err && call->body_begun)
+		return replay_send(call) ?: upload_watch_for_stalls(call);
 	return err ?: request->body ? send_lent(call, request->body, request->body_len) : 0;
 }
 
@@ -94,14 +119,25 @@ static int after_write(struct call *call, int result)
 	call->upload = UPLOAD_BROKEN;
 	if (result == -ENOMEM || result == -ENODATA)
 		call_decide(call, result);
+	else if (replay_is_holding(call))
+		return call->replay.has_ended ? 0 : FIN_HTTP_FULL;
 	return -EPIPE;
 }
 
 int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, size_t len)
 {
 	struct call *call = call_find(client, op);
+	int result;
 
-	return check_open(call) ?: after_write(call, output_piece(&call->output, data, len));
+	if (call && replay_is_holding(call))
+		return replay_hold(call, data, len);
+	result = check_open(call);
+	if (result)
+		return result;
+	result = output_piece(&call->output, data, len);
+	if (result != -EMSGSIZE)
+		replay_record(call, data, len);
+	return after_write(call, result);
 }
 
 int fin_http_end(struct fin_http_client *client, fin_op op)
@@ -109,8 +145,11 @@ int fin_http_end(struct fin_http_client *client, fin_op op)
 	struct call *call = call_find(client, op);
 	int err = check_open(call);
 
+	if (call && replay_is_holding(call))
+		return replay_hold_end(call);
 	if (err)
 		return err;
 	call->upload = UPLOAD_ENDED;
+	call->replay.has_ended = true;
 	return after_write(call, output_end(&call->output));
 }

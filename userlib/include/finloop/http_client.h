@@ -24,6 +24,7 @@ struct fin_http_client;
  *	for this long, when it is its turn (never)
  * @max_head: most bytes in the head of a response, and in its interim ones together (64 KiB)
  * @max_body: most bytes of a body that is collected, for want of an on_body (16 MiB)
+ * @flags: FIN_HTTP_RETRY_UNREAD, for every request that does not have FIN_HTTP_NO_RETRY
  */
 struct fin_http_client_opts {
 	size_t size;
@@ -33,6 +34,7 @@ struct fin_http_client_opts {
 	uint64_t stall_timeout_ns;
 	uint64_t max_head;
 	uint64_t max_body;
+	uint64_t flags;
 };
 
 /**
@@ -41,7 +43,7 @@ struct fin_http_client_opts {
  * @client: receives it
  * @opts: options, or NULL
  *
- * Return: 0, or an error of fin_pool_new().
+ * Return: 0, -EINVAL, or an error of fin_pool_new().
  */
 int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **client,
 			const struct fin_http_client_opts *opts);
@@ -104,6 +106,9 @@ enum fin_http_fate {
  * @head: of the response, or NULL if that did not come
  * @body: the body and then a NUL; "" on failure, or if on_body has had it
  * @body_len: its length
+ * @unread: true if the request failed, and TCP showed that the server had closed before it arrived,
+ *	each time that it was sent. That is strong evidence and not proof, so @fate is still
+ *	FIN_HTTP_POSSIBLY_PROCESSED. See fin_pool_check_unread().
  */
 struct fin_http_result {
 	int error;
@@ -114,6 +119,7 @@ struct fin_http_result {
 	const struct fin_http_head *head;
 	const char *body;
 	size_t body_len;
+	bool unread;
 };
 
 /**
@@ -132,9 +138,11 @@ typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
  * @headers: a list. Host is the URL's unless it is given here.
  * @body: lent until the last callback; NULL with @on_writable
  * @body_len: its length, which with @on_writable may be FIN_HTTP_UNKNOWN
- * @flags: FIN_HTTP_IDEMPOTENT or FIN_HTTP_NO_RETRY
+ * @flags: FIN_HTTP_IDEMPOTENT, FIN_HTTP_OWN_NAMES, and FIN_HTTP_NO_RETRY or FIN_HTTP_RETRY_UNREAD
  * @tls: other settings than the client's. Connections are shared only under the same ones.
- * @connect_to: where to connect in place of the URL's host and port, such as "unix:/run/app.sock"
+ * @connect_to: where to connect in place of the URL's host and port, such as "unix:/run/app.sock".
+ *	It may be a list, as for fin_pool_route(). Host and the name for TLS are still the URL's, or
+ *	with FIN_HTTP_OWN_NAMES those of the entry that is chosen ("localhost" for a Unix socket).
  * @on_writable: makes the body a streamed one. Called when fin_http_write() can begin, and when it
  *	can go on after FIN_HTTP_FULL.
  * @on_interim: gets each 1xx head, valid until it returns
@@ -161,6 +169,9 @@ struct fin_http_request {
 #define FIN_HTTP_IDEMPOTENT 0x1U /* safe to repeat, like GET, HEAD, PUT, DELETE, OPTIONS, TRACE */
 #define FIN_HTTP_NO_RETRY   0x2U /* not to be repeated once sent, whatever the method */
 
+#define FIN_HTTP_RETRY_UNREAD 0x4U /* to be repeated if the server had closed before it arrived */
+#define FIN_HTTP_OWN_NAMES    0x8U /* each entry of connect_to is addressed by its own name */
+
 /**
  * fin_http_send() - Make a request.
  * @client: the client
@@ -169,8 +180,10 @@ struct fin_http_request {
  * @ctx: the argument of all its callbacks
  *
  * If the connection is lost it is tried once more, on a new one: when nothing was sent, or when it
- * is idempotent, on_writable has not been called and no byte of a response came. fin_op_deadline()
- * replaces the client's timeout, and covers every stage and the retry. Redirects are not followed.
+ * is idempotent, on_writable has not been called and no byte of a response came. With
+ * FIN_HTTP_RETRY_UNREAD, so is any request that fin_pool_check_unread() finds unread, unless more
+ * than 64 KiB of a streamed body had been written. fin_op_deadline() replaces the client's timeout,
+ * and covers every stage and the retry. Redirects are not followed.
  *
  * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target or header; -EINVAL; or
  * an error of fin_pool_route().
@@ -182,7 +195,7 @@ fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_reque
  * fin_http_client_route() - Find or create the route that a request would take, and send nothing.
  * @client: the client
  * @route: receives it, valid until fin_route_put() or until the client is closed
- * @request: of which only the url, tls and connect_to count
+ * @request: of which only the url, tls, connect_to and FIN_HTTP_OWN_NAMES count
  *
  * Use it for the route's limits and figures. Connections that are kept warm for an https URL have
  * done their handshake.

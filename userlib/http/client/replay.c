@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The copy of a streamed body, from which a request that the server did not read is sent again.
+ * The caller is not told of that. From the loss of the first connection until the second one is
+ * ready, what it writes only joins the copy, and it is asked to wait.
+ */
+#include "http/client/client.h"
+
+#define MAX_REPLAY (64 << 10)
+
+/* From now on, a streamed body that has been begun cannot be sent again. */
+void replay_give_up(struct call *call)
+{
+	fin_block_put(call->client->loop, call->replay.body.data);
+	call->replay = (struct replay){ 0 };
+}
+
+/* Call this with each piece that has been given to the first connection. */
+void replay_record(struct call *call, const void *data, size_t len)
+{
+	struct replay *replay = &call->replay;
+
+	if (replay->is_whole && len &&
+	    (replay->body.len + len > MAX_REPLAY ||
+	     buffer_append(call->client->loop, &replay->body, data, len)))
+		replay_give_up(call);
+}
+
+/* Whether the body has no connection to go to at present, and may yet get another. */
+bool replay_is_holding(const struct call *call)
+{
+	return call->replay.is_whole && call->body_begun && call->upload == UPLOAD_BROKEN;
+}
+
+/* As fin_http_write(), while replay_is_holding(). */
+int replay_hold(struct call *call, const void *data, size_t len)
+{
+	struct replay *replay = &call->replay;
+
+	if (replay->has_ended)
+		return -EINVAL;
+	if (len > call->request.body_len - replay->body.len)
+		return -EMSGSIZE;
+	if (!len || !buffer_append(call->client->loop, &replay->body, data, len))
+		return FIN_HTTP_FULL;
+	call_decide(call, -ENOMEM);
+	return -EPIPE;
+}
+
+/* As fin_http_end(), while replay_is_holding(). */
+int replay_hold_end(struct call *call)
+{
+	struct replay *replay = &call->replay;
+
+	if (replay->has_ended)
+		return -EINVAL;
+	replay->has_ended = true;
+	if (call->request.body_len == FIN_HTTP_UNKNOWN ||
+	    call->request.body_len == replay->body.len)
+		return 0;
+	call_decide(call, -ENODATA);
+	return -EPIPE;
+}
+
+/* Write the copy behind the head on the second connection. */
+int replay_send(struct call *call)
+{
+	const struct replay *replay = &call->replay;
+	int result = output_piece(&call->output, replay->body.data, replay->body.len);
+
+	if (result >= 0 && replay->has_ended)
+		result = output_end(&call->output);
+	call->upload = replay->has_ended ? UPLOAD_ENDED : UPLOAD_OPEN;
+	/* The caller may be waiting for on_writable, which is called when a full output drains. */
+	call->output.full = true;
+	replay_give_up(call);
+	return result < 0 ? result : 0;
+}
