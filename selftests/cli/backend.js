@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // backend.js [PORT [FILE]] - a backend that misbehaves on request. The last part of the path says
-// how. It prints its port, and appends the body of each POST to /once to FILE.
+// how. It prints its port, and appends the body of each POST to /once to FILE. PORT may be the
+// absolute path of a Unix socket.
 const crypto = require('crypto');
 const fs = require('fs');
 const http = require('http');
@@ -33,13 +34,16 @@ function produce(response, mebibytes) {
 	response.end();
 }
 
-function once(request, response) {
+function once(request, response, drops) {
 	let body = '';
 
 	request.on('data', (data) => body += data);
 	request.on('end', () => {
 		fs.appendFileSync(process.argv[3], body + '\n');
-		response.end('ok');
+		if (drops)
+			request.socket.destroy();
+		else
+			response.end('ok');
 	});
 }
 
@@ -76,4 +80,7 @@ const server = http.createServer((request, response) => {
 
 	(ways[path.split('/').pop()] || describe)(request, response, Number(query));
 });
-server.listen(Number(process.argv[2] || 0), '127.0.0.1', () => console.log(server.address().port));
+if (process.argv[2]?.startsWith('/'))
+	server.listen(process.argv[2], () => console.log(process.argv[2]));
+else
+	server.listen(Number(process.argv[2] || 0), '127.0.0.1', () => console.log(server.address().port));

@@ -39,7 +39,13 @@ test_a_mistake_names_its_flag_and_the_cure() {
 	refused '--root is given twice' --root . --root ..
 	refused 'give PREFIX=URL' --proxy /a=127.0.0.1:1
 	refused 'leave the path out' --proxy /a=http://127.0.0.1:1/b
-	refused 'has a backend already' --proxy /a=http://127.0.0.1:1 --proxy a/=http://127.0.0.1:2
+	refused 'has this backend already' --proxy /a=http://127.0.0.1:1 --proxy a/=HTTP://127.0.0.1:1/
+	refused 'must all be https, or none' --proxy /a=https://127.0.0.1:1 --proxy /a=http://127.0.0.1:2
+	refused 'must all be https, or none' --proxy "/a=unix:$tmp/a" --proxy /a=https://127.0.0.1:2
+	refused 'repeat --proxy with the same prefix' --proxy /a=http://127.0.0.1:1,http://127.0.0.1:2
+	refused 'write a Unix socket as PREFIX=unix:PATH' --proxy "/a=http://unix:$tmp/a"
+	refused "give the socket's path" --proxy /a=unix:
+	refused "give the socket's path" --proxy "/a=unix:$tmp/$(printf '%0200d' 0)"
 	refused '--pool-max 1 leaves a worker with no connection' --pool-max 1 --workers 2
 	refused "--root $tmp/absent: No such file" --root "$tmp/absent"
 	refused "--access-log $tmp: Is a directory" --access-log "$tmp"

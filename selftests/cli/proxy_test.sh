@@ -79,6 +79,16 @@ test_failures_give_502_503_and_504() {
 	stop_server
 }
 
+test_retry_unread_does_not_repeat_a_post_that_was_read() {
+	start_backend 0 "$tmp/bodies"
+	serve --proxy "/=$backend" --retry-unread --workers 1
+	[ "$(status -d first "$url/once")" = 200 ]
+	[ "$(status -d second "$url/once?1")" = 502 ]
+	[ "$(status -d third -H Transfer-Encoding:chunked "$url/once?1")" = 502 ]
+	[ "$(xargs <"$tmp/bodies")" = "first second third" ]
+	stop_server
+}
+
 hangs() {
 	[ "$(get "$backend/hanging")" = "$1" ]
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The flags of finloop serve, checked and opened before anything starts. */
-#include <limits.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -23,54 +22,7 @@ struct config config = {
 
 static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SERVER };
 static struct fin_tls_opts back = { .size = sizeof(back) };
-static bool insecure, has_tls_backend;
-
-/* Normalize the prefix, so that two ways to write the same prefix compare equal. */
-static const char *read_prefix(struct backend *backend, const char *text, const char *end)
-{
-	char typed[PATH_MAX], path[PATH_MAX], plain[3 * PATH_MAX + 1], *plain_end;
-
-	text += strspn(text, " \t");
-	while (end > text && strchr(" \t", end[-1]))
-		end--;
-	snprintf(typed, sizeof(typed), "/%.*s/", (int)(end - text), text);
-	if (strpbrk(typed, "?#*") || path_decode(typed, path, sizeof(path)))
-		return "the prefix is the start of a path, such as /api, with no pattern or query";
-	plain_end = path_encode(stpcpy(plain, "/"), path);
-	plain_end[-1] = '\0';
-	for (size_t i = 0; i < config.nr_backends; i++) {
-		if (!strcmp(config.backends[i].prefix, plain))
-			return "that prefix has a backend already: give each only one";
-	}
-	backend->prefix = must_have(strdup(plain));
-	return NULL;
-}
-
-static const char *read_proxy(void *unused, const char *text)
-{
-	const char *equals = strchr(text, '='), *cure;
-	struct backend backend;
-	struct fin_url url;
-	size_t at = config.nr_backends;
-
-	if (!equals || fin_url_parse(&url, equals + 1))
-		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000";
-	if (strspn(url.path, "/") < url.path_len)
-		return "leave the path out of the URL: each request's own is passed on unchanged";
-	cure = read_prefix(&backend, text, equals);
-	if (cure)
-		return cure;
-	if (asprintf(&backend.url, "%s://%s", url.tls ? "https" : "http", url.authority) < 0)
-		must_have(NULL);
-	backend.parts = url;
-	has_tls_backend |= url.tls;
-	config.backends =
-		must_have(reallocarray(config.backends, ++config.nr_backends, sizeof(backend)));
-	for (; at && strlen(config.backends[at - 1].prefix) < strlen(backend.prefix); at--)
-		config.backends[at] = config.backends[at - 1];
-	config.backends[at] = backend;
-	return NULL;
-}
+static bool insecure, retry_unread;
 
 static const char *read_trusted(void *unused, const char *text)
 {
@@ -101,7 +53,7 @@ static const struct flag flags[] = {
 	{ "serve-hidden", NULL, read_switch, &config.serve_hidden, NULL,
 	  "serve names that start with a dot, such as .git" },
 	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
-	  "pass paths under PREFIX to URL; may be repeated" },
+	  "pass paths under PREFIX to URL or unix:PATH; may be repeated" },
 	{ "workers", "N", read_count, &config.workers, NULL,
 	  "threads, each with a loop (one for each core)" },
 	{ "metrics", "ADDR:PORT", read_address, &config.metrics, NULL,
@@ -148,6 +100,8 @@ static const struct flag flags[] = {
 	  "do not verify backends' certificates" },
 	{ "preserve-host", NULL, read_switch, &config.preserve_host, NULL,
 	  "send the client's Host, not the backend's" },
+	{ "retry-unread", NULL, read_switch, &retry_unread, NULL,
+	  "resend even a POST if the backend closed before it came" },
 	{ "connect-timeout", "TIME", read_time, &config.pool.connect_timeout_ns, "10s",
 	  "for the lookup, the connect and the handshake" },
 	{ "backend-timeout", "TIME", read_time, &config.client.stall_timeout_ns, "60s",
@@ -155,7 +109,7 @@ static const struct flag flags[] = {
 	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
 	  "connections in all, divided among workers" },
 	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",
-	  "to one backend, divided likewise" },
+	  "to one backend or group, divided likewise" },
 	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
 	  "for a request to get a connection" },
 	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
@@ -351,7 +305,8 @@ void config_read(int argc, char **argv)
 		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
 		"exits; SIGHUP or SIGUSR1 reopens the access log. A TIME is such as 250ms, 5s or\n"
 		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
-		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n",
+		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n"
+		"Backends that are given the same PREFIX form a group, and share its requests.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)
@@ -359,10 +314,11 @@ void config_read(int argc, char **argv)
 	if (fin_addr_port(&config.metrics) &&
 	    !memcmp(&config.metrics.sa, &config.listen.sa, config.metrics.len))
 		die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
+	config.client.flags = retry_unread ? FIN_HTTP_RETRY_UNREAD : 0;
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)
 		config.server.tls = load_tls(&front, "tls-client-ca", "tls-cert", "tls-key");
-	if (has_tls_backend)
+	if (backends_speak_tls())
 		config.client.tls = load_tls(&back, "backend-ca", "backend-cert", "backend-key");
 	else if (back.ca_file || back.cert_file || back.key_file || insecure)
 		die(EXIT_USAGE,
@@ -381,11 +337,7 @@ void config_free(void)
 {
 	fin_tls_free(config.server.tls);
 	fin_tls_free(config.client.tls);
-	for (size_t i = 0; i < config.nr_backends; i++) {
-		free(config.backends[i].prefix);
-		free(config.backends[i].url);
-	}
-	free(config.backends);
+	backends_free();
 	free(config.trusted);
 	free(config.root_path);
 }

@@ -82,9 +82,9 @@ static void finished(void *ctx, const struct fin_http_result *result)
 	stalls_remove(relay);
 	if (relay->unfit)
 		complain("%s: a response has an unknown status, or over %d headers",
-			 relay->backend->url, MAX_RESPONSE_HEADERS);
+			 relay->backend->label, MAX_RESPONSE_HEADERS);
 	else if (result->error && result->error != -ECANCELED)
-		complain("%s: %s", relay->backend->url, result->message);
+		complain("%s: %s", relay->backend->label, result->message);
 	if (!relay->begun) {
 		relay_refuse(relay,
 			     relay->stalled ? 408 : status_for(result->error, result->stage));
@@ -103,6 +103,7 @@ static void finished(void *ctx, const struct fin_http_result *result)
  */
 void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb on_writable)
 {
+	struct fin_http_request request = backend_request(relay->backend);
 	const struct fin_http_head *head = relay->head;
 	struct forwarded_head forwarded;
 
@@ -112,13 +113,16 @@ void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb o
 		return;
 	}
 	forward_head(relay, &forwarded);
-	relay->op = fin_http_send(
-		worker.client,
-		FIN_OPTS(fin_http_request, .method = head->method, .url = relay->backend->url,
-			 .target = head->target, .headers = forwarded.headers, .body = body,
-			 .body_len = len, .on_writable = on_writable, .on_interim = pass_head,
-			 .on_head = pass_head, .on_body = from_backend),
-		finished, relay);
+	request.method = head->method;
+	request.target = head->target;
+	request.headers = forwarded.headers;
+	request.body = body;
+	request.body_len = len;
+	request.on_writable = on_writable;
+	request.on_interim = pass_head;
+	request.on_head = pass_head;
+	request.on_body = from_backend;
+	relay->op = fin_http_send(worker.client, &request, finished, relay);
 	if (relay->op == -FIN_EHEADER)
 		relay_refuse(relay, 400);
 	else if (relay->op < 0)

@@ -225,7 +225,7 @@ static void announce(const struct fin_loop *loop)
 	for (size_t i = 0; i < config.nr_backends; i++)
 		printf("  %s -> %s\n",
 		       config.backends[i].prefix[0] ? config.backends[i].prefix : "/",
-		       config.backends[i].url);
+		       config.backends[i].label);
 	if (config.root)
 		printf("  files from %s%s\n", config.root,
 		       config.nr_backends && !config.backends[config.nr_backends - 1].prefix[0] ?

@@ -15,10 +15,21 @@
 #define MAX_REQUEST_HEAD    (32 << 10)
 #define MAX_REQUEST_HEADERS 100
 
+/* The server that one --proxy names. */
+struct member {
+	struct fin_url url; /* Its path is not used. */
+	char target[sizeof(((struct fin_url *)0)->target)];
+	bool is_unix;
+};
+
+/* What stands behind a prefix: one server, or a group of them. */
 struct backend {
 	char *prefix; /* It has no final slash, so "" matches every path. */
-	char *url;
-	struct fin_url parts; /* The parsed URL. Its path is not used. */
+	struct member *members;
+	size_t nr_members;
+	char *url;     /* The first member's. */
+	char *targets; /* The members, as the target of a route. */
+	char *label;   /* The members, for messages. */
 };
 
 struct config {
@@ -73,6 +84,12 @@ static inline bool is_shortage(int error)
 {
 	return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
 }
+
+/* backends.c */
+const char *read_proxy(void *unused, const char *text);
+bool backends_speak_tls(void);
+struct fin_http_request backend_request(const struct backend *backend);
+void backends_free(void);
 
 /* config.c */
 void config_read(int argc, char **argv);

@@ -41,14 +41,14 @@ static uint64_t waiting_for_room(const struct fin_pool_stats *stats)
 /* How many requests would go on if connections to @backend were freed. */
 static uint64_t connections_wanted(const struct backend *backend)
 {
+	const struct fin_http_request request = backend_request(backend);
 	struct fin_pool_stats stats = { .size = sizeof(stats) };
 	struct fin_route *route;
 
 	fin_pool_get_stats(fin_http_client_pool(worker.client), &stats);
 	if (stats.leased + stats.connecting >= stats.max)
 		return waiting_for_room(&stats);
-	if (fin_http_client_route(worker.client, &route,
-				  FIN_OPTS(fin_http_request, .url = backend->url)))
+	if (fin_http_client_route(worker.client, &route, &request))
 		return 0;
 	fin_route_get_stats(route, &stats);
 	fin_route_put(route);

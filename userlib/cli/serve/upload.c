@@ -119,7 +119,7 @@ void upload_end(struct relay *relay)
 
 static void waited_too_long(void *relay)
 {
-	complain("%s: too many uploads are in progress", ((struct relay *)relay)->backend->url);
+	complain("%s: too many uploads are in progress", ((struct relay *)relay)->backend->label);
 	relay_refuse(relay, 503);
 }
 
