@@ -145,7 +145,9 @@ static void *any(enum kind kind)
 
 static fin_op start_on_stream(struct ticket *ticket, struct fin_stream *stream, size_t len)
 {
-	switch (random_below(8)) {
+	switch (random_below(9)) {
+	case 8:
+		return fin_stream_write_fds(stream, ticket->buf, len, &file, 1, ended, ticket);
 	case 0:
 	case 1:
 		return fin_stream_write(stream, ticket->buf, len, ended, ticket);
@@ -278,6 +280,21 @@ static void meddle_with_poller(struct slot *slot)
 			 (random_below(2) ? POLLIN : 0) | (random_below(2) ? POLLOUT : 0));
 }
 
+/* Nobody takes the descriptors that pass between these two. */
+static void open_unix_pair(void)
+{
+	struct fin_stream *stream;
+	int pair[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+	for (int i = 0; i < 2; i++) {
+		if (fin_stream_adopt(loop, &stream, pair[i]))
+			close(pair[i]);
+		else if (keep(STREAM, stream) && random_below(4))
+			fin_stream_accept_fds(stream);
+	}
+}
+
 static void open_handle(void)
 {
 	struct fin_addr any_port = { .in = { AF_INET, 0, addr.in.sin_addr }, .len = addr.len };
@@ -289,6 +306,8 @@ static void open_handle(void)
 
 	if (!fin_timer_new(loop, &timer, event, NULL) && keep(TIMER, timer))
 		fin_timer_start(timer, random_below(FIN_MS(1)), 0);
+	if (!random_below(8))
+		open_unix_pair();
 	if (!any(LOG) && !fin_log_new(loop, &log, NULL))
 		keep(LOG, log);
 	if (!any(UDP) && !fin_udp_new(loop, &udp, &any_port, 0) && keep(UDP, udp)) {

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Connecting to an address. */
+#include <unistd.h>
+
+#include <finloop/extend.h>
 #include <finloop/socket.h>
 
 #include "net/socket.h"
@@ -48,8 +51,26 @@ static void start(struct op *op, const struct fin_addr *addr)
 	op_submit(op);
 }
 
-fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
-			const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
+static int open_socket(const struct fin_addr *addr, const struct fin_connect_opts *user_opts)
+{
+	struct fin_connect_opts opts;
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
+	int fd = err ?: socket_open(opts.local.len ? &opts.local : addr, SOCK_STREAM);
+
+	if (fd < 0)
+		return fd;
+	if (opts.configure)
+		err = opts.configure(opts.ctx, fd, addr);
+	if (err >= 0 && opts.local.len)
+		err = socket_bind(fd, &opts.local, SOCK_STREAM, 0);
+	if (err >= 0)
+		return fd;
+	close(fd);
+	return err;
+}
+
+fin_op fin_connect_with(struct fin_loop *loop, const struct fin_addr *addr,
+			const struct fin_connect_opts *opts, fin_stream_cb cb, void *ctx)
 {
 	int fd;
 	struct connect_op *connect = op_new(loop, &connect_type, connected, &fd);
@@ -58,11 +79,7 @@ fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
 	if (!connect)
 		return fd;
 	op->block = block_copy(&loop->blocks, addr, sizeof(*addr));
-	if (!op->block)
-		fd = -ENOMEM;
-	else
-		fd = local ? socket_open_bound(local, SOCK_STREAM, 0) :
-			     socket_open(addr, SOCK_STREAM);
+	fd = op->block ? open_socket(addr, opts) : -ENOMEM;
 	if (fd < 0) {
 		op_free(op);
 		return fd;
@@ -74,7 +91,14 @@ fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
 	return op_number(op);
 }
 
+fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
+			const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
+{
+	return fin_connect_with(
+		loop, addr, local ? FIN_OPTS(fin_connect_opts, .local = *local) : NULL, cb, ctx);
+}
+
 fin_op fin_connect(struct fin_loop *loop, const struct fin_addr *addr, fin_stream_cb cb, void *ctx)
 {
-	return fin_connect_from(loop, NULL, addr, cb, ctx);
+	return fin_connect_with(loop, addr, NULL, cb, ctx);
 }

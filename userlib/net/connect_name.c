@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Connecting to a name: its addresses race, with staggered starts (RFC 8305). */
+#include <finloop/extend.h>
 #include <finloop/socket.h>
 
 #include "loop/op.h"
@@ -18,6 +19,7 @@ struct race {
 	struct op op;	  /* op.block is the array of attempts from the latest answer, or NULL. */
 	fin_stream_cb cb; /* NULL once called. The record stays until every attempt has ended. */
 	fin_op lookup;
+	struct fin_connect_opts *opts; /* A block, or NULL. */
 	struct alarm next_start;
 	struct attempt *early; /* Those that had started when the final answer replaced op.block. */
 	int nr_early;
@@ -47,6 +49,13 @@ static void stop_all(struct op *op)
 		fin_op_cancel(op->loop, attempt_at(race, i)->op);
 }
 
+static void race_free(struct race *race)
+{
+	block_put(&race->op.loop->blocks, race->early);
+	block_put(&race->op.loop->blocks, race->opts);
+	op_free(&race->op);
+}
+
 /* Call the user, either with a winner or because no attempt is left. */
 static void report_outcome(struct race *race, struct fin_stream *winner)
 {
@@ -56,12 +65,10 @@ static void report_outcome(struct race *race, struct fin_stream *winner)
 
 	race->cb = NULL;
 	stop_all(&race->op);
-	if (race->running) {
+	if (race->running)
 		op_disown(&race->op);
-	} else {
-		block_put(&race->op.loop->blocks, race->early);
-		op_free(&race->op);
-	}
+	else
+		race_free(race);
 	if (cb)
 		cb(ctx, winner, error);
 }
@@ -92,7 +99,8 @@ static void start_next(struct race *race)
 	alarm_stop(loop, &race->next_start);
 	while (race->started < race->count) {
 		struct attempt *attempt = attempt_at(race, race->started++);
-		fin_op op = fin_connect(loop, &attempt->addr, attempt_ended, attempt);
+		fin_op op = fin_connect_with(loop, &attempt->addr, race->opts, attempt_ended,
+					     attempt);
 
 		if (op > 0) {
 			attempt->op = op;
@@ -180,7 +188,20 @@ static void close_winner(void *ctx, struct fin_stream *stream, int error)
 	fin_close(stream);
 }
 
-fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
+static int copy_opts(struct race *race, const struct fin_connect_opts *opts)
+{
+	int err;
+
+	race->opts = block_get(&race->op.loop->blocks, sizeof(*opts));
+	if (!race->opts)
+		return -ENOMEM;
+	err = fin_opts_read(race->opts, sizeof(*opts), opts);
+	race->opts->size = sizeof(*opts);
+	return err;
+}
+
+fin_op fin_connect_name_with(struct fin_loop *loop, const char *target,
+			     const struct fin_connect_opts *opts, fin_stream_cb cb, void *ctx)
 {
 	int err = target_parse(&(struct target){ 0 }, target);
 	struct race *race = err ? NULL : op_new(loop, &race_type, NULL, &err);
@@ -190,10 +211,16 @@ fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb
 	*race = (struct race){ .op = race->op, .cb = cb ?: close_winner, .running = 1 };
 	race->op.ctx = ctx;
 	alarm_init(&race->next_start, head_start_over);
-	race->lookup = resolve_with_early(loop, target, resolved_early, resolved, race);
+	err = opts ? copy_opts(race, opts) : 0;
+	race->lookup = err ?: resolve_with_early(loop, target, resolved_early, resolved, race);
 	if (race->lookup > 0)
 		return op_number(&race->op);
 	err = (int)race->lookup;
-	op_free(&race->op);
+	race_free(race);
 	return err;
+}
+
+fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx)
+{
+	return fin_connect_name_with(loop, target, NULL, cb, ctx);
 }

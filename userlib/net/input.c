@@ -79,6 +79,8 @@ bool input_is_buffered(const struct fin_stream *stream)
 
 static enum recv_target choose_target(const struct fin_stream *stream)
 {
+	if (stream->received_fds)
+		return RECV_WITH_FDS;
 	if (stream->reader && !stream->filter)
 		return RECV_INTO_READER;
 	/* An engine lends a buffer when a poll reports input, and a file cannot be polled. */
@@ -92,6 +94,9 @@ static void start_receive(struct fin_stream *stream)
 	stream->recv_target = choose_target(stream);
 	if (stream->recv_target == RECV_INTO_LENT) {
 		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV_LENT : IO_READ_LENT;
+	} else if (stream->recv_target == RECV_WITH_FDS) {
+		recv->kind = IO_POLL;
+		recv->events = POLLIN;
 	} else if (stream->recv_target == RECV_INTO_READER) {
 		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV : IO_READ;
 		recv->buf = stream->reader->buf;
@@ -242,10 +247,21 @@ static void hold_received(struct fin_stream *stream, uint32_t len)
 	held->data = buffer_pool_address(&stream_loop(stream)->buffers, held->buffer_id);
 }
 
+/* The poll may have ended just before the stream was paused or closed. */
+static int receive_with_fds(struct fin_stream *stream)
+{
+	if (stream->handle.closing || !wants_receive(stream))
+		return -ECANCELED;
+	return fds_receive(stream,
+			   stream->reader && !stream->filter ? stream->reader->len : SIZE_MAX);
+}
+
 static void record_result(struct fin_stream *stream, int result)
 {
 	bool direct = stream->recv_target == RECV_INTO_READER;
 
+	if (result > 0 && stream->recv_target == RECV_WITH_FDS)
+		result = receive_with_fds(stream);
 	if (result > 0 && direct)
 		pass_to_user(stream, NULL, result);
 	else if (result > 0)

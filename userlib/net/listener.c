@@ -233,11 +233,17 @@ int fin_listen(struct fin_loop *loop, struct fin_listener **listener, const stru
 	bool has_file = addr->sa.sa_family == AF_UNIX && addr->un.sun_path[0];
 	struct fin_listen_opts opts;
 	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
-	int fd = err ?: socket_open_bound(addr, SOCK_STREAM, opts.flags);
+	int fd;
 
+	if (!err && (opts.mode & ~(uint64_t)(has_file ? ACCESSPERMS : 0)))
+		err = -EINVAL;
+	fd = err ?: socket_open_bound(addr, SOCK_STREAM, opts.flags);
 	if (fd < 0)
 		return fd;
-	err = listen(fd, (int)min_size(opts.backlog ?: INT_MAX, INT_MAX)) ? -errno : 0;
+	/* Until the listen, every connect is refused. */
+	if ((opts.mode && chmod(addr->un.sun_path, opts.mode)) ||
+	    listen(fd, (int)min_size(opts.backlog ?: INT_MAX, INT_MAX)))
+		err = -errno;
 	err = err ?: listener_new(loop, listener, fd, cb, ctx);
 	if (err)
 		close(fd);

@@ -86,7 +86,8 @@ static size_t gather_writes(struct fin_stream *stream, struct iovec *iov, size_t
 		struct write_op *write = op_of(pos);
 		size_t left = write->left;
 
-		if (count == max || write->kind == WRITE_SHUTDOWN || write_needs_refill(write))
+		if (count == max || write->kind == WRITE_SHUTDOWN || write_needs_refill(write) ||
+		    write_has_unsent_fds(write))
 			break;
 		write->state = WRITE_SENDING;
 		if (write->kind == WRITE_FILE && write->single_iov.iov_len < left) {
@@ -195,6 +196,17 @@ static void start_zero_copy(struct write_op *write)
 	handle_submit(&write->stream->handle, &write->stream->send);
 }
 
+/* Descriptors go with the first byte of a send, so their write is not gathered with others. */
+static void start_fds(struct write_op *write)
+{
+	struct fin_stream *stream = write->stream;
+
+	write->state = WRITE_SENDING;
+	stream->send.kind = IO_SENDMSG;
+	stream->send.buf = fds_message(write);
+	handle_submit(&stream->handle, &stream->send);
+}
+
 static int check_first_send(struct stream_owner *owner)
 {
 	if (!owner || !owner->checks_first_send)
@@ -230,6 +242,8 @@ static void flush(struct task *task)
 		stream_fail(stream, err);
 	else if (write_needs_refill(write))
 		start_zero_copy(write);
+	else if (write_has_unsent_fds(write))
+		start_fds(write);
 	else
 		start_send(stream);
 }

@@ -74,7 +74,7 @@ int socket_open(const struct fin_addr *addr, int type)
 	return fd;
 }
 
-static int bind_with(int fd, const struct fin_addr *addr, int type, unsigned int flags)
+int socket_bind(int fd, const struct fin_addr *addr, int type, unsigned int flags)
 {
 	/* For TCP this only lets a port in TIME_WAIT be bound again. For UDP it would share it. */
 	int err = type == SOCK_STREAM ? socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) : 0;
@@ -97,7 +97,7 @@ int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags)
 	fd = socket_open(addr, type);
 	if (fd < 0)
 		return fd;
-	err = bind_with(fd, addr, type, flags);
+	err = socket_bind(fd, addr, type, flags);
 	if (err)
 		close(fd);
 	return err ?: fd;

@@ -25,6 +25,7 @@ bool addr_equal(const struct fin_addr *a, const struct fin_addr *b);
 int socket_set_nodelay(int fd);
 bool socket_adopt(int fd);
 int socket_open(const struct fin_addr *addr, int type);
+int socket_bind(int fd, const struct fin_addr *addr, int type, unsigned int flags);
 int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags);
 int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigned int count);
 void socket_reset_on_close(int fd);

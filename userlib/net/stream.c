@@ -60,6 +60,7 @@ static void stream_release(struct handle *handle)
 		loop_close_fd(handle->loop, stream->fd);
 	stream->fd = -1;
 	input_drop(stream);
+	fds_discard(stream);
 	filters_free(stream);
 }
 
@@ -182,6 +183,12 @@ void fin_stream_end(struct fin_stream *stream)
 		input_flow(stream, discard, stream);
 	stream->state = STREAM_ENDING;
 	output_when_flushed(stream, linger);
+}
+
+void fin_stream_reset(struct fin_stream *stream)
+{
+	stream->reset_on_close = true;
+	fin_close(stream);
 }
 
 int fin_stream_fd(const struct fin_stream *stream)

@@ -46,6 +46,7 @@ enum recv_target {
 	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
 	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
 	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
+	RECV_WITH_FDS,	  /* The io is a poll, and fds_receive() then fills a block. */
 };
 
 /* Input that has been received and not yet passed on: data[start] up to data[end]. */
@@ -77,7 +78,8 @@ struct fin_stream {
 	struct held held;
 	fin_read_cb on_read;
 	void *read_ctx;
-	struct read_op *reader; /* The fin_stream_read_into() in progress, if any. */
+	struct read_op *reader;	       /* The fin_stream_read_into() in progress, if any. */
+	struct fd_queue *received_fds; /* NULL unless fin_stream_accept_fds() has been called. */
 
 	struct io send;
 	void *send_block; /* The send in flight has its gathered pieces, or its job, in this. */
@@ -111,6 +113,7 @@ enum write_state {
 enum write_kind {
 	WRITE_BYTES,
 	WRITE_FILE,
+	WRITE_FDS, /* Bytes, with descriptors attached to the first. */
 	WRITE_SHUTDOWN,
 };
 
@@ -179,6 +182,11 @@ static inline bool write_needs_refill(const struct write_op *write)
 	return write->kind == WRITE_FILE && write->left && !write->single_iov.iov_len;
 }
 
+static inline bool write_has_unsent_fds(const struct write_op *write)
+{
+	return write->kind == WRITE_FDS && !write->started;
+}
+
 /* stream.c */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
 void stream_fail(struct fin_stream *stream, int error);
@@ -219,6 +227,12 @@ bool zero_copy_suits(const struct write_op *write);
 bool zero_copy_prepare(struct write_op *write);
 int zero_copy_finish(struct write_op *write, int result);
 bool zero_copy_hides_reset(const struct fin_stream *stream);
+
+/* unix.c */
+struct msghdr *fds_message(const struct write_op *write);
+void fds_release(struct write_op *write);
+int fds_receive(struct fin_stream *stream, size_t max_len);
+void fds_discard(struct fin_stream *stream);
 
 /* send.c */
 void output_init(struct fin_stream *stream);

@@ -20,6 +20,8 @@ void write_queue_callback(struct write_op *write)
 {
 	if (write->kind == WRITE_FILE && !file_release(write))
 		return;
+	if (write->kind == WRITE_FDS)
+		fds_release(write);
 	write->stream->pending_write_callbacks++;
 	if (write->op.cb)
 		loop_defer(write->op.loop, &write->op.io.task);

@@ -7,6 +7,7 @@
 #define POOL_GROUP_H
 
 #include <finloop/conn.h>
+#include <finloop/socket.h>
 
 #include "pool/backend.h"
 #include "pool/finwatcher.h"
@@ -18,6 +19,7 @@ struct pool_base {
 	struct handle handle;
 	struct fin_pool_opts opts;	  /* The defaults have been filled in. */
 	struct fin_conn_hooks conn_hooks; /* They are zero in a pool of streams. */
+	struct fin_connect_opts connect;
 	struct slots slots;
 	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
 };

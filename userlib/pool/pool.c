@@ -149,7 +149,8 @@ static int read_conn_hooks(struct fin_conn_hooks *hooks, const struct fin_pool_o
 
 	if (err || !opts->conn_hooks)
 		return err;
-	return !hooks->open || !hooks->close || opts->prepare || opts->judge || opts->overdue ?
+	return !hooks->open || !hooks->close || opts->prepare || opts->judge || opts->overdue ||
+			       opts->connect ?
 		       -EINVAL :
 		       0;
 }
@@ -158,10 +159,12 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 		 const struct fin_pool_opts *user_opts)
 {
 	struct fin_pool_opts opts;
+	struct fin_connect_opts connect;
 	struct fin_conn_hooks hooks;
 	struct fin_pool *pool;
 	int err = read_opts(&opts, user_opts) ?: read_conn_hooks(&hooks, &opts);
 
+	err = err ?: fin_opts_read(&connect, sizeof(connect), opts.connect);
 	if (err)
 		return err;
 	pool = handle_new(loop, &pool_type, sizeof(*pool), &err);
@@ -169,6 +172,8 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 		return err;
 	pool->base.opts = opts;
 	pool->base.conn_hooks = hooks;
+	pool->base.connect = connect;
+	pool->base.connect.size = sizeof(connect);
 	alarm_init(&pool->retry_eviction, retry_eviction);
 	slots_init(&pool->base.slots, opts.max_total);
 	task_init(&pool->serve, serve);

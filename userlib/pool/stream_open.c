@@ -100,7 +100,8 @@ static void connected(void *ctx, struct fin_stream *stream, int error)
 
 static int start_connect(struct stream_conn *sc)
 {
-	fin_op op = fin_connect(sc->loop, &sc->conn.backend->addr, connected, sc);
+	fin_op op = fin_connect_with(sc->loop, &sc->conn.backend->addr,
+				     &sc->conn.group->pool->connect, connected, sc);
 
 	if (op < 0)
 		return (int)op;

@@ -138,6 +138,14 @@ uint64_t fin_now(void);
 const char *fin_strerror(int64_t error);
 
 /**
+ * fin_error_name() - Get an error's symbolic name. Safe from any thread.
+ * @error: as for fin_strerror()
+ *
+ * Return: a constant string, such as "ECONNRESET" or "FIN_ENONAME"; "OK" for 0; or "UNKNOWN".
+ */
+const char *fin_error_name(int64_t error);
+
+/**
  * fin_version() - Get the version of the library that is running.
  *
  * Return: a constant string, such as "0.2.0".

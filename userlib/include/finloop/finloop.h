@@ -25,6 +25,7 @@
 #include <finloop/timer.h>
 #include <finloop/try.h>
 #include <finloop/udp.h>
+#include <finloop/unix.h>
 #include <finloop/watch.h>
 
 #endif

@@ -12,6 +12,7 @@ extern "C" {
 struct fin_pool;
 struct fin_route;
 struct fin_conn_hooks;
+struct fin_connect_opts;
 
 /**
  * enum fin_watcher - How a pool learns that a peer has closed.
@@ -62,7 +63,8 @@ enum fin_verdict {
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
  * @ctx: the first argument of every hook
  * @conn_hooks: makes it a pool of another library's connections, as in conn.h; copied. The three
- *	hooks for streams must then be NULL.
+ *	hooks for streams must then be NULL, and so must @connect.
+ * @connect: what to do to each socket before it connects, as in socket.h; copied
  */
 struct fin_pool_opts {
 	size_t size;
@@ -83,6 +85,7 @@ struct fin_pool_opts {
 	void (*overdue)(void *ctx, struct fin_stream *stream, const char *label);
 	void *ctx;
 	const struct fin_conn_hooks *conn_hooks;
+	const struct fin_connect_opts *connect;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */

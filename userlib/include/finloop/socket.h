@@ -16,11 +16,14 @@ struct fin_listener;
  * @size: see FIN_OPTS()
  * @backlog: connections that may wait to be accepted (as many as net.core.somaxconn allows)
  * @flags: FIN_BIND_IPV6_ONLY and FIN_BIND_REUSE_PORT
+ * @mode: the permissions of a Unix socket's file, such as 0660, whatever the umask is. They hold before
+ *	anyone can connect, which takes write permission. For other addresses it must be 0.
  */
 struct fin_listen_opts {
 	size_t size;
 	uint32_t backlog;
 	uint32_t flags;
+	uint64_t mode;
 };
 
 /**
@@ -126,6 +129,48 @@ fin_op fin_connect_from(struct fin_loop *loop, const struct fin_addr *local,
  * Return: the operation, or -FIN_EADDRESS.
  */
 fin_op fin_connect_name(struct fin_loop *loop, const char *target, fin_stream_cb cb, void *ctx);
+
+/**
+ * struct fin_connect_opts - What to do to a socket before it connects.
+ * @size: see FIN_OPTS()
+ * @local: where to connect from, usually with port 0; or zeroed for any
+ * @configure: gets each new socket, before it is bound, to set options such as SO_RCVBUF or SO_MARK.
+ *	It returns 0, or a negative error for that connect. It is called at once, also from inside the
+ *	call that connects, and must not call the library. May be NULL.
+ * @ctx: its first argument
+ */
+struct fin_connect_opts {
+	size_t size;
+	struct fin_addr local;
+	int (*configure)(void *ctx, int fd, const struct fin_addr *peer);
+	void *ctx;
+};
+
+/**
+ * fin_connect_with() - As fin_connect(), with options.
+ * @loop: the loop
+ * @addr: where to
+ * @opts: options, or NULL
+ * @cb: as for fin_connect()
+ * @ctx: its argument
+ *
+ * Return: the operation, or an error of socket(2), bind(2) or the configure function.
+ */
+fin_op fin_connect_with(struct fin_loop *loop, const struct fin_addr *addr,
+			const struct fin_connect_opts *opts, fin_stream_cb cb, void *ctx);
+
+/**
+ * fin_connect_name_with() - As fin_connect_name(), with options for each address that is tried.
+ * @loop: the loop
+ * @target: where to
+ * @opts: options, or NULL; copied
+ * @cb: as for fin_connect_name()
+ * @ctx: its argument
+ *
+ * Return: the operation, or -FIN_EADDRESS.
+ */
+fin_op fin_connect_name_with(struct fin_loop *loop, const char *target,
+			     const struct fin_connect_opts *opts, fin_stream_cb cb, void *ctx);
 
 /**
  * fin_stream_local_addr() - Get the address of our end of a connection.

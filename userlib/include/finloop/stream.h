@@ -212,6 +212,12 @@ fin_op fin_stream_shutdown(struct fin_stream *stream, fin_result_cb cb, void *ct
 void fin_stream_end(struct fin_stream *stream);
 
 /**
+ * fin_stream_reset() - As fin_close(), but TCP ends the connection with a reset in place of a FIN.
+ * @stream: the stream. What the kernel has yet to deliver is thrown away, and there is no TIME_WAIT.
+ */
+void fin_stream_reset(struct fin_stream *stream);
+
+/**
  * fin_stream_set_timeouts() - Fail a stream that stalls: its reader and writes get -ETIME.
  * @stream: the stream
  * @idle_ns: how long a reader may wait with no byte moving either way; 0 or FIN_NEVER for ever
