@@ -250,6 +250,14 @@ void fin_conn_closed(struct fin_conn *foreign)
 	handle_put(&foreign->handle);
 }
 
+/* The library's poll has come before ours. With finwatch, the loop's time would hide a stall. */
+static uint64_t time_of_loss(const struct fin_conn *foreign)
+{
+	uint64_t polled_ns = foreign->handle.loop->figures.polled_ns;
+
+	return foreign->wants_poll && polled_ns > foreign->conn.idle.since_ns ? polled_ns : 0;
+}
+
 void fin_conn_lost(struct fin_conn *foreign)
 {
 	struct conn *conn = &foreign->conn;
@@ -262,7 +270,7 @@ void fin_conn_lost(struct fin_conn *foreign)
 	else if (conn->state == CONN_LEASED)
 		conn_give_up_slot(conn, peek(foreign));
 	else if (peek(foreign))
-		conn_reap(conn, peek(foreign), 0);
+		conn_reap(conn, peek(foreign), time_of_loss(foreign));
 	else
 		conn_close(conn, FIN_CLOSED_DISCARD);
 }
