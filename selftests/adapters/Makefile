@@ -4,4 +4,4 @@ include ../lib/collection.mk
 
 $(OUTPUT)/cares_test: LIBRARIES += -lcares
 $(OUTPUT)/curl_test: LIBRARIES += -lcurl
-$(OUTPUT)/hiredis_test: LIBRARIES += -lhiredis
+$(OUTPUT)/hiredis_test $(OUTPUT)/hiredis_pool_test: LIBRARIES += -lhiredis

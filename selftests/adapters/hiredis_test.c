@@ -73,18 +73,6 @@ static redisAsyncContext *attach(void)
 	return attach_to(SERVER_HOST, port, on_connect);
 }
 
-/* Returns a port of 127.0.0.1 whose backlog is full, so that a connect waits. */
-static int full_port(void)
-{
-	struct fin_addr addr;
-	int listener = own(peer_listen(&addr, "127.0.0.1:0"));
-
-	MUST(listen(listener, 0));
-	own(peer_connect(&addr));
-	CHECK(await_readable(listener));
-	return port_of(listener);
-}
-
 TEST_F(hiredis, a_pipeline_is_answered_and_then_the_loop_ends)
 {
 	redisAsyncContext *redis = attach();

@@ -36,6 +36,18 @@ static inline int reserve_port(void)
 	return port_of(own(peer_listen(&addr, "127.0.0.1:0")));
 }
 
+/* Returns a port of 127.0.0.1 whose backlog is full, so that a connect waits. */
+static inline int full_port(void)
+{
+	struct fin_addr addr;
+	int listener = own(peer_listen(&addr, "127.0.0.1:0"));
+
+	MUST(listen(listener, 0));
+	own(peer_connect(&addr));
+	CHECK(await_readable(listener));
+	return port_of(listener);
+}
+
 static inline bool server_accepts(int port)
 {
 	const struct sockaddr_in addr = { .sin_family = AF_INET,
