@@ -42,7 +42,7 @@ STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
-	   $(filter-out $(HTTP_EXAMPLES) %_libuv,$(EXAMPLES))
+	   $(filter-out $(HTTP_EXAMPLES) %_libuv %/postgres,$(EXAMPLES))
 WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
 	     $(HTTP_EXAMPLES)
 
@@ -55,6 +55,10 @@ endif
 
 # The preload for libuv programs is built where libuv's headers are.
 PRELOAD	:= $(if $(call has_header,uv.h),$(BUILD)/lib/libfinloop-uv.so)
+
+# The example for PostgreSQL is built where libpq's headers are.
+PQ_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(shell pg_config --includedir 2>/dev/null)))
+PQ_EXAMPLE := $(if $(call has_header,libpq-fe.h $(PQ_CFLAGS)),$(BUILD)/examples/postgres)
 
 # Without an installed libllhttp, Debian's is downloaded. LLHTTP=/usr/share uses node-llhttp's source.
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
@@ -71,7 +75,7 @@ HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
 .DELETE_ON_ERROR:
 .PHONY: all help kmod demo clean
 
-all: $(CORE) $(PRELOAD) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
+all: $(CORE) $(PRELOAD) $(PQ_EXAMPLE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
 	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
 
 define HELP
@@ -177,6 +181,7 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 $(BUILD)/examples/embed_libuv: private NEEDED = $(BUILD)/lib/libfinloop.a -luring $(UV_CFLAGS) $(UV_LIBS)
+$(BUILD)/examples/postgres: private NEEDED := $(BUILD)/lib/libfinloop.a -luring $(PQ_CFLAGS) -lpq
 
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS) $(UV_OBJECTS))
 

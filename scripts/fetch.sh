@@ -8,6 +8,7 @@
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
+#   fetch.sh postgres DIR         DIR/bin/debian-postgres, which runs initdb or postgres; no cluster is made
 #   fetch.sh libuv DIR [SUITE]    libuv's source, from this system's release of Debian or from SUITE
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, and DIR/build to compile modules against
 #   fetch.sh dm-crypt DIR         DIR/vmlinuz of Linux 6.1, and its DIR/modules for an encrypted RAM disk
@@ -53,7 +54,7 @@ add_security_suite() {
 }
 
 update
-if [[ ! $what =~ llhttp|node|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
+if [[ ! $what =~ llhttp|node|postgres|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
 	add_security_suite
 fi
 
@@ -144,6 +145,24 @@ unpack_node() {
 	END
 }
 
+# The server's other libraries come with apt itself or with libpq-dev. It can do without its JIT.
+unpack_postgres() {
+	local server libraries
+
+	server=$(dependency postgresql 'postgresql-[0-9]')
+	mapfile -t libraries < <(apt-cache "${apt[@]}" depends "$server" |
+		sed -nE 's/^ *Depends: (lib(icu|xml2|numa|uring).*)/\1/p')
+	unpack "$server" "${libraries[@]}"
+	rm -rf out/usr/share/{doc,locale} out/usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
+	install -D /dev/stdin out/bin/debian-postgres <<-'END'
+		#!/bin/bash
+		usr=$(dirname "$(realpath "$0")")/../usr
+		libraries=("$usr"/lib/*-linux-*)
+		export LD_LIBRARY_PATH=${libraries[0]}
+		exec "$usr"/lib/postgresql/*/bin/"$1" "${@:2}"
+	END
+}
+
 unpack_libuv() {
 	local release
 
@@ -159,6 +178,7 @@ unpack_libuv() {
 
 case $what in
 node) unpack_node ;;
+postgres) unpack_postgres ;;
 libuv) unpack_libuv "${3:-}" ;;
 kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \

@@ -26,6 +26,7 @@ table() {
 		test	libhiredis-dev	header hiredis/async.h
 		test	libcurl4-openssl-dev	header curl/curl.h
 		test	libc-ares-dev	header ares.h
+		test	libpq-dev	header postgresql/libpq-fe.h
 		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace

@@ -182,7 +182,9 @@ get_peers() {
 	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/fetch.sh node "$CACHE/node" || [ -z "${CI:-}" ] || cannot_run "a test with Node"
+	scripts/fetch.sh postgres "$CACHE/postgres" || [ -z "${CI:-}" ] || cannot_run "a test with PostgreSQL"
 	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
+	PATH=$PATH:$(realpath -m "$CACHE/postgres/bin")
 }
 
 run_host() {

@@ -53,7 +53,7 @@ test-libuv:
 	+@selftests/uv/upstream.sh
 
 lint:
-	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS)
+	+@scripts/lint.sh $(PUBLIC) $(PRIVATE) $(LLHTTP_CFLAGS) -isystem /usr/include/postgresql
 
 fuzz:
 	+@selftests/fuzz/run.sh $(or $(SECONDS),300) $(ONLY)
