@@ -334,6 +334,24 @@ TEST_F(pool, a_reported_backend_gets_one_lease_at_a_time_until_one_succeeds)
 	POLL_UNTIL(share_of(0, 6) == 3);
 }
 
+TEST_F(pool, a_connection_that_has_passed_its_trial_is_held_back_at_the_next_failure)
+{
+	struct fin_stream *trial, *first, *second;
+
+	use_list(2);
+	fin_pool_fail(lease_on(0));
+	trial = lease_on(0);
+	fin_pool_release(trial);
+	first = lease_on(0);
+	while (server_of(second = acquire(route)) != 0)
+		;
+	fin_pool_release(first == trial ? first : second);
+	fin_pool_fail(first == trial ? second : first);
+	run_iterations(3);
+	EXPECT_EQ(1, backend_stats(0).held_back);
+	EXPECT_EQ(0, backend_stats(0).available);
+}
+
 TEST_F(pool, the_only_backend_is_never_left_out)
 {
 	int fds[2], peers[2];
@@ -419,6 +437,64 @@ TEST_F(pool, known_addresses_are_used_while_the_name_server_hangs)
 		acquire(route);
 	stall_resolver(false);
 	EXPECT_EQ(6, stats().opened);
+}
+
+TEST_F(pool, an_acquire_moves_on_from_a_silent_address_after_a_slow_lookup)
+{
+	struct outcome lease = { 0 };
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .connect_timeout_ns = FIN_NEVER));
+	use_name("127.0.0.2 127.0.0.3");
+	silence_server(0);
+	stall_resolver(true);
+	MUST(start_acquire(route, &lease));
+	run_for(FIN_MS(300));
+	stall_resolver(false);
+	RUN_UNTIL(lease.calls);
+	EXPECT_EQ(1, server_of(lease.stream));
+	end_silence(0);
+}
+
+TEST_F(pool, an_acquire_moves_on_from_a_silent_address_that_a_slow_lookup_replaces)
+{
+	struct outcome lease = { 0 };
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .connect_timeout_ns = FIN_NEVER));
+	use_name("127.0.0.2");
+	fin_pool_discard(acquire(route));
+	silence_server(0);
+	set_test_name("127.0.0.3");
+	stall_resolver(true);
+	MUST(start_acquire(route, &lease));
+	run_for(FIN_MS(400));
+	stall_resolver(false);
+	RUN_UNTIL(lease.calls);
+	EXPECT_EQ(1, server_of(lease.stream));
+	end_silence(0);
+}
+
+TEST_F(pool, an_acquire_waits_for_a_slow_lookup_if_the_known_address_refuses)
+{
+	struct outcome lease;
+	uint64_t started_ns;
+
+	use_list(1);
+	kill_server(0);
+	/* On a busy machine, the answer can come after the second for which the pool waits. */
+	do {
+		reopen_pool(NULL);
+		use_name("127.0.0.2");
+		ASSERT_EQ(-ECONNREFUSED, AWAIT(start_acquire(route, &waited)));
+		set_test_name("127.0.0.3");
+		stall_resolver(true);
+		started_ns = fin_now();
+		lease = (struct outcome){ 0 };
+		MUST(start_acquire(route, &lease));
+		RUN_UNTIL(stats().failed > 1);
+		stall_resolver(false);
+		RUN_UNTIL(lease.calls);
+	} while (lease.result && fin_now() - started_ns > FIN_SEC(1));
+	EXPECT_EQ(0, lease.result);
 }
 
 TEST_F(pool, a_name_that_hangs_does_not_hold_up_the_rest_of_its_list)

@@ -57,8 +57,8 @@ struct endpoint {
 	uint64_t answered_ns;  /* When the last one ended. */
 	struct list awaiting;  /* The connections that wait for it, by their in_lookup. */
 	struct alarm wait_end; /* After this, they use the addresses that are known. */
-	/* While only an early answer has given addresses, acquires wait for more until this time. */
-	uint64_t other_family_due_ns;
+	/* If the known addresses refuse, acquires wait until this time for the lookup to add others. */
+	uint64_t more_due_ns;
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -107,9 +107,9 @@ static inline bool endpoint_has_address(const struct endpoint *endpoint)
 	return !endpoint_is_name(endpoint) || !endpoint->own.is_listed;
 }
 
-static inline bool endpoint_awaits_family(const struct endpoint *endpoint)
+static inline bool endpoint_awaits_more(const struct endpoint *endpoint)
 {
-	return endpoint->other_family_due_ns && fin_now() < endpoint->other_family_due_ns;
+	return endpoint->more_due_ns && fin_now() < endpoint->more_due_ns;
 }
 
 #endif

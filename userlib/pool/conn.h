@@ -58,9 +58,9 @@ struct conn {
 
 	bool is_slow;		 /* It has outlasted SLOW_OPEN_NS, or a waiter's deadline. */
 	bool retries_on_failure; /* If it fails to open, no acquire gets the error. */
-	uint64_t started_ns;
-	uint64_t opened_ns;  /* 0 while it is opening, and once its close has been counted. */
-	uint64_t expires_ns; /* The deadline for opening, and then the end of its lifetime. */
+	uint64_t started_ns;	 /* When its connect began, or else its wait for a lookup. */
+	uint64_t opened_ns;	 /* 0 while it is opening, and once its close has been counted. */
+	uint64_t expires_ns;	 /* The deadline for opening, and then the end of its lifetime. */
 
 	struct lease lease;
 	struct idle_period idle;
@@ -73,6 +73,7 @@ struct conn {
 
 /* conn_open.c */
 void conn_start(struct conn *conn, struct backend *backend);
+void conn_start_clock(struct conn *conn);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
 void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive));
 void conn_watch(struct conn *conn, int fd);

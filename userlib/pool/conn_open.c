@@ -72,14 +72,24 @@ void conn_closed_by_user(struct conn *conn)
 		conn_detach(conn, FIN_CLOSED_DISCARD);
 }
 
+static void expect_within(struct conn *conn, uint64_t delay_ns)
+{
+	alarm_set(group_loop(conn->group), &conn->timer,
+		  min_time(fin_now() + delay_ns, conn->expires_ns));
+}
+
 /* The connect goes on. But if another backend could do better, acquires no longer wait for it. */
 static void note_slow(struct conn *conn)
 {
 	struct conn_group *group = conn->group;
 	const struct waiter *waiter = wait_queue_first(&group->waiters);
+	bool has_peer = group->nr_listed > conn->backend->is_listed;
 
 	conn->is_slow = true;
-	if (group_has_choice(group) && conn_stage(conn) != FIN_STAGE_PREPARE) {
+	if (!has_peer && endpoint_is_name(conn->backend->endpoint)) {
+		/* A lookup may yet find another address. */
+		expect_within(conn, SLOW_OPEN_NS);
+	} else if (has_peer && conn_stage(conn) != FIN_STAGE_PREPARE) {
 		backend_note_slow(conn->backend, conn->started_ns);
 		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
 			conn_orphan(conn);
@@ -99,20 +109,24 @@ static void opening_timer_fired(struct alarm *alarm)
 	note_slow(conn);
 }
 
+/* The time that a lookup has taken says nothing of the backend, so the clock starts again after it. */
+void conn_start_clock(struct conn *conn)
+{
+	uint64_t slow_ns = SLOW_OPEN_NS;
+
+	if (group_has_choice(conn->group) && 2 * conn->backend->open_ns > slow_ns)
+		slow_ns = min_time(2 * conn->backend->open_ns, MAX_SLOW_OPEN_NS);
+	conn->started_ns = fin_now();
+	expect_within(conn, slow_ns);
+}
+
 /* Give a slot to a connection that is zeroed but for its ops. The caller goes on to connect it. */
 void conn_start(struct conn *conn, struct backend *backend)
 {
-	struct conn_group *group = backend_group(backend);
-	uint64_t slow_ns = SLOW_OPEN_NS;
-
-	if (group_has_choice(group) && 2 * backend->open_ns > slow_ns)
-		slow_ns = min_time(2 * backend->open_ns, MAX_SLOW_OPEN_NS);
-	conn->started_ns = fin_now();
-	conn->expires_ns = time_add(conn->started_ns, group->pool->opts.connect_timeout_ns);
-	alarm_init(&conn->timer, opening_timer_fired);
-	alarm_set(group_loop(group), &conn->timer,
-		  min_time(conn->started_ns + slow_ns, conn->expires_ns));
 	conn_attach(conn, backend);
+	conn->expires_ns = time_add(fin_now(), conn->group->pool->opts.connect_timeout_ns);
+	alarm_init(&conn->timer, opening_timer_fired);
+	conn_start_clock(conn);
 }
 
 /* The socket has connected. If it is TCP, @timed_out is called if its peer falls silent. */

@@ -25,6 +25,8 @@ static void set_failures(struct backend *backend, uint32_t failures)
 
 	backend->health.failures = failures;
 	backend->health.changed_ns = fin_now();
+	if (!failures)
+		backend->health.trial = NULL;
 	if (group_has_choice(group))
 		group_recheck_idle(group);
 }
@@ -97,13 +99,13 @@ const struct health *backends_all_refused(const struct backend *backend, uint64_
 {
 	const struct health *furthest = NULL;
 
-	if (endpoint_awaits_family(backend->endpoint))
-		return NULL;
 	for_each_backend(backend_group(backend), other) {
 		const struct health *health = &other->health;
 
 		if (other != backend && !other->is_listed)
 			continue;
+		if (endpoint_awaits_more(other->endpoint))
+			return NULL;
 		if (other != backend && (!health->failures || health->refused_ns < since_ns))
 			return NULL;
 		if (!furthest || health->stage > furthest->stage)

@@ -10,8 +10,8 @@
 /* How long connections wait for a lookup, if they have an address without it. */
 #define LOOKUP_WAIT_NS FIN_MS(100)
 
-/* How long they wait for the other family, if the first to answer has no address that works. */
-#define OTHER_FAMILY_WAIT_NS FIN_SEC(1)
+/* How long they wait for a lookup, or for its other family, if no address that is known works. */
+#define MORE_WAIT_NS FIN_SEC(1)
 
 static struct conn *first_awaiting(const struct endpoint *endpoint)
 {
@@ -33,6 +33,7 @@ static void resume_all(struct endpoint *endpoint, int error)
 			conn_move(conn, backend_to_open(endpoint->group, endpoint));
 		if (endpoint_has_address(endpoint)) {
 			list_remove(&conn->in_lookup);
+			conn_start_clock(conn);
 			err = conn->ops->connect(conn);
 		}
 		if (err)
@@ -63,7 +64,7 @@ static void answered_early(void *ctx, const struct fin_addr *addrs, ssize_t coun
 	struct endpoint *endpoint = ctx;
 
 	if (!endpoint_has_address(endpoint))
-		endpoint->other_family_due_ns = fin_now() + OTHER_FAMILY_WAIT_NS;
+		endpoint->more_due_ns = fin_now() + MORE_WAIT_NS;
 	if (!set_addresses(endpoint, addrs, count, true))
 		resume_all(endpoint, 0);
 }
@@ -78,7 +79,7 @@ static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 
 	endpoint->lookup = 0;
 	endpoint->answered_ns = fin_now();
-	endpoint->other_family_due_ns = 0;
+	endpoint->more_due_ns = 0;
 	if (count > 0 || count == -FIN_ENONAME)
 		err = set_addresses(endpoint, addrs, err ? 0 : count, false) ?: err;
 	resume_all(endpoint, err);
@@ -96,6 +97,8 @@ static int start_lookup(struct endpoint *endpoint)
 		return (int)op;
 	fin_op_unref(loop, op);
 	endpoint->lookup = op;
+	if (endpoint_has_address(endpoint))
+		endpoint->more_due_ns = fin_now() + MORE_WAIT_NS;
 	group_get(group);
 	handle_hold(&group->pool->handle);
 	alarm_init(&endpoint->wait_end, stop_waiting);
@@ -112,16 +115,21 @@ static bool is_fresh(const struct endpoint *endpoint)
 	       oldest->started_ns < endpoint->answered_ns;
 }
 
+/* Whether the best backend has refused since the wait for more addresses began. */
+static bool needs_more(const struct backend *backend)
+{
+	return endpoint_awaits_more(backend->endpoint) && !backend_is_left_out(backend) &&
+	       backend->health.refused_ns + MORE_WAIT_NS >= backend->endpoint->more_due_ns;
+}
+
 /* Start the connect of a new connection, now or once its name has been looked up. */
 int lookup_and_connect(struct conn *conn)
 {
 	struct endpoint *endpoint = conn->backend->endpoint;
 	int err;
 
-	if (endpoint_awaits_family(endpoint) && conn->backend->health.failures &&
-	    !backend_is_left_out(conn->backend))
-		alarm_set(group_loop(conn->group), &endpoint->wait_end,
-			  endpoint->other_family_due_ns);
+	if (needs_more(conn->backend))
+		alarm_set(group_loop(conn->group), &endpoint->wait_end, endpoint->more_due_ns);
 	else if (!endpoint_is_name(endpoint) || is_fresh(endpoint))
 		return conn->ops->connect(conn);
 	err = endpoint->lookup ? 0 : start_lookup(endpoint);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A pool of outgoing connections. A route is one destination: a target such as "host:port" or a
- * list of them, and a key of the user's. An acquire waits for a connection on a route, and the user then has a lease on
- * that connection until releasing it.
+ * list of them, and a key of the user's. An acquire waits for a connection on a route, and the user
+ * then has a lease on that connection until releasing it.
  *
  * Each file calls only those on the lines below it, and reports changes to those above through a
  * callback or a queued task.
