@@ -173,4 +173,24 @@ TEST_F(pool, a_drain_that_meets_its_deadline_closes_the_pool_and_not_the_lease)
 	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
 }
 
+static enum fin_verdict lower_limit(void *ctx, struct fin_stream *stream, const void *data,
+				    size_t len)
+{
+	fin_route_set_limits(route, 1, 0);
+	return FIN_VERDICT_NEED_MORE;
+}
+
+TEST_F(pool, a_lower_limit_closes_a_connection_whose_idle_input_is_being_read)
+{
+	int fd, peer;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .judge = lower_limit));
+	acquire(route);
+	own(backend_accept());
+	make_idle(1, &fd, &peer);
+	MUST(write(own(peer), "?", 1));
+	RUN_UNTIL(closed_for(FIN_CLOSED_ROOM));
+	EXPECT_EQ(0, stats().held_back);
+}
+
 TEST_HARNESS_MAIN

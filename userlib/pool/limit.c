@@ -4,7 +4,10 @@
 
 static struct list *excess_conn(const struct slots *slots)
 {
-	return slots_remaining(slots) < 0 ? slots_first_to_evict(slots) : NULL;
+	if (slots_remaining(slots) >= 0)
+		return NULL;
+	return slots->count[CONN_READING] ? slots->conns[CONN_READING].next :
+					    slots_first_to_evict(slots);
 }
 
 static void apply_route_limit(struct fin_route *route, void *arg)
