@@ -325,11 +325,11 @@ static size_t mapped_kib(void)
 
 TEST_F(embed, a_loop_has_no_receive_buffers_until_its_first_stream)
 {
-	const size_t buffers_kib = 1 << 20;
+	const size_t buffers_kib = 256 << 10;
 	size_t before_kib = mapped_kib();
 	int peer;
 
-	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 1024, .buffer_size = 1 << 20));
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 256, .buffer_size = 1 << 20));
 	EXPECT_EQ(-ENOENT, AWAIT(fin_fs_open(loop, "missing", O_RDONLY, 0, record, &waited)));
 	EXPECT_LT(mapped_kib(), before_kib + buffers_kib / 2);
 	stream_pair(&peer, "127.0.0.1:0");

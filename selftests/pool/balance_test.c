@@ -306,6 +306,21 @@ TEST_F(pool, a_restored_backend_gets_its_share_of_a_route_that_is_always_full)
 	EXPECT_EQ(opened, stats().opened);
 }
 
+static void hang_on_first_server(void *ctx, struct fin_stream *stream)
+{
+	if (server_of(stream) != 0)
+		fin_pool_prepared(stream, 0);
+}
+
+TEST_F(pool, an_acquire_moves_on_from_a_backend_that_accepts_and_then_hangs)
+{
+	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = hang_on_first_server,
+			     .connect_timeout_ns = FIN_NEVER));
+	use_list(2);
+	EXPECT_EQ(1, server_of(acquire(route)));
+	EXPECT_EQ(1, backend_stats(0).failing);
+}
+
 static struct fin_stream *lease_on(int index)
 {
 	struct fin_stream *stream;

@@ -84,12 +84,20 @@ static void note_slow(struct conn *conn)
 	struct conn_group *group = conn->group;
 	const struct waiter *waiter = wait_queue_first(&group->waiters);
 	bool has_peer = group->nr_listed > conn->backend->is_listed;
+	uint64_t taken_ns = fin_now() - conn->started_ns;
 
 	conn->is_slow = true;
 	if (!has_peer && endpoint_is_name(conn->backend->endpoint)) {
 		/* A lookup may yet find another address. */
 		expect_within(conn, SLOW_OPEN_NS);
-	} else if (has_peer && conn_stage(conn) != FIN_STAGE_PREPARE) {
+	} else if (has_peer && conn_stage(conn) == FIN_STAGE_PREPARE &&
+		   taken_ns < MAX_SLOW_OPEN_NS) {
+		/* The backend has answered, and a login takes several round trips. */
+		expect_within(conn, MAX_SLOW_OPEN_NS - taken_ns);
+	} else if (has_peer) {
+		/* A full route evicts a slow trial, so the next one gets more time. */
+		if (conn->backend->health.trial == conn)
+			conn->backend->open_ns = taken_ns;
 		backend_note_slow(conn->backend, conn->started_ns);
 		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
 			conn_orphan(conn);
