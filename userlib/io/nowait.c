@@ -48,9 +48,9 @@ int nowait_recv(struct io *io)
 	return io_result_of(recv(io->fd, io->buf, io->len, MSG_DONTWAIT));
 }
 
-int nowait_recvmsg(struct io *io)
+int nowait_recvmmsg(struct io *io)
 {
-	return io_result_of(recvmsg(io->fd, io->buf, MSG_DONTWAIT));
+	return io_result_of(recvmmsg(io->fd, io->buf, io->len, MSG_DONTWAIT, NULL));
 }
 
 int nowait_send(struct io *io)

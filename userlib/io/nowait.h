@@ -12,7 +12,7 @@ int nowait_poll(struct io *io);
 int nowait_connect(struct io *io);
 int nowait_accept(struct io *io);
 int nowait_recv(struct io *io);
-int nowait_recvmsg(struct io *io);
+int nowait_recvmmsg(struct io *io);
 int nowait_send(struct io *io);
 int nowait_sendmsg(struct io *io);
 int nowait_sendmmsg(struct io *io);

@@ -1,74 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* UDP. A datagram is received just before its callback, so stopping loses none. */
+/* A UDP socket: creating, adopting and closing it, and its options. */
 #include <unistd.h>
 
 #include "net/udp.h"
-
-#define RECEIVE_BUDGET 64
 
 static struct fin_udp *to_udp(const struct handle *handle)
 {
 	return container_of(handle, struct fin_udp, handle);
 }
 
-static void wait_for_datagram(struct fin_udp *udp)
-{
-	if (udp->handle.active && !io_is_busy(&udp->recv))
-		handle_submit(&udp->handle, &udp->recv);
-}
-
-/* Returns the length of the datagram, which is in udp->buf, or an error. */
-static int receive_one(struct fin_udp *udp, struct fin_addr *from)
-{
-	struct msghdr message = {
-		.msg_name = &from->storage,
-		.msg_namelen = sizeof(from->storage),
-		.msg_iov = &(struct iovec){ udp->buf, MAX_DATAGRAM },
-		.msg_iovlen = 1,
-	};
-	int len;
-
-	udp->recv.buf = &message;
-	len = io_call_now(&udp->recv);
-	udp->recv.buf = NULL;
-	from->len = message.msg_namelen;
-	return len;
-}
-
-static void receive_some(struct fin_udp *udp)
-{
-	bool had_error = false;
-
-	for (int n = 0; n < RECEIVE_BUDGET && handle_is_live(&udp->handle); n++) {
-		struct fin_addr from = { 0 };
-		int len = receive_one(udp, &from);
-
-		if (len == -EAGAIN) {
-			if (!n || had_error)
-				udp_drop_reported_error(udp);
-			break;
-		}
-		had_error |= len < 0;
-		udp->cb(udp->ctx, len < 0 ? NULL : udp->buf, len, len < 0 ? NULL : &from);
-		loop_after_callback(udp->handle.loop);
-	}
-}
-
-static void datagram_arrived(struct task *task)
-{
-	struct fin_udp *udp = container_of(task, struct fin_udp, recv.task);
-	int result = handle_take(&udp->handle, &udp->recv);
-
-	if (result < 0 && udp->handle.active)
-		udp->cb(udp->ctx, NULL, result, NULL);
-	receive_some(udp);
-	wait_for_datagram(udp);
-}
-
 static void udp_stop(struct handle *handle)
 {
-	handle_set_active(handle, false);
-	io_cancel(&handle->loop->io, &to_udp(handle)->recv);
+	udp_input_stop(to_udp(handle));
 	udp_output_stop(to_udp(handle));
 }
 
@@ -79,6 +22,7 @@ static int udp_fd(const struct handle *handle)
 
 static void udp_release(struct handle *handle)
 {
+	udp_input_free(to_udp(handle));
 	loop_close_fd(handle->loop, to_udp(handle)->fd);
 	to_udp(handle)->fd = -1;
 }
@@ -90,34 +34,51 @@ static const struct handle_type udp_type = {
 	.release = udp_release,
 };
 
-int fin_udp_new(struct fin_loop *loop, struct fin_udp **result, const struct fin_addr *addr,
-		unsigned int flags)
+/* Takes over @fd, unless it fails. */
+static int udp_new(struct fin_loop *loop, struct fin_udp **result, int fd, bool is_adopted)
 {
-	int err = -EAFNOSUPPORT;
-	int fd = addr->sa.sa_family == AF_UNIX ? err : socket_open_bound(addr, SOCK_DGRAM, flags);
-	struct fin_udp *udp;
+	int err;
+	struct fin_udp *udp = handle_new(loop, &udp_type, sizeof(*udp), &err);
 
-	if (fd < 0)
-		return fd;
-	udp = handle_new(loop, &udp_type, sizeof(*udp), &err);
-	if (!udp) {
-		close(fd);
+	if (!udp)
 		return err;
-	}
 	udp->fd = fd;
-	udp->recv = (struct io){ .kind = IO_RECVMSG, .hints = IO_LONG_LIVED, .fd = fd };
-	task_init(&udp->recv.task, datagram_arrived);
+	udp->is_adopted = is_adopted;
+	udp->is_exposed = is_adopted;
+	udp_input_init(udp);
 	udp_output_init(udp);
 	*result = udp;
 	return 0;
 }
 
-void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx)
+int fin_udp_new(struct fin_loop *loop, struct fin_udp **udp, const struct fin_addr *addr,
+		unsigned int flags)
 {
-	udp->cb = cb;
-	udp->ctx = ctx;
-	handle_set_active(&udp->handle, cb && !udp->handle.closing);
-	wait_for_datagram(udp);
+	int err = -EAFNOSUPPORT;
+	int fd = addr->sa.sa_family == AF_UNIX ? err : socket_open_bound(addr, SOCK_DGRAM, flags);
+
+	if (fd < 0)
+		return fd;
+	err = udp_new(loop, udp, fd, false);
+	if (err)
+		close(fd);
+	return err;
+}
+
+/* Every call on the socket has MSG_DONTWAIT, so O_NONBLOCK, which its other users share, is left. */
+int fin_udp_adopt(struct fin_loop *loop, struct fin_udp **udp, int fd)
+{
+	int family = socket_get(fd, SO_DOMAIN), err;
+
+	if (family < 0)
+		return family;
+	if ((family != AF_INET && family != AF_INET6) || socket_get(fd, SO_TYPE) != SOCK_DGRAM ||
+	    socket_get(fd, SO_PROTOCOL) != IPPROTO_UDP)
+		return -EPROTOTYPE;
+	err = udp_new(loop, udp, fd, true);
+	if (!err)
+		socket_adopt(fd);
+	return err;
 }
 
 int fin_udp_connect(struct fin_udp *udp, const struct fin_addr *peer)
@@ -145,5 +106,6 @@ int fin_udp_addr(const struct fin_udp *udp, struct fin_addr *addr)
 
 int fin_udp_fd(const struct fin_udp *udp)
 {
+	__atomic_store_n(&((struct fin_udp *)udp)->is_exposed, true, __ATOMIC_RELAXED);
 	return udp->fd;
 }

@@ -2,11 +2,21 @@
 /*
  * Sending datagrams, in order. Sends that each waited for room by themselves would overtake one
  * another, so they share one queue, whose head goes to the kernel in batches before the loop polls.
+ * Neighbours in the queue with one address and size form a run, which is one message with
+ * UDP_SEGMENT: it crosses the network stack once, and is cut into its datagrams at the end.
  */
+#include <netinet/udp.h>
+#include <string.h>
+
 #include "loop/op.h"
 #include "net/udp.h"
 
-#define MAX_BATCH 64
+#define MAX_MESSAGES  64
+#define MAX_DATAGRAMS 256
+#define MAX_RUN	      64    /* Linux 6.1 takes no more. */
+#define MAX_RUN_BYTES 65000 /* With any headers, a run has to fit an IP packet. */
+/* A refusal may be about one path or one size, so runs are tried again after this many datagrams. */
+#define RETRY_AFTER 1024
 
 /* A send is queued by op.io.task.link, and holds the handle. op.block is its address, or NULL. */
 struct send_op {
@@ -18,6 +28,15 @@ struct send_op {
 };
 
 OP_FITS(struct send_op);
+
+/* Each datagram has one iovec, so a message's msg_iovlen is the length of its run. */
+struct batch {
+	struct mmsghdr messages[MAX_MESSAGES];
+	struct iovec iov[MAX_DATAGRAMS];
+	_Alignas(struct cmsghdr) char control[MAX_MESSAGES][CMSG_SPACE(sizeof(uint16_t))];
+	unsigned int nr_messages;
+	unsigned int nr_datagrams;
+};
 
 static void report(struct task *task)
 {
@@ -35,35 +54,147 @@ static void finish(struct send_op *send, ssize_t result)
 	loop_defer(send->op.loop, &send->op.io.task);
 }
 
-static unsigned int fill_batch(const struct fin_udp *udp, struct mmsghdr batch[MAX_BATCH])
+static bool same_destination(const struct fin_addr *a, const struct fin_addr *b)
 {
-	unsigned int count = 0;
+	if (!a || !b)
+		return a == b;
+	return a->len == b->len && a->len <= sizeof(a->storage) &&
+	       !memcmp(&a->storage, &b->storage, a->len);
+}
 
-	for (struct list *pos = udp->sends.next; pos != &udp->sends && count < MAX_BATCH;
-	     pos = pos->next) {
-		struct send_op *send = op_of(pos);
+/* Only the last datagram of a run may be shorter than the first, and none may be empty. */
+static bool continues_run(const struct msghdr *run, const struct send_op *first,
+			  const struct send_op *next)
+{
+	size_t size = first->bytes.iov_len, len = next->bytes.iov_len, count = run->msg_iovlen;
+
+	return len && len <= size && run->msg_iov[count - 1].iov_len == size && count < MAX_RUN &&
+	       size <= MAX_RUN_BYTES && count * size + len <= MAX_RUN_BYTES &&
+	       same_destination(first->op.block, next->op.block);
+}
+
+static void set_segment_size(struct msghdr *run, void *control)
+{
+	uint16_t size = run->msg_iov[0].iov_len;
+	struct cmsghdr *header = control;
+
+	run->msg_control = memset(control, 0, CMSG_SPACE(sizeof(size)));
+	run->msg_controllen = CMSG_SPACE(sizeof(size));
+	header->cmsg_len = CMSG_LEN(sizeof(size));
+	header->cmsg_level = SOL_UDP;
+	header->cmsg_type = UDP_SEGMENT;
+	memcpy(CMSG_DATA(header), &size, sizeof(size));
+}
+
+/* Returns whether the batch has a run. */
+static bool fill_batch(const struct fin_udp *udp, struct batch *batch, bool with_runs)
+{
+	const struct send_op *first = NULL;
+	struct msghdr *message = NULL;
+
+	batch->nr_messages = 0;
+	batch->nr_datagrams = 0;
+	for (struct list *pos = udp->sends.next;
+	     pos != &udp->sends && batch->nr_datagrams < MAX_DATAGRAMS; pos = pos->next) {
+		const struct send_op *send = op_of(pos);
 		struct fin_addr *to = send->op.block;
 
-		batch[count++].msg_hdr = (struct msghdr){
-			.msg_name = to ? &to->sa : NULL,
-			.msg_namelen = to ? to->len : 0,
-			.msg_iov = &send->bytes,
-			.msg_iovlen = 1,
-		};
+		if (with_runs && message && continues_run(message, first, send)) {
+			if (++message->msg_iovlen == 2)
+				set_segment_size(message, batch->control[batch->nr_messages - 1]);
+		} else if (batch->nr_messages < MAX_MESSAGES) {
+			first = send;
+			message = &batch->messages[batch->nr_messages++].msg_hdr;
+			*message = (struct msghdr){
+				.msg_name = to ? &to->sa : NULL,
+				.msg_namelen = to ? to->len : 0,
+				.msg_iov = &batch->iov[batch->nr_datagrams],
+				.msg_iovlen = 1,
+			};
+		} else {
+			break;
+		}
+		batch->iov[batch->nr_datagrams++] = send->bytes;
 	}
-	return count;
+	return batch->nr_datagrams > batch->nr_messages;
+}
+
+/*
+ * A kernel that does not know UDP_SEGMENT would ignore it, and send a run as one datagram. And a
+ * user who has set it on the socket expects each send to be cut to that size.
+ */
+static bool can_segment(struct fin_udp *udp)
+{
+	socklen_t len = sizeof(int);
+	int size = 0;
+
+	if (!udp->can_segment || udp_is_exposed(udp))
+		udp->can_segment = !getsockopt(udp->fd, SOL_UDP, UDP_SEGMENT, &size, &len) && !size;
+	return udp->can_segment;
+}
+
+/* These are about the destination, or come from ICMP, so a single datagram would get the same. */
+static bool is_destination_error(int error)
+{
+	switch (-error) {
+	case EACCES:
+	case ECONNREFUSED:
+	case EHOSTDOWN:
+	case EHOSTUNREACH:
+	case ENETUNREACH:
+	case ENONET:
+	case ENOPROTOOPT:
+	case EPROTO:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Returns how many messages the kernel has taken, or the error of the first datagram. */
+static int send_messages(struct fin_udp *udp, struct batch *batch)
+{
+	int sent;
+
+	udp->send.buf = batch->messages;
+	udp->send.len = batch->nr_messages;
+	sent = io_call_now(&udp->send);
+	udp->send.buf = NULL;
+	return sent;
+}
+
+/*
+ * As send_messages(), for the head of the queue. A path refuses a run if its MTU is too small or it
+ * cannot compute checksums. Nothing has been sent then, and each datagram gets its own answer.
+ */
+static int send_head(struct fin_udp *udp, struct batch *batch)
+{
+	int result;
+
+	if (!fill_batch(udp, batch, !udp->unsegmented))
+		return send_messages(udp, batch);
+	if (can_segment(udp)) {
+		if (batch->messages[0].msg_hdr.msg_iovlen == 1)
+			return send_messages(udp, batch);
+		/* An EMSGSIZE from ICMP is for the next send, and would be taken for a refusal. */
+		result = socket_get(udp->fd, SO_ERROR);
+		if (result > 0)
+			return -result;
+		result = send_messages(udp, batch);
+		if (result >= 0 || result == -EAGAIN || is_destination_error(result))
+			return result;
+	}
+	udp->unsegmented = RETRY_AFTER;
+	fill_batch(udp, batch, false);
+	return send_messages(udp, batch);
 }
 
 /* Returns how many sends have ended: 0 if the socket has no room. */
 static int send_batch(struct fin_udp *udp)
 {
-	struct mmsghdr batch[MAX_BATCH];
-	int sent;
+	struct batch batch;
+	int sent = send_head(udp, &batch), ended = 0;
 
-	udp->send.buf = batch;
-	udp->send.len = fill_batch(udp, batch);
-	sent = io_call_now(&udp->send);
-	udp->send.buf = NULL;
 	if (sent == -EAGAIN)
 		return 0;
 	if (sent < 0) {
@@ -71,8 +202,14 @@ static int send_batch(struct fin_udp *udp)
 		return 1;
 	}
 	for (int i = 0; i < sent; i++)
-		finish(op_of(udp->sends.next), batch[i].msg_len);
-	return sent;
+		ended += (int)batch.messages[i].msg_hdr.msg_iovlen;
+	for (int i = 0; i < ended; i++) {
+		struct send_op *send = op_of(udp->sends.next);
+
+		finish(send, (ssize_t)send->bytes.iov_len);
+	}
+	udp->unsegmented -= min_size(udp->unsegmented, ended);
+	return ended;
 }
 
 /* Returns whether any send has ended. */

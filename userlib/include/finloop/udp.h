@@ -38,9 +38,24 @@ int fin_udp_new(struct fin_loop *loop, struct fin_udp **udp, const struct fin_ad
 		unsigned int flags);
 
 /**
+ * fin_udp_adopt() - As fin_udp_new(), on a socket that is open already, as from systemd.
+ * @loop: the loop
+ * @udp: receives it
+ * @fd: the socket, blocking or not, which on success is the handle's. Unless it is a standard
+ *	descriptor, it is closed by an exec.
+ *
+ * Other processes may go on using the socket. Its options and O_NONBLOCK stay as they are, and
+ * nothing is read ahead of the callback, so a pause or a close leaves the rest to them.
+ *
+ * Return: 0; -EPROTOTYPE if it is not UDP; -EBADF, -ENOTSOCK, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_udp_adopt(struct fin_loop *loop, struct fin_udp **udp, int fd);
+
+/**
  * fin_udp_receive() - Start or stop receiving.
  * @udp: the socket
- * @cb: gets each datagram, whole; NULL stops that from this moment, and they queue in the kernel
+ * @cb: gets each datagram, whole; NULL stops that from this moment, and they wait in order: the
+ *	rest of the current batch in the handle, and later ones in the kernel
  * @ctx: its argument
  */
 void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx);
@@ -92,6 +107,9 @@ int fin_udp_addr(const struct fin_udp *udp, struct fin_addr *addr);
 /**
  * fin_udp_fd() - Get the descriptor, for other socket options.
  * @udp: the socket, which keeps it
+ *
+ * After this call the library does not set UDP_GRO on the socket. So if anything else is to read
+ * the socket, get the descriptor before the loop first receives from it.
  *
  * Return: the descriptor.
  */
