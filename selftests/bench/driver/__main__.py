@@ -62,8 +62,9 @@ def find_peers(lab: Lab) -> dict[str, str]:
         if lab.find(command.split()[0]):
             version = re.search(r"\d+\.\d+\.\d+", "".join(lab.start(command).communicate()))
             found |= {name: version[0]} if version else {}
-    if [int(part) for part in found.get("libuv", "0").split(".")] >= [1, 45]:
-        found["libuv 1.45"] = ""
+    for minor in (45, 50):
+        if [int(part) for part in found.get("libuv", "0").split(".")] >= [1, minor]:
+            found[f"libuv 1.{minor}"] = ""
     return found
 
 

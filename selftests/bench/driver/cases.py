@@ -103,6 +103,28 @@ def echo(connections: int, size: int) -> Case:
     )
 
 
+def udp(direction: str, runs: bool) -> Case:
+    def contender(name: str, command: str, needs: str = "") -> Contender:
+        return Contender(name, lambda lab: lab.measure(command, SERVER_CORE), needs)
+
+    what = f"{direction} {1 if runs else 2}"
+    queued = "uv_udp_send" if direction == "send" else "libuv, recvmmsg"
+    peers = [contender(queued, f"udp_libuv {what} queue", "libuv")]
+    if direction == "send":
+        peers.append(contender("uv_udp_try_send2", f"udp_libuv {what} try", "libuv 1.50"))
+    return Case(
+        f"udp-{direction}{'-runs' if runs else ''}",
+        f"UDP {direction}, 1,200 B, {'in runs' if runs else 'peers alternating'}",
+        [
+            contender(RING, f"udp_finloop {what}"),
+            contender(EPOLL, f"{ON_EPOLL} udp_finloop {what}"),
+            *peers,
+        ],
+        [Target("cpu_us", peer.name, 0.5 if runs else 1) for peer in peers],
+        rounds=9,
+    )
+
+
 def timers(kind: str) -> Case:
     contenders = [
         program(RING, f"timers_finloop {kind}"),
@@ -153,6 +175,10 @@ CASES = [
     echo(64, 64),
     echo(1000, 64),
     echo(64, 16384),
+    udp("receive", runs=False),
+    udp("receive", runs=True),
+    udp("send", runs=False),
+    udp("send", runs=True),
     Case(
         "proxy",
         "Proxy, 64 connections",

@@ -30,6 +30,9 @@ int connect_to(uint16_t port);
 
 /* meter.c */
 void meter_begin(pid_t pid); /* or 0 for this process */
+/* Leave out what this process, with its one thread, does between the two calls. */
+void meter_pause(void);
+void meter_resume(void);
 void meter_latency(uint64_t duration_ns);
 void meter_end(uint64_t operations);
 uint64_t meter_percentile_ns(int percent);

@@ -2,6 +2,7 @@
 /* Measuring a process, with all its threads and the kernel's workers for it. */
 #include <dirent.h>
 #include <linux/perf_event.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -10,7 +11,9 @@
 #define SUB_BITS 6 /* This gives each latency to within 2%. */
 
 static pid_t measured;
+static clockid_t cpu_clock = CLOCK_PROCESS_CPUTIME_ID;
 static uint64_t started_ns, started_cpu_ns, started_allocations, allocations;
+static uint64_t paused_ns, paused_cpu_ns, pauses;
 static uint64_t buckets[64 << SUB_BITS], samples;
 static int counters[256], nr_counters;
 
@@ -60,10 +63,8 @@ long resident_kib(pid_t pid)
 static uint64_t cpu_ns(void)
 {
 	struct timespec used;
-	clockid_t clock;
 
-	must(-clock_getcpuclockid(measured, &clock));
-	must_sys(clock_gettime(clock, &used));
+	must_sys(clock_gettime(cpu_clock, &used));
 	return FIN_SEC(used.tv_sec) + used.tv_nsec;
 }
 
@@ -96,13 +97,31 @@ static void count_system_calls(void)
 void meter_begin(pid_t pid)
 {
 	measured = pid ?: getpid();
+	must(-clock_getcpuclockid(measured, &cpu_clock));
 	if (getenv("BENCH_SYSTEM_CALLS"))
 		count_system_calls();
 	memset(buckets, 0, sizeof(buckets));
 	samples = 0;
+	pauses = 0;
 	started_allocations = allocations;
 	started_cpu_ns = cpu_ns();
 	started_ns = fin_now();
+}
+
+void meter_pause(void)
+{
+	for (int i = 0; i < nr_counters; i++, pauses++)
+		must_sys(ioctl(counters[i], PERF_EVENT_IOC_DISABLE, 0));
+	paused_ns = fin_now();
+	paused_cpu_ns = cpu_ns();
+}
+
+void meter_resume(void)
+{
+	started_cpu_ns += cpu_ns() - paused_cpu_ns;
+	started_ns += fin_now() - paused_ns;
+	for (int i = 0; i < nr_counters; i++)
+		must_sys(ioctl(counters[i], PERF_EVENT_IOC_ENABLE, 0));
 }
 
 void meter_latency(uint64_t duration_ns)
@@ -134,6 +153,8 @@ void meter_end(uint64_t operations)
 
 	for (int i = 0; i < nr_counters; i++)
 		calls += read(counters[i], &count, sizeof(count)) == sizeof(count) ? count : 0;
+	/* The call that stops a counter is itself counted. */
+	calls -= pauses;
 	printf("{\"rate\": %f, \"cpu_us\": %f, \"rss_kib\": %ld", 1e9 / elapsed_ns / each,
 	       used_ns / 1e3 * each, resident_kib(measured));
 	if (samples)
