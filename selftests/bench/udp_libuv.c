@@ -50,7 +50,7 @@ static void try_burst(uv_buf_t bufs[BURST])
 		counts[i] = 1;
 		each[i] = &bufs[i];
 	}
-	/* libuv 1.52 skips datagrams in a call of more than 20, which is its own batch anyway. */
+	/* libuv 1.52 sends the wrong datagrams if it is given more than its own batch of 20. */
 	while (finished < BURST)
 		finished += (int)must(uv_udp_try_send2(&udp, MIN(BURST - finished, 20),
 						       each + finished, counts + finished,

@@ -151,7 +151,7 @@ static ssize_t next_packet_len(int fd)
 
 TEST_F(udp_batch, a_run_ends_at_a_shorter_a_longer_or_an_empty_datagram_and_at_its_limits)
 {
-	static const int sends[][2] = { { 3, 100 }, { 2, 50 },	{ 2, 200 },  { 2, 0 },
+	static const int sends[][2] = { { 3, 100 }, { 2, 50 }, { 2, 200 },  { 2, 0 },
 					{ 70, 10 }, { 1, 20 }, { 3, 30000 } };
 	static const int packets[] = { 350, 50, 400, 0, 0, 640, 60, 20, 60000, 30000 };
 	struct inbox inbox = { 0 };

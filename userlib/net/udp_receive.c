@@ -10,7 +10,7 @@
 
 #define MAX_PACKET 65535
 #define MIN_BATCH  2 /* A batch with room to spare shows that the socket is empty. */
-#define MAX_BATCH  16
+#define MAX_BATCH  32
 /* After this many callbacks, the socket is not read again until the loop has polled. */
 #define RECEIVE_BUDGET 64
 #define BACKOFF_NS     FIN_MS(20)
@@ -52,8 +52,8 @@ static int prepare_batch(struct fin_udp *udp, struct batch *batch)
 	int count;
 
 	for (count = 0; count < udp->batch_size; count++) {
-		struct packet *packet =
-			block_get(&udp->handle.loop->blocks, sizeof(*packet) + MAX_PACKET);
+		struct packet *packet = block_get(&udp->handle.loop->blocks,
+						  sizeof(*packet) + MAX_PACKET);
 
 		if (!packet)
 			break;
@@ -94,7 +94,8 @@ static void hold_packet(struct fin_udp *udp, struct packet *packet, struct mmsgh
 	packet->delivered = 0;
 	packet->is_shrunk = false;
 	packet->from.len = name_len;
-	memset((char *)&packet->from.storage + name_len, 0, sizeof(packet->from.storage) - name_len);
+	memset((char *)&packet->from.storage + name_len, 0,
+	       sizeof(packet->from.storage) - name_len);
 	list_append(&udp->held, &packet->link);
 }
 

@@ -55,8 +55,8 @@ static inline void peers_send(const struct fin_addr *to)
 	int step = nr_peers == 1 ? BURST / 2 : 1;
 
 	for (int i = 0; i < BURST; i += step)
-		must_sys((int)sendto(peers[i % nr_peers], datagrams[i], (size_t)step * DATAGRAM_SIZE,
-				     0, &to->sa, to->len));
+		must_sys((int)sendto(peers[i % nr_peers], datagrams[i],
+				     (size_t)step * DATAGRAM_SIZE, 0, &to->sa, to->len));
 }
 
 static inline void peers_receive(void)
