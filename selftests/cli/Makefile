@@ -2,7 +2,7 @@
 
 WITH_HTTP := yes
 TEST_PROGS := $(wildcard *_test.sh)
-TEST_GEN_FILES := make_certs hardened
+TEST_GEN_FILES := make_certs hardened holder
 TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js $(BUILD)/bin/finloop \
 	      $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 

@@ -50,6 +50,18 @@ serve() {
 	metrics=$(grep -o 'http://.*/metrics' "$tmp/said")
 }
 
+# refused TEXT FLAG... - serve fails at once, with a line that has TEXT.
+refused() {
+	! timeout 20 ./finloop serve "${@:2}" 2>"$tmp/errors" || false
+	cat "$tmp/errors"
+	grep -qF -- "$1" "$tmp/errors"
+}
+
+# has_said COUNT PATTERN - the server has printed that many such lines.
+has_said() {
+	[ "$(grep -c -- "$2" "$tmp/said")" = "$1" ]
+}
+
 # Under the sanitizers, this is also where leaks show.
 stop_server() {
 	kill "$server"
@@ -128,6 +140,31 @@ has_figure() {
 load() {
 	needs wrk
 	wrk -t1 -c16 -d1s --timeout 20s "$@" | tee "$tmp/wrk"
+	grep -E '^ +[1-9][0-9]* requests in' "$tmp/wrk"
+	! grep -E 'Non-2xx|Socket errors' "$tmp/wrk" || false
+}
+
+# start_load URL - each request on a new connection, until stop_load.
+start_load() {
+	needs wrk
+	wrk -t1 -c8 -d60s --timeout 60s -H 'Connection: close' "$1" >"$tmp/wrk" &
+	loader=$!
+	started+=("$loader")
+}
+
+has_lines() {
+	[ "$(wc -l <"$1")" -ge "$2" ]
+}
+
+# await_requests LOG - until it has grown by more requests than wrk has in flight.
+await_requests() {
+	eventually has_lines "$1" $(($(wc -l <"$1") + 20))
+}
+
+stop_load() {
+	kill -INT "$loader"
+	wait "$loader"
+	cat "$tmp/wrk"
 	grep -E '^ +[1-9][0-9]* requests in' "$tmp/wrk"
 	! grep -E 'Non-2xx|Socket errors' "$tmp/wrk" || false
 }

@@ -6,13 +6,6 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
-# refused TEXT FLAG... - serve fails at once, with a line that has TEXT.
-refused() {
-	! timeout 20 ./finloop serve "${@:2}" 2>"$tmp/errors" || false
-	cat "$tmp/errors"
-	grep -qF -- "$1" "$tmp/errors"
-}
-
 test_help_and_version() {
 	./finloop --version | grep -E '^finloop [0-9]+\.[0-9]+\.[0-9]+$'
 	./finloop --help | grep doctor

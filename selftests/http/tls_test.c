@@ -70,6 +70,38 @@ TEST_F(tls, bytes_pass_both_ways_and_close_notify_is_an_orderly_end)
 	EXPECT_EQ(0, client.sink.end | server.sink.end | client.handshake.result);
 }
 
+static int shake_hands_with(struct fin_tls *tls)
+{
+	connect_ends();
+	MUST(fin_tls_start(server.stream, tls, NULL, NULL, NULL));
+	SECURE(&client, "localhost", .ca_file = "ca.pem");
+	RUN_UNTIL(client.handshake.calls);
+	return client.handshake.result;
+}
+
+TEST_F(tls, replaced_settings_serve_new_handshakes_and_open_streams_go_on)
+{
+	struct fin_tls *tls, *expired, *for_clients;
+
+	make_certs();
+	MUST(fin_tls_new(&tls, FIN_OPTS(fin_tls_opts, .cert_file = "server.pem",
+					.flags = FIN_TLS_SERVER)));
+	MUST(fin_tls_new(&expired, FIN_OPTS(fin_tls_opts, .cert_file = "expired.pem",
+					    .flags = FIN_TLS_SERVER)));
+	MUST(fin_tls_new(&for_clients, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem")));
+	EXPECT_EQ(-EINVAL, fin_tls_replace(tls, for_clients));
+	EXPECT_EQ(-EINVAL, fin_tls_replace(tls, tls));
+	EXPECT_EQ(0, shake_hands_with(tls));
+	EXPECT_EQ(0, fin_tls_replace(tls, expired));
+	EXPECT_EQ(-EINVAL, fin_tls_replace(expired, tls));
+	fin_tls_free(expired);
+	MUST(fin_stream_write(server.stream, "a", 1, NULL, NULL));
+	RUN_UNTIL(client.sink.len == 1);
+	EXPECT_EQ(-FIN_EEXPIRED, shake_hands_with(tls));
+	fin_tls_free(for_clients);
+	fin_tls_free(tls);
+}
+
 TEST_F(tls, an_end_without_close_notify_is_an_error_of_its_own)
 {
 	connect_ends();

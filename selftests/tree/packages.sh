@@ -15,7 +15,7 @@ if [ "$1" = inside ]; then
 	grep -q ', 6\.1\..*: installed' status
 	grep -q ', 6\.12\..*: installed' status
 	getent group finwatch
-	ls /lib/udev/rules.d/60-finwatch.rules /lib/systemd/system/finloop.service
+	ls /lib/udev/rules.d/60-finwatch.rules /lib/systemd/system/finloop.{service,socket}
 	# shellcheck disable=SC2046 # a list of arguments
 	cc /usr/share/doc/libfinloop-dev/examples/fetch.c -o fetch $(pkg-config --cflags --libs finloop-http)
 	coproc { exec finloop serve --listen 0; }

@@ -25,8 +25,8 @@ struct fin_listener {
 	bool reported_shortage;
 	/* Connections that arrived before the socket was adopted have not inherited our options. */
 	bool sets_nodelay;
-	bool adopted; /* Another process may be accepting from the socket too. */
-	bool drains;  /* It closes once its backlog is empty. */
+	enum fin_drain_mode drain_mode;
+	bool drains; /* It closes once its backlog is empty. */
 	struct alarm backoff;
 	struct stat file; /* The file of a Unix socket that we bound, or st_ino is 0. */
 };
@@ -105,6 +105,8 @@ static void accept_some(struct fin_listener *listener)
 		if (err && !is_connection_error(err))
 			break;
 	}
+	if (err == -EAGAIN)
+		listener->sets_nodelay = false;
 	if (listener->drains && !has_backlog(listener))
 		fin_close(listener);
 	else if (err && err != -EAGAIN)
@@ -205,6 +207,7 @@ static int listener_new(struct fin_loop *loop, struct fin_listener **result, int
 	listener->cb = cb ?: close_stream;
 	listener->ctx = ctx;
 	listener->accepted = -1;
+	listener->drain_mode = FIN_DRAIN_PACED;
 	alarm_init(&listener->backoff, try_again);
 	fin_listener_resume(listener);
 	*result = listener;
@@ -223,7 +226,7 @@ int fin_listener_adopt(struct fin_loop *loop, struct fin_listener **listener, in
 		return err;
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 	(*listener)->sets_nodelay = socket_adopt(fd);
-	(*listener)->adopted = true;
+	(*listener)->drain_mode = FIN_DRAIN_AT_ONCE;
 	return 0;
 }
 
@@ -266,10 +269,16 @@ void fin_listener_resume(struct fin_listener *listener)
 	if (handle->closing)
 		return;
 	handle_set_active(handle, true);
-	if (listener->accepted >= 0)
+	/* Another listener may have emptied the backlog that a drain is waiting to take. */
+	if (listener->accepted >= 0 || listener->drains)
 		alarm_start(handle->loop, &listener->backoff, 0);
 	else
 		wait_for_connection(listener);
+}
+
+void fin_listener_set_drain_mode(struct fin_listener *listener, enum fin_drain_mode mode)
+{
+	listener->drain_mode = mode;
 }
 
 /*
@@ -280,9 +289,9 @@ void fin_listener_drain(struct fin_listener *listener)
 {
 	if (listener->handle.closing || loop_is_forked(listener->handle.loop))
 		return;
-	listener->drains = true;
-	if (listener->handle.active || listener->adopted || !has_backlog(listener) ||
-	    listen(listener->accept.fd, 0))
+	listener->drains = listener->drain_mode != FIN_DRAIN_NOTHING;
+	if (listener->handle.active || listener->drain_mode != FIN_DRAIN_PACED ||
+	    !has_backlog(listener) || listen(listener->accept.fd, 0))
 		fin_close(listener);
 }
 

@@ -274,7 +274,7 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 	channel = calloc(1, sizeof(*channel) + (name ? strlen(name) + 1 + FIN_ADDR_TEXT_MAX : 0));
 	if (!channel)
 		return -ENOMEM;
-	channel->tls = tls_hold(tls);
+	channel->tls = tls_hold_current(tls);
 	err = set_up(channel, stream, name) ?: fin_filter_push(stream, &tls_ops, channel);
 	if (err) {
 		tls_close(channel);

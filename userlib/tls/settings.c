@@ -103,12 +103,43 @@ int fin_tls_new(struct fin_tls **result, const struct fin_tls_opts *user_opts)
 
 void fin_tls_free(struct fin_tls *tls)
 {
-	if (!tls || --tls->holds)
-		return;
-	sessions_free(tls);
-	SSL_CTX_free(tls->ctx);
-	pthread_mutex_destroy(&tls->lock);
-	free(tls);
+	while (tls && !--tls->holds) {
+		struct fin_tls *replacement = tls->replacement;
+
+		sessions_free(tls);
+		SSL_CTX_free(tls->ctx);
+		pthread_mutex_destroy(&tls->lock);
+		free(tls);
+		tls = replacement;
+	}
+}
+
+/* Returns a reference to the settings that a new handshake is to use. */
+struct fin_tls *tls_hold_current(struct fin_tls *tls)
+{
+	struct fin_tls *current;
+
+	pthread_mutex_lock(&tls->lock);
+	current = tls_hold(tls->replacement ?: tls);
+	pthread_mutex_unlock(&tls->lock);
+	return current;
+}
+
+int fin_tls_replace(struct fin_tls *tls, struct fin_tls *replacement)
+{
+	struct fin_tls *held = tls_hold_current(replacement), *previous;
+
+	/* Settings that have been replaced are refused, so that references never form a circle. */
+	if (held != replacement || held == tls || ((held->flags ^ tls->flags) & FIN_TLS_SERVER)) {
+		fin_tls_free(held);
+		return -EINVAL;
+	}
+	pthread_mutex_lock(&tls->lock);
+	previous = tls->replacement;
+	tls->replacement = held;
+	pthread_mutex_unlock(&tls->lock);
+	fin_tls_free(previous);
+	return 0;
 }
 
 SSL_CTX *fin_tls_openssl_ctx(const struct fin_tls *tls)

@@ -23,7 +23,8 @@ struct fin_tls {
 	uint64_t flags;
 	unsigned long serial; /* No other settings in the process ever have this number. */
 	atomic_size_t holds;
-	pthread_mutex_t lock; /* The lock guards sessions[]. */
+	pthread_mutex_t lock; /* The lock guards replacement and sessions[]. */
+	struct fin_tls *replacement; /* If this is not NULL, new handshakes use it instead. */
 	struct saved_session sessions[TLS_SESSIONS];
 };
 
@@ -34,6 +35,9 @@ static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 		atomic_fetch_add(&tls->holds, 1);
 	return tls;
 }
+
+/* settings.c */
+struct fin_tls *tls_hold_current(struct fin_tls *tls);
 
 /* filter.c */
 bool tls_ticket_is_unproven(const struct fin_stream *stream);

@@ -7,6 +7,11 @@
 
 #define FIXED_PARTS_SIZE 512
 
+#define OPEN_FLAGS (O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)
+
+/* The log as root opened it for --user, until the workers have their copies; or -1. */
+static int roots_fd = -1;
+
 static void note_failure(void *ctx, ssize_t result)
 {
 	if (result >= 0)
@@ -32,6 +37,79 @@ void access_log_reopen(void *unused)
 	note_failure(NULL, fin_log_open(worker.log, config.access_log, opened, NULL));
 }
 
+/*
+ * The user may be able to write to the log's folder, and to put a link there to any file. So root
+ * follows no link, and gives away only a file that it has just made. What root does not open is
+ * left for the user to open.
+ */
+void access_log_open_as_root(void)
+{
+	struct stat st;
+	int fd;
+
+	if (!config.user || !logs_to_file())
+		return;
+	fd = open(config.access_log, OPEN_FLAGS | O_CREAT | O_EXCL, 0644);
+	if (fd >= 0 && user_give_file(fd))
+		die(EXIT_FAILURE, "--access-log %s: cannot give it to --user %s: %s",
+		    config.access_log, config.user, strerror(errno));
+	if (fd < 0 && !lstat(config.access_log, &st) && S_ISREG(st.st_mode))
+		fd = open(config.access_log, OPEN_FLAGS | O_NOFOLLOW);
+	if (fd < 0)
+		return;
+	if (!fstat(fd, &st) && S_ISREG(st.st_mode) && st.st_nlink == 1 &&
+	    !fcntl(fd, F_SETFL, O_APPEND))
+		roots_fd = fd;
+	else
+		close(fd);
+}
+
+static void note_result(void *ctx, ssize_t result)
+{
+	*(int *)ctx = (int)result;
+}
+
+/* A log takes some outputs that open() refuses, such as /dev/stdout when that is a socket. */
+static int try_access_log(void)
+{
+	struct fin_loop *loop;
+	struct fin_log *log;
+	int err = fin_loop_new(&loop, NULL);
+	fin_op op;
+
+	if (err)
+		die(EXIT_FAILURE, "%s", fin_strerror(err));
+	err = fin_log_new(loop, &log, NULL);
+	op = err ?: fin_log_open(log, config.access_log, note_result, &err);
+	fin_loop_close(loop);
+	return op < 0 ? (int)op : err;
+}
+
+void access_log_check(void)
+{
+	int fd, err;
+
+	if (!logs_to_file() || roots_fd >= 0)
+		return;
+	fd = open(config.access_log, OPEN_FLAGS | O_CREAT, 0644);
+	err = fd < 0 ? try_access_log() : 0;
+	if (err)
+		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
+		    config.access_log, fin_strerror(err));
+	/*
+	 * A FIFO stays open, because its reader would otherwise see end of file before the workers
+	 * open it.
+	 */
+	if (fd >= 0 && lseek(fd, 0, SEEK_CUR) >= 0)
+		close(fd);
+}
+
+static int adopt_copy(int fd)
+{
+	fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return fd < 0 ? -errno : fin_log_adopt(worker.log, fd);
+}
+
 int access_log_start(void)
 {
 	int err = config.access_log ?
@@ -42,9 +120,19 @@ int access_log_start(void)
 	if (err || !worker.log)
 		return err;
 	if (!logs_to_file())
-		return fin_log_adopt(worker.log, dup(STDOUT_FILENO));
+		return adopt_copy(STDOUT_FILENO);
+	if (roots_fd >= 0)
+		return adopt_copy(roots_fd);
 	access_log_reopen(NULL);
 	return 0;
+}
+
+/* Call this once every worker has started. */
+void access_log_started(void)
+{
+	if (roots_fd >= 0)
+		close(roots_fd);
+	roots_fd = -1;
 }
 
 static const char *time_text(void)

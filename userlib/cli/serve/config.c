@@ -9,7 +9,7 @@
 
 /* Descriptors that are opened later, besides those of connections. */
 #define MAIN_FDS   (10 + MAX_SCRAPERS)
-#define WORKER_FDS 8
+#define WORKER_FDS 6
 
 struct config config = {
 	.server = { .size = sizeof(config.server),
@@ -43,11 +43,19 @@ static const char *read_trusted(void *unused, const char *text)
 	return NULL;
 }
 
+static const char *read_user(void *user, const char *text)
+{
+	*(const char **)user = text;
+	return text[0] && text[0] != ':' ? NULL : "give a user's name or number";
+}
+
 /* clang-format off */
 static const struct flag flags[] = {
 	{ .help = "What to serve" },
-	{ "listen", "ADDR:PORT", read_address, &config.listen, "127.0.0.1:8080",
-	  "or PORT, :PORT for every interface, or unix:PATH" },
+	{ "listen", "ADDR:PORT", read_listen, NULL, NULL,
+	  "or PORT, :PORT for every interface, or unix:PATH; may be repeated (127.0.0.1:8080)" },
+	{ "user", "USER[:GROUP]", read_user, &config.user, NULL,
+	  "give up root for this user, once the ports are bound" },
 	{ "root", "DIR", read_path, &config.root, NULL,
 	  "the files to serve (., unless there is a --proxy)" },
 	{ "serve-hidden", NULL, read_switch, &config.serve_hidden, NULL,
@@ -119,42 +127,8 @@ static const struct flag flags[] = {
 };
 /* clang-format on */
 
-static void check_readable(const char *flag, const char *path)
-{
-	if (path && access(path, R_OK))
-		die(EXIT_FAILURE, "--%s %s: %s: name a file that this user can read", flag, path,
-		    strerror(errno));
-}
-
-static struct fin_tls *load_tls(const struct fin_tls_opts *opts, const char *ca, const char *cert,
-				const char *key)
-{
-	struct fin_tls *tls;
-	int err;
-
-	if (!opts->cert_file && (opts->key_file || opts == &front))
-		die(EXIT_USAGE, "--%s needs a certificate: add --%s FILE",
-		    opts->key_file ? key : ca, cert);
-	check_readable(ca, opts->ca_file);
-	check_readable(cert, opts->cert_file);
-	check_readable(key, opts->key_file);
-	err = fin_tls_new(&tls, opts);
-	if (err == -FIN_EKEYFILE && !opts->key_file)
-		die(EXIT_FAILURE, "--%s %s holds no usable key: add --%s FILE", cert,
-		    opts->cert_file, key);
-	if (err == -FIN_EKEYFILE)
-		die(EXIT_FAILURE, "--%s %s: %s", key, opts->key_file, fin_strerror(err));
-	if (err == -FIN_ECAFILE)
-		die(EXIT_FAILURE, "--%s %s: %s", ca, opts->ca_file ?: "is needed",
-		    fin_strerror(err));
-	if (err)
-		die(EXIT_FAILURE, "--%s %s: %s", cert, opts->cert_file ?: "", fin_strerror(err));
-	return tls;
-}
-
 static void count_workers(void)
 {
-	bool shares_port = config.listen.sa.sa_family != AF_UNIX;
 	uint32_t least_limit = config.pool.max_total < config.pool.max_per_route ?
 				       config.pool.max_total :
 				       config.pool.max_per_route;
@@ -162,9 +136,6 @@ static void count_workers(void)
 
 	if (config.workers > MAX_WORKERS)
 		die(EXIT_USAGE, "--workers %u: give at most %d", config.workers, MAX_WORKERS);
-	if (config.workers > 1 && !shares_port)
-		die(EXIT_USAGE, "--workers %u: a Unix socket cannot be shared: give 1",
-		    config.workers);
 	if (config.workers > least_limit)
 		die(EXIT_USAGE,
 		    "--%s %u leaves a worker with no connection: raise it, or lower --workers",
@@ -178,32 +149,19 @@ static void count_workers(void)
 		return;
 	if (config.max_connections && config.max_connections < least_limit)
 		least_limit = config.max_connections;
-	config.workers = shares_port && !sched_getaffinity(0, sizeof(cores), &cores) ?
+	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ?
 				 CPU_COUNT(&cores) :
 				 1;
 	if (config.workers > least_limit)
 		config.workers = least_limit;
 }
 
-static void note_result(void *ctx, ssize_t result)
+static void raise_descriptor_limit(void)
 {
-	*(int *)ctx = (int)result;
-}
+	struct rlimit files;
 
-/* A log takes some outputs that open() refuses, such as /dev/stdout when that is a socket. */
-static int try_access_log(void)
-{
-	struct fin_loop *loop;
-	struct fin_log *log;
-	int err = fin_loop_new(&loop, NULL);
-	fin_op op;
-
-	if (err)
-		die(EXIT_FAILURE, "%s", fin_strerror(err));
-	err = fin_log_new(loop, &log, NULL);
-	op = err ?: fin_log_open(log, config.access_log, note_result, &err);
-	fin_loop_close(loop);
-	return op < 0 ? (int)op : err;
+	if (!getrlimit(RLIMIT_NOFILE, &files))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 }
 
 /*
@@ -213,12 +171,11 @@ static int try_access_log(void)
 static void limit_connections(void)
 {
 	unsigned int each = 1 + !!config.root + !!config.nr_backends;
+	/* At the limit, each socket has one connection that is accepted and waits. */
+	unsigned int worker_fds = WORKER_FDS + sockets_count();
 	uint32_t capacity;
-	struct rlimit files;
 
-	if (!getrlimit(RLIMIT_NOFILE, &files))
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-	capacity = fin_http_connection_capacity(each, MAIN_FDS + WORKER_FDS * config.workers);
+	capacity = fin_http_connection_capacity(each, MAIN_FDS + worker_fds * config.workers);
 	if (!config.max_connections)
 		config.max_connections = capacity > config.workers ? capacity : config.workers;
 	if (config.pool.max_total > config.max_connections)
@@ -278,32 +235,14 @@ static void list_private_paths(void)
 	}
 }
 
-static void open_files(void)
-{
-	int fd, err;
-
-	if (!logs_to_file())
-		return;
-	fd = open(config.access_log, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK, 0644);
-	err = fd < 0 ? try_access_log() : 0;
-	if (err)
-		die(EXIT_FAILURE, "--access-log %s: %s: name a file that this user can write",
-		    config.access_log, fin_strerror(err));
-	/*
-	 * A FIFO stays open, because its reader would otherwise see end of file before the workers
-	 * open it.
-	 */
-	if (fd >= 0 && lseek(fd, 0, SEEK_CUR) >= 0)
-		close(fd);
-}
-
 void config_read(int argc, char **argv)
 {
 	flags_parse(
 		flags, ARRAY_SIZE(flags),
 		"Usage: finloop serve [FLAG]...\n\n"
 		"Serve files, and proxy to backends. SIGTERM finishes the requests in progress and\n"
-		"exits; SIGHUP or SIGUSR1 reopens the access log. A TIME is such as 250ms, 5s or\n"
+		"exits; SIGUSR1 reopens the access log; SIGHUP does that, and loads the certificates\n"
+		"again. Sockets from systemd are served too. A TIME is such as 250ms, 5s or\n"
 		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
 		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n"
 		"Backends that are given the same PREFIX form a group, and share its requests.\n",
@@ -311,15 +250,12 @@ void config_read(int argc, char **argv)
 	count_workers();
 	if (insecure && back.ca_file)
 		die(EXIT_USAGE, "--backend-insecure would ignore --backend-ca: leave one out");
-	if (fin_addr_port(&config.metrics) &&
-	    !memcmp(&config.metrics.sa, &config.listen.sa, config.metrics.len))
-		die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
 	config.client.flags = retry_unread ? FIN_HTTP_RETRY_UNREAD : 0;
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)
-		config.server.tls = load_tls(&front, "tls-client-ca", "tls-cert", "tls-key");
+		config.server.tls = certificates_load(&front, "tls-client-ca", "tls-cert", "tls-key");
 	if (backends_speak_tls())
-		config.client.tls = load_tls(&back, "backend-ca", "backend-cert", "backend-key");
+		config.client.tls = certificates_load(&back, "backend-ca", "backend-cert", "backend-key");
 	else if (back.ca_file || back.cert_file || back.key_file || insecure)
 		die(EXIT_USAGE,
 		    "--backend-%s is for TLS, which no backend speaks: write --proxy PREFIX=https://HOST",
@@ -327,9 +263,16 @@ void config_read(int argc, char **argv)
 		    back.cert_file ? "cert" :
 		    back.key_file  ? "key" :
 				     "insecure");
-	find_root();
 	list_private_paths();
-	open_files();
+	raise_descriptor_limit();
+}
+
+/* Check what the workers will need, as the user that they run as, and with the sockets open. */
+void config_finish(void)
+{
+	find_root();
+	access_log_check();
+	certificates_check_access();
 	limit_connections();
 }
 
@@ -338,6 +281,7 @@ void config_free(void)
 	fin_tls_free(config.server.tls);
 	fin_tls_free(config.client.tls);
 	backends_free();
+	free(config.listen);
 	free(config.trusted);
 	free(config.root_path);
 }

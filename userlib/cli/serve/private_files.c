@@ -7,6 +7,8 @@
  * Looking a path up can wait for storage, so once the server runs it is done through fin_work().
  */
 #include <libgen.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/sysmacros.h>
 
 #include "cli/serve/files.h"
@@ -37,6 +39,16 @@ static _Thread_local uint64_t refresh_due_ns;
 static _Thread_local time_t refreshed_at;
 static _Thread_local bool is_stopped;
 
+/*
+ * The files that the private paths led to whenever certificates were loaded. A worker's own scans
+ * can miss those: the file may soon be moved, or only root may be able to look the path up. The
+ * array only grows, and the lock guards it.
+ */
+static pthread_mutex_t noted_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct file_id *noted;
+static atomic_size_t nr_noted;
+static _Thread_local size_t nr_noted_known;
+
 static int compare(const void *left, const void *right)
 {
 	const struct file_id *a = left, *b = right;
@@ -66,13 +78,6 @@ static uint64_t born_ns(const struct file_id *id)
 	return FIN_SEC(id->born.tv_sec) + id->born.tv_nsec;
 }
 
-static bool is_known(const struct statx *st)
-{
-	const struct file_id id = id_of(st), *match = find(&id);
-
-	return match && born_ns(match) == born_ns(&id);
-}
-
 static int remember(const struct file_id *id)
 {
 	struct file_id *slot = find(id);
@@ -90,6 +95,33 @@ static int remember(const struct file_id *id)
 	known[nr_known++] = *id;
 	qsort(known, nr_known, sizeof(*known), compare);
 	return 0;
+}
+
+static int remember_noted(void)
+{
+	int err = 0;
+
+	if (nr_noted_known == nr_noted)
+		return 0;
+	pthread_mutex_lock(&noted_lock);
+	while (!err && nr_noted_known < nr_noted) {
+		err = remember(&noted[nr_noted_known]);
+		nr_noted_known += !err;
+	}
+	pthread_mutex_unlock(&noted_lock);
+	return err;
+}
+
+/* Returns 0 if the file may be served, -ENOENT if it is known to be private, or -ENOMEM. */
+static int check_id(const struct statx *st)
+{
+	const struct file_id id = id_of(st), *match;
+	int err = is_stopped ? -ENOENT : remember_noted();
+
+	if (err)
+		return err;
+	match = find(&id);
+	return match && born_ns(match) == born_ns(&id) ? -ENOENT : 0;
 }
 
 static int remember_all(const struct scan *scan)
@@ -163,8 +195,8 @@ static void scanned(void *ctx, ssize_t result)
 	struct scan *scan = ctx;
 
 	result = result ?: remember_all(scan);
-	if (!result && scan->lookup && (scan->is_named_after || is_known(&scan->lookup->stx)))
-		result = -ENOENT;
+	if (!result && scan->lookup)
+		result = scan->is_named_after ? -ENOENT : check_id(&scan->lookup->stx);
 	if (scan->root >= 0)
 		close_file(scan->root);
 	scan->cb(scan->lookup, result);
@@ -201,6 +233,38 @@ int private_files_start(void)
 	return remember_all(&scan);
 }
 
+/* The caller holds noted_lock. */
+static int note(const struct file_id *id)
+{
+	struct file_id *grown;
+
+	for (size_t i = 0; i < nr_noted; i++) {
+		if (!compare(&noted[i], id) && born_ns(&noted[i]) == born_ns(id))
+			return 0;
+	}
+	grown = reallocarray(noted, nr_noted + 1, sizeof(*noted));
+	if (!grown)
+		return -ENOMEM;
+	noted = grown;
+	noted[nr_noted] = *id;
+	nr_noted++;
+	return 0;
+}
+
+/* From any thread, make the files at the private paths private for all workers. This blocks. */
+int private_files_note(void)
+{
+	struct scan scan = { .root = -1 };
+	int err = 0;
+
+	run_scan(&scan);
+	pthread_mutex_lock(&noted_lock);
+	for (size_t i = 0; i < scan.nr_ids && !err; i++)
+		err = note(&scan.ids[i]);
+	pthread_mutex_unlock(&noted_lock);
+	return err;
+}
+
 /* @cb gets 0 or an error, perhaps before this returns. */
 void private_files_refresh(fin_result_cb cb)
 {
@@ -235,5 +299,5 @@ void private_files_check(struct lookup *lookup, fin_result_cb cb)
 	if (has_private_name || (config.nr_private_paths && may_be_new(&lookup->stx)))
 		start_scan(lookup, has_private_name, cb);
 	else
-		cb(lookup, is_stopped || is_known(&lookup->stx) ? -ENOENT : 0);
+		cb(lookup, check_id(&lookup->stx));
 }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* finloop serve: a server and a pool on each worker, and signals and metrics on the main thread. */
-#include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -17,25 +15,6 @@ static const char *watcher;
 static struct fin_http_server *scrape_server;
 static struct fin_signal *signals[4];
 static atomic_bool requests_were_cut;
-
-/*
- * Print an error without blocking. At most one is printed each second, since what fails for one
- * request may fail for all.
- */
-void complain(const char *format, ...)
-{
-	char line[512];
-	va_list args;
-
-	if (fin_now() < worker.quiet_until_ns ||
-	    poll(&(struct pollfd){ STDERR_FILENO, POLLOUT, 0 }, 1, 0) < 1)
-		return;
-	worker.quiet_until_ns = fin_now() + FIN_SEC(1);
-	va_start(args, format);
-	vsnprintf(line, sizeof(line), format, args);
-	va_end(args);
-	fprintf(stderr, "finloop: %s\n", line);
-}
 
 static void connection_failed(void *ctx, const char *peer, int error)
 {
@@ -91,27 +70,23 @@ static int start_proxy(unsigned int index)
 	return uploads_start(part) ?: stalls_start(part);
 }
 
-/* If the port is 0, the first worker learns which it got, and the others share that. */
 static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
-	struct fin_listen_opts listen = { sizeof(listen),
-					  .flags = config.workers > 1 ? FIN_BIND_REUSE_PORT : 0 };
 	struct fin_http_server_opts server = config.server;
 	int err;
 
 	worker.loop = loop;
 	server.max_connections = share(config.max_connections, index);
-	server.listen = &listen;
 	server.on_request = dispatch;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
 	err = start_proxy(index);
 	err = err ?: access_log_start();
 	err = err ?: files_start();
-	err = err ?: fin_http_listen(loop, &worker.server, &config.listen, &server);
+	err = err ?: fin_http_server_new(loop, &worker.server, &server);
+	err = err ?: sockets_give(worker.server, index);
 	if (err)
 		return err;
-	fin_http_server_addr(worker.server, &config.listen);
 	watcher = fin_pool_watcher(fin_http_client_pool(worker.client));
 	return 0;
 }
@@ -141,13 +116,17 @@ static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 /*
  * Closing the handles restores the signals' actions, so a second signal ends the process at once.
  */
-static void on_signal(void *ctx, int signo)
+static void on_signal(void *loop, int signo)
 {
 	if (signo == SIGHUP || signo == SIGUSR1) {
 		for (unsigned int i = 0; i < config.workers && logs_to_file(); i++)
 			fin_group_post(group, i, access_log_reopen, NULL);
+		if (signo == SIGHUP)
+			certificates_reload(loop);
 		return;
 	}
+	systemd_notify_stopping();
+	socket_files_remove();
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		fin_close(signals[i]);
 	fin_close(scrape_server);
@@ -157,46 +136,39 @@ static void on_signal(void *ctx, int signo)
 	fin_group_stop(group);
 }
 
-static void refuse_address(const char *flag, const struct fin_addr *addr, int err)
+/* Keep a socket or the log from taking the number of a standard descriptor that is closed. */
+static void fill_standard_fds(void)
 {
-	const char *cure = "choose another address";
-	char text[FIN_ADDR_TEXT_MAX];
-
-	if (addr->sa.sa_family == AF_UNIX)
-		cure = err == -EADDRINUSE ? "remove the file if nothing listens there" : cure;
-	else if (err == -EADDRINUSE)
-		cure = "stop what listens there, or choose another port";
-	else if (err == -EACCES)
-		cure = "choose a port from 1024 up, or grant CAP_NET_BIND_SERVICE";
-	else if (err == -EADDRNOTAVAIL)
-		cure = "choose an address of this host";
-	die(EXIT_FAILURE, "--%s %s: %s: %s", flag, fin_addr_format(addr, text), fin_strerror(err),
-	    cure);
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH) < 0)
+			die(EXIT_FAILURE, "%s", strerror(errno));
+	}
 }
 
-/* Workers share their port, and would just as silently share it with another server. */
-static void check_port_is_free(void)
+/* Root's part of the start. No thread or ring exists yet, so none can keep root's rights. */
+static void open_and_drop_root(void)
 {
-	int fd = socket(config.listen.sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) ||
-	    bind(fd, &config.listen.sa, config.listen.len))
-		refuse_address("listen", &config.listen, -errno);
-	close(fd);
+	fill_standard_fds();
+	user_find();
+	sockets_open();
+	access_log_open_as_root();
+	if (private_files_note())
+		must_have(NULL);
+	user_become();
 }
 
 static void start(struct fin_loop *loop)
 {
 	int err = 0;
 
-	if (config.metrics.len)
-		err = fin_http_listen(loop, &scrape_server, &config.metrics,
-				      FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
-					       .ctx = loop, .max_connections = MAX_SCRAPERS));
+	if (config.metrics.len) {
+		err = fin_http_server_new(loop, &scrape_server,
+					  FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
+						   .ctx = loop, .max_connections = MAX_SCRAPERS));
+		err = err ?: sockets_give_metrics(scrape_server);
+	}
 	if (err)
-		refuse_address("metrics", &config.metrics, err);
-	if (config.listen.sa.sa_family != AF_UNIX)
-		check_port_is_free();
+		die(EXIT_FAILURE, "--metrics: %s", fin_strerror(err));
 	err = fin_group_start(&group,
 			      FIN_OPTS(fin_group_opts, .start = start_worker, .stop = stop_worker,
 				       .loops = config.workers),
@@ -204,10 +176,18 @@ static void start(struct fin_loop *loop)
 	if (err == -EMFILE || err == -ENOMEM || err == -EAGAIN)
 		die(EXIT_FAILURE, "--workers %u: %s: give fewer, or raise the limit",
 		    config.workers, fin_strerror(err));
-	if (err == -FIN_ENOMODULE || (err == -EACCES && config.listen.sa.sa_family != AF_UNIX))
+	if (err == -FIN_ENOMODULE || err == -EACCES)
 		die(EXIT_FAILURE, "FINLOOP_WATCHER: %s: see finloop doctor", fin_strerror(err));
 	if (err)
-		refuse_address("listen", &config.listen, err);
+		die(EXIT_FAILURE, "cannot start a worker: %s", fin_strerror(err));
+	access_log_started();
+}
+
+static const char *scheme_of(const struct fin_addr *addr)
+{
+	if (addr->sa.sa_family == AF_UNIX)
+		return "";
+	return config.server.tls ? "https://" : "http://";
 }
 
 static void announce(const struct fin_loop *loop)
@@ -215,11 +195,13 @@ static void announce(const struct fin_loop *loop)
 	char text[FIN_ADDR_TEXT_MAX];
 
 	printf("listening on %s%s with %u worker%s, engine %s, watcher %s\n",
-	       config.listen.sa.sa_family == AF_UNIX ? "" :
-	       config.server.tls		     ? "https://" :
-						       "http://",
-	       fin_addr_format(&config.listen, text), config.workers,
+	       scheme_of(sockets_addr(0)), fin_addr_format(sockets_addr(0), text), config.workers,
 	       config.workers == 1 ? "" : "s", fin_loop_engine(loop), watcher);
+	for (size_t i = 1; i < sockets_count(); i++)
+		printf("  and on %s%s\n", scheme_of(sockets_addr(i)),
+		       fin_addr_format(sockets_addr(i), text));
+	if (config.user)
+		printf("  as user %u, group %u\n", getuid(), getgid());
 	if (fin_loop_ring_error(loop))
 		printf("  no ring: %s\n", fin_strerror(fin_loop_ring_error(loop)));
 	for (size_t i = 0; i < config.nr_backends; i++)
@@ -263,19 +245,24 @@ int serve_main(int argc, char **argv)
 	config_read(argc, argv);
 	restore_fatal_signals();
 	signal(SIGPIPE, SIG_IGN);
+	open_and_drop_root();
+	systemd_open_notifier();
+	config_finish();
 	err = fin_loop_new(&loop, NULL);
 	for (size_t i = 0; !err && i < ARRAY_SIZE(signals); i++)
-		err = fin_signal_new(loop, &signals[i], signos[i], on_signal, NULL);
+		err = fin_signal_new(loop, &signals[i], signos[i], on_signal, loop);
 	if (err)
 		die(EXIT_FAILURE, "%s", fin_strerror(err));
 	start(loop);
 	announce(loop);
+	systemd_notify_ready();
 
 	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
 	fin_group_stop(group);
 	/* Join the workers first, since they post to the main loop. */
 	err = fin_group_join(group) ?: err;
 	fin_loop_close(loop);
+	sockets_free();
 	config_free();
 	if (err < 0)
 		die(EXIT_FAILURE, "%s", fin_strerror(err));

@@ -33,7 +33,8 @@ struct backend {
 };
 
 struct config {
-	struct fin_addr listen;
+	struct fin_addr *listen; /* The addresses that --listen names. */
+	size_t nr_listen;
 	struct fin_addr metrics; /* Its len is 0 if metrics are not served. */
 	const char *root;
 	char *root_path; /* The path by which workers reopen the root. */
@@ -41,6 +42,7 @@ struct config {
 	const char *private_paths[5]; /* The certificates, their keys and the log. */
 	size_t nr_private_paths;
 	const char *access_log;
+	const char *user;
 	uint32_t workers;
 	uint32_t max_connections; /* This limit is for all workers together. */
 	uint64_t stop_timeout_ns;
@@ -91,14 +93,51 @@ bool backends_speak_tls(void);
 struct fin_http_request backend_request(const struct backend *backend);
 void backends_free(void);
 
+/* certificates.c */
+struct fin_tls *certificates_load(const struct fin_tls_opts *opts, const char *ca_flag,
+				  const char *cert_flag, const char *key_flag);
+void certificates_check_access(void);
+void certificates_reload(struct fin_loop *loop);
+
 /* config.c */
 void config_read(int argc, char **argv);
+void config_finish(void);
 void config_free(void);
 
 /* serve.c */
 extern struct fin_group *group;
 extern _Thread_local struct worker worker;
+
+/* report.c */
+__attribute__((format(printf, 1, 2))) void report(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* sockets.c */
+const char *read_listen(void *unused, const char *text);
+void sockets_open(void);
+size_t sockets_count(void);
+const struct fin_addr *sockets_addr(size_t which);
+int sockets_give(struct fin_http_server *server, unsigned int worker_index);
+int sockets_give_metrics(struct fin_http_server *server);
+void sockets_free(void);
+
+/* socket_file.c */
+void socket_file_remove_if_stale(const struct fin_addr *addr);
+void socket_file_claim(const struct fin_addr *addr);
+void socket_files_remove(void);
+
+/* systemd.c */
+#define FIRST_PASSED_FD 3
+int systemd_count_sockets(void);
+void systemd_open_notifier(void);
+void systemd_notify_ready(void);
+void systemd_notify_reloading(void);
+void systemd_notify_stopping(void);
+
+/* user.c */
+void user_find(void);
+int user_give_file(int fd);
+void user_become(void);
 
 /* files.c */
 int files_start(void);
@@ -107,6 +146,7 @@ void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 
 /* private_files.c */
 void private_files_refresh(fin_result_cb cb);
+int private_files_note(void);
 
 /* route.c */
 bool route_find(const char *target, const struct backend **backend);
@@ -122,7 +162,10 @@ int stalls_start(uint32_t limit);
 int uploads_start(uint32_t connections_per_backend);
 
 /* access_log.c */
+void access_log_open_as_root(void);
+void access_log_check(void);
 int access_log_start(void);
+void access_log_started(void);
 void access_log_reopen(void *unused);
 void access_log_add(void *unused, const struct fin_http_summary *summary);
 

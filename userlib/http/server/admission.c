@@ -125,8 +125,8 @@ static void admit(void *ctx)
 		fin_timer_start(admission->retry, eviction_ages_ns[EVICT_IDLE] / 4, 0);
 	else
 		fin_timer_stop(admission->retry);
-	if (server->listener && !admission->nr_waiting)
-		fin_listener_resume(server->listener);
+	if (!admission->nr_waiting)
+		sockets_resume(server);
 }
 
 int admission_init(struct server *server)
@@ -158,8 +158,6 @@ void admission_add(struct peer *peer)
 	list_append(&admission->waiting, &peer->admission_link);
 	admission->nr_waiting++;
 	admit(server);
-	if (server->listener && admission->nr_waiting)
-		fin_listener_pause(server->listener);
 }
 
 /* Call this when a connection has closed. */

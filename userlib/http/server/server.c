@@ -8,8 +8,7 @@ static void close_server(void *ctx)
 	struct server *server = ctx;
 	struct list *pos;
 
-	fin_close(server->listener);
-	server->listener = NULL;
+	sockets_close(server);
 	admission_stop(server);
 	list_for_each(pos, &server->peers)
 		peer_cut(container_of(pos, struct peer, link), -ECANCELED);
@@ -50,10 +49,8 @@ static int read_opts(struct fin_http_server_opts *opts,
 											 -EINVAL;
 }
 
-/* Listen on @addr, or on @fd if @addr is NULL. */
-static int open_server(struct fin_loop *loop, struct fin_http_server **result,
-		       const struct fin_addr *addr, int fd,
-		       const struct fin_http_server_opts *user_opts)
+int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **result,
+			const struct fin_http_server_opts *user_opts)
 {
 	struct fin_http_server_opts opts;
 	struct server *server;
@@ -68,32 +65,53 @@ static int open_server(struct fin_loop *loop, struct fin_http_server **result,
 	server->opts = opts;
 	server->limits = (struct head_limits){ opts.max_target, opts.max_head, opts.max_headers };
 	tls_hold(opts.tls);
+	list_init(&server->sockets);
 	list_init(&server->peers);
 	server->max_collected = memory_limit() / 8;
 	err = admission_init(server);
-	if (!err && addr)
-		err = fin_listen(loop, &server->listener, addr, opts.listen, peer_accept, server);
-	else if (!err)
-		err = fin_listener_adopt(loop, &server->listener, fd, peer_accept, server);
-	if (err) {
+	if (err)
 		fin_close(handle);
+	else
+		*result = handle;
+	return err;
+}
+
+static int open_server(struct fin_loop *loop, struct fin_http_server **result,
+		       const struct fin_addr *addr, int fd, enum fin_drain_mode mode,
+		       const struct fin_http_server_opts *opts)
+{
+	struct fin_http_server *handle;
+	int err = fin_http_server_new(loop, &handle, opts);
+
+	if (err)
 		return err;
-	}
-	fin_listener_addr(server->listener, &server->addr);
-	*result = handle;
-	return 0;
+	err = sockets_add(fin_handle_data(handle), addr, fd, mode);
+	if (err)
+		fin_close(handle);
+	else
+		*result = handle;
+	return err;
 }
 
 int fin_http_listen(struct fin_loop *loop, struct fin_http_server **server,
 		    const struct fin_addr *addr, const struct fin_http_server_opts *opts)
 {
-	return open_server(loop, server, addr, -1, opts);
+	return open_server(loop, server, addr, -1, FIN_DRAIN_PACED, opts);
 }
 
 int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server, int fd,
 			  const struct fin_http_server_opts *opts)
 {
-	return open_server(loop, server, NULL, fd, opts);
+	return open_server(loop, server, NULL, fd, FIN_DRAIN_AT_ONCE, opts);
+}
+
+int fin_http_server_add_socket(struct fin_http_server *handle, int fd, enum fin_drain_mode mode)
+{
+	struct server *server = fin_handle_data(handle);
+
+	if (server->stop || fin_is_closing(handle))
+		return -FIN_ECLOSED;
+	return sockets_add(server, NULL, fd, mode);
 }
 
 void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr *addr)
@@ -140,17 +158,8 @@ static const struct fin_op_type stop_type = {
 
 void server_check_stopped(struct server *server)
 {
-	if (server->stop && !server->listener && list_empty(&server->peers))
+	if (server->stop && list_empty(&server->sockets) && list_empty(&server->peers))
 		abort_stop(server, 0);
-}
-
-static void backlog_accepted(void *ctx)
-{
-	struct server *server = ctx;
-
-	server->listener = NULL;
-	server_check_stopped(server);
-	fin_handle_put(server->handle);
 }
 
 fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
@@ -159,7 +168,7 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 	struct list *pos;
 	fin_op op;
 
-	if (server->stop || !server->listener)
+	if (server->stop || fin_is_closing(handle))
 		return -FIN_ECLOSED;
 	op = fin_op_new(server->loop, &stop_type, server);
 	if (op < 0)
@@ -170,9 +179,7 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 	server->stop_ctx = ctx;
 	list_for_each(pos, &server->peers)
 		timeout_shorten_for_stop(container_of(pos, struct peer, link));
-
-	fin_handle_hold(handle);
-	fin_on_close(server->listener, backlog_accepted, server);
-	fin_listener_drain(server->listener);
+	sockets_drain(server);
+	server_check_stopped(server);
 	return op;
 }

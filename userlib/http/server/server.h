@@ -43,8 +43,8 @@ struct server {
 	struct fin_loop *loop;
 	/* Each connection holds a reference to the handle, and so does a stop. */
 	void *handle;
-	struct fin_listener *listener; /* A stop keeps it until its backlog has been accepted. */
-	struct fin_addr addr;
+	struct list sockets; /* A stop keeps each until its backlog has been accepted. */
+	struct fin_addr addr; /* That of the first socket. */
 	struct fin_http_server_opts opts;
 	struct head_limits limits;
 	struct list peers;
@@ -150,6 +150,13 @@ static inline bool exchange_is_reading(const struct fin_exchange *exchange)
 
 /* server.c */
 void server_check_stopped(struct server *server);
+
+/* sockets.c */
+int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
+		enum fin_drain_mode mode);
+void sockets_resume(struct server *server);
+void sockets_drain(struct server *server);
+void sockets_close(struct server *server);
 
 /* admission.c */
 int admission_init(struct server *server);

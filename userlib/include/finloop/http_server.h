@@ -128,7 +128,28 @@ int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server
 			  const struct fin_http_server_opts *opts);
 
 /**
- * fin_http_server_addr() - Get the address that a server listens on, with the port that it got.
+ * fin_http_server_new() - As fin_http_listen(), with no socket yet.
+ * @loop: the loop
+ * @server: receives the server
+ * @opts: options
+ *
+ * Return: 0, -EINVAL, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ */
+int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **server,
+			const struct fin_http_server_opts *opts);
+
+/**
+ * fin_http_server_add_socket() - Serve one more listening socket, under the same limits.
+ * @server: the server
+ * @fd: as for fin_listener_adopt(). To share a socket among loops, give each a dup() of it.
+ * @mode: what fin_http_server_drain() does with its backlog: see fin_listener_set_drain_mode()
+ *
+ * Return: 0, -FIN_ECLOSED if the server is stopping, or an error of fin_listener_adopt().
+ */
+int fin_http_server_add_socket(struct fin_http_server *server, int fd, enum fin_drain_mode mode);
+
+/**
+ * fin_http_server_addr() - Get the address of a server's first socket, with the port that it got.
  * @server: the server
  * @addr: receives it
  */

@@ -82,6 +82,22 @@ void fin_listener_resume(struct fin_listener *listener);
  */
 void fin_listener_drain(struct fin_listener *listener);
 
+/* What fin_listener_drain() does with the backlog. */
+enum fin_drain_mode {
+	FIN_DRAIN_PACED,   /* shut it to new clients, and take it while the listener is not paused */
+	FIN_DRAIN_AT_ONCE, /* take all of it, even if the listener is paused */
+	FIN_DRAIN_NOTHING, /* leave it, and the socket, as they are */
+};
+
+/**
+ * fin_listener_set_drain_mode() - Choose what fin_listener_drain() does with the backlog.
+ * @listener: the listener
+ * @mode: at first FIN_DRAIN_PACED after fin_listen(), and FIN_DRAIN_AT_ONCE after
+ *	fin_listener_adopt(). The former is only for a socket that ends with this process. Give
+ *	FIN_DRAIN_NOTHING for one that is held open for the next process, as by systemd.
+ */
+void fin_listener_set_drain_mode(struct fin_listener *listener, enum fin_drain_mode mode);
+
 /**
  * fin_listener_addr() - Get the address that a listener is bound to, with the port that it got.
  * @listener: the listener

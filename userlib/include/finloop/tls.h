@@ -51,6 +51,18 @@ int fin_tls_new(struct fin_tls **tls, const struct fin_tls_opts *opts);
 void fin_tls_free(struct fin_tls *tls);
 
 /**
+ * fin_tls_replace() - From any thread, have new handshakes use other settings, as after a renewal.
+ * @tls: the settings that servers and clients were given. They can be replaced again and again.
+ * @replacement: newly loaded settings. @tls takes a reference, so they can be freed at once.
+ *
+ * Connections that are open go on as they are, and no earlier session is resumed.
+ *
+ * Return: 0; or -EINVAL if only one of the two is a server's, or if @replacement is @tls or has
+ * been replaced itself.
+ */
+int fin_tls_replace(struct fin_tls *tls, struct fin_tls *replacement);
+
+/**
  * fin_tls_start() - Speak TLS on an open stream from now on, through the ordinary stream calls.
  * @stream: the stream. Writes made before go out in the clear; later ones wait for the handshake.
  * @tls: the settings
