@@ -5,6 +5,7 @@
  * Each SIGUSR1 starts the command. The holder prints the addresses, each start and exit, and each
  * notification. SIGTERM ends it, and the command too.
  */
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>

@@ -91,7 +91,7 @@ test_a_stop_leaves_the_backlog_for_the_next_process() {
 	printf 'GET / HTTP/1.0\r\n\r\n' >&4
 	printf 'GET / HTTP/1.0\r\n\r\n' >&5
 	kill "$server"
-	eventually has_said 1 ^STOPPING=1
+	eventually test ! -e "/proc/$server/fd/3"
 	printf '0\r\n\r\n' >&3
 	await_exit
 	! read -rt 0 <&5 || false

@@ -13,8 +13,6 @@ prepare() {
 	mkdir -m 755 "$tmp/site"
 	mkdir -m 700 "$tmp/secret"
 	install -m 644 tap.sh "$tmp/site/file"
-	# The leak checker cannot trace a process that has changed its user.
-	export ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0
 }
 
 # threads_have FIELD VALUE - in /proc, with single spaces.
