@@ -50,6 +50,7 @@ enum fault {
 	DROPS,
 	HANGS,
 	IS_CANCELLED,
+	IS_GIVEN_UP,
 };
 
 /* POST until the second backend gets the request, and let the first answer until then. */
@@ -76,6 +77,8 @@ static int fail_on_second(enum fault fault)
 	struct end *end = reach_second(&op);
 
 	run_iterations(2);
+	if (fault == IS_GIVEN_UP)
+		run_for(FIN_SEC(1));
 	if (fault == DROPS)
 		shutdown(end->fd, SHUT_RDWR);
 	else if (fault == HANGS)
@@ -102,6 +105,14 @@ TEST_F(client, a_backend_that_lets_two_requests_time_out_is_failing_until_it_ans
 	EXPECT_EQ(1, stats().failing);
 	succeed_on_second();
 	EXPECT_EQ(0, stats().failing);
+}
+
+TEST_F(client, a_backend_whose_callers_give_up_after_a_long_wait_is_failing)
+{
+	listen_twice("127.0.0.2:0");
+	for (int i = 0; i < 2; i++)
+		EXPECT_EQ(-ECANCELED, fail_on_second(IS_GIVEN_UP));
+	EXPECT_EQ(1, stats().failing);
 }
 
 TEST_F(client, a_backend_that_drops_every_request_is_reported)

@@ -525,6 +525,41 @@ TEST_F(pool, a_name_that_hangs_does_not_hold_up_the_rest_of_its_list)
 	stall_resolver(false);
 }
 
+TEST_F(pool, acquires_for_a_name_that_hangs_take_one_slot_and_time_out_together)
+{
+	struct outcome hung = { 0 };
+	struct fin_route *healthy;
+	enum fin_acquire_stage stage;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .max_total = 4, .connect_timeout_ns = FIN_SEC(2),
+			     .acquire_timeout_ns = FIN_NEVER));
+	healthy = route;
+	use_name("127.0.0.2");
+	stall_resolver(true);
+	for (int i = 0; i < 20; i++)
+		MUST(fin_pool_acquire(route, FIN_OPTS(fin_acquire_opts, .stage = &stage),
+				      record_stream, &hung));
+	for (int i = 0; i < 3; i++)
+		acquire(healthy);
+	EXPECT_EQ(0, hung.calls);
+	RUN_UNTIL(hung.calls == 20);
+	stall_resolver(false);
+	EXPECT_EQ(-ETIMEDOUT, hung.result);
+	EXPECT_EQ(FIN_STAGE_RESOLVE, stage);
+}
+
+TEST_F(pool, acquires_for_a_name_that_does_not_exist_share_the_answer)
+{
+	struct outcome refused = { 0 };
+
+	use_name("");
+	for (int i = 0; i < 20; i++)
+		MUST(start_acquire(route, &refused));
+	RUN_UNTIL(refused.calls == 20);
+	EXPECT_EQ(-FIN_ENONAME, refused.result);
+	EXPECT_EQ(1, test_lookups());
+}
+
 TEST_F(pool, a_unix_socket_can_be_in_a_list)
 {
 	MUST(fin_addr_parse(&servers[0].addr, "unix:app.sock"));

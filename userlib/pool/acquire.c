@@ -78,7 +78,8 @@ static void abort_acquire(struct op *op)
 	struct waiter *waiter = &acquire->waiter;
 	const struct list *opening = &acquire->group->slots.conns[CONN_OPENING];
 
-	if (waiter->is_matched && !list_empty(opening)) {
+	if (!list_empty(opening) &&
+	    (waiter->is_matched || backends_await_lookups(acquire->group))) {
 		struct conn *conn = conn_in_group(opening->next);
 
 		waiter->stage = waiter->stage ?: conn_stage(conn);

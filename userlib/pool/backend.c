@@ -61,6 +61,20 @@ void backend_free_if_unused(struct backend *backend)
 		backend_free(backend);
 }
 
+/*
+ * Whether the group has no address, and a connection is waiting for each of its names. More would
+ * only take slots from other routes.
+ */
+bool backends_await_lookups(const struct conn_group *group)
+{
+	for_each_backend(group, backend) {
+		if (backend->is_listed &&
+		    (backend->addr.len || !backend->slots.count[CONN_OPENING]))
+			return false;
+	}
+	return true;
+}
+
 void backends_free(struct conn_group *group)
 {
 	for (struct list *link = group->backends.next; link != &group->backends;) {

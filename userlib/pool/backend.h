@@ -54,6 +54,8 @@ struct endpoint {
 
 	/* These are for a name: see lookup.c. */
 	fin_op lookup;	       /* The lookup in progress, or 0. */
+	uint64_t asked_ns;     /* When that began. */
+	int error;	       /* How the last one failed, if it did. */
 	uint64_t answered_ns;  /* When the last one ended. */
 	struct list awaiting;  /* The connections that wait for it, by their in_lookup. */
 	struct alarm wait_end; /* After this, they use the addresses that are known. */
@@ -74,6 +76,7 @@ void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const ch
 int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
 			   bool is_partial);
 void backend_free_if_unused(struct backend *backend);
+bool backends_await_lookups(const struct conn_group *group);
 void backends_free(struct conn_group *group);
 
 /* health.c */

@@ -8,27 +8,47 @@
 /* A connection that has been idle for this long is not in demand. */
 #define UNWANTED_AFTER_NS FIN_MS(100)
 
-/* A route that has no connection in use has no release to wait for. */
+#define RELEASE_WAIT_NS FIN_MS(20)
+
+static bool expects_release(const struct conn_group *group)
+{
+	return group->slots.count[CONN_LEASED] || slots_expected(&group->slots);
+}
+
 static bool is_free(const struct conn *victim, const struct conn_group *group)
 {
 	if (victim->state != CONN_IDLE || victim->group == group)
 		return true;
-	return !group->slots.count[CONN_LEASED] && !slots_expected(&group->slots) &&
-	       !wait_queue_first(&victim->group->waiters);
+	return !expects_release(group) && !wait_queue_first(&victim->group->waiters);
 }
 
-/* Returns 0 if @victim may be closed for a waiter of @group, or else when to ask again. */
-uint64_t eviction_request(struct eviction_budget *budget, const struct conn *victim,
-			  const struct conn_group *group)
+/* When a bucket next has a token. */
+static uint64_t token_due(uint64_t full_ns)
 {
-	const uint64_t burst_ns = (BURST - 1) * EVICTION_COST_NS;
+	return full_ns - min_time(full_ns, (BURST - 1) * EVICTION_COST_NS);
+}
+
+static void take_token(uint64_t *full_ns, uint64_t now_ns)
+{
+	*full_ns = (*full_ns > now_ns ? *full_ns : now_ns) + EVICTION_COST_NS;
+}
+
+/* Returns 0 if @victim may be closed for @waiter of @group, or else when to ask again. */
+uint64_t eviction_request(struct eviction_budget *budget, const struct conn *victim,
+			  const struct conn_group *group, const struct waiter *waiter)
+{
 	uint64_t now_ns = fin_now(), unwanted_ns = victim->idle.since_ns + UNWANTED_AFTER_NS;
+	uint64_t waited_ns = expects_release(group) ? waiter->started_ns + RELEASE_WAIT_NS : 0;
 
 	if (is_free(victim, group) || unwanted_ns <= now_ns)
 		return 0;
-	if (budget->full_ns > now_ns + burst_ns)
-		return min_time(unwanted_ns, budget->full_ns - burst_ns);
-	budget->full_ns = (budget->full_ns > now_ns ? budget->full_ns : now_ns) + EVICTION_COST_NS;
+	if (now_ns < waited_ns && now_ns < token_due(budget->prompt_full_ns))
+		return waited_ns;
+	if (now_ns < token_due(budget->full_ns))
+		return min_time(unwanted_ns, token_due(budget->full_ns));
+	if (now_ns < waited_ns)
+		take_token(&budget->prompt_full_ns, now_ns);
+	take_token(&budget->full_ns, now_ns);
 	return 0;
 }
 

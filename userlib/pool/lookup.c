@@ -39,6 +39,7 @@ static void resume_all(struct endpoint *endpoint, int error)
 		if (err)
 			conn_fail(conn, err);
 	}
+	endpoint->group->ops->changed(endpoint->group);
 }
 
 static void stop_waiting(struct alarm *alarm)
@@ -82,6 +83,7 @@ static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 	endpoint->more_due_ns = 0;
 	if (count > 0 || count == -FIN_ENONAME)
 		err = set_addresses(endpoint, addrs, err ? 0 : count, false) ?: err;
+	endpoint->error = err;
 	resume_all(endpoint, err);
 	group_put(group);
 	handle_put(pool);
@@ -97,6 +99,7 @@ static int start_lookup(struct endpoint *endpoint)
 		return (int)op;
 	fin_op_unref(loop, op);
 	endpoint->lookup = op;
+	endpoint->asked_ns = fin_now();
 	if (endpoint_has_address(endpoint))
 		endpoint->more_due_ns = fin_now() + MORE_WAIT_NS;
 	group_get(group);
@@ -106,13 +109,32 @@ static int start_lookup(struct endpoint *endpoint)
 	return 0;
 }
 
-/* An acquire that moves on from one address to the next needs no second lookup. */
+/* Whether the last answer came after the oldest waiter, which then needs no second lookup. */
 static bool is_fresh(const struct endpoint *endpoint)
 {
 	const struct waiter *oldest = wait_queue_first(&endpoint->group->waiters);
 
-	return endpoint_has_address(endpoint) && oldest &&
-	       oldest->started_ns < endpoint->answered_ns;
+	return oldest && oldest->started_ns < endpoint->answered_ns;
+}
+
+/* The waiters take this one connection in turn, so the time that they have waited counts too. */
+static int await_first_address(struct conn *conn)
+{
+	struct endpoint *endpoint = conn->backend->endpoint;
+	const struct waiter *oldest = wait_queue_first(&conn->group->waiters);
+	uint64_t since_ns;
+	int err = 0;
+
+	list_append(&endpoint->awaiting, &conn->in_lookup);
+	if (!endpoint->lookup)
+		err = is_fresh(endpoint) ? endpoint->error : start_lookup(endpoint);
+	if (err || !oldest)
+		return err;
+	since_ns = oldest->started_ns > endpoint->asked_ns ? oldest->started_ns :
+							     endpoint->asked_ns;
+	conn->expires_ns = time_add(since_ns, conn->group->pool->opts.connect_timeout_ns);
+	conn_start_clock(conn);
+	return 0;
 }
 
 /* Whether the best backend has refused since the wait for more addresses began. */
@@ -126,18 +148,20 @@ static bool needs_more(const struct backend *backend)
 int lookup_and_connect(struct conn *conn)
 {
 	struct endpoint *endpoint = conn->backend->endpoint;
-	int err;
 
+	if (!endpoint_has_address(endpoint))
+		return await_first_address(conn);
 	if (needs_more(conn->backend))
 		alarm_set(group_loop(conn->group), &endpoint->wait_end, endpoint->more_due_ns);
 	else if (!endpoint_is_name(endpoint) || is_fresh(endpoint))
 		return conn->ops->connect(conn);
-	err = endpoint->lookup ? 0 : start_lookup(endpoint);
-	if (endpoint_has_address(endpoint) && !alarm_is_set(&endpoint->wait_end))
+	/* If no lookup can be started, the known address will do. */
+	if (!endpoint->lookup)
+		start_lookup(endpoint);
+	if (!alarm_is_set(&endpoint->wait_end))
 		return conn->ops->connect(conn);
-	if (!err)
-		list_append(&endpoint->awaiting, &conn->in_lookup);
-	return err;
+	list_append(&endpoint->awaiting, &conn->in_lookup);
+	return 0;
 }
 
 /* The pool is closing. */

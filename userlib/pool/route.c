@@ -13,7 +13,9 @@ struct waiter *route_next_to_serve(const struct fin_route *route)
 
 	if (group->slots.count[CONN_IDLE])
 		waiter = wait_queue_first_for_idle(&group->waiters);
-	if (!waiter && (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)))
+	if (!waiter &&
+	    (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)) &&
+	    (group->slots.count[CONN_IDLE] || !backends_await_lookups(group)))
 		waiter = wait_queue_first_unmatched(&group->waiters);
 	return waiter;
 }
@@ -46,7 +48,7 @@ static bool needs_warm_conn(const struct fin_route *route)
 	const struct slots *slots = &route->group.slots;
 
 	return slots->used < route->group.warm && slots_remaining(slots) > 0 &&
-	       !pool_is_ending(route_pool(route));
+	       !backends_await_lookups(&route->group) && !pool_is_ending(route_pool(route));
 }
 
 static void schedule_warm_up(struct fin_route *route)

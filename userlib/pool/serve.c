@@ -57,7 +57,8 @@ static void reuse(struct fin_route *route)
 }
 
 /* Close a connection to free a slot for @group. If that has to wait, let a later waiter go first. */
-static bool evict_for(struct fin_pool *pool, const struct conn_group *group)
+static bool evict_for(struct fin_pool *pool, const struct conn_group *group,
+		      const struct waiter *waiter)
 {
 	struct conn *victim = slots_remaining(&group->slots) <= 0 ?
 				      conn_in_group(slots_first_to_evict(&group->slots)) :
@@ -67,7 +68,7 @@ static bool evict_for(struct fin_pool *pool, const struct conn_group *group)
 
 	if (!victim)
 		return false;
-	retry_ns = eviction_request(&pool->evictions, victim, group);
+	retry_ns = eviction_request(&pool->evictions, victim, group, waiter);
 	if (!retry_ns)
 		conn_close(victim, FIN_CLOSED_ROOM);
 	else if (later)
@@ -96,6 +97,6 @@ bool serve_next(struct fin_pool *pool)
 	else if (has_room(&route->group))
 		route_open(backend_to_open(&route->group, NULL), waiter);
 	else
-		return evict_for(pool, &route->group);
+		return evict_for(pool, &route->group, waiter);
 	return true;
 }

@@ -4,6 +4,9 @@
 
 #include "http/client/client.h"
 
+/* A cancel after this long without an answer is a timeout of the caller's own. */
+#define LONG_WAIT_NS FIN_SEC(1)
+
 static void describe(const struct fin_http_result *result, char *text, size_t size)
 {
 	static const char *const stages[] = {
@@ -65,8 +68,9 @@ static void abort_call(void *ctx, ssize_t reason)
 {
 	struct call *call = ctx;
 
-	if (reason == -ETIME && call->state == CALL_CONNECTED &&
-	    call->result.stage == FIN_HTTP_WAIT && call->result.fate != FIN_HTTP_RESPONSE_BEGUN)
+	if (call->state == CALL_CONNECTED && call->result.stage == FIN_HTTP_WAIT &&
+	    call->result.fate != FIN_HTTP_RESPONSE_BEGUN &&
+	    (reason == -ETIME || fin_now() - call->sent_ns >= LONG_WAIT_NS))
 		health_note_silence(call);
 	/* The request had failed before its deadline, and only the evidence was still to come. */
 	if (reason == -ETIME && call->state == CALL_CHECKING && !may_retry(call, true))

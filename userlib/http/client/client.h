@@ -68,6 +68,7 @@ struct call {
 	struct fin_http_request request; /* Only its body and its callbacks are still valid. */
 	struct fin_route *route;
 	struct health *health;	 /* The route's. */
+	uint64_t sent_ns;	 /* When the current attempt got its connection. */
 	uint64_t answers_before; /* The value of health->answers when the request was sent. */
 	bool was_silenced;	 /* The request has counted against a backend. */
 	enum call_state state;

@@ -147,6 +147,7 @@ int download_begin(struct call *call, struct fin_stream *stream)
 	if (err)
 		return err;
 	call->fate_before = call->result.fate;
+	call->sent_ns = fin_now();
 	call->answers_before = call->health->answers;
 	call->unread_before = call->result.unread;
 	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
