@@ -6,10 +6,10 @@ set -uo pipefail
 
 KERNELS=(6.1 6.12)
 # The collections. The first two do not depend on the engine, and run only in the ring's pass.
-IN_VM=(ring kmod loop thread fs net pool http)
+IN_VM=(ring kmod loop thread fs net process pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
 # What has threads, for TSan.
-THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
+THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
 	kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh cli:process_test.sh)
 
 mkdir -p "$BUILD/results"

@@ -17,6 +17,7 @@
 #include <finloop/loop.h>
 #include <finloop/metrics.h>
 #include <finloop/pool.h>
+#include <finloop/process.h>
 #include <finloop/resolve.h>
 #include <finloop/socket.h>
 #include <finloop/stats.h>

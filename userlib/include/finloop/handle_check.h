@@ -15,6 +15,7 @@
 	X(fin_watchset, *) X(fin_watch, *) X(fin_tls, *) X(fin_exchange, *) X(fin_addr, *) \
 	X(fin_loop, **) X(fin_timer, **) X(fin_hook, **) X(fin_signal, **) X(fin_log, **) \
 	X(fin_stream, **) X(fin_listener, **) X(fin_udp, **) X(fin_pool, **) \
+	X(fin_process, **) \
 	X(fin_http_client, **) X(fin_http_server, **) X(fin_poller, **) \
 	X(fin_curl, **) X(fin_cares, **)
 

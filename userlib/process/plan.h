@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* A plan is all that a child needs in order to start, copied from the caller's options. */
+#ifndef PROCESS_PLAN_H
+#define PROCESS_PLAN_H
+
+#include <finloop/process.h>
+
+struct plan_fd {
+	struct fin_child_fd wanted;
+	struct fin_stream *stream; /* The parent's end, until the caller is given it. */
+	int source;		   /* The child's end, which the plan owns, or -1 for /dev/null. */
+	int moved_to;		   /* Where the child has source, as it rearranges its own table. */
+};
+
+struct plan {
+	char **args;
+	char **env;
+	char **paths; /* The files to try, in order, up to a NULL. */
+	char *folder;
+	uint64_t flags;
+	uid_t uid;
+	gid_t gid;
+	size_t nr_fds;
+	struct plan_fd fds[]; /* They are sorted by number, and start with 0, 1 and 2. */
+};
+
+int plan_new(struct fin_loop *loop, struct plan **plan, const struct fin_process_opts *opts);
+void plan_close_fds(struct plan *plan);
+void plan_free(struct plan *plan);
+
+#endif
