@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Seeded chaos: callbacks start, cancel and close at random, while allocations fail. */
 #include <sys/eventfd.h>
+#include <sys/wait.h>
 
 #include <kselftest_harness.h>
 
@@ -19,6 +20,7 @@ enum kind {
 	UDP,
 	POOL,
 	POLLER,
+	PROCESS,
 	NR_KINDS
 };
 
@@ -295,6 +297,52 @@ static void open_unix_pair(void)
 	}
 }
 
+static void process_ended(void *ctx, struct fin_process *process, const struct fin_process_end *end)
+{
+	CHECK(!fin_is_closing(process) && (!end->error || end->error == -ENOENT));
+	if (random_below(2))
+		fin_close(process);
+	event(NULL);
+}
+
+/* The shell reads until its input is closed, so it ends with the loop at the latest. */
+static void meddle_with_process(struct fin_process *process)
+{
+	const char *args[] = { random_below(4) ? "sh" : "/absent", "-c", "read line", NULL };
+	struct fin_stream *input, *output;
+	const struct fin_child_fd fds[] = {
+		{ .number = 0, .kind = FIN_CHILD_SOCKET, .stream = &input },
+		{ .number = 1, .kind = FIN_CHILD_OUTPUT, .stream = &output },
+		{ .number = 3, .kind = FIN_CHILD_INHERIT, .fd = file },
+	};
+
+	if (process && random_below(2)) {
+		fin_process_kill(process, SIGKILL);
+	} else if (process) {
+		fin_close(process);
+	} else if (!fin_process_spawn(
+			   loop, &process,
+			   FIN_OPTS(fin_process_opts, .args = args, .fds = fds, .nr_fds = 3),
+			   process_ended, NULL)) {
+		keep(PROCESS, process);
+		keep(STREAM, input);
+		keep(STREAM, output);
+	}
+}
+
+/* Children that outlive their handles are waited for in the background, which takes descriptors. */
+static void await_children(void)
+{
+	uint64_t limit_ns = fin_now() + WAIT_LIMIT_NS;
+	siginfo_t info;
+
+	while (!waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) ||
+	       count_threads("finloop-reaper")) {
+		CHECK(fin_now() < limit_ns);
+		sched_yield();
+	}
+}
+
 static void open_handle(void)
 {
 	struct fin_addr any_port = { .in = { AF_INET, 0, addr.in.sin_addr }, .len = addr.len };
@@ -308,6 +356,8 @@ static void open_handle(void)
 		fin_timer_start(timer, random_below(FIN_MS(1)), 0);
 	if (!random_below(8))
 		open_unix_pair();
+	if (!random_below(20))
+		meddle_with_process(any(PROCESS));
 	if (!any(LOG) && !fin_log_new(loop, &log, NULL))
 		keep(LOG, log);
 	if (!any(UDP) && !fin_udp_new(loop, &udp, &any_port, 0) && keep(UDP, udp)) {
@@ -422,6 +472,7 @@ static void run_seed(int seed)
 	}
 	rig_close_loop();
 	fail_allocations(0);
+	await_children();
 }
 
 static void run_seeds(struct __test_metadata *_metadata, int count)

@@ -134,18 +134,12 @@ void fd_end_close(struct fd_table *table, int fd)
 	entry->facts = (struct fd_facts){ 0 };
 }
 
-/* No io names @fd any more, and it is about to be closed, perhaps by another thread. */
-void fd_forget(struct fd_table *table, struct engine *engine, int fd)
+/* Close a descriptor that no io names any more, and whose close does not wait. */
+void fd_close(struct fd_table *table, struct engine *engine, int fd)
 {
 	fd_end_close(table, fd);
 	if (engine->ops->forget)
 		engine->ops->forget(engine, fd);
-}
-
-/* Close a descriptor that no io names any more, and whose close does not wait. */
-void fd_close(struct fd_table *table, struct engine *engine, int fd)
-{
-	fd_forget(table, engine, fd);
 	close(fd);
 }
 

@@ -68,7 +68,8 @@ static IN_CHILD long close_ranges(const struct plan *plan)
 {
 	for (size_t i = 0; i < plan->nr_fds; i++) {
 		unsigned int first = plan->fds[i].wanted.number + 1U;
-		unsigned int last = i + 1 < plan->nr_fds ? plan->fds[i + 1].wanted.number - 1U : ~0U;
+		unsigned int last = i + 1 < plan->nr_fds ? plan->fds[i + 1].wanted.number - 1U :
+							   ~0U;
 
 		if (first <= last && syscall(SYS_close_range, first, last, 0))
 			return -1;
@@ -120,8 +121,9 @@ static IN_CHILD long drop_groups(void)
 /* The kernel clears the ambient capabilities itself only if the old user is root. */
 static IN_CHILD long set_user(uid_t uid)
 {
-	return syscall(ID_CALL(setresuid), uid, uid, uid)	?:
-		       syscall(SYS_prctl, PR_CAP_AMBIENT, (long)PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L, 0L);
+	return syscall(ID_CALL(setresuid), uid, uid, uid) ?:
+		       syscall(SYS_prctl, PR_CAP_AMBIENT, (long)PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L,
+			       0L);
 }
 
 /* The worker has blocked every signal, so that none of the parent's handlers runs before this. */

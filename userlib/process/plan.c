@@ -129,13 +129,15 @@ static int list_fds(struct plan *plan, const struct fin_process_opts *opts)
 	bool is_listed[NR_STANDARD_FDS] = { false };
 
 	for (size_t i = 0; i < opts->nr_fds; i++) {
-		plan->fds[plan->nr_fds++] = (struct plan_fd){ opts->fds[i], .source = -1 };
+		plan->fds[plan->nr_fds++] = (struct plan_fd){ .wanted = opts->fds[i],
+							      .source = -1 };
 		if (opts->fds[i].number < NR_STANDARD_FDS)
 			is_listed[opts->fds[i].number] = true;
 	}
 	for (int number = 0; number < NR_STANDARD_FDS; number++) {
 		if (!is_listed[number])
-			plan->fds[plan->nr_fds++] = (struct plan_fd){ { number }, .source = -1 };
+			plan->fds[plan->nr_fds++] = (struct plan_fd){ .wanted.number = number,
+								      .source = -1 };
 	}
 	qsort(plan->fds, plan->nr_fds, sizeof(*plan->fds), by_number);
 	for (size_t i = 1; i < plan->nr_fds; i++) {

@@ -68,14 +68,6 @@ static bool try_wait(int pidfd, struct fin_process_end *end)
 	return end->error || info.si_pid;
 }
 
-static bool give_to_reaper(struct fin_process *process)
-{
-	struct fin_loop *loop = process->handle.loop;
-
-	fd_forget(&loop->fds, loop->io.engine, process->child.pidfd);
-	return !reaper_adopt(process->child.pidfd);
-}
-
 /*
  * The poll has ended. There are three reasons to look again later: the poll failed, the reaper
  * lacks resources, or the child has ended and a debugger has yet to let go of it.
@@ -88,7 +80,7 @@ static void check(struct fin_process *process)
 	if (try_wait(process->child.pidfd, &end)) {
 		loop_close_fd(loop, process->child.pidfd);
 		finish(process, &end);
-	} else if (process->handle.closing && give_to_reaper(process)) {
+	} else if (process->handle.closing && !reaper_adopt(process->child.pidfd)) {
 		finish(process, &end);
 	} else {
 		alarm_start(loop, &process->retry, RETRY_NS);
@@ -124,7 +116,8 @@ static void begin_running(struct fin_process *process)
 		check(process);
 		return;
 	}
-	process->poll = (struct io){ .kind = IO_POLL, .fd = process->child.pidfd, .events = POLLIN };
+	process->poll =
+		(struct io){ .kind = IO_POLL, .fd = process->child.pidfd, .events = POLLIN };
 	task_init(&process->poll.task, polled);
 	io_submit(&process->handle.loop->io, &process->poll);
 	if (process->on_start)

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A child whose program is on a mount that answers only when the test lets it. */
+#include <kselftest_harness.h>
+
+#include "children.h"
+#include "files.h"
+#include "slow_fs.h"
+
+FIXTURE(slow){};
+
+FIXTURE_SETUP(slow)
+{
+	const char *obstacle = slow_fs_obstacle(SLOW_FUSE);
+
+	if (obstacle)
+		SKIP(return, "%s", obstacle);
+	rig_setup();
+	MUST(mkdir("tree", 0755));
+	file_make("tree/tool", "#!/bin/sh\necho slow", 0755);
+	slow_fs_mount(SLOW_FUSE);
+}
+
+FIXTURE_TEARDOWN(slow)
+{
+	slow_fs_unmount();
+	rig_teardown();
+	slow_fs_await_server();
+}
+
+TEST_F(slow, an_exec_holds_up_neither_the_loop_nor_a_close_nor_another_child)
+{
+	static struct child slow, quick;
+	int ends[2];
+
+	MUST(pipe2(ends, O_CLOEXEC));
+	gate->shut = true;
+	start(&slow, OPTS(.args = STRINGS("slow/tool")));
+	POLL_UNTIL(gate->held);
+	close(ends[1]);
+	EXPECT_TRUE(is_readable(own(ends[0])));
+	EXPECT_STREQ("quick\n", run(&quick, OPTS(SHELL("echo quick"))));
+	EXPECT_EQ(0, slow.pid);
+	gate->shut = false;
+	gate->passes++;
+	await_end(&slow);
+	EXPECT_STREQ("slow\n", slow.said.text);
+	EXPECT_EQ(0, gate->timed_out);
+}
+
+TEST_HARNESS_MAIN
