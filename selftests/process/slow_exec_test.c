@@ -44,7 +44,7 @@ TEST_F(slow, an_exec_holds_up_neither_the_loop_nor_a_close_nor_another_child)
 	gate->passes++;
 	await_end(&slow);
 	EXPECT_STREQ("slow\n", slow.said.text);
-	EXPECT_EQ(0, gate->timed_out);
+	EXPECT_TRUE(!gate->timed_out);
 }
 
 TEST_HARNESS_MAIN

@@ -121,9 +121,9 @@ static IN_CHILD long drop_groups(void)
 /* The kernel clears the ambient capabilities itself only if the old user is root. */
 static IN_CHILD long set_user(uid_t uid)
 {
-	return syscall(ID_CALL(setresuid), uid, uid, uid) ?:
-		       syscall(SYS_prctl, PR_CAP_AMBIENT, (long)PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L,
-			       0L);
+	if (syscall(ID_CALL(setresuid), uid, uid, uid))
+		return -1;
+	return syscall(SYS_prctl, PR_CAP_AMBIENT, (long)PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L, 0L);
 }
 
 /* The worker has blocked every signal, so that none of the parent's handlers runs before this. */
