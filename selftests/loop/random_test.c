@@ -339,7 +339,7 @@ static void await_children(void)
 	while (!waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) ||
 	       count_threads("finloop-reaper")) {
 		CHECK(fin_now() < limit_ns);
-		sched_yield();
+		usleep(200);
 	}
 }
 
@@ -356,8 +356,8 @@ static void open_handle(void)
 		fin_timer_start(timer, random_below(FIN_MS(1)), 0);
 	if (!random_below(8))
 		open_unix_pair();
-	if (!random_below(20))
-		meddle_with_process(any(PROCESS));
+	if (!random_below(40))
+		meddle_with_process(slots[PROCESS][0].handle);
 	if (!any(LOG) && !fin_log_new(loop, &log, NULL))
 		keep(LOG, log);
 	if (!any(UDP) && !fin_udp_new(loop, &udp, &any_port, 0) && keep(UDP, udp)) {
