@@ -77,7 +77,7 @@ test_an_open_connection_goes_on() {
 	ln -sfn 1 "$tmp/live"
 	reload
 	touch "$tmp/done"
-	wait $client
+	wait "$client"
 	grep "$(echo last | md5sum | cut -c-32)" "$tmp/digest"
 	stop_server
 }

@@ -29,8 +29,8 @@ start_held() {
 }
 
 await_exit() {
-	eventually has_said $starts ^exited
-	has_said $starts '^exited 0$' || { cat "$tmp/said" && false; }
+	eventually has_said "$starts" ^exited
+	has_said "$starts" '^exited 0$' || { cat "$tmp/said" && false; }
 }
 
 stop_held() {

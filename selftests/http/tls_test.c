@@ -84,8 +84,8 @@ TEST_F(tls, replaced_settings_serve_new_handshakes_and_open_streams_go_on)
 	struct fin_tls *tls, *expired, *for_clients;
 
 	make_certs();
-	MUST(fin_tls_new(&tls, FIN_OPTS(fin_tls_opts, .cert_file = "server.pem",
-					.flags = FIN_TLS_SERVER)));
+	MUST(fin_tls_new(
+		&tls, FIN_OPTS(fin_tls_opts, .cert_file = "server.pem", .flags = FIN_TLS_SERVER)));
 	MUST(fin_tls_new(&expired, FIN_OPTS(fin_tls_opts, .cert_file = "expired.pem",
 					    .flags = FIN_TLS_SERVER)));
 	MUST(fin_tls_new(&for_clients, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem")));

@@ -23,7 +23,7 @@ struct fin_tls {
 	uint64_t flags;
 	unsigned long serial; /* No other settings in the process ever have this number. */
 	atomic_size_t holds;
-	pthread_mutex_t lock; /* The lock guards replacement and sessions[]. */
+	pthread_mutex_t lock;	     /* The lock guards replacement and sessions[]. */
 	struct fin_tls *replacement; /* If this is not NULL, new handshakes use it instead. */
 	struct saved_session sessions[TLS_SESSIONS];
 };

@@ -149,9 +149,7 @@ static void count_workers(void)
 		return;
 	if (config.max_connections && config.max_connections < least_limit)
 		least_limit = config.max_connections;
-	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ?
-				 CPU_COUNT(&cores) :
-				 1;
+	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ? CPU_COUNT(&cores) : 1;
 	if (config.workers > least_limit)
 		config.workers = least_limit;
 }
@@ -253,9 +251,11 @@ void config_read(int argc, char **argv)
 	config.client.flags = retry_unread ? FIN_HTTP_RETRY_UNREAD : 0;
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)
-		config.server.tls = certificates_load(&front, "tls-client-ca", "tls-cert", "tls-key");
+		config.server.tls = certificates_load(&front, "tls-client-ca", "tls-cert",
+						      "tls-key");
 	if (backends_speak_tls())
-		config.client.tls = certificates_load(&back, "backend-ca", "backend-cert", "backend-key");
+		config.client.tls = certificates_load(&back, "backend-ca", "backend-cert",
+						      "backend-key");
 	else if (back.ca_file || back.cert_file || back.key_file || insecure)
 		die(EXIT_USAGE,
 		    "--backend-%s is for TLS, which no backend speaks: write --proxy PREFIX=https://HOST",

@@ -90,7 +90,8 @@ static int get_option(int fd, int option)
 {
 	int value;
 
-	return getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){ sizeof(value) }) ? -1 : value;
+	return getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){ sizeof(value) }) ? -1 :
+											   value;
 }
 
 static int bind_socket(const char *flag, const struct fin_addr *addr, bool shares_port)
@@ -204,7 +205,8 @@ void sockets_open(void)
 		read_listen(NULL, DEFAULT_ADDRESS);
 	for (size_t i = 0; i < config.nr_listen; i++) {
 		if (is_same(&config.listen[i], &config.metrics))
-			die(EXIT_USAGE, "--metrics has the address of --listen: give it another port");
+			die(EXIT_USAGE,
+			    "--metrics has the address of --listen: give it another port");
 	}
 	if (config.metrics.len && metrics_fd < 0)
 		metrics_fd = open_socket("metrics", &config.metrics, false);

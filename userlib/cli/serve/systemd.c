@@ -42,7 +42,8 @@ void systemd_open_notifier(void)
 	if (!len)
 		return;
 	if ((path[0] != '/' && path[0] != '@') || len >= sizeof(manager.un.sun_path))
-		die(EXIT_FAILURE, "NOTIFY_SOCKET=%s: that is not the address of a Unix socket", path);
+		die(EXIT_FAILURE, "NOTIFY_SOCKET=%s: that is not the address of a Unix socket",
+		    path);
 	manager.un.sun_family = AF_UNIX;
 	memcpy(manager.un.sun_path, path, len);
 	if (path[0] == '@')
@@ -72,7 +73,8 @@ void systemd_notify_reloading(void)
 {
 	char message[64];
 
-	snprintf(message, sizeof(message), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, fin_now() / 1000);
+	snprintf(message, sizeof(message), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
+		 fin_now() / 1000);
 	notify(message);
 }
 

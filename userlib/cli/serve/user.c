@@ -93,7 +93,7 @@ void user_become(void)
 	is_user_already = geteuid() == uid && getegid() == gid;
 	if (((account ? initgroups(account, gid) : setgroups(0, NULL)) && !is_user_already) ||
 	    setresgid(gid, gid, gid) || setresuid(uid, uid, uid) || drop_capabilities())
-		die(EXIT_FAILURE, "--user %s: %s: start as root, or leave the flag out", config.user,
-		    strerror(errno));
+		die(EXIT_FAILURE, "--user %s: %s: start as root, or leave the flag out",
+		    config.user, strerror(errno));
 	free(account);
 }

@@ -43,7 +43,7 @@ struct server {
 	struct fin_loop *loop;
 	/* Each connection holds a reference to the handle, and so does a stop. */
 	void *handle;
-	struct list sockets; /* A stop keeps each until its backlog has been accepted. */
+	struct list sockets;  /* A stop keeps each until its backlog has been accepted. */
 	struct fin_addr addr; /* That of the first socket. */
 	struct fin_http_server_opts opts;
 	struct head_limits limits;

@@ -84,7 +84,7 @@ void fin_listener_drain(struct fin_listener *listener);
 
 /* What fin_listener_drain() does with the backlog. */
 enum fin_drain_mode {
-	FIN_DRAIN_PACED,   /* shut it to new clients, and take it while the listener is not paused */
+	FIN_DRAIN_PACED, /* shut it to new clients, and take it while the listener is not paused */
 	FIN_DRAIN_AT_ONCE, /* take all of it, even if the listener is paused */
 	FIN_DRAIN_NOTHING, /* leave it, and the socket, as they are */
 };
