@@ -9,7 +9,7 @@ KERNELS=(6.1 6.12)
 IN_VM=(ring kmod loop thread fs net pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
 # What has threads, for TSan.
-THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
+THREADED=(thread:% loop:random_test fs:{copy,file,log,log_fault,monitor_mirror,tier}_test net:name_test
 	kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh cli:process_test.sh)
 
 mkdir -p "$BUILD/results"

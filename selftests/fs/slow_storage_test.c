@@ -457,6 +457,29 @@ TEST_CALL(send_file, true)
 	close(peer);
 }
 
+static void count_ready(void *outcome, const struct fin_change *change)
+{
+	CHECK(!change->error);
+	if (change->kind == FIN_CHANGE_READY)
+		count_call(outcome);
+}
+
+TEST_F(slow, monitoring_a_tree_never_waits)
+{
+	struct outcome ready = { 0 }, closed = { 0 };
+	struct fin_monitor *monitor;
+
+	slow_fs_drop_metadata();
+	shut_gate();
+	MUST(fin_monitor_new(loop, &monitor, "slow", FIN_MONITOR_TREE, count_ready, &ready));
+	RUN_UNTIL(ready.calls);
+	fin_on_close(monitor, count_call, &closed);
+	fin_close(monitor);
+	RUN_UNTIL(closed.calls);
+	open_gate(0);
+	EXPECT_TRUE(gate->held && !gate->timed_out);
+}
+
 /* The timer is not running, so the copies are held until the read has ended. */
 TEST_F(slow, a_small_read_ends_while_as_many_copies_as_workers_are_held)
 {

@@ -16,6 +16,7 @@ void __gcov_dump(void);
 int __lsan_do_recoverable_leak_check(void);
 
 size_t allocations;
+_Atomic size_t failing_allocation;
 static _Thread_local unsigned int failing_one_in;
 
 void fail_allocations(unsigned int one_in)
@@ -25,7 +26,10 @@ void fail_allocations(unsigned int one_in)
 
 static bool succeeds(void)
 {
-	__atomic_add_fetch(&allocations, 1, __ATOMIC_RELAXED);
+	if (__atomic_add_fetch(&allocations, 1, __ATOMIC_RELAXED) == failing_allocation) {
+		errno = ENOMEM;
+		return false;
+	}
 	if (!failing_one_in || random_below(failing_one_in))
 		return true;
 	errno = ENOMEM;

@@ -18,6 +18,8 @@ int64_t must(int64_t result, const char *what, const char *file, int line);
 /* alloc.c */
 /* This counts the allocations of the library and the test. */
 extern size_t allocations;
+/* The allocation that brings the count to this number fails, on whichever thread. */
+extern _Atomic size_t failing_allocation;
 /* Fail one allocation in @one_in, at random. 0 fails none. */
 void fail_allocations(unsigned int one_in);
 

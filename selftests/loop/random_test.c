@@ -16,6 +16,7 @@ enum kind {
 	STREAM,
 	TIMER,
 	LOG,
+	MONITOR,
 	UDP,
 	POOL,
 	POLLER,
@@ -278,6 +279,31 @@ static void meddle_with_poller(struct slot *slot)
 			 (random_below(2) ? POLLIN : 0) | (random_below(2) ? POLLOUT : 0));
 }
 
+static int changes;
+
+static void changed(void *slot, const struct fin_change *change)
+{
+	CHECK(!fin_is_closing(((struct slot *)slot)->handle));
+	if (change->fd >= 0)
+		MUST(close(change->fd));
+	changes++;
+	event(NULL);
+}
+
+/* Other operations write to these files and replace them. */
+static void open_monitor(struct slot *slot)
+{
+	static const char *const paths[] = { ".", "file", "whole", "log", "absent/file" };
+	struct fin_monitor *monitor;
+
+	if (slot->handle || fin_monitor_new(loop, &monitor, paths[random_below(5)], random_below(8),
+					    changed, slot))
+		return;
+	slot->handle = monitor;
+	fin_on_close(monitor, handle_closed, slot);
+	opened++;
+}
+
 static void open_handle(void)
 {
 	struct fin_addr any_port = { .in = { AF_INET, 0, addr.in.sin_addr }, .len = addr.len };
@@ -289,6 +315,7 @@ static void open_handle(void)
 
 	if (!fin_timer_new(loop, &timer, event, NULL) && keep(TIMER, timer))
 		fin_timer_start(timer, random_below(FIN_MS(1)), 0);
+	open_monitor(&slots[MONITOR][random_below(SLOTS)]);
 	if (!any(LOG) && !fin_log_new(loop, &log, NULL))
 		keep(LOG, log);
 	if (!any(UDP) && !fin_udp_new(loop, &udp, &any_port, 0) && keep(UDP, udp)) {
@@ -423,6 +450,7 @@ static void run_seeds(struct __test_metadata *_metadata, int count)
 		ASSERT_EQ(0, framings_open);
 		ASSERT_EQ(fds, count_fds());
 	}
+	EXPECT_GT(changes, count);
 	EXPECT_GT(succeeded, 100 * count);
 	EXPECT_GT(refused, count);
 }

@@ -102,6 +102,7 @@ struct fin_loop {
 	struct loop_figures figures;
 	struct wheel wheel;
 	struct name_tables names;
+	struct monitor_set *monitors; /* What fs/monitor.c keeps while there are monitors. */
 };
 
 static inline bool loop_is_forked(const struct fin_loop *loop)

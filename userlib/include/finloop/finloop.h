@@ -16,6 +16,7 @@
 #include <finloop/log.h>
 #include <finloop/loop.h>
 #include <finloop/metrics.h>
+#include <finloop/monitor.h>
 #include <finloop/pool.h>
 #include <finloop/resolve.h>
 #include <finloop/socket.h>

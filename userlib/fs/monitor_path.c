@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Following a path. It is resolved one name at a time, and each folder is watched before the name
+ * is looked up in it. So whatever changes the path's meaning later causes an event, and then the
+ * path is resolved again.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fs/monitor.h"
+
+#define MAX_LINKS 40 /* The kernel's limit. */
+
+/* A name in a watched folder that paths lead through. The empty name is the inode itself. */
+struct watched_name {
+	struct hash_node by_name;
+	struct watch *watch;
+	struct list interests;
+	char name[];
+};
+
+struct interest {
+	struct watched_name *name;
+	struct subject *subject;
+	struct list on_name;
+	struct list on_subject; /* On subject->steps, if it is a step. */
+};
+
+struct walk {
+	struct subject *subject;
+	int fd; /* How far it has come. */
+	int nr_links;
+	char *rest; /* What remains. It is at the end of @buf, so a link's text can go before it. */
+	char buf[2 * PATH_MAX];
+};
+
+static struct watched_name *name_find(struct tracker *tracker, const struct watch *watch,
+				      const char *text)
+{
+	const uint64_t hash = hash_name_in(watch, text);
+	struct hash_node *node;
+
+	hash_for_each_possible(&tracker->watched_names, node, hash) {
+		struct watched_name *name = container_of(node, struct watched_name, by_name);
+
+		if (name->watch == watch && !strcmp(name->name, text))
+			return name;
+	}
+	return NULL;
+}
+
+static struct watched_name *name_new(struct tracker *tracker, struct watch *watch, const char *text)
+{
+	size_t size = strlen(text) + 1;
+	struct watched_name *name = malloc(sizeof(*name) + size);
+
+	if (!name ||
+	    hash_table_add(&tracker->watched_names, &name->by_name, hash_name_in(watch, text))) {
+		free(name);
+		return NULL;
+	}
+	memcpy(name->name, text, size);
+	list_init(&name->interests);
+	name->watch = watch;
+	watch_hold(watch);
+	return name;
+}
+
+static struct interest *interest_new(struct subject *subject, struct watch *watch, const char *text)
+{
+	struct tracker *tracker = subject->tracker;
+	struct interest *interest = malloc(sizeof(*interest));
+
+	if (!interest)
+		return NULL;
+	interest->name = name_find(tracker, watch, text) ?: name_new(tracker, watch, text);
+	if (!interest->name) {
+		free(interest);
+		return NULL;
+	}
+	interest->subject = subject;
+	list_append(&interest->name->interests, &interest->on_name);
+	return interest;
+}
+
+static void interest_free(struct interest *interest)
+{
+	struct watched_name *name;
+	struct tracker *tracker;
+
+	if (!interest)
+		return;
+	name = interest->name;
+	tracker = interest->subject->tracker;
+	list_remove(&interest->on_name);
+	free(interest);
+	if (!list_empty(&name->interests))
+		return;
+	hash_table_remove(&tracker->watched_names, &name->by_name);
+	watch_put(tracker, name->watch);
+	free(name);
+}
+
+static struct watch *watch_of(const struct interest *interest)
+{
+	return interest ? interest->name->watch : NULL;
+}
+
+static int add_step(struct subject *subject, struct watch *watch, const char *name)
+{
+	struct interest *interest = interest_new(subject, watch, name);
+
+	if (!interest)
+		return -ENOMEM;
+	list_append(&subject->steps, &interest->on_subject);
+	return 0;
+}
+
+static void forget_steps(struct subject *subject)
+{
+	while (!list_empty(&subject->steps))
+		interest_free(container_of(list_pop(&subject->steps), struct interest, on_subject));
+}
+
+static int move_to(struct walk *walk, int fd)
+{
+	if (fd < 0)
+		return -errno;
+	if (walk->fd >= 0)
+		close(walk->fd);
+	walk->fd = fd;
+	return 0;
+}
+
+/* Put @path before what remains. */
+static int push_path(struct walk *walk, const char *path, size_t len)
+{
+	if (len > (size_t)(walk->rest - walk->buf))
+		return -ENAMETOOLONG;
+	walk->rest = memcpy(walk->rest - len, path, len);
+	return *walk->rest == '/' ? move_to(walk, open("/", O_PATH | O_CLOEXEC)) : 0;
+}
+
+/* Enter @name, or if it is a symbolic link, go on with its text. */
+static int look_up(struct walk *walk, const char *name)
+{
+	int fd = openat(walk->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	char text[PATH_MAX];
+	ssize_t len;
+
+	if (fd < 0)
+		return -errno;
+	len = readlinkat(fd, "", text, sizeof(text));
+	if (len <= 0)
+		return move_to(walk, fd);
+	close(fd);
+	return ++walk->nr_links > MAX_LINKS ? -ELOOP : push_path(walk, text, (size_t)len);
+}
+
+static int take_step(struct walk *walk)
+{
+	size_t len = strcspn(walk->rest, "/");
+	struct watch *watch = NULL;
+	char name[NAME_MAX + 1];
+	int err;
+
+	if (len > NAME_MAX)
+		return -ENAMETOOLONG;
+	*(char *)mempcpy(name, walk->rest, len) = '\0';
+	walk->rest += len;
+	err = watch_add(walk->subject->tracker, walk->fd, EVENTS_OF_NAMES, &watch);
+	/* A folder that may only be searched cannot be watched, which matters if the name is absent. */
+	if (err == -EACCES)
+		return look_up(walk, name) ? err : 0;
+	err = err ?: add_step(walk->subject, watch, "");
+	err = err ?: add_step(walk->subject, watch, name);
+	return err ?: look_up(walk, name);
+}
+
+static int walk_path(struct walk *walk, struct watch **watch)
+{
+	struct subject *subject = walk->subject;
+	int err;
+
+	walk->rest = walk->buf + sizeof(walk->buf) - 1;
+	*walk->rest = '\0';
+	err = push_path(walk, subject->path, strlen(subject->path));
+	while (!err) {
+		walk->rest += strspn(walk->rest, "/");
+		if (!*walk->rest)
+			return watch_add(subject->tracker, walk->fd,
+					 EVENTS_OF_NAMES | EVENTS_OF_CONTENTS, watch);
+		err = take_step(walk);
+	}
+	return err;
+}
+
+static void hand_over(struct subject *subject, struct fin_change *change, int path_fd)
+{
+	struct stat st;
+	int fd;
+
+	if (fstat(path_fd, &st) || !S_ISREG(st.st_mode))
+		return;
+	fd = reopen_for_reading(path_fd);
+	if (fd < 0) {
+		subject_fail(subject, fd);
+		return;
+	}
+	change->fd = fd;
+	change->size = st.st_size;
+}
+
+static void drop_target(struct subject *subject)
+{
+	struct interest *dropped = subject->target;
+
+	tree_forget(subject);
+	if (subject->flags & FIN_MONITOR_OPEN) {
+		dropped = subject->rotated;
+		subject->rotated = subject->target;
+	}
+	subject->target = NULL;
+	interest_free(dropped);
+}
+
+/* The path now names @watch, which is open as @fd, or nothing if that is NULL. */
+static void change_target(struct subject *subject, struct watch *watch, int fd)
+{
+	struct watch *old = watch_of(subject->target);
+	struct fin_change *change;
+
+	if (old)
+		drop_target(subject);
+	if (!watch) {
+		report_path(subject, FIN_CHANGE_DELETED, old->is_folder);
+		return;
+	}
+	subject->target = interest_new(subject, watch, "");
+	if (!subject->target) {
+		subject_fail(subject, -ENOMEM);
+		return;
+	}
+	change = report_path(subject, old ? FIN_CHANGE_REPLACED : FIN_CHANGE_CREATED,
+			     watch->is_folder);
+	if (watch->is_folder)
+		tree_start(subject, watch);
+	else if (change && (subject->flags & FIN_MONITOR_OPEN) &&
+		 watch != watch_of(subject->rotated))
+		hand_over(subject, change, fd);
+}
+
+static void note_path_error(struct subject *subject, int err)
+{
+	struct fin_change *change = NULL;
+
+	if (err && err != subject->path_error)
+		change = report_path(subject, FIN_CHANGE_UNWATCHED, false);
+	if (change)
+		change->error = err;
+	subject->path_error = err;
+}
+
+void path_resolve(struct subject *subject)
+{
+	struct walk walk = { .subject = subject, .fd = -1 };
+	struct watch *watch = NULL;
+	int err;
+
+	forget_steps(subject);
+	err = walk_path(&walk, &watch);
+	if (err == -ENOENT || err == -ENOTDIR)
+		err = 0;
+	/* After these errors the steps so far will tell of a repair. After others, nothing would. */
+	if (err && err != -EACCES && err != -ELOOP && err != -ENAMETOOLONG)
+		subject_fail(subject, err);
+	else if (watch != watch_of(subject->target))
+		change_target(subject, watch, walk.fd);
+	else if (watch && subject->attributes_changed)
+		report_path(subject, FIN_CHANGE_ATTRIBUTES, watch->is_folder);
+	note_path_error(subject, err);
+	subject->needs_resolving = false;
+	subject->attributes_changed = false;
+	if (walk.fd >= 0)
+		close(walk.fd);
+}
+
+static void handle_event(struct interest *interest, uint32_t mask)
+{
+	struct subject *subject = interest->subject;
+	bool is_target = interest == subject->target;
+
+	if (!(mask & EVENTS_OF_CONTENTS)) {
+		/* An unlink changes the count of links, so first see if the file is still there. */
+		subject->attributes_changed |= is_target && (mask & IN_ATTRIB);
+		subject->needs_resolving = true;
+		subject_wake(subject);
+	} else if (is_target || interest == subject->rotated) {
+		report_path(subject, mask & IN_MODIFY ? FIN_CHANGE_MODIFIED : FIN_CHANGE_CLOSED,
+			    false);
+	}
+}
+
+void paths_handle_event(struct tracker *tracker, struct watch *watch, uint32_t mask,
+			const char *text)
+{
+	struct watched_name *name = name_find(tracker, watch, text);
+	struct list *link;
+
+	if (!name)
+		return;
+	list_for_each(link, &name->interests)
+		handle_event(container_of(link, struct interest, on_name), mask);
+}
+
+void path_forget(struct subject *subject)
+{
+	tree_forget(subject);
+	forget_steps(subject);
+	interest_free(subject->target);
+	interest_free(subject->rotated);
+	subject->target = NULL;
+	subject->rotated = NULL;
+}
