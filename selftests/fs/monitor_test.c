@@ -39,9 +39,9 @@ static void note(void *ctx, const struct fin_change *change)
 		to->size = change->size;
 	}
 	if (!(to->ignored & 1 << change->kind) && change->kind != FIN_CHANGE_READY)
-		snprintf(to->text + len, sizeof(to->text) - len, "%s %s%s%s%s;", kinds[change->kind],
-			 change->old_name ?: "", change->old_name ? ">" : "", change->name,
-			 change->is_folder ? "/" : "");
+		snprintf(to->text + len, sizeof(to->text) - len, "%s %s%s%s%s;",
+			 kinds[change->kind], change->old_name ?: "", change->old_name ? ">" : "",
+			 change->name, change->is_folder ? "/" : "");
 }
 
 static struct fin_monitor *start_for(struct journal *to, const char *path, unsigned int flags)
@@ -73,7 +73,8 @@ static bool hears_in(struct journal *from, const char *text)
 {
 	bool matches;
 
-	RUN_UNTIL(strlen(from->text) >= strlen(text) || strncmp(from->text, text, strlen(from->text)));
+	RUN_UNTIL(strlen(from->text) >= strlen(text) ||
+		  strncmp(from->text, text, strlen(from->text)));
 	matches = !strcmp(from->text, text);
 	if (!matches)
 		fprintf(stderr, "# Heard \"%s\".\n", from->text);
@@ -233,8 +234,9 @@ TEST_F(monitor, a_folder_reports_its_own_entries_and_pairs_renames)
 	MUST(rename("top/b", "outside"));
 	HEARS("created sub/;created a;modified a;closed a;renamed a>b;deleted b;");
 	MUST(rename("outside", "top/c"));
+	HEARS("created c;");
 	MUST(rename("top/sub/unseen", "top/c"));
-	HEARS("created c;replaced c;");
+	HEARS("replaced c;");
 }
 
 TEST_F(monitor, a_tree_picks_up_new_and_moved_folders)

@@ -296,8 +296,8 @@ static void open_monitor(struct slot *slot)
 	static const char *const paths[] = { ".", "file", "whole", "log", "absent/file" };
 	struct fin_monitor *monitor;
 
-	if (slot->handle || fin_monitor_new(loop, &monitor, paths[random_below(5)], random_below(8),
-					    changed, slot))
+	if (slot->handle ||
+	    fin_monitor_new(loop, &monitor, paths[random_below(5)], random_below(8), changed, slot))
 		return;
 	slot->handle = monitor;
 	fin_on_close(monitor, handle_closed, slot);

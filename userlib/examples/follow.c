@@ -20,7 +20,7 @@ static struct file {
 	int fd;
 	int64_t offset; /* All before it has been printed or skipped. */
 	bool is_complete;
-} *files, **last = &files;
+} * files, **last = &files;
 
 static struct fin_loop *loop;
 static const char *path;

@@ -60,7 +60,8 @@ static void deliver_report(struct monitor_set *set)
 /* This takes no memory, since the lack of it may be the failure. */
 static void deliver_failure(struct monitor_set *set)
 {
-	struct subject *subject = container_of(list_pop(&set->tracker.failed), struct subject, link);
+	struct subject *subject = container_of(list_pop(&set->tracker.failed), struct subject,
+					       link);
 	struct fin_monitor *monitor = monitor_of(subject);
 	const struct fin_change change = {
 		.kind = FIN_CHANGE_FAILED, .name = "", .error = subject->error, .fd = -1

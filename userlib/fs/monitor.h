@@ -57,7 +57,7 @@ struct node {
 	bool is_folder;
 	bool is_vacated; /* It was renamed away, and is kept only to check that the name is free. */
 	bool needs_listing;
-	bool is_listed; /* True if the listing that is under way has found it. */
+	bool is_listed;	     /* True if the listing that is under way has found it. */
 	bool has_taken_move; /* True if the rename being handled has put a node in this folder. */
 };
 

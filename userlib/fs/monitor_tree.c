@@ -351,7 +351,8 @@ void tree_check_next(struct subject *subject)
 	if (node->is_vacated)
 		check_vacated(node, fd);
 	else
-		note_check_error(node, node->parent ? check_folder(node, fd) : list_folder(node, fd));
+		note_check_error(node,
+				 node->parent ? check_folder(node, fd) : list_folder(node, fd));
 	close(fd);
 }
 

@@ -88,8 +88,8 @@ void watch_put(struct tracker *tracker, struct watch *watch)
 void watches_remove_unused(struct tracker *tracker)
 {
 	while (!list_empty(&tracker->unused_watches)) {
-		struct watch *watch =
-			container_of(list_pop(&tracker->unused_watches), struct watch, unused);
+		struct watch *watch = container_of(list_pop(&tracker->unused_watches), struct watch,
+						   unused);
 
 		inotify_rm_watch(tracker->fd, watch->wd);
 		hash_table_remove(&tracker->watches, &watch->by_wd);
