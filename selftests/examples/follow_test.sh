@@ -10,7 +10,7 @@ await() {
 	local deadline=$((SECONDS + 20))
 
 	until "$@"; do
-		[ $SECONDS -lt $deadline ]
+		[ "$SECONDS" -lt "$deadline" ]
 		sleep 0.002
 	done
 }
@@ -90,11 +90,11 @@ test_it_loses_no_line_across_100_copies_and_truncations() {
 	start
 	await is_ready
 	for ((n = 0; n < 10000; n += 100)); do
-		((n % 200)) || kill -STOP $pid
+		((n % 200)) || kill -STOP "$pid"
 		cp "$tmp/log" "$tmp/log.1"
 		: >"$tmp/log"
 		seq $((n + 1)) $((n + 100)) >>"$tmp/log"
-		kill -CONT $pid
+		kill -CONT "$pid"
 		await has_printed $((n + 100))
 	done
 }

@@ -74,7 +74,7 @@ static bool hears_in(struct journal *from, const char *text)
 	bool matches;
 
 	RUN_UNTIL(strlen(from->text) >= strlen(text) ||
-		  strncmp(from->text, text, strlen(from->text)));
+		  strncmp(from->text, text, strlen(from->text)) != 0);
 	matches = !strcmp(from->text, text);
 	if (!matches)
 		fprintf(stderr, "# Heard \"%s\".\n", from->text);
