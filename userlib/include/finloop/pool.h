@@ -12,6 +12,7 @@ extern "C" {
 struct fin_pool;
 struct fin_route;
 struct fin_conn_hooks;
+struct fin_connect_opts;
 
 /**
  * enum fin_watcher - How a pool learns that a peer has closed.
@@ -62,7 +63,8 @@ enum fin_verdict {
  * @overdue: gets a stream whose lease is too old, once, with its label or "". May be NULL.
  * @ctx: the first argument of every hook
  * @conn_hooks: makes it a pool of another library's connections, as in conn.h; copied. The three
- *	hooks for streams must then be NULL.
+ *	hooks for streams must then be NULL, and so must @connect.
+ * @connect: what to do to each socket before it connects, as in socket.h; copied
  */
 struct fin_pool_opts {
 	size_t size;
@@ -83,6 +85,7 @@ struct fin_pool_opts {
 	void (*overdue)(void *ctx, struct fin_stream *stream, const char *label);
 	void *ctx;
 	const struct fin_conn_hooks *conn_hooks;
+	const struct fin_connect_opts *connect;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
@@ -302,6 +305,32 @@ void fin_pool_discard(struct fin_stream *stream);
  * one lease at a time, until one of them ends without this call.
  */
 void fin_pool_fail(struct fin_stream *stream);
+
+/**
+ * fin_pool_check_unread() - Find out whether the peer had closed before a lease's request arrived.
+ * @stream: from fin_pool_acquire(), after it has ended without an answer. The lease goes on, and
+ *	ending it before @cb cancels the check.
+ * @cb: gets 1 if a FIN came, then a reset, and nothing that this lease sent was acknowledged. That
+ *	is counted as unread. It gets 0 if TCP does not show that, as always on a Unix socket.
+ * @ctx: its argument
+ *
+ * The reset is waited for up to four round trips, but at least 50 ms and at most 1 s. A result of 1
+ * is strong evidence and not proof: a peer that shuts down its sending side, then reads the request
+ * and aborts, looks the same.
+ *
+ * Return: the operation, or -FIN_ECLOSED.
+ */
+fin_op fin_pool_check_unread(struct fin_stream *stream, fin_result_cb cb, void *ctx);
+
+/**
+ * fin_pool_backend_of() - Tell which backend a pooled stream is connected to.
+ * @stream: from fin_pool_acquire(), or as a hook got it
+ * @addr: receives the backend's address, even after a reset; or NULL
+ *
+ * Return: the entry of the route's target, such as "db.internal:5432", valid as long as the route;
+ * or NULL, with @addr unchanged, if the stream or the pool is closing.
+ */
+const char *fin_pool_backend_of(const struct fin_stream *stream, struct fin_addr *addr);
 
 /**
  * fin_pool_prepared() - End the work of a pool's prepare hook.
