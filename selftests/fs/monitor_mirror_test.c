@@ -145,7 +145,7 @@ static void run_seed(int seed)
 
 TEST_F_TIMEOUT(mirror, the_reports_alone_rebuild_the_tree, 300)
 {
-	for (int seed = 1; seed <= rounds(40); seed++)
+	for (int seed = 1; seed <= 5 + rounds(35); seed++)
 		run_seed(seed);
 	EXPECT_GT(counts[FIN_CHANGE_RENAMED], 0);
 	EXPECT_GT(counts[FIN_CHANGE_REPLACED], 0);
