@@ -8,6 +8,7 @@
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
+#   fetch.sh ws DIR               DIR/usr/share/nodejs/ws, a WebSocket client and server for any Node
 #   fetch.sh postgres DIR         DIR/bin/debian-postgres, which runs initdb or postgres; no cluster is made
 #   fetch.sh libuv DIR [SUITE]    libuv's source, from this system's release of Debian or from SUITE
 #   fetch.sh kernel DIR VERSION   DIR/vmlinuz, DIR/tun.ko, and DIR/build to compile modules against
@@ -54,7 +55,7 @@ add_security_suite() {
 }
 
 update
-if [[ ! $what =~ llhttp|node|postgres|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
+if [[ ! $what =~ llhttp|node|ws|postgres|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
 	add_security_suite
 fi
 
@@ -179,6 +180,7 @@ unpack_libuv() {
 
 case $what in
 node) unpack_node ;;
+ws) unpack node-ws ;;
 postgres) unpack_postgres ;;
 libuv) unpack_libuv "${3:-}" ;;
 kselftest)

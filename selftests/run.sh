@@ -182,9 +182,12 @@ get_peers() {
 	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/fetch.sh node "$CACHE/node" || [ -z "${CI:-}" ] || cannot_run "a test with Node"
+	scripts/fetch.sh ws "$CACHE/ws" || [ -z "${CI:-}" ] || cannot_run "a test with WebSockets"
 	scripts/fetch.sh postgres "$CACHE/postgres" || [ -z "${CI:-}" ] || cannot_run "a test with PostgreSQL"
 	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
 	PATH=$PATH:$(realpath -m "$CACHE/postgres/bin")
+	NODE_PATH=$(realpath -m "$CACHE/ws/usr/share/nodejs")${NODE_PATH:+:$NODE_PATH}
+	export NODE_PATH
 }
 
 run_host() {

@@ -3,7 +3,7 @@
 WITH_HTTP := yes
 TEST_PROGS := $(wildcard *_test.sh)
 TEST_GEN_FILES := make_certs hardened
-TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js $(BUILD)/bin/finloop \
+TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js websocket.js $(BUILD)/bin/finloop \
 	      $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 
 include ../lib/collection.mk

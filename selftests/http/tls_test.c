@@ -145,6 +145,49 @@ TEST_F(tls, a_server_with_authorities_demands_a_certificate_from_them)
 	EXPECT_STREQ("/CN=client", name);
 }
 
+TEST_F(tls, alpn_selects_the_servers_first_choice_or_nothing_if_either_has_no_list)
+{
+	static const struct {
+		const char *offered, *accepted, *selected;
+	} cases[] = {
+		{ "h2,b/1, c", " c , b/1", "c" },
+		{ "h2", NULL, NULL },
+		{ NULL, "h2", NULL },
+	};
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		connect_ends();
+		EXPECT_EQ(NULL, fin_tls_alpn(client.stream));
+		SECURE(&server, NULL, .cert_file = "server.pem", .alpn = cases[i].accepted);
+		SECURE(&client, "localhost", .ca_file = "ca.pem", .alpn = cases[i].offered);
+		RUN_UNTIL(client.handshake.calls && server.handshake.calls);
+		EXPECT_EQ(0, client.handshake.result | server.handshake.result);
+		EXPECT_STREQ(cases[i].selected ?: "-", fin_tls_alpn(client.stream) ?: "-");
+		EXPECT_STREQ(cases[i].selected ?: "-", fin_tls_alpn(server.stream) ?: "-");
+	}
+}
+
+TEST_F(tls, alpn_with_nothing_in_common_fails_the_handshake)
+{
+	connect_ends();
+	SECURE(&server, NULL, .cert_file = "server.pem", .alpn = "h2c,h");
+	SECURE(&client, "localhost", .ca_file = "ca.pem", .alpn = "h2");
+	RUN_UNTIL(client.handshake.calls && server.handshake.calls);
+	EXPECT_EQ(-FIN_EALERT, client.handshake.result);
+	EXPECT_EQ(-FIN_EALPN, server.handshake.result);
+}
+
+TEST_F(tls, a_malformed_alpn_list_is_refused)
+{
+	char too_long[257] = "";
+	const char *const lists[] = { "", "a,", ",a", "a b", memset(too_long, 'a', 256) };
+	struct fin_tls *tls;
+
+	for (size_t i = 0; i < COUNT(lists); i++) {
+		EXPECT_EQ(-EINVAL, fin_tls_new(&tls, FIN_OPTS(fin_tls_opts, .alpn = lists[i])));
+	}
+}
+
 TEST_F(tls, bad_settings_name_the_file)
 {
 	struct fin_tls *tls;

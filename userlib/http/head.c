@@ -115,7 +115,9 @@ static int check_response(struct parser *parser)
 			   status != 304 && head->length;
 	if (!parser->has_body)
 		parser->llhttp.flags |= F_SKIPBODY;
-	return status < 100 || status == 101 || !is_field_text(head->reason) ? -FIN_EHTTP : 0;
+	if (status == 101 && !parser->expects_upgrade)
+		return -FIN_EHTTP;
+	return status < 100 || !is_field_text(head->reason) ? -FIN_EHTTP : 0;
 }
 
 /* The only coding that we know is chunked, and with it there is no other framing (RFC 9112, 6). */

@@ -82,6 +82,7 @@ int headers_check(const struct fin_http_header *headers, struct header_notes *no
 				fin_http_has_token(headers->value, "close");
 		notes->has_date |= IS_NAMED(name, len, "Date");
 		notes->has_host |= IS_NAMED(name, len, "Host");
+		notes->has_upgrade |= IS_NAMED(name, len, "Upgrade");
 	}
 	return 0;
 }

@@ -79,7 +79,8 @@ struct parser {
 
 	struct fin_http_head head;
 	const char *keep_alive_header;
-	bool answers_head; /* The client sets this if its request was a HEAD. */
+	bool answers_head;    /* The client sets this if its request was a HEAD. */
+	bool expects_upgrade; /* The client sets this if a 101 is a valid answer. */
 	bool is_head_request;
 	bool has_body;
 	bool keep_alive;
@@ -103,6 +104,7 @@ struct header_notes {
 	bool close;
 	bool has_date;
 	bool has_host;
+	bool has_upgrade;
 };
 
 /* The parameters of a Keep-Alive header. One that is absent is UINT64_MAX. */
@@ -144,6 +146,13 @@ bool is_field_text(const char *text);
 int headers_check(const struct fin_http_header *headers, struct header_notes *notes);
 char *put_headers(char *out, const struct fin_http_header *headers);
 struct keep_alive keep_alive_parse(const char *value);
+
+/* upgrade.c */
+bool is_protocol(const char *text);
+bool head_has_token(const struct fin_http_head *head, const char *name, const char *token);
+bool head_upgrades_to(const struct fin_http_head *head, const char *protocol);
+char *put_upgrade(char *out, const char *protocol);
+int input_give_back(struct input *input, struct fin_stream *stream);
 
 /* url.c */
 bool is_authority(const char *text, size_t len);

@@ -49,7 +49,7 @@ static int on_name_complete(llhttp_t *llhttp)
 
 static int on_head_complete(llhttp_t *llhttp)
 {
-	/* We never switch protocols, so what follows an Upgrade header is still HTTP. */
+	/* What follows an Upgrade header is still HTTP, unless the caller stops parsing. */
 	llhttp->upgrade = 0;
 	return keep(llhttp, "", 1) ?: stop(llhttp, PARSED_HEAD);
 }
@@ -103,6 +103,7 @@ void parser_skip_interim(struct parser *parser)
 	parser_init(parser, interim.loop, HTTP_RESPONSE, interim.limits);
 	parser->overhead = interim.overhead;
 	parser->answers_head = interim.answers_head;
+	parser->expects_upgrade = interim.expects_upgrade;
 }
 
 /*

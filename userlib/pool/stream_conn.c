@@ -183,6 +183,20 @@ void fin_pool_discard(struct fin_stream *stream)
 	fin_close(stream);
 }
 
+void fin_pool_detach(struct fin_stream *stream)
+{
+	struct stream_conn *sc = stream_conn_of(stream);
+
+	assert(conn_is_held(&sc->conn) || sc->conn.state == CONN_CLOSED);
+	fin_on_close(stream, NULL, NULL);
+	if (loop_is_forked(sc->loop) || stream_is_being_closed(stream))
+		return;
+	stream_end_use(stream);
+	stream_clear_checks(stream);
+	if (sc->conn.state != CONN_CLOSED)
+		conn_detach(&sc->conn, FIN_CLOSED_DISCARD);
+}
+
 void fin_pool_fail(struct fin_stream *stream)
 {
 	conn_report_failure(&stream_conn_of(stream)->conn);

@@ -19,6 +19,8 @@ struct channel {
 	struct fin_filter *filter;
 	fin_result_cb cb; /* The user's callback for the handshake. */
 	void *ctx;
+	const char *alpn; /* The protocols to offer or select from, as in alpn.c; or NULL. */
+	char protocol[ALPN_MAX_NAME + 1]; /* What fin_tls_alpn() returns. */
 	int error; /* The first error, from the layer below or from OpenSSL. */
 	bool established;
 	/*
@@ -82,6 +84,8 @@ static int explain(const SSL *ssl, int reason)
 {
 	if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
 		return -FIN_EUNTRUSTED;
+	if (reason == SSL_R_NO_APPLICATION_PROTOCOL)
+		return -FIN_EALPN;
 	if (reason != SSL_R_CERTIFICATE_VERIFY_FAILED)
 		return reason >= SSL_AD_REASON_OFFSET && reason < SSL_AD_REASON_OFFSET + 256 ?
 			       -FIN_EALERT :
@@ -204,6 +208,23 @@ int tls_session_issued(SSL *ssl, SSL_SESSION *session)
 	return 0;
 }
 
+/* OpenSSL calls this only if the client has made an offer. */
+int tls_select_protocol(SSL *ssl, const unsigned char **name, unsigned char *len,
+			const unsigned char *offer, unsigned int offer_len, void *unused)
+{
+	const struct channel *channel = BIO_get_data(SSL_get_rbio(ssl));
+	const unsigned char *entry;
+
+	if (!channel->alpn)
+		return SSL_TLSEXT_ERR_NOACK;
+	entry = alpn_choose(channel->alpn, offer, offer_len);
+	if (!entry)
+		return SSL_TLSEXT_ERR_ALERT_FATAL;
+	*len = entry[0];
+	*name = entry + 1;
+	return SSL_TLSEXT_ERR_OK;
+}
+
 /* An address is never sent as SNI, and a name goes without its final dot (RFC 6066). */
 static int become_client(struct channel *channel, struct fin_stream *stream, const char *name)
 {
@@ -216,6 +237,9 @@ static int become_client(struct channel *channel, struct fin_stream *stream, con
 	if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), channel->peer) &&
 	    (!X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), channel->peer, len) ||
 	     !SSL_set_tlsext_host_name(ssl, channel->peer)))
+		return -ENOMEM;
+	if (channel->alpn &&
+	    SSL_set_alpn_protos(ssl, (const unsigned char *)channel->alpn, strlen(channel->alpn)))
 		return -ENOMEM;
 	/* A common name does not identify a server (RFC 9110, 4.3.4). */
 	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
@@ -263,8 +287,9 @@ static void handshake_ended(void *ctx, ssize_t result)
 		channel->cb(channel->ctx, result);
 }
 
-fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
-		     fin_result_cb cb, void *ctx)
+/* @default_alpn is a constant list as in alpn.c, or NULL. It applies if the settings have none. */
+fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
+		 const char *default_alpn, fin_result_cb cb, void *ctx)
 {
 	struct channel *channel;
 	int err;
@@ -275,6 +300,7 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 	if (!channel)
 		return -ENOMEM;
 	channel->tls = tls_hold(tls);
+	channel->alpn = tls->alpn ?: default_alpn;
 	err = set_up(channel, stream, name) ?: fin_filter_push(stream, &tls_ops, channel);
 	if (err) {
 		tls_close(channel);
@@ -283,6 +309,23 @@ fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char 
 	channel->cb = cb;
 	channel->ctx = ctx;
 	return fin_stream_write(stream, NULL, 0, handshake_ended, channel);
+}
+
+fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
+		     fin_result_cb cb, void *ctx)
+{
+	return tls_start(stream, tls, name, NULL, cb, ctx);
+}
+
+const char *fin_tls_alpn(const struct fin_stream *stream)
+{
+	struct channel *channel = fin_filter_find(stream, &tls_ops);
+	const unsigned char *name;
+	unsigned int len = 0;
+
+	if (channel && channel->established)
+		SSL_get0_alpn_selected(channel->ssl, &name, &len);
+	return len ? memcpy(channel->protocol, name, len) : NULL;
 }
 
 /* @stream must have TLS. */

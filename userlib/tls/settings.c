@@ -71,6 +71,7 @@ static int configure(struct fin_tls *tls, const struct fin_tls_opts *opts)
 	SSL_CTX_set_mode(ctx, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
 				      SSL_MODE_RELEASE_BUFFERS);
 	set_resumption(ctx, opts->flags);
+	SSL_CTX_set_alpn_select_cb(ctx, tls_select_protocol, NULL);
 	return load_trust(ctx, opts) ?: load_identity(ctx, opts);
 }
 
@@ -92,7 +93,8 @@ int fin_tls_new(struct fin_tls **result, const struct fin_tls_opts *user_opts)
 	tls->serial = ++serials;
 	tls->holds = 1;
 	pthread_mutex_init(&tls->lock, NULL);
-	err = configure(tls, &opts);
+	err = opts.alpn ? alpn_encode(&tls->alpn, opts.alpn) : 0;
+	err = err ?: configure(tls, &opts);
 	ERR_clear_error();
 	if (err)
 		fin_tls_free(tls);
@@ -106,6 +108,7 @@ void fin_tls_free(struct fin_tls *tls)
 	if (!tls || --tls->holds)
 		return;
 	sessions_free(tls);
+	free(tls->alpn);
 	SSL_CTX_free(tls->ctx);
 	pthread_mutex_destroy(&tls->lock);
 	free(tls);

@@ -8,7 +8,8 @@
 
 #include <finloop/tls.h>
 
-#define TLS_SESSIONS 256
+#define TLS_SESSIONS  256
+#define ALPN_MAX_NAME 255
 
 struct ssl_session_st;
 
@@ -21,6 +22,7 @@ struct saved_session {
 struct fin_tls {
 	struct ssl_ctx_st *ctx;
 	uint64_t flags;
+	char *alpn;	      /* A list as in alpn.c, or NULL. */
 	unsigned long serial; /* No other settings in the process ever have this number. */
 	atomic_size_t holds;
 	pthread_mutex_t lock; /* The lock guards sessions[]. */
@@ -35,7 +37,15 @@ static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 	return tls;
 }
 
+/* alpn.c */
+int alpn_encode(char **result, const char *text);
+const unsigned char *alpn_choose(const char *ours, const unsigned char *offer, size_t offer_len);
+
 /* filter.c */
+fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
+		 const char *default_alpn, fin_result_cb cb, void *ctx);
+int tls_select_protocol(struct ssl_st *ssl, const unsigned char **name, unsigned char *len,
+			const unsigned char *offer, unsigned int offer_len, void *unused);
 bool tls_ticket_is_unproven(const struct fin_stream *stream);
 int tls_session_issued(struct ssl_st *ssl, struct ssl_session_st *session);
 

@@ -46,6 +46,7 @@ static const struct {
 	    "A method, target or header has a forbidden character, or the header is the library's to write"),
 	ROW(FIN_EHTTP, "The peer sent malformed or ambiguous HTTP"),
 	ROW(FIN_EHANGUP, "The peer closed the connection too soon"),
+	ROW(FIN_EALPN, "The peer offers no application protocol (ALPN) that is spoken here"),
 };
 
 static uint64_t number_of(int64_t error)

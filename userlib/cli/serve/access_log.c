@@ -88,6 +88,13 @@ static void write_line(const struct fin_http_summary *summary)
 void access_log_add(void *unused, const struct fin_http_summary *summary)
 {
 	worker.counts.responses[summary->status / 100]++;
+	if (worker.log && summary->status != 101)
+		write_line(summary);
+}
+
+/* A WebSocket is counted when it opens, but logged when it closes, with its bytes and duration. */
+void access_log_add_tunnel(const struct fin_http_summary *summary)
+{
 	if (worker.log)
 		write_line(summary);
 }

@@ -106,6 +106,8 @@ static const struct flag flags[] = {
 	  "for the lookup, the connect and the handshake" },
 	{ "backend-timeout", "TIME", read_time, &config.client.stall_timeout_ns, "60s",
 	  "for a backend to take or send any more" },
+	{ "websocket-timeout", "TIME", read_time, &config.websocket_timeout_ns, "5m",
+	  "before an idle or stalled WebSocket is closed" },
 	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
 	  "connections in all, divided among workers" },
 	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",

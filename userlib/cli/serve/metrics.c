@@ -26,9 +26,13 @@ static void print_own(FILE *out, const struct scrape *scrape)
 	print_counter(out, "http_responses_total", "Requests, by the class of their response.");
 	fprintf(out, "finloop_http_responses_total{code=\"none\"} %" PRIu64 "\n",
 		scrape->counts.responses[0]);
-	for (int digit = 2; digit <= 5; digit++)
+	for (int digit = 1; digit <= 5; digit++)
 		fprintf(out, "finloop_http_responses_total{code=\"%dxx\"} %" PRIu64 "\n", digit,
 			scrape->counts.responses[digit]);
+	fprintf(out,
+		"# HELP finloop_websockets WebSockets that are open.\n"
+		"# TYPE finloop_websockets gauge\nfinloop_websockets %" PRIu64 "\n",
+		scrape->counts.tunnels);
 	print_counter(out, "log_failures_total", "Failures to open or write the access log.");
 	fprintf(out, "finloop_log_failures_total %" PRIu64 "\n", scrape->counts.log_failures);
 	print_counter(out, "loop_iterations_total", "Iterations of the workers' loops.");
@@ -76,6 +80,7 @@ static void visit(void *ctx)
 	for (size_t i = 0; i < ARRAY_SIZE(worker.counts.responses); i++)
 		scrape->counts.responses[i] += worker.counts.responses[i];
 	scrape->counts.log_failures += worker.counts.log_failures;
+	scrape->counts.tunnels += worker.counts.tunnels;
 	fin_loop_get_stats(worker.loop, &stats);
 	scrape->loops.iterations += stats.iterations;
 	scrape->loops.busy_ns += stats.busy_ns;

@@ -5,6 +5,11 @@
  */
 #include "cli/serve/proxy.h"
 
+bool asks_for_websocket(const struct fin_exchange *exchange, const struct fin_http_head *head)
+{
+	return fin_exchange_can_upgrade(exchange, WEBSOCKET) && !strcmp(head->method, "GET");
+}
+
 static void client_left(void *ctx, ssize_t error)
 {
 	fin_op_cancel(worker.loop, ((struct relay *)ctx)->op);
@@ -28,8 +33,9 @@ static void pass_head(void *ctx, const struct fin_http_head *head)
 	}
 	/*
 	 * A 100 is not passed on, because the server has already sent one if the client expects it.
+	 * A 101 is passed on by pass_upgrade().
 	 */
-	if (!err && head->status > 100 && head->status < 200)
+	if (!err && head->status > 101 && head->status < 200)
 		err = fin_exchange_inform(relay->exchange, head->status, headers);
 	if (!err && head->status >= 200) {
 		err = fin_exchange_begin(relay->exchange,
@@ -75,11 +81,29 @@ void relay_refuse(struct relay *relay, int status)
 	relay_free(relay);
 }
 
+/* The backend has agreed to a WebSocket. This frees the relay. */
+static void pass_upgrade(struct relay *relay, const struct fin_http_result *result)
+{
+	struct fin_http_header headers[MAX_RESPONSE_HEADERS + 1];
+
+	hop_filter(headers, result->head);
+	if (tunnel_open(relay, headers, result->stream)) {
+		fin_close(result->stream);
+		relay_refuse(relay, 503);
+	} else {
+		relay_free(relay);
+	}
+}
+
 static void finished(void *ctx, const struct fin_http_result *result)
 {
 	struct relay *relay = ctx;
 
 	stalls_remove(relay);
+	if (result->stream) {
+		pass_upgrade(relay, result);
+		return;
+	}
 	if (relay->unfit)
 		complain("%s: a response has an unknown status, or over %d headers",
 			 relay->backend->label, MAX_RESPONSE_HEADERS);
@@ -122,6 +146,7 @@ void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb o
 	request.on_interim = pass_head;
 	request.on_head = pass_head;
 	request.on_body = from_backend;
+	request.upgrade = asks_for_websocket(relay->exchange, head) ? WEBSOCKET : NULL;
 	relay->op = fin_http_send(worker.client, &request, finished, relay);
 	if (relay->op == -FIN_EHEADER)
 		relay_refuse(relay, 400);

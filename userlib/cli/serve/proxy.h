@@ -55,6 +55,10 @@ void upload_begin(struct relay *relay);
 void upload_end(struct relay *relay);
 uint32_t uploads_waiting(const struct backend *backend);
 
+/* tunnel.c */
+int tunnel_open(const struct relay *relay, const struct fin_http_header *headers,
+		struct fin_stream *backend);
+
 /* stall.c */
 void stalls_add(struct relay *relay);
 void stalls_remove(struct relay *relay);

@@ -55,7 +55,8 @@ static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_
 		fin_exchange_respond(exchange, NULL);
 	else if (!route_find(head->target, &backend))
 		fin_exchange_reply(exchange, 400, NULL);
-	else if (config.root && reads && (!backend || !backend->prefix[0]))
+	else if (config.root && reads &&
+		 (!backend || (!backend->prefix[0] && !asks_for_websocket(exchange, head))))
 		files_serve(exchange, head, backend);
 	else if (backend)
 		proxy_serve(exchange, head, backend);
@@ -103,6 +104,7 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	server.max_connections = share(config.max_connections, index);
 	server.listen = &listen;
 	server.on_request = dispatch;
+	server.upgrades = config.nr_backends ? WEBSOCKET : NULL;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
 	err = start_proxy(index);
@@ -131,6 +133,7 @@ static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
 	fin_op op = fin_http_server_drain(worker.server, worker_stopped, NULL);
 
+	tunnels_stop();
 	if (op > 0)
 		fin_op_deadline(loop, op, config.stop_timeout_ns);
 	else

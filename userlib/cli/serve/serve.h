@@ -15,6 +15,9 @@
 #define MAX_REQUEST_HEAD    (32 << 10)
 #define MAX_REQUEST_HEADERS 100
 
+/* The only protocol that is passed on. Another, such as h2c, could carry requests past the routes. */
+#define WEBSOCKET "websocket"
+
 /* The server that one --proxy names. */
 struct member {
 	struct fin_url url; /* Its path is not used. */
@@ -49,6 +52,7 @@ struct config {
 	struct backend *backends; /* They are sorted with the longest prefix first. */
 	size_t nr_backends;
 	bool preserve_host;
+	uint64_t websocket_timeout_ns;
 	struct network *trusted;
 	size_t nr_trusted;
 	struct fin_http_client_opts client;
@@ -59,6 +63,7 @@ struct worker_counts {
 	/* The index is the first digit of the status, or 0 if no response was sent. */
 	uint64_t responses[6];
 	uint64_t log_failures;
+	uint64_t tunnels; /* How many are open now. */
 };
 
 struct worker {
@@ -112,11 +117,15 @@ void private_files_refresh(fin_result_cb cb);
 bool route_find(const char *target, const struct backend **backend);
 
 /* proxy.c */
+bool asks_for_websocket(const struct fin_exchange *exchange, const struct fin_http_head *head);
 void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
 		 const struct backend *backend);
 
 /* stall.c */
 int stalls_start(uint32_t limit);
+
+/* tunnel.c */
+void tunnels_stop(void);
 
 /* upload.c */
 int uploads_start(uint32_t connections_per_backend);
@@ -125,6 +134,7 @@ int uploads_start(uint32_t connections_per_backend);
 int access_log_start(void);
 void access_log_reopen(void *unused);
 void access_log_add(void *unused, const struct fin_http_summary *summary);
+void access_log_add_tunnel(const struct fin_http_summary *summary);
 
 /* metrics.c */
 void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head);

@@ -27,6 +27,21 @@ static void describe(const struct fin_http_result *result, char *text, size_t si
 		 result->unread ? "; the server had closed before the request arrived" : "");
 }
 
+/* Drop the hold on an upgraded stream, which fin_loop_close() may have closed in the meantime. */
+static void release_upgraded(struct call *call)
+{
+	struct fin_http_result *result = &call->result;
+
+	fin_handle_put(result->stream);
+	if (!call->cb)
+		fin_close(result->stream);
+	if (fin_is_closing(result->stream)) {
+		result->stream = NULL;
+		result->error = -ECANCELED;
+		result->stage = FIN_HTTP_BODY;
+	}
+}
+
 static void report(void *ctx, ssize_t unused)
 {
 	struct call *call = ctx;
@@ -35,6 +50,8 @@ static void report(void *ctx, ssize_t unused)
 	char message[256];
 
 	message[0] = '\0';
+	if (result->stream)
+		release_upgraded(call);
 	if (result->error) {
 		describe(result, message, sizeof(message));
 		call->body.len = 0;

@@ -65,7 +65,7 @@ struct call {
 	fin_op op;
 	fin_http_cb cb;
 	void *ctx;
-	struct fin_http_request request; /* Only its body and its callbacks are still valid. */
+	struct fin_http_request request; /* Only its body, upgrade and callbacks are still valid. */
 	struct fin_route *route;
 	struct health *health;	 /* The route's. */
 	uint64_t answers_before; /* The value of health->answers when the request was sent. */
@@ -77,7 +77,7 @@ struct call {
 	bool retries_unread; /* FIN_HTTP_RETRY_UNREAD applies. */
 	bool body_begun;     /* The caller has been asked for a streamed body. */
 	bool secure;
-	bool close;    /* The request has "Connection: close". */
+	bool close;    /* The request has "Connection: close", or asks for an upgrade. */
 	bool answered; /* The whole response has arrived, and the request is still being sent. */
 	bool paused;
 	bool resuming; /* A tick is queued that will resume reading. */
@@ -97,7 +97,7 @@ struct call {
 
 	size_t host_at; /* Where the backend's own name goes in the head, or 0. */
 	size_t head_len;
-	char head[];
+	char head[]; /* The copy of request.upgrade follows it. */
 };
 
 /* route.c */

@@ -46,11 +46,52 @@ static void complete(struct call *call)
 		download_complete(call);
 }
 
+/* A 101 must answer the whole request, name only the protocol that was asked for, and have no body. */
+static bool is_valid_switch(const struct call *call)
+{
+	const struct fin_http_head *head = &call->parser.head;
+
+	for (const struct fin_http_header *header = head->headers; header->name; header++) {
+		if (!strcasecmp(header->name, "Transfer-Encoding") ||
+		    (!strcasecmp(header->name, "Upgrade") &&
+		     strcasecmp(header->value, call->request.upgrade) != 0))
+			return false;
+	}
+	return head_upgrades_to(head, call->request.upgrade) && upload_is_complete(call) &&
+	       (!head->length || head->length == FIN_HTTP_UNKNOWN);
+}
+
+/* The result holds the stream until it is reported. */
+static int switch_protocols(struct call *call)
+{
+	struct fin_stream *stream = call->output.stream;
+	int err;
+
+	if (!is_valid_switch(call))
+		return -FIN_EHTTP;
+	call->result.head = &call->parser.head;
+	if (call->request.on_head)
+		call->request.on_head(call->ctx, call->result.head);
+	if (call->state != CALL_CONNECTED)
+		return 0;
+	err = input_give_back(&call->input, stream);
+	if (err)
+		return err;
+	fin_pool_detach(stream);
+	fin_handle_hold(stream);
+	call->result.stream = stream;
+	call->output.stream = NULL;
+	call_decide(call, 0);
+	return 0;
+}
+
 static int take_head(struct call *call)
 {
 	const struct fin_http_request *request = &call->request;
 	const struct fin_http_head *head = &call->parser.head;
 
+	if (head->status == 101)
+		return switch_protocols(call);
 	if (head->status < 200) {
 		if (request->on_interim)
 			request->on_interim(call->ctx, head);

@@ -53,6 +53,16 @@ static int check_destination(const struct fin_http_request *request, struct fin_
 	return 0;
 }
 
+/* With a body, two parties could disagree on where the new protocol begins. */
+static int check_upgrade(const struct fin_http_request *request, const struct header_notes *notes)
+{
+	if (!request->upgrade)
+		return 0;
+	if (request->body_len || request->on_writable)
+		return -EINVAL;
+	return is_protocol(request->upgrade) && !notes->has_upgrade ? 0 : -FIN_EHEADER;
+}
+
 static int check(struct fin_http_request *request, struct fin_url *url, struct header_notes *notes)
 {
 	int err;
@@ -75,7 +85,7 @@ static int check(struct fin_http_request *request, struct fin_url *url, struct h
 		url->path = request->target;
 		url->path_len = strlen(request->target);
 	}
-	return headers_check(request->headers, notes);
+	return headers_check(request->headers, notes) ?: check_upgrade(request, notes);
 }
 
 static char *put_target(char *out, const struct fin_url *url)
@@ -107,6 +117,8 @@ static char *put_head(struct call *call, const struct fin_url *url,
 	out = put_headers(out, request->headers);
 	if (announces_body(request))
 		out = put_framing(out, request->body_len);
+	if (request->upgrade)
+		return stpcpy(put_upgrade(out, request->upgrade), "\r\n");
 	return stpcpy(out, notes->close ? "Connection: close\r\n\r\n" : "\r\n");
 }
 
@@ -126,6 +138,8 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 	err = err ?: client_route(client, &route, &url, &request);
 	if (err)
 		return err;
+	if (request.upgrade)
+		notes.bytes += 2 * strlen(request.upgrade);
 	call = fin_block_get(client->loop, sizeof(*call) + strlen(request.method) +
 						   3 * url.path_len + strlen(url.authority) +
 						   notes.bytes + OWN_HEADERS_SIZE);
@@ -143,12 +157,16 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 		.repeatable = is_repeatable(&request),
 		.retries_unread = retries_unread(client, &request),
 		.secure = url.tls,
-		.close = notes.close,
+		.close = notes.close || request.upgrade,
 	};
 	call->replay.is_whole = call->retries_unread && request.on_writable;
 	call->head_len = put_head(call, &url, &notes) - call->head;
+	if (request.upgrade)
+		call->request.upgrade = memcpy(call->head + call->head_len, request.upgrade,
+					       strlen(request.upgrade) + 1);
 	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits);
 	call->parser.answers_head = !strcmp(request.method, "HEAD");
+	call->parser.expects_upgrade = request.upgrade;
 	return call_start(call);
 }
 

@@ -87,6 +87,9 @@ static bool has_stopped_reading(const struct peer *peer)
  */
 static bool evict_stalled_reader(struct server *server)
 {
+	/* Upgraded connections are admitted, but are not on the list. */
+	if (list_empty(&server->peers))
+		return false;
 	for (uint32_t n = 0; n < READERS_PER_LOOK && n < server->admission.nr_admitted; n++) {
 		struct peer *peer = container_of(server->peers.next, struct peer, link);
 
@@ -174,6 +177,14 @@ void admission_remove(struct peer *peer)
 		admission->nr_waiting--;
 	if (admission->nr_waiting || !peer->started_ns)
 		admit(peer->server);
+}
+
+/* Call this when an upgraded connection no longer counts. */
+void admission_free_place(struct server *server)
+{
+	server->admission.nr_admitted--;
+	if (server->admission.nr_waiting)
+		admit(server);
 }
 
 /* Call this when peer->wait has changed. A TLS handshake counts as part of the first head. */

@@ -30,7 +30,7 @@ struct fin_exchange *exchange_new(struct peer *peer)
 
 void exchange_free_if_unheld(struct fin_exchange *exchange)
 {
-	if (exchange->peer || exchange->with_handler || exchange->pump)
+	if (exchange->peer || exchange->with_handler || exchange->pump || exchange->upgrade.op)
 		return;
 	parser_free(&exchange->parser);
 	fin_block_put(exchange->loop, exchange->contents.data);
@@ -42,12 +42,14 @@ void exchange_release(struct fin_exchange *exchange)
 {
 	if (exchange->pump)
 		fin_op_cancel(exchange->loop, exchange->pump);
+	upgrade_give_up_place(exchange);
 	exchange->with_handler = false;
 	exchange->reader = NULL;
 	exchange->on_writable = NULL;
 	exchange->on_failed = NULL;
 	/* If a write is still in flight, its callback advances the connection instead. */
-	if (exchange->peer && (!exchange->peer->output.writes || exchange->request == REQUEST_BODY))
+	if (exchange->peer && !exchange->upgrade.stream &&
+	    (!exchange->peer->output.writes || exchange->request == REQUEST_BODY))
 		peer_advance_soon(exchange->peer);
 	exchange_free_if_unheld(exchange);
 }
@@ -94,8 +96,12 @@ void exchange_retire(struct fin_exchange *exchange)
 {
 	struct peer *peer = exchange->peer;
 	const struct fin_http_server_opts *opts = &peer->server->opts;
+	/* An exchange that has been upgraded has an error only to refuse further calls. */
+	int error = exchange->upgrade.stream ? 0 : exchange->error;
 
-	if (exchange->error)
+	if (exchange->upgrade.op)
+		fin_op_finish(exchange->loop, exchange->upgrade.op, error);
+	if (error)
 		tell_of_failure(exchange);
 	if (opts->on_done)
 		opts->on_done(opts->ctx, &(struct fin_http_summary){
@@ -104,7 +110,7 @@ void exchange_retire(struct fin_exchange *exchange)
 								 &exchange->parser.head,
 						 .peer = exchange->address,
 						 .status = exchange->status,
-						 .error = exchange->error,
+						 .error = error,
 						 .body_bytes = exchange->body_bytes,
 						 .duration_ns = fin_now() - exchange->started_ns,
 					 });
@@ -132,7 +138,9 @@ static void take_head(struct fin_exchange *exchange)
 	struct parser *parser = &exchange->parser;
 
 	exchange->request = parser->has_body ? REQUEST_BODY : REQUEST_COMPLETE;
-	exchange->peer->last |= !parser->keep_alive;
+	exchange->asks_upgrade = upgrade_is_asked(exchange->peer->server, &parser->head);
+	/* If an upgrade is refused, bytes that were meant for it must not be taken for a request. */
+	exchange->peer->last |= !parser->keep_alive || exchange->asks_upgrade;
 	if (parser->head.length != FIN_HTTP_UNKNOWN && parser->head.length > opts->max_body) {
 		exchange_refuse(exchange, 413, -EMSGSIZE);
 		return;

@@ -8,6 +8,10 @@
 #include <sys/ioctl.h>
 
 #include "http/server/server.h"
+#include "tls/tls.h"
+
+/* A client of HTTP/1.0 may offer only that. */
+#define DEFAULT_ALPN "\x08http/1.1\x08http/1.0"
 
 /* Close the connection now. The close callback tells the handler. */
 void peer_cut(struct peer *peer, int error)
@@ -68,7 +72,7 @@ static bool step(struct peer *peer)
 {
 	struct fin_exchange *exchange = peer->exchange;
 
-	if (!exchange || exchange->request == REQUEST_COMPLETE)
+	if (!exchange || (exchange->request == REQUEST_COMPLETE && !exchange->asks_upgrade))
 		skip_blank_lines(&peer->input);
 	if (exchange && !is_finished(peer, exchange))
 		return exchange_step(exchange);
@@ -84,12 +88,15 @@ static bool step(struct peer *peer)
 	return peer->exchange;
 }
 
+/* After an upgrade this frees the peer, so the caller must not use that again. */
 void peer_advance(struct peer *peer)
 {
 	while (!peer_is_over(peer) && step(peer))
 		continue;
 	if (peer_is_over(peer))
 		peer->input.len = 0;
+	else if (upgrade_is_ready(peer))
+		upgrade_hand_over(peer);
 	else if (input_settle(peer->server->loop, &peer->input, peer->output.stream))
 		peer_cut(peer, -ENOMEM);
 	else
@@ -100,6 +107,7 @@ static void advance_held(void *ctx)
 {
 	struct peer *peer = ctx;
 
+	peer->ticks--;
 	fin_handle_put(peer->output.stream);
 	peer_advance(peer);
 }
@@ -109,10 +117,12 @@ void peer_advance_soon(struct peer *peer)
 	int err = peer_is_over(peer) ? -FIN_ECLOSED :
 				       fin_next_tick(peer->server->loop, advance_held, peer);
 
-	if (!err)
-		fin_handle_hold(peer->output.stream);
-	else
+	if (err) {
 		peer_cut(peer, err);
+		return;
+	}
+	peer->ticks++;
+	fin_handle_hold(peer->output.stream);
 }
 
 static void written(void *ctx, ssize_t result)
@@ -158,23 +168,30 @@ static void received(void *ctx, const void *data, ssize_t len)
 	peer_advance(peer);
 }
 
+/* The peer must have left the server's lists. */
+void peer_free(struct peer *peer)
+{
+	struct server *server = peer->server;
+
+	fin_close(peer->timer);
+	input_free(server->loop, &peer->input);
+	free(peer);
+	server_check_stopped(server);
+	fin_handle_put(server->handle);
+}
+
 static void closed(void *ctx)
 {
 	struct peer *peer = ctx;
-	struct server *server = peer->server;
 
 	peer->ended = true;
 	if (peer->exchange) {
 		peer->exchange->error = peer->exchange->error ?: -ECANCELED;
 		exchange_retire(peer->exchange);
 	}
-	fin_close(peer->timer);
-	input_free(server->loop, &peer->input);
 	list_remove(&peer->link);
 	admission_remove(peer);
-	free(peer);
-	server_check_stopped(server);
-	fin_handle_put(server->handle);
+	peer_free(peer);
 }
 
 /* Save the client's address now, because the kernel no longer reports it after a reset. */
@@ -215,7 +232,7 @@ void peer_start(struct peer *peer)
 	if (fin_timer_new(server->loop, &peer->timer, timeout_expired, peer) ||
 	    fin_stream_set_timeouts(stream, FIN_NEVER, server->opts.write_timeout_ns) ||
 	    (server->opts.tls &&
-	     fin_tls_start(stream, server->opts.tls, NULL, secured, peer) < 0) ||
+	     tls_start(stream, server->opts.tls, NULL, DEFAULT_ALPN, secured, peer) < 0) ||
 	    fin_stream_read(stream, received, peer))
 		fin_close(stream);
 	else

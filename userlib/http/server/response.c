@@ -327,6 +327,17 @@ void fin_exchange_abort(struct fin_exchange *exchange)
 	conclude(exchange, -ECONNABORTED);
 }
 
+/* Send a 101. This takes over @block, which has room for it. */
+void response_switch(struct fin_exchange *exchange, char *block, const char *protocol,
+		     const struct fin_http_header *headers)
+{
+	char *end = put_upgrade(put_status_line(block, 101, status_reason(101)), protocol);
+
+	exchange->status = 101;
+	exchange->response = RESPONSE_SWITCHING;
+	send_block(exchange, block, stpcpy(put_headers(end, headers), "\r\n") - block);
+}
+
 int fin_exchange_inform(struct fin_exchange *exchange, int status,
 			const struct fin_http_header *headers)
 {

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The server as a handle: listening, and stopping. */
+#include <stdlib.h>
+
 #include "http/server/server.h"
 #include "tls/tls.h"
 
@@ -11,6 +13,7 @@ static void close_server(void *ctx)
 	fin_close(server->listener);
 	server->listener = NULL;
 	admission_stop(server);
+	upgrade_stop(server);
 	list_for_each(pos, &server->peers)
 		peer_cut(container_of(pos, struct peer, link), -ECANCELED);
 	fin_op_finish(server->loop, server->stop, -ECANCELED);
@@ -18,6 +21,7 @@ static void close_server(void *ctx)
 
 static void destroy_server(void *server)
 {
+	free(((struct server *)server)->protocols);
 	fin_tls_free(((struct server *)server)->opts.tls);
 }
 
@@ -70,7 +74,8 @@ static int open_server(struct fin_loop *loop, struct fin_http_server **result,
 	tls_hold(opts.tls);
 	list_init(&server->peers);
 	server->max_collected = memory_limit() / 8;
-	err = admission_init(server);
+	list_init(&server->upgraded);
+	err = admission_init(server) ?: upgrade_init(server, opts.upgrades);
 	if (!err && addr)
 		err = fin_listen(loop, &server->listener, addr, opts.listen, peer_accept, server);
 	else if (!err)

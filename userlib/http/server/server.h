@@ -49,6 +49,8 @@ struct server {
 	struct head_limits limits;
 	struct list peers;
 	struct admission admission;
+	char *protocols;	/* The copy of opts.upgrades that upgrade_init() makes, or NULL. */
+	struct list upgraded;	/* The exchanges that have a place in the limit, but no peer. */
 	uint64_t max_collected; /* Bytes that fin_exchange_read_all() may hold, in all servers. */
 
 	fin_op stop;
@@ -79,6 +81,7 @@ struct peer {
 	struct input input;
 	struct output output;
 	uint32_t requests;
+	uint32_t ticks; /* How many calls peer_advance_soon() has queued. */
 	enum wait wait;
 	uint64_t wait_began_ns;
 	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
@@ -98,7 +101,17 @@ enum request_state {
 enum response_state {
 	RESPONSE_NONE,
 	RESPONSE_STREAMING,
+	RESPONSE_SWITCHING, /* A 101 has been written. */
 	RESPONSE_ENDED,
+};
+
+struct upgrade {
+	fin_op op; /* The fin_exchange_upgrade() in progress, which holds the exchange; or 0. */
+	fin_stream_cb cb;
+	void *ctx;
+	struct fin_stream *stream; /* It is set at the handover, and held until the callback. */
+	struct server *server;	   /* It is set while the exchange is on server->upgraded. */
+	struct list link;
 };
 
 struct fin_exchange {
@@ -127,6 +140,8 @@ struct fin_exchange {
 	void *contents_ctx;
 	struct buffer contents;
 	fin_op pump; /* The fin_exchange_pump() in progress, which holds the exchange; or 0. */
+	bool asks_upgrade; /* What follows the request may be another protocol. */
+	struct upgrade upgrade;
 
 	int status;
 	bool bodiless;
@@ -156,6 +171,7 @@ int admission_init(struct server *server);
 void admission_stop(struct server *server);
 void admission_add(struct peer *peer);
 void admission_remove(struct peer *peer);
+void admission_free_place(struct server *server);
 void admission_note_wait(struct peer *peer);
 void admission_free_descriptor(struct server *server);
 
@@ -170,6 +186,7 @@ void peer_advance_soon(struct peer *peer);
 void peer_cut(struct peer *peer, int error);
 bool peer_is_still_receiving(const struct peer *peer);
 void peer_end(struct peer *peer);
+void peer_free(struct peer *peer);
 
 /* timeout.c */
 void timeout_update(struct peer *peer);
@@ -188,6 +205,16 @@ void exchange_release(struct fin_exchange *exchange);
 
 /* response.c */
 void response_give_up(struct fin_exchange *exchange, int status);
+void response_switch(struct fin_exchange *exchange, char *block, const char *protocol,
+		     const struct fin_http_header *headers);
+
+/* upgrade.c */
+int upgrade_init(struct server *server, const char *list);
+void upgrade_stop(struct server *server);
+bool upgrade_is_asked(const struct server *server, const struct fin_http_head *head);
+bool upgrade_is_ready(const struct peer *peer);
+void upgrade_hand_over(struct peer *peer);
+void upgrade_give_up_place(struct fin_exchange *exchange);
 
 /* status.c */
 const char *status_reason(int status);

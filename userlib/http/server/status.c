@@ -10,6 +10,7 @@ const char *status_reason(int status)
 	} reasons[] = {
 		{ 200, "OK" },
 		{ 100, "Continue" },
+		{ 101, "Switching Protocols" },
 		{ 103, "Early Hints" },
 		{ 201, "Created" },
 		{ 202, "Accepted" },

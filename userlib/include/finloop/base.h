@@ -63,6 +63,7 @@ extern "C" {
  * @FIN_EHEADER: a method, target or header cannot be sent
  * @FIN_EHTTP: the peer sent malformed or ambiguous HTTP
  * @FIN_EHANGUP: the peer closed the connection before the exchange was complete
+ * @FIN_EALPN: a TLS client offered only application protocols that the server does not have
  */
 enum fin_error {
 	FIN_ECLOSED = 4000,
@@ -94,6 +95,7 @@ enum fin_error {
 	FIN_EHEADER,
 	FIN_EHTTP,
 	FIN_EHANGUP,
+	FIN_EALPN,
 };
 
 /**

@@ -109,6 +109,8 @@ enum fin_http_fate {
  * @unread: true if the request failed, and TCP showed that the server had closed before it arrived,
  *	each time that it was sent. That is strong evidence and not proof, so @fate is still
  *	FIN_HTTP_POSSIBLY_PROCESSED. See fin_pool_check_unread().
+ * @stream: after a 101, the connection, which is now the caller's to close; otherwise NULL. It has
+ *	left the pool and has no timeouts. Its first read gives what followed the head.
  */
 struct fin_http_result {
 	int error;
@@ -120,10 +122,11 @@ struct fin_http_result {
 	const char *body;
 	size_t body_len;
 	bool unread;
+	struct fin_stream *stream;
 };
 
 /**
- * typedef fin_http_cb - The end of a request. Its connection is back in the pool, or closed.
+ * typedef fin_http_cb - The end of a request. Its connection is back in the pool, closed, or upgraded.
  * @ctx: the pointer that was given with it
  * @result: valid, with all that it points to, until the callback returns
  */
@@ -145,9 +148,11 @@ typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
  *	with FIN_HTTP_OWN_NAMES those of the entry that is chosen ("localhost" for a Unix socket).
  * @on_writable: makes the body a streamed one. Called when fin_http_write() can begin, and when it
  *	can go on after FIN_HTTP_FULL.
- * @on_interim: gets each 1xx head, valid until it returns
+ * @on_interim: gets each 1xx head but a 101, valid until it returns
  * @on_head: gets the head of the response, valid until the last callback returns
  * @on_body: gets each piece of the response's body, valid until it returns
+ * @upgrade: a protocol to ask for, such as "websocket". The request can then have no body and no
+ *	Upgrade header of its own. If the answer is not a 101, the connection is closed after it.
  */
 struct fin_http_request {
 	size_t size;
@@ -164,6 +169,7 @@ struct fin_http_request {
 	void (*on_interim)(void *ctx, const struct fin_http_head *head);
 	void (*on_head)(void *ctx, const struct fin_http_head *head);
 	void (*on_body)(void *ctx, const void *data, size_t len);
+	const char *upgrade;
 };
 
 #define FIN_HTTP_IDEMPOTENT 0x1U /* safe to repeat, like GET, HEAD, PUT, DELETE, OPTIONS, TRACE */
@@ -185,8 +191,8 @@ struct fin_http_request {
  * than 64 KiB of a streamed body had been written. fin_op_deadline() replaces the client's timeout,
  * and covers every stage and the retry. Redirects are not followed.
  *
- * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target or header; -EINVAL; or
- * an error of fin_pool_route().
+ * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target, header or protocol;
+ * -EINVAL; or an error of fin_pool_route().
  */
 fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_request *request,
 		     fin_http_cb cb, void *ctx);

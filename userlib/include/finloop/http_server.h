@@ -62,6 +62,9 @@ struct fin_http_summary {
  * @min_body_rate: bytes a second that a client must send of a body, or FIN_NEVER for any (256)
  * @max_connections: most connections that are served at once. By default the process's servers
  *	share fin_http_connection_capacity(2, 0) equally.
+ * @upgrades: the protocols that fin_exchange_upgrade() may switch to, such as "websocket", with
+ *	commas between them; copied. If a request names one and gets no 101, its connection ends
+ *	after the response, and what followed the request is discarded (none)
  *
  * At the limit, new connections wait in the backlog. Connections that have been idle for 250 ms
  * are closed to make room, then those whose head has taken 1 s, then those that have stalled for
@@ -87,6 +90,7 @@ struct fin_http_server_opts {
 	uint64_t max_body;
 	uint64_t min_body_rate;
 	uint64_t max_connections;
+	const char *upgrades;
 };
 
 /**
@@ -243,6 +247,35 @@ void fin_exchange_abort(struct fin_exchange *exchange);
  */
 int fin_exchange_inform(struct fin_exchange *exchange, int status,
 			const struct fin_http_header *headers);
+
+/**
+ * fin_exchange_can_upgrade() - Tell whether fin_exchange_upgrade() can switch to a protocol.
+ * @exchange: the exchange
+ * @protocol: such as "websocket", whatever its letter case
+ *
+ * Return: true if it is among the server's upgrades, an HTTP/1.1 request without a body has asked
+ * for it with Connection and Upgrade, no response has begun, and the exchange has not failed.
+ */
+bool fin_exchange_can_upgrade(const struct fin_exchange *exchange, const char *protocol);
+
+/**
+ * fin_exchange_upgrade() - Answer with 101, and take over the connection.
+ * @exchange: the exchange. Its watch ends, since @cb tells of a failure.
+ * @protocol: for the Upgrade header
+ * @headers: a list of further ones, or NULL
+ * @cb: gets the stream once the 101 has gone; or the error with which the exchange has failed. The
+ *	stream has no timeouts, and its first read gives what followed the request's head.
+ * @ctx: its argument
+ *
+ * The handler still has to call fin_exchange_end(), in @cb or later. Until then the connection counts
+ * against max_connections, and the head stays valid. The summary comes just before @cb. From then on
+ * neither closing the server nor draining it touches the stream or waits for it.
+ *
+ * Return: the operation; -EINVAL unless fin_exchange_can_upgrade(), -FIN_EHEADER or -ENOMEM, and
+ * then nothing is sent; or the error with which the exchange had failed.
+ */
+fin_op fin_exchange_upgrade(struct fin_exchange *exchange, const char *protocol,
+			    const struct fin_http_header *headers, fin_stream_cb cb, void *ctx);
 
 /**
  * fin_exchange_watch() - Ask for an exchange's events.

@@ -14,7 +14,7 @@ struct fin_metrics;
 
 /**
  * enum fin_close_reason - Why a pooled connection was closed.
- * @FIN_CLOSED_DISCARD: its holder discarded or closed it, or left it unfit
+ * @FIN_CLOSED_DISCARD: its holder discarded, detached or closed it, or left it unfit
  * @FIN_CLOSED_FIN: the peer closed it
  * @FIN_CLOSED_RESET: it was reset, or keepalive gave up
  * @FIN_CLOSED_STRAY: bytes came that nobody had asked for

@@ -298,6 +298,15 @@ void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns);
 void fin_pool_discard(struct fin_stream *stream);
 
 /**
+ * fin_pool_detach() - End a lease, and keep the connection. The pool gives up its slot.
+ * @stream: from fin_pool_acquire(); from now on an ordinary stream, for the caller to close
+ *
+ * It is paused, and its read and close callbacks and its timeouts are forgotten. Its filters, its
+ * unread input and the pool's keepalive stay. The pool counts it as discarded.
+ */
+void fin_pool_detach(struct fin_stream *stream);
+
+/**
  * fin_pool_fail() - As fin_pool_discard(), and report that the connection's backend is failing.
  * @stream: from fin_pool_acquire()
  *

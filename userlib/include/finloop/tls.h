@@ -21,6 +21,9 @@ struct ssl_st;
  * @cert_file: our certificate, followed by its chain. A server needs one.
  * @key_file: its key, not encrypted (in @cert_file)
  * @flags: FIN_TLS_SERVER, FIN_TLS_INSECURE and FIN_TLS_NO_RESUMPTION
+ * @alpn: application protocols, the best first, such as "h2,http/1.1"; copied. A client offers them.
+ *	A server selects the first that is offered, refuses with -FIN_EALPN a client that offers
+ *	only others, and accepts one that offers none. (None; but HTTP/1.1 for an HTTP client or server.)
  */
 struct fin_tls_opts {
 	size_t size;
@@ -28,6 +31,7 @@ struct fin_tls_opts {
 	const char *cert_file;
 	const char *key_file;
 	uint64_t flags;
+	const char *alpn;
 };
 
 #define FIN_TLS_SERVER	      0x1U /* accept handshakes, instead of starting them */
@@ -69,6 +73,15 @@ void fin_tls_free(struct fin_tls *tls);
  */
 fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		     fin_result_cb cb, void *ctx);
+
+/**
+ * fin_tls_alpn() - Get the application protocol that a stream's handshake has selected.
+ * @stream: the stream
+ *
+ * Return: its name, valid until the stream is closed; or NULL if none was selected, the handshake is
+ * not done, or the stream has no TLS.
+ */
+const char *fin_tls_alpn(const struct fin_stream *stream);
 
 /**
  * fin_tls_openssl_ctx() - Get OpenSSL's SSL_CTX, to set what the options do not, before any use.
