@@ -53,7 +53,7 @@ function backend(pem) {
 }
 
 async function open() {
-	const ws = new WebSocket(args[0], 'chat', { ca });
+	const ws = new WebSocket(args[0].replace('http', 'ws'), 'chat', { ca });
 
 	assert.equal((await once(ws, 'message'))[0], '127.0.0.1');
 	assert.equal(ws.protocol, 'chat');
@@ -119,6 +119,17 @@ const clients = {
 		ws.on('message', data => (left -= data.length) || ws.close()).resume();
 		await once(ws, 'close');
 		assert.equal(left, 0);
+	},
+
+	// Ask for a long echo and never read it, while sending enough not to be idle.
+	async neverRead() {
+		const ws = await open();
+		const timer = setInterval(() => ws.pong(), 50);
+
+		ws.pause();
+		ws.send(Buffer.alloc(FLOOD / 4));
+		await new Promise(resolve => ws.on('error', () => {}).on('close', resolve));
+		clearInterval(timer);
 	},
 
 	async halfClose() {

@@ -95,6 +95,13 @@ test_traffic_keeps_it_open_and_silence_closes_it() {
 	grep -E ' 101 .*"Timer expired"$' "$tmp/log"
 }
 
+test_a_client_that_takes_nothing_is_closed_although_it_sends() {
+	serve_plain --websocket-timeout 1s
+	client neverRead
+	stop_server
+	grep -E ' 101 .*"Timer expired"$' "$tmp/log"
+}
+
 test_it_has_a_place_in_the_connection_limit_and_none_in_the_pool() {
 	serve_plain --max-connections 2 --pool-max 1
 	hold

@@ -9,6 +9,7 @@
 
 #include <finloop/finloop.h>
 #include <finloop/http_client.h>
+#include <finloop/http_server.h>
 
 struct fin_loop *loop;
 struct fin_stream *stream;
@@ -17,6 +18,7 @@ struct fin_route *route;
 struct fin_metrics *metrics;
 struct fin_log *journal;
 struct fin_http_client *client;
+struct fin_exchange *exchange;
 fin_result_cb on_read, on_opened, on_published;
 fin_stream_cb on_stream;
 fin_http_cb on_result;
