@@ -19,7 +19,7 @@ struct fin_metrics *metrics;
 struct fin_log *journal;
 struct fin_http_client *client;
 struct fin_exchange *exchange;
-fin_result_cb on_read, on_opened, on_published;
+fin_result_cb on_read, on_opened, on_published, on_locked;
 fin_stream_cb on_stream;
 fin_http_cb on_result;
 void *ctx;
