@@ -9,8 +9,9 @@ KERNELS=(6.1 6.12)
 IN_VM=(ring kmod loop thread fs net process pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
 # What has threads, for TSan.
-THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,tier}_test net:name_test
-	kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh cli:process_test.sh)
+THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,monitor_mirror,tier}_test
+	net:name_test kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh
+	cli:{process,reload}_test.sh)
 
 mkdir -p "$BUILD/results"
 counts=$(mktemp)
@@ -182,9 +183,12 @@ get_peers() {
 	scripts/fetch.sh peers "$CACHE/peers" || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	scripts/fetch.sh node "$CACHE/node" || [ -z "${CI:-}" ] || cannot_run "a test with Node"
+	scripts/fetch.sh ws "$CACHE/ws" || [ -z "${CI:-}" ] || cannot_run "a test with WebSockets"
 	scripts/fetch.sh postgres "$CACHE/postgres" || [ -z "${CI:-}" ] || cannot_run "a test with PostgreSQL"
 	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
 	PATH=$PATH:$(realpath -m "$CACHE/postgres/bin")
+	NODE_PATH=$(realpath -m "$CACHE/ws/usr/share/nodejs")${NODE_PATH:+:$NODE_PATH}
+	export NODE_PATH
 }
 
 run_host() {

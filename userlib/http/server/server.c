@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The server as a handle: listening, and stopping. */
+#include <stdlib.h>
+
 #include "http/server/server.h"
 #include "tls/tls.h"
 
@@ -10,6 +12,7 @@ static void close_server(void *ctx)
 
 	sockets_close(server);
 	admission_stop(server);
+	upgrade_stop(server);
 	list_for_each(pos, &server->peers)
 		peer_cut(container_of(pos, struct peer, link), -ECANCELED);
 	fin_op_finish(server->loop, server->stop, -ECANCELED);
@@ -17,6 +20,7 @@ static void close_server(void *ctx)
 
 static void destroy_server(void *server)
 {
+	free(((struct server *)server)->protocols);
 	fin_tls_free(((struct server *)server)->opts.tls);
 }
 
@@ -68,7 +72,8 @@ int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **result,
 	list_init(&server->sockets);
 	list_init(&server->peers);
 	server->max_collected = memory_limit() / 8;
-	err = admission_init(server);
+	list_init(&server->upgraded);
+	err = admission_init(server) ?: upgrade_init(server, opts.upgrades);
 	if (err)
 		fin_close(handle);
 	else
