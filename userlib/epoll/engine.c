@@ -289,13 +289,20 @@ static void epoll_engine_cancel(struct engine *engine, struct io *io)
 		unsubscribe_if_unused(epoll, io->fd);
 }
 
-/* The close takes it out of the set. If a copy keeps it there, an edge costs a needless try. */
+/*
+ * A copy, as in a child or a peer that it was passed to, would keep it in the set after the close.
+ * Its events would then wake the loop, and be taken for those of the number's next owner.
+ */
 static void epoll_engine_forget(struct engine *engine, int fd)
 {
-	struct descriptor *descriptor = known(to_epoll(engine), fd);
+	struct epoll_engine *epoll = to_epoll(engine);
+	struct descriptor *descriptor = known(epoll, fd);
 
-	if (descriptor)
-		*descriptor = (struct descriptor){ .waiting = descriptor->waiting };
+	if (!descriptor)
+		return;
+	if (descriptor->registered)
+		epoll_ctl(epoll->fd, EPOLL_CTL_DEL, fd, NULL);
+	*descriptor = (struct descriptor){ .waiting = descriptor->waiting };
 }
 
 static int epoll_engine_expose(struct engine *engine, int set_fd)
