@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Passing descriptors. The rig fails a test that leaves one open. */
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -7,6 +8,10 @@
 
 #include "framing.h"
 #include "rig.h"
+
+#ifndef SO_PASSPIDFD
+#define SO_PASSPIDFD 76
+#endif
 
 static struct fin_stream *sender, *receiver;
 
@@ -178,6 +183,44 @@ TEST_F(passing, a_stream_can_be_passed_and_closed_at_once)
 	MUST(fin_stream_adopt(loop, &passed, MUST(fin_stream_take_fd(receiver))));
 	MUST(fin_stream_write(passed, "hello", 5, NULL, NULL));
 	EXPECT_TRUE(peer_receives(own(peer), "hello"));
+}
+
+TEST_F(passing, a_stream_that_was_passed_and_closed_is_not_heard_from_again)
+{
+	struct outcome closed = { 0 }, polled = { 0 };
+	struct fin_poller *poller;
+	int peer, quiet = own(MUST(eventfd(0, 0)));
+	struct fin_stream *passed = stream_pair(&peer, "127.0.0.1:0");
+	int fd = fin_stream_fd(passed);
+
+	MUST(fin_stream_read(passed, NULL, NULL));
+	run_iterations(2);
+	MUST(fin_stream_write_fds(sender, "x", 1, &fd, 1, NULL, NULL));
+	fin_on_close(passed, count_call, &closed);
+	fin_close(passed);
+	RUN_UNTIL(closed.calls);
+
+	/* The number's next owner must not get the events of the socket, which is still open. */
+	own(MUST(dup2(quiet, fd)));
+	MUST(fin_poller_new(loop, &poller, record, &polled));
+	MUST(fin_poller_start(poller, fd, POLLIN));
+	run_iterations(2);
+	MUST(write(own(peer), "y", 1));
+	run_for(FIN_MS(20));
+	EXPECT_EQ(0, polled.calls);
+	fin_close(poller);
+}
+
+TEST_F(passing, a_pidfd_that_a_socket_option_adds_is_closed)
+{
+	char byte;
+
+	if (setsockopt(fin_stream_fd(receiver), SOL_SOCKET, SO_PASSPIDFD, &(int){ 1 }, sizeof(int)))
+		SKIP(return, "SO_PASSPIDFD needs Linux 6.5");
+	MUST(fin_stream_accept_fds(receiver));
+	MUST(fin_stream_write(sender, "x", 1, NULL, NULL));
+	EXPECT_EQ(1, AWAIT(fin_stream_read_into(receiver, &byte, 1, record, &waited)));
+	EXPECT_EQ(-ENOENT, fin_stream_take_fd(receiver));
 }
 
 TEST_F(passing, a_cancelled_write_lets_go_of_its_descriptors)

@@ -20,6 +20,11 @@
 /* There is room for the credentials and the security label that socket options can add. */
 #define CONTROL_SIZE (CMSG_SPACE(FIN_MAX_FDS * sizeof(int)) + 1024)
 
+/* With SO_PASSPIDFD, which a listener can pass on, each receive opens a pidfd of the peer. */
+#ifndef SCM_PIDFD
+#define SCM_PIDFD 4
+#endif
+
 /* The descriptors that have arrived, as a ring. An entry may be -EMFILE instead. */
 struct fd_queue {
 	uint32_t first;
@@ -136,9 +141,11 @@ static void keep_all(struct fin_stream *stream, struct msghdr *msg)
 	for (struct cmsghdr *each = CMSG_FIRSTHDR(msg); each; each = CMSG_NXTHDR(msg, each)) {
 		size_t count = (each->cmsg_len - CMSG_LEN(0)) / sizeof(int);
 
-		if (each->cmsg_level != SOL_SOCKET || each->cmsg_type != SCM_RIGHTS)
+		if (each->cmsg_level != SOL_SOCKET)
 			continue;
-		for (size_t i = 0; i < count; i++)
+		if (each->cmsg_type == SCM_PIDFD && count)
+			discard(stream, *fds_in(each));
+		for (size_t i = 0; each->cmsg_type == SCM_RIGHTS && i < count; i++)
 			keep(stream, fds_in(each)[i]);
 	}
 	if (msg->msg_flags & MSG_CTRUNC)
