@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <netinet/udp.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #include <kselftest_harness.h>
 
@@ -410,6 +411,29 @@ TEST_F(udp_batch, without_memory_datagrams_wait_and_the_loop_sleeps)
 	fail_allocations(0);
 	EXPECT_LT(iterations, 20);
 	EXPECT_EQ(0, inbox.received);
+	RUN_UNTIL(inbox.received == 10);
+}
+
+static void take_unless_error(void *ctx, const void *data, ssize_t len, const struct fin_addr *from)
+{
+	if (len == -ENOSPC)
+		record(&waited, len);
+	else
+		take(ctx, data, len, from);
+}
+
+TEST_F(udp_batch, if_the_engine_cannot_wait_datagrams_still_arrive_and_the_loop_sleeps)
+{
+	struct inbox inbox = { 0 };
+
+	open_sender("127.0.0.1:0");
+	run_iterations(1);
+	refuse_syscall(SYS_epoll_ctl, ENOSPC);
+	open_inbox(&inbox, "127.0.0.1:0");
+	fin_udp_receive(inbox.udp, take_unless_error, &inbox);
+	RUN_UNTIL(waited.calls);
+	EXPECT_LT(iterations_during(FIN_MS(50)), 20);
+	post(&inbox, 10, 100);
 	RUN_UNTIL(inbox.received == 10);
 }
 

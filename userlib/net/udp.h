@@ -18,7 +18,7 @@ struct fin_udp {
 	void *ctx;
 	struct list held;     /* Packets that have left the kernel and await their callbacks. */
 	struct task deliver;  /* It goes on with those after a pause, or when over the budget. */
-	struct alarm backoff; /* It is set while there is no memory to receive into. */
+	struct alarm backoff; /* It is set after a lack of memory, or a wait that has failed. */
 	int batch_size;
 	bool has_tried_gro;
 

@@ -246,8 +246,11 @@ static void datagram_arrived(struct task *task)
 	struct fin_udp *udp = container_of(task, struct fin_udp, recv.task);
 	int result = handle_take(&udp->handle, &udp->recv);
 
-	if (result < 0 && udp->handle.active)
+	/* The engine could not wait for the socket, and would fail again at once. */
+	if (result < 0 && udp->handle.active) {
+		alarm_start(udp->handle.loop, &udp->backoff, BACKOFF_NS);
 		udp->cb(udp->ctx, NULL, result, NULL);
+	}
 	receive_some(udp);
 	shrink_if_paused(udp);
 }
