@@ -17,9 +17,10 @@ await_workers() {
 	done
 }
 
+# Any arguments are a command that runs the example.
 start() {
 	mkfifo "$tmp/said" "$tmp/errors"
-	examples/workers 127.0.0.1:0 >"$tmp/said" 2>"$tmp/errors" &
+	"$@" examples/workers 127.0.0.1:0 >"$tmp/said" 2>"$tmp/errors" &
 	parent=$!
 	trap 'kill $parent 2>/dev/null || true' EXIT
 	exec {said}<"$tmp/said" {errors}<"$tmp/errors"
@@ -53,6 +54,23 @@ test_all_of_the_workers_can_be_replaced_at_once() {
 	kill -KILL "${pids[@]}"
 	await_workers 4
 	each_of_them_answers "${pids[@]:4}"
+}
+
+# The kernel refuses a write while its user has more descriptors in transit than it may open.
+test_a_worker_whose_channel_has_failed_is_replaced() {
+	local unprivileged=()
+
+	[ "$UID" != 0 ] || unprivileged=(setpriv --bounding-set=-all --inh-caps=-all)
+	start prlimit --nofile=64 "${unprivileged[@]}"
+	kill -STOP "${pids[@]}"
+	trap 'kill -CONT "${pids[@]}" 2>/dev/null || true; kill $parent' EXIT
+	for _ in {1..70}; do
+		: <"/dev/tcp/127.0.0.1/${where##*:}"
+	done
+	timeout 20 grep -m1 'Too many references' <&"$errors"
+	kill -CONT "${pids[@]}"
+	await_workers 1
+	grep 'exited with 0' "$tmp/events"
 }
 
 # Each worker holds the pipe of errors open until it ends.

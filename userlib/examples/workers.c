@@ -62,6 +62,19 @@ static int start_as_worker(void)
 	return err ?: fin_stream_read(channel, on_channel, channel);
 }
 
+/* A worker that is still alive then serves what it has been given, and exits. */
+static void close_channel(struct worker *worker)
+{
+	fin_close(worker->channel);
+	worker->channel = NULL;
+	for (int i = 0; i < NR_WORKERS; i++) {
+		if (workers[i].channel)
+			return;
+	}
+	/* With no worker, new connections wait in the kernel. */
+	fin_listener_pause(listener);
+}
+
 static void hand_over(struct fin_stream *client);
 
 /* If the worker has just died, another gets the connection. */
@@ -79,11 +92,17 @@ static void hand_over(struct fin_stream *client)
 	int fd = fin_stream_fd(client);
 
 	for (int tries = 0; tries < NR_WORKERS; tries++) {
-		struct fin_stream *channel = workers[turn++ % NR_WORKERS].channel;
+		struct worker *worker = &workers[turn++ % NR_WORKERS];
+		fin_op op;
 
-		if (channel &&
-		    fin_stream_write_fds(channel, "c", 1, &fd, 1, on_handed_over, client) > 0)
+		if (!worker->channel)
+			continue;
+		op = fin_stream_write_fds(worker->channel, "c", 1, &fd, 1, on_handed_over, client);
+		if (op > 0)
 			return;
+		/* Once a write has failed, a stream refuses all others. */
+		fprintf(stderr, "workers: worker %d: %s\n", worker->pid, fin_strerror(op));
+		close_channel(worker);
 	}
 	fin_close(client);
 }
@@ -107,7 +126,6 @@ static void on_start(void *ctx, ssize_t pid)
 static void on_end(void *ctx, struct fin_process *process, const struct fin_process_end *end)
 {
 	struct worker *worker = ctx;
-	bool any_is_up = false;
 
 	if (end->error)
 		fprintf(stderr, "workers: %s: %s\n", end->step, fin_strerror(end->error));
@@ -116,15 +134,8 @@ static void on_end(void *ctx, struct fin_process *process, const struct fin_proc
 	else
 		printf("worker %d exited with %d\n", worker->pid, end->status);
 	fin_close(process);
-	fin_close(worker->channel);
-	worker->channel = NULL;
+	close_channel(worker);
 	fin_timer_start(worker->restart, RESTART_DELAY_NS, 0);
-
-	/* With no worker, new connections wait in the kernel. */
-	for (int i = 0; i < NR_WORKERS; i++)
-		any_is_up |= workers[i].channel != NULL;
-	if (!any_is_up)
-		fin_listener_pause(listener);
 }
 
 static void spawn_worker(void *ctx)
