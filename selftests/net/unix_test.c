@@ -61,7 +61,7 @@ static size_t received, next_number = 1;
 static void check_order(void *ctx, const void *data, ssize_t len)
 {
 	for (ssize_t i = 0; i < MUST(len); i++) {
-		for (int n = ((const char *)data)[i]; n; n--)
+		for (int n = ((const uint8_t *)data)[i]; n; n--)
 			CHECK(take_number() == next_number++);
 	}
 	received += len;
