@@ -82,6 +82,27 @@ test_a_key_that_only_root_can_read_is_loaded_once_and_stays_private() {
 	stop_server
 }
 
+# The user reaches the root as the current folder, but cannot look up the key's path.
+test_a_renewed_key_stays_private_though_the_user_cannot_follow_its_path() {
+	prepare
+	needs curl
+	make_certs
+	mv "$tmp/site" "$tmp/secret"
+	cd "$tmp/secret/site"
+	install -m 644 "$tmp/server.pem" key.pem
+	cp key.pem key.pem.old
+	launch "$tmp/said" "$here/finloop" serve --listen 0 --user nobody --tls-cert "$PWD/key.pem"
+	server=$pid
+	eventually has_said 1 '^listening on'
+	url=$(grep -o 'https://[^ ]*' "$tmp/said")
+	install -m 644 "$tmp/server.pem" renewed
+	mv renewed key.pem
+	[ "$(status -k "$url/file")" = 200 ]
+	[ "$(status -k "$url/key.pem")" = 404 ]
+	[ "$(status -k "$url/key.pem.old")" = 404 ]
+	stop_server
+}
+
 test_a_log_in_a_folder_of_roots_is_written_and_can_be_rotated() {
 	prepare
 	serve --root "$tmp/site" --user nobody --access-log "$tmp/log" --workers 1
@@ -112,6 +133,23 @@ test_root_follows_no_link_to_a_log_and_gives_away_no_old_file() {
 	refused 'Permission denied' --listen 0 --root "$tmp/site" --user nobody --access-log "$tmp/soft"
 	ln "$tmp/roots" "$tmp/hard"
 	refused 'Permission denied' --listen 0 --root "$tmp/site" --user nobody --access-log "$tmp/hard"
+}
+
+test_root_follows_no_link_to_a_logs_folder() {
+	prepare
+	install -d -o nobody "$tmp/home" "$tmp/logs"
+	ln -s ../secret "$tmp/home/logs"
+	refused 'Permission denied' --listen 0 --root "$tmp/site" --user nobody \
+		--access-log "$tmp/home/logs/log"
+	[ ! -e "$tmp/secret/log" ]
+	touch "$tmp/secret/log"
+	refused 'Permission denied' --listen 0 --root "$tmp/site" --user nobody \
+		--access-log "$tmp/home/logs/log"
+	ln -sfn ../logs "$tmp/home/logs"
+	serve --root "$tmp/site" --user nobody --access-log "$tmp/home/logs/log"
+	get -o /dev/null "$url/file"
+	stop_server
+	grep 'GET /file' "$tmp/logs/log"
 }
 
 test_a_unix_socket_is_the_users_and_does_not_block_the_next_start() {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Counting requests, and logging them in the "combined" format with the duration and any error. */
 #include <inttypes.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cli/serve/serve.h"
@@ -37,8 +39,16 @@ void access_log_reopen(void *unused)
 	note_failure(NULL, fin_log_open(worker.log, config.access_log, opened, NULL));
 }
 
+/* O_NOFOLLOW would apply only to the last name in the path. */
+static int open_without_links(int flags, mode_t mode)
+{
+	struct open_how how = { .flags = flags, .mode = mode, .resolve = RESOLVE_NO_SYMLINKS };
+
+	return (int)syscall(SYS_openat2, AT_FDCWD, config.access_log, &how, sizeof(how));
+}
+
 /*
- * The user may be able to write to the log's folder, and to put a link there to any file. So root
+ * The user may be able to write to a folder on the log's path, and to put a link there. So root
  * follows no link, and gives away only a file that it has just made. What root does not open is
  * left for the user to open.
  */
@@ -49,12 +59,12 @@ void access_log_open_as_root(void)
 
 	if (!config.user || !logs_to_file())
 		return;
-	fd = open(config.access_log, OPEN_FLAGS | O_CREAT | O_EXCL, 0644);
+	fd = open_without_links(OPEN_FLAGS | O_CREAT | O_EXCL, 0644);
 	if (fd >= 0 && user_give_file(fd))
 		die(EXIT_FAILURE, "--access-log %s: cannot give it to --user %s: %s",
 		    config.access_log, config.user, strerror(errno));
 	if (fd < 0 && !lstat(config.access_log, &st) && S_ISREG(st.st_mode))
-		fd = open(config.access_log, OPEN_FLAGS | O_NOFOLLOW);
+		fd = open_without_links(OPEN_FLAGS, 0);
 	if (fd < 0)
 		return;
 	if (!fstat(fd, &st) && S_ISREG(st.st_mode) && st.st_nlink == 1 &&

@@ -159,8 +159,10 @@ static bool is_named_after(int root, const char *path, const char *private)
 		return false;
 	if (!stat_folder_of(root, path, &theirs))
 		return true;
-	return stat_folder_of(AT_FDCWD, private, &ours) && ours.st_dev == theirs.st_dev &&
-	       ours.st_ino == theirs.st_ino;
+	/* After --user the folder may be out of reach by its path, and yet lie beneath the root. */
+	if (!stat_folder_of(AT_FDCWD, private, &ours))
+		return errno != ENOENT;
+	return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
 /* An empty @path stands for @fd itself. */
