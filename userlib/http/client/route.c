@@ -15,8 +15,6 @@
 /* If a server does not answer a resumed handshake within this time, a full handshake is tried. */
 #define RESUME_TIMEOUT_NS FIN_SEC(3)
 
-#define DEFAULT_ALPN "\x08http/1.1"
-
 /* This stands for the name of whichever backend a connection goes to. No host has it. */
 #define OWN_NAME "*"
 
@@ -125,7 +123,7 @@ static void secured(void *stream, ssize_t result)
 
 static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *name)
 {
-	fin_op op = tls_start(stream, tls, name, DEFAULT_ALPN, secured, stream);
+	fin_op op = fin_tls_start(stream, tls, name, secured, stream);
 
 	if (op < 0) {
 		fin_pool_prepared(stream, (int)op);
