@@ -27,6 +27,19 @@ static struct fin_exchange *fill_server(void)
 	return exchange;
 }
 
+TEST_F(server, unreferenced_it_answers_but_lets_the_loop_end)
+{
+	fin_unref(server);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_NOWAIT));
+	add_socket(FIN_DRAIN_NOTHING);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_NOWAIT));
+	fin_ref(server);
+	EXPECT_LT(0, fin_loop_run(loop, FIN_RUN_NOWAIT));
+	fin_unref(server);
+	ask(GET("/"));
+	RUN_UNTIL(requests);
+}
+
 TEST_F(server, a_stop_can_leave_the_backlog_of_a_socket)
 {
 	struct outcome stop = { 0 };

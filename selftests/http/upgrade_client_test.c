@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The client's side of an upgrade, and both sides together. */
+#include <openssl/ssl.h>
+
 #include "certs.h"
 #include "scripted.h"
 

@@ -97,6 +97,11 @@ static void destroy_foreign(struct handle *handle)
 	((struct foreign_handle *)handle)->type.destroy(fin_handle_data(handle));
 }
 
+static void set_foreign_referenced(struct handle *handle, bool referenced)
+{
+	((struct foreign_handle *)handle)->type.set_referenced(fin_handle_data(handle), referenced);
+}
+
 int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle_type *user_type)
 {
 	struct foreign_handle *foreign;
@@ -112,6 +117,7 @@ int fin_handle_new(struct fin_loop *loop, void **handle, const struct fin_handle
 		.name = type.name,
 		.stop = stop_foreign,
 		.destroy = type.destroy ? destroy_foreign : NULL,
+		.set_referenced = type.set_referenced ? set_foreign_referenced : NULL,
 	};
 	foreign->handle.type = &foreign->as_ours;
 	*handle = foreign;

@@ -151,14 +151,21 @@ bool(fin_is_closing)(const void *handle)
 	return to_handle(handle)->closing;
 }
 
+static void set_referenced(struct handle *handle, bool referenced)
+{
+	set_flag(handle, &handle->referenced, referenced);
+	if (handle->type->set_referenced)
+		handle->type->set_referenced(handle, referenced);
+}
+
 void(fin_ref)(void *handle)
 {
-	set_flag(handle, &to_handle(handle)->referenced, true);
+	set_referenced(to_handle(handle), true);
 }
 
 void(fin_unref)(void *handle)
 {
-	set_flag(handle, &to_handle(handle)->referenced, false);
+	set_referenced(to_handle(handle), false);
 }
 
 void handles_close_all(struct fin_loop *loop, bool last_too)

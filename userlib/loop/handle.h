@@ -29,6 +29,8 @@ struct handle_type {
 	void (*closed)(struct handle *handle);
 	/* Free what it owns that its user could still reach until now. May be NULL. */
 	void (*destroy)(struct handle *handle);
+	/* Pass fin_ref() or fin_unref() on to the handles that it is made of. May be NULL. */
+	void (*set_referenced)(struct handle *handle, bool referenced);
 	/* In a shutdown it stays open for the callbacks of everything else. */
 	bool closes_last;
 };

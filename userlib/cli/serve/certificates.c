@@ -57,8 +57,8 @@ static bool load(struct side *side, struct fin_tls **tls)
 		return false;
 	err = fin_tls_new(tls, opts);
 	if (err == -FIN_EKEYFILE && !opts->key_file)
-		return fail(side, "--%s %s holds no usable key: add --%s FILE", side->cert_flag,
-			    opts->cert_file, side->key_flag);
+		return fail(side, "--%s %s holds no key for its certificate: add --%s FILE",
+			    side->cert_flag, opts->cert_file, side->key_flag);
 	if (err == -FIN_EKEYFILE)
 		return fail(side, "--%s %s: %s", side->key_flag, opts->key_file, fin_strerror(err));
 	if (err == -FIN_ECAFILE)

@@ -30,6 +30,7 @@ static const struct fin_handle_type server_type = {
 	.data_size = sizeof(struct server),
 	.stop = close_server,
 	.destroy = destroy_server,
+	.set_referenced = sockets_set_referenced,
 };
 
 static int read_opts(struct fin_http_server_opts *opts,

@@ -45,6 +45,7 @@ struct server {
 	void *handle;
 	struct list sockets;  /* A stop keeps each until its backlog has been accepted. */
 	struct fin_addr addr; /* That of the first socket. */
+	bool unreferenced;    /* Its listeners do not keep the loop alive. */
 	struct fin_http_server_opts opts;
 	struct head_limits limits;
 	struct list peers;
@@ -169,6 +170,7 @@ void server_check_stopped(struct server *server);
 /* sockets.c */
 int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
 		enum fin_drain_mode mode);
+void sockets_set_referenced(void *data, bool referenced);
 void sockets_resume(struct server *server);
 void sockets_drain(struct server *server);
 void sockets_close(struct server *server);

@@ -54,6 +54,8 @@ int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
 	socket->server = server;
 	list_append(&server->sockets, &socket->link);
 	fin_listener_set_drain_mode(socket->listener, mode);
+	if (server->unreferenced)
+		fin_unref(socket->listener);
 	fin_handle_hold(server->handle);
 	fin_on_close(socket->listener, closed, socket);
 	return 0;
@@ -62,6 +64,20 @@ int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
 static struct fin_listener *listener_at(struct list *link)
 {
 	return container_of(link, struct server_socket, link)->listener;
+}
+
+void sockets_set_referenced(void *data, bool referenced)
+{
+	struct server *server = data;
+	struct list *pos;
+
+	server->unreferenced = !referenced;
+	list_for_each(pos, &server->sockets) {
+		if (referenced)
+			fin_ref(listener_at(pos));
+		else
+			fin_unref(listener_at(pos));
+	}
 }
 
 void sockets_resume(struct server *server)

@@ -65,6 +65,8 @@ void *fin_op_ctx(struct fin_loop *loop, fin_op op, const struct fin_op_type *typ
  * @stop: gets that data from inside fin_close(). It must not call the library's user, and must see
  *	to it that every hold is put, now or later. May be NULL.
  * @destroy: gets the data just before it is freed. May be NULL.
+ * @set_referenced: gets the data from inside fin_ref() and fin_unref(), to pass that on to the
+ *	handles that this one is made of. May be NULL.
  */
 struct fin_handle_type {
 	size_t size;
@@ -72,6 +74,7 @@ struct fin_handle_type {
 	size_t data_size;
 	fin_cb stop;
 	fin_cb destroy;
+	void (*set_referenced)(void *data, bool referenced);
 };
 
 /**
