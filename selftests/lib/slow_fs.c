@@ -88,6 +88,8 @@ static void mount_fuse(const char *folder, const char *root)
 	close(device);
 	close(mounted[0]);
 	close(mounted[1]);
+	/* This waits for the answer to FUSE_INIT, which a test would take for a request of its own. */
+	MUST(access(folder, R_OK));
 }
 
 static void make_image(const char *contents)
