@@ -47,5 +47,5 @@ make -s -j"$(nproc)" BUILD="$BUILD/lint-clang" CC=clang CFLAGS=-O0 WERROR=1
 
 echo "clang-tidy"
 files '*.c' ':!kmod' ':!selftests/vm' ':!selftests/kmod/caller32.c' | xargs -P"$(nproc)" -I{} \
-	clang-tidy --quiet {} -- "$@" -Iselftests/lib -isystem "$ksrc/tools/testing/selftests" 2>&1 |
+	clang-tidy --quiet {} -- "$@" -iquote selftests/lib -isystem "$ksrc/tools/testing/selftests" 2>&1 |
 	sed '/warnings\? generated/d'

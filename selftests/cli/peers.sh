@@ -52,7 +52,11 @@ serve() {
 
 # refused TEXT FLAG... - serve fails at once, with a line that has TEXT.
 refused() {
-	! timeout 20 ./finloop serve "${@:2}" 2>"$tmp/errors" || false
+	local listen=(--listen 127.0.0.1:0)
+
+	# The default port may be another test's.
+	[[ " ${*:2} " != *" --listen "* ]] || listen=()
+	! timeout 20 ./finloop serve "${listen[@]}" "${@:2}" 2>"$tmp/errors" || false
 	cat "$tmp/errors"
 	grep -qF -- "$1" "$tmp/errors"
 }
