@@ -29,7 +29,7 @@ static void try_again(struct ring *ring, struct io *io, struct list *queue)
  */
 static bool kernel_declined(const struct io *io, int result)
 {
-	if (io_kinds[io->kind].pool == IO_POOL_NONE || (io->hints & IO_POLLABLE))
+	if (io_waits_for_peer(io))
 		return false;
 	if (!(result == -ECANCELED && !io->cancelled) && !(result == -EAGAIN && io_is_transfer(io)))
 		return false;
@@ -105,11 +105,13 @@ static void harvest(struct ring *ring)
 
 	io_uring_for_each_cqe(&ring->uring, head, cqe)
 	{
-		/* One without data is a cancel that came too late. */
+		/* One without data is a cancel that failed. */
 		if (io_uring_cqe_get_data(cqe) == &ring->set)
 			epoll_set_collect(ring);
 		else if (cqe->user_data)
 			handle_cqe(ring, cqe);
+		else if (cqe->res == -ENOENT)
+			ring_repeat_cancels(ring);
 		seen++;
 	}
 	io_uring_cq_advance(&ring->uring, seen);

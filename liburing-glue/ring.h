@@ -61,6 +61,7 @@ struct ring {
 	struct list queued;	 /* The ios that the kernel has yet to see, oldest first. */
 	struct list starved;	 /* Receives that found no buffer. */
 	struct list cancels;	 /* Running ios whose cancel has yet to be sent. */
+	struct list cancelling;	 /* Those that wait for a peer, once it has been sent. */
 	uint32_t writes_running; /* Those that could raise SIGPIPE or SIGXFSZ on our thread. */
 	uint32_t enter_flags;
 	uint32_t kernel_workers;
@@ -71,6 +72,11 @@ struct ring {
 static inline struct ring *to_ring(struct engine *engine)
 {
 	return container_of(engine, struct ring, engine);
+}
+
+static inline bool io_waits_for_peer(const struct io *io)
+{
+	return io_kinds[io->kind].pool == IO_POOL_NONE || (io->hints & IO_POLLABLE);
 }
 
 /* A kernel worker blocks the signals that its writes raise. */
@@ -126,6 +132,7 @@ void ring_prep(struct io_uring_sqe *sqe, const struct io *io);
 /* submit.c */
 void ring_submit(struct engine *engine, struct io *io);
 void ring_cancel(struct engine *engine, struct io *io);
+void ring_repeat_cancels(struct ring *ring);
 bool ring_fill(struct ring *ring);
 
 /* complete.c */

@@ -244,6 +244,7 @@ int ring_create(struct engine **engine, struct buffer_pool *buffers,
 	list_init(&ring->queued);
 	list_init(&ring->starved);
 	list_init(&ring->cancels);
+	list_init(&ring->cancelling);
 	*engine = &ring->engine;
 	return 0;
 }

@@ -63,11 +63,25 @@ static void start(struct ring *ring, struct io *io)
  * A cancel names the io by its address. It cannot hit a later use of that address, because the
  * later use enters the queue behind it.
  */
-static void start_cancel(struct io_uring_sqe *sqe, struct io *io)
+static void start_cancel(struct ring *ring, struct io *io)
 {
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+
 	io_uring_prep_cancel(sqe, io, 0);
 	io_uring_sqe_set_data(sqe, NULL);
 	sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+	if (io_waits_for_peer(io))
+		list_append(&ring->cancelling, &io->task.link);
+}
+
+/*
+ * A cancel has not found its request. Either that has completed, or the kernel was between two tries
+ * of it, and it could go on to wait for ever. A request for storage ends by itself, and one that is at
+ * the device would never be found.
+ */
+void ring_repeat_cancels(struct ring *ring)
+{
+	list_append_all(&ring->cancels, &ring->cancelling);
 }
 
 /* Copy as much as fits into the submission queue. Returns whether that was everything. */
@@ -75,8 +89,7 @@ bool ring_fill(struct ring *ring)
 {
 	while (io_uring_sq_space_left(&ring->uring) >= RING_MAX_SQES) {
 		if (!list_empty(&ring->cancels))
-			start_cancel(io_uring_get_sqe(&ring->uring),
-				     to_io(list_pop(&ring->cancels)));
+			start_cancel(ring, to_io(list_pop(&ring->cancels)));
 		else if (!list_empty(&ring->queued))
 			start(ring, to_io(list_pop(&ring->queued)));
 		else if (epoll_set_needs_poll(ring))

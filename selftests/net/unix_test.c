@@ -287,4 +287,27 @@ TEST_F(passing, the_peers_credentials_are_those_of_the_process_that_connected)
 	EXPECT_EQ(getegid(), credentials.gid);
 }
 
+/* Such a peer wakes every poll, so the ring tries the send again and again, out of a cancel's reach. */
+TEST_F(passing, a_write_to_a_full_peer_that_has_half_closed_can_be_cancelled)
+{
+	static char bytes[1 << 20];
+
+	for (int delay = 0; delay < 12; delay++) {
+		struct outcome write = { 0 };
+		struct fin_stream *stream;
+		int pair[2];
+		fin_op op;
+
+		MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+		MUST(shutdown(own(pair[1]), SHUT_WR));
+		MUST(fin_stream_adopt(loop, &stream, pair[0]));
+		op = MUST(fin_stream_write(stream, bytes, sizeof(bytes), record, &write));
+		run_iterations(delay);
+		MUST(fin_op_cancel(loop, op));
+		RUN_UNTIL(write.calls);
+		EXPECT_EQ(-ECANCELED, write.result);
+		fin_close(stream);
+	}
+}
+
 TEST_HARNESS_MAIN
