@@ -50,9 +50,13 @@ static void note_destroy(void *data)
 
 TEST_F(extend, a_held_handle_stops_at_once_and_goes_when_put)
 {
-	static const struct fin_handle_type type = { sizeof(type), "foreign",
-						     sizeof(struct outcome), count_call,
-						     note_destroy };
+	static const struct fin_handle_type type = {
+		.size = sizeof(type),
+		.name = "foreign",
+		.data_size = sizeof(struct outcome),
+		.stop = count_call,
+		.destroy = note_destroy,
+	};
 	void *handle;
 
 	MUST(fin_handle_new(loop, &handle, &type));
