@@ -139,7 +139,7 @@ static inline int fin_cares_new(struct fin_loop *loop, struct fin_cares **cares,
 {
 	static const struct finloop_driver_type type = {
 		{ sizeof(struct fin_handle_type), "c-ares", sizeof(struct finloop_cares),
-		  finloop_driver_stop, NULL },
+		  finloop_driver_stop, NULL, NULL },
 		finloop_cares_ready,
 		finloop_cares_expired,
 		finloop_cares_release,

@@ -200,7 +200,7 @@ static inline int fin_curl_new(struct fin_loop *loop, struct fin_curl **curl)
 {
 	static const struct finloop_driver_type type = {
 		{ sizeof(struct fin_handle_type), "curl", sizeof(struct finloop_curl),
-		  finloop_curl_stop, NULL },
+		  finloop_curl_stop, NULL, NULL },
 		finloop_curl_ready,
 		finloop_curl_expired,
 		finloop_curl_release,

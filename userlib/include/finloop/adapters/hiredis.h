@@ -199,9 +199,10 @@ static inline void finloop_hiredis_ready(void *data, ssize_t events)
 
 static inline int fin_hiredis_attach(struct fin_loop *loop, redisAsyncContext *redis)
 {
-	static const struct fin_handle_type type = { sizeof(type), "hiredis",
-						     sizeof(struct finloop_hiredis),
-						     finloop_hiredis_stop, NULL };
+	static const struct fin_handle_type type = {
+		sizeof(type),	      "hiredis", sizeof(struct finloop_hiredis),
+		finloop_hiredis_stop, NULL,	 NULL
+	};
 	struct finloop_hiredis *self;
 	void *handle;
 	int err;
