@@ -89,7 +89,7 @@ make demo-vm            the same with the module, in QEMU, and a stopped process
 
 make test               test-host and test-vm; ONLY=COLLECTION for fewer
 make test-host          the tests here, plain and sanitized
-make test-vm            the tests in QEMU, on Debian's 6.1 and 6.12 or the built tree KDIR=
+make test-vm            the tests in QEMU, on Debian's 6.1, 6.12 and newest, or the built tree KDIR=
 make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel
 make test-packages      the Debian packages, and DKMS, in a fresh Debian root; needs root
 make test-libuv         libuv's own tests, with and without the preload; LIBUV=PREFIX for a newer one too
@@ -100,7 +100,7 @@ make soak               load on the proxy while its backend is killed, for SECON
 make lint               formatting, static analysis, and warnings as errors
 make baselines          rewrite the API reference and the ABI baseline, after a change to a header
 
-make bench              finloop beside libuv, epoll, liburing, nginx and HAProxy; ONLY=CASE for one
+make bench              finloop beside libuv, epoll, nginx and others; ONLY=headline for two minutes
                         LIBUV=PREFIX for a newer libuv; NODES=PROGRAM,... for the cases of ONLY=node
 make bench-engines      the ring beside epoll, on files and echo
 make clean              remove $(BUILD)/, but for its downloads

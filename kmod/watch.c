@@ -7,9 +7,14 @@
 #include <linux/file.h>
 #include <linux/net.h>
 #include <linux/slab.h>
+#include <linux/version.h>
 #include <net/tcp.h>
 
 #include "internal.h"
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 18, 0)
+#define system_dfl_wq system_unbound_wq
+#endif
 
 /* Nothing tells a wait queue of a local close(), so forgotten watches have to be looked for. */
 #define SWEEP_INTERVAL (2 * HZ)
@@ -225,7 +230,7 @@ static void sweep(struct work_struct *work)
 		cond_resched();
 	}
 	if (fw->nr_watches)
-		queue_delayed_work(system_unbound_wq, &fw->sweep, SWEEP_INTERVAL);
+		queue_delayed_work(system_dfl_wq, &fw->sweep, SWEEP_INTERVAL);
 	mutex_unlock(&fw->mutex);
 }
 
@@ -250,7 +255,7 @@ static int insert(struct finwatch *fw, struct watch *w, struct finwatch_add *arg
 		return err;
 	}
 	fw->nr_watches++;
-	queue_delayed_work(system_unbound_wq, &fw->sweep, SWEEP_INTERVAL);
+	queue_delayed_work(system_dfl_wq, &fw->sweep, SWEEP_INTERVAL);
 	return 0;
 }
 

@@ -6,16 +6,19 @@
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
+#   fetch.sh h2o DIR              DIR/usr/bin/h2o
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
 #   fetch.sh ws DIR               DIR/usr/share/nodejs/ws, a WebSocket client and server for any Node
 #   fetch.sh postgres DIR         DIR/bin/debian-postgres, which runs initdb or postgres; no cluster is made
 #   fetch.sh libuv DIR [SUITE]    libuv's source, from this system's release of Debian or from SUITE
-#   fetch.sh kernel DIR VERSION   DIR/vmlinuz, DIR/tun.ko, and DIR/build to compile modules against
-#   fetch.sh dm-crypt DIR         DIR/vmlinuz of Linux 6.1, and its DIR/modules for an encrypted RAM disk
+#   fetch.sh kernel DIR SUITE     DIR/vmlinuz of that suite, some DIR/modules, and DIR/build to compile against
 set -euo pipefail
 
 SOURCE=linux-source-6.12
+
+# shellcheck source=fetch_kernel.sh
+. "$(dirname "$0")/fetch_kernel.sh"
 
 what=$1
 dir=$(realpath -m "$2")
@@ -37,27 +40,24 @@ update() {
 	apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true
 }
 
-# debian_mirror CODENAME - where the system gets that release from.
-debian_mirror() {
+this_release() {
+	sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}
+
+# use_suite SUITE [deb-src] - from here on, fetch from that suite of Debian, at this system's mirror.
+use_suite() {
+	local release=${1%-backports} mirror
+	local entry="${2:-deb} [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
+
 	# shellcheck disable=SC2016 # apt's own notation
-	apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' "Codename: $1" 'Origin: Debian' | sed -n 1p
-}
-
-# Debian 12 has Linux 6.12 only in its security suite, which a minimal system does not list.
-add_security_suite() {
-	debian_mirror bookworm |
-		sed -n '1s|\(.*\)/$|deb \1-security bookworm-security main|p' >"$work/security.list"
-	mkdir "$work/sources"
-	cp /etc/apt/sources.list.d/* "$work/sources" 2>/dev/null || true
-	mv "$work/security.list" "$work/sources"
-	apt+=(-o "Dir::Etc::SourceParts=$work/sources")
+	mirror=$(apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' "Codename: $(this_release)" \
+		'Origin: Debian' | sed -n '1s|/$||p')
+	printf '%s\n' "$entry $mirror $release main" "$entry $mirror $1 main" \
+		"$entry $mirror-security $release-security main" | sort -u >suite.list
+	apt+=(-o "Dir::Etc::SourceList=$work/suite.list" -o Dir::Etc::SourceParts=/dev/null)
 	update
+	[ "$1" = "$release" ] || apt+=(-t "$1")
 }
-
-update
-if [[ ! $what =~ llhttp|node|ws|postgres|libuv ]] && ! apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1; then
-	add_security_suite
-fi
 
 download() {
 	echo "Downloading into $dir: $*"
@@ -74,31 +74,19 @@ unpack() {
 }
 
 unpack_source() {
+	apt-cache "${apt[@]}" show $SOURCE >/dev/null 2>&1 || use_suite trixie
 	download $SOURCE
 	dpkg-deb --fsys-tarfile ./*.deb | tar -xO ./usr/src/$SOURCE.tar.xz | xz -dT0 |
 		tar -x -C out --strip-components=1 --wildcards "${@/#/$SOURCE/}"
 }
 
-# The dependency of package $1 whose name matches $2.
-dependency() {
-	apt-cache "${apt[@]}" depends "$1" | grep -om1 "Depends: $2.*" | cut -d' ' -f2 ||
-		{ echo "apt has no package $1" >&2 && false; }
+dependencies() {
+	apt-cache "${apt[@]}" depends "$@" | sed -n 's/^ *Depends: //p'
 }
 
-unpack_kernel() {
-	local series='' headers common kbuild
-
-	# Debian 12's own kernel goes without a version in its meta-packages' names.
-	[ "$1" = 6.1 ] || series=$1-
-	headers=$(dependency "linux-headers-${series}cloud-amd64" "linux-headers-$1\\.")
-	common=$(dependency "$headers" 'linux-headers-.*common')
-	kbuild=$(dependency "$headers" linux-kbuild)
-	unpack "${headers/headers/image}" "$headers" "$common" "$kbuild"
-	mv out/boot/vmlinuz-* out/vmlinuz
-	xz -dcf "$(find out -name 'tun.ko*')" >out/tun.ko
-	rm -rf out/boot out/lib out/usr/share
-	sed -i "s|include /usr/src|include $dir/usr/src|" "out/usr/src/$headers/Makefile"
-	ln -s "usr/src/$headers" out/build
+# The dependency of package $1 whose name begins with the pattern $2.
+dependency() {
+	grep -m1 "^$2" <<<"$(dependencies "$1")" || { echo "apt has no package $1" >&2 && false; }
 }
 
 # Debian 12 has only the source, and Debian 13 only the library. Both get the source's layout.
@@ -112,18 +100,15 @@ unpack_llhttp() {
 	install -Dm644 -t out/usr/share/llhttp out/usr/lib/*/libllhttp.a
 }
 
-# With an image of its own, since modules fit only the build that they came with.
-unpack_dm_crypt() {
-	local image module
+# HAProxy's and Redis's less usual libraries differ from one release of Debian to the next.
+unpack_peers() {
+	local libraries
 
-	image=$(dependency linux-image-cloud-amd64 'linux-image-6\.1\.')
-	unpack "$image"
-	mv out/boot/vmlinuz-* out/vmlinuz
-	mkdir out/modules
-	for module in drivers/block/brd drivers/md/dm-{mod,crypt} crypto/{ecb,xts}; do
-		mv out/lib/modules/*/kernel/"$module.ko" out/modules/
-	done
-	rm -rf out/boot out/lib out/usr
+	mapfile -t libraries < <(dependencies haproxy redis-tools libopentracing-c-wrapper0 |
+		grep -E '^lib(atomic|jemalloc|lua|lzf|opentracing)' | sort -u)
+	unpack redis-server redis-tools prometheus nginx haproxy "${libraries[@]}"
+	rm -f out/usr/bin/prometheus
+	mv out/usr/sbin/* out/usr/bin/
 }
 
 # Another vendor's nodejs may be the one that apt prefers, so the version is taken from libnode.
@@ -132,8 +117,7 @@ unpack_node() {
 
 	libnode=$(dependency libnode-dev 'libnode[0-9]')
 	version=$(apt-cache "${apt[@]}" show --no-all-versions "$libnode" | sed -n 's/^Version: //p')
-	mapfile -t parts < <(apt-cache "${apt[@]}" depends "$libnode" | sed -n 's/^ *Depends: //p' |
-		grep -vE '^(<|libc6|libgcc|libstdc|libssl|zlib)')
+	mapfile -t parts < <(dependencies "$libnode" | grep -vE '^(<|libc6|libgcc|libstdc|libssl|zlib)')
 	unpack "nodejs=$version" "$libnode" "${parts[@]}"
 	# libnode cannot start without some scripts in /usr/share/nodejs, and has no setting for that
 	# folder. It gets a path of the same length, which leads to a descriptor that the wrapper opens.
@@ -152,8 +136,7 @@ unpack_postgres() {
 	local server libraries
 
 	server=$(dependency postgresql 'postgresql-[0-9]')
-	mapfile -t libraries < <(apt-cache "${apt[@]}" depends "$server" |
-		sed -nE 's/^ *Depends: (lib(icu|xml2|numa|uring).*)/\1/p')
+	mapfile -t libraries < <(dependencies "$server" | grep -E '^lib(icu|xml2|numa|uring)')
 	unpack "$server" "${libraries[@]}"
 	rm -rf out/usr/share/{doc,locale} out/usr/lib/postgresql/*/lib/{bitcode,llvmjit*}
 	install -D /dev/stdin out/bin/debian-postgres <<-'END'
@@ -166,18 +149,13 @@ unpack_postgres() {
 }
 
 unpack_libuv() {
-	local release
-
-	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-	echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-		"$(debian_mirror "$release") ${1:-$release} main" >source.list
-	apt+=(-o "Dir::Etc::SourceList=$work/source.list" -o Dir::Etc::SourceParts=/dev/null)
-	update
+	use_suite "${1:-$(this_release)}" deb-src
 	echo "Downloading into $dir: the source of libuv1"
 	apt-get "${apt[@]}" source --download-only libuv1 >/dev/null
 	tar -xf libuv1_*.orig.tar.?z -C out --strip-components=1 --no-same-owner
 }
 
+update
 case $what in
 node) unpack_node ;;
 ws) unpack node-ws ;;
@@ -187,15 +165,10 @@ kselftest)
 	unpack_source tools/testing/selftests/{'kselftest*',lib.mk,run_kselftest.sh} \
 		scripts/{checkpatch.pl,spelling.txt,const_structs.checkpatch}
 	;;
-peers)
-	unpack redis-server redis-tools prometheus nginx haproxy liblua5.3-0 libopentracing1 \
-		libopentracing-c-wrapper0
-	rm -f out/usr/bin/prometheus
-	mv out/usr/sbin/* out/usr/bin/
-	;;
+peers) unpack_peers ;;
+h2o) unpack h2o libyaml-0-2 ;;
 llhttp) unpack_llhttp ;;
 source) unpack_source '*' ;;
 kernel) unpack_kernel "$3" ;;
-dm-crypt) unpack_dm_crypt ;;
 esac
 mv out "$dir"

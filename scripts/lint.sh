@@ -5,10 +5,10 @@
 set -euo pipefail
 
 ksrc=${KSRC:-$CACHE/kselftest}
-kdir=${KDIR:-$CACHE/linux-6.12/build}
-scripts/need.sh build test kmod lint bench python
+kdir=${KDIR:-$CACHE/linux-trixie/build}
+scripts/need.sh build test lint bench python
 [ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$ksrc"
-[ -n "${KDIR:-}" ] || scripts/fetch.sh kernel "$CACHE/linux-6.12" 6.12
+[ -n "${KDIR:-}" ] || scripts/fetch.sh kernel "$CACHE/linux-trixie" trixie
 
 files() {
 	git ls-files --cached --others --exclude-standard "$@"

@@ -4,7 +4,8 @@
 # run.sh host|vm|debug-kernel|coverage|demo|build... - build and run the tests, and count the results. Run it through make.
 set -uo pipefail
 
-KERNELS=(6.1 6.12)
+# Each VM's suite of Debian, which gives its kernel, and its engine. They run two at a time.
+VMS=(bookworm:uring bookworm:epoll trixie:uring trixie-backports:uring)
 # The collections. The first two do not depend on the engine, and run only in the ring's pass.
 IN_VM=(ring kmod loop thread fs net process pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
@@ -217,7 +218,7 @@ run_coverage() {
 	scripts/coverage.sh "$BUILD/coverage" || echo "0 1 0" >>"$counts"
 }
 
-# get_kernel VERSION|own - set $kdir, $image and $module.
+# get_kernel SUITE|own - set $kdir, $image and $module.
 get_kernel() {
 	if [ "$1" = own ]; then
 		kdir=$KDIR
@@ -233,7 +234,7 @@ get_kernel() {
 
 get_qemu() {
 	[ "$(uname -m)" = x86_64 ] || { echo "The VM needs an x86-64 host" >&2 && return 1; }
-	scripts/need.sh build kmod vm
+	scripts/need.sh build vm
 }
 
 # Whether a bad run is seen to be bad, on the kernel that was booted last.
@@ -242,13 +243,14 @@ check_runner() {
 	KDIR=$kdir from_source "vm: runner_test.sh" selftests/vm/runner_test.sh "$image" "$module"
 }
 
-# vm_pass KERNEL PATTERNS
+# vm_pass SUITE:ENGINE PATTERNS
 vm_pass() {
-	local name=vm-$1-$FINLOOP_ENGINE tests
+	local name=vm-${1/:/-} FINLOOP_ENGINE=${1#*:} tests
 
+	get_kernel "${1%:*}"
 	tests=$(runner_arguments "$2")
 	[ -n "$tests" ] || return
-	echo "== VM, kernel $1, $FINLOOP_ENGINE"
+	echo "== VM, kernel $(cat "$kdir/include/config/kernel.release"), $FINLOOP_ENGINE"
 	selftests/vm/boot.sh "$image" "$module" "$BUILD/kselftest" \
 		"FINLOOP_ENGINE=$FINLOOP_ENGINE ./run_kselftest.sh $tests" |
 		judge "$name" finwatch
@@ -259,10 +261,10 @@ vm_pass() {
 
 # Linux 6.1 treats files differently on a device that has no support for not waiting.
 check_dm_crypt() {
-	local kernel=$CACHE/linux-6.1-dm-crypt payload=$BUILD/dm-crypt-vm
+	local kernel=$CACHE/linux-bookworm payload=$BUILD/dm-crypt-vm
 
 	echo "== VM, kernel 6.1, ext4 on dm-crypt"
-	{ scripts/need.sh dm-crypt && scripts/fetch.sh dm-crypt "$kernel"; } ||
+	{ scripts/need.sh dm-crypt && get_kernel bookworm; } ||
 		{ cannot_run "test-vm on dm-crypt"; return; }
 	rm -rf "$payload"
 	mkdir "$payload"
@@ -273,7 +275,7 @@ check_dm_crypt() {
 }
 
 run_vm() {
-	local patterns kernel booted=
+	local patterns vm ready=() i
 
 	patterns=$(programs "${IN_VM[@]}")
 	if [ -z "$patterns" ]; then
@@ -282,13 +284,17 @@ run_vm() {
 	fi
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
 	build selftests PROGRAMS="$patterns" || return
-	for kernel in "${KERNELS[@]}"; do
-		get_kernel "$kernel" || { cannot_run "test-vm on $kernel"; continue; }
-		build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || continue
-		both_engines vm_pass "$kernel" "$patterns"
-		booted=$kernel
+	for vm in "${VMS[@]}"; do
+		get_kernel "${vm%:*}" || { cannot_run "test-vm on $vm"; continue; }
+		! build kmod BUILD="$BUILD/linux-${vm%:*}" KDIR="$kdir" || ready+=("$vm")
 	done
-	[ "$booted" != "$kernel" ] || [ ${#only[@]} != 0 ] || check_runner
+	for ((i = 0; i < ${#ready[@]}; i += 2)); do
+		{ [ -z "${ready[i + 1]:-}" ] || vm_pass "${ready[i + 1]}" "$patterns"; } >"$BUILD/results/held" 2>&1 &
+		vm_pass "${ready[i]}" "$patterns"
+		wait $!
+		cat "$BUILD/results/held"
+	done
+	[ ${#ready[@]} = 0 ] || [ ${#only[@]} != 0 ] || check_runner
 	[ -n "${KDIR:-}" ] || ! is_selected fs || check_dm_crypt
 }
 
@@ -306,14 +312,14 @@ run_debug_kernel() {
 }
 
 run_demo() {
-	local kernel=${KERNELS[-1]} payload=$BUILD/demo-vm
+	local kernel=${VMS[-1]%:*} payload=$BUILD/demo-vm
 
 	get_qemu && get_kernel "$kernel" && build all || exit
 	build kmod BUILD="$BUILD/linux-$kernel" KDIR="$kdir" || exit
 	rm -rf "$payload"
 	mkdir "$payload"
 	cp -r scripts/demo.sh "$BUILD/examples" /usr/include/linux "$payload" || exit
-	echo "Booting kernel $kernel in QEMU. Under emulation, times say nothing about speed."
+	echo "Booting kernel $(cat "$kdir/include/config/kernel.release") in QEMU. Under emulation, times say nothing about speed."
 	echo
 	selftests/vm/boot.sh "$image" "$module" "$payload" "./demo.sh examples linux &&
 		echo && echo '== A stopped process' && examples/incident --stopped"
@@ -335,7 +341,7 @@ summarize() {
 
 only=()
 [[ -z ${ONLY:-} || ! $* =~ host|vm|coverage ]] || parse_only
-[ -z "${KDIR:-}" ] || KERNELS=(own)
+[ -z "${KDIR:-}" ] || VMS=(own:uring own:epoll)
 for part; do
 	case $part in
 	host) run_host ;;

@@ -32,7 +32,7 @@ has_printed() {
 # The monitor's own look at a file has O_PATH, for which the kernel shows the link as neither
 # readable nor writable.
 has_opened() {
-	find "/proc/$pid/fd" -lname "$tmp/log" -perm -u+r 2>/dev/null | grep -q .
+	[ -n "$(find "/proc/$pid/fd" -lname "$tmp/log" -perm -u+r 2>/dev/null)" ]
 }
 
 test_it_prints_only_what_is_appended() {

@@ -4,7 +4,7 @@
 # boot.sh IMAGE MODULE FOLDER COMMAND - run a shell command in a copy of FOLDER, in a VM.
 #
 # Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
-# itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none. A tun.ko
+# itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none. A modules/tun.ko
 # beside IMAGE is loaded too.
 #
 # VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
@@ -24,7 +24,7 @@ make_initramfs() {
 	cp "$(command -v busybox)" "$root/bin/"
 	cp "$here/init.sh" "$root/init"
 	[ -z "$module" ] || cp "$module" "$root/finwatch.ko"
-	[ ! -e "${image%/*}/tun.ko" ] || cp "${image%/*}/tun.ko" "$root/"
+	[ ! -e "${image%/*}/modules/tun.ko" ] || cp "${image%/*}/modules/tun.ko" "$root/"
 	cp -r "$folder" "$root/work"
 	printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 	echo 'http 80/tcp' >"$root/etc/services"
@@ -53,5 +53,6 @@ timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
 
 ! grep -q 'Kernel panic' "$work/console" || bail_out "the kernel panicked"
 ! grep -qE 'WARNING:|BUG:|INFO: task|Call Trace:' "$work/console" || bail_out "the kernel warned"
+! grep -qi deprecated "$work/console" || bail_out "the kernel says that something is deprecated"
 grep -q 'guest: finished' "$work/console" || bail_out "the guest's closing line is missing"
 grep -q 'guest: finished with 0' "$work/console" || bail_out "the guest's command failed"

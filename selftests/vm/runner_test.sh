@@ -40,6 +40,11 @@ test_a_kernel_warning_fails() {
 	failed_with "the kernel warned"
 }
 
+test_a_deprecation_fails() {
+	judge "ok 1 planted" "echo '<4>planted: enqueued on deprecated workqueue' >/dev/kmsg"
+	failed_with "the kernel says that something is deprecated"
+}
+
 test_a_panic_fails() {
 	judge "ok 1 planted" "echo c >/proc/sysrq-trigger"
 	failed_with "the kernel panicked"
