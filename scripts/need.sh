@@ -38,8 +38,6 @@ table() {
 		sanitizers	libtsan2	library libtsan.a
 		sanitizers	libasan8	library libasan.a
 		sanitizers	libubsan1	library libubsan.a
-		kmod	libelf1		library libelf.so.1
-		kmod	libssl3		library libcrypto.so.3
 		vm	qemu-system-x86	program qemu-system-x86_64
 		vm	busybox-static	program busybox
 		vm	cpio		program cpio
@@ -73,6 +71,7 @@ table() {
 		bench	e2fsprogs	program /sbin/mkfs.ext4
 		bench	xfsprogs	program /sbin/mkfs.xfs
 		bench	wrk		program wrk
+		bench	openssl		program openssl
 		test	libuv1-dev	header uv.h
 		deb	libuv1-dev	header uv.h
 		libuv	libuv1-dev	header uv.h

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/*
- * echo_epoll [FILE] - edge-triggered epoll by hand: one receive and one send a message. With a
- * file it is the proxies' backend, and sends that in answer to anything.
- */
+/* echo_epoll - edge-triggered epoll by hand: one receive and one send a message. */
 #include <sys/epoll.h>
 
 #include "lib/bench.h"
 
-static char buf[64 << 10], canned[64 << 10];
-static ssize_t canned_len;
+static char buf[64 << 10];
 
 /* The load has one message in flight on a connection, so a send never has to wait for long. */
 static void serve(int fd, uint32_t events)
@@ -18,7 +14,7 @@ static void serve(int fd, uint32_t events)
 	do {
 		len = recv(fd, buf, sizeof(buf), MSG_DONTWAIT);
 		if (len > 0)
-			send(fd, canned_len ? canned : buf, canned_len ?: len, MSG_NOSIGNAL);
+			send(fd, buf, len, MSG_NOSIGNAL);
 	} while (len == sizeof(buf));
 	if (events & ~EPOLLIN)
 		close(fd);
@@ -30,14 +26,11 @@ static void watch(int epoll, int fd, uint32_t events)
 		epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){ events, { .fd = fd } }));
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
 	int epoll = must_sys(epoll_create1(0)), listener;
 	struct epoll_event events[1024];
 
-	if (argc > 1)
-		canned_len = must_sys(
-			(int)read(must_sys(open(argv[1], O_RDONLY)), canned, sizeof(canned)));
 	listener = listen_and_announce();
 	watch(epoll, listener, EPOLLIN);
 	for (;;) {

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * load echo|http PID PORT CONNECTIONS SIZE - keep one request in flight on each connection, check
- * every byte that comes back, and measure the server. Byte N of a message or a body is
- * (N + K) % 251, where K is the number of the page, or goes up with each message that is sent. With
- * http-many, each connection asks for a page of its own.
+ * load echo PID PORT CONNECTIONS SIZE - keep one message in flight on each connection, check every
+ * byte that comes back, and measure the server. Byte N of a message is (N + K) % 251, where K goes up
+ * with each message that is sent.
  *
  * load idle PID PORT CONNECTIONS SIZE - find what each further idle connection costs the server.
  */
 #include "lib/ring.h"
 
 #define MAX_SIZE (16 << 10)
-#define MAX_HEAD 512
 
 struct connection {
 	int fd;
@@ -18,12 +16,10 @@ struct connection {
 	uint64_t sent_ns;
 	char *buf;
 	const char *expected;
-	char request[96];
 };
 
 static char pattern[MAX_SIZE + 251];
 static size_t size;
-static bool http;
 static uint64_t done, least, deadline_ns;
 static long in_flight;
 
@@ -32,7 +28,7 @@ static void receive(struct connection *connection)
 	struct io_uring_sqe *sqe = next_sqe();
 
 	io_uring_prep_recv(sqe, connection->fd, connection->buf + connection->received,
-			   size + MAX_HEAD - connection->received, 0);
+			   size - connection->received, 0);
 	sqe->ioprio |= IORING_RECVSEND_POLL_FIRST;
 	io_uring_sqe_set_data(sqe, connection);
 }
@@ -42,32 +38,14 @@ static void ask(struct connection *connection, uint64_t now_ns)
 	struct io_uring_sqe *sqe = next_sqe();
 	static unsigned int sent;
 
-	if (!http)
-		connection->expected = pattern + sent++ % 251;
-	io_uring_prep_send(sqe, connection->fd, http ? connection->request : connection->expected,
-			   http ? strlen(connection->request) : size, MSG_NOSIGNAL | MSG_WAITALL);
+	connection->expected = pattern + sent++ % 251;
+	io_uring_prep_send(sqe, connection->fd, connection->expected, size,
+			   MSG_NOSIGNAL | MSG_WAITALL);
 	sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
 	io_uring_sqe_set_data(sqe, NULL);
 	connection->received = 0;
 	connection->sent_ns = now_ns;
 	receive(connection);
-}
-
-static bool is_complete(const struct connection *connection)
-{
-	const char *body = connection->buf, *end = body + connection->received;
-
-	if (http) {
-		body = memmem(body, connection->received, "\r\n\r\n", 4);
-		if (!body)
-			return false;
-		body += 4;
-		must(strncmp(connection->buf, "HTTP/1.1 200 ", 13) ? -EPROTO : 0);
-	}
-	if (end < body + size)
-		return false;
-	must(end > body + size || memcmp(body, connection->expected, size) != 0 ? -EBADMSG : 0);
-	return true;
 }
 
 static void complete(const struct io_uring_cqe *cqe)
@@ -77,10 +55,11 @@ static void complete(const struct io_uring_cqe *cqe)
 
 	must(connection && cqe->res > 0 ? 0 : cqe->res < 0 ? cqe->res : -ECONNRESET);
 	connection->received += cqe->res;
-	if (!is_complete(connection)) {
+	if (connection->received < size) {
 		receive(connection);
 		return;
 	}
+	must(memcmp(connection->buf, connection->expected, size) != 0 ? -EBADMSG : 0);
 	now_ns = fin_now();
 	meter_latency(now_ns - connection->sent_ns);
 	done++;
@@ -107,8 +86,7 @@ int main(int argc, char **argv)
 	bool idle;
 	pid_t server;
 
-	need_arguments(argc, 5, "echo|http|http-many|idle PID PORT CONNECTIONS SIZE");
-	http = !strncmp(argv[1], "http", strlen("http"));
+	need_arguments(argc, 5, "echo|idle PID PORT CONNECTIONS SIZE");
 	idle = !strcmp(argv[1], "idle");
 	server = (pid_t)number(argv[2]);
 	count = number(argv[4]);
@@ -119,14 +97,8 @@ int main(int argc, char **argv)
 	ring_open();
 	connections = must_have(calloc(count, sizeof(*connections)));
 	for (long i = 0; i < count; i++) {
-		long page = strcmp(argv[1], "http-many") ? 0 : i;
-
-		connections[i].expected = pattern + page % 251;
 		connections[i].fd = connect_to(number(argv[3]));
-		connections[i].buf = must_have(malloc(size + MAX_HEAD));
-		sprintf(connections[i].request,
-			"GET /page-%ld.html HTTP/1.1\r\nHost: bench\r\nUser-Agent: load\r\nAccept: */*\r\n\r\n",
-			page);
+		connections[i].buf = must_have(malloc(size));
 		if (idle)
 			run_for(&connections[i], 1, 0);
 		if (idle && i == count / 4)

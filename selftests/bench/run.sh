@@ -10,12 +10,17 @@ if [[ " $* " != *" --engines "* ]]; then
 	# The benchmark skips by name what it cannot get.
 	scripts/need.sh bench || true
 	scripts/fetch.sh peers "$CACHE/peers" || true
+	scripts/fetch.sh h2o "$CACHE/h2o" || true
 	if [ -z "${NODES:-}" ] && scripts/fetch.sh node "$CACHE/node"; then
 		export NODES=$CACHE/node/bin/debian-node
 	fi
 fi
 make -s -j"$(nproc)" benchmarks
-peers=$(realpath -m "$CACHE/peers/usr")
-PATH=$PATH:$peers/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/lib/$(uname -m)-linux-gnu \
-	PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" \
+for peers in "$CACHE"/{peers,h2o}/usr; do
+	peers=$(realpath -m "$peers")
+	PATH=$PATH:$peers/bin
+	LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/lib/$(uname -m)-linux-gnu
+done
+export LD_LIBRARY_PATH
+PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" \
 	${UNDER:+--under "$UNDER"} "$@"

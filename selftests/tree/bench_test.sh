@@ -16,14 +16,14 @@ test_every_case_runs_and_the_results_are_written() {
 		import json, xml.dom.minidom
 		results = json.load(open("results.json"))
 		node = [key for key in results["cases"] if key.startswith("node-")]
-		assert len(results["cases"]) - len(node) == 27 and len(results["pool"]) == 15
+		assert len(results["cases"]) - len(node) == 35 and len(results["pool"]) == 15
 		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
 		text = open("results.md").read()
 		assert len(node) == 14 - 3 * ("Not measured on an overlay" in text) - ("it needs wrk" in text)
 		for system, cells in ("ext4", 6), ("xfs", 6), ("tmpfs", 3), ("overlay", 6):
 		    measured = sum(f"-{system}-" in key for key in results["matrix"])
 		    assert measured == cells or f"Not measured on {system}:" in text or "needs libuv." in text
-		for chart in "files", "network", "node", "pool":
+		for chart in "overview", "pool":
 		    xml.dom.minidom.parse(chart + ".svg")
 	END
 }

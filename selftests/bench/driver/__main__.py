@@ -22,6 +22,7 @@ from .node import LOADS, Node, find_nodes, run_nodes
 
 NODE_KEYS = [load.key for load in LOADS]
 KEYS = [case.key for case in CASES] + NODE_KEYS + ["matrix", "pool"]
+HEADLINE = "read-1 whole-1 stat-1 echo-64 proxy-full static-one reap node-readfile-1 node-stat-1"
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
 
@@ -37,15 +38,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def choose(words: list[str], quick: bool) -> tuple[list[str], list[Cell]]:
     """The cases, and the cells of the matrix."""
-    words = " ".join(words).lower().replace(",", " ").split()
+    words = " ".join(words).lower().replace(",", " ").replace("headline", HEADLINE).split()
     if not words:
-        return KEYS, choose_cells("matrix-other-64" if quick else "matrix")
+        return KEYS, choose_cells("matrix-other-64" if quick else "matrix-other")
     patterns = [word for word in words if word.split("-")[0] == "matrix"]
     named = {cell for pattern in patterns for cell in choose_cells(pattern)}
     words = ["matrix" if word in patterns else word for word in words]
     for word in words:
         if not any(word in (key, key.split("-")[0]) for key in KEYS):
-            raise Failure(f"{word} is not a case: choose from {', '.join(KEYS)}")
+            raise Failure(f"{word} is not a case: choose from headline, {', '.join(KEYS)}")
     keys = [key for key in KEYS if key in words or key.split("-")[0] in words]
     return keys, [cell for cell in CELLS if cell in named]
 
@@ -58,6 +59,8 @@ def find_peers(lab: Lab) -> dict[str, str]:
         ("libuv", "files_libuv --version"),
         ("nginx", "nginx -v"),
         ("haproxy", "haproxy -v"),
+        ("h2o", "h2o --version"),
+        ("wrk", "wrk --version"),
     ):
         if lab.find(command.split()[0]):
             version = re.search(r"\d+\.\d+\.\d+", "".join(lab.start(command).communicate()))
@@ -72,7 +75,8 @@ def describe_machine(peers: dict[str, str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = ", ".join(f"{name} {version}" for name, version in peers.items() if version)
     kernel = platform.release().split("-")[0]
-    return f"{len(CORES)} cores of {model[1] if model else platform.machine()}, Linux {kernel}; {versions}"
+    cpu = model[1] if model else platform.machine()
+    return f"{len(CORES)} cores of {cpu}, Linux {kernel}; {versions}"
 
 
 class Document:
@@ -89,6 +93,9 @@ class Document:
 def run_case(
     lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespace
 ) -> Result | None:
+    if case.needs not in peers:
+        print(f"skipping {case.key}: it needs {case.needs}")
+        return None
     wanted = [each for each in case.contenders if not args.engines or each.name in (RING, EPOLL)]
     for each in wanted:
         if each.needs not in peers:
@@ -116,14 +123,7 @@ def write_results(
     pool = [asdict(run) for run in runs]
     everything = {"machine": machine, "cases": cases, "matrix": cells, "pool": pool}
     (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
-    for name, keys in (
-        ("files", KEYS[: KEYS.index("echo-64")]),
-        ("network", KEYS[KEYS.index("echo-64") : len(CASES)]),
-        ("node", NODE_KEYS),
-    ):
-        shown = [result for result in results if result.case.key.split("@")[0] in keys]
-        if shown:
-            (folder / f"{name}.svg").write_text(chart.bar_chart(shown))
+    (folder / "overview.svg").write_text(chart.overview(results))
     if runs:
         bursts = [run for run in runs if run.load == "bursts"]
         (folder / "pool.svg").write_text(chart.line_chart(bursts))
@@ -172,14 +172,13 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
         runs = run_experiment(lab, 0.5 if args.quick else 75)
         for load, heading in (("bursts", "Bursts"), ("near", "Requests near the timeout")):
             document.add(heading, report.pool_table([run for run in runs if run.load == load]))
-    if results and not args.engines:
-        document.add("Targets", report.target_table(results))
-    complete = keys == KEYS and cells == CELLS
-    folder = args.programs / ("quick" if args.quick else "results" if complete else "some")
+    partial = args.cases or args.engines
+    folder = args.programs / ("quick" if args.quick else "some" if partial else "results")
     folder.mkdir(exist_ok=True)
     for old in folder.iterdir():
         old.unlink()
-    (folder / "results.md").write_text(f"# Results\n\n{document.text.rstrip()}\n")
+    lead = "# Results\n\n![finloop over the best peer, in each case](overview.svg)"
+    (folder / "results.md").write_text(f"{lead}\n\n{document.text.rstrip()}\n")
     write_results(folder, machine, results, matrix, runs)
     print(f"The tables, the JSON and the charts are in {folder}/")
     if failures:

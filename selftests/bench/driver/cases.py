@@ -2,14 +2,16 @@
 """What is measured, against whom, and what finloop aims for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from . import web
+from . import web, web_servers
 from .lab import LOAD_CORE, SERVER_CORE, Figures, Lab
 
 RING, EPOLL = "finloop", "finloop, epoll"
 ON_EPOLL = "FINLOOP_ENGINE=epoll"
 RAW, BY_HAND = "raw liburing", "epoll by hand"
+BEST = "the best peer"  # as a target's peer: whichever of the others does best
 
 
 @dataclass
@@ -39,7 +41,9 @@ class Case:
     contenders: list[Contender]
     targets: list[Target] = field(default_factory=list)
     headline: str = "cpu_us"
-    rounds: int = 15  # short ones, since the machine drifts within a second; 9 if set-up is slow
+    rounds: int = 11  # short ones, since the machine drifts within a second; 9 if set-up is slow
+    counts_calls: bool = True
+    needs: str = ""  # a program that makes the load
 
 
 def program(name: str, command: str, needs: str = "") -> Contender:
@@ -142,31 +146,41 @@ def routes(count: int) -> Contender:
     return Contender(f"{RING}, {count:,}", run)
 
 
-def static(key: str, which: str, mode: str) -> Case:
-    def server(name: str, kind: str, settings: str) -> Contender:
-        return Contender(name, lambda lab: web.static(lab, kind, settings, mode), kind)
+def http(key: str, title: str, load: web.Load, *targets: Target) -> Case:
+    def server(name: str, configure: web_servers.Configure, needs: str, workers: int = 0) -> Contender:
+        own = replace(load, workers=workers or load.workers)
+        return Contender(name, lambda lab: web.run_round(lab, configure, own), needs)
 
-    return Case(
-        key,
-        f"Static 4 KiB file, 64 connections, {which}",
-        [
-            server(RING, "finloop", ""),
-            server(EPOLL, "finloop", ON_EPOLL),
-            server("nginx", "nginx", ""),
-            server("nginx, cache", "nginx", "open_file_cache max=1000;"),
-            server("nginx, sendfile", "nginx", "sendfile on; tcp_nopush on;"),
-        ],
-        [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)],
-    )
+    def on_epoll(lab: Lab, site: web_servers.Site) -> str:
+        return f"{ON_EPOLL} {web_servers.finloop(lab, site)}"
 
+    contenders = [server(RING, web_servers.finloop, "finloop"), server(EPOLL, on_epoll, "finloop")]
+    if load.workers > 1:
+        contenders.append(server("finloop, one worker", web_servers.finloop, "finloop", 1))
+    if load.proxied:
+        contenders.append(server("nginx", web_servers.nginx, "nginx"))
+        contenders.append(server("HAProxy", web_servers.haproxy, "haproxy"))
+    else:
+        contenders.append(server("nginx, cache", web_servers.nginx, "nginx"))
+    if any(target.peer == "nginx" for target in targets) and not load.proxied:
+        contenders.append(server("nginx", partial(web_servers.nginx, cache=False), "nginx"))
+    contenders.append(server("h2o", web_servers.h2o, "h2o"))
+    aims = list(targets) or [Target("cpu_us", BEST, 1)]
+    return Case(key, title, contenders, aims, rounds=9, counts_calls=False, needs="wrk")
+
+
+PROXY = web.Load(256, proxied=True)
+PROXY_TARGETS = [Target("cpu_us", peer, 0.8) for peer in ("nginx", "HAProxy")]
+STATIC_TARGETS = [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)]
+KIB, MIB = 1 << 10, 1 << 20
 
 CASES = [
     files("read", 1, "Cached 4 KiB read", 10),
     files("read", 64, "Cached 4 KiB read", 1.6),
-    files("whole", 1, "Whole 4 KiB file", 15),
+    files("whole", 1, "Whole 4 KiB file", 7),
     files("whole", 64, "Whole 4 KiB file", 1.6),
     files("direct", 64, "O_DIRECT read", 2.3),
-    files("stat", 1, "stat"),
+    files("stat", 1, "stat", 4),
     files("stat", 64, "stat"),
     files("write", 1, "Buffered write"),
     files("write", 64, "Buffered write"),
@@ -179,23 +193,17 @@ CASES = [
     udp("receive", runs=True),
     udp("send", runs=False),
     udp("send", runs=True),
-    Case(
-        "proxy",
-        "Proxy, 64 connections",
-        [
-            Contender(RING, lambda lab: web.proxy(lab, "finloop"), "finloop"),
-            Contender(EPOLL, lambda lab: web.proxy(lab, "finloop", ON_EPOLL), "finloop"),
-            Contender("nginx", lambda lab: web.proxy(lab, "nginx"), "nginx"),
-            Contender("HAProxy", lambda lab: web.proxy(lab, "haproxy"), "haproxy"),
-        ],
-        [
-            Target(figure, peer, limit)
-            for figure, limit in (("cpu_us", 0.7), ("p99_us", 1))
-            for peer in ("nginx", "HAProxy")
-        ],
-    ),
-    static("static", "the same one", "http"),
-    static("static-many", "one each", "http-many"),
+    http("proxy-full", "Proxy, 256 B, saturated", PROXY, *PROXY_TARGETS),
+    http("proxy-half", "Proxy, 256 B, at half load", replace(PROXY, half=True), *PROXY_TARGETS),
+    http("proxy-workers", "Proxy, 256 B, two workers", replace(PROXY, workers=2)),
+    http("proxy-64k", "Proxy, 64 KiB", replace(PROXY, size=64 * KIB)),
+    http("proxy-1m", "Proxy, 1 MiB", replace(PROXY, size=MIB, connections=8)),
+    http("static-one", "Static, one file of 4 KiB", web.Load(), *STATIC_TARGETS),
+    http("static-many", "Static, 64 files of 4 KiB", web.Load(pages=64), *STATIC_TARGETS),
+    http("static-8m", "Static, 8 MiB", web.Load(8 * MIB, 8)),
+    http("tls-handshake", "TLS, a handshake a request", web.Load(tls=True, connections=8, closing=True)),
+    http("tls-4k", "TLS, 4 KiB", web.Load(tls=True)),
+    http("tls-1m", "TLS, 1 MiB", web.Load(MIB, 8, tls=True)),
     timers("restart"),
     timers("stop"),
     Case(

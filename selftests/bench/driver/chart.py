@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Results as SVG: a panel of bars for each case, and a panel of lines for each pool figure."""
+"""Results as SVG: a bar for each case, and a panel of lines for each pool figure."""
 
 import math
 from html import escape
 
+from .cases import EPOLL, RING
 from .compare import Result
 from .experiment import NAMES, TIMEOUTS_MS, Run
-from .report import HEADINGS, POOL_HEADINGS, UNITS, short
+from .report import POOL_HEADINGS, noun, short
 
 PANEL_WIDTH = 440
-OURS, THEIRS = "#1f6feb", "#9a6700"
+OURS, ON_EPOLL, THEIRS, GREY = "#1f6feb", "#8cc0ff", "#9a6700", "#57606a"
+TIE = 1.15
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -21,45 +23,64 @@ def line(points: list[tuple[float, float]], colour: str, width: int = 1) -> str:
     return f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="{width}"/>'
 
 
-def grid(panels: list[list[str]], panel_height: int) -> str:
-    height = panel_height * math.ceil(len(panels) / 2)
-    parts = [
+def box(left: float, right: float, y: float, height: float, colour: str) -> str:
+    x, width = min(left, right), max(abs(right - left), 1)
+    return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{height}" fill="{colour}"/>'
+
+
+def picture(height: int, parts: list[str]) -> str:
+    head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * PANEL_WIDTH}" height="{height}"'
-        ' font-family="sans-serif" font-size="12">',
-        '<rect width="100%" height="100%" fill="white"/>',
-    ]
+        ' font-family="sans-serif" font-size="12">'
+    )
+    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
+
+
+def grid(panels: list[list[str]], panel_height: int) -> str:
+    parts = []
     for n, panel in enumerate(panels):
         place = f"translate({n % 2 * PANEL_WIDTH},{n // 2 * panel_height})"
         parts += [f'<g transform="{place}">', *panel, "</g>"]
-    return "\n".join([*parts, "</svg>\n"])
+    return picture(panel_height * math.ceil(len(panels) / 2), parts)
 
 
-def bar_panel(result: Result) -> list[str]:
-    """Each bar is a median, with a line from the lowest round to the highest."""
-    figure = result.case.headline
-    spreads = {name: spread for name in result.rounds if (spread := result.spread(name, figure))}
-    scale = 230 / (max(spread.high for spread in spreads.values()) or 1)
-    better = "more" if figure == "rate" else "less"
+def x_of_advantage(times: float) -> float:
+    return 470 + 55 * math.log2(min(max(times, 1 / 4), 16))
+
+
+def overview_row(result: Result, y: int) -> list[str]:
+    peer = f"{noun(result.case.headline)}; {result.best_peer()}"
     parts = [
-        text(10, 20, result.case.title, 'font-weight="bold"'),
-        text(10, 35, f"{HEADINGS[figure]}; {better} is better", 'fill="#57606a"'),
+        text(345, y + 11, result.case.title, 'text-anchor="end"'),
+        text(705, y + 11, peer, f'fill="{GREY}"'),
     ]
-    for n, (name, spread) in enumerate(spreads.items()):
-        y = 44 + 19 * n
-        colour = OURS if name.startswith("finloop") else "#afb8c1"
-        width = max(spread.median * scale, 0)
-        parts += [
-            text(140, y + 11, name, 'text-anchor="end"'),
-            f'<rect x="146" y="{y}" width="{width:.0f}" height="14" fill="{colour}"/>',
-            line([(146 + end * scale, y + 7) for end in (spread.low, spread.high)], "black"),
-            text(152 + spread.high * scale, y + 11, short(spread.median / UNITS.get(figure, 1))),
-        ]
+    for offset, ours, colour in ((0, RING, OURS), (7, EPOLL, ON_EPOLL)):
+        if times := result.advantage(ours, result.best_peer(ours)):
+            parts.append(box(x_of_advantage(1), x_of_advantage(times), y + offset, 7, colour))
     return parts
 
 
-def bar_chart(results: list[Result]) -> str:
-    most = max(len(result.rounds) for result in results)
-    return grid([bar_panel(result) for result in results], 54 + 19 * most)
+def overview(results: list[Result]) -> str:
+    """finloop over the best peer, for each case that has one, on a logarithmic scale."""
+    shown = [result for result in results if result.advantage(RING, result.best_peer())]
+    top, bottom = 70, 70 + 19 * len(shown)
+    parts = [
+        text(10, 20, "How many times better finloop is than the best peer", 'font-weight="bold"'),
+        text(10, 38, "To the left of 1 it loses. Within the grey band it is a tie.", f'fill="{GREY}"'),
+        box(470, 490, 11, 7, OURS),
+        text(496, 19, "on the ring"),
+        box(470, 490, 30, 7, ON_EPOLL),
+        text(496, 38, "on epoll, as in a container"),
+        text(705, top - 8, "By; the best peer", f'fill="{GREY}"'),
+        box(x_of_advantage(1 / TIE), x_of_advantage(TIE), top - 3, bottom - top + 3, "#eaeef2"),
+    ]
+    for times in 0.25, 0.5, 1, 2, 4, 8, 16:
+        x = x_of_advantage(times)
+        parts.append(line([(x, top - 3), (x, bottom)], "black" if times == 1 else "#d0d7de"))
+        parts.append(text(x, top - 8, f"{times:g}", 'text-anchor="middle"'))
+    for n, result in enumerate(shown):
+        parts += overview_row(result, top + 19 * n)
+    return picture(bottom + 8, parts)
 
 
 def line_panel(runs: list[Run], figure: str) -> list[str]:
@@ -72,7 +93,7 @@ def line_panel(runs: list[Run], figure: str) -> list[str]:
         line([(60, 35), (60, 150), (400, 150)], "#afb8c1"),
         text(54, 44, short(top), 'text-anchor="end"'),
         text(54, 154, "0", 'text-anchor="end"'),
-        text(230, 182, "the backend's idle timeout, ms", 'text-anchor="middle" fill="#57606a"'),
+        text(230, 182, "the backend's idle timeout, ms", f'text-anchor="middle" fill="{GREY}"'),
         *(text(x_of(ms), 166, f"{ms:,}", 'text-anchor="middle"') for ms in TIMEOUTS_MS),
     ]
     for pool, colour, x in (("swept", THEIRS, 190), ("finloop", OURS, 350)):

@@ -6,10 +6,8 @@ import sys
 from dataclasses import dataclass
 from statistics import median
 
-from .cases import Case, Contender, Target
+from .cases import BEST, BY_HAND, EPOLL, RAW, RING, Case, Contender, Target
 from .lab import Figures, Lab
-
-COUNTING_ROUNDS = 5
 
 
 @dataclass
@@ -38,10 +36,26 @@ class Result:
         pairs = zip(self.values(ours, figure), self.values(peer, figure))
         return Spread.of([a / b for a, b in pairs if b])
 
+    def advantage(self, ours: str, peer: str) -> float:
+        """How many times better ours is, by the case's headline figure. 0 if it was not measured."""
+        figure = self.case.headline
+        spread = self.ratio(ours, peer, figure) if figure == "rate" else self.ratio(peer, ours, figure)
+        return spread.median if spread else 0
+
+    def best_peer(self, ours: str = RING) -> str:
+        """Of those that a user could choose instead, and so with no ring if ours has none."""
+        peers = [name for name in self.rounds if not name.startswith((RING, RAW, BY_HAND))]
+        peers = [name for name in peers if ours != EPOLL or "SQPOLL" not in name]
+        return min(peers, key=lambda peer: self.advantage(ours, peer), default="")
+
+    def peer_of(self, target: Target) -> str | None:
+        return self.best_peer(target.ours) if target.peer == BEST else target.peer
+
     def attained(self, target: Target) -> Spread | None:
-        if target.peer:
-            return self.ratio(target.ours, target.peer, target.figure)
-        return self.spread(target.ours, target.figure)
+        peer = self.peer_of(target)
+        if peer is None:
+            return self.spread(target.ours, target.figure)
+        return self.ratio(target.ours, peer, target.figure)
 
 
 def progress(text: str) -> None:
@@ -49,9 +63,7 @@ def progress(text: str) -> None:
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def compare(
-    lab: Lab, case: Case, contenders: list[Contender], rounds: int, count_calls: bool = True
-) -> Result:
+def compare(lab: Lab, case: Case, contenders: list[Contender], rounds: int) -> Result:
     result = Result(case, {contender.name: [] for contender in contenders})
     for n in range(rounds):
         # So that none always follows the same one.
@@ -59,12 +71,12 @@ def compare(
             progress(f"round {n + 1} of {rounds}: {contender.name}")
             result.rounds[contender.name].append(contender.run(lab))
     lab.counting = True
-    for n in range(min(rounds, COUNTING_ROUNDS) if count_calls else 0):
-        for contender in contenders if rounds > 1 else contenders[:1]:
-            progress(f"system calls: {contender.name}")
-            calls = contender.run(lab).get("system_calls")
-            if calls is not None:
-                result.rounds[contender.name][n]["system_calls"] = calls
+    counted = contenders if rounds > 1 else contenders[:1]
+    for contender in counted if case.counts_calls else []:
+        progress(f"system calls: {contender.name}")
+        calls = contender.run(lab).get("system_calls")
+        if calls is not None:
+            result.rounds[contender.name][0]["system_calls"] = calls
     lab.counting = False
     progress("")
     return result

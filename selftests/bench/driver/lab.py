@@ -4,6 +4,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -16,7 +17,6 @@ Figures = dict[str, float]
 
 BLOCK = 4096
 BLOCKS = 1024
-PROXIED_SIZE = 256
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
 
@@ -26,7 +26,7 @@ class Failure(Exception):
 
 
 def pattern(size: int, start: int = 0) -> bytes:
-    return bytes((start + i) % 251 for i in range(size))
+    return (bytes(range(251)) * ((start + size) // 251 + 1))[start : start + size]
 
 
 def fill_blocks(folder: Path, count: int) -> None:
@@ -46,6 +46,19 @@ class Server:
     pid: int
     port: int
 
+    def processes(self) -> list[int]:
+        """Itself and its workers."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
+        return [self.pid, *map(int, children.split())]
+
+    def cpu_ns(self) -> int:
+        """The clock is the one that clock_getcpuclockid() gives."""
+        return sum(time.clock_gettime_ns(~pid << 3 | 2) for pid in self.processes())
+
+    def resident_kib(self) -> int:
+        pages = (Path(f"/proc/{pid}/statm").read_text().split()[1] for pid in self.processes())
+        return sum(map(int, pages)) * os.sysconf("SC_PAGE_SIZE") // 1024
+
 
 @dataclass
 class Lab:
@@ -57,12 +70,6 @@ class Lab:
     def fill(self) -> None:
         fill_blocks(self.folder, BLOCKS)
         (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
-        for n in range(64):
-            (self.folder / f"page-{n}.html").write_bytes(pattern(BLOCK, n))
-        (self.folder / "response").write_bytes(
-            b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/html\r\n"
-            b"Content-Length: %d\r\n\r\n%s" % (PROXIED_SIZE, pattern(PROXIED_SIZE))
-        )
         os.sync()
 
     def find(self, name: str) -> str | None:
@@ -75,6 +82,7 @@ class Lab:
         words = command.split()
         env = dict(os.environ, BENCH_ROUND_MS=str(self.round_ms), FINLOOP_ENGINE="uring")
         env |= {"FINLOOP_WATCHER": "poll", "UV_THREADPOOL_SIZE": "4"}
+        env["OPENSSL_CONF"] = os.devnull  # A system's own choice of curves would set a handshake's cost.
         if self.counting:
             env["BENCH_SYSTEM_CALLS"] = "1"
         while "=" in words[0]:
@@ -108,7 +116,9 @@ class Lab:
         return figures
 
     @contextmanager
-    def server(self, command: str, core: int = SERVER_CORE, port: int = 0) -> Iterator[Server]:
+    def server(
+        self, command: str, core: int | None = SERVER_CORE, port: int = 0
+    ) -> Iterator[Server]:
         """Without a port, the server prints the one that it has picked."""
         with self.start(command, core) as process:
             try:
@@ -120,7 +130,8 @@ class Lab:
                     time.sleep(0.002)
                 yield Server(process.pid, port)
             finally:
-                process.kill()
+                for pid in Server(process.pid, port).processes() if process.poll() is None else []:
+                    os.kill(pid, signal.SIGKILL)
 
 
 def socket_refuses(port: int) -> bool:

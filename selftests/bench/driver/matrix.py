@@ -111,17 +111,6 @@ def contenders(cell: Cell, system: FileSystem) -> list[Contender]:
     return found
 
 
-def over(result: Result, engine: str, peer: str) -> float:
-    spread = result.ratio(engine, peer, "rate")
-    return spread.median if spread else 0
-
-
-def over_best(result: Result, engine: str) -> float:
-    """The epoll engine is for where the ring is refused, and there libuv has no ring either."""
-    peers = [name for name in result.rounds if name not in ENGINES]
-    return min(over(result, engine, peer) for peer in peers if engine == RING or peer != SQPOLL)
-
-
 @dataclass
 class Matrix:
     results: dict[Cell, Result] = field(default_factory=dict)
@@ -130,7 +119,8 @@ class Matrix:
     def judged(self, cell: Cell, engine: str) -> list[tuple[float, float]]:
         """The cell's two figures, each with its target."""
         result = self.results[cell]
-        return [(over(result, engine, LIBUV), cell.target), (over_best(result, engine), TIE)]
+        best = result.advantage(engine, result.best_peer(engine))
+        return [(result.advantage(engine, LIBUV), cell.target), (best, TIE)]
 
     def entry(self, cell: Cell, engine: str) -> str:
         if cell not in self.results:
@@ -170,7 +160,8 @@ def run_cell(
     present = [each for each in contenders(cell, system) if each.needs in peers]
     if cell.cache == "cached":
         warm(system)
-    return compare(lab, Case(cell.key, cell.key, present), present, rounds, count_calls=False)
+    case = Case(cell.key, cell.key, present, headline="rate", counts_calls=False)
+    return compare(lab, case, present, rounds)
 
 
 def run_matrix(lab: Lab, cells: list[Cell], peers: dict[str, str], quick: bool) -> Matrix:

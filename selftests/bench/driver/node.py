@@ -142,9 +142,10 @@ def run_load(lab: Lab, node: Node, load: Load, quick: bool) -> Result:
             contenders,
             targets(node, load),
             "p50_us" if load.kind == "hashes" else "rate",
+            counts_calls=False,
         )
         rounds = 1 if quick else HTTP_ROUNDS if load.kind == "http" else ROUNDS
-        result = compare(lab, case, contenders, rounds, count_calls=False)
+        result = compare(lab, case, contenders, rounds)
     return result
 
 

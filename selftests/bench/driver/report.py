@@ -10,6 +10,7 @@ from .experiment import NAMES, Run
 HEADINGS = {
     "rate": "1000/s",
     "cpu_us": "CPU µs",
+    "busy_percent": "% busy",
     "p50_us": "p50 µs",
     "p99_us": "p99 µs",
     "waited_percent": "% that waited",
@@ -62,25 +63,29 @@ def case_table(result: Result) -> str:
         cells = [short(spread.median / unit) if spread else "" for spread, unit in spreads]
         ratio = with_range(result.ratio(first, name, headline)) if name != first else ""
         rows.append([name, *cells, ratio])
-    return table(rows)
+    return table(rows) + verdicts(result)
 
 
-def describe(target: Target) -> str:
+def describe(result: Result, target: Target) -> str:
+    """The target, with what was measured unless the case's table has that."""
     whose = "" if target.ours == RING else f" of {target.ours}"
-    return noun(target.figure) + whose + (f" over {target.peer}" if target.peer else "")
+    over = f" over {target.peer}" if target.peer else ""
+    sign = "≥" if target.figure == "rate" else "≤"
+    text = f"{noun(target.figure)}{whose}{over} {sign} {target.limit:g}"
+    first = next(iter(result.rounds))
+    in_table = not target.peer or (target.ours, target.figure) == (first, result.case.headline)
+    spread = result.attained(target)
+    return text if in_table or not spread else f"{text} (it is {short(spread.median)})"
 
 
-def target_table(results: list[Result]) -> str:
-    rows = [["Case", "Figure", "Target", "Measured", ""]]
-    for result in results:
-        for target in result.case.targets:
-            spread = result.attained(target)
-            aim = f"{'≥' if target.figure == 'rate' else '≤'} {target.limit:g}"
-            verdict = "not measured"
-            if spread:
-                verdict = "met" if target.is_met(spread.median) else "**missed**"
-            rows.append([result.case.title, describe(target), aim, with_range(spread), verdict])
-    return table(rows)
+def verdicts(result: Result) -> str:
+    groups: dict[str, list[str]] = {"Targets met": [], "**Targets missed**": [], "Not measured": []}
+    met, missed, unknown = groups.values()
+    for target in result.case.targets:
+        spread = result.attained(target)
+        group = unknown if not spread else met if target.is_met(spread.median) else missed
+        group.append(describe(result, target))
+    return "".join(f"\n{name}: {'; '.join(found)}.\n" for name, found in groups.items() if found)
 
 
 def pool_table(runs: list[Run]) -> str:
