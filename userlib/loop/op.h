@@ -10,7 +10,7 @@
 
 #include "loop/loop.h"
 
-#define OP_RECORD_SIZE 256
+#define OP_RECORD_SIZE 272
 
 struct op;
 

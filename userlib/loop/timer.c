@@ -59,10 +59,17 @@ int fin_timer_new(struct fin_loop *loop, struct fin_timer **result, fin_cb cb, v
 
 void fin_timer_start(struct fin_timer *timer, uint64_t timeout_ns, uint64_t repeat_ns)
 {
+	uint64_t due_ns;
+
+	/* Reading the clock waits for earlier loads, but not for a prefetch, so the two overlap. */
+	__builtin_prefetch(&timer->handle.loop);
+	__builtin_prefetch(&timer->alarm);
+	__builtin_prefetch(&timer->repeat_ns);
+	due_ns = time_add(fin_now(), timeout_ns);
 	if (timer->handle.closing)
 		return;
 	timer->repeat_ns = repeat_ns;
-	set_due(timer, time_add(fin_now(), timeout_ns));
+	set_due(timer, due_ns);
 }
 
 void fin_timer_stop(struct fin_timer *timer)

@@ -14,6 +14,7 @@
 struct alarm {
 	struct list link;
 	uint64_t due_ns;
+	uint64_t order; /* Of alarms that are due together, the lowest was set first. */
 	void (*fire)(struct alarm *alarm);
 };
 
@@ -24,9 +25,10 @@ struct wheel_slot {
 
 struct wheel {
 	uint64_t base_ns; /* no alarm is due before it */
+	uint64_t nr_set;
 	uint32_t levels_used;
 	uint64_t slots_used[WHEEL_LEVELS];
-	struct wheel_slot slots[WHEEL_LEVELS][WHEEL_SLOTS];
+	struct wheel_slot slots[WHEEL_LEVELS * WHEEL_SLOTS];
 };
 
 static inline void alarm_init(struct alarm *alarm, void (*fire)(struct alarm *alarm))
