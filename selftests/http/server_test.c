@@ -202,6 +202,28 @@ TEST_F(server, a_streamed_response_waits_for_the_client)
 	receive_until(fd, "hello");
 }
 
+TEST_F(server, a_streamed_response_fills_the_sockets_room_and_no_more)
+{
+	int fd = ask(GET("/x"));
+	struct fin_exchange *exchange = await_held();
+	struct fin_stream *stream = fin_exchange_stream(exchange);
+	size_t got = 0, room;
+
+	if (limits_unsent_bytes())
+		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
+	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 100000 },
+			sizeof(int)));
+	room = fin_stream_room(stream);
+	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = 16000000)));
+	fin_exchange_watch(exchange, produce, NULL, exchange);
+	produce(exchange);
+	EXPECT_TRUE(produced > 64 << 10 && produced < room + 10000);
+	receive_head(fd);
+	run_iterations(1000);
+	EXPECT_LT(fin_stream_queued(stream), (16 << 10) + 10000);
+	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
+}
+
 TEST_F(server, a_paused_body_waits_and_is_not_timed)
 {
 	struct fin_exchange *exchange;

@@ -163,3 +163,14 @@ int exit_status(pid_t pid)
 	MUST(waitpid(pid, &status, 0));
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
+
+/* Whether net.ipv4.tcp_notsent_lowat is set. */
+bool limits_unsent_bytes(void)
+{
+	FILE *file = fopen("/proc/sys/net/ipv4/tcp_notsent_lowat", "re");
+	char text[16] = "";
+
+	CHECK(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strcmp(text, "4294967295\n") != 0;
+}

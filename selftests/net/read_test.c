@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A stream's input: pausing, buffers, and the end. */
+#include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include <kselftest_harness.h>
@@ -114,6 +116,95 @@ static void pause_too_late(const char *text)
 	CHECK(!is_readable(fin_stream_fd(stream)) && !sink.len);
 }
 
+#define SMALL_BUFFER 1024
+
+/* Have @buffers of the pattern wait in the socket of a stream that is not yet reading. */
+static void queue_bulk(size_t buffers)
+{
+	size_t sent = 0;
+	int unread = 0;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_size = SMALL_BUFFER));
+	stream = stream_pair(&peer, "127.0.0.1:0");
+	sink.pattern = true;
+	while (flood(peer, &sent, buffers * SMALL_BUFFER))
+		continue;
+	POLL_UNTIL(!ioctl(fin_stream_fd(stream), FIONREAD, &unread) &&
+		   (size_t)unread == buffers * SMALL_BUFFER);
+}
+
+TEST_F(read, bulk_input_comes_sixteen_buffers_to_an_iteration)
+{
+	queue_bulk(20);
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.len);
+	EXPECT_EQ(16 * SMALL_BUFFER, sink.len);
+	close(peer);
+	RUN_UNTIL(sink.ends);
+	EXPECT_TRUE(sink.len == 20 * SMALL_BUFFER && sink.end == 0);
+}
+
+static void (*after_third_buffer)(void);
+
+static void collect_three(void *ctx, const void *data, ssize_t len)
+{
+	collect(&sink, data, len);
+	if (len > 0 && sink.len == 3 * SMALL_BUFFER)
+		after_third_buffer();
+}
+
+static void read_bulk(size_t buffers, void (*then)(void))
+{
+	queue_bulk(buffers);
+	after_third_buffer = then;
+	fin_stream_read(stream, collect_three, NULL);
+	RUN_UNTIL(sink.len >= 3 * SMALL_BUFFER);
+	run_iterations(3);
+}
+
+static void pause_reader(void)
+{
+	fin_stream_pause(stream);
+}
+
+TEST_F(read, a_pause_in_bulk_input_leaves_the_rest_in_the_socket)
+{
+	int unread;
+
+	read_bulk(8, pause_reader);
+	MUST(ioctl(fin_stream_fd(stream), FIONREAD, &unread));
+	EXPECT_EQ(5 * SMALL_BUFFER, unread);
+	close(peer);
+	fin_stream_resume(stream);
+	RUN_UNTIL(sink.ends);
+	EXPECT_EQ(8 * SMALL_BUFFER, sink.len);
+}
+
+static void close_stream(void)
+{
+	fin_close(stream);
+}
+
+TEST_F(read, a_close_in_bulk_input_ends_the_callbacks)
+{
+	read_bulk(8, close_stream);
+	EXPECT_TRUE(sink.len == 3 * SMALL_BUFFER && !sink.ends);
+	close(peer);
+}
+
+static void reset_peer(void)
+{
+	peer_reset(peer);
+	MUST(poll(&(struct pollfd){ .fd = fin_stream_fd(stream) }, 1, 10000));
+}
+
+TEST_F(read, a_reset_in_bulk_input_is_an_error)
+{
+	read_bulk(3, reset_peer);
+	RUN_UNTIL(sink.ends);
+	EXPECT_TRUE(sink.ends == 1 && sink.end == -ECONNRESET);
+}
+
 TEST_F(read, a_paused_stream_keeps_its_bytes_and_gives_the_buffer_back)
 {
 	struct sink other = { 0 };
@@ -199,6 +290,7 @@ TEST_F(read, a_flood_at_a_paused_reader_takes_no_memory_and_stops_nobody)
 
 TEST_F(read, four_buffers_serve_a_hundred_senders_in_turn_and_then_sleep)
 {
+	const size_t turn = 16 * 1024;
 	static struct sink sinks[100];
 	struct outcome iterations = { 0 };
 	struct fin_hook *hook;
@@ -210,15 +302,20 @@ TEST_F(read, four_buffers_serve_a_hundred_senders_in_turn_and_then_sleep)
 		fin_stream_read(stream_pair(&peers[i], "127.0.0.1:0"), collect, &sinks[i]);
 	}
 	for (int i = 0; i < 100; i++) {
-		ASSERT_TRUE(flood(own(peers[i]), &(size_t){ 0 }, 10240));
+		size_t sent = 0;
+
+		own(peers[i]);
+		while (sent < 3 * turn) {
+			ASSERT_TRUE(flood(peers[i], &sent, 3 * turn));
+		}
 	}
 
-	RUN_UNTIL(sinks[0].len >= 5120);
+	RUN_UNTIL(sinks[0].len > 2 * turn);
 	for (int i = 0; i < 100; i++) {
 		ASSERT_GT(sinks[i].len, 0);
 	}
 	for (int i = 0; i < 100; i++)
-		RUN_UNTIL(sinks[i].len == 10240);
+		RUN_UNTIL(sinks[i].len == 3 * turn);
 
 	MUST(fin_hook_new(loop, &hook, FIN_PHASE_PREPARE, count_call, &iterations));
 	fin_hook_start(hook);

@@ -71,6 +71,36 @@ TEST_F(write, the_queued_count_follows_a_slow_reader)
 	EXPECT_EQ(0, fin_stream_queued(stream));
 }
 
+TEST_F(write, a_socket_takes_all_that_it_has_room_for)
+{
+	const char *const places[] = { "127.0.0.1:0", "unix:socket" };
+
+	if (limits_unsent_bytes())
+		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
+	for (size_t i = 0; i < 2; i++) {
+		int unread_by;
+		struct fin_stream *fresh = stream_pair(&unread_by, places[i]);
+		size_t room = fin_stream_room(fresh);
+
+		own(unread_by);
+		EXPECT_GE(room, 16 << 10);
+		for (; room >= 16 << 10; room = fin_stream_room(fresh)) {
+			room = room < sizeof(pattern) ? room : sizeof(pattern);
+			ASSERT_EQ(room, send(fin_stream_fd(fresh), pattern, room, MSG_DONTWAIT));
+		}
+	}
+}
+
+TEST_F(write, a_pipe_has_no_known_room)
+{
+	int fds[2];
+
+	MUST(pipe(fds));
+	own(fds[0]);
+	MUST(fin_stream_adopt(loop, &stream, fds[1]));
+	EXPECT_EQ(0, fin_stream_room(stream));
+}
+
 TEST_F(write, a_copy_frees_the_buffer_at_once)
 {
 	char text[] = "first";

@@ -94,6 +94,7 @@ struct output {
 	void *ctx;
 	uint64_t left; /* Bytes of the body still to write, or FIN_HTTP_UNKNOWN. */
 	uint32_t writes;
+	uint32_t spare_room; /* What the socket is known to have room for, beyond the queue. */
 	bool chunked;
 	bool full;
 };

@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Writing a message's body in its framing, and counting the writes that are under way. */
 #include "http/message.h"
+#include "util/macros.h"
 
 /* A peer that stops reading leaves this much queued, and the piece that crossed the mark. */
 #define HIGH_WATER	  (16 << 10)
+#define MAX_BATCH	  (256 << 10)
 #define CHUNK_FRAMING_MAX 24
+
+/* Each queued write takes memory of its own, so it counts for more than its bytes. */
+#define WRITE_OVERHEAD 256
 
 char *put_number(char *out, uint64_t number, unsigned int base)
 {
@@ -46,6 +51,25 @@ int output_block(struct output *output, void *block, size_t len)
 							   output->written, output->ctx));
 }
 
+/*
+ * The mark does not apply while the socket has room for all that is queued, since the next send will
+ * take that. One send of many pieces costs far less than a send for each.
+ */
+static bool is_full(struct output *output, size_t added)
+{
+	size_t queued = fin_stream_queued(output->stream) + WRITE_OVERHEAD * (size_t)output->writes,
+	       room;
+
+	added += WRITE_OVERHEAD;
+	if (queued < HIGH_WATER || added <= output->spare_room) {
+		output->spare_room = queued < HIGH_WATER ? 0 : output->spare_room - added;
+		return false;
+	}
+	room = queued < MAX_BATCH ? min_size(fin_stream_room(output->stream), MAX_BATCH) : 0;
+	output->spare_room = room > queued ? room - queued : 0;
+	return !output->spare_room;
+}
+
 /* Returns 0, FIN_HTTP_FULL, or an error; after any but -EMSGSIZE the message cannot go on. */
 int output_piece(struct output *output, const void *data, size_t len)
 {
@@ -69,8 +93,7 @@ int output_piece(struct output *output, const void *data, size_t len)
 		return err;
 	if (output->left != FIN_HTTP_UNKNOWN)
 		output->left -= len;
-	/* Each queued write takes memory of its own, so it counts for more than its bytes. */
-	output->full |= fin_stream_queued(output->stream) + 256 * output->writes >= HIGH_WATER;
+	output->full = output->full || is_full(output, end - block);
 	return output->full ? FIN_HTTP_FULL : 0;
 }
 

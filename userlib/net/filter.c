@@ -5,8 +5,12 @@
 #include "net/stream.h"
 #include "util/options.h"
 
-/* Filters copy their input, so they get only this much until the socket has taken their output. */
-#define FEED_SIZE (64 << 10)
+/*
+ * Filters copy their input, so they get only this much until the socket has taken their output. They
+ * get more, for a larger send, if the socket has room for it.
+ */
+#define FEED_SIZE     (64 << 10)
+#define MAX_FEED_SIZE (256 << 10)
 
 int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user_ops, void *ctx)
 {
@@ -121,10 +125,10 @@ static void move_behind_output(struct write_op *write)
 void filters_feed(struct fin_stream *stream)
 {
 	struct fin_filter *filter = stream->filter;
-	size_t fed = 0;
+	size_t fed = 0, limit = FEED_SIZE;
 
 	filter->needs_input &= !list_empty(&filter->writes);
-	while (!list_empty(&filter->writes) && !filter->needs_input && fed < FEED_SIZE) {
+	while (!list_empty(&filter->writes) && !filter->needs_input && fed < limit) {
 		struct write_op *write = op_of(filter->writes.next);
 		ssize_t taken;
 
@@ -143,6 +147,8 @@ void filters_feed(struct fin_stream *stream)
 			if (!write->left)
 				move_behind_output(write);
 		}
+		if (fed >= limit && limit == FEED_SIZE)
+			limit = min_size(fin_stream_room(stream), MAX_FEED_SIZE);
 	}
 	if (fed >= FEED_SIZE)
 		output_schedule(stream);

@@ -13,6 +13,9 @@
 /* The most reads from a filter in a row. One that decompresses could keep the loop for long. */
 #define FILTERED_BUDGET 16
 
+/* The most receives in a row from a socket that has more than a buffer of input. */
+#define BULK_BUDGET 16
+
 static size_t held_len(const struct fin_stream *stream)
 {
 	return stream->held.end - stream->held.start;
@@ -204,8 +207,47 @@ static void deliver_filtered(struct fin_stream *stream)
 	input_schedule(stream);
 }
 
-static void deliver(struct fin_stream *stream)
+/* Whether the reader is ready for more, and no write's callback has to come first. */
+static bool can_receive_now(const struct fin_stream *stream)
 {
+	return stream->reading == READING_FLOWING && choose_target(stream) == RECV_INTO_LENT &&
+	       !held_len(stream) && !stream->input_end && !io_is_busy(&stream->recv) &&
+	       !stream->pending_write_callbacks && !io_is_done(&stream->send) &&
+	       !loop_is_forked(stream_loop(stream));
+}
+
+/*
+ * Take the next buffer of a bulk transfer without waiting for the next iteration, so that what the
+ * reader writes in return leaves in one send. Returns whether there is something to deliver.
+ */
+static bool receive_now(struct fin_stream *stream)
+{
+	struct fin_loop *loop = stream_loop(stream);
+	char *block;
+	int len;
+
+	loop_after_callback(loop);
+	block = can_receive_now(stream) ? block_get(&loop->blocks, loop->buffers.size) : NULL;
+	if (!block)
+		return false;
+	len = io_result_of(recv(stream->fd, block, loop->buffers.size, MSG_DONTWAIT));
+	if (len > 0) {
+		stream->held = (struct held){ .data = block, .end = len };
+		return true;
+	}
+	block_put(&loop->blocks, block);
+	/* The next receive will find an end again, but an error is reported only once. */
+	if (len && len != -EAGAIN)
+		stream->input_end = len;
+	return stream->input_end;
+}
+
+/* Returns whether the held input was a whole buffer from a socket, which probably has more. */
+static bool deliver_held(struct fin_stream *stream)
+{
+	bool is_bulk = stream->type == STREAM_SOCKET &&
+		       held_len(stream) == stream_loop(stream)->buffers.size;
+
 	/* During a direct receive the reader's buffer is the kernel's. */
 	if (input_is_awaited(stream) && !input_is_direct(stream)) {
 		if (stream->failed)
@@ -216,6 +258,13 @@ static void deliver(struct fin_stream *stream)
 			deliver_plain(stream);
 	}
 	release_held_buffer(stream);
+	return is_bulk;
+}
+
+static void deliver(struct fin_stream *stream)
+{
+	for (int n = 1; deliver_held(stream) && n < BULK_BUDGET && receive_now(stream); n++)
+		continue;
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);

@@ -191,6 +191,18 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 size_t fin_stream_queued(const struct fin_stream *stream);
 
 /**
+ * fin_stream_room() - Estimate how many more bytes the kernel would take without waiting.
+ * @stream: the stream
+ *
+ * A writer can queue this much for one large send, and a peer that stops reading will still leave
+ * none of it in the process's memory. The call makes a system call.
+ *
+ * Return: a low estimate, from which what is queued has not been subtracted. It is 0 if the stream
+ * is not a socket, or if the system sets net.ipv4.tcp_notsent_lowat.
+ */
+size_t fin_stream_room(const struct fin_stream *stream);
+
+/**
  * fin_stream_shutdown() - End the output, after the writes made so far. Reading goes on.
  * @stream: the stream
  * @cb: gets 0
