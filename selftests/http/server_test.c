@@ -211,8 +211,7 @@ TEST_F(server, a_streamed_response_fills_the_sockets_room_and_no_more)
 
 	if (limits_unsent_bytes())
 		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
-	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 100000 },
-			sizeof(int)));
+	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 100000);
 	room = fin_stream_room(stream);
 	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = 16000000)));
 	fin_exchange_watch(exchange, produce, NULL, exchange);
@@ -222,6 +221,24 @@ TEST_F(server, a_streamed_response_fills_the_sockets_room_and_no_more)
 	run_iterations(1000);
 	EXPECT_LT(fin_stream_queued(stream), (16 << 10) + 10000);
 	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
+}
+
+TEST_F(server, a_response_does_not_count_on_the_room_that_an_earlier_one_found)
+{
+	static char piece[20000];
+
+	ask(GET("/x") GET("/x"));
+	for (int i = 0; i < 2; i++) {
+		struct fin_exchange *exchange = await_held();
+
+		set_option(fin_stream_fd(fin_exchange_stream(exchange)), SOL_SOCKET, SO_SNDBUF,
+			   i ? 4096 : 100000);
+		MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = sizeof(piece))));
+		EXPECT_TRUE(MUST(fin_exchange_write(exchange, piece, sizeof(piece))) ==
+				    FIN_HTTP_FULL ||
+			    !i);
+		fin_exchange_end(exchange);
+	}
 }
 
 TEST_F(server, a_paused_body_waits_and_is_not_timed)

@@ -6,7 +6,7 @@
 
 #include "support.h"
 
-static void set_option(int fd, int level, int option, int value)
+void set_option(int fd, int level, int option, int value)
 {
 	MUST(setsockopt(fd, level, option, &value, sizeof(value)));
 }

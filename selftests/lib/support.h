@@ -73,6 +73,7 @@ int test_lookups(void);
 int test_family_lookups(void);
 
 /* peer.c: the far end of connections, as plain blocking sockets */
+void set_option(int fd, int level, int option, int value);
 int peer_listen(struct fin_addr *addr, const char *where);
 int peer_connect(const struct fin_addr *addr);
 void peer_pair(int fds[2], const char *where);

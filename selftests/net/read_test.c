@@ -192,6 +192,28 @@ TEST_F(read, a_close_in_bulk_input_ends_the_callbacks)
 	close(peer);
 }
 
+static void dawdle_once(void *woken_ns, const void *data, ssize_t len)
+{
+	if (!sink.len) {
+		usleep(100000);
+		*(uint64_t *)woken_ns = fin_now();
+	}
+	collect(&sink, data, len);
+}
+
+TEST_F(read, an_idle_timeout_counts_from_the_last_of_bulk_input)
+{
+	uint64_t woken_ns = 0;
+
+	queue_bulk(2);
+	own(peer);
+	fin_stream_set_timeouts(stream, FIN_MS(200), 0);
+	fin_stream_read(stream, dawdle_once, &woken_ns);
+	RUN_UNTIL(sink.ends);
+	EXPECT_TRUE(sink.end == -ETIME && sink.len == 2 * SMALL_BUFFER);
+	EXPECT_GE(fin_now() - woken_ns, FIN_MS(200));
+}
+
 static void reset_peer(void)
 {
 	peer_reset(peer);

@@ -57,11 +57,6 @@ static void open_sender(const char *where)
 	sender = bound(where, &sender_addr);
 }
 
-static void set_option(int fd, int level, int option, int value)
-{
-	MUST(setsockopt(fd, level, option, &value, sizeof(value)));
-}
-
 static bool has_gro(int fd)
 {
 	int value = 0;

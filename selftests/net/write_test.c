@@ -91,6 +91,26 @@ TEST_F(write, a_socket_takes_all_that_it_has_room_for)
 	}
 }
 
+TEST_F(write, a_socket_that_limits_its_unsent_bytes_has_no_known_room)
+{
+	set_option(fin_stream_fd(stream), IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1024);
+	EXPECT_EQ(0, fin_stream_room(stream));
+}
+
+TEST_F(write, only_64_writers_are_told_of_room_in_an_iteration)
+{
+	int told = 0;
+
+	if (limits_unsent_bytes())
+		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
+	for (int iteration = 0; iteration < 2; iteration++) {
+		for (int i = 0; i < 100; i++)
+			told += fin_stream_room(stream) > 0;
+		MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
+	}
+	EXPECT_EQ(2 * 64, told);
+}
+
 TEST_F(write, a_pipe_has_no_known_room)
 {
 	int fds[2];

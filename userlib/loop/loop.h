@@ -89,6 +89,8 @@ struct fin_loop {
 	struct block_cache blocks;
 	struct alarm trim_blocks;
 	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
+	unsigned int
+		room_answers; /* How often fin_stream_room() has answered since the last poll. */
 
 	pthread_t thread;
 	int ring_error;

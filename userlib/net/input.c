@@ -233,6 +233,8 @@ static bool receive_now(struct fin_stream *stream)
 	len = io_result_of(recv(stream->fd, block, loop->buffers.size, MSG_DONTWAIT));
 	if (len > 0) {
 		stream->held = (struct held){ .data = block, .end = len };
+		if (stream->timer)
+			timeout_restart(stream->timer, TIMEOUT_IDLE);
 		return true;
 	}
 	block_put(&loop->blocks, block);

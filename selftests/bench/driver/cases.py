@@ -171,6 +171,7 @@ def http(key: str, title: str, load: web.Load, *targets: Target) -> Case:
 
 PROXY = web.Load(256, proxied=True)
 PROXY_TARGETS = [Target("cpu_us", peer, 0.8) for peer in ("nginx", "HAProxy")]
+LATENCY_TARGETS = [Target("p99_us", peer, 1) for peer in ("nginx", "HAProxy")]
 STATIC_TARGETS = [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)]
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -193,7 +194,7 @@ CASES = [
     udp("receive", runs=True),
     udp("send", runs=False),
     udp("send", runs=True),
-    http("proxy-full", "Proxy, 256 B, saturated", PROXY, *PROXY_TARGETS),
+    http("proxy-full", "Proxy, 256 B, saturated", PROXY, *PROXY_TARGETS, *LATENCY_TARGETS),
     http("proxy-half", "Proxy, 256 B, at half load", replace(PROXY, half=True), *PROXY_TARGETS),
     http("proxy-workers", "Proxy, 256 B, two workers", replace(PROXY, workers=2)),
     http("proxy-64k", "Proxy, 64 KiB", replace(PROXY, size=64 * KIB)),
@@ -202,7 +203,7 @@ CASES = [
     http("static-many", "Static, 64 files of 4 KiB", web.Load(pages=64), *STATIC_TARGETS),
     http("static-8m", "Static, 8 MiB", web.Load(8 * MIB, 8)),
     http("tls-handshake", "TLS, a handshake a request", web.Load(tls=True, connections=8, closing=True)),
-    http("tls-4k", "TLS, 4 KiB", web.Load(tls=True)),
+    http("tls-4k", "TLS, 4 KiB", web.Load(tls=True, connections=16)),
     http("tls-1m", "TLS, 1 MiB", web.Load(MIB, 8, tls=True)),
     timers("restart"),
     timers("stop"),

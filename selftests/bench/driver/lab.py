@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -56,8 +57,11 @@ class Server:
         return sum(time.clock_gettime_ns(~pid << 3 | 2) for pid in self.processes())
 
     def resident_kib(self) -> int:
-        pages = (Path(f"/proc/{pid}/statm").read_text().split()[1] for pid in self.processes())
-        return sum(map(int, pages)) * os.sysconf("SC_PAGE_SIZE") // 1024
+        """Workers share most of their pages with the first process, so only their own count."""
+        first, *workers = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.processes())
+        counts = re.findall(r"^Rss: +(\d+)", first, re.M)
+        counts += re.findall(r"^Private_\w+: +(\d+)", "".join(workers), re.M)
+        return sum(map(int, counts))
 
 
 @dataclass

@@ -75,6 +75,7 @@ listen proxy
 
 H2O = """
 user: {user}
+crash-handler: /bin/cat
 num-threads: {site.workers}
 listen: {{host: 127.0.0.1, port: {site.port}{tls}}}
 hosts: {{default: {{paths: {{/: {{{handler}}}}}}}}}

@@ -219,7 +219,9 @@ static void announce(const struct fin_loop *loop)
 	printf("  up to %u connections\n", config.max_connections);
 	if (scrape_server) {
 		fin_http_server_addr(scrape_server, &config.metrics);
-		printf("  metrics on http://%s/metrics\n", fin_addr_format(&config.metrics, text));
+		printf(config.metrics.sa.sa_family == AF_UNIX ? "  metrics on %s, at /metrics\n" :
+								"  metrics on http://%s/metrics\n",
+		       fin_addr_format(&config.metrics, text));
 	}
 	fflush(stdout);
 }

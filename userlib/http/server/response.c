@@ -73,6 +73,7 @@ static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t 
 	peer->output.left = exchange->bodiless ? 0 : len;
 	peer->output.chunked = peer->output.left == FIN_HTTP_UNKNOWN && !until_close;
 	peer->output.full = false;
+	peer->output.spare_room = 0;
 	if (!has_no_body(exchange->status) && !until_close)
 		out = put_framing(out, len);
 	return stpcpy(put_connection(out, peer), "\r\n");

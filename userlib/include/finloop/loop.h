@@ -16,7 +16,7 @@ struct fin_hook;
  * enum fin_engine - What carries out a loop's I/O. The same promises hold on either.
  * @FIN_ENGINE_AUTO: as FINLOOP_ENGINE says; by default the ring, or epoll where that is refused
  * @FIN_ENGINE_URING: the ring, or an error
- * @FIN_ENGINE_EPOLL: epoll, with files on workers
+ * @FIN_ENGINE_EPOLL: epoll; file calls that cannot be made inline go to workers
  */
 enum fin_engine {
 	FIN_ENGINE_AUTO,

@@ -194,11 +194,12 @@ size_t fin_stream_queued(const struct fin_stream *stream);
  * fin_stream_room() - Estimate how many more bytes the kernel would take without waiting.
  * @stream: the stream
  *
- * A writer can queue this much for one large send, and a peer that stops reading will still leave
- * none of it in the process's memory. The call makes a system call.
+ * A writer can queue this much for one large send. Unless the kernel is short of memory, a peer
+ * that stops reading then leaves none of it in the process. The call makes two system calls.
  *
  * Return: a low estimate, from which what is queued has not been subtracted. It is 0 if the stream
- * is not a socket, or if the system sets net.ipv4.tcp_notsent_lowat.
+ * is not a socket, or if the socket or the system sets TCP_NOTSENT_LOWAT. It is also 0 after 64
+ * other answers in one iteration, which bounds what all writers queue together.
  */
 size_t fin_stream_room(const struct fin_stream *stream);
 
