@@ -17,7 +17,8 @@ $(OUTPUT)/stand_in.so: private HOW := -shared -xc /dev/null
 $(OUTPUT)/puppet: puppet.c ../../userlib/uv/counters.h
 $(OUTPUT)/shared_libuv $(OUTPUT)/static_libuv: uses_libuv.c
 $(OUTPUT)/shared_libuv: private HOW := -luv
-$(OUTPUT)/static_libuv: private HOW := -l:libuv.a -ldl -pthread
+# The archive is libuv_a.a in Debian 12, and libuv.a in Debian 13.
+$(OUTPUT)/static_libuv: private HOW := $(wildcard $(basename $(shell $(CC) -print-file-name=libuv.so))*.a) -ldl -pthread
 $(OUTPUT)/loader: loader.c
 $(OUTPUT)/loader: private HOW := -ldl
 $(addprefix $(OUTPUT)/,module.so old.so new.so): module.c
