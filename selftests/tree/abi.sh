@@ -29,7 +29,8 @@ for name in libfinloop libfinloop-http types; do
 	if [ "$1" = write ]; then
 		cp "$out/$name.abi" "$baseline"
 	else
-		abidiff --no-added-syms "$baseline/$name.abi" "$out/$name.abi"
+		abidiff --no-added-syms --suppressions selftests/tree/system.suppr \
+			"$baseline/$name.abi" "$out/$name.abi"
 	fi
 done
 if [ "$1" = write ]; then
