@@ -87,6 +87,7 @@ TEST_F(write, a_socket_takes_all_that_it_has_room_for)
 		for (; room >= 16 << 10; room = fin_stream_room(fresh)) {
 			room = room < sizeof(pattern) ? room : sizeof(pattern);
 			ASSERT_EQ(room, send(fin_stream_fd(fresh), pattern, room, MSG_DONTWAIT));
+			MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
 		}
 	}
 }
@@ -97,7 +98,7 @@ TEST_F(write, a_socket_that_limits_its_unsent_bytes_has_no_known_room)
 	EXPECT_EQ(0, fin_stream_room(stream));
 }
 
-TEST_F(write, only_64_writers_are_told_of_room_in_an_iteration)
+TEST_F(write, only_16_writers_are_told_of_room_in_an_iteration)
 {
 	int told = 0;
 
@@ -108,7 +109,7 @@ TEST_F(write, only_64_writers_are_told_of_room_in_an_iteration)
 			told += fin_stream_room(stream) > 0;
 		MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
 	}
-	EXPECT_EQ(2 * 64, told);
+	EXPECT_EQ(2 * 16, told);
 }
 
 TEST_F(write, a_pipe_has_no_known_room)

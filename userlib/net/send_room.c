@@ -9,7 +9,7 @@
 #include "net/stream.h"
 
 /* What writers queue for the room stays in memory until the loop polls, so only this many may. */
-#define MAX_ANSWERS 64
+#define MAX_ANSWERS 16
 
 static bool system_has_no_limit;
 

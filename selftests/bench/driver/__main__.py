@@ -71,6 +71,13 @@ def find_peers(lab: Lab) -> dict[str, str]:
     return found
 
 
+def check_ring(lab: Lab) -> None:
+    try:
+        lab.output(str(lab.programs.parent / "examples" / "engine"))
+    except Failure as failure:
+        raise Failure(f"{failure}\nIt needs io_uring; finloop doctor says more.") from failure
+
+
 def describe_machine(peers: dict[str, str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = ", ".join(f"{name} {version}" for name, version in peers.items() if version)
@@ -91,16 +98,13 @@ class Document:
 
 
 def run_case(
-    lab: Lab, case: Case, peers: dict[str, str], args: argparse.Namespace
+    lab: Lab, case: Case, peers: dict[str, str], missing: set[str], args: argparse.Namespace
 ) -> Result | None:
-    if case.needs not in peers:
-        print(f"skipping {case.key}: it needs {case.needs}")
-        return None
+    """Adds to missing what a contender needs and the machine lacks."""
     wanted = [each for each in case.contenders if not args.engines or each.name in (RING, EPOLL)]
     for each in wanted:
-        if each.needs not in peers:
-            print(f"skipping {each.name}: it needs {each.needs}")
-    present = [each for each in wanted if each.needs in peers]
+        missing |= {case.needs, each.needs} - set(peers)
+    present = [each for each in wanted if {case.needs, each.needs} <= set(peers)]
     return compare(lab, case, present, 1 if args.quick else case.rounds) if present else None
 
 
@@ -138,12 +142,14 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
     )
     document = Document()
     document.add("Machine", f"{machine}.\n")
+    document.add("Reading the tables", report.LEGEND)
     results: list[Result] = []
     runs: list[Run] = []
     failures: list[str] = []
+    missing: set[str] = set()
     for case in (case for case in CASES if case.key in keys):
         try:
-            result = run_case(lab, case, peers, args)
+            result = run_case(lab, case, peers, missing, args)
         except Failure as failure:
             lab.counting = False
             failures.append(f"{case.key}: {failure}")
@@ -172,6 +178,8 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
         runs = run_experiment(lab, 0.5 if args.quick else 75)
         for load, heading in (("bursts", "Bursts"), ("near", "Requests near the timeout")):
             document.add(heading, report.pool_table([run for run in runs if run.load == load]))
+    if missing:
+        document.add("Left out", f"What needs {' or '.join(sorted(missing))} was not measured.\n")
     partial = args.cases or args.engines
     folder = args.programs / ("quick" if args.quick else "some" if partial else "results")
     folder.mkdir(exist_ok=True)
@@ -197,10 +205,13 @@ def main() -> None:
             if args.under:
                 profile(lab, cells, args.under)
             else:
+                check_ring(lab)
                 lab.fill()
                 run_all(lab, keys, cells, args)
     except Failure as failure:
         sys.exit(f"bench: {failure}")
+    except OSError as error:
+        sys.exit(f"bench: {error.filename or args.programs}: {error.strerror}")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -130,12 +130,23 @@ class Lab:
                 port = port or int(process.stdout.readline() or 0)
                 while socket_refuses(port):
                     if process.poll() is not None:
-                        raise Failure(f"{command}: {process.stderr.read().strip()}")
+                        raise Failure("a server did not start")
                     time.sleep(0.002)
                 yield Server(process.pid, port)
+            except Failure as failure:
+                kill(process)
+                said = process.communicate()[1].strip()
+                raise Failure(f"{failure}\n{command}: {said}".strip()) from failure
             finally:
-                for pid in Server(process.pid, port).processes() if process.poll() is None else []:
-                    os.kill(pid, signal.SIGKILL)
+                kill(process)
+
+
+def kill(process: "subprocess.Popen[str]") -> None:
+    """With its workers."""
+    if process.poll() is None:
+        for pid in Server(process.pid, 0).processes():
+            os.kill(pid, signal.SIGKILL)
+        process.wait()
 
 
 def socket_refuses(port: int) -> bool:

@@ -20,6 +20,12 @@ HEADINGS = {
     "bytes": "bytes",
 }
 UNITS = {"rate": 1000, "rss_kib": 1024}
+LEGEND = """\
+Each figure is a median of rounds. "1000/s" is thousands of operations a second. CPU, system calls and
+allocations are for each operation, p50 and p99 are latencies, "% busy" is of one core, and MiB is
+resident memory. The last column divides finloop's figure by that row's, with the lowest and the highest
+round in brackets. finloop's `docs/benchmarks.md` has the method, and each peer's settings.
+"""
 POOL_HEADINGS = {
     "reused_percent": "reused, %",
     "failed_percent": "failed, %",

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The HTTP servers, each at its best settings for a site: no log, and connections that last."""
 
-import getpass
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,7 @@ NGINX = """
 daemon off;
 master_process {master};
 worker_processes {site.workers};
-user {user};
+{user}
 pid nginx-{site.port}.pid;
 events {{ worker_connections 4096; }}
 http {{
@@ -74,7 +74,7 @@ listen proxy
 """
 
 H2O = """
-user: {user}
+{user}
 crash-handler: /bin/cat
 num-threads: {site.workers}
 listen: {{host: 127.0.0.1, port: {site.port}{tls}}}
@@ -103,7 +103,7 @@ def nginx(lab: Lab, site: Site, cache: bool = True) -> str:
     text = NGINX.format(
         site=site,
         master="on" if site.workers > 1 else "off",
-        user=getpass.getuser(),
+        user="" if os.geteuid() else "user root;",
         backend=site.backend or site.port,
         tls=NGINX_TLS if site.tls else "",
         location=location,
@@ -123,7 +123,7 @@ def h2o(lab: Lab, site: Site) -> str:
     proxy = f'proxy.reverse.url: "http://127.0.0.1:{site.backend}/", proxy.timeout.keepalive: 60000'
     text = H2O.format(
         site=site,
-        user=getpass.getuser(),
+        user="" if os.geteuid() else "user: root",
         tls=H2O_TLS if site.tls else "",
         handler=proxy if site.backend else "file.dir: .",
     )

@@ -198,7 +198,7 @@ size_t fin_stream_queued(const struct fin_stream *stream);
  * that stops reading then leaves none of it in the process. The call makes two system calls.
  *
  * Return: a low estimate, from which what is queued has not been subtracted. It is 0 if the stream
- * is not a socket, or if the socket or the system sets TCP_NOTSENT_LOWAT. It is also 0 after 64
+ * is not a socket, or if the socket or the system sets TCP_NOTSENT_LOWAT. It is also 0 after 16
  * other answers in one iteration, which bounds what all writers queue together.
  */
 size_t fin_stream_room(const struct fin_stream *stream);
