@@ -104,6 +104,13 @@ test_more_clients_than_descriptors_are_all_served() {
 	stop_server
 }
 
+# Growing it later would stall the workers.
+test_the_table_of_descriptors_has_its_full_size_at_the_start() {
+	listen bash -c 'ulimit -n 1024 && exec "$@"' - ./finloop serve --listen 0 --root "$tmp"
+	[ "$(awk '/^FDSize/ { print $2 }' "/proc/$server/status")" -ge 1024 ]
+	stop_server
+}
+
 test_idle_connections_give_way() {
 	make_site
 	serve_with_256_descriptors --root "$tmp/root" --head-timeout none

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The flags of finloop serve, checked and opened before anything starts. */
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -10,6 +11,9 @@
 /* Descriptors that are opened later, besides those of connections. */
 #define MAIN_FDS   (10 + MAX_SCRAPERS)
 #define WORKER_FDS 6
+
+/* A table of this many takes half a MiB of the kernel's memory. */
+#define MAX_PRESET_FDS 65536
 
 struct config config = {
 	.server = { .size = sizeof(config.server),
@@ -165,6 +169,15 @@ static void raise_descriptor_limit(void)
 }
 
 /*
+ * The kernel doubles a process's table of descriptors as it fills. Once threads share the table, each
+ * doubling waits for an RCU grace period, and stalls the workers for 10 ms or so.
+ */
+static void grow_descriptor_table(void)
+{
+	close(fcntl(STDERR_FILENO, F_DUPFD, (int)min_size(getdtablesize(), MAX_PRESET_FDS) - 1));
+}
+
+/*
  * Each connection may need a file and a backend's connection too, since an idle one of those stays
  * open while its client asks for a file. The pool gets no more than there are descriptors for.
  */
@@ -267,6 +280,7 @@ void config_read(int argc, char **argv)
 				     "insecure");
 	list_private_paths();
 	raise_descriptor_limit();
+	grow_descriptor_table();
 }
 
 /* Check what the workers will need, as the user that they run as, and with the sockets open. */
