@@ -83,33 +83,50 @@ TEST_F(write, a_socket_takes_all_that_it_has_room_for)
 		size_t room = fin_stream_room(fresh);
 
 		own(unread_by);
-		EXPECT_GE(room, 16 << 10);
-		for (; room >= 16 << 10; room = fin_stream_room(fresh)) {
+		EXPECT_GT(room, 0);
+		for (; room; room = fin_stream_room(fresh)) {
 			room = room < sizeof(pattern) ? room : sizeof(pattern);
 			ASSERT_EQ(room, send(fin_stream_fd(fresh), pattern, room, MSG_DONTWAIT));
-			MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
 		}
 	}
 }
 
 TEST_F(write, a_socket_that_limits_its_unsent_bytes_has_no_known_room)
 {
+	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 100000);
 	set_option(fin_stream_fd(stream), IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1024);
 	EXPECT_EQ(0, fin_stream_room(stream));
 }
 
-TEST_F(write, only_16_writers_are_told_of_room_in_an_iteration)
+TEST_F(write, only_16_streams_count_on_room_until_their_output_is_sent)
 {
-	int told = 0;
+	struct fin_stream *streams[19];
+	int unread_by;
 
 	if (limits_unsent_bytes())
 		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
-	for (int iteration = 0; iteration < 2; iteration++) {
-		for (int i = 0; i < 100; i++)
-			told += fin_stream_room(stream) > 0;
-		MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
+	for (int i = 0; i < 19; i++) {
+		streams[i] = stream_pair(&unread_by, "127.0.0.1:0");
+		own(unread_by);
+		set_option(fin_stream_fd(streams[i]), SOL_SOCKET, SO_SNDBUF, 100000);
 	}
-	EXPECT_EQ(2 * 16, told);
+	/* A socket that is nearly full takes no place. */
+	EXPECT_EQ(0, fin_stream_room(stream));
+	for (int i = 0; i < 16; i++) {
+		EXPECT_GT(fin_stream_room(streams[i]), 0);
+		if (i > 1)
+			MUST(fin_stream_write(streams[i], pattern, sizeof(pattern), NULL, NULL));
+	}
+	run_iterations(3);
+	EXPECT_EQ(0, fin_stream_room(streams[16]));
+	EXPECT_GT(fin_stream_room(streams[0]), 0);
+
+	EXPECT_EQ(1, AWAIT(fin_stream_write(streams[0], "x", 1, record, &waited)));
+	EXPECT_GT(fin_stream_room(streams[16]), 0);
+	fin_close(streams[1]);
+	run_iterations(3);
+	EXPECT_GT(fin_stream_room(streams[17]), 0);
+	EXPECT_EQ(0, fin_stream_room(streams[18]));
 }
 
 TEST_F(write, a_pipe_has_no_known_room)

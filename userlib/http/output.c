@@ -60,9 +60,14 @@ static bool is_full(struct output *output, size_t added)
 	size_t queued = fin_stream_queued(output->stream) + WRITE_OVERHEAD * (size_t)output->writes,
 	       room;
 
+	/* The stream's claim on room ends whenever its output has been sent. */
+	if (queued < HIGH_WATER || fin_stream_queued(output->stream) <= added)
+		output->spare_room = 0;
+	if (queued < HIGH_WATER)
+		return false;
 	added += WRITE_OVERHEAD;
-	if (queued < HIGH_WATER || added <= output->spare_room) {
-		output->spare_room = queued < HIGH_WATER ? 0 : output->spare_room - added;
+	if (added <= output->spare_room) {
+		output->spare_room -= added;
 		return false;
 	}
 	room = queued < MAX_BATCH ? min_size(fin_stream_room(output->stream), MAX_BATCH) : 0;

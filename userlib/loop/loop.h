@@ -89,8 +89,7 @@ struct fin_loop {
 	struct block_cache blocks;
 	struct alarm trim_blocks;
 	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
-	unsigned int
-		room_answers; /* How often fin_stream_room() has answered since the last poll. */
+	unsigned int streams_with_room; /* Those that count on an answer of fin_stream_room(). */
 
 	pthread_t thread;
 	int ring_error;

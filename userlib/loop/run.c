@@ -87,7 +87,6 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	uint64_t now_ns = fin_now();
 	int err;
 
-	loop->room_answers = 0;
 	figures->iterations++;
 	figures->lag_ns = now_ns - figures->polled_ns - figures->in_host_ns;
 	figures->in_host_ns = 0;

@@ -8,8 +8,14 @@
 
 #include "net/stream.h"
 
-/* What writers queue for the room stays in memory until the loop polls, so only this many may. */
-#define MAX_ANSWERS 16
+/*
+ * A kernel that is short of memory refuses bytes that a socket has room for, and they stay queued. So
+ * only this many of a loop's streams may be counting on room at a time.
+ */
+#define MAX_STREAMS 16
+
+/* A socket with less is nearly full, and a stream that counted on it would soon have to wait. */
+#define MIN_ROOM (64 << 10)
 
 static bool system_has_no_limit;
 
@@ -37,20 +43,31 @@ static bool may_limit_unsent_bytes(int socket)
 	return limit || !system_has_no_limit;
 }
 
-size_t fin_stream_room(const struct fin_stream *stream)
+static size_t measure_room(int socket)
 {
-	struct fin_loop *loop = stream_loop(stream);
 	uint32_t memory[SK_MEMINFO_VARS], used;
 	socklen_t len = sizeof(memory);
 
-	if (loop->room_answers == MAX_ANSWERS || may_limit_unsent_bytes(stream->fd) ||
-	    getsockopt(stream->fd, SOL_SOCKET, SO_MEMINFO, memory, &len))
+	if (may_limit_unsent_bytes(socket) ||
+	    getsockopt(socket, SOL_SOCKET, SO_MEMINFO, memory, &len))
 		return 0;
 	/* TCP counts what it holds in the first, and a Unix socket in the second. */
 	used = memory[SK_MEMINFO_WMEM_QUEUED] ?: memory[SK_MEMINFO_WMEM_ALLOC];
-	if (used >= memory[SK_MEMINFO_SNDBUF])
-		return 0;
-	loop->room_answers++;
 	/* The kernel counts its own overhead against the buffer too. */
-	return (memory[SK_MEMINFO_SNDBUF] - used) / 2;
+	return used < memory[SK_MEMINFO_SNDBUF] ? (memory[SK_MEMINFO_SNDBUF] - used) / 2 : 0;
+}
+
+size_t fin_stream_room(struct fin_stream *stream)
+{
+	struct fin_loop *loop = stream_loop(stream);
+	size_t room;
+
+	if (!stream->counts_on_room && loop->streams_with_room == MAX_STREAMS)
+		return 0;
+	room = measure_room(stream->fd);
+	if (room < MIN_ROOM)
+		return 0;
+	loop->streams_with_room += !stream->counts_on_room;
+	stream->counts_on_room = true;
+	return room;
 }

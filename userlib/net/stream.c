@@ -59,6 +59,7 @@ static void stream_release(struct handle *handle)
 	else
 		loop_close_fd(handle->loop, stream->fd);
 	stream->fd = -1;
+	stream_forget_room(stream);
 	input_drop(stream);
 	fds_discard(stream);
 	filters_free(stream);

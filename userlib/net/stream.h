@@ -68,10 +68,11 @@ struct fin_stream {
 	uint8_t state;
 	uint8_t reading;
 	uint8_t recv_target; /* The enum recv_target of the latest receive. */
-	bool failed;	     /* After stream_fail(), the user gets input_end ahead of held input. */
-	bool reset_on_close;
-	bool is_pumped;	   /* A pump owns the input, even while it has no read in progress. */
-	bool was_blocking; /* The descriptor had no O_NONBLOCK when it was adopted. */
+	bool failed : 1;     /* After stream_fail(), the user gets input_end ahead of held input. */
+	bool reset_on_close : 1;
+	bool is_pumped : 1;    /* A pump owns the input, even while it has no read in progress. */
+	bool was_blocking : 1; /* The descriptor had no O_NONBLOCK when it was adopted. */
+	bool counts_on_room : 1; /* fin_stream_room() has found some since the output was last empty. */
 
 	struct io recv;
 	struct task deliver;
@@ -151,6 +152,12 @@ enum stream_timeout {
 static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 {
 	return stream->handle.loop;
+}
+
+static inline void stream_forget_room(struct fin_stream *stream)
+{
+	stream_loop(stream)->streams_with_room -= stream->counts_on_room;
+	stream->counts_on_room = false;
 }
 
 /* Whether fin_stream_end() or fin_close() has been called. */

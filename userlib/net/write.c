@@ -35,6 +35,8 @@ void write_finish(struct write_op *write, int error)
 	task_unqueue(&write->op.io.task);
 	write->stream->queued -= write->left;
 	write->state = WRITE_FINISHED;
+	if (list_empty(&write->stream->writes))
+		stream_forget_room(write->stream);
 	if (error) {
 		write->result = write->op.aborted ?: error;
 		write->stream->reset_on_close |= write->started;

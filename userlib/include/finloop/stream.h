@@ -195,13 +195,15 @@ size_t fin_stream_queued(const struct fin_stream *stream);
  * @stream: the stream
  *
  * A writer can queue this much for one large send. Unless the kernel is short of memory, a peer
- * that stops reading then leaves none of it in the process. The call makes two system calls.
+ * that stops reading then leaves none of it in the process. To bound what is left even then, only 16
+ * of a loop's streams are told of room at a time. A stream gives up its place when its output has
+ * next been sent, or when it closes. The call makes two system calls.
  *
- * Return: a low estimate, from which what is queued has not been subtracted. It is 0 if the stream
- * is not a socket, or if the socket or the system sets TCP_NOTSENT_LOWAT. It is also 0 after 16
- * other answers in one iteration, which bounds what all writers queue together.
+ * Return: a low estimate, from which what is queued has not been subtracted. It is 0 for less than
+ * 64 KiB, if no place is free, if the stream is not a socket, or if the socket or the system sets
+ * TCP_NOTSENT_LOWAT.
  */
-size_t fin_stream_room(const struct fin_stream *stream);
+size_t fin_stream_room(struct fin_stream *stream);
 
 /**
  * fin_stream_shutdown() - End the output, after the writes made so far. Reading goes on.
