@@ -7,9 +7,10 @@
 # itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none. A modules/tun.ko
 # beside IMAGE is loaded too.
 #
-# VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB), VM_TIMEOUT (900, in seconds) and
-# VM_APPEND (more kernel arguments) are taken from the environment. With thread=multi the two CPUs
-# truly race, but now and then one runs code that the kernel has just patched, and it oopses on int3.
+# VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB, besides what FOLDER needs),
+# VM_TIMEOUT (900, in seconds) and VM_APPEND (more kernel arguments) are taken from the environment.
+# With thread=multi the two CPUs truly race, but now and then one runs code that the kernel has just
+# patched, and it oopses on int3.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
@@ -42,9 +43,11 @@ bail_out() {
 }
 
 make_initramfs
+# The archive is in memory while it is unpacked, and the root may fill only half of the rest.
+memory=$((${VM_MEMORY:-1024} + 3 * ($(stat -c %s "$work/initramfs") >> 20)))
 touch "$work/console"
 timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
-	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64 -smp 2 -m "${VM_MEMORY:-1024}" \
+	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64 -smp 2 -m "$memory" \
 	-nic none -nodefaults -display none -no-reboot \
 	-kernel "$image" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable ${VM_APPEND:-}" \
