@@ -2,6 +2,7 @@
 /* A libuv program sees no difference. This one has the preload linked in, ahead of libuv. */
 #include <dlfcn.h>
 #include <glob.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <uv.h>
@@ -357,6 +358,73 @@ TEST_F(preload, calls_on_a_file_follow_a_write_to_it_and_others_do_not)
 	EXPECT_EQ(14, stat.statbuf.st_size);
 	EXPECT_EQ(14, fstat.statbuf.st_size);
 	close(same);
+}
+
+/* Give the number of `file` to a new file, and check that a stat of that follows a write to it. */
+static bool stat_follows_write_to_reused_number(int nr_earlier)
+{
+	uv_fs_t write, stat;
+
+	CHECK(open("other", O_WRONLY | O_CREAT, 0600) == file);
+	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
+	MUST(uv_fs_stat(&loop, &stat, "other", clean_up));
+	drain_libuvs_pool(nr_earlier + 2);
+	return stat.statbuf.st_size == sizeof(bytes);
+}
+
+TEST_F(preload, a_write_claims_the_new_file_after_a_close_that_the_preload_did_not_see)
+{
+	uv_fs_t write;
+
+	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
+	run_until(1);
+	close(file);
+	fill_libuvs_pool();
+	EXPECT_TRUE(stat_follows_write_to_reused_number(1));
+}
+
+TEST_F(preload, a_write_claims_the_new_file_although_one_to_the_old_is_in_flight)
+{
+	uv_fs_t write, closing;
+
+	fill_libuvs_pool();
+	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
+	MUST(uv_fs_close(&loop, &closing, file, NULL));
+	EXPECT_TRUE(stat_follows_write_to_reused_number(1));
+}
+
+static void stat_in_a_burst(void)
+{
+	uv_fs_t reqs[20];
+
+	for (int i = 0; i < 20; i++)
+		MUST(uv_fs_fstat(&loop, &reqs[i], file, clean_up));
+	run_until(20);
+	for (int i = 0; i < 20; i++)
+		CHECK(reqs[i].statbuf.st_size == strlen("contents"));
+}
+
+TEST_F(preload, the_rest_of_a_burst_goes_to_workers)
+{
+	cpu_set_t cpus;
+
+	MUST(sched_getaffinity(0, sizeof(cpus), &cpus));
+	if (CPU_COUNT(&cpus) < 2)
+		SKIP(return, "needs two CPUs");
+	stat_in_a_burst();
+	EXPECT_EQ(8, counters->calls[WAY_INLINE]);
+	EXPECT_EQ(12, counters->calls[WAY_WORKER]);
+}
+
+TEST_F(preload, on_one_cpu_a_burst_stays_inline)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	MUST(sched_setaffinity(0, sizeof(cpus), &cpus));
+	stat_in_a_burst();
+	EXPECT_EQ(20, counters->calls[WAY_INLINE]);
 }
 
 TEST_F(preload, calls_follow_a_change_that_another_loop_made)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The calls that can bypass libuv's thread pool. Each starts before it returns, as libuv's does:
- * inline if it cannot wait, or else on a worker of finloop's.
+ * inline if it cannot wait, or else on a worker of finloop's. The workers also take most of a burst.
  */
 #include <limits.h>
 #include <string.h>
@@ -13,6 +13,9 @@
 /* What may run inline between two rounds of callbacks. */
 #define MAX_INLINE_CALLS 1024
 #define MAX_INLINE_BYTES (4 << 20)
+
+/* After this many in a round the loop's thread is the bottleneck, and another CPU is faster. */
+#define MAX_INLINE_BATCH 8
 
 static uv_timespec_t to_timespec(struct statx_timestamp time)
 {
@@ -133,27 +136,42 @@ static bool suits_worker(const struct file_call *call)
 	}
 }
 
+static bool finish_inline(struct host *host, uv_fs_t *req, const struct file_call *call)
+{
+	ssize_t result = try_inline(host, req, call);
+
+	if (result == -EAGAIN)
+		return false;
+	req->result = result;
+	host->inline_calls++;
+	host_add_finished(host, req);
+	host_wake(host);
+	count_call(WAY_INLINE);
+	return true;
+}
+
+static bool start_on_worker(struct host *host, uv_fs_t *req, const struct file_call *call)
+{
+	return host->has_workers && suits_worker(call) && !job_start(host, req, call);
+}
+
 /* Returns false, with nothing done, if the call has to go to libuv. */
 static bool bypass(struct host *host, uv_loop_t *loop, uv_fs_t *req, const struct file_call *call,
 		   uv_fs_cb cb)
 {
-	ssize_t result;
+	bool started;
 
 	if (request_init(host->uv, loop, req, call, cb))
 		return false;
-	result = try_inline(host, req, call);
-	if (result != -EAGAIN) {
-		req->result = result;
-		host->inline_calls++;
-		host_add_finished(host, req);
-		host_wake(host);
-		count_call(WAY_INLINE);
-	} else if (!host->has_workers || !suits_worker(call) || job_start(host, req, call)) {
+	if (host->has_several_cpus && host->inline_calls >= MAX_INLINE_BATCH)
+		started = start_on_worker(host, req, call) || finish_inline(host, req, call);
+	else
+		started = finish_inline(host, req, call) || start_on_worker(host, req, call);
+	if (started)
+		count_active_request(loop, 1);
+	else
 		request_discard(host->uv, req);
-		return false;
-	}
-	count_active_request(loop, 1);
-	return true;
+	return started;
 }
 
 static int start(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req,
@@ -187,6 +205,7 @@ int uv_fs_open(uv_loop_t *loop, uv_fs_t *req, const char *path, int flags, int m
 
 int uv_fs_close(uv_loop_t *loop, uv_fs_t *req, uv_file file, uv_fs_cb cb)
 {
+	forget_descriptor(file);
 	return START(.type = UV_FS_CLOSE, .fd = file);
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Embedding a loop in one of libuv's, and calling the program back in libuv's poll phase. */
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -83,6 +84,14 @@ static uint32_t pool_size(void)
 	return min_size(size ?: 1, MAX_POOL_SIZE);
 }
 
+/* The call fails if the machine has more CPUs than the set can hold. */
+static bool has_several_cpus(void)
+{
+	cpu_set_t cpus;
+
+	return sched_getaffinity(0, sizeof(cpus), &cpus) || CPU_COUNT(&cpus) > 1;
+}
+
 static void host_free(struct host *host)
 {
 	if (host)
@@ -109,6 +118,7 @@ static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 	/* The poll starts in the next uv_run(), and a program may sleep on uv_backend_fd() until then. */
 	uv->async_send(&loop->wq_async);
 	host->has_workers = nr_workers > 1;
+	host->has_several_cpus = has_several_cpus();
 	host->uv = uv;
 	list_init(&host->finished);
 	list_init(&host->jobs);

@@ -20,6 +20,7 @@ struct host {
 
 	/* A pool of one thread ends each call before the next, and a worker beside it would not. */
 	bool has_workers;
+	bool has_several_cpus;
 	struct list jobs; /* Those that a worker may have yet to start, oldest first. */
 	size_t nr_jobs;	  /* All that finloop has. */
 };

@@ -25,6 +25,7 @@ struct claim claim_descriptor(int fd);
 struct claim claim_write(int fd);
 void claim_hold(struct claim claim);
 void claim_release(struct claim claim);
+void forget_descriptor(int fd);
 
 bool any_change_in_flight(void);
 bool any_write_in_flight(void);
