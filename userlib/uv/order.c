@@ -71,7 +71,7 @@ static void add(struct claim claim, int count)
 {
 	if (claim.is_change)
 		changes += count;
-	if (claim.descriptor && !(descriptors[claim.descriptor] += count))
+	if (claim.descriptor && atomic_fetch_add(&descriptors[claim.descriptor], count) == -count)
 		set_written_inode(claim.descriptor, 0);
 	if (claim.inode) {
 		inodes[claim.inode] += count;
