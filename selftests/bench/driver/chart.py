@@ -9,9 +9,10 @@ from .compare import Result
 from .experiment import NAMES, TIMEOUTS_MS, Run
 from .report import POOL_HEADINGS, noun, short
 
-PANEL_WIDTH = 440
+PANEL_WIDTH = 460
 OURS, ON_EPOLL, THEIRS, GREY = "#1f6feb", "#8cc0ff", "#9a6700", "#57606a"
 TIE = 1.15
+SCALE = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -45,16 +46,19 @@ def grid(panels: list[list[str]], panel_height: int) -> str:
 
 
 def x_of_advantage(times: float) -> float:
-    return 470 + 55 * math.log2(min(max(times, 1 / 4), 16))
+    return 515 + 42 * math.log2(min(max(times, SCALE[0]), SCALE[-1]))
 
 
 def overview_row(result: Result, y: int) -> list[str]:
     peer = f"{noun(result.case.headline)}; {result.best_peer()}"
     parts = [
-        text(345, y + 11, result.case.title, 'text-anchor="end"'),
-        text(705, y + 11, peer, f'fill="{GREY}"'),
+        text(375, y + 11, result.case.title, 'text-anchor="end"'),
+        text(750, y + 11, peer, f'fill="{GREY}"'),
     ]
-    for offset, ours, colour in ((0, RING, OURS), (7, EPOLL, ON_EPOLL)):
+    # The preload always runs on epoll.
+    is_preload = result.case.key.startswith("node")
+    bars = [(3, RING, ON_EPOLL)] if is_preload else [(0, RING, OURS), (7, EPOLL, ON_EPOLL)]
+    for offset, ours, colour in bars:
         if times := result.advantage(ours, result.best_peer(ours)):
             parts.append(box(x_of_advantage(1), x_of_advantage(times), y + offset, 7, colour))
     return parts
@@ -71,13 +75,14 @@ def overview(results: list[Result]) -> str:
         text(496, 19, "on the ring"),
         box(470, 490, 30, 7, ON_EPOLL),
         text(496, 38, "on epoll, as in a container"),
-        text(705, top - 8, "By; the best peer", f'fill="{GREY}"'),
+        text(750, top - 8, "By; the best peer", f'fill="{GREY}"'),
         box(x_of_advantage(1 / TIE), x_of_advantage(TIE), top - 3, bottom - top + 3, "#eaeef2"),
     ]
-    for times in 0.25, 0.5, 1, 2, 4, 8, 16:
+    for times in SCALE:
         x = x_of_advantage(times)
+        bound = "≤" if times == SCALE[0] else "≥" if times == SCALE[-1] else ""
         parts.append(line([(x, top - 3), (x, bottom)], "black" if times == 1 else "#d0d7de"))
-        parts.append(text(x, top - 8, f"{times:g}", 'text-anchor="middle"'))
+        parts.append(text(x, top - 8, f"{bound}{times:g}", 'text-anchor="middle"'))
     for n, result in enumerate(shown):
         parts += overview_row(result, top + 19 * n)
     return picture(bottom + 8, parts)
