@@ -81,9 +81,14 @@ static void run_until(int count)
 		uv_run(&loop, UV_RUN_ONCE);
 }
 
+static uint64_t calls_by(enum preload_way way)
+{
+	return counters->calls[way];
+}
+
 static uint64_t bypassed(void)
 {
-	return counters->calls[WAY_INLINE] + counters->calls[WAY_WORKER];
+	return calls_by(WAY_INLINE) + calls_by(WAY_WORKER);
 }
 
 static uv_sem_t gate;
@@ -412,8 +417,8 @@ TEST_F(preload, the_rest_of_a_burst_goes_to_workers)
 	if (CPU_COUNT(&cpus) < 2)
 		SKIP(return, "needs two CPUs");
 	stat_in_a_burst();
-	EXPECT_EQ(8, counters->calls[WAY_INLINE]);
-	EXPECT_EQ(12, counters->calls[WAY_WORKER]);
+	EXPECT_EQ(8, calls_by(WAY_INLINE));
+	EXPECT_EQ(12, calls_by(WAY_WORKER));
 }
 
 TEST_F(preload, on_one_cpu_a_burst_stays_inline)
@@ -424,7 +429,7 @@ TEST_F(preload, on_one_cpu_a_burst_stays_inline)
 	CPU_SET(sched_getcpu(), &cpus);
 	MUST(sched_setaffinity(0, sizeof(cpus), &cpus));
 	stat_in_a_burst();
-	EXPECT_EQ(20, counters->calls[WAY_INLINE]);
+	EXPECT_EQ(20, calls_by(WAY_INLINE));
 }
 
 TEST_F(preload, calls_follow_a_change_that_another_loop_made)
