@@ -365,37 +365,27 @@ TEST_F(preload, calls_on_a_file_follow_a_write_to_it_and_others_do_not)
 	close(same);
 }
 
-/* Give the number of `file` to a new file, and check that a stat of that follows a write to it. */
-static bool stat_follows_write_to_reused_number(int nr_earlier)
+TEST_F(preload, calls_follow_overlapping_writes_to_the_file_that_the_descriptor_has_now)
 {
-	uv_fs_t write, stat;
+	int rotated = MUST(open("rotated", O_WRONLY | O_CREAT, 0600));
+	uv_fs_t first, second, refused, stat, other;
 
-	CHECK(open("other", O_WRONLY | O_CREAT, 0600) == file);
-	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
-	MUST(uv_fs_stat(&loop, &stat, "other", clean_up));
-	drain_libuvs_pool(nr_earlier + 2);
-	return stat.statbuf.st_size == sizeof(bytes);
-}
-
-TEST_F(preload, a_write_claims_the_new_file_after_a_close_that_the_preload_did_not_see)
-{
-	uv_fs_t write;
-
-	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
-	run_until(1);
-	close(file);
+	write_file("other", "");
 	fill_libuvs_pool();
-	EXPECT_TRUE(stat_follows_write_to_reused_number(1));
-}
+	MUST(uv_fs_write(&loop, &first, file, &buf, 1, 0, clean_up));
+	MUST(dup2(rotated, file));
+	MUST(uv_fs_write(&loop, &second, file, &buf, 1, sizeof(bytes), clean_up));
+	EXPECT_EQ(UV_EINVAL, uv_fs_write(&loop, &refused, file, &buf, 0, 0, clean_up));
+	MUST(uv_fs_stat(&loop, &stat, "rotated", clean_up));
+	MUST(uv_fs_stat(&loop, &other, "other", clean_up));
+	EXPECT_EQ(1, bypassed());
+	drain_libuvs_pool(4);
+	EXPECT_EQ(2 * sizeof(bytes), stat.statbuf.st_size);
 
-TEST_F(preload, a_write_claims_the_new_file_although_one_to_the_old_is_in_flight)
-{
-	uv_fs_t write, closing;
-
-	fill_libuvs_pool();
-	MUST(uv_fs_write(&loop, &write, file, &buf, 1, 0, clean_up));
-	MUST(uv_fs_close(&loop, &closing, file, NULL));
-	EXPECT_TRUE(stat_follows_write_to_reused_number(1));
+	MUST(uv_fs_stat(&loop, &stat, "rotated", clean_up));
+	run_until(5);
+	EXPECT_EQ(2, bypassed());
+	close(rotated);
 }
 
 static void stat_in_a_burst(void)
@@ -419,6 +409,25 @@ TEST_F(preload, the_rest_of_a_burst_goes_to_workers)
 	stat_in_a_burst();
 	EXPECT_EQ(8, calls_by(WAY_INLINE));
 	EXPECT_EQ(12, calls_by(WAY_WORKER));
+}
+
+TEST_F(preload, a_write_does_not_put_the_rest_of_a_burst_behind_libuvs_work)
+{
+	int log = MUST(open("log", O_WRONLY | O_CREAT, 0600));
+	uv_fs_t reqs[20], write;
+
+	fill_finloops_pool();
+	fill_libuvs_pool();
+	for (int i = 0; i < 20; i++)
+		MUST(uv_fs_fstat(&loop, &reqs[i], file, clean_up));
+	MUST(uv_fs_write(&loop, &write, log, &buf, 1, 0, clean_up));
+	EXPECT_EQ(20, calls_by(WAY_INLINE));
+	for (int i = 0; i < POOL_SIZE; i++)
+		uv_sem_post(&gate);
+	run_until(21);
+	EXPECT_EQ(strlen("contents"), reqs[19].statbuf.st_size);
+	drain_finloops_pool();
+	close(log);
 }
 
 TEST_F(preload, on_one_cpu_a_burst_stays_inline)
@@ -534,6 +543,16 @@ TEST_F(preload, the_first_call_wakes_a_program_that_sleeps_on_the_backend)
 	EXPECT_EQ(1, nr_done);
 	uv_close((uv_handle_t *)&timer, NULL);
 	uv_run(&loop, UV_RUN_DEFAULT);
+}
+
+TEST_F(preload, the_first_call_causes_no_idle_iteration)
+{
+	struct pollfd backend = { .fd = uv_backend_fd(&loop), .events = POLLIN };
+
+	uv_run(&loop, UV_RUN_NOWAIT);
+	fill_finloops_pool();
+	EXPECT_EQ(0, poll(&backend, 1, 0));
+	drain_finloops_pool();
 }
 
 TEST_F(preload, with_a_pool_of_one_a_change_follows_the_end_of_the_call_before_it)

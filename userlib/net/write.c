@@ -35,7 +35,7 @@ void write_finish(struct write_op *write, int error)
 	task_unqueue(&write->op.io.task);
 	write->stream->queued -= write->left;
 	write->state = WRITE_FINISHED;
-	if (list_empty(&write->stream->writes))
+	if (output_is_flushed(write->stream))
 		stream_forget_room(write->stream);
 	if (error) {
 		write->result = write->op.aborted ?: error;

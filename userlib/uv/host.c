@@ -2,6 +2,7 @@
 /* Embedding a loop in one of libuv's, and calling the program back in libuv's poll phase. */
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "uv/host.h"
@@ -112,11 +113,14 @@ static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 	err = fd < 0 ? fd : uv->poll_init(loop, &host->poll, fd);
 	if (err)
 		return err;
+	/* A new loop is readable until it has run. */
+	fin_loop_run(host->loop, FIN_RUN_NOWAIT);
 	host->poll.flags |= HANDLE_INTERNAL;
 	uv->unref((uv_handle_t *)&host->poll);
 	uv->poll_start(&host->poll, UV_READABLE, on_readable);
-	/* The poll starts in the next uv_run(), and a program may sleep on uv_backend_fd() until then. */
-	uv->async_send(&loop->wq_async);
+	/* libuv adds it in the next uv_run(), and a program may sleep on uv_backend_fd() until then. */
+	epoll_ctl(loop->backend_fd, EPOLL_CTL_ADD, fd,
+		  &(struct epoll_event){ EPOLLIN, { .fd = fd } });
 	host->has_workers = nr_workers > 1;
 	host->has_several_cpus = has_several_cpus();
 	host->uv = uv;

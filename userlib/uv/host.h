@@ -31,6 +31,9 @@ struct host *host_get(const struct libuv *uv, uv_loop_t *loop);
 void host_add_finished(struct host *host, uv_fs_t *req);
 void host_wake(struct host *host);
 
+/* inline.c */
+bool finish_inline(struct host *host, uv_fs_t *req, const struct file_call *call);
+
 /* job.c */
 int job_start(struct host *host, uv_fs_t *req, const struct file_call *call);
 void jobs_move_to_libuv(const struct libuv *uv, uv_loop_t *loop);

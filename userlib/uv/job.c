@@ -8,7 +8,7 @@
 struct job {
 	struct list link;
 	struct host *host;
-	uv_fs_t *req; /* NULL once the call has been moved to libuv. */
+	uv_fs_t *req; /* NULL once the call has been taken back from the workers. */
 	struct file_call call;
 	atomic_bool is_taken; /* Whoever sets it, a worker or the loop, makes the call. */
 	uv_fs_t outcome;
@@ -104,7 +104,10 @@ int job_start(struct host *host, uv_fs_t *req, const struct file_call *call)
 	return 0;
 }
 
-/* Put the jobs that have not started in libuv's queue, so that the next call there follows them. */
+/*
+ * Put the jobs that have not started in libuv's queue, so that the next call there follows them. One
+ * that cannot wait is made now instead, since libuv's pool may be busy with other work.
+ */
 void jobs_move_to_libuv(const struct libuv *uv, uv_loop_t *loop)
 {
 	struct host *host = host_find(uv, loop);
@@ -112,8 +115,14 @@ void jobs_move_to_libuv(const struct libuv *uv, uv_loop_t *loop)
 	while (host && !list_empty(&host->jobs)) {
 		struct job *job = container_of(list_pop(&host->jobs), struct job, link);
 
-		if (!atomic_exchange(&job->is_taken, true))
+		if (atomic_exchange(&job->is_taken, true))
+			continue;
+		if (finish_inline(host, job->req, &job->call)) {
+			job->req = NULL;
+			claim_release(claim_of(job));
+		} else {
 			move_to_libuv(job);
+		}
 	}
 }
 

@@ -6,35 +6,20 @@
 #include "uv/order.h"
 
 #define NR_COUNTERS 4093 /* A prime. */
-#define NR_LOW_FDS  4096 /* Each of these descriptors has a counter to itself. */
 
 /* How many claims are held. All loops share libuv's queue, and so they share these. */
-static atomic_int changes, writes, inodes[1 + NR_COUNTERS];
-static atomic_int descriptors[1 + NR_LOW_FDS + NR_COUNTERS];
+static atomic_int changes, writes, descriptors[1 + NR_COUNTERS], inodes[1 + NR_COUNTERS];
 
-/* The inode's index for a low descriptor with a write in flight. It saves the next write a statx(). */
-static _Atomic uint16_t written_inodes[1 + NR_LOW_FDS];
+/*
+ * Finding its inode would cost a write as much as all the rest. So the overlapping writes on one
+ * descriptor leave that to the calls that need to know. This is the descriptor, shifted left by 32,
+ * plus the number of those writes.
+ */
+static _Atomic uint64_t burst;
 
 static uint16_t index_of(uint64_t number)
 {
 	return 1 + number % NR_COUNTERS;
-}
-
-static uint16_t index_of_descriptor(int fd)
-{
-	return fd >= 0 && fd < NR_LOW_FDS ? 1 + fd : NR_LOW_FDS + index_of(fd);
-}
-
-static void set_written_inode(uint16_t descriptor, uint16_t inode)
-{
-	if (descriptor <= NR_LOW_FDS)
-		atomic_store_explicit(&written_inodes[descriptor], inode, memory_order_relaxed);
-}
-
-/* @fd is being closed, and its number may soon belong to another file. */
-void forget_descriptor(int fd)
-{
-	set_written_inode(index_of_descriptor(fd), 0);
 }
 
 /* Returns false unless @fd is a regular file. Unlike fstat(), this asks no FUSE or NFS server. */
@@ -51,7 +36,26 @@ bool find_regular_inode(int fd, uint64_t *inode)
 /* A close has to follow such a call, and so does a read at the descriptor's position. */
 struct claim claim_descriptor(int fd)
 {
-	return (struct claim){ .descriptor = index_of_descriptor(fd) };
+	return (struct claim){ .descriptor = index_of(fd) };
+}
+
+static bool join_burst(uint32_t fd)
+{
+	uint64_t seen = burst;
+
+	while (!(uint32_t)seen || seen >> 32 == fd) {
+		if (atomic_compare_exchange_weak(&burst, &seen,
+						 ((uint64_t)fd << 32) + (uint32_t)seen + 1))
+			return true;
+	}
+	return false;
+}
+
+static bool find_burst_inode(uint64_t *inode)
+{
+	uint64_t seen = burst;
+
+	return (uint32_t)seen && find_regular_inode((int)(seen >> 32), inode);
 }
 
 /* A write holds up only the calls on its own file. Otherwise a server's log would hold up all. */
@@ -60,9 +64,8 @@ struct claim claim_write(int fd)
 	struct claim claim = claim_descriptor(fd);
 	uint64_t inode;
 
-	if (claim.descriptor <= NR_LOW_FDS)
-		claim.inode = written_inodes[claim.descriptor];
-	if (!claim.inode && find_regular_inode(fd, &inode))
+	claim.is_in_burst = descriptor_is_claimed(fd) && join_burst(fd);
+	if (!claim.is_in_burst && find_regular_inode(fd, &inode))
 		claim.inode = index_of(inode);
 	return claim;
 }
@@ -71,8 +74,8 @@ static void add(struct claim claim, int count)
 {
 	if (claim.is_change)
 		changes += count;
-	if (claim.descriptor && atomic_fetch_add(&descriptors[claim.descriptor], count) == -count)
-		set_written_inode(claim.descriptor, 0);
+	if (claim.descriptor)
+		descriptors[claim.descriptor] += count;
 	if (claim.inode) {
 		inodes[claim.inode] += count;
 		writes += count;
@@ -82,13 +85,13 @@ static void add(struct claim claim, int count)
 void claim_hold(struct claim claim)
 {
 	add(claim, 1);
-	if (claim.inode)
-		set_written_inode(claim.descriptor, claim.inode);
 }
 
 void claim_release(struct claim claim)
 {
 	add(claim, -1);
+	if (claim.is_in_burst)
+		burst--;
 }
 
 bool any_change_in_flight(void)
@@ -98,15 +101,19 @@ bool any_change_in_flight(void)
 
 bool any_write_in_flight(void)
 {
-	return writes;
+	uint64_t inode;
+
+	return writes || find_burst_inode(&inode);
 }
 
 bool inode_is_claimed(uint64_t inode)
 {
-	return inodes[index_of(inode)];
+	uint64_t written;
+
+	return inodes[index_of(inode)] || (find_burst_inode(&written) && written == inode);
 }
 
 bool descriptor_is_claimed(int fd)
 {
-	return descriptors[index_of_descriptor(fd)];
+	return descriptors[index_of(fd)];
 }

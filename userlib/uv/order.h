@@ -16,6 +16,7 @@ struct claim {
 	uint16_t descriptor; /* The index of its counter, or 0 for none. */
 	uint16_t inode;	     /* The same, for a file whose contents it changes. */
 	bool is_change;	     /* It can change what any later call finds. */
+	bool is_in_burst;    /* A write whose inode is found later. Its claim must be released. */
 };
 
 #define NO_CLAIM     ((struct claim){ 0 })
@@ -25,7 +26,6 @@ struct claim claim_descriptor(int fd);
 struct claim claim_write(int fd);
 void claim_hold(struct claim claim);
 void claim_release(struct claim claim);
-void forget_descriptor(int fd);
 
 bool any_change_in_flight(void);
 bool any_write_in_flight(void);

@@ -75,13 +75,14 @@ void release_claim_and_call_back(uv_fs_t *req)
 /* Hold @claim until the request's callback, unless libuv has refused it. Returns @err. */
 int track_request(uv_fs_t *req, uv_fs_cb cb, struct claim claim, int err)
 {
+	claim_hold(claim);
 	if (err) {
+		claim_release(claim);
 		req->cb = cb;
 		return err;
 	}
 	state_of(req)->cb = cb;
 	state_of(req)->claim = claim;
-	claim_hold(claim);
 	return 0;
 }
 
