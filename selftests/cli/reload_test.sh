@@ -68,7 +68,9 @@ test_an_open_connection_goes_on() {
 	make_generations
 	start_backend
 	serve --tls-cert "$tmp/live/server.pem" --proxy "/=$backend"
+	# Newer versions of curl send the head only with the first bytes of the body.
 	{
+		echo first
 		eventually test -e "$tmp/done"
 		echo last
 	} | get --cacert "$tmp/0/ca.pem" -T - -X POST -H Expect: "$url/digest" >"$tmp/digest" &
@@ -78,7 +80,7 @@ test_an_open_connection_goes_on() {
 	reload
 	touch "$tmp/done"
 	wait "$client"
-	grep "$(echo last | md5sum | cut -c-32)" "$tmp/digest"
+	grep "$(printf 'first\nlast\n' | md5sum | cut -c-32)" "$tmp/digest"
 	stop_server
 }
 
