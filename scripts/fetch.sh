@@ -28,13 +28,15 @@ if ! command -v apt-get >/dev/null; then
 	exit 1
 fi
 
-# Package lists of our own, since the system's may be absent or too old to download from.
+# Package lists of our own, since the system's may be absent or too old to download from. The
+# list of what is installed is left out, or apt would choose an installed version over an older one.
 work=$dir.part
 rm -rf "$work"
 mkdir -p "$work/lists/partial" "$work/out"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-apt=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
+apt=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o Dir::State::status=/dev/null
+	-o APT::Sandbox::User=root)
 
 update() {
 	apt-get "${apt[@]}" -o APT::Update::Post-Invoke::= update 2>&1 | grep '^E:' >&2 || true

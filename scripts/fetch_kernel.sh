@@ -6,8 +6,8 @@
 
 # The packages that installing these would bring to an empty system.
 with_dependencies() {
-	apt-get "${apt[@]}" -o Dir::State::status=/dev/null --simulate --no-install-recommends \
-		install "$@" | sed -n 's/^Inst \([^ ]*\).*/\1/p'
+	apt-get "${apt[@]}" --simulate --no-install-recommends install "$@" |
+		sed -n 's/^Inst \([^ ]*\).*/\1/p'
 }
 
 # Replace each program under the given paths with a script that runs it on the unpacked libc.

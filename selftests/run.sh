@@ -174,6 +174,7 @@ check_tree() {
 	from_source "tree: docs_test.sh" selftests/tree/docs_test.sh
 	from_source "tree: layers_test.sh" selftests/tree/layers_test.sh
 	from_source "tree: run_test.sh" selftests/tree/run_test.sh
+	from_source "tree: fetch_test.sh" selftests/tree/fetch_test.sh
 	from_source "tree: bench_test.sh" selftests/tree/bench_test.sh
 	wait $!
 	cat "$BUILD/results/held"
