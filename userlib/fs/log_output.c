@@ -61,7 +61,7 @@ int output_adopt(struct output *out, int fd)
 	return take_descriptor(out, fd, true);
 }
 
-/* Returns the descriptor that @path spells out, or -1. */
+/* Returns the descriptor that @path names, or -1. */
 static int parse_descriptor(const char *path)
 {
 	static const char *const folders[] = { "/dev/fd/", "/proc/self/fd/" };

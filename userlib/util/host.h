@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Host names, as both a URL and the target of a connect spell them. No locale changes these rules. */
+/* The syntax of host names, in a URL and in the target of a connect. No locale changes it. */
 #ifndef UTIL_HOST_H
 #define UTIL_HOST_H
 

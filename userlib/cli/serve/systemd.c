@@ -36,7 +36,7 @@ int systemd_count_sockets(void)
 void systemd_open_notifier(void)
 {
 	const char *path = getenv("NOTIFY_SOCKET");
-	const struct timeval patience = { .tv_sec = 1 };
+	const struct timeval timeout = { .tv_sec = 1 };
 	size_t len = path ? strlen(path) : 0;
 
 	if (!len)
@@ -51,7 +51,7 @@ void systemd_open_notifier(void)
 	manager.len = offsetof(struct sockaddr_un, sun_path) + len;
 	notifier = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (notifier < 0 ||
-	    setsockopt(notifier, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)))
+	    setsockopt(notifier, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)))
 		die(EXIT_FAILURE, "NOTIFY_SOCKET=%s: %s", path, strerror(errno));
 }
 
