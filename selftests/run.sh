@@ -10,7 +10,7 @@ VMS=(bookworm:uring bookworm:epoll trixie:uring trixie-backports:uring)
 IN_VM=(ring kmod loop thread fs net process pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
 # What has threads, for TSan.
-THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,monitor_mirror,tier}_test
+THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,monitor_mirror,parity,tier}_test
 	net:name_test kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh
 	cli:{process,reload}_test.sh)
 
@@ -270,7 +270,7 @@ check_dm_crypt() {
 	rm -rf "$payload"
 	mkdir "$payload"
 	cp -r "$kernel/modules" /sbin/{dmsetup,mke2fs} selftests/vm/dm-crypt.sh \
-		"$BUILD"/kselftest/fs/{nonblock,tier}_test "$payload"
+		"$BUILD"/kselftest/fs/{nonblock,parity,tier}_test "$payload"
 	VM_TIMEOUT=300 selftests/vm/boot.sh "$kernel/vmlinuz" "" "$payload" ./dm-crypt.sh |
 		judge vm-dm-crypt .
 }

@@ -22,9 +22,9 @@ encrypt bare /dev/ram1
 mount -t ext4 /dev/dm-0 /tmp
 export FINLOOP_TEST_SCRATCH_DISK=/dev/dm-1
 
-echo 1..4
+echo 1..6
 number=0
-for test in nonblock_test tier_test; do
+for test in nonblock_test parity_test tier_test; do
 	for engine in uring epoll; do
 		verdict=ok
 		FINLOOP_ENGINE=$engine ./$test >/log 2>&1 || verdict="not ok"
