@@ -235,6 +235,12 @@ static void make_routes(void)
 	}
 }
 
+/* Idle connections expire by the clock, so a slow machine takes more steps to reuse as many. */
+static bool has_covered_enough(void)
+{
+	return reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported;
+}
+
 static void run_model(struct fin_pool_opts *opts)
 {
 	opts->max_total = 10;
@@ -246,9 +252,10 @@ static void run_model(struct fin_pool_opts *opts)
 	reopen_pool(opts);
 	make_routes();
 
-	for (int step = 0; step < rounds(40000); step++) {
+	for (int step = 0; step < rounds(40000) || !has_covered_enough(); step++) {
 		uint32_t choice = random_below(100);
 
+		CHECK(step < rounds(400000));
 		if (choice < 65)
 			move(&callers[random_below(step / 500 % 2 ? CALLERS : 8)]);
 		else if (choice < 90)
@@ -263,7 +270,6 @@ static void run_model(struct fin_pool_opts *opts)
 			POLL_UNTIL(is_at_rest());
 		check_counts();
 	}
-	CHECK(reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported);
 	for (int i = 0; i < CALLERS; i++) {
 		fin_op_cancel(loop, callers[i].op);
 		callers[i].cancelled = true;
