@@ -43,11 +43,8 @@ TEST_F(finwatch, a_late_reap_spares_the_next_connection_of_the_same_socket)
 {
 	struct fin_addr addr;
 	int listener = peer_listen(&addr, "127.0.0.1:0"), late = 0;
-	cpu_set_t one_core;
 
-	CPU_ZERO(&one_core);
-	CPU_SET(sched_getcpu(), &one_core);
-	MUST(sched_setaffinity(0, sizeof(one_core), &one_core));
+	stay_on_this_cpu();
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
 		SKIP(return, "needs real-time priority: %s", strerror(errno));
 

@@ -134,6 +134,15 @@ bool enter_namespace(int kind)
 	return true;
 }
 
+void stay_on_this_cpu(void)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(MUST(sched_getcpu()), &cpus);
+	MUST(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
 void refuse_syscall_from(int number, uint32_t least_first_argument, int error)
 {
 	struct sock_filter filter[] = {

@@ -27,6 +27,20 @@ int own(int fd);
 	}                       \
 	struct swallow_semicolon
 
+/* Loopback has a queue for each CPU, so it may reorder the datagrams of a sender that migrates. */
+#define UDP_FIXTURE(name)           \
+	FIXTURE(name){};            \
+	FIXTURE_SETUP(name)         \
+	{                           \
+		stay_on_this_cpu(); \
+		rig_setup();        \
+	}                           \
+	FIXTURE_TEARDOWN(name)      \
+	{                           \
+		rig_teardown();     \
+	}                           \
+	struct swallow_semicolon
+
 /* Each test runs twice: through the engine, and with its file opcodes masked. */
 #define FILE_FIXTURE(name)                                               \
 	FIXTURE(name){};                                                 \

@@ -48,6 +48,7 @@ size_t heap_in_use(void);
 void limit_fds(int spare); /* Passing -1 lifts the limit. */
 void become_nobody(void);
 bool enter_namespace(int kind);
+void stay_on_this_cpu(void);
 void refuse_syscall(int number, int error);
 void refuse_syscall_from(int number, uint32_t least_first_argument, int error);
 int exit_status(pid_t pid);

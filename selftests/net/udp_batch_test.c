@@ -10,7 +10,7 @@
 
 #include "rig.h"
 
-RIG_FIXTURE(udp_batch);
+UDP_FIXTURE(udp_batch);
 
 #define MAX_SENDS 400
 #define LARGEST	  65507

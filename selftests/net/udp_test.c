@@ -6,7 +6,7 @@
 
 #include "rig.h"
 
-RIG_FIXTURE(udp);
+UDP_FIXTURE(udp);
 
 static struct fin_addr sender;
 static char pattern[70000];
