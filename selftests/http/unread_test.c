@@ -46,15 +46,36 @@ static void await_send(void)
 #define START_HELD(...)                        \
 	do {                                   \
 		peer = make_idle(OK);          \
-		link_hold(true);               \
+		link_hold();                   \
 		op = MUST(START(__VA_ARGS__)); \
 		await_send();                  \
 	} while (0)
 
+static void find_check(void *found, const struct fin_alive *alive)
+{
+	*(bool *)found |= !strcmp(alive->name, "fin_pool_check_unread");
+}
+
+static bool is_checking(void)
+{
+	bool found = false;
+
+	fin_loop_list_alive(loop, find_check, &found);
+	return found;
+}
+
+/* The server has closed. Its FIN arrives first, and its reset once the client is waiting for it. */
+static void deliver_close(void)
+{
+	link_advance();
+	POLL_UNTIL(answer.calls || is_checking());
+	link_release();
+}
+
 static void cross(void)
 {
 	close(peer);
-	link_hold(false);
+	deliver_close();
 }
 
 static void count_writable(void *ctx)
@@ -155,14 +176,14 @@ TEST_F(crossing, idle_closes_of_connections_that_were_never_used_are_not_held_ag
 	RUN_UNTIL(stats().available == 2);
 	for (int i = 0; i < 2; i++)
 		peers[i] = backend_accept();
-	link_hold(true);
+	link_hold();
 	for (int i = 0; i < 2; i++)
 		MUST(fin_http_send(client, FIN_OPTS(fin_http_request, .url = url, POST),
 				   note_result, &answers[i]));
 	await_send();
 	close(peers[0]);
 	close(peers[1]);
-	link_hold(false);
+	deliver_close();
 	RUN_UNTIL(answers[0].calls && answers[1].calls);
 	EXPECT_EQ(2, stats().unread);
 	EXPECT_EQ(0, stats().reported);
@@ -178,29 +199,15 @@ TEST_F(crossing, a_get_is_repeated_without_the_flag_and_is_counted)
 	EXPECT_EQ(1, stats().unread);
 }
 
-static void find_check(void *found, const struct fin_alive *alive)
-{
-	*(bool *)found |= !strcmp(alive->name, "fin_pool_check_unread");
-}
-
-static bool is_checking(void)
-{
-	bool found = false;
-
-	fin_loop_list_alive(loop, find_check, &found);
-	return found;
-}
-
 TEST_F(crossing, a_deadline_during_the_check_leaves_the_error_as_it_was)
 {
 	peer = make_idle(OK);
-	link_hold(true);
+	link_hold();
 	op = MUST(START(POST));
 	await_send();
 	/* The peer acknowledges late and sends no reset, so the check stays undecided. */
 	MUST(shutdown(own(peer), SHUT_WR));
-	link_hold(false);
-	POLL_UNTIL(answer.calls || is_checking());
+	deliver_close();
 	fin_op_deadline(loop, op, 0);
 	EXPECT_EQ(-FIN_EHANGUP, await_answer());
 }
@@ -265,13 +272,13 @@ TEST_F(crossing, under_tls_it_is_repeated_with_or_without_a_close_notify)
 	MUST(START(.connect_to = where));
 	SERVE_UNTIL(answer.calls);
 	for (int notifies = 0; notifies < 2; notifies++) {
-		link_hold(true);
+		link_hold();
 		MUST(START(.method = "POST", .connect_to = where, .flags = FIN_HTTP_RETRY_UNREAD));
 		await_send();
 		if (notifies)
 			SSL_shutdown(far.ends[far.accepted - 1]);
 		far_close_all();
-		link_hold(false);
+		deliver_close();
 		SERVE_UNTIL(answer.calls);
 		EXPECT_EQ(200, answer.status);
 		EXPECT_EQ(1 + notifies, stats().unread);

@@ -4,6 +4,7 @@
  * swapped, which leaves the checksums right.
  */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
@@ -11,7 +12,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -31,40 +31,71 @@ static struct packet {
 	};
 } packets[MAX_PACKETS];
 
+/* The lock guards the packets, the two counts and is_held. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t nr_taken, nr_returned;
+static bool is_held;
 static uint64_t delay_ns;
-static atomic_bool is_held;
 static int tun;
 
-static void take_packet(void)
+static bool has_room(void)
 {
-	struct packet *packet = &packets[nr_taken % MAX_PACKETS];
-	uint32_t source;
+	return nr_taken - nr_returned < MAX_PACKETS;
+}
 
-	packet->len = MUST(read(tun, packet->bytes, MTU));
-	if (packet->header.version != 4)
-		return;
-	source = packet->header.saddr;
-	packet->header.saddr = packet->header.daddr;
-	packet->header.daddr = source;
-	packet->due_ns = fin_now() + delay_ns;
-	nr_taken++;
+static void take_packets(void)
+{
+	while (has_room()) {
+		struct packet *packet = &packets[nr_taken % MAX_PACKETS];
+		ssize_t len = read(tun, packet->bytes, MTU);
+		uint32_t source;
+
+		if (len < 0) {
+			CHECK(errno == EAGAIN);
+			return;
+		}
+		if (packet->header.version != 4)
+			continue;
+		source = packet->header.saddr;
+		packet->header.saddr = packet->header.daddr;
+		packet->header.daddr = source;
+		packet->len = len;
+		packet->due_ns = fin_now() + delay_ns;
+		nr_taken++;
+	}
+}
+
+static void return_packet(void)
+{
+	const struct packet *packet = &packets[nr_returned++ % MAX_PACKETS];
+
+	MUST(write(tun, packet->bytes, packet->len));
 }
 
 /* Returns how long to wait before the next call. */
 static uint64_t return_due_packets(void)
 {
-	for (; nr_returned < nr_taken; nr_returned++) {
-		const struct packet *packet = &packets[nr_returned % MAX_PACKETS];
-		uint64_t now_ns = fin_now();
+	while (nr_returned < nr_taken) {
+		uint64_t due_ns = packets[nr_returned % MAX_PACKETS].due_ns, now_ns = fin_now();
 
-		if (packet->due_ns > now_ns)
-			return packet->due_ns - now_ns;
+		if (due_ns > now_ns)
+			return due_ns - now_ns;
 		if (is_held)
 			return HELD_STEP_NS;
-		MUST(write(tun, packet->bytes, packet->len));
+		return_packet();
 	}
 	return FIN_SEC(60);
+}
+
+/* Returns whether there were any. */
+static bool return_all_packets(void)
+{
+	take_packets();
+	if (nr_returned == nr_taken)
+		return false;
+	while (nr_returned < nr_taken)
+		return_packet();
+	return true;
 }
 
 static void *carry(void *unused)
@@ -74,14 +105,18 @@ static void *carry(void *unused)
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
 	for (;;) {
-		uint64_t wait_ns = return_due_packets();
-		struct timespec timeout = { (time_t)(wait_ns / FIN_SEC(1)),
-					    (long)(wait_ns % FIN_SEC(1)) };
-		bool has_room = nr_taken - nr_returned < MAX_PACKETS;
-		struct pollfd device = { .fd = tun, .events = has_room ? POLLIN : 0 };
+		struct pollfd device = { .fd = tun };
+		uint64_t wait_ns;
 
-		if (ppoll(&device, 1, &timeout, NULL) > 0)
-			take_packet();
+		pthread_mutex_lock(&lock);
+		take_packets();
+		wait_ns = return_due_packets();
+		device.events = has_room() ? POLLIN : 0;
+		pthread_mutex_unlock(&lock);
+		ppoll(&device, 1,
+		      &(struct timespec){ (time_t)(wait_ns / FIN_SEC(1)),
+					  (long)(wait_ns % FIN_SEC(1)) },
+		      NULL);
 	}
 	return NULL;
 }
@@ -102,7 +137,7 @@ bool link_start(uint64_t round_trip_ns)
 
 	if (!enter_namespace(CLONE_NEWNET))
 		return false;
-	tun = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+	tun = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
 	if (tun < 0)
 		return false;
 	MUST(ioctl(tun, TUNSETIFF, &device));
@@ -118,7 +153,25 @@ bool link_start(uint64_t round_trip_ns)
 	return true;
 }
 
-void link_hold(bool held)
+void link_hold(void)
 {
-	is_held = held;
+	pthread_mutex_lock(&lock);
+	is_held = true;
+	pthread_mutex_unlock(&lock);
+}
+
+void link_advance(void)
+{
+	pthread_mutex_lock(&lock);
+	return_all_packets();
+	pthread_mutex_unlock(&lock);
+}
+
+void link_release(void)
+{
+	pthread_mutex_lock(&lock);
+	while (return_all_packets())
+		continue;
+	is_held = false;
+	pthread_mutex_unlock(&lock);
 }

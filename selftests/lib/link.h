@@ -18,6 +18,13 @@
  */
 bool link_start(uint64_t round_trip_ns);
 /* While the link is held, packets stay on it. That lets a test make two of them cross. */
-void link_hold(bool held);
+void link_hold(void);
+/* Deliver the packets on a held link. The replies to them stay on it. */
+void link_advance(void);
+/*
+ * Deliver the packets on a held link and every reply to them, and end the hold. All have arrived on
+ * return, so no test depends on how soon the link's thread gets to run.
+ */
+void link_release(void);
 
 #endif

@@ -103,10 +103,10 @@ static ssize_t verdict(void)
 	return AWAIT(start_check());
 }
 
-/* Send the request, and keep it on the link until link_hold(false). */
+/* Send the request, and keep it on the link until link_release(). */
 static void send_held_request(void)
 {
-	link_hold(true);
+	link_hold();
 	MUST(write_text(REQUEST));
 }
 
@@ -114,7 +114,7 @@ static void half_close_and_read(void)
 {
 	send_held_request();
 	MUST(shutdown(peer, SHUT_WR));
-	link_hold(false);
+	link_release();
 	CHECK(peer_receives(peer, REQUEST));
 }
 
@@ -123,7 +123,7 @@ static void await_fin_and_lose_the_request(void)
 {
 	close(peer);
 	CHECK(await_state(fd, TCP_CLOSE_WAIT));
-	link_hold(true);
+	link_hold();
 	MUST(send(fd, REQUEST, strlen(REQUEST), 0));
 }
 
@@ -183,7 +183,7 @@ TEST_F(crossing, a_close_before_the_request_arrives_is_shown_and_counted_once)
 
 	send_held_request();
 	close(peer);
-	link_hold(false);
+	link_release();
 	EXPECT_EQ(1, verdict());
 	EXPECT_EQ(1, AWAIT(start_check()));
 	EXPECT_EQ(1, stats().unread);
@@ -195,7 +195,7 @@ TEST_F(crossing, an_abort_before_the_request_arrives_shows_nothing)
 {
 	send_held_request();
 	peer_reset(peer);
-	link_hold(false);
+	link_release();
 	EXPECT_EQ(0, verdict());
 	EXPECT_EQ(0, stats().unread);
 }
@@ -251,12 +251,13 @@ static ssize_t verdict_after_half_close(size_t bytes_read)
 
 		send_held_request();
 		MUST(shutdown(peer, SHUT_WR));
-		link_hold(false);
+		link_release();
 		CHECK(recv(peer, text, bytes_read, MSG_WAITALL) == bytes_read);
 		if (bytes_read == strlen(REQUEST))
 			peer_reset(peer);
 		else
 			close(peer);
+		CHECK(await_state(fd, TCP_CLOSE));
 		result = verdict();
 		if (unacknowledged())
 			return result;
@@ -284,7 +285,7 @@ TEST_F(crossing, one_acknowledged_byte_spoils_the_evidence)
 	ASSERT_TRUE(peer_receives(peer, "r"));
 	send_held_request();
 	close(peer);
-	link_hold(false);
+	link_release();
 	ASSERT_TRUE(await_state(fd, TCP_CLOSE));
 	EXPECT_EQ(0, verdict());
 }
@@ -296,7 +297,7 @@ TEST_F(crossing, a_goodbye_that_is_left_unread_does_not_hide_the_fin)
 	send_held_request();
 	MUST(send(peer, "bye", 3, 0));
 	close(peer);
-	link_hold(false);
+	link_release();
 	ASSERT_TRUE(await_state(fd, TCP_CLOSE));
 	EXPECT_EQ(1, AWAIT(start_check()));
 }
@@ -308,7 +309,7 @@ TEST_F(crossing, a_goodbye_before_an_abort_is_not_taken_for_a_fin)
 	send_held_request();
 	MUST(send(peer, "bye", 3, 0));
 	peer_reset(peer);
-	link_hold(false);
+	link_release();
 	ASSERT_TRUE(await_state(fd, TCP_CLOSE));
 	EXPECT_EQ(0, AWAIT(start_check()));
 }
@@ -317,7 +318,7 @@ TEST_F(crossing, the_evidence_outlasts_a_write_that_takes_the_error)
 {
 	send_held_request();
 	close(peer);
-	link_hold(false);
+	link_release();
 	ASSERT_TRUE(await_state(fd, TCP_CLOSE));
 	EXPECT_GT(0, write_text("more"));
 	EXPECT_EQ(1, verdict());
@@ -358,7 +359,7 @@ TEST_F(crossing, the_check_goes_on_after_the_library_or_the_pool_has_closed)
 	} else {
 		fin_close(pool);
 	}
-	link_hold(false);
+	link_release();
 	EXPECT_EQ(1, AWAIT(op));
 }
 
