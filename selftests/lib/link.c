@@ -11,6 +11,7 @@
 #include <netinet/ip.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -37,6 +38,7 @@ static size_t nr_taken, nr_returned;
 static bool is_held;
 static uint64_t delay_ns;
 static int tun;
+static sem_t thread_started;
 
 static bool has_room(void)
 {
@@ -104,6 +106,7 @@ static void *carry(void *unused)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	MUST(sem_post(&thread_started));
 	for (;;) {
 		struct pollfd device = { .fd = tun };
 		uint64_t wait_ns;
@@ -148,8 +151,11 @@ bool link_start(uint64_t round_trip_ns)
 	MUST(ioctl(fd, SIOCSIFFLAGS, &device));
 	close(fd);
 	delay_ns = round_trip_ns / 2;
+	MUST(sem_init(&thread_started, 0, 0));
 	CHECK(!pthread_create(&thread, NULL, carry, NULL));
 	pthread_detach(thread);
+	/* A thread that is starting holds locks in ASan, which a fork would leave held in the child. */
+	MUST(sem_wait(&thread_started));
 	return true;
 }
 
