@@ -30,6 +30,7 @@ table() {
 		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace
+		peers	iproute2	program ip
 		peers	redis-tools	program redis-cli
 		peers	curl		program curl
 		peers	wrk		program wrk

@@ -6,6 +6,12 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
+# The report lists only the largest groups of sockets, so other programs' could crowd out the test's.
+if [ -z "${HAS_OWN_NETWORK:-}" ] && unshare -rn ip link set lo up 2>/dev/null; then
+	# shellcheck disable=SC2016 # for the inner shell
+	HAS_OWN_NETWORK=1 exec unshare -rn sh -c 'ip link set lo up && exec "$0"' "$0"
+fi
+
 # report EXPRESSION - of the JSON, which is called `it`.
 report() {
 	needs node
@@ -15,6 +21,7 @@ report() {
 test_it_finds_another_programs_close_wait_and_time_wait() {
 	local port me=$BASHPID
 
+	[ -n "${HAS_OWN_NETWORK:-}" ] || skip "needs ip and a network namespace"
 	serve --head-timeout 10ms --workers 1
 	port=${url##*:}
 	printf 'a"b\033c' >"/proc/$me/comm"
