@@ -353,6 +353,9 @@ static bool set_limit(const char *name, int value)
 	int fd;
 
 	rig_close_loop();
+	/* The kernel still counts a thread for a moment after it has been joined. */
+	for (int tries = 0; tries < 1000 && count_threads("") > 1; tries++)
+		usleep(1000);
 	fd = unshare(CLONE_NEWUSER) ? -1 : open(name, O_WRONLY);
 	rig_reopen(NULL);
 	return fd >= 0 && dprintf(own(fd), "%d", value) > 0;
