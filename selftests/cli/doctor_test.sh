@@ -6,7 +6,7 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
-# The report lists only the largest groups of sockets, so other programs' could crowd out the test's.
+# The report lists only the largest groups of sockets, so keep other programs' sockets out of it.
 if [ -z "${HAS_OWN_NETWORK:-}" ] && unshare -rn ip link set lo up 2>/dev/null; then
 	# shellcheck disable=SC2016 # for the inner shell
 	HAS_OWN_NETWORK=1 exec unshare -rn sh -c 'ip link set lo up && exec "$0"' "$0"

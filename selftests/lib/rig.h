@@ -15,31 +15,27 @@ void rig_close_loop(void);
 /* Have the teardown close a descriptor. */
 int own(int fd);
 
-#define RIG_FIXTURE(name)       \
-	FIXTURE(name){};        \
-	FIXTURE_SETUP(name)     \
-	{                       \
-		rig_setup();    \
-	}                       \
-	FIXTURE_TEARDOWN(name)  \
-	{                       \
-		rig_teardown(); \
-	}                       \
+/* A fixture that calls @set_up before each test. That function must call rig_setup(). */
+#define RIG_FIXTURE_WITH(name, set_up) \
+	FIXTURE(name){};               \
+	FIXTURE_SETUP(name)            \
+	{                              \
+		set_up();              \
+	}                              \
+	FIXTURE_TEARDOWN(name)         \
+	{                              \
+		rig_teardown();        \
+	}                              \
 	struct swallow_semicolon
 
+#define RIG_FIXTURE(name) RIG_FIXTURE_WITH(name, rig_setup)
+
 /* Loopback has a queue for each CPU, so it may reorder the datagrams of a sender that migrates. */
-#define UDP_FIXTURE(name)           \
-	FIXTURE(name){};            \
-	FIXTURE_SETUP(name)         \
-	{                           \
-		stay_on_this_cpu(); \
-		rig_setup();        \
-	}                           \
-	FIXTURE_TEARDOWN(name)      \
-	{                           \
-		rig_teardown();     \
-	}                           \
-	struct swallow_semicolon
+static inline void rig_setup_for_udp(void)
+{
+	stay_on_this_cpu();
+	rig_setup();
+}
 
 /* Each test runs twice: through the engine, and with its file opcodes masked. */
 #define FILE_FIXTURE(name)                                               \

@@ -10,7 +10,7 @@
 
 #include "rig.h"
 
-UDP_FIXTURE(udp_batch);
+RIG_FIXTURE_WITH(udp_batch, rig_setup_for_udp);
 
 #define MAX_SENDS 400
 #define LARGEST	  65507

@@ -6,7 +6,7 @@
 
 #include "rig.h"
 
-UDP_FIXTURE(udp);
+RIG_FIXTURE_WITH(udp, rig_setup_for_udp);
 
 static struct fin_addr sender;
 static char pattern[70000];
