@@ -186,8 +186,10 @@ TEST_F(watchset, threads_that_share_a_set_get_each_event_once)
 
 	for (int i = 0; i < SLOTS; i++)
 		CHECK(!pthread_create(&threads[i], NULL, add_and_read, &events_seen[i]));
-	for (int i = 0; i < SLOTS; i++) {
+	/* Any thread may still add to any count, until the last has ended. */
+	for (int i = 0; i < SLOTS; i++)
 		pthread_join(threads[i], NULL);
+	for (int i = 0; i < SLOTS; i++) {
 		EXPECT_EQ(50, events_seen[i]);
 	}
 }

@@ -502,6 +502,12 @@ static void run_seed(int seed)
 	await_children();
 }
 
+static bool has_covered_enough(int count)
+{
+	return changes > count && succeeded > 100 * count && refused > count;
+}
+
+/* What a seed covers depends on timing, so more follow until there has been enough of each kind. */
 static void run_seeds(struct __test_metadata *_metadata, int count)
 {
 	int fds;
@@ -511,7 +517,8 @@ static void run_seeds(struct __test_metadata *_metadata, int count)
 	set_test_name("127.0.0.1 127.0.0.1");
 	rig_close_loop();
 	fds = count_fds();
-	for (int seed = 1; seed <= count; seed++) {
+	for (int seed = 1; seed <= count || !has_covered_enough(count); seed++) {
+		ASSERT_LT(seed, count + 1000);
 		run_seed(seed);
 		for (int i = 0; i < nr_tickets; i++) {
 			ASSERT_EQ(tickets[i].op > 0, tickets[i].calls);
@@ -520,9 +527,6 @@ static void run_seeds(struct __test_metadata *_metadata, int count)
 		ASSERT_EQ(0, framings_open);
 		ASSERT_EQ(fds, count_fds());
 	}
-	EXPECT_GT(changes, count);
-	EXPECT_GT(succeeded, 100 * count);
-	EXPECT_GT(refused, count);
 }
 
 TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
