@@ -363,7 +363,7 @@ static void await_children(void)
 	siginfo_t info;
 
 	while (!waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) ||
-	       count_threads("finloop-reaper")) {
+	       count_threads("finloop-child")) {
 		CHECK(fin_now() < limit_ns);
 		usleep(200);
 	}

@@ -87,6 +87,38 @@ TEST_F(name, a_deadline_does_not_wait_for_a_stalled_resolver)
 	stall_resolver(false);
 }
 
+TEST_F(name, closing_the_loop_does_not_wait_for_a_stalled_resolver)
+{
+	struct outcome waiting = { 0 };
+	fin_op given_up;
+
+	set_test_name("127.0.0.1");
+	stall_resolver(true);
+	given_up = MUST(fin_resolve(loop, "first.test", NULL, NULL));
+	MUST(fin_connect_name(loop, "second.test:1", record_stream, &waiting));
+	POLL_UNTIL(test_lookups() == 2 && test_family_lookups() == 4);
+	MUST(fin_op_cancel(loop, given_up));
+	run_iterations(2);
+	rig_reopen(NULL);
+	EXPECT_EQ(1, waiting.calls);
+	EXPECT_EQ(-ECANCELED, waiting.result);
+	stall_resolver(false);
+	POLL_UNTIL(!count_threads("finloop-resolve"));
+}
+
+TEST_F(name, lookups_that_race_the_close_of_their_loop_leak_nothing)
+{
+	set_test_name("127.0.0.1");
+	for (int round = 0; round < rounds(400); round++) {
+		MUST(fin_resolve(loop, "first.test", NULL, NULL));
+		MUST(fin_resolve(loop, "second.test", NULL, NULL));
+		for (int i = random_below(4); i--;)
+			sched_yield();
+		rig_reopen(NULL);
+	}
+	POLL_UNTIL(!count_threads("finloop-resolve"));
+}
+
 /* Listeners on one port of several loopback addresses. */
 static uint16_t port;
 
@@ -477,6 +509,15 @@ static bool start_name_server(void)
 	return true;
 }
 
+/* The teardown counts descriptors, and the resolver has one for each query. */
+static void let_resolver_go(void)
+{
+	while (nr_unanswered)
+		reply(&unanswered[--nr_unanswered], false);
+	rig_reopen(NULL);
+	POLL_UNTIL(!count_threads("finloop-resolve"));
+}
+
 TEST_F(name, glibc_and_a_name_server_that_never_answers_for_ipv6)
 {
 	if (!start_name_server())
@@ -489,10 +530,22 @@ TEST_F(name, glibc_and_a_name_server_that_never_answers_for_ipv6)
 	EXPECT_EQ(1, resolve("app.test:1"));
 	EXPECT_STREQ("127.0.0.1:1 ", found);
 
-	/* Closing the loop waits for the resolver, so let that go. */
 	RUN_UNTIL(nr_unanswered >= 2);
-	while (nr_unanswered)
-		reply(&unanswered[--nr_unanswered], false);
+	let_resolver_go();
+}
+
+TEST_F(name, closing_the_loop_does_not_wait_for_the_name_of_an_address)
+{
+	struct fin_addr addr;
+
+	if (!start_name_server())
+		SKIP(return, "needs a network and a mount namespace");
+	MUST(fin_addr_parse(&addr, "127.0.0.77:1"));
+	MUST(fin_resolve_addr(loop, &addr, NULL, NULL));
+	RUN_UNTIL(nr_unanswered);
+	rig_reopen(NULL);
+	EXPECT_EQ(1, count_threads("finloop-resolve"));
+	let_resolver_go();
 }
 
 TEST_HARNESS_MAIN

@@ -105,7 +105,7 @@ static inline bool has_children(void)
 
 static inline void await_no_children(void)
 {
-	POLL_UNTIL(!has_children() && !count_threads("finloop-reaper"));
+	POLL_UNTIL(!has_children() && !count_threads("finloop-child"));
 }
 
 static inline const char *proc_path(const struct child *child, const char *name)

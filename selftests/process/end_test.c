@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* How a child's end is reported, and that no zombie is left whatever is closed first. */
 #include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <kselftest_harness.h>
 
@@ -50,6 +53,34 @@ TEST_F(end, a_kill_before_the_start_is_delivered_even_after_a_close)
 	RUN_UNTIL(child.said.ends);
 	await_no_children();
 	EXPECT_EQ(0, child.pid + child.ends);
+}
+
+TEST_F(end, a_stop_and_a_continue_before_the_start_keep_their_order)
+{
+	start(&child, OPTS(WAITING));
+	MUST(fin_process_kill(child.process, SIGSTOP));
+	MUST(fin_process_kill(child.process, SIGCONT));
+	await_ready(&child);
+	await_end(&child);
+	EXPECT_EQ(7, child.end.status);
+
+	start(&child, OPTS(WAITING));
+	MUST(fin_process_kill(child.process, SIGCONT));
+	MUST(fin_process_kill(child.process, SIGSTOP));
+	RUN_UNTIL(child.pid);
+	POLL_UNTIL(status_has(&child, "State:\tT"));
+	MUST(fin_process_kill(child.process, SIGKILL));
+	await_end(&child);
+}
+
+TEST_F(end, the_first_fatal_signal_before_the_start_is_the_one_that_counts)
+{
+	start(&child, OPTS(WAITING));
+	MUST(fin_process_kill(child.process, SIGTERM));
+	MUST(fin_process_kill(child.process, SIGHUP));
+	RUN_UNTIL(child.ends);
+	await_end(&child);
+	EXPECT_EQ(SIGTERM, child.end.signal);
 }
 
 TEST_F(end, a_stopped_child_has_not_ended)
@@ -103,10 +134,8 @@ TEST_F(end, a_close_without_a_spare_descriptor_leaves_no_zombie)
 	limit_fds(0);
 	fin_on_close(child.process, count_call, &closed);
 	fin_close(child.process);
-	run_for(FIN_MS(50));
-	EXPECT_EQ(0, closed.calls);
-	limit_fds(-1);
 	RUN_UNTIL(closed.calls);
+	limit_fds(-1);
 	fin_close(child.input);
 	await_no_children();
 }
@@ -143,18 +172,41 @@ TEST_F(end, children_outlive_their_loop_and_its_thread_and_leave_no_zombies)
 	await_no_children();
 }
 
-TEST_F(end, with_sigchld_ignored_only_the_status_is_lost)
+/* From Linux 6.15 a pidfd keeps the status of a process that has been waited for. */
+static bool kernel_keeps_status(void)
+{
+	struct utsname system;
+
+	MUST(uname(&system));
+	return strverscmp(system.release, "6.15") >= 0;
+}
+
+static bool ended_with(int status, int signo)
+{
+	if (!kernel_keeps_status() && child.end.error == -ECHILD)
+		return !strcmp(child.end.step, "wait") && child.end.status == -1;
+	return !child.end.error && child.end.status == status && child.end.signal == signo;
+}
+
+TEST_F(end, the_status_is_reported_with_sigchld_ignored)
 {
 	signal(SIGCHLD, SIG_IGN);
-	run(&child, OPTS(WAITING));
-	EXPECT_EQ(-ECHILD, child.end.error);
-	EXPECT_STREQ("wait", child.end.step);
-	EXPECT_EQ(-1, child.end.status);
+	for (int i = 0; i < 20; i++) {
+		run(&child, OPTS(WAITING));
+		ASSERT_TRUE(ended_with(7, 0));
+	}
 	run(&child, OPTS(.args = STRINGS("/absent")));
 	EXPECT_TRUE(failed_at(&child, "exec", -ENOENT));
 }
 
-TEST_F(end, someone_elses_wait_loses_only_the_status)
+TEST_F(end, the_signal_is_reported_with_sa_nocldwait)
+{
+	MUST(sigaction(SIGCHLD, &(struct sigaction){ .sa_flags = SA_NOCLDWAIT }, NULL));
+	run(&child, OPTS(SHELL("kill -TERM $$")));
+	EXPECT_TRUE(ended_with(-1, SIGTERM));
+}
+
+TEST_F(end, the_status_is_reported_after_someone_elses_wait)
 {
 	start(&child, OPTS(WAITING));
 	await_ready(&child);
@@ -162,7 +214,37 @@ TEST_F(end, someone_elses_wait_loses_only_the_status)
 	EXPECT_EQ(child.pid, wait(NULL));
 	EXPECT_EQ(-ESRCH, fin_process_kill(child.process, SIGKILL));
 	await_end(&child);
-	EXPECT_EQ(-ECHILD, child.end.error);
+	EXPECT_TRUE(ended_with(-1, SIGKILL));
+}
+
+/* The kernel sends that signal when the thread that created the child ends. */
+static __attribute__((constructor)) void ask_for_signal_if_child(void)
+{
+	char byte;
+
+	if (!strcmp(program_invocation_name, "dies-with-parent"))
+		syscall(SYS_exit_group, prctl(PR_SET_PDEATHSIG, SIGKILL) + write(0, "r", 1) +
+						read(0, &byte, 1) + 6);
+}
+
+TEST_F(end, a_child_that_dies_with_its_parent_outlives_the_loop)
+{
+	struct fin_child_fd fd = { .kind = FIN_CHILD_INHERIT };
+	int pair[2];
+	char byte;
+
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+	fd.fd = pair[1];
+	start(&child, OPTS(.program = "/proc/self/exe", .args = STRINGS("dies-with-parent"),
+			   .fds = &fd, .nr_fds = 1));
+	close(pair[1]);
+	RUN_UNTIL(child.pid);
+	ASSERT_EQ(1, read(pair[0], &byte, 1));
+	rig_reopen(NULL);
+	POLL_UNTIL(!count_threads("finloop-file"));
+	EXPECT_TRUE(status_has(&child, "ShdPnd:\t0000000000000000\n"));
+	close(pair[0]);
+	await_no_children();
 }
 
 TEST_F(end, other_children_are_left_to_their_owner)

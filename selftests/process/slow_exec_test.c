@@ -47,4 +47,18 @@ TEST_F(slow, an_exec_holds_up_neither_the_loop_nor_a_close_nor_another_child)
 	EXPECT_TRUE(!gate->timed_out);
 }
 
+TEST_F(slow, an_exec_does_not_hold_up_the_close_of_the_loop)
+{
+	static struct child slow;
+
+	gate->shut = true;
+	start(&slow, OPTS(.args = STRINGS("slow/tool")));
+	POLL_UNTIL(gate->held);
+	rig_reopen(NULL);
+	EXPECT_TRUE(!gate->timed_out);
+	gate->shut = false;
+	gate->passes++;
+	POLL_UNTIL(!count_threads("finloop-child"));
+}
+
 TEST_HARNESS_MAIN

@@ -148,7 +148,7 @@ TEST_F(spawn, a_lack_of_descriptors_is_an_error_at_each_step)
 		}
 		limit_fds(-1);
 	}
-	EXPECT_EQ(4, refusals);
+	EXPECT_EQ(5, refusals);
 }
 
 TEST_F(spawn, pipes_carry_input_and_output)
@@ -170,6 +170,22 @@ TEST_F(spawn, a_socket_carries_both_and_the_rest_is_dev_null)
 	MUST(fin_stream_write(child.output, "this\n", 5, NULL, NULL));
 	await_end(&child);
 	EXPECT_STREQ("got this\n", child.said.text);
+}
+
+TEST_F(spawn, one_descriptor_can_have_several_numbers_and_keeps_its_locks)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+	int fd = own(open("file", O_CREAT | O_RDWR | O_APPEND, 0600));
+	const struct fin_child_fd fds[] = { { .number = 1, .kind = FIN_CHILD_INHERIT, .fd = fd },
+					    { .number = 2, .kind = FIN_CHILD_INHERIT, .fd = fd } };
+	char text[8] = "";
+
+	MUST(fcntl(fd, F_SETLK, &lock));
+	run(&child, OPTS(SHELL("echo a; echo b >&2"), .fds = fds, .nr_fds = 2));
+	MUST(pread(fd, text, sizeof(text) - 1, 0));
+	EXPECT_STREQ("a\nb\n", text);
+	MUST(fcntl(fd, F_OFD_GETLK, &lock));
+	EXPECT_EQ(F_WRLCK, lock.l_type);
 }
 
 /* The numbers are drawn from those that the files, their duplicates and the pipes have here. */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fs/log.h"
+#include "util/thread.h"
 
 static void *run_jobs(void *arg)
 {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <assert.h>
+#include <string.h>
 
 #include "io/dispatch.h"
 #include "util/clock.h"
@@ -32,6 +33,48 @@ static void submit_to_engine(struct dispatcher *dispatcher, struct io *io, bool 
 	dispatcher->engine->ops->submit(dispatcher->engine, io);
 }
 
+static bool has_path(const struct io *io)
+{
+	return io_takes(io, IO_ARGS_FILE) && io->file->path && io->file->path[0];
+}
+
+/*
+ * The ring's kernel workers take their credentials from each call. But they keep the root directory
+ * and the namespaces that they started with, and cannot be replaced. So if there may be any, they
+ * look up no more paths.
+ */
+int dispatcher_renew_workers(struct dispatcher *dispatcher)
+{
+	dispatcher->paths_on_workers = dispatcher->file_calls[TIER_ENGINE];
+	for (int pool = 0; pool < NR_IO_POOLS; pool++) {
+		int err = thread_pool_renew(&dispatcher->pools[pool]);
+
+		if (err)
+			return err;
+	}
+	dispatcher->confinement = confinement_of_caller();
+	return 0;
+}
+
+/*
+ * No worker may do what its caller no longer can. A read, a write, a sync or a close needs no check,
+ * since the right to it came with the descriptor. The calls of one round share a check.
+ */
+static int follow_confinement(struct dispatcher *dispatcher, const struct io *io)
+{
+	struct confinement now;
+	int err = 0;
+
+	if (dispatcher->is_confinement_checked ||
+	    !(io_takes(io, IO_ARGS_FILE) || io_takes(io, IO_ARGS_JOB)))
+		return 0;
+	now = confinement_of_caller();
+	if (memcmp(&now, &dispatcher->confinement, sizeof(now)) != 0)
+		err = dispatcher_renew_workers(dispatcher);
+	dispatcher->is_confinement_checked = !err;
+	return err;
+}
+
 static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 {
 	const struct io_kind_info *kind = &io_kinds[io->kind];
@@ -49,18 +92,23 @@ static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 
 static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io)
 {
-	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers;
+	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers &&
+	       !(dispatcher->paths_on_workers && has_path(io));
 }
 
 /* Unless @may_block, the engine may try the call on the loop's thread, in its no-wait mode. */
 static void submit_file_call(struct dispatcher *dispatcher, struct io *io, bool may_block)
 {
-	if (!engine_takes_file(dispatcher, io)) {
+	int err = follow_confinement(dispatcher, io);
+
+	if (err) {
+		io_finish(&dispatcher->engine->done, io, err);
+	} else if (engine_takes_file(dispatcher, io)) {
+		count_call(dispatcher, io, TIER_ENGINE);
+		submit_to_engine(dispatcher, io, may_block);
+	} else {
 		submit_to_worker(dispatcher, io);
-		return;
 	}
-	count_call(dispatcher, io, TIER_ENGINE);
-	submit_to_engine(dispatcher, io, may_block);
 }
 
 /* Returns false if @result says that the inline form has not made the call. */
@@ -124,11 +172,6 @@ static void dispatch_transfer(struct dispatcher *dispatcher, struct io *io, bool
 		submit_to_engine(dispatcher, io, false);
 	else
 		submit_file_transfer(dispatcher, io, facts);
-}
-
-static bool has_path(const struct io *io)
-{
-	return io_takes(io, IO_ARGS_FILE) && io->file->path[0];
 }
 
 /* A call with no path is always tried. That is cheap, and a prompt close frees its number. */
@@ -196,6 +239,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 	assert(!io_is_busy(io));
 	io->cancelled = false;
 	io->loads_block_map = false;
+	dispatcher->is_confinement_checked = false;
 	if (kind->pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
 		submit_to_engine(dispatcher, io, false);
 	} else if (io_is_transfer(io) || (kind->inline_form && !dispatcher->files_on_workers)) {
@@ -250,6 +294,15 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 		dispatcher->engine_has_work |= io_is_busy(io);
 		dispatcher->engine->ops->cancel(dispatcher->engine, io);
 	}
+}
+
+/* For a shutdown: cancel the io, and do not wait for a call that its job has marked as abandonable. */
+void io_abandon(struct dispatcher *dispatcher, struct io *io)
+{
+	io_cancel(dispatcher, io);
+	if (io->state == IO_ON_WORKER &&
+	    thread_pool_abandon(&dispatcher->pools[io_kinds[io->kind].pool], io))
+		io_complete_now(dispatcher, io, -ECANCELED);
 }
 
 /* Start what is queued, and wait up to @timeout_ns for an io to appear on the engine's done list. */
@@ -317,6 +370,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 	list_init(&dispatcher->undecided);
 	dispatcher->files_on_workers = config->files_on_workers;
 	dispatcher->fork_generation = fork_generation;
+	dispatcher->confinement = confinement_of_caller();
 	for (int pool = 0; pool < NR_IO_POOLS; pool++)
 		thread_pool_init(&dispatcher->pools[pool], names[pool], config->max_workers[pool],
 				 &dispatcher->mailbox);

@@ -7,6 +7,7 @@
 #ifndef IO_DISPATCH_H
 #define IO_DISPATCH_H
 
+#include "io/confinement.h"
 #include "io/inline.h"
 #include "io/notifier.h"
 #include "io/thread_pool.h"
@@ -35,6 +36,7 @@ struct dispatcher {
 	struct list *pending; /* The queue for the tasks of ios that workers carry out. */
 	struct fd_table *fds;
 	bool files_on_workers;
+	bool paths_on_workers;	      /* See dispatcher_renew_workers(). */
 	unsigned int fork_generation; /* Of the process that created it. */
 
 	struct list undecided;
@@ -47,6 +49,8 @@ struct dispatcher {
 
 	struct notifier notifier;
 	struct thread_pool pools[NR_IO_POOLS];
+	struct confinement confinement; /* That of the thread which started the present workers. */
+	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
 	struct mailbox mailbox;
 	struct io wakeup; /* A read of the mailbox's eventfd, in flight until dispatcher_stop(). */
 	uint64_t wakeup_count;
@@ -58,11 +62,13 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns);
 int dispatcher_expose(struct dispatcher *dispatcher, int set_fd);
 bool dispatcher_has_work(const struct dispatcher *dispatcher);
+int dispatcher_renew_workers(struct dispatcher *dispatcher);
 void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);
 
 void io_submit(struct dispatcher *dispatcher, struct io *io);
 void io_cancel(struct dispatcher *dispatcher, struct io *io);
+void io_abandon(struct dispatcher *dispatcher, struct io *io);
 int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns);
 
 static inline bool dispatcher_is_forked(const struct dispatcher *dispatcher)

@@ -8,6 +8,7 @@
 
 #include "loop/loop.h"
 #include "util/options.h"
+#include "util/thread.h"
 
 #define MAX_MEMBERS 1024
 

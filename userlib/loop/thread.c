@@ -52,6 +52,13 @@ bool fin_work_is_cancelled(void)
 	return job_is_cancelled();
 }
 
+int fin_loop_renew_workers(struct fin_loop *loop)
+{
+	int err = loop_check_thread(loop);
+
+	return err ? err : dispatcher_renew_workers(&loop->io);
+}
+
 struct post {
 	struct task task;
 	fin_cb cb;

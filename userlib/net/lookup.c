@@ -186,7 +186,8 @@ static void query_returned(struct task *task)
 	int count = io_take(&query->op.io), which = query->which;
 
 	/* Someone has joined since the last waiter left and cancelled the query. */
-	if (count == -ECANCELED && lookup->stage != LOOKUP_DONE && !list_empty(&lookup->waiters)) {
+	if (count == -ECANCELED && !query->op.aborted && lookup->stage != LOOKUP_DONE &&
+	    !list_empty(&lookup->waiters)) {
 		op_submit(&query->op);
 		return;
 	}
@@ -208,7 +209,9 @@ static ssize_t run_query(struct io *io)
 	int count = resolver_find_addrs(&query->lookup->target, families[query->which],
 					&query->addrs);
 
-	query->took_ns = fin_now() - started_ns;
+	/* A query that was abandoned may have been freed. */
+	if (count != -ECANCELED)
+		query->took_ns = fin_now() - started_ns;
 	return set_errno(count);
 }
 
@@ -216,7 +219,7 @@ static ssize_t run_query(struct io *io)
 static int start_query(struct lookup *lookup, int which)
 {
 	int err;
-	struct query *query = op_new(lookup->loop, &op_uncancellable, query_returned, &err);
+	struct query *query = op_new(lookup->loop, &resolver_call_type, query_returned, &err);
 
 	if (!query)
 		return err;

@@ -74,7 +74,8 @@ fin_op fin_resolve_addr(struct fin_loop *loop, const struct fin_addr *addr, fin_
 {
 	int err;
 	struct reverse_lookup *user = op_new(loop, &lookup_type, report_abort, &err);
-	struct reverse_lookup *job = user ? op_new(loop, &op_uncancellable, answered, &err) : NULL;
+	struct reverse_lookup *job = user ? op_new(loop, &resolver_call_type, answered, &err) :
+					    NULL;
 	struct reverse_query *query = job ? block_get(&loop->blocks, sizeof(*query)) : NULL;
 
 	if (!query) {

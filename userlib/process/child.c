@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * This code runs in the child, but in the parent's memory and with the thread-local storage of the
- * worker that waits for it. So it calls nothing but syscall(): the C library's setuid() would
+ * thread that waits for it. So it calls nothing but syscall(): the C library's setuid() would
  * signal the parent's threads, and a sanitizer's wrappers would change the parent's records.
  */
 #include <dirent.h>
@@ -47,7 +47,9 @@ static IN_CHILD long place_fd(struct plan_fd *fd, struct plan_fd *end)
 		return syscall(SYS_fcntl, number, F_SETFD, 0);
 	if (syscall(SYS_dup3, fd->moved_to, number, 0) < 0)
 		return -1;
-	syscall(SYS_close, fd->moved_to);
+	/* An inherited descriptor may be wanted under a later number too. */
+	if (fd->wanted.kind != FIN_CHILD_INHERIT)
+		syscall(SYS_close, fd->moved_to);
 	return 0;
 }
 
@@ -126,7 +128,7 @@ static IN_CHILD long set_user(uid_t uid)
 	return syscall(SYS_prctl, PR_CAP_AMBIENT, (long)PR_CAP_AMBIENT_CLEAR_ALL, 0L, 0L, 0L);
 }
 
-/* The worker has blocked every signal, so that none of the parent's handlers runs before this. */
+/* The thread has blocked every signal, so that none of the parent's handlers runs before this. */
 static IN_CHILD void reset_signals(void)
 {
 	for (int signo = 1; signo < NSIG; signo++)
@@ -177,8 +179,10 @@ static IN_CHILD const char *run_steps(struct plan *plan)
 
 IN_CHILD int child_main(void *arg)
 {
+	static const uint64_t one = 1;
 	struct child *child = arg;
 
+	syscall(SYS_write, child->event_fd, &one, sizeof(one));
 	child->step = run_steps(child->plan);
 	child->error = -errno;
 	return 127;

@@ -17,6 +17,7 @@ struct child {
 	int error;
 	pid_t pid;
 	int pidfd;
+	int event_fd; /* A semaphore, to which the child adds one as soon as it exists. */
 };
 
 int child_main(void *child);

@@ -30,7 +30,7 @@ static bool ids_are_valid(const struct fin_process_opts *opts)
 	       (sets_group ? opts->gid != (gid_t)-1 : !opts->gid);
 }
 
-static int check_opts(const struct fin_process_opts *opts)
+int plan_check(const struct fin_process_opts *opts)
 {
 	if (!opts->args || !opts->args[0] || (opts->flags & ~KNOWN_FLAGS) || !ids_are_valid(opts) ||
 	    (opts->nr_fds && !opts->fds))
@@ -40,7 +40,6 @@ static int check_opts(const struct fin_process_opts *opts)
 
 		if (fd->number < 0 || fd->kind > FIN_CHILD_SOCKET || has_stream(fd) != !!fd->stream)
 			return -EINVAL;
-		/* This comes before any pipe is opened, since one could take a closed number. */
 		if (fd->kind == FIN_CHILD_INHERIT && fcntl(fd->fd, F_GETFD) < 0)
 			return -EBADF;
 	}
@@ -164,13 +163,14 @@ static int open_stream(struct fin_loop *loop, struct plan_fd *fd)
 	return err;
 }
 
-static int duplicate(struct plan_fd *fd)
+void plan_close_child_ends(const struct plan *plan)
 {
-	fd->source = fcntl(fd->wanted.fd, F_DUPFD_CLOEXEC, NR_STANDARD_FDS);
-	return fd->source < 0 ? -errno : 0;
+	for (const struct plan_fd *fd = plan->fds; fd < plan->fds + plan->nr_fds; fd++) {
+		if (has_stream(&fd->wanted) && fd->source >= 0)
+			close(fd->source);
+	}
 }
 
-/* The duplicates come last, since closing one after a failure could wait for its storage. */
 static int open_fds(struct fin_loop *loop, struct plan *plan)
 {
 	struct plan_fd *end = plan->fds + plan->nr_fds;
@@ -179,11 +179,11 @@ static int open_fds(struct fin_loop *loop, struct plan *plan)
 	for (struct plan_fd *fd = plan->fds; fd < end && !err; fd++) {
 		if (has_stream(&fd->wanted))
 			err = open_stream(loop, fd);
+		else if (fd->wanted.kind == FIN_CHILD_INHERIT)
+			fd->source = fd->wanted.fd;
 	}
-	for (struct plan_fd *fd = plan->fds; fd < end && !err; fd++) {
-		if (fd->wanted.kind == FIN_CHILD_INHERIT)
-			err = duplicate(fd);
-	}
+	if (err)
+		plan_close_child_ends(plan);
 	for (struct plan_fd *fd = plan->fds; fd < end; fd++) {
 		if (err)
 			fin_close(fd->stream);
@@ -196,11 +196,9 @@ static int open_fds(struct fin_loop *loop, struct plan *plan)
 /* On success the caller of fin_process_spawn() has its streams, so nothing may fail after this. */
 int plan_new(struct fin_loop *loop, struct plan **result, const struct fin_process_opts *opts)
 {
-	int err = check_opts(opts);
 	struct plan *plan;
+	int err;
 
-	if (err)
-		return err;
 	plan = calloc(1, sizeof(*plan) + (opts->nr_fds + NR_STANDARD_FDS) * sizeof(*plan->fds));
 	if (!plan)
 		return -ENOMEM;
@@ -216,19 +214,10 @@ int plan_new(struct fin_loop *loop, struct plan **result, const struct fin_proce
 	return err;
 }
 
-/* Closing a file can wait for storage, so the worker does this. */
-void plan_close_fds(struct plan *plan)
-{
-	for (size_t i = 0; i < plan->nr_fds; i++) {
-		if (plan->fds[i].source >= 0)
-			close(plan->fds[i].source);
-		plan->fds[i].source = -1;
-	}
-}
-
 void plan_free(struct plan *plan)
 {
-	plan_close_fds(plan);
+	if (!plan)
+		return;
 	free(plan->args);
 	free(plan->env);
 	free(plan->paths);

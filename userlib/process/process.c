@@ -1,29 +1,30 @@
 // SPDX-License-Identifier: MIT
-/* The handle of a child: its start on a worker, the wait on its pidfd, and signals to it. */
+/* The handle of a child: the waits for its start and for its end, and signals to it. */
+#include <stdlib.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "loop/handle.h"
-#include "loop/op.h"
-#include "process/reaper.h"
 #include "process/spawn.h"
+#include "process/status.h"
 #include "util/options.h"
 
 #define RETRY_NS FIN_MS(20)
 
+/* In the first two, either the poll is in flight or the retry is set. */
 enum process_state {
-	PROCESS_STARTING, /* A worker owns the struct child. */
-	PROCESS_RUNNING,  /* Either the poll is in flight, or the retry is set. */
-	PROCESS_OVER,	  /* The child has ended, never started, or belongs to the reaper. */
+	PROCESS_STARTING, /* The loop goes on for this, even if the handle is unreferenced. */
+	PROCESS_RUNNING,
+	PROCESS_OVER, /* The child has ended, never started, or is left to its thread. */
 };
 
-/* Until its state is PROCESS_OVER, it holds its own handle. */
+/* Until its state is PROCESS_OVER, it holds its own handle and has a spawn. */
 struct fin_process {
 	struct handle handle;
 	enum process_state state;
-	struct child child;
-	sigset_t early_signals; /* Those that it is to get once it has started. */
+	struct spawn *spawn;
+	uint8_t *early_signals; /* Those that it is to get once it has started, in order. */
+	size_t nr_early_signals;
 	struct io poll;
 	struct alarm retry;
 	fin_result_cb on_start;
@@ -31,59 +32,103 @@ struct fin_process {
 	void *ctx;
 };
 
-/* The start is an operation, so that the loop waits for it even if the handle is unreferenced. */
-struct spawn_op {
-	struct op op;
-	struct fin_process *process;
-};
+static void polled(struct task *task);
 
-OP_FITS(struct spawn_op);
-
-static const struct op_type spawn_type = { .name = "fin_process_spawn" };
-
-static void finish(struct fin_process *process, const struct fin_process_end *end)
+static void poll_fd(struct fin_process *process, int fd)
 {
-	process->state = PROCESS_OVER;
+	process->poll = (struct io){ .kind = IO_POLL, .fd = fd, .events = POLLIN };
+	task_init(&process->poll.task, polled);
+	io_submit(&process->handle.loop->io, &process->poll);
+}
+
+static void close_fd(struct fin_process *process, int *fd)
+{
+	if (*fd >= 0)
+		loop_close_fd(process->handle.loop, *fd);
+	*fd = -1;
+}
+
+static int send_signal(struct fin_process *process, int signo)
+{
+	int pidfd = process->spawn->child.pidfd;
+
+	return io_result_of(syscall(SYS_pidfd_send_signal, pidfd, signo, NULL, 0));
+}
+
+static int add_early_signal(struct fin_process *process, int signo)
+{
+	uint8_t *signals = reallocarray(process->early_signals, process->nr_early_signals + 1, 1);
+
+	if (!signals)
+		return -ENOMEM;
+	signals[process->nr_early_signals++] = signo;
+	process->early_signals = signals;
+	return 0;
+}
+
+static void set_state(struct fin_process *process, enum process_state state)
+{
+	if (process->state == PROCESS_STARTING) {
+		for (size_t i = 0; i < process->nr_early_signals; i++)
+			send_signal(process, process->early_signals[i]);
+		free(process->early_signals);
+		fin_loop_unref(process->handle.loop);
+	}
+	process->state = state;
+}
+
+static void release(struct fin_process *process)
+{
+	spawn_release(process->spawn);
 	handle_set_active(&process->handle, false);
 	handle_put(&process->handle);
+}
+
+static void report_end(struct fin_process *process, const struct fin_process_end *end)
+{
+	set_state(process, PROCESS_OVER);
+	close_fd(process, &process->spawn->child.pidfd);
+	release(process);
 	if (!process->handle.closing && process->cb)
 		process->cb(process->ctx, process, end);
 }
 
-/* Returns false if the child has not ended. Only the system call reports the use of resources. */
-static bool try_wait(int pidfd, struct fin_process_end *end)
+static void report_start(struct fin_process *process)
 {
-	siginfo_t info = { 0 };
+	struct child *child = &process->spawn->child;
 
-	*end = (struct fin_process_end){ .status = -1 };
-	if (syscall(SYS_waitid, P_PIDFD, pidfd, &info, WEXITED | WNOHANG, &end->usage)) {
-		end->error = -errno;
-		end->step = "wait";
-	} else if (info.si_code == CLD_EXITED) {
-		end->status = info.si_status;
-	} else {
-		end->signal = info.si_status;
-		end->dumped_core = info.si_code == CLD_DUMPED;
+	close_fd(process, &child->event_fd);
+	if (child->error) {
+		report_end(process, &(struct fin_process_end){ .error = child->error,
+							       .step = child->step,
+							       .status = -1 });
+		return;
 	}
-	return end->error || info.si_pid;
+	set_state(process, PROCESS_RUNNING);
+	poll_fd(process, child->pidfd);
+	if (process->on_start)
+		process->on_start(process->ctx, child->pid);
 }
 
 /*
- * The poll has ended. There are three reasons to look again later: the poll failed, the reaper
- * lacks resources, or the child has ended and a debugger has yet to let go of it.
+ * The poll has ended. There are three reasons to look again later: the poll failed, a debugger has
+ * yet to let go of a child that has ended, or the kernel has yet to record its status.
  */
 static void check(struct fin_process *process)
 {
-	struct fin_loop *loop = process->handle.loop;
 	struct fin_process_end end;
 
-	if (try_wait(process->child.pidfd, &end)) {
-		loop_close_fd(loop, process->child.pidfd);
-		finish(process, &end);
-	} else if (process->handle.closing && !reaper_adopt(process->child.pidfd)) {
-		finish(process, &end);
+	if (process->state == PROCESS_STARTING && !process->handle.closing &&
+	    spawn_is_over(process->spawn)) {
+		report_start(process);
+	} else if (process->state == PROCESS_RUNNING &&
+		   status_collect(process->spawn->child.pidfd, &end)) {
+		report_end(process, &end);
+	} else if (process->handle.closing) {
+		set_state(process, PROCESS_OVER);
+		release(process);
 	} else {
-		alarm_start(loop, &process->retry, RETRY_NS);
+		alarm_start(process->handle.loop, &process->retry, RETRY_NS);
 	}
 }
 
@@ -100,83 +145,12 @@ static void retry(struct alarm *alarm)
 	check(container_of(alarm, struct fin_process, retry));
 }
 
-static int send_signal(struct fin_process *process, int signo)
-{
-	return io_result_of(syscall(SYS_pidfd_send_signal, process->child.pidfd, signo, NULL, 0));
-}
-
-static void begin_running(struct fin_process *process)
-{
-	process->state = PROCESS_RUNNING;
-	for (int signo = 1; signo < NSIG; signo++) {
-		if (sigismember(&process->early_signals, signo) == 1)
-			send_signal(process, signo);
-	}
-	if (process->handle.closing) {
-		check(process);
-		return;
-	}
-	process->poll =
-		(struct io){ .kind = IO_POLL, .fd = process->child.pidfd, .events = POLLIN };
-	task_init(&process->poll.task, polled);
-	io_submit(&process->handle.loop->io, &process->poll);
-	if (process->on_start)
-		process->on_start(process->ctx, process->child.pid);
-}
-
-static ssize_t run_spawn(struct io *io)
-{
-	struct spawn_op *start = op_of(io);
-
-	spawn(&start->process->child);
-	return 0;
-}
-
-static void spawned(struct task *task)
-{
-	struct spawn_op *start = op_of(task);
-	struct fin_process *process = start->process;
-	/* The operation itself fails only if no worker can be created. */
-	struct fin_process_end end = { .error = op_take_result(&start->op) ?: process->child.error,
-				       .step = process->child.step ?: "clone",
-				       .status = -1 };
-
-	op_free(&start->op);
-	plan_free(process->child.plan);
-	if (end.error)
-		finish(process, &end);
-	else
-		begin_running(process);
-}
-
 static void process_stop(struct handle *handle)
 {
 	io_cancel(&handle->loop->io, &container_of(handle, struct fin_process, handle)->poll);
 }
 
 static const struct handle_type process_type = { .name = "process", .stop = process_stop };
-
-static int start_process(struct fin_process *process, const struct fin_process_opts *opts)
-{
-	struct fin_loop *loop = process->handle.loop;
-	int err;
-	struct spawn_op *start = op_new(loop, &spawn_type, spawned, &err);
-
-	if (!start)
-		return err;
-	err = plan_new(loop, &process->child.plan, opts);
-	if (err) {
-		op_free(&start->op);
-		return err;
-	}
-	handle_hold(&process->handle);
-	handle_set_active(&process->handle, true);
-	start->process = process;
-	start->op.io.kind = IO_LONG_JOB;
-	start->op.io.job = run_spawn;
-	op_submit(&start->op);
-	return 0;
-}
 
 int fin_process_spawn(struct fin_loop *loop, struct fin_process **result,
 		      const struct fin_process_opts *user_opts, fin_process_cb cb, void *ctx)
@@ -188,17 +162,21 @@ int fin_process_spawn(struct fin_loop *loop, struct fin_process **result,
 	process = err ? NULL : handle_new(loop, &process_type, sizeof(*process), &err);
 	if (!process)
 		return err;
-	sigemptyset(&process->early_signals);
+	err = spawn_start(loop, &process->spawn, &opts);
+	if (err) {
+		handle_abandon(&process->handle);
+		return err;
+	}
 	alarm_init(&process->retry, retry);
 	process->on_start = opts.on_start;
 	process->cb = cb;
 	process->ctx = ctx;
-	err = start_process(process, &opts);
-	if (err)
-		handle_abandon(&process->handle);
-	else
-		*result = process;
-	return err;
+	handle_hold(&process->handle);
+	handle_set_active(&process->handle, true);
+	fin_loop_ref(loop);
+	poll_fd(process, process->spawn->child.event_fd);
+	*result = process;
+	return 0;
 }
 
 int fin_process_kill(struct fin_process *process, int signo)
@@ -210,6 +188,6 @@ int fin_process_kill(struct fin_process *process, int signo)
 	if (signo < 0 || signo >= NSIG)
 		return -EINVAL;
 	if (process->state == PROCESS_STARTING)
-		return signo ? io_result_of(sigaddset(&process->early_signals, signo)) : 0;
+		return add_early_signal(process, signo);
 	return process->state == PROCESS_RUNNING ? send_signal(process, signo) : -ESRCH;
 }

@@ -36,8 +36,7 @@ enum fin_child_fd_kind {
  * @stream: for a pipe or a socket, receives the caller's end, which is the caller's to close. The
  *	child's end is blocking.
  * @fd: for FIN_CHILD_INHERIT, the caller's descriptor, which may be closed as soon as the call
- *	returns. The library duplicates it and closes the duplicate, which like any close releases
- *	the caller's F_SETLK locks on that file.
+ *	returns
  */
 struct fin_child_fd {
 	int number;
@@ -93,14 +92,14 @@ struct fin_process_opts {
 /**
  * struct fin_process_end - How a child ended.
  * @error: 0; or why the program could not be started; or -ECHILD if it has ended and its status is
- *	lost, because SIGCHLD is ignored or someone else has waited for it
+ *	lost. That happens before Linux 6.15, if SIGCHLD is ignored or someone else has waited for it.
  * @step: with @error, a constant string that names what failed: "clone", "dup", "close", "setsid",
  *	"setgroups", "setgid", "setuid", "chdir", "exec" or "wait". Otherwise it is NULL.
  * @status: the exit status, or -1 after a signal or an error
  * @signal: the signal that ended it, or 0
  * @dumped_core: whether that signal left a core dump
  * @usage: what it used, with the children that it waited for. Linux counts the caller's own peak
- *	before the exec in ru_maxrss.
+ *	before the exec in ru_maxrss. It is all zeros if SIGCHLD is ignored or someone else has waited.
  */
 struct fin_process_end {
 	int error;
@@ -130,8 +129,10 @@ typedef void (*fin_process_cb)(void *ctx, struct fin_process *process,
  * @cb: called once, unless the handle is closed first
  * @ctx: the argument of @cb and @opts->on_start
  *
- * A file worker starts the child, so a failure to do so goes to @cb. The streams and the handle can
- * be used at once. The child starts with no signal blocked, caught or ignored.
+ * The child has the IDs, limits and restrictions that the calling thread has during this call, as
+ * after posix_spawn(). The call does not wait for the exec, so a failure to start goes to @cb. The
+ * streams and the handle can be used at once. The child starts with no signal blocked, caught or
+ * ignored.
  *
  * Closing the handle or the loop neither stops the child nor keeps it from starting. The library
  * still waits for it in the background, so that it leaves no zombie.
@@ -146,10 +147,11 @@ int fin_process_spawn(struct fin_loop *loop, struct fin_process **process,
 /**
  * fin_process_kill() - Send a signal to a child. It never reaches another process with the same ID.
  * @process: the handle
- * @signo: the signal, or 0 to send none. A child that is still starting gets it once it has
- *	started, even if the handle is closed meanwhile.
+ * @signo: the signal, or 0 to send none. A child that is still starting gets its signals in the
+ *	order of the calls, once it has started or when the handle is closed.
  *
- * Return: 0; -ESRCH once its end has been reported; -EINVAL, -EPERM, -FIN_ECLOSED or -FIN_EFORKED.
+ * Return: 0; -ESRCH once its end has been reported; -EINVAL, -EPERM, -ENOMEM, -FIN_ECLOSED or
+ * -FIN_EFORKED.
  */
 int fin_process_kill(struct fin_process *process, int signo);
 

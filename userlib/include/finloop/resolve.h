@@ -30,7 +30,7 @@ typedef void (*fin_addrs_cb)(void *ctx, const struct fin_addr *addrs, ssize_t co
  * family have arrived, and the other family has not answered a second later, @cb gets those alone.
  *
  * A cancel or deadline ends the operation at once, and no other caller's. The thread is free again
- * when the resolver returns, and fin_loop_close() waits for that.
+ * when the resolver returns, which fin_loop_close() does not wait for.
  *
  * Return: the operation, or -FIN_EADDRESS.
  */

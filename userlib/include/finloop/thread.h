@@ -42,6 +42,22 @@ fin_op fin_work(struct fin_loop *loop, fin_work_fn fn, fin_result_cb cb, void *c
 bool fin_work_is_cancelled(void);
 
 /**
+ * fin_loop_renew_workers() - Replace a loop's workers, so that they have the caller's restrictions.
+ * @loop: the loop
+ *
+ * A thread has the Landlock rules, seccomp filters, capabilities and namespaces that its creator had
+ * when it started. The loop renews its workers by itself when its thread changes its capabilities,
+ * sets no_new_privs or gets its first seccomp filter. Call this after a change that the kernel does
+ * not show in those, such as setns(), or a Landlock ruleset when no_new_privs was set already.
+ *
+ * Idle workers end at once, and busy ones after their present job.
+ *
+ * Return: 0, -FIN_ETHREAD or -FIN_EFORKED; or -EAGAIN or -ENOMEM if jobs are in flight and no thread
+ * can be started for them.
+ */
+int fin_loop_renew_workers(struct fin_loop *loop);
+
+/**
  * fin_post() - From any thread, have a loop call a function.
  * @loop: the loop. fin_loop_close() frees it, so other threads must be done posting before that
  *	begins, or be its own workers.
