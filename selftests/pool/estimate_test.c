@@ -138,7 +138,7 @@ TEST_F(estimate, the_forbidden_ages_run_from_08_less_a_round_trip_to_2)
 	EXPECT_TRUE(estimate_forbids(&sim.estimate, &period, until_ns, &until_ns));
 	EXPECT_EQ(sim.now_ns + FIN_MS(20), until_ns);
 	EXPECT_FALSE(estimate_forbids(&sim.estimate, &period, until_ns, &until_ns));
-	EXPECT_TRUE(until_ns == FIN_NEVER && sim.estimate.ages_ns[3] == FIN_NEVER);
+	EXPECT_TRUE(until_ns == FIN_NEVER && estimate_is_doubted(&sim.estimate));
 }
 
 TEST_F(estimate, a_restart_that_closes_a_hundred_counts_once)
@@ -147,7 +147,7 @@ TEST_F(estimate, a_restart_that_closes_a_hundred_counts_once)
 		estimate_note_close(&sim.estimate,
 				    &(struct idle_period){ .since_ns = sim.now_ns + i },
 				    sim.now_ns + FIN_MS(3));
-	EXPECT_TRUE(sim.estimate.count == 1 && sim.estimate.timeout_ns == FIN_NEVER);
+	EXPECT_TRUE(sim.estimate.weight == 1 && sim.estimate.timeout_ns == FIN_NEVER);
 }
 
 TEST_F(estimate, restarts_mislead_it_only_until_connections_outlive_it)
@@ -205,18 +205,39 @@ TEST_F(estimate, a_timeout_of_5_ms_with_a_round_trip_of_2_is_safe_and_still_reus
 	EXPECT_TRUE(!sim.failed && sim.opened < 950);
 }
 
-TEST_F(estimate, connections_that_we_close_past_it_raise_it_too)
+static void survive(uint64_t age_ns)
 {
-	for (int i = 0; i < 3; i++)
-		close_after(FIN_SEC(40));
-	for (int i = 0; i < 8; i++) {
-		struct idle_period period = { .since_ns = sim.now_ns };
+	struct idle_period period = { .since_ns = sim.now_ns };
 
-		estimate_note_survival(&sim.estimate, &period, sim.now_ns + FIN_SEC(39));
+	estimate_note_survival(&sim.estimate, &period, sim.now_ns += age_ns);
+}
+
+TEST_F(estimate, it_takes_as_many_survivals_beyond_it_in_a_row_as_it_has_samples)
+{
+	for (int i = 0; i < 4; i++)
+		close_after(FIN_SEC(40));
+	for (int i = 0; i < 3; i++)
+		survive(FIN_SEC(60));
+	close_after(FIN_SEC(40));
+	for (int i = 0; i < 5; i++) {
+		survive(FIN_SEC(39));
 		EXPECT_EQ(FIN_SEC(40), sim.estimate.timeout_ns);
-		estimate_note_survival(&sim.estimate, &period, sim.now_ns += FIN_SEC(60));
+		survive(FIN_SEC(60));
 	}
 	EXPECT_EQ(FIN_NEVER, sim.estimate.timeout_ns);
+}
+
+TEST_F(estimate, one_close_restores_it_only_if_it_had_many_samples)
+{
+	for (int samples = 3; samples <= ESTIMATE_SAMPLES; samples += 5) {
+		estimate_init(&sim.estimate);
+		for (int i = 0; i < samples; i++)
+			close_after(FIN_SEC(1));
+		for (int i = 0; i < samples; i++)
+			survive(FIN_SEC(2));
+		close_after(FIN_SEC(3));
+		EXPECT_EQ(samples == 3 ? FIN_NEVER : FIN_SEC(3), sim.estimate.timeout_ns);
+	}
 }
 
 TEST_HARNESS_MAIN

@@ -125,7 +125,7 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 	for_each_backend(group, backend) {
 		if (backend->endpoint != endpoint || !backend->is_listed)
 			continue;
-		if (backend->estimate.sampled_ns > endpoint->own.estimate.sampled_ns)
+		if (backend->estimate.changed_ns > endpoint->own.estimate.changed_ns)
 			endpoint->own.estimate = backend->estimate;
 		if (is_partial && is_resolved(backend) &&
 		    !has_family(addrs, count, backend->addr.sa.sa_family))

@@ -46,6 +46,27 @@ static bool is_watched_by_module(const struct conn *conn)
 	return conn->watch.word;
 }
 
+/* Returns the FIN_WATCH flags of any input that has arrived. */
+static uint32_t check_input(const struct conn *conn)
+{
+	return conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
+}
+
+/* @changed_ns is the estimate's own, from before it was last called. */
+static void check_estimate(struct conn *conn, uint64_t changed_ns)
+{
+	if (conn->backend->estimate.changed_ns != changed_ns)
+		group_recheck_idle(conn->group);
+}
+
+static void note_survival(struct conn *conn, uint64_t now_ns)
+{
+	uint64_t changed_ns = conn->backend->estimate.changed_ns;
+
+	estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
+	check_estimate(conn, changed_ns);
+}
+
 /* The first connection of a backend that is failing is its trial. */
 static void join_backend(struct conn *conn, struct backend *backend)
 {
@@ -97,6 +118,9 @@ static void retire(struct conn *conn, enum fin_close_reason reason)
 	set_timer(conn, FIN_NEVER);
 	if (!conn->opened_ns)
 		return;
+	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
+		estimate_note_discard(&conn->backend->estimate, &conn->idle,
+				      conn->lease.checked_ns);
 	conn_count(conn, closed[reason], 1);
 	if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
 		conn->group->warm_delay_ns = 0;
@@ -135,12 +159,6 @@ static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason ot
 	return flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : otherwise;
 }
 
-static void check_estimate(struct conn *conn, uint64_t old_timeout_ns)
-{
-	if (conn->backend->estimate.timeout_ns != old_timeout_ns)
-		group_recheck_idle(conn->group);
-}
-
 /*
  * Close an idle connection that its peer has ended or sent stray bytes on. @when_ns is when that
  * happened, or 0 if all we know is that it was before now.
@@ -148,12 +166,12 @@ static void check_estimate(struct conn *conn, uint64_t old_timeout_ns)
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
 {
 	struct conn_group *group = conn->group;
-	uint64_t now_ns = fin_now(), old_timeout_ns = conn->backend->estimate.timeout_ns;
+	uint64_t now_ns = fin_now(), changed_ns = conn->backend->estimate.changed_ns;
 
 	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
 	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
 		estimate_note_close(&conn->backend->estimate, &conn->idle, when_ns ?: now_ns);
-	check_estimate(conn, old_timeout_ns);
+	check_estimate(conn, changed_ns);
 	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN)) {
 		histogram_add(&conn->backend->slots.stats.fin_to_close, now_ns - when_ns);
 		group_record_time(group, fin_to_close, now_ns - when_ns);
@@ -181,19 +199,18 @@ static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
 	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), conn->expires_ns);
-	uint64_t old_timeout_ns = conn->backend->estimate.timeout_ns, next_ns;
+	uint64_t changed_ns = conn->backend->estimate.changed_ns, next_ns;
 	bool is_risky;
 
 	if (close_ns <= now_ns) {
-		estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
-		check_estimate(conn, old_timeout_ns);
+		note_survival(conn, now_ns);
 		conn_close(conn,
 			   conn->expires_ns <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
 		return;
 	}
 	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||
 		   risky_ns <= now_ns || conn_is_left_out(conn);
-	check_estimate(conn, old_timeout_ns);
+	check_estimate(conn, changed_ns);
 	if (risky_ns > now_ns)
 		next_ns = min_time(next_ns, risky_ns);
 	set_timer(conn, min_time(next_ns, close_ns));
@@ -315,7 +332,7 @@ bool conn_try_take(struct conn *conn)
 
 	conn->lease.checked_ns = fin_now();
 	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
-	flags = conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
+	flags = check_input(conn);
 	if (!flags) {
 		check_age(conn, conn->lease.checked_ns, false);
 		if (conn->state != CONN_IDLE)
@@ -326,6 +343,57 @@ bool conn_try_take(struct conn *conn)
 	if (flags)
 		conn_input_arrived(conn, flags, 0);
 	return !flags;
+}
+
+/* Returns false, having dealt with it, if an idle connection has input that the loop has not seen. */
+static bool is_quiet(struct conn *conn)
+{
+	uint32_t flags = check_input(conn);
+
+	if (flags)
+		conn_input_arrived(conn, flags, 0);
+	return !flags;
+}
+
+static bool start_probe(struct conn *conn, uint64_t now_ns)
+{
+	uint64_t probe_ns = estimate_probe_time(&conn->backend->estimate, &conn->idle, now_ns);
+
+	/* Whatever the probe showed, the backend's next connection would be held back too. */
+	if (!probe_ns || conn->announced_ns != FIN_NEVER || conn_is_left_out(conn))
+		return false;
+	set_timer(conn, now_ns + probe_ns);
+	set_state(conn, CONN_PROBING);
+	return true;
+}
+
+static void end_probe(struct conn *conn)
+{
+	uint64_t now_ns = fin_now();
+
+	if (!is_quiet(conn))
+		return;
+	note_survival(conn, now_ns);
+	conn_close(conn, FIN_CLOSED_ROOM);
+}
+
+/*
+ * @group needs the slot of a connection that nobody holds. If that is held back, its survival so
+ * far counts against the estimate. It may then be kept for an acquire, or be closed a little later.
+ */
+void conn_evict(struct conn *conn, const struct conn_group *group)
+{
+	uint64_t now_ns = fin_now();
+
+	if (conn->state == CONN_HELD_BACK) {
+		if (!is_quiet(conn) || (conn->group == group && start_probe(conn, now_ns)))
+			return;
+		note_survival(conn, now_ns);
+		check_age(conn, now_ns, false);
+		if (conn->state != CONN_HELD_BACK)
+			return;
+	}
+	conn_close(conn, FIN_CLOSED_ROOM);
 }
 
 /*
@@ -401,7 +469,9 @@ void conn_timer_fired(struct alarm *alarm)
 {
 	struct conn *conn = container_of(alarm, struct conn, timer);
 
-	if (conn->state != CONN_LEASED) {
+	if (conn->state == CONN_PROBING) {
+		end_probe(conn);
+	} else if (conn->state != CONN_LEASED) {
 		check_age(conn, fin_now(), conn_is_being_read(conn));
 	} else if (conn->lease.is_overdue) {
 		check_overdue_lease(conn);

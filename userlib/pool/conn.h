@@ -111,6 +111,7 @@ void conn_input_consumed(struct conn *conn);
 
 /* Closing. */
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
+void conn_evict(struct conn *conn, const struct conn_group *group);
 void conn_detach(struct conn *conn, enum fin_close_reason reason);
 void conn_close(struct conn *conn, enum fin_close_reason reason);
 
@@ -147,7 +148,8 @@ static inline bool conn_is_left_out(const struct conn *conn)
 /* Whether the connection is unused, and the pool is waiting for a FIN or for bytes on it. */
 static inline bool conn_is_watched(const struct conn *conn)
 {
-	return conn->state == CONN_IDLE || conn->state == CONN_HELD_BACK;
+	return conn->state == CONN_IDLE || conn->state == CONN_HELD_BACK ||
+	       conn->state == CONN_PROBING;
 }
 
 static inline bool conn_is_being_read(const struct conn *conn)

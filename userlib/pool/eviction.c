@@ -10,6 +10,27 @@
 
 #define RELEASE_WAIT_NS FIN_MS(20)
 
+/*
+ * The connection whose slot @group should get, or NULL if all are in use. One that is held back by an
+ * estimate in doubt can settle that doubt if it stays open, so it outranks an older, unwanted one.
+ */
+struct conn *eviction_victim(const struct conn_group *group)
+{
+	const struct slots *slots = &group->pool->slots;
+	struct conn *victim, *oldest;
+
+	if (slots_remaining(&group->slots) <= 0)
+		return conn_in_group(slots_first_to_evict(&group->slots));
+	victim = conn_in_pool(slots_first_to_evict(slots));
+	if (!slots->count[CONN_IDLE] || victim->state != CONN_HELD_BACK ||
+	    !estimate_is_doubted(&victim->backend->estimate))
+		return victim;
+	oldest = conn_in_pool(slots->conns[CONN_IDLE].next);
+	if (oldest->idle.since_ns < min_time(victim->idle.since_ns, fin_now() - UNWANTED_AFTER_NS))
+		return oldest;
+	return victim;
+}
+
 static bool expects_release(const struct conn_group *group)
 {
 	return group->slots.count[CONN_LEASED] || slots_expected(&group->slots);

@@ -18,6 +18,7 @@ struct eviction_budget {
 		prompt_full_ns; /* One with no wait takes from this too, and only time refills it. */
 };
 
+struct conn *eviction_victim(const struct conn_group *group);
 uint64_t eviction_request(struct eviction_budget *budget, const struct conn *victim,
 			  const struct conn_group *group, const struct waiter *waiter);
 void eviction_note_reuse(struct eviction_budget *budget);

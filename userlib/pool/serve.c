@@ -10,15 +10,16 @@ static bool has_room(const struct conn_group *group)
 /* Without room, the busier backend gives a connection up, unless that would only reverse the two. */
 static bool make_room_for(const struct backend *backend, const struct backend *busier)
 {
-	struct conn *victim = conn_in_group(slots_first_to_evict(&backend_group(backend)->slots));
+	const struct conn_group *group = backend_group(backend);
+	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
 
 	if (victim->state == CONN_IDLE) {
 		if (!backend->health.failures && busier->slots.used <= backend->slots.used + 1)
 			return false;
 		victim = conn_in_backend(busier->slots.conns[CONN_IDLE].next);
 	}
-	conn_close(victim, FIN_CLOSED_ROOM);
-	return true;
+	conn_evict(victim, group);
+	return has_room(group);
 }
 
 /*
@@ -60,9 +61,7 @@ static void reuse(struct fin_route *route)
 static bool evict_for(struct fin_pool *pool, const struct conn_group *group,
 		      const struct waiter *waiter)
 {
-	struct conn *victim = slots_remaining(&group->slots) <= 0 ?
-				      conn_in_group(slots_first_to_evict(&group->slots)) :
-				      conn_in_pool(slots_first_to_evict(&pool->base.slots));
+	struct conn *victim = eviction_victim(group);
 	struct heap_node *later = heap_first(&pool->reusable);
 	uint64_t retry_ns;
 
@@ -70,7 +69,7 @@ static bool evict_for(struct fin_pool *pool, const struct conn_group *group,
 		return false;
 	retry_ns = eviction_request(&pool->evictions, victim, group, waiter);
 	if (!retry_ns)
-		conn_close(victim, FIN_CLOSED_ROOM);
+		conn_evict(victim, group);
 	else if (later)
 		reuse(container_of(later, struct fin_route, in_reusable));
 	else

@@ -43,10 +43,10 @@ static inline int64_t slots_remaining(const struct slots *slots)
 	return (int64_t)slots->stats.max - slots->used;
 }
 
-/* How many connections are about to become available to an acquire. */
+/* How many connections are about to become available to an acquire, or to make way for it. */
 static inline uint32_t slots_expected(const struct slots *slots)
 {
-	return slots->count[CONN_OPENING] + slots->count[CONN_READING];
+	return slots->count[CONN_OPENING] + slots->count[CONN_READING] + slots->count[CONN_PROBING];
 }
 
 #endif

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A monotonic clock that only the test moves. Include this in one file of a program. Other threads
+ * keep the real clock, and so does the kernel, so wait with SPIN_UNTIL() and not with the rig's waits.
+ */
+#ifndef SELFTESTS_FROZEN_CLOCK_H
+#define SELFTESTS_FROZEN_CLOCK_H
+
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "rig.h"
+
+static __thread uint64_t frozen_ns, skew_ns;
+
+static inline uint64_t real_now(void)
+{
+	struct timespec now;
+
+	syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+	return FIN_SEC(now.tv_sec) + now.tv_nsec;
+}
+
+int clock_gettime(clockid_t id, struct timespec *now)
+{
+	uint64_t now_ns;
+
+	if (id != CLOCK_MONOTONIC)
+		return (int)syscall(SYS_clock_gettime, id, now);
+	/* The pool tells the order of events by their times, so no two readings are the same. */
+	now_ns = frozen_ns ? ++frozen_ns : real_now() + skew_ns;
+	*now = (struct timespec){ now_ns / FIN_SEC(1), now_ns % FIN_SEC(1) };
+	return 0;
+}
+
+static inline void freeze_clock(void)
+{
+	frozen_ns = fin_now();
+}
+
+/* Let the clock run on from where it stands. */
+static inline void thaw_clock(void)
+{
+	skew_ns = fin_now() - real_now();
+	frozen_ns = 0;
+}
+
+/* Move the clock, and run the timers that are due and those that they set off. */
+static inline void advance_clock(uint64_t span_ns)
+{
+	frozen_ns += span_ns;
+	run_iterations(3);
+}
+
+/* If @cond never comes true, the harness's timeout ends the test. */
+#define SPIN_UNTIL(cond)                   \
+	do {                               \
+		while (!(cond)) {          \
+			run_iterations(1); \
+			sched_yield();     \
+		}                          \
+	} while (0)
+
+#endif
