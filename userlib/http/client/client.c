@@ -16,7 +16,7 @@ static void destroy_client(void *ctx)
 {
 	struct client *client = ctx;
 
-	client_free_route_cache(client);
+	route_cache_free(&client->route_cache);
 	fin_tls_free(client->opts.tls);
 }
 
@@ -72,6 +72,7 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **result,
 	client->limits = (struct head_limits){ .bytes = opts.max_head ?: 64 << 10,
 					       .headers = SIZE_MAX };
 	list_init(&client->calls);
+	route_cache_init(&client->route_cache);
 	err = open_pool(client, opts.pool);
 	if (err)
 		fin_close(handle);

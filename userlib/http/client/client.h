@@ -9,8 +9,8 @@
 
 #include <finloop/http_client.h>
 
+#include "http/client/route_cache.h"
 #include "http/message.h"
-#include "util/hash_table.h"
 #include "util/list.h"
 
 struct client {
@@ -20,7 +20,7 @@ struct client {
 	struct fin_http_client_opts opts;
 	struct head_limits limits;
 	struct list calls; /* The calls whose outcome is not decided yet. */
-	struct hash_table route_cache;
+	struct route_cache route_cache;
 };
 
 enum call_state {
@@ -105,7 +105,6 @@ struct call {
 void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
-void client_free_route_cache(struct client *client);
 struct health *route_health(const struct fin_route *route);
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
 

@@ -25,20 +25,7 @@
 struct origin {
 	struct health health;
 	struct fin_tls *tls;
-	char *name; /* The name that the certificate must have. */
-	char target[];
-};
-
-/*
- * The cache holds a reference to each of its routes, so that what the pool has learned about a
- * route outlasts the route's connections. A route is keyed by one of ROUTE_CACHE_SLOTS slots, and
- * evicts the route that had that slot before, which bounds the cache.
- */
-#define ROUTE_CACHE_SLOTS 1024
-
-struct cached_route {
-	struct hash_node node; /* Its hash is the number of the slot. */
-	struct fin_route *route;
+	char name[]; /* The name that the certificate must have. */
 };
 
 static void free_origin(void *ctx)
@@ -50,16 +37,14 @@ static void free_origin(void *ctx)
 	free(origin);
 }
 
-static int set_origin(struct fin_route *route, const char *target, struct fin_tls *tls,
-		      const char *name)
+static int set_origin(struct fin_route *route, struct fin_tls *tls, const char *name)
 {
-	struct origin *origin = malloc(sizeof(*origin) + strlen(target) + strlen(name) + 2);
+	struct origin *origin = malloc(sizeof(*origin) + strlen(name) + 1);
 
 	if (!origin)
 		return -ENOMEM;
 	origin->health = (struct health){ 0 };
 	origin->tls = tls_hold(tls);
-	origin->name = stpcpy(origin->target, target) + 1;
 	stpcpy(origin->name, name);
 	fin_route_set_owner_state(route, origin, free_origin);
 	return 0;
@@ -68,12 +53,6 @@ static int set_origin(struct fin_route *route, const char *target, struct fin_tl
 static bool is_secured_by(const struct origin *origin, const struct fin_tls *tls, const char *name)
 {
 	return origin->tls == tls && !strcmp(origin->name, name);
-}
-
-static bool is_for(const struct origin *origin, const char *target, const struct fin_tls *tls,
-		   const char *name)
-{
-	return is_secured_by(origin, tls, name) && !strcmp(origin->target, target);
 }
 
 /* Fills in the host and port of @url. Returns false if the target is not a host and a port. */
@@ -198,52 +177,12 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 		}
 	}
 	if (!err && !fin_route_owner_state(route))
-		err = set_origin(route, target, tls, name);
+		err = set_origin(route, tls, name);
 	if (err)
 		fin_route_put(route);
 	else
 		*result = route;
 	return err;
-}
-
-static struct cached_route *cache_find(const struct client *client, uint64_t slot)
-{
-	struct hash_node *node;
-
-	hash_for_each_possible(&client->route_cache, node, slot) {
-		if (node->hash == slot)
-			return container_of(node, struct cached_route, node);
-	}
-	return NULL;
-}
-
-static int cache_store(struct client *client, uint64_t slot, struct fin_route *route)
-{
-	struct cached_route *cached = cache_find(client, slot);
-
-	if (cached) {
-		fin_route_put(cached->route);
-	} else {
-		cached = malloc(sizeof(*cached));
-		if (!cached || hash_table_add(&client->route_cache, &cached->node, slot)) {
-			free(cached);
-			return -ENOMEM;
-		}
-	}
-	cached->route = fin_route_hold(route);
-	return 0;
-}
-
-static void free_cached_route(struct hash_node *node, void *unused)
-{
-	free(container_of(node, struct cached_route, node));
-}
-
-/* The references are not dropped, because a pool that closes frees all of its routes. */
-void client_free_route_cache(struct client *client)
-{
-	hash_table_for_each(&client->route_cache, free_cached_route, NULL);
-	hash_table_free(&client->route_cache);
 }
 
 /* Find the route for a request. The caller must drop the reference with fin_route_put(). */
@@ -255,25 +194,23 @@ int client_route(struct client *client, struct fin_route **route, const struct f
 								 url->host;
 	const char *target = request->connect_to ?: url->target;
 	int err = url->tls && !request->tls ? load_default_tls(client) : 0;
-	const struct cached_route *cached;
 	struct fin_route *found;
+	struct route_key key;
 	struct fin_tls *tls;
-	uint64_t hash, slot;
 
 	if (err)
 		return err;
 	tls = url->tls ? request->tls ?: client->opts.tls : NULL;
-	hash = hash_add(hash_add(HASH_START, target), name) + (tls ? tls->serial : 0);
-	slot = hash_index(hash, ROUTE_CACHE_SLOTS);
-	cached = cache_find(client, slot);
-	if (cached && is_for(fin_route_owner_state(cached->route), target, tls, name)) {
-		*route = fin_route_hold(cached->route);
+	key = (struct route_key){ target, name, tls ? tls->serial : 0 };
+	found = route_cache_find(&client->route_cache, &key);
+	if (found) {
+		*route = found;
 		return 0;
 	}
 	err = find_route(client, &found, target, tls, name);
 	if (err)
 		return err;
-	err = cache_store(client, slot, found);
+	err = route_cache_add(&client->route_cache, &key, found);
 	if (err)
 		fin_route_put(found);
 	else
