@@ -41,6 +41,7 @@ void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const ch
 	backlog_init(&endpoint->backlog, group_loop(group));
 	list_init(&endpoint->awaiting);
 	alarm_init(&endpoint->wait_end, NULL);
+	alarm_init(&endpoint->refresh, NULL);
 }
 
 static bool is_resolved(const struct backend *backend)
@@ -54,11 +55,22 @@ static void backend_free(struct backend *backend)
 	free(backend);
 }
 
+/* Some names have other addresses at every lookup, so a new one starts with the latest estimate. */
+static void share_estimate(const struct backend *backend)
+{
+	struct estimate *shared = &backend->endpoint->own.estimate;
+
+	if (backend->estimate.changed_ns > shared->changed_ns)
+		*shared = backend->estimate;
+}
+
 void backend_free_if_unused(struct backend *backend)
 {
-	if (is_resolved(backend) && !backend->is_listed && !backend->slots.used &&
-	    !backend->slots.count[CONN_DEAD])
-		backend_free(backend);
+	if (!is_resolved(backend) || backend->is_listed || backend->slots.used ||
+	    backend->slots.count[CONN_DEAD])
+		return;
+	share_estimate(backend);
+	backend_free(backend);
 }
 
 /*
@@ -86,7 +98,6 @@ void backends_free(struct conn_group *group)
 	}
 }
 
-/* Some names have other addresses at every lookup, so a new one starts with the name's estimate. */
 static int list_address(struct endpoint *endpoint, const struct fin_addr *addr)
 {
 	struct backend *added;
@@ -112,9 +123,42 @@ static bool has_family(const struct fin_addr *addrs, size_t count, int family)
 	return count;
 }
 
+static bool has_addr(const struct fin_addr *addrs, size_t count, const struct fin_addr *addr)
+{
+	while (count && !addr_equal(&addrs[count - 1], addr))
+		count--;
+	return count;
+}
+
+/* Nothing is known of a long time without answers, so that counts only as much as a short one. */
+static void note_answer(struct backend *backend, bool is_in_answer)
+{
+	uint64_t now_ns = fin_now();
+
+	if (is_in_answer)
+		backend->missing_ns = 0;
+	else if (backend->missed_ns)
+		backend->missing_ns += min_time(now_ns - backend->missed_ns, REFRESH_NS);
+	backend->missed_ns = is_in_answer ? 0 : now_ns;
+	if (backend_is_lost(backend))
+		group_recheck_idle(backend_group(backend));
+}
+
+/* Whether an address with connections is missing from the answers, and is not yet taken for lost. */
+bool endpoint_may_lose_address(const struct endpoint *endpoint)
+{
+	for_each_backend(endpoint->group, backend) {
+		if (backend->endpoint == endpoint && backend->missed_ns &&
+		    !backend_is_lost(backend))
+			return true;
+	}
+	return false;
+}
+
 /*
  * A lookup has found these addresses, or none. A partial answer says nothing of a family that it
- * lacks. Fails only if there is no memory for any of the addresses.
+ * lacks. A name with no addresses has nowhere to move its traffic to, so it loses no connections.
+ * Fails only if there is no memory for any of the addresses.
  */
 int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
 			   bool is_partial)
@@ -123,15 +167,16 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 	bool has_any = false;
 
 	for_each_backend(group, backend) {
-		if (backend->endpoint != endpoint || !backend->is_listed)
+		if (backend->endpoint != endpoint || !is_resolved(backend))
 			continue;
-		if (backend->estimate.changed_ns > endpoint->own.estimate.changed_ns)
-			endpoint->own.estimate = backend->estimate;
-		if (is_partial && is_resolved(backend) &&
-		    !has_family(addrs, count, backend->addr.sa.sa_family))
-			has_any = true;
-		else
-			set_listed(backend, false);
+		share_estimate(backend);
+		if (is_partial && !has_family(addrs, count, backend->addr.sa.sa_family)) {
+			has_any |= backend->is_listed;
+			continue;
+		}
+		set_listed(backend, false);
+		if (count)
+			note_answer(backend, has_addr(addrs, count, &backend->addr));
 	}
 	for (size_t i = 0; i < min_size(count, MAX_ADDRESSES); i++)
 		has_any |= !list_address(endpoint, &addrs[i]);

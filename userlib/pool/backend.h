@@ -12,6 +12,15 @@
 #include "pool/estimate.h"
 #include "pool/slots.h"
 
+/*
+ * A name server may give a changing subset of a name's addresses, so one answer does not show that
+ * the name has lost an address. It takes nothing but such answers for this long.
+ */
+#define LOST_AFTER_NS FIN_SEC(20)
+
+/* The time between the lookups of a busy name. With the above, it is within the promised 30 s. */
+#define REFRESH_NS FIN_SEC(5)
+
 struct conn;
 struct conn_group;
 
@@ -38,9 +47,11 @@ struct backend {
 	struct fin_addr addr; /* Its len is 0 if the backend stands for a name. */
 	/* Only a listed backend gets new connections. Others stay until their last has closed. */
 	bool is_listed;
-	uint64_t last_turn; /* From group->turns, when it last got a lease or a connect. */
-	uint64_t open_ns;   /* How long its latest connection took to open. */
-	struct slots slots; /* It has no limit of its own. */
+	uint64_t missed_ns; /* When the latest answer for its name came, if that lacked it; or 0. */
+	uint64_t missing_ns; /* For how long the answers have lacked it. */
+	uint64_t last_turn;  /* From group->turns, when it last got a lease or a connect. */
+	uint64_t open_ns;    /* How long its latest connection took to open. */
+	struct slots slots;  /* It has no limit of its own. */
 	struct estimate estimate;
 	struct health health;
 };
@@ -61,6 +72,9 @@ struct endpoint {
 	struct alarm wait_end; /* After this, they use the addresses that are known. */
 	/* If the known addresses refuse, acquires wait until this time for the lookup to add others. */
 	uint64_t more_due_ns;
+	uint64_t busy_until_ns; /* Until then, the name is looked up in the background. */
+	struct alarm refresh;	/* It starts the next such lookup. */
+	bool is_refreshing; /* The lookup is one of those, and no new connection has needed it. */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -75,6 +89,7 @@ void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const ch
 		   const struct fin_addr *addr);
 int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
 			   bool is_partial);
+bool endpoint_may_lose_address(const struct endpoint *endpoint);
 void backend_free_if_unused(struct backend *backend);
 bool backends_await_lookups(const struct conn_group *group);
 void backends_free(struct conn_group *group);
@@ -98,6 +113,12 @@ bool backend_lacks_share(const struct backend *backend, const struct backend *bu
 static inline struct conn_group *backend_group(const struct backend *backend)
 {
 	return backend->endpoint->group;
+}
+
+/* Its connections are closed as soon as nobody holds them. */
+static inline bool backend_is_lost(const struct backend *backend)
+{
+	return backend->missing_ns >= LOST_AFTER_NS;
 }
 
 static inline bool endpoint_is_name(const struct endpoint *endpoint)

@@ -194,18 +194,23 @@ static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_
 	return deadline_ns;
 }
 
+static uint64_t end_of_life(const struct conn *conn)
+{
+	return backend_is_lost(conn->backend) ? 0 : conn->expires_ns;
+}
+
 /* Give a connection that nobody holds the state that suits its age, and set its timer. */
 static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
-	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), conn->expires_ns);
+	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), end_of_life(conn));
 	uint64_t changed_ns = conn->backend->estimate.changed_ns, next_ns;
 	bool is_risky;
 
 	if (close_ns <= now_ns) {
 		note_survival(conn, now_ns);
 		conn_close(conn,
-			   conn->expires_ns <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
+			   end_of_life(conn) <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
 		return;
 	}
 	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||

@@ -85,6 +85,7 @@ void conn_closed_by_user(struct conn *conn);
 
 /* lookup.c */
 int lookup_and_connect(struct conn *conn);
+void lookup_note_reuse(struct endpoint *endpoint, uint64_t now_ns);
 void lookup_cancel(struct endpoint *endpoint);
 
 /* The rest are in conn.c. */

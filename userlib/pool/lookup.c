@@ -3,6 +3,8 @@
  * Finding the addresses of an endpoint that is a name. A new connection looks the name up again, and
  * shares a lookup that is in progress. If the name server is slow or down, it uses the addresses
  * that are known, or those of the family that has answered.
+ *
+ * A busy route may never need a new connection, so reuse has the name looked up in the background.
  */
 #include "net/resolve.h"
 #include "pool/conn.h"
@@ -12,6 +14,25 @@
 
 /* How long they wait for a lookup, or for its other family, if no address that is known works. */
 #define MORE_WAIT_NS FIN_SEC(1)
+
+/* While an address is missing, many answers are needed to see it again if it only rotates. */
+#define QUICK_REFRESH_NS FIN_SEC(1)
+
+/* Background lookups go on for this long after a reuse, so that rare requests follow a move too. */
+#define BUSY_FOR_NS FIN_SEC(30)
+
+static void refresh(struct alarm *alarm);
+
+static void schedule_refresh(struct endpoint *endpoint)
+{
+	uint64_t due_ns = endpoint->answered_ns +
+			  (endpoint_may_lose_address(endpoint) ? QUICK_REFRESH_NS : REFRESH_NS);
+
+	if (due_ns >= endpoint->busy_until_ns || endpoint->group->pool->handle.closing)
+		return;
+	endpoint->refresh.fire = refresh;
+	alarm_set(group_loop(endpoint->group), &endpoint->refresh, due_ns);
+}
 
 static struct conn *first_awaiting(const struct endpoint *endpoint)
 {
@@ -70,7 +91,10 @@ static void answered_early(void *ctx, const struct fin_addr *addrs, ssize_t coun
 		resume_all(endpoint, 0);
 }
 
-/* Only an answer takes addresses away. Any other failure may be the name server's. */
+/*
+ * Only an answer takes addresses away, since any other failure may be the name server's. That the
+ * name does not exist is an answer for a new connection, but no reason to disturb a working route.
+ */
 static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 {
 	struct endpoint *endpoint = ctx;
@@ -81,9 +105,10 @@ static void answered(void *ctx, const struct fin_addr *addrs, ssize_t count)
 	endpoint->lookup = 0;
 	endpoint->answered_ns = fin_now();
 	endpoint->more_due_ns = 0;
-	if (count > 0 || count == -FIN_ENONAME)
+	if (count > 0 || (count == -FIN_ENONAME && !endpoint->is_refreshing))
 		err = set_addresses(endpoint, addrs, err ? 0 : count, false) ?: err;
 	endpoint->error = err;
+	schedule_refresh(endpoint);
 	resume_all(endpoint, err);
 	group_put(group);
 	handle_put(pool);
@@ -104,9 +129,30 @@ static int start_lookup(struct endpoint *endpoint)
 		endpoint->more_due_ns = fin_now() + MORE_WAIT_NS;
 	group_get(group);
 	handle_hold(&group->pool->handle);
+	alarm_stop(loop, &endpoint->refresh);
 	alarm_init(&endpoint->wait_end, stop_waiting);
 	alarm_start(loop, &endpoint->wait_end, LOOKUP_WAIT_NS);
 	return 0;
+}
+
+/* If the lookup cannot start, the next reuse tries again. */
+static void refresh(struct alarm *alarm)
+{
+	struct endpoint *endpoint = container_of(alarm, struct endpoint, refresh);
+
+	endpoint->is_refreshing = endpoint->group->slots.used && !start_lookup(endpoint);
+}
+
+/* An idle connection to one of the name's addresses has been leased. */
+void lookup_note_reuse(struct endpoint *endpoint, uint64_t now_ns)
+{
+	/* A few requests in a row, as from a crawler, do not make a route busy. */
+	if (now_ns >= endpoint->busy_until_ns && now_ns < endpoint->answered_ns + REFRESH_NS &&
+	    !endpoint_may_lose_address(endpoint))
+		return;
+	endpoint->busy_until_ns = now_ns + BUSY_FOR_NS;
+	if (!endpoint->lookup && !alarm_is_set(&endpoint->refresh))
+		schedule_refresh(endpoint);
 }
 
 /* Whether the last answer came after the oldest waiter, which then needs no second lookup. */
@@ -149,6 +195,7 @@ int lookup_and_connect(struct conn *conn)
 {
 	struct endpoint *endpoint = conn->backend->endpoint;
 
+	endpoint->is_refreshing = false;
 	if (!endpoint_has_address(endpoint))
 		return await_first_address(conn);
 	if (needs_more(conn->backend))

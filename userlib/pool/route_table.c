@@ -52,6 +52,8 @@ void route_stop_alarms(struct fin_route *route)
 {
 	alarm_stop(group_loop(&route->group), &route->warm_up);
 	alarm_stop(group_loop(&route->group), &route->group.recheck_idle);
+	for (size_t i = 0; i < route->nr_endpoints; i++)
+		alarm_stop(group_loop(&route->group), &route->endpoints[i].refresh);
 }
 
 static void release_route(struct conn_group *group)

@@ -53,6 +53,8 @@ static void reuse(struct fin_route *route)
 										 idle->prev);
 	if (!conn_try_take(conn))
 		return;
+	if (endpoint_is_name(conn->backend->endpoint))
+		lookup_note_reuse(conn->backend->endpoint, conn->lease.checked_ns);
 	eviction_note_reuse(&route_pool(route)->evictions);
 	acquire_serve(waiter, conn);
 }

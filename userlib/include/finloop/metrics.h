@@ -19,7 +19,7 @@ struct fin_metrics;
  * @FIN_CLOSED_RESET: it was reset, or keepalive gave up
  * @FIN_CLOSED_STRAY: bytes came that nobody had asked for
  * @FIN_CLOSED_IDLE: it was idle too long
- * @FIN_CLOSED_LIFETIME: it was too old
+ * @FIN_CLOSED_LIFETIME: it was too old, or its name no longer had its address
  * @FIN_CLOSED_ROOM: to make room for another, or because a limit was lowered
  * @FIN_CLOSED_POOL: the pool was drained or closed
  * @FIN_CLOSE_REASONS: how many there are

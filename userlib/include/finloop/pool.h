@@ -136,7 +136,8 @@ void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max
  * @pool: the pool
  * @route: receives it, valid until fin_route_put() or the pool's close callback
  * @target: as for fin_connect_name(), or up to 64 such with commas between them. Each address, and
- *	each address of a name, is a backend. A new connection looks its name up again.
+ *	each address of a name, is a backend. A new connection looks its name up again, and so does
+ *	a busy route, whose traffic leaves an address within 30 s after the name has lost it.
  * @key: tells apart connections to one target, such as by user; NULL is the same as "". It shows in
  *	the metrics, so it should be no secret.
  *
