@@ -192,6 +192,19 @@ TEST_F(pool, lookups_that_fail_find_no_name_or_hang_drop_nothing)
 	EXPECT_EQ(3, call());
 }
 
+TEST_F(pool, a_name_that_vanishes_in_the_background_keeps_its_known_address)
+{
+	struct caller first, second;
+
+	start_on_host_2();
+	set_test_name("");
+	call_for(10, 1);
+	fail_lookups(true);
+	hold(&first);
+	hold(&second);
+	EXPECT_EQ(2, host_of(&second));
+}
+
 TEST_F(pool, a_hung_lookup_in_the_background_does_not_keep_the_loop_running)
 {
 	int lookups;
