@@ -114,6 +114,32 @@ test_the_certificates_for_backends_are_loaded_again_too() {
 	stop_server
 }
 
+# fetch_with_session OPTION... - as the client of the first authority.
+fetch_with_session() {
+	printf 'GET /tap.sh HTTP/1.0\r\n\r\n' |
+		stdbuf -oL openssl s_client -ign_eof -connect "${url#https://}" \
+			-cert "$tmp/0/client.pem" "$@" >"$tmp/fetched" 2>&1 || true
+	grep -q '^HTTP/1.1 200' "$tmp/fetched"
+}
+
+test_a_session_ends_with_the_trust_in_its_authority() {
+	needs openssl stdbuf
+	make_generations
+	serve --tls-cert "$tmp/0/server.pem" --tls-client-ca "$tmp/live/ca.pem"
+	for version in -tls1_2 -tls1_3; do
+		ln -sfn 0 "$tmp/live"
+		reload
+		fetch_with_session "$version" -sess_out "$tmp/session"
+		fetch_with_session "$version" -sess_in "$tmp/session"
+		grep '^Reused' "$tmp/fetched"
+		ln -sfn 1 "$tmp/live"
+		reload
+		! fetch_with_session "$version" -sess_in "$tmp/session" || false
+		grep 'SSL alert number' "$tmp/fetched"
+	done
+	stop_server
+}
+
 # No request comes while the second key is at the path, so only the reload sees it there.
 test_every_key_that_was_loaded_stays_private() {
 	make_generations

@@ -15,4 +15,10 @@
  */
 void make_certs(void);
 
+/*
+ * Write leaf.pem, middle.pem and root.pem, whose lifetimes are in @seconds. Each is
+ * from the next. leaf.pem has the names of server.pem, and then its key and middle.pem.
+ */
+void make_chain(const long seconds[3]);
+
 #endif

@@ -70,7 +70,7 @@ bool session_offer(struct fin_tls *tls, const char *peer, SSL *ssl)
 	if (belongs_to(saved, peer) && saved->session)
 		session = SSL_SESSION_dup(saved->session);
 	pthread_mutex_unlock(&tls->lock);
-	offered = session && SSL_set_session(ssl, session);
+	offered = session && !expiry_has_passed(session) && SSL_set_session(ssl, session);
 	SSL_SESSION_free(session);
 	return offered;
 }

@@ -41,20 +41,42 @@ static int load_identity(SSL_CTX *ctx, const struct fin_tls_opts *opts)
 	return 0;
 }
 
-/* A server keeps no sessions: its clients hold them, as tickets. */
-static void set_resumption(SSL_CTX *ctx, uint64_t flags)
+/*
+ * A server resumes only the sessions that have its context. That is a digest of the authorities that
+ * it demands, in any order, so servers that share ticket keys or a cache do not share their trust.
+ */
+static int set_session_context(SSL_CTX *ctx)
 {
+	unsigned char context[SHA256_DIGEST_LENGTH] = { 0 }, digest[sizeof(context)] = { 0 };
+	STACK_OF(X509) *authorities = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(ctx));
+	int count = SSL_CTX_get_verify_mode(ctx) == SSL_VERIFY_NONE ? 0 : sk_X509_num(authorities);
+	bool ok = authorities;
+
+	for (int i = 0; ok && i < count; i++) {
+		ok = X509_digest(sk_X509_value(authorities, i), EVP_sha256(), digest, NULL);
+		for (size_t at = 0; at < sizeof(context); at++)
+			context[at] ^= digest[at];
+	}
+	sk_X509_pop_free(authorities, X509_free);
+	return ok && SSL_CTX_set_session_id_context(ctx, context, sizeof(context)) ? 0 : -ENOMEM;
+}
+
+/* A server keeps no sessions: its clients hold them, as tickets. Call this after load_trust(). */
+static int set_resumption(SSL_CTX *ctx, uint64_t flags)
+{
+	expiry_enforce(ctx);
 	SSL_CTX_set_session_cache_mode(ctx, SSL_SESS_CACHE_OFF);
 	if (flags & FIN_TLS_NO_RESUMPTION) {
 		SSL_CTX_set_options(ctx, SSL_OP_NO_TICKET);
 		SSL_CTX_set_num_tickets(ctx, 0);
 	} else if (flags & FIN_TLS_SERVER) {
-		SSL_CTX_set_session_id_context(ctx, (const unsigned char *)"finloop", 7);
+		return set_session_context(ctx);
 	} else {
 		SSL_CTX_set_session_cache_mode(ctx,
 					       SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
 		SSL_CTX_sess_set_new_cb(ctx, tls_session_issued);
 	}
+	return 0;
 }
 
 static int configure(struct fin_tls *tls, const struct fin_tls_opts *opts)
@@ -70,9 +92,10 @@ static int configure(struct fin_tls *tls, const struct fin_tls_opts *opts)
 	SSL_CTX_set_options(ctx, SSL_OP_NO_RENEGOTIATION);
 	SSL_CTX_set_mode(ctx, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
 				      SSL_MODE_RELEASE_BUFFERS);
-	set_resumption(ctx, opts->flags);
 	SSL_CTX_set_alpn_select_cb(ctx, tls_select_protocol, NULL);
-	return load_trust(ctx, opts) ?: load_identity(ctx, opts);
+	return load_trust(ctx, opts)		?:
+		       load_identity(ctx, opts) ?:
+						  set_resumption(ctx, opts->flags);
 }
 
 int fin_tls_new(struct fin_tls **result, const struct fin_tls_opts *user_opts)

@@ -45,6 +45,10 @@ struct fin_tls *tls_hold_current(struct fin_tls *tls);
 int alpn_encode(char **result, const char *text);
 const unsigned char *alpn_choose(const char *ours, const unsigned char *offer, size_t offer_len);
 
+/* expiry.c */
+void expiry_enforce(struct ssl_ctx_st *ctx);
+bool expiry_has_passed(struct ssl_session_st *session);
+
 /* filter.c */
 fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		 const char *default_alpn, fin_result_cb cb, void *ctx);

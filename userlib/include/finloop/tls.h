@@ -79,6 +79,7 @@ int fin_tls_replace(struct fin_tls *tls, struct fin_tls *replacement);
  * and -FIN_ETRUNCATED if the connection ends without one. A client resumes its last session with
  * the same name and address. If that handshake does not complete, or the connection fails before
  * any data has come, the session is dropped and handshakes with that peer are full ones for 60 s.
+ * Neither side resumes a session once a certificate of the peer's verified chain has expired.
  *
  * Return: the operation; -EINVAL if a client has no @name; or an error of fin_filter_push() or
  * fin_stream_write().
@@ -98,6 +99,10 @@ const char *fin_tls_alpn(const struct fin_stream *stream);
 /**
  * fin_tls_openssl_ctx() - Get OpenSSL's SSL_CTX, to set what the options do not, before any use.
  * @tls: the settings, which keep it
+ *
+ * Sessions end with their certificates by means of SSL_CTX_set_cert_verify_callback(),
+ * SSL_CTX_set_session_ticket_cb() and a ticket's application data. Whoever replaces one of those
+ * takes that duty over. The callback of SSL_CTX_set_verify() is free.
  *
  * Return: the SSL_CTX.
  */
