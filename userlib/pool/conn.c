@@ -110,12 +110,21 @@ void conn_orphan(struct conn *conn)
 	set_state(conn, CONN_ORPHANED);
 }
 
+/* A change of state must follow, which tells the route of the room. */
+void conn_set_reserved(struct conn *conn, bool is_reserved)
+{
+	conn->group->slots.reserved += is_reserved - conn->is_reserved;
+	conn->group->pool->slots.reserved += is_reserved - conn->is_reserved;
+	conn->is_reserved = is_reserved;
+}
+
 /* Stop watching, and count the close if that has not been done. */
 static void retire(struct conn *conn, enum fin_close_reason reason)
 {
 	if (is_watched_by_module(conn))
 		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
 	set_timer(conn, FIN_NEVER);
+	conn_set_reserved(conn, false);
 	if (!conn->opened_ns)
 		return;
 	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
@@ -199,8 +208,11 @@ static uint64_t end_of_life(const struct conn *conn)
 	return backend_is_lost(conn->backend) ? 0 : conn->expires_ns;
 }
 
-/* Give a connection that nobody holds the state that suits its age, and set its timer. */
-static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
+/*
+ * Give a connection that nobody holds the state that suits its age, and set its timer. Returns
+ * whether it is fit for a lease.
+ */
+static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
 	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), end_of_life(conn));
@@ -211,7 +223,7 @@ static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 		note_survival(conn, now_ns);
 		conn_close(conn,
 			   end_of_life(conn) <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
-		return;
+		return false;
 	}
 	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||
 		   risky_ns <= now_ns || conn_is_left_out(conn);
@@ -219,7 +231,11 @@ static void check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 	if (risky_ns > now_ns)
 		next_ns = min_time(next_ns, risky_ns);
 	set_timer(conn, min_time(next_ns, close_ns));
-	set_state(conn, is_partial ? CONN_PARTIAL : is_risky ? CONN_HELD_BACK : CONN_IDLE);
+	if (conn->is_reserved && !is_partial)
+		set_state(conn, CONN_RESERVED);
+	else
+		set_state(conn, is_partial ? CONN_PARTIAL : is_risky ? CONN_HELD_BACK : CONN_IDLE);
+	return !is_partial && !is_risky;
 }
 
 /* Fire each idle connection's timer. A direct check could change these lists or free the group. */
@@ -330,7 +346,7 @@ void conn_become_idle(struct conn *conn)
 	return_to_pool(conn, conn->idle.since_ns);
 }
 
-/* Check an idle connection for an acquire. If it fails the check, it is no longer idle. */
+/* Check an idle connection for an acquire. If it fails the check, it is not in CONN_IDLE. */
 bool conn_try_take(struct conn *conn)
 {
 	uint32_t flags;
@@ -339,8 +355,7 @@ bool conn_try_take(struct conn *conn)
 	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
 	flags = check_input(conn);
 	if (!flags) {
-		check_age(conn, conn->lease.checked_ns, false);
-		if (conn->state != CONN_IDLE)
+		if (!check_age(conn, conn->lease.checked_ns, false))
 			return false;
 		/* finwatch may shut an idle socket down at any moment, until it is leased. */
 		flags = is_watched_by_module(conn) ? fin_watch_lease(&conn->watch) : 0;

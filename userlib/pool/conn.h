@@ -63,6 +63,7 @@ struct conn {
 	uint64_t opened_ns;	 /* 0 while it is opening, and once its close has been counted. */
 	uint64_t expires_ns;	 /* The deadline for opening, and then the end of its lifetime. */
 
+	bool is_reserved; /* It is for one holder alone, and counts against no limit. */
 	struct lease lease;
 	struct idle_period idle;
 	uint64_t announced_ns; /* The idle timeout that the peer has announced, or FIN_NEVER. */
@@ -85,7 +86,7 @@ void conn_closed_by_user(struct conn *conn);
 
 /* lookup.c */
 int lookup_and_connect(struct conn *conn);
-void lookup_note_reuse(struct endpoint *endpoint, uint64_t now_ns);
+void lookup_note_reuse(const struct conn *conn);
 void lookup_cancel(struct endpoint *endpoint);
 
 /* The rest are in conn.c. */
@@ -100,6 +101,7 @@ bool conn_is_usable(const struct conn *conn);
 bool conn_try_take(struct conn *conn);
 void *conn_begin_lease(struct conn *conn, char *label);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
+void conn_set_reserved(struct conn *conn, bool is_reserved);
 void conn_report_failure(struct conn *conn);
 void conn_give_up_slot(struct conn *conn, uint32_t flags);
 void conn_become_idle(struct conn *conn);
@@ -150,7 +152,7 @@ static inline bool conn_is_left_out(const struct conn *conn)
 static inline bool conn_is_watched(const struct conn *conn)
 {
 	return conn->state == CONN_IDLE || conn->state == CONN_HELD_BACK ||
-	       conn->state == CONN_PROBING;
+	       conn->state == CONN_PROBING || conn->state == CONN_RESERVED;
 }
 
 static inline bool conn_is_being_read(const struct conn *conn)

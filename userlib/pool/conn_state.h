@@ -24,7 +24,8 @@
  *
  * Every state can go to CLOSED. Wherever the diagram says IDLE, a connection that is near the peer's
  * timeout, or whose backend is left out, becomes HELD_BACK instead. One that is HELD_BACK when its
- * slot is needed may be PROBING for a moment before it is closed: see estimate.c.
+ * slot is needed may be PROBING for a moment before it is closed: see estimate.c. A connection that
+ * its holder has reserved is RESERVED in place of IDLE or HELD_BACK, and only that holder leases it.
  */
 #ifndef POOL_CONN_STATE_H
 #define POOL_CONN_STATE_H
@@ -35,11 +36,12 @@ enum conn_state {
 	CONN_LEASED,	/* A user has it, or has released it and its last writes have yet to go. */
 	CONN_IDLE,	/* It is watched for input, and the next acquire can have it. */
 	CONN_HELD_BACK, /* It is idle, but not leased out, since it may be about to fail. */
-	CONN_PROBING, /* It is evicted unless the peer closes it first, and an acquire may wait. */
-	CONN_READING, /* We are reading bytes that came while idle, and an acquire may wait. */
-	CONN_PARTIAL, /* We are waiting for the rest of such bytes, and no acquire waits. */
-	CONN_DEAD,    /* A user still has it, but it has ended and takes no slot. */
-	CONN_CLOSED,  /* It is no longer the pool's, and takes no slot. */
+	CONN_RESERVED,	/* It is idle and watched, and no acquire can have it. */
+	CONN_PROBING,	/* It is evicted unless the peer closes it, and an acquire may wait. */
+	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
+	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
+	CONN_DEAD,	/* A user still has it, but it has ended and takes no slot. */
+	CONN_CLOSED,	/* It is no longer the pool's, and takes no slot. */
 };
 
 #endif

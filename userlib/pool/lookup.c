@@ -143,9 +143,14 @@ static void refresh(struct alarm *alarm)
 	endpoint->is_refreshing = endpoint->group->slots.used && !start_lookup(endpoint);
 }
 
-/* An idle connection to one of the name's addresses has been leased. */
-void lookup_note_reuse(struct endpoint *endpoint, uint64_t now_ns)
+/* An idle connection has passed its check for a lease. */
+void lookup_note_reuse(const struct conn *conn)
 {
+	struct endpoint *endpoint = conn->backend->endpoint;
+	uint64_t now_ns = conn->lease.checked_ns;
+
+	if (!endpoint_is_name(endpoint))
+		return;
 	/* A few requests in a row, as from a crawler, do not make a route busy. */
 	if (now_ns >= endpoint->busy_until_ns && now_ns < endpoint->answered_ns + REFRESH_NS &&
 	    !endpoint_may_lose_address(endpoint))

@@ -53,8 +53,7 @@ static void reuse(struct fin_route *route)
 										 idle->prev);
 	if (!conn_try_take(conn))
 		return;
-	if (endpoint_is_name(conn->backend->endpoint))
-		lookup_note_reuse(conn->backend->endpoint, conn->lease.checked_ns);
+	lookup_note_reuse(conn);
 	eviction_note_reuse(&route_pool(route)->evictions);
 	acquire_serve(waiter, conn);
 }

@@ -13,6 +13,7 @@
 
 struct slots {
 	uint32_t used;
+	uint32_t reserved; /* Those of the used that count against no limit. */
 	uint32_t count[CONN_CLOSED];
 	struct list conns[CONN_CLOSED]; /* Each is in the order of entering that state. */
 	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */
@@ -40,7 +41,7 @@ static inline void slots_remove(struct slots *slots, enum conn_state state, stru
 /* How many more connections fit. It is negative for a while after the limit is lowered. */
 static inline int64_t slots_remaining(const struct slots *slots)
 {
-	return (int64_t)slots->stats.max - slots->used;
+	return (int64_t)slots->stats.max - slots->used + slots->reserved;
 }
 
 /* How many connections are about to become available to an acquire, or to make way for it. */

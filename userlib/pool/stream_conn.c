@@ -178,6 +178,30 @@ void fin_pool_release(struct fin_stream *stream)
 	fin_pool_release_for(stream, FIN_NEVER);
 }
 
+void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns)
+{
+	struct conn *conn = &stream_conn_of(stream)->conn;
+
+	if (conn->state == CONN_LEASED)
+		conn_set_reserved(conn, true);
+	fin_pool_release_for(stream, timeout_ns);
+}
+
+int fin_pool_take_reserved(struct fin_stream *stream)
+{
+	struct stream_conn *sc = stream_conn_of(stream);
+
+	if (loop_is_forked(sc->loop))
+		return -FIN_EFORKED;
+	if (sc->conn.state != CONN_RESERVED || !conn_try_take(&sc->conn)) {
+		fin_close(stream);
+		return -FIN_ECLOSED;
+	}
+	lookup_note_reuse(&sc->conn);
+	conn_begin_lease(&sc->conn, NULL);
+	return 0;
+}
+
 void fin_pool_discard(struct fin_stream *stream)
 {
 	fin_close(stream);

@@ -56,9 +56,10 @@ struct fin_histogram {
  * @size: set by the caller to the size of this struct; zero means as far as @learned_timeout_ns
  * @leased: connections that callers hold
  * @available: idle connections that an acquire could get
- * @held_back: idle ones that it could not: near the peer's timeout, or with bytes being judged
+ * @held_back: idle ones that it could not: near the peer's timeout, reserved, or with bytes being
+ *	judged
  * @connecting: connections being opened or prepared
- * @max: the limit on the sum of those four
+ * @max: the limit on the sum of those four, not counting those of fin_pool_reserve()
  * @pending: acquires in progress
  * @opened: connections made and prepared so far
  * @reused: leases of a connection that had been idle

@@ -293,6 +293,26 @@ void fin_pool_release(struct fin_stream *stream);
 void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns);
 
 /**
+ * fin_pool_reserve() - As fin_pool_release_for(), but keep the connection for the caller alone.
+ * @stream: from fin_pool_acquire(). Until fin_pool_take_reserved(), it may only be closed or asked
+ *	for its route and its state.
+ * @timeout_ns: as for fin_pool_release_for()
+ *
+ * This is for a connection that carries one user's state, such as a login. The pool watches it and
+ * closes it as it does any idle one, which the destroy function of fin_pool_set_state() tells. From
+ * now on no acquire gets it, however its later leases end, and it counts against no limit.
+ */
+void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns);
+
+/**
+ * fin_pool_take_reserved() - Lease a reserved connection again, if it passes an acquire's checks.
+ * @stream: from fin_pool_reserve()
+ *
+ * Return: 0; -FIN_ECLOSED if it is not fit for a request, and has been closed; or -FIN_EFORKED.
+ */
+int fin_pool_take_reserved(struct fin_stream *stream);
+
+/**
  * fin_pool_discard() - End a lease, and close the connection. fin_close() does the same.
  * @stream: from fin_pool_acquire()
  */
