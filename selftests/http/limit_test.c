@@ -79,6 +79,24 @@ TEST_F(server, a_busy_connection_is_told_to_close_while_another_waits)
 	EXPECT_HAS(receive_until(waiting, "hello"), "Connection: keep-alive");
 }
 
+TEST_F(server, a_client_that_is_signing_in_keeps_its_connection_for_three_steps_while_another_waits)
+{
+	const struct fin_http_header *challenge = FIN_HEADERS({ "WWW-Authenticate", "NTLM YQ==" });
+	int busy;
+
+	REOPEN_SERVER(.max_connections = 1);
+	/* With its requests sent ahead it is never idle, so only a response can end it. */
+	busy = ask(GET("/x") GET("/x") GET("/x") GET("/x"));
+	RUN_UNTIL(held);
+	ask(GET("/"));
+	run_iterations(8);
+	for (int step = 1; step <= 4; step++) {
+		MUST(fin_exchange_respond(await_held(), FIN_OPTS(fin_http_response, .status = 401,
+								 .headers = challenge)));
+		ASSERT_EQ(step == 4, strstr(receive_head(busy), "Connection: close") != NULL);
+	}
+}
+
 TEST_F(server, closing_it_closes_those_that_wait_too)
 {
 	int waiting;

@@ -394,4 +394,28 @@ TEST_F(server, a_client_that_sends_on_after_an_early_answer_is_not_reset)
 	}
 }
 
+TEST_F(server, a_connections_state_lasts_through_its_requests_and_ends_with_it)
+{
+	struct outcome destroyed = { 0 };
+	int fd = ask(GET("/x") GET("/x"));
+	struct fin_exchange *exchange = await_held(), *other;
+
+	EXPECT_EQ(0, fin_exchange_set_connection_state(exchange, &destroyed, count_call));
+	fin_exchange_reply(exchange, 200, NULL);
+	exchange = await_held();
+	EXPECT_EQ(&destroyed, fin_exchange_connection_state(exchange));
+	ask(GET("/x"));
+	other = await_held();
+	EXPECT_EQ(NULL, fin_exchange_connection_state(other));
+	fin_exchange_abort(other);
+	EXPECT_EQ(0, destroyed.calls);
+
+	fin_close(server);
+	receive_all(fd);
+	RUN_UNTIL(destroyed.calls);
+	EXPECT_EQ(NULL, fin_exchange_connection_state(exchange));
+	EXPECT_EQ(-ECANCELED, fin_exchange_set_connection_state(exchange, &destroyed, count_call));
+	fin_exchange_abort(exchange);
+}
+
 TEST_HARNESS_MAIN

@@ -83,6 +83,9 @@ int headers_check(const struct fin_http_header *headers, struct header_notes *no
 		notes->has_date |= IS_NAMED(name, len, "Date");
 		notes->has_host |= IS_NAMED(name, len, "Host");
 		notes->has_upgrade |= IS_NAMED(name, len, "Upgrade");
+		if (IS_NAMED(name, len, "Authorization") ||
+		    IS_NAMED(name, len, "Proxy-Authorization"))
+			notes->signs_in |= auth_signs_in(headers->value);
 	}
 	return 0;
 }

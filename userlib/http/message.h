@@ -106,6 +106,7 @@ struct header_notes {
 	bool has_date;
 	bool has_host;
 	bool has_upgrade;
+	bool signs_in; /* It has credentials that sign in the connection. */
 };
 
 /* The parameters of a Keep-Alive header. One that is absent is UINT64_MAX. */
@@ -147,6 +148,10 @@ bool is_field_text(const char *text);
 int headers_check(const struct fin_http_header *headers, struct header_notes *notes);
 char *put_headers(char *out, const struct fin_http_header *headers);
 struct keep_alive keep_alive_parse(const char *value);
+
+/* auth.c */
+bool auth_signs_in(const char *credentials);
+bool auth_continues(int status, const struct fin_http_header *headers);
 
 /* upgrade.c */
 bool is_protocol(const char *text);

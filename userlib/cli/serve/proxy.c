@@ -121,6 +121,26 @@ static void finished(void *ctx, const struct fin_http_result *result)
 	relay_free(relay);
 }
 
+static void free_login(void *login)
+{
+	fin_http_login_free(login);
+}
+
+/*
+ * Each client's connection is a login, so a backend's connection that it signs in is its alone, and
+ * ends with it. Returns NULL if the client has left, or there is no memory.
+ */
+static struct fin_http_login *login_of(struct fin_exchange *exchange)
+{
+	struct fin_http_login *login = fin_exchange_connection_state(exchange);
+
+	if (login || fin_http_login_new(&login) ||
+	    !fin_exchange_set_connection_state(exchange, login, free_login))
+		return login;
+	fin_http_login_free(login);
+	return NULL;
+}
+
 /*
  * Send the request to its backend, with the whole body or with @on_writable to stream it. This may
  * free the relay.
@@ -131,8 +151,9 @@ void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb o
 	const struct fin_http_head *head = relay->head;
 	struct forwarded_head forwarded;
 
-	/* The client has left, or the server has closed, while the request waited. */
-	if (!fin_exchange_stream(relay->exchange) || !worker.client) {
+	request.login = login_of(relay->exchange);
+	/* The client may have left, or the server closed, while the request waited. */
+	if (!request.login || !worker.client) {
 		relay_refuse(relay, 503);
 		return;
 	}

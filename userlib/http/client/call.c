@@ -67,6 +67,7 @@ static void report(void *ctx, ssize_t unused)
 	input_free(client->loop, &call->input);
 	parser_free(&call->parser);
 	replay_give_up(call);
+	login_put(call->request.login);
 	fin_block_put(client->loop, call->body.data);
 	fin_block_put(client->loop, call);
 	fin_handle_put(client->handle);
@@ -113,6 +114,14 @@ struct call *call_find(struct fin_http_client *handle, fin_op op)
 
 static int acquire(struct call *call, uint64_t flags);
 
+static int begin_attempt(struct call *call, struct fin_stream *stream, bool is_private)
+{
+	call->state = CALL_CONNECTED;
+	call->result.stage = FIN_HTTP_SEND;
+	call->is_private = is_private;
+	return upload_begin(call, stream) ?: download_begin(call, stream);
+}
+
 static void acquired(void *ctx, struct fin_stream *stream, int error)
 {
 	static const enum fin_http_stage stages[] = {
@@ -136,8 +145,7 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 		fin_pool_discard(stream);
 		error = acquire(call, 0);
 	} else if (stream) {
-		call->state = CALL_CONNECTED;
-		error = upload_begin(call, stream) ?: download_begin(call, stream);
+		error = begin_attempt(call, stream, call->signs_in);
 	}
 	if (error)
 		call_decide(call, error);
@@ -157,6 +165,19 @@ static int acquire(struct call *call, uint64_t flags)
 	return op > 0 ? 0 : (int)op;
 }
 
+/*
+ * A login begins on a new connection. One that has been shared could reach the end of its lifetime,
+ * or the server's limit on requests, in the middle of the handshake.
+ */
+static int find_connection(struct call *call)
+{
+	struct fin_stream *stream = login_take(call->request.login, call->route);
+
+	if (stream)
+		return begin_attempt(call, stream, true);
+	return acquire(call, call->signs_in && call->request.login ? FIN_ACQUIRE_NEW : 0);
+}
+
 /* Takes over the call, and frees it on failure. */
 fin_op call_start(struct call *call)
 {
@@ -171,10 +192,11 @@ fin_op call_start(struct call *call)
 	}
 	call->op = op;
 	fin_handle_hold(client->handle);
+	login_hold(call->request.login);
 	list_append(&client->calls, &call->link);
 	if (client->opts.timeout_ns != FIN_NEVER)
 		fin_op_deadline(client->loop, op, client->opts.timeout_ns);
-	err = acquire(call, 0);
+	err = find_connection(call);
 	if (err)
 		call_decide(call, err);
 	return op;

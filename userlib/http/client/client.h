@@ -65,7 +65,7 @@ struct call {
 	fin_op op;
 	fin_http_cb cb;
 	void *ctx;
-	struct fin_http_request request; /* Only its body, upgrade and callbacks are still valid. */
+	struct fin_http_request request; /* Only body, upgrade, login and callbacks stay valid. */
 	struct fin_route *route;
 	struct health *health;	 /* The route's. */
 	uint64_t sent_ns;	 /* When the current attempt got its connection. */
@@ -78,8 +78,10 @@ struct call {
 	bool retries_unread; /* FIN_HTTP_RETRY_UNREAD applies. */
 	bool body_begun;     /* The caller has been asked for a streamed body. */
 	bool secure;
-	bool close;    /* The request has "Connection: close", or asks for an upgrade. */
-	bool answered; /* The whole response has arrived, and the request is still being sent. */
+	bool close;	 /* The request has "Connection: close". */
+	bool signs_in;	 /* The request has credentials that sign in its connection. */
+	bool is_private; /* The current connection may be signed in, so it is not to be shared. */
+	bool answered;	 /* The whole response has arrived, and the request is still being sent. */
 	bool paused;
 	bool resuming; /* A tick is queued that will resume reading. */
 
@@ -113,6 +115,12 @@ void health_note_answer(struct call *call);
 enum blame health_blame_for(const struct call *call, int error);
 void health_note_silence(struct call *call);
 bool health_is_failing(const struct call *call);
+
+/* login.c. Each takes NULL for a request that has no login. */
+void login_hold(struct fin_http_login *login);
+void login_put(struct fin_http_login *login);
+bool login_keep(struct fin_http_login *login, struct fin_stream *stream, uint64_t timeout_ns);
+struct fin_stream *login_take(struct fin_http_login *login, const struct fin_route *route);
 
 /* call.c */
 fin_op call_start(struct call *call);

@@ -17,29 +17,48 @@ static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 	return left;
 }
 
+/* Whether the response is a step of a handshake that the request's login can continue. */
+static bool continues_login(const struct call *call)
+{
+	return call->request.login &&
+	       auth_continues(call->parser.head.status, call->parser.head.headers);
+}
+
+static bool can_reuse(const struct call *call)
+{
+	return call->parser.keep_alive && !call->close && !call->input.len &&
+	       upload_is_complete(call) && (!call->request.upgrade || continues_login(call));
+}
+
+/* Returns false if the connection has to be closed instead. */
+static bool give_back(struct call *call, uint64_t timeout_ns)
+{
+	if (call->is_private)
+		return login_keep(call->request.login, call->output.stream, timeout_ns);
+	fin_pool_release_for(call->output.stream, timeout_ns);
+	return true;
+}
+
 void download_complete(struct call *call)
 {
 	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
-	struct fin_stream *stream = call->output.stream;
 
-	if (call->parser.keep_alive && !call->close && !call->input.len &&
-	    upload_is_complete(call) && announced.timeout_ns &&
-	    take_one_request(stream, announced.max)) {
-		fin_pool_release_for(stream, announced.timeout_ns);
+	if (can_reuse(call) && announced.timeout_ns &&
+	    take_one_request(call->output.stream, announced.max) &&
+	    give_back(call, announced.timeout_ns))
 		call->output.stream = NULL;
-	}
 	call_decide(call, 0);
 }
 
 /*
  * A server that answers early with success, and keeps the connection open, still expects the rest
- * of the request (RFC 9112, 9.5).
+ * of the request (RFC 9112, 9.5). A handshake too can go on only if the request is finished.
  */
 static void complete(struct call *call)
 {
-	call->answered = call->parser.head.status < 300 && call->parser.keep_alive &&
-			 !call->input.len && call->upload != UPLOAD_BROKEN &&
-			 !upload_is_complete(call);
+	call->answered = (call->parser.head.status < 300 || continues_login(call)) &&
+			 call->parser.keep_alive && !call->input.len &&
+			 call->upload != UPLOAD_BROKEN && !upload_is_complete(call);
 	if (call->answered)
 		call->result.stage = FIN_HTTP_SEND;
 	else
@@ -98,6 +117,7 @@ static int take_head(struct call *call)
 		parser_skip_interim(&call->parser);
 		return 0;
 	}
+	call->is_private |= auth_continues(head->status, head->headers);
 	call->result.head = head;
 	call->result.stage = FIN_HTTP_BODY;
 	if (request->on_head)

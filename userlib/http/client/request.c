@@ -157,7 +157,8 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 		.repeatable = is_repeatable(&request),
 		.retries_unread = retries_unread(client, &request),
 		.secure = url.tls,
-		.close = notes.close || request.upgrade,
+		.close = notes.close,
+		.signs_in = notes.signs_in,
 	};
 	call->replay.is_whole = call->retries_unread && request.on_writable;
 	call->head_len = put_head(call, &url, &notes) - call->head;

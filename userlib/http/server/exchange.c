@@ -139,8 +139,7 @@ static void take_head(struct fin_exchange *exchange)
 
 	exchange->request = parser->has_body ? REQUEST_BODY : REQUEST_COMPLETE;
 	exchange->asks_upgrade = upgrade_is_asked(exchange->peer->server, &parser->head);
-	/* If an upgrade is refused, bytes that were meant for it must not be taken for a request. */
-	exchange->peer->last |= !parser->keep_alive || exchange->asks_upgrade;
+	exchange->peer->last |= !parser->keep_alive;
 	if (parser->head.length != FIN_HTTP_UNKNOWN && parser->head.length > opts->max_body) {
 		exchange_refuse(exchange, 413, -EMSGSIZE);
 		return;

@@ -173,6 +173,8 @@ void peer_free(struct peer *peer)
 {
 	struct server *server = peer->server;
 
+	if (peer->destroy_state)
+		peer->destroy_state(peer->state);
 	fin_close(peer->timer);
 	input_free(server->loop, &peer->input);
 	free(peer);
@@ -267,4 +269,18 @@ void peer_accept(void *ctx, struct fin_stream *stream, int error)
 	fin_handle_hold(server->handle);
 	fin_on_close(stream, closed, peer);
 	admission_add(peer);
+}
+
+int fin_exchange_set_connection_state(struct fin_exchange *exchange, void *state, fin_cb destroy)
+{
+	if (exchange->error)
+		return exchange->error;
+	exchange->peer->state = state;
+	exchange->peer->destroy_state = destroy;
+	return 0;
+}
+
+void *fin_exchange_connection_state(const struct fin_exchange *exchange)
+{
+	return exchange->error ? NULL : exchange->peer->state;
 }

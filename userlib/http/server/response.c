@@ -7,6 +7,9 @@
 /* A file up to this size goes in one send with its head. */
 #define SMALL_FILE (32 << 10)
 
+/* NTLM has one challenge with a token, and Negotiate may have two. This allows for one more. */
+#define MAX_LOGIN_STEPS 3
+
 static const char *date_header(struct server *server)
 {
 	time_t now = time(NULL);
@@ -52,6 +55,23 @@ static bool abandons_body(const struct fin_exchange *exchange, bool streaming)
 	       exchange->parser.head.length - exchange->received > MAX_DISCARD;
 }
 
+/*
+ * Whether to end a connection that could otherwise carry another request. A client that signs in its
+ * connection could never finish on another, so it is spared for a few steps.
+ */
+static bool dismisses_client(struct fin_exchange *exchange, const struct fin_http_header *headers)
+{
+	struct peer *peer = exchange->peer;
+
+	/* If an upgrade is refused, bytes that were meant for it must not be taken for a request. */
+	if (exchange->asks_upgrade && (exchange->parser.has_body || peer->input.len))
+		return true;
+	/* Only a response can tell a client, with no race, not to send another request. */
+	if (!exchange->asks_upgrade && !peer->server->admission.nr_waiting)
+		return false;
+	return !auth_continues(exchange->status, headers) || ++peer->login_steps > MAX_LOGIN_STEPS;
+}
+
 static bool has_no_body(int status)
 {
 	return status == 204 || status == 304;
@@ -68,8 +88,6 @@ static char *put_own_headers(char *out, struct fin_exchange *exchange, uint64_t 
 
 	exchange->until_close = until_close && !exchange->bodiless;
 	peer->last |= abandons_body(exchange, streaming) || exchange->until_close;
-	/* Only a response can tell a client, with no race, not to send another request. */
-	peer->last |= peer->server->stop || peer->server->admission.nr_waiting;
 	peer->output.left = exchange->bodiless ? 0 : len;
 	peer->output.chunked = peer->output.left == FIN_HTTP_UNKNOWN && !until_close;
 	peer->output.full = false;
@@ -106,7 +124,8 @@ static ssize_t make_head(struct fin_exchange *exchange, const struct fin_http_re
 		return -ENOMEM;
 	exchange->status = status;
 	exchange->response = streaming ? RESPONSE_STREAMING : RESPONSE_ENDED;
-	exchange->peer->last |= notes.close;
+	exchange->peer->last |= notes.close || exchange->peer->server->stop ||
+				dismisses_client(exchange, response->headers);
 	out = put_status_line(*block, status, reason);
 	if (!notes.has_date)
 		out = stpcpy(out, date_header(exchange->peer->server));

@@ -90,6 +90,9 @@ struct peer {
 	bool last;	     /* No request is read after the current one. */
 	bool has_hung_up;
 	bool ended;
+	uint8_t login_steps; /* How often a handshake has kept it from being ended. */
+	void *state;	     /* From fin_exchange_set_connection_state(). */
+	fin_cb destroy_state;
 	char address[INET6_ADDRSTRLEN];
 };
 

@@ -12,6 +12,7 @@ extern "C" {
 #endif
 
 struct fin_http_client;
+struct fin_http_login;
 
 /**
  * struct fin_http_client_opts - Options of fin_http_client_new(). FIN_NEVER turns a time off.
@@ -59,6 +60,25 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **client,
  * Return: the pool.
  */
 struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
+
+/**
+ * fin_http_login_new() - Create a login, which keeps the connections that one user signs in.
+ * @login: receives it, for the requests of one loop
+ *
+ * NTLM, Negotiate, Nego2 and Kerberos sign in a connection and not a request. So a connection that
+ * has carried such credentials, or such a challenge with a token, is never shared again. If the
+ * request has a login, the connection is kept for that login's later requests on the same route,
+ * outside the pool's limits. Otherwise it is closed. The caller makes the tokens.
+ *
+ * Return: 0 or -ENOMEM.
+ */
+int fin_http_login_new(struct fin_http_login **login);
+
+/**
+ * fin_http_login_free() - Give up a login, and close its connections, each when its request ends.
+ * @login: the login, or NULL. It may outlast its clients and its loop.
+ */
+void fin_http_login_free(struct fin_http_login *login);
 
 /**
  * enum fin_http_stage - How far a request had come.
@@ -152,7 +172,10 @@ typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
  * @on_head: gets the head of the response, valid until the last callback returns
  * @on_body: gets each piece of the response's body, valid until it returns
  * @upgrade: a protocol to ask for, such as "websocket". The request can then have no body and no
- *	Upgrade header of its own. If the answer is not a 101, the connection is closed after it.
+ *	Upgrade header of its own. If the answer is not a 101, the connection is closed after it,
+ *	unless the answer is a step of a handshake for @login.
+ * @login: from fin_http_login_new(). The request takes an idle connection of that login if there is
+ *	one, and otherwise one on which nobody has signed in.
  */
 struct fin_http_request {
 	size_t size;
@@ -170,6 +193,7 @@ struct fin_http_request {
 	void (*on_head)(void *ctx, const struct fin_http_head *head);
 	void (*on_body)(void *ctx, const void *data, size_t len);
 	const char *upgrade;
+	struct fin_http_login *login;
 };
 
 #define FIN_HTTP_IDEMPOTENT 0x1U /* safe to repeat, like GET, HEAD, PUT, DELETE, OPTIONS, TRACE */

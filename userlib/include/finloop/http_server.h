@@ -69,6 +69,10 @@ struct fin_http_summary {
  * At the limit, new connections wait in the backlog. Connections that have been idle for 250 ms
  * are closed to make room, then those whose head has taken 1 s, then those that have stalled for
  * 2 s; and responses say "Connection: close".
+ *
+ * A 401 or 407 that carries a token of NTLM or Negotiate needs its connection for the next step. Up
+ * to three such responses keep it open at the limit, and after a request for an upgrade that nothing
+ * has followed.
  */
 struct fin_http_server_opts {
 	size_t size;
@@ -383,6 +387,25 @@ const char *fin_exchange_peer(const struct fin_exchange *exchange);
  * Return: the stream, which is not to be read, written or kept; NULL if the exchange has failed.
  */
 struct fin_stream *fin_exchange_stream(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_set_connection_state() - Attach the handler's state to an exchange's connection.
+ * @exchange: the exchange
+ * @state: the state, for all the connection's requests. An earlier one is the caller's again.
+ * @destroy: gets it when the connection has closed or been upgraded, which may be before the handler
+ *	has ended its last exchange; may be NULL
+ *
+ * Return: 0; or the error with which the exchange has failed, and then nothing is attached.
+ */
+int fin_exchange_set_connection_state(struct fin_exchange *exchange, void *state, fin_cb destroy);
+
+/**
+ * fin_exchange_connection_state() - Get what fin_exchange_set_connection_state() attached.
+ * @exchange: any exchange of that connection
+ *
+ * Return: the state; NULL if there is none, or if the exchange has failed.
+ */
+void *fin_exchange_connection_state(const struct fin_exchange *exchange);
 
 #ifdef __cplusplus
 }
