@@ -11,6 +11,7 @@
 #define UPGRADE	   "Connection: Upgrade\r\nUpgrade: websocket\r\n"
 #define OFFER	   RESPONSE(401, "WWW-Authenticate: Negotiate\r\nWWW-Authenticate: NTLM\r\n")
 #define CHALLENGE  RESPONSE(401, "WWW-Authenticate: NTLM bm9uY2U=\r\n")
+#define ACCEPTED   RESPONSE(200, "WWW-Authenticate: Negotiate ZmluYWw=\r\n")
 #define OK	   RESPONSE(200, "")
 
 static int backends[2]; /* For "/" and for "/other". */
@@ -99,6 +100,18 @@ TEST_F(proxy, more_clients_than_the_pool_holds_sign_in_at_once_and_starve_nobody
 	EXPECT_EQ(0, stop_proxy());
 }
 
+TEST_F(proxy, credentials_that_no_backend_asked_for_do_not_get_past_the_pools_limit)
+{
+	struct path path;
+
+	serve_with(NULL);
+	path = new_client();
+	EXPECT_EQ(200, pass(&path, GET("/", FIRST_STEP), OK));
+	EXPECT_STREQ("", receive_all(path.backend));
+	leave(path);
+	EXPECT_EQ(0, stop_proxy());
+}
+
 TEST_F(proxy, an_offer_costs_no_connection)
 {
 	struct path path = { .backend = -1 };
@@ -120,8 +133,8 @@ TEST_F(proxy, a_client_signs_in_to_each_of_its_backends_in_one_step)
 	serve_with(NULL);
 	first = second = new_client();
 	stranger = new_client();
-	EXPECT_EQ(200, pass(&first, GET("/", "authorization:  negotiate YQ==\r\n"), OK));
-	EXPECT_EQ(200, pass(&second, GET("/other", "Authorization: Kerberos Yg==\r\n"), OK));
+	EXPECT_EQ(200, pass(&first, GET("/", "authorization:  negotiate YQ==\r\n"), ACCEPTED));
+	EXPECT_EQ(200, pass(&second, GET("/other", "Authorization: Kerberos Yg==\r\n"), ACCEPTED));
 	EXPECT_EQ(401, pass(&stranger, GET("/other", ""), OFFER));
 	EXPECT_EQ(200, pass(&first, GET("/", ""), OK));
 	EXPECT_EQ(200, pass(&second, GET("/other", ""), OK));
@@ -139,7 +152,7 @@ TEST_F(proxy, a_backends_close_is_answered_at_once_and_fails_no_post)
 	serve_with(NULL);
 	path = new_client();
 	stranger = new_client();
-	EXPECT_EQ(200, pass(&path, GET("/", LAST_STEP), OK));
+	EXPECT_EQ(200, pass(&path, GET("/", LAST_STEP), ACCEPTED));
 	EXPECT_EQ(401, pass(&stranger, GET("/", ""), OFFER));
 	MUST(shutdown(path.backend, SHUT_WR));
 	EXPECT_STREQ("", receive_all(own(path.backend)));

@@ -69,7 +69,7 @@ static int sign_in(void)
 
 	MUST(fin_http_login_new(&login));
 	MUST(START(.headers = CREDENTIALS, .login = login));
-	fd = answer_with(OK);
+	fd = answer_with(CHALLENGE);
 	MUST(await_answer());
 	return fd;
 }
@@ -169,8 +169,10 @@ TEST_F(client, a_signed_in_tls_connection_outlasts_a_ticket_and_ends_at_close_no
 {
 	far_start(TLS1_3_VERSION, (struct fin_pool_opts){ 0 });
 	MUST(fin_http_login_new(&login));
+	far.response = CHALLENGE;
 	MUST(START(.headers = CREDENTIALS, .login = login));
 	SERVE_UNTIL(answer.calls);
+	far.response = OK;
 	CHECK(SSL_new_session_ticket(far.ends[0]) && SSL_do_handshake(far.ends[0]) == 1);
 	/* The ticket is read during the round trips of this request. */
 	EXPECT_EQ(1, far_fetch(1, "GET"));

@@ -28,6 +28,7 @@ static struct {
 	int handshakes;	  /* How many handshakes have completed. */
 	int resumptions;  /* How many of those resumed a session. */
 	int requests;
+	const char *response; /* To every request. */
 } far;
 
 static struct fin_tls *trusting;
@@ -62,6 +63,7 @@ static inline void far_start(int version, struct fin_pool_opts pool)
 	fin_tls_free(trusting);
 	set_url("https://127.0.0.1");
 	signal(SIGPIPE, SIG_IGN);
+	far.response = OK;
 	far.ctx = SSL_CTX_new(TLS_server_method());
 	CHECK(SSL_CTX_use_certificate_chain_file(far.ctx, "server.pem"));
 	CHECK(SSL_CTX_use_PrivateKey_file(far.ctx, "server.pem", SSL_FILETYPE_PEM));
@@ -107,7 +109,7 @@ static inline void far_step(int index)
 	error = SSL_get_error(ssl, result);
 	if (result > 0) {
 		far.requests++;
-		SSL_write(ssl, OK, strlen(OK));
+		SSL_write(ssl, far.response, strlen(far.response));
 	} else if (error == SSL_ERROR_WANT_CLIENT_HELLO_CB) {
 		if (far.fault != TICKET_HANG)
 			far_close(index, far.fault == TICKET_RESET);

@@ -38,6 +38,22 @@ static bool starts_with_token(const char *text)
 	return len && (!*text || *text == ',');
 }
 
+static bool is_challenge(const struct fin_http_header *header)
+{
+	return !strcasecmp(header->name, "WWW-Authenticate") ||
+	       !strcasecmp(header->name, "Proxy-Authenticate");
+}
+
+/* Whether the headers of a response name such a scheme, with a token or without. */
+bool auth_is_offered(const struct fin_http_header *headers)
+{
+	for (; headers->name; headers++) {
+		if (is_challenge(headers) && after_scheme(headers->value))
+			return true;
+	}
+	return false;
+}
+
 /*
  * Whether a response is a step of a handshake, which the next request on its connection must
  * continue. A challenge without a token only offers its scheme, and binds nothing.
@@ -49,10 +65,7 @@ bool auth_continues(int status, const struct fin_http_header *headers)
 	for (; headers && headers->name; headers++) {
 		const char *rest = headers->value;
 
-		if (strcasecmp(headers->name, "WWW-Authenticate") != 0 &&
-		    strcasecmp(headers->name, "Proxy-Authenticate") != 0)
-			continue;
-		while ((rest = after_scheme(rest))) {
+		while (is_challenge(headers) && (rest = after_scheme(rest))) {
 			if (starts_with_token(rest))
 				return true;
 		}

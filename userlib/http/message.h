@@ -151,6 +151,7 @@ struct keep_alive keep_alive_parse(const char *value);
 
 /* auth.c */
 bool auth_signs_in(const char *credentials);
+bool auth_is_offered(const struct fin_http_header *headers);
 bool auth_continues(int status, const struct fin_http_header *headers);
 
 /* upgrade.c */

@@ -108,6 +108,7 @@ void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
 struct health *route_health(const struct fin_route *route);
+bool *route_offers_sign_in(const struct fin_route *route);
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
 
 /* health.c */

@@ -30,11 +30,15 @@ static bool can_reuse(const struct call *call)
 	       upload_is_complete(call) && (!call->request.upgrade || continues_login(call));
 }
 
-/* Returns false if the connection has to be closed instead. */
+/*
+ * Returns false if the connection has to be closed instead. A login's connections are outside the
+ * pool's limits, so credentials alone, which any client of a proxy can send, do not earn one.
+ */
 static bool give_back(struct call *call, uint64_t timeout_ns)
 {
 	if (call->is_private)
-		return login_keep(call->request.login, call->output.stream, timeout_ns);
+		return *route_offers_sign_in(call->route) &&
+		       login_keep(call->request.login, call->output.stream, timeout_ns);
 	fin_pool_release_for(call->output.stream, timeout_ns);
 	return true;
 }
@@ -117,7 +121,11 @@ static int take_head(struct call *call)
 		parser_skip_interim(&call->parser);
 		return 0;
 	}
-	call->is_private |= auth_continues(head->status, head->headers);
+	if ((call->signs_in || head->status == 401 || head->status == 407) &&
+	    auth_is_offered(head->headers)) {
+		*route_offers_sign_in(call->route) = true;
+		call->is_private |= auth_continues(head->status, head->headers);
+	}
 	call->result.head = head;
 	call->result.stage = FIN_HTTP_BODY;
 	if (request->on_head)

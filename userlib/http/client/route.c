@@ -24,6 +24,7 @@
  */
 struct origin {
 	struct health health;
+	bool offers_sign_in; /* A response has named a scheme that signs in a connection. */
 	struct fin_tls *tls;
 	char name[]; /* The name that the certificate must have. */
 };
@@ -44,6 +45,7 @@ static int set_origin(struct fin_route *route, struct fin_tls *tls, const char *
 	if (!origin)
 		return -ENOMEM;
 	origin->health = (struct health){ 0 };
+	origin->offers_sign_in = false;
 	origin->tls = tls_hold(tls);
 	stpcpy(origin->name, name);
 	fin_route_set_owner_state(route, origin, free_origin);
@@ -69,6 +71,11 @@ static bool parse_target(const struct fin_route *route, struct fin_url *url)
 struct health *route_health(const struct fin_route *route)
 {
 	return &((struct origin *)fin_route_owner_state(route))->health;
+}
+
+bool *route_offers_sign_in(const struct fin_route *route)
+{
+	return &((struct origin *)fin_route_owner_state(route))->offers_sign_in;
 }
 
 /* Fill in the host and the authority by which FIN_HTTP_OWN_NAMES addresses a stream's backend. */

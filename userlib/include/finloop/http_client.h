@@ -67,8 +67,9 @@ struct fin_pool *fin_http_client_pool(const struct fin_http_client *client);
  *
  * NTLM, Negotiate, Nego2 and Kerberos sign in a connection and not a request. So a connection that
  * has carried such credentials, or such a challenge with a token, is never shared again. If the
- * request has a login, the connection is kept for that login's later requests on the same route,
- * outside the pool's limits. Otherwise it is closed. The caller makes the tokens.
+ * request has a login, and the origin has ever named such a scheme in a response, the connection is
+ * kept for that login's later requests on the same route, outside the pool's limits. Otherwise it is
+ * closed. The caller makes the tokens.
  *
  * Return: 0 or -ENOMEM.
  */
