@@ -6,8 +6,9 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
+# The loop asks for each family only after its first query has hung for a while.
 is_looking_up() {
-	grep -qx finloop-resolve "/proc/$server/task/"*/comm
+	[ "$(cat "/proc/$server/task/"*/comm | grep -cx finloop-resolve)" -gt 1 ]
 }
 
 has_ended() {

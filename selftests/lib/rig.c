@@ -59,7 +59,10 @@ void rig_teardown(void)
 	while (nr_owned)
 		MUST(close(owned[--nr_owned]));
 	scratch_remove();
-	CHECK(count_fds() == fds_at_start);
+	/* The threads of children and of lookups can outlast a loop, and then close their own. */
+	for (uint64_t limit_ns = fin_now() + WAIT_LIMIT_NS; count_fds() != fds_at_start;
+	     usleep(1000))
+		CHECK(fin_now() < limit_ns);
 }
 
 int own(int fd)

@@ -125,6 +125,39 @@ TEST_F(end, a_child_outlives_its_handle_and_leaves_no_zombie)
 	EXPECT_EQ(0, child.ends);
 }
 
+TEST_F(end, a_starting_child_has_none_of_our_descriptors_once_its_loop_has_closed)
+{
+	for (int round = 0; round < rounds(200); round++) {
+		int ends[2];
+
+		MUST(pipe(ends));
+		MUST(fin_process_spawn(loop, &child.process, OPTS(SHELL(":")), NULL, NULL));
+		rig_close_loop();
+		close(ends[1]);
+		ASSERT_TRUE(is_readable(ends[0]));
+		close(ends[0]);
+		rig_reopen(NULL);
+	}
+	await_no_children();
+}
+
+TEST_F(end, a_child_that_is_stopped_and_closed_at_once_stops_in_its_own_program)
+{
+	for (int round = 0; round < 10; round++) {
+		siginfo_t info;
+
+		MUST(fin_process_spawn(loop, &child.process, OPTS(.args = STRINGS("sleep", "60")),
+				       NULL, NULL));
+		MUST(fin_process_kill(child.process, SIGSTOP));
+		rig_reopen(NULL);
+		MUST(waitid(P_ALL, 0, &info, WSTOPPED));
+		child.pid = info.si_pid;
+		EXPECT_TRUE(status_has(&child, "Name:\tsleep\n"));
+		MUST(kill(child.pid, SIGKILL));
+		await_no_children();
+	}
+}
+
 TEST_F(end, a_close_without_a_spare_descriptor_leaves_no_zombie)
 {
 	struct outcome closed = { 0 };
@@ -222,9 +255,11 @@ static __attribute__((constructor)) void ask_for_signal_if_child(void)
 {
 	char byte;
 
-	if (!strcmp(program_invocation_name, "dies-with-parent"))
-		syscall(SYS_exit_group, prctl(PR_SET_PDEATHSIG, SIGKILL) + write(0, "r", 1) +
-						read(0, &byte, 1) + 6);
+	if (strcmp(program_invocation_name, "dies-with-parent") != 0)
+		return;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (write(0, "r", 1) == 1)
+		syscall(SYS_exit_group, read(0, &byte, 1));
 }
 
 TEST_F(end, a_child_that_dies_with_its_parent_outlives_the_loop)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 
 #include <kselftest_harness.h>
@@ -60,10 +61,25 @@ TEST_F(confined, file_calls_lose_the_capabilities_that_were_dropped)
 	EXPECT_EQ(-EPERM, AWAIT(fin_fs_chown(loop, "file", 0, 0, record, &waited)));
 }
 
-/* This is how a sandbox begins: a root directory for the thread alone, and then no capabilities. */
-static void *make_directories_in_jail(void *outcome)
+TEST_F(confined, a_worker_from_a_privileged_moment_does_not_keep_the_privilege)
 {
-	struct fin_loop *own_loop;
+	int fd = own(open("file", O_WRONLY));
+
+	if (chown("file", 1234, 1234))
+		SKIP(return, "needs root");
+	setfsuid(4321);
+	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FILES_ON_WORKERS));
+	setfsuid(0);
+	MUST(AWAIT(fin_fs_fsync(loop, fd, record, &waited)));
+	setfsuid(4321);
+	EXPECT_EQ(-EACCES, open_on_worker());
+	setfsuid(0);
+}
+
+/* This is how a sandbox begins: a root directory for the thread alone, and then no capabilities. */
+static void *make_directories_in_jail(void *unused)
+{
+	struct fin_loop *own_loop, *later_loop;
 
 	MUST(fin_loop_new(&own_loop, NULL));
 	MUST(fin_fs_mkdir(own_loop, "jail", 0777, NULL, NULL));
@@ -72,22 +88,25 @@ static void *make_directories_in_jail(void *outcome)
 	MUST(chroot("jail"));
 	MUST(chdir("/"));
 	drop_capabilities();
-	MUST(fin_fs_mkdir(own_loop, "new", 0777, record, outcome));
+	MUST(fin_loop_new(&later_loop, NULL));
+	MUST(fin_fs_mkdir(later_loop, "later", 0777, NULL, NULL));
+	MUST(fin_loop_run(later_loop, FIN_RUN_DEFAULT));
+	MUST(fin_fs_mkdir(own_loop, "new", 0777, NULL, NULL));
 	MUST(fin_loop_run(own_loop, FIN_RUN_DEFAULT));
+	MUST(fin_loop_close(later_loop));
 	MUST(fin_loop_close(own_loop));
 	return NULL;
 }
 
 TEST_F(confined, file_calls_stay_under_the_threads_own_root)
 {
-	struct outcome made = { 0 };
 	pthread_t thread;
 
 	if (chroot("/"))
 		SKIP(return, "needs root");
-	ASSERT_EQ(0, pthread_create(&thread, NULL, make_directories_in_jail, &made));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, make_directories_in_jail, NULL));
 	pthread_join(thread, NULL);
-	EXPECT_EQ(0, made.result);
+	EXPECT_EQ(0, access("jail/later", F_OK));
 	EXPECT_EQ(0, access("jail/new", F_OK));
 }
 

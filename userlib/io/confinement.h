@@ -8,9 +8,7 @@
 #define IO_CONFINEMENT_H
 
 #include <linux/capability.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <stdbool.h>
 
 struct confinement {
 	struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3];
@@ -18,15 +16,19 @@ struct confinement {
 	int seccomp_mode;
 };
 
-/* A call that a seccomp filter refuses gives a value too, which differs from that before. */
-static inline struct confinement confinement_of_caller(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct confinement now = { .no_new_privs = prctl(PR_GET_NO_NEW_PRIVS, 0L, 0L, 0L, 0L),
-				   .seccomp_mode = prctl(PR_GET_SECCOMP, 0L, 0L, 0L, 0L) };
+/* No thread has this. It stands for workers that differ among themselves. */
+#define CONFINEMENT_MIXED ((struct confinement){ .no_new_privs = 2 })
 
-	syscall(SYS_capget, &header, now.capabilities);
-	return now;
-}
+struct confinement confinement_of_caller(void);
+bool confinement_equal(const struct confinement *a, const struct confinement *b);
+
+/*
+ * A ring's kernel workers take their credentials from each call, but keep the root directory and the
+ * namespaces that they started with. They serve all the rings of one thread, and cannot be replaced.
+ * They are outdated once confinement_of_caller() has seen that thread change, or on request.
+ */
+void kernel_workers_note_use(void);
+void kernel_workers_outdate(void);
+bool kernel_workers_are_outdated(void);
 
 #endif

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 #include <assert.h>
-#include <string.h>
 
 #include "io/dispatch.h"
 #include "util/clock.h"
@@ -38,14 +37,8 @@ static bool has_path(const struct io *io)
 	return io_takes(io, IO_ARGS_FILE) && io->file->path && io->file->path[0];
 }
 
-/*
- * The ring's kernel workers take their credentials from each call. But they keep the root directory
- * and the namespaces that they started with, and cannot be replaced. So if there may be any, they
- * look up no more paths.
- */
-int dispatcher_renew_workers(struct dispatcher *dispatcher)
+static int renew_pools(struct dispatcher *dispatcher)
 {
-	dispatcher->paths_on_workers = dispatcher->file_calls[TIER_ENGINE];
 	for (int pool = 0; pool < NR_IO_POOLS; pool++) {
 		int err = thread_pool_renew(&dispatcher->pools[pool]);
 
@@ -54,6 +47,12 @@ int dispatcher_renew_workers(struct dispatcher *dispatcher)
 	}
 	dispatcher->confinement = confinement_of_caller();
 	return 0;
+}
+
+int dispatcher_renew_workers(struct dispatcher *dispatcher)
+{
+	kernel_workers_outdate();
+	return renew_pools(dispatcher);
 }
 
 /*
@@ -69,10 +68,19 @@ static int follow_confinement(struct dispatcher *dispatcher, const struct io *io
 	    !(io_takes(io, IO_ARGS_FILE) || io_takes(io, IO_ARGS_JOB)))
 		return 0;
 	now = confinement_of_caller();
-	if (memcmp(&now, &dispatcher->confinement, sizeof(now)) != 0)
-		err = dispatcher_renew_workers(dispatcher);
+	if (!confinement_equal(&now, &dispatcher->confinement))
+		err = renew_pools(dispatcher);
 	dispatcher->is_confinement_checked = !err;
 	return err;
+}
+
+/* A call that needs no check may have started the worker, with rights that the others lack. */
+static void note_new_worker(struct dispatcher *dispatcher)
+{
+	struct confinement now = confinement_of_caller();
+
+	if (!confinement_equal(&now, &dispatcher->confinement))
+		dispatcher->confinement = CONFINEMENT_MIXED;
 }
 
 static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
@@ -83,7 +91,9 @@ static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 	count_call(dispatcher, io, TIER_WORKER);
 	io->state = IO_ON_WORKER;
 	err = thread_pool_submit(&dispatcher->pools[kind->pool], io);
-	if (!err)
+	if (err > 0)
+		note_new_worker(dispatcher);
+	if (err >= 0)
 		return;
 	if (io_has(io, IO_MUST_RUN))
 		err = io_result_of(kind->blocking(io));
@@ -93,7 +103,7 @@ static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io)
 {
 	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers &&
-	       !(dispatcher->paths_on_workers && has_path(io));
+	       !(has_path(io) && kernel_workers_are_outdated());
 }
 
 /* Unless @may_block, the engine may try the call on the loop's thread, in its no-wait mode. */
@@ -105,6 +115,7 @@ static void submit_file_call(struct dispatcher *dispatcher, struct io *io, bool 
 		io_finish(&dispatcher->engine->done, io, err);
 	} else if (engine_takes_file(dispatcher, io)) {
 		count_call(dispatcher, io, TIER_ENGINE);
+		kernel_workers_note_use();
 		submit_to_engine(dispatcher, io, may_block);
 	} else {
 		submit_to_worker(dispatcher, io);

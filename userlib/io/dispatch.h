@@ -36,7 +36,6 @@ struct dispatcher {
 	struct list *pending; /* The queue for the tasks of ios that workers carry out. */
 	struct fd_table *fds;
 	bool files_on_workers;
-	bool paths_on_workers;	      /* See dispatcher_renew_workers(). */
 	unsigned int fork_generation; /* Of the process that created it. */
 
 	struct list undecided;

@@ -168,24 +168,26 @@ static int grow(struct thread_pool *pool, uint32_t nr_jobs)
 	return start_worker(pool);
 }
 
-/* Fails only if the pool has no worker and cannot start one. */
+/* Returns how many workers it started. Fails only if the pool has none and cannot start one. */
 int thread_pool_submit(struct thread_pool *pool, struct io *io)
 {
-	int err = 0;
+	int result = 0;
 
 	pthread_mutex_lock(&pool->lock);
 	if (io_has(io, IO_SLOW) && !has_room_for_slow_job(pool)) {
 		io->job_state = JOB_HELD;
 		list_append(&pool->held, &io->task.link);
 	} else {
-		err = grow(pool, pool->nr_jobs + 1);
+		uint32_t nr_before = pool->nr_threads;
+
+		result = grow(pool, pool->nr_jobs + 1);
 		if (pool->nr_threads) {
-			err = 0;
+			result = (int)(pool->nr_threads - nr_before);
 			enqueue(pool, io);
 		}
 	}
 	unlock_and_wake(pool);
-	return err;
+	return result;
 }
 
 /* Returns true if no worker had taken the io, which is then the caller's to finish. */

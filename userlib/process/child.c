@@ -153,8 +153,9 @@ static IN_CHILD void execute(const struct plan *plan)
 }
 
 /* Returns only after a failure, with the name of the step and with errno set. */
-static IN_CHILD const char *run_steps(struct plan *plan)
+static IN_CHILD const char *run_steps(struct child *child)
 {
+	struct plan *plan = child->plan;
 	bool sets_group = plan->flags & FIN_PROCESS_SET_GROUP;
 
 	if (place_fds(plan))
@@ -162,6 +163,8 @@ static IN_CHILD const char *run_steps(struct plan *plan)
 	/* Left until the exec, the parent's connections would stay open while storage is slow. */
 	if (close_ranges(plan) && close_listed(plan))
 		return "close";
+	/* Under a sanitizer an atomic store is a call, which the child must not make. */
+	*(volatile bool *)&child->has_closed_fds = true;
 	if ((plan->flags & FIN_PROCESS_NEW_SESSION) && syscall(SYS_setsid) < 0)
 		return "setsid";
 	if (sets_group && drop_groups())
@@ -183,7 +186,7 @@ IN_CHILD int child_main(void *arg)
 	struct child *child = arg;
 
 	syscall(SYS_write, child->event_fd, &one, sizeof(one));
-	child->step = run_steps(child->plan);
+	child->step = run_steps(child);
 	child->error = -errno;
 	return 127;
 }

@@ -15,6 +15,7 @@ struct child {
 	struct plan *plan;
 	const char *step;
 	int error;
+	bool has_closed_fds; /* It has only those of the plan. Read this with an atomic load. */
 	pid_t pid;
 	int pidfd;
 	int event_fd; /* A semaphore, to which the child adds one as soon as it exists. */

@@ -9,7 +9,8 @@
 #include "process/status.h"
 #include "util/options.h"
 
-#define RETRY_NS FIN_MS(20)
+#define RETRY_NS       FIN_MS(20)
+#define CLOSE_RETRY_NS FIN_MS(1)
 
 /* In the first two, either the poll is in flight or the retry is set. */
 enum process_state {
@@ -79,6 +80,7 @@ static void set_state(struct fin_process *process, enum process_state state)
 
 static void release(struct fin_process *process)
 {
+	set_state(process, PROCESS_OVER);
 	spawn_release(process->spawn);
 	handle_set_active(&process->handle, false);
 	handle_put(&process->handle);
@@ -86,7 +88,6 @@ static void release(struct fin_process *process)
 
 static void report_end(struct fin_process *process, const struct fin_process_end *end)
 {
-	set_state(process, PROCESS_OVER);
 	close_fd(process, &process->spawn->child.pidfd);
 	release(process);
 	if (!process->handle.closing && process->cb)
@@ -104,32 +105,52 @@ static void report_start(struct fin_process *process)
 							       .status = -1 });
 		return;
 	}
+	if (process->handle.closing) {
+		release(process);
+		return;
+	}
 	set_state(process, PROCESS_RUNNING);
 	poll_fd(process, child->pidfd);
 	if (process->on_start)
 		process->on_start(process->ctx, child->pid);
 }
 
+static bool stops_a_process(int signo)
+{
+	return signo == SIGSTOP || signo == SIGTSTP || signo == SIGTTIN || signo == SIGTTOU;
+}
+
 /*
- * The poll has ended. There are three reasons to look again later: the poll failed, a debugger has
- * yet to let go of a child that has ended, or the kernel has yet to record its status.
+ * A close need not wait for the exec. But the child must not keep the program's sockets open, nor
+ * get a signal that would stop it while it is still in the program's memory.
+ */
+static bool can_leave_starting_child(const struct fin_process *process)
+{
+	for (size_t i = 0; i < process->nr_early_signals; i++) {
+		if (stops_a_process(process->early_signals[i]))
+			return false;
+	}
+	return __atomic_load_n(&process->spawn->child.has_closed_fds, __ATOMIC_RELAXED);
+}
+
+/*
+ * The poll has ended. Besides a close, there are three reasons to look again later: the poll failed,
+ * a debugger has yet to let go of a child that has ended, or the kernel has yet to record its status.
  */
 static void check(struct fin_process *process)
 {
+	bool is_starting = process->state == PROCESS_STARTING, is_closing = process->handle.closing;
 	struct fin_process_end end;
 
-	if (process->state == PROCESS_STARTING && !process->handle.closing &&
-	    spawn_is_over(process->spawn)) {
+	if (is_starting && spawn_is_over(process->spawn))
 		report_start(process);
-	} else if (process->state == PROCESS_RUNNING &&
-		   status_collect(process->spawn->child.pidfd, &end)) {
+	else if (!is_starting && status_collect(process->spawn->child.pidfd, &end))
 		report_end(process, &end);
-	} else if (process->handle.closing) {
-		set_state(process, PROCESS_OVER);
+	else if (is_closing && (!is_starting || can_leave_starting_child(process)))
 		release(process);
-	} else {
-		alarm_start(process->handle.loop, &process->retry, RETRY_NS);
-	}
+	else
+		alarm_start(process->handle.loop, &process->retry,
+			    is_closing ? CLOSE_RETRY_NS : RETRY_NS);
 }
 
 static void polled(struct task *task)
