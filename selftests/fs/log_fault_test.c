@@ -95,10 +95,6 @@ static void note_call(const struct seccomp_data *call, const struct stat *st, bo
 		disk.syncs[disk.nr_syncs].size = st->st_size;
 		disk.syncs[disk.nr_syncs++].failed = failed;
 	}
-	for (int i = 0; call->nr == SYS_ftruncate && !failed && i < disk.nr_syncs; i++) {
-		if (disk.syncs[i].ino == st->st_ino && disk.syncs[i].size > call->args[1])
-			disk.syncs[i].size = (off_t)call->args[1];
-	}
 }
 
 /* Workers also write to an eventfd, and libc reads files of its own. */
@@ -155,7 +151,7 @@ static int install_filter(void)
 		NOTIFY(SYS_write),
 		NOTIFY(SYS_pwrite64),
 		NOTIFY(SYS_pwritev2),
-		NOTIFY(SYS_ftruncate),
+		NOTIFY(SYS_fallocate),
 		NOTIFY(SYS_fdatasync),
 		NOTIFY(SYS_close),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
@@ -286,7 +282,7 @@ static size_t skip_fragment(const char *data, size_t len, const char *whole, siz
 	const char *newline = run.is_text ? memchr(data, '\n', len) : NULL;
 	size_t kept = newline ? (size_t)(newline - data) : len;
 
-	CHECK(DISK(fault) == FAULT_BURST && DISK(injected) > 1);
+	CHECK(DISK(injected) > 1);
 	CHECK(kept < whole_len && !memcmp(data, whole, kept));
 	return kept + !!newline;
 }

@@ -40,6 +40,25 @@ static void limit_size(rlim_t size)
 	MUST(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
+static bool limit_is_hidden;
+
+/* The library's calls come here. */
+int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
+{
+	int err = prlimit(0, resource, NULL, limit);
+
+	if (!err && limit_is_hidden && resource == RLIMIT_FSIZE)
+		limit->rlim_cur = limit->rlim_max;
+	return err;
+}
+
+/* The limit then acts as a full disk does on a file system that cannot reserve space. */
+static void let_records_be_cut(void)
+{
+	limit_is_hidden = true;
+	refuse_syscall(SYS_fallocate, EOPNOTSUPP);
+}
+
 static int flush_with_limit(struct fin_log *log, rlim_t size)
 {
 	int result;
@@ -127,7 +146,7 @@ TEST_F(loss, a_plain_flush_leaves_a_sync_error_for_a_durable_one)
 	EXPECT_EQ(0, flush(log, true));
 }
 
-TEST_F(loss, a_torn_binary_record_is_removed)
+TEST_F(loss, a_record_that_does_not_fit_is_not_begun)
 {
 	struct fin_log *log = open_log();
 
@@ -155,8 +174,11 @@ TEST_F(loss, a_torn_record_does_not_outlast_its_log)
 
 TEST_F(loss, a_torn_line_in_a_shared_file_is_ended_and_not_truncated)
 {
-	struct fin_log *log = open_log(), *other = open_log();
+	struct fin_log *log, *other;
 
+	let_records_be_cut();
+	log = open_log();
+	other = open_log();
 	put(other, "theirs\n");
 	MUST(flush(other, false));
 	put(log, "cut short\n");
@@ -168,11 +190,11 @@ TEST_F(loss, a_torn_line_in_a_shared_file_is_ended_and_not_truncated)
 	EXPECT_STREQ("theirs\ncut\ntheirs\nours\n", contents());
 }
 
-TEST_F(loss, a_fragment_that_cannot_be_removed_is_completed_after_a_reopen)
+TEST_F(loss, a_fragment_is_completed_after_a_reopen)
 {
 	struct fin_log *log;
 
-	refuse_syscall(SYS_ftruncate, EPERM);
+	let_records_be_cut();
 	log = open_log();
 	put(log, "<first>");
 	fin_log_open(log, "log", NULL, NULL);
@@ -187,7 +209,7 @@ TEST_F(loss, a_fragment_is_not_completed_behind_the_record_of_another_writer)
 {
 	struct fin_log *log, *other;
 
-	refuse_syscall(SYS_ftruncate, EPERM);
+	let_records_be_cut();
 	log = open_log();
 	other = open_log();
 	put(log, "<first>");

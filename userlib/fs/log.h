@@ -63,6 +63,7 @@ struct output {
 	bool is_storage; /* It is a regular file or a block device, so a sync means something. */
 	bool unsynced;
 	off_t size; /* The size that the file has if nobody else wrote to it, or -1 if unknown. */
+	off_t reserved; /* The file has space up to here, or cannot reserve any. */
 	struct fragment fragment;
 };
 

@@ -1,25 +1,28 @@
 // SPDX-License-Identifier: MIT
 /*
- * Writing a batch to a log's output, so that a write that is cut short damages no later record.
+ * Writing a batch to a log's output, so that a full disk damages no record of any writer.
  *
- * The record that was cut is completed if possible. If not, a file is truncated to where the
- * record began. If that is impossible too, nothing else is written until it has been completed.
+ * Linux cannot check where a file ends and change that end in one step, and other writers may know
+ * nothing of any lock. So a file is never truncated. Instead its space is reserved before each
+ * write, and a record for which there is none is not begun.
  *
- * Completing and truncating are right only while the fragment is the end of the file, and Linux
- * cannot check that and act in one step. So in a text file with other writers the fragment is
- * made a line of its own instead, by a change to its own last byte, which races with nobody.
+ * A record can still be cut, as on a file system that cannot reserve. Its fragment is completed
+ * before anything else is written. In a text file where that fails, or that has other writers, the
+ * fragment is made a line of its own, by a change to its own last byte.
  */
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "fs/log.h"
 
 #define RETRY_PAUSE_MS 10
+#define MAX_SLACK      (1 << 20)
 
 /* For one past the last record, this is the end of the batch. */
 static size_t record_start(struct log_batch *batch, size_t record)
@@ -98,17 +101,6 @@ static int end_line(struct output *out, bool in_place)
 	return 0;
 }
 
-static void truncate_fragment(struct output *out)
-{
-	off_t start = out->fragment.file_end - (off_t)out->fragment.written;
-
-	if (!fragment_is_last(out) || ftruncate(out->fd, start))
-		return;
-	out->size = start;
-	out->unsynced = true;
-	out->fragment.batch = NULL;
-}
-
 /* A pipe keeps a write apart from others only up to PIPE_BUF, so long text goes in whole lines. */
 static size_t piece_len(const struct output *out, const char *data, size_t len)
 {
@@ -135,26 +127,28 @@ static int check_fragment_is_last(struct output *out)
 	return -EIO;
 }
 
-/* Returns 0 if the record is whole now. The fragment may outlast an error. */
+/*
+ * Returns 0 if the record is whole now. The fragment may outlast an error. Another writer can come
+ * between a check and the write, so the last write is checked too.
+ */
 static int complete_record(struct output *out)
 {
 	struct fragment *fragment = &out->fragment;
 	size_t start = record_start(fragment->batch, fragment->record);
 	size_t len = record_start(fragment->batch, fragment->record + 1) - start;
 
-	while (fragment->written < len) {
+	for (;;) {
 		const char *rest = fragment->batch->data + start + fragment->written;
 		int err = out->kind == OUTPUT_FILE ? check_fragment_is_last(out) : 0;
 		ssize_t written;
 
 		if (err)
 			return err;
+		if (fragment->written == len)
+			break;
 		written = write_some(out, rest, piece_len(out, rest, len - fragment->written));
-		if (written < 0) {
-			if (out->kind == OUTPUT_FILE)
-				truncate_fragment(out);
+		if (written < 0)
 			return (int)written;
-		}
 		fragment->written += written;
 		fragment->file_end += written;
 	}
@@ -193,20 +187,73 @@ static void check_for_other_writers(struct output *out)
 
 	if (out->size >= 0 && size != out->size)
 		out->has_other_writers = true;
+	/* A truncation frees the space beyond the end too. */
+	if (size < out->size)
+		out->reserved = 0;
 	out->size = size;
 }
 
-/* How much to write at once, from the start of @record. */
-static size_t write_len(const struct output *out, struct log_batch *batch, size_t record)
+/* Fails only for lack of space. A file that cannot reserve it is written all the same. */
+static int reserve_up_to(struct output *out, off_t end)
+{
+	off_t start = out->reserved > out->size ? out->reserved : out->size;
+
+	if (fallocate(out->fd, FALLOC_FL_KEEP_SIZE, start, end - start) &&
+	    (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+		return -errno;
+	out->reserved = end;
+	return 0;
+}
+
+/*
+ * Make sure that the file can take @len more bytes of @batch.
+ *
+ * The writers of a shared file leave a margin, because others may be between this check and their
+ * write. Space is reserved ahead, so that few writes need a call. Both grow with the file, because
+ * what is left over can never be given back safely.
+ */
+static int make_room(struct output *out, const struct log_batch *batch, size_t len)
+{
+	off_t slack = (off_t)min_size(out->size / 8, MAX_SLACK);
+	off_t margin = out->has_other_writers ? slack + 2 * (off_t)batch->len : 0;
+	off_t end = out->size + (off_t)len + margin;
+	struct rlimit limit;
+
+	if (out->size < 0)
+		return 0;
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)end > limit.rlim_cur)
+		return -EFBIG;
+	if (end <= out->reserved || !reserve_up_to(out, end + slack))
+		return 0;
+	return reserve_up_to(out, end);
+}
+
+/* A file takes the rest of the batch, or else the largest half, quarter and so on that fits. */
+static ssize_t file_write_len(struct output *out, struct log_batch *batch, size_t record)
+{
+	check_for_other_writers(out);
+	for (size_t count = batch->nr_records - record;; count /= 2) {
+		size_t len = record_start(batch, record + count) - record_start(batch, record);
+		int err = make_room(out, batch, len);
+
+		if (!err)
+			return (ssize_t)len;
+		if (count == 1)
+			return err;
+	}
+}
+
+/* How much to write at once, from the start of @record, or an error. */
+static ssize_t write_len(struct output *out, struct log_batch *batch, size_t record)
 {
 	size_t start = record_start(batch, record), next = record + 1;
 
 	if (out->kind == OUTPUT_FILE)
-		return batch->len - start;
+		return file_write_len(out, batch, record);
 	while (out->kind == OUTPUT_STREAM && next < batch->nr_records &&
 	       record_start(batch, next + 1) - start <= PIPE_BUF)
 		next++;
-	return piece_len(out, batch->data + start, record_start(batch, next) - start);
+	return (ssize_t)piece_len(out, batch->data + start, record_start(batch, next) - start);
 }
 
 /* Returns 0 if the record is whole, 1 if it has to be written again, or an error. */
@@ -221,8 +268,9 @@ static int mend_new_fragment(struct output *out)
 	if (must_end_line(out))
 		return end_line(out, end >= 0) ?: 1;
 	err = complete_record(out);
+	/* If more has been written, it may lie behind another writer's bytes. */
 	if (is_file && out->fragment.batch && out->fragment.batch->is_text)
-		end_line(out, end >= 0);
+		end_line(out, end >= 0 && end == out->fragment.file_end);
 	return err;
 }
 
@@ -230,12 +278,10 @@ static int mend_new_fragment(struct output *out)
 static int write_records(struct output *out, struct log_batch *batch, size_t *record)
 {
 	size_t start = record_start(batch, *record), end;
-	ssize_t written;
+	ssize_t len = write_len(out, batch, *record);
+	ssize_t written = len < 0 ? len : write_some(out, batch->data + start, len);
 	int result;
 
-	if (out->kind == OUTPUT_FILE)
-		check_for_other_writers(out);
-	written = write_some(out, batch->data + start, write_len(out, batch, *record));
 	if (written < 0)
 		return (int)written;
 	end = start + written;
