@@ -130,14 +130,9 @@ static ssize_t copy_in_place(struct copy *copy)
 
 static bool is_replaceable(const struct copy *copy)
 {
-	struct statx st;
-
 	if (!S_ISREG(copy->old.stat.st_mode) || copy->old.stat.st_nlink > 1 || copy->new.in_proc)
 		return false;
-	if (!statx(copy->to, "", AT_EMPTY_PATH, 0, &st) &&
-	    (st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-		return false;
-	return !replace_is_forbidden(&copy->new);
+	return !is_mount_root(copy->to, "") && !replace_is_forbidden(&copy->new);
 }
 
 static ssize_t copy_over_old(struct copy *copy)

@@ -57,6 +57,10 @@ void fs_report_contents(const struct fs_call *call, ssize_t len);
 /* write_error.c */
 void fs_set_write_error(int error);
 
+/* sync.c */
+int sync_file(int fd);
+int sync_name(int fd);
+
 /* temp.c */
 void temp_rename(char *path);
 

@@ -162,7 +162,8 @@ static void queue_sync(struct fin_log *log, struct log_item *first)
 /* A plain flush waits for a queued sync too, so that flushes end in order. */
 static void start_flush(struct fin_log *log, struct command *flush)
 {
-	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH && log->output.unsynced;
+	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH &&
+			  (log->output.unsynced || log->output.name_unsynced);
 
 	if (needs_sync && list_empty(&log->sync.link))
 		queue_sync(log, &flush->item);
@@ -267,6 +268,9 @@ static void output_unused(void *ctx)
 /* The user's own operations may name a descriptor that was adopted. */
 static void start_close(struct fin_log *log)
 {
+	/* No flush follows the last close, and a name can cost a sync of the whole file system. */
+	if (log->next_output.fd < 0)
+		log->output.name_unsynced = false;
 	log->step = STEP_CLOSE;
 	handle_hold(&log->handle);
 	if (fd_begin_close(&log->handle.loop->fds, log->output.fd, output_unused, log) ==

@@ -62,6 +62,7 @@ struct output {
 	bool has_other_writers;
 	bool is_storage; /* It is a regular file or a block device, so a sync means something. */
 	bool unsynced;
+	bool name_unsynced; /* Whoever created the file may not have synced its directory. */
 	off_t size; /* The size that the file has if nobody else wrote to it, or -1 if unknown. */
 	off_t reserved; /* The file has space up to here, or cannot reserve any. */
 	struct fragment fragment;

@@ -11,6 +11,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "fs/fs.h"
 #include "fs/log.h"
 
 #define MAX_LINKS 8
@@ -53,6 +54,7 @@ static int take_descriptor(struct output *out, int fd, bool inherited)
 	out->size = (off_t)st.stx_size;
 	out->inherited = inherited;
 	out->is_storage = S_ISREG(st.stx_mode) || S_ISBLK(st.stx_mode);
+	out->name_unsynced = S_ISREG(st.stx_mode);
 	return 0;
 }
 
@@ -151,8 +153,14 @@ int output_open(struct output *out, const char *path, mode_t mode)
 /* A sync that fails leaves the pages marked clean, so another would prove nothing about them. */
 int output_sync(struct output *out)
 {
+	int err;
+
 	out->unsynced = false;
-	return fdatasync(out->fd) ? -errno : 0;
+	if (fdatasync(out->fd))
+		return -errno;
+	err = out->name_unsynced ? sync_name(out->fd) : 0;
+	out->name_unsynced = err;
+	return err;
 }
 
 /* No later flush can reach this output, so it is synced. Some file systems fail only the close. */

@@ -66,6 +66,15 @@ int replace_follow(struct replacement *new)
 	return -ELOOP;
 }
 
+/* An empty @name stands for @at itself. */
+bool is_mount_root(int at, const char *name)
+{
+	struct statx st;
+
+	return !statx(at, name, AT_EMPTY_PATH, 0, &st) &&
+	       (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 /* In an append-only folder, a staged file could be neither renamed nor removed. */
 bool replace_is_forbidden(const struct replacement *new)
 {
@@ -147,10 +156,4 @@ void replace_end(struct replacement *new)
 	replace_discard(new);
 	if (new->folder >= 0)
 		close(new->folder);
-}
-
-/* EINVAL means that the file has nothing to sync, as with a FIFO. */
-int sync_file(int fd)
-{
-	return fsync(fd) && errno != EINVAL ? -errno : 0;
 }

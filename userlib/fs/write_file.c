@@ -16,7 +16,9 @@ static int write_in_place(const struct fs_call *call)
 
 	if (fd < 0)
 		return -errno;
-	err = write_contents(fd, call) ?: sync_file(fd);
+	err = write_contents(fd, call);
+	if (!err)
+		err = sync_file(fd) ?: sync_name(fd);
 	return close(fd) && !err ? -errno : err;
 }
 

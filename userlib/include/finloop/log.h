@@ -84,7 +84,7 @@ int fin_log_write(struct fin_log *log, const void *data, size_t len);
 /**
  * fin_log_flush() - Wait until the kernel has all the records so far.
  * @log: the log
- * @durably: also until they are on storage, by fdatasync()
+ * @durably: also until they are on storage, and so is the name of each file that has them
  * @cb: gets 0, or the error that lost a record that the flush covers
  * @ctx: its argument
  *
