@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/socket.h>
 
 #include "fs/bytes.h"
 
@@ -76,7 +77,7 @@ static ssize_t transfer_unaligned(const struct cursor *at, enum direction direct
 	return result;
 }
 
-/* It tries once even after a cancel, because the bytes may have been taken from a pipe. */
+/* It tries once even after a cancel, because the bytes may have been taken from a terminal. */
 static ssize_t transfer(struct cursor *at, enum direction direction, void *buf, size_t len)
 {
 	ssize_t result;
@@ -115,7 +116,7 @@ int write_bytes(struct cursor *to, const void *data, size_t len)
 	return 0;
 }
 
-/* What is read from a pipe cannot be put back, so no more is read than @to can take at once. */
+/* What is read from a terminal cannot be put back, so no more is read than @to can take at once. */
 static ssize_t read_for(struct cursor *from, const struct cursor *to, void *buf, size_t len)
 {
 	if (job_is_cancelled())
@@ -153,6 +154,12 @@ static off_t *offset_or_null(off_t *offset)
 	return *offset == FIN_POSITION ? NULL : offset;
 }
 
+/* By the kind of file, or by a seccomp filter. */
+static bool is_unsupported(int error)
+{
+	return error == EINVAL || error == EPERM || error == ENOSYS || error == EOPNOTSUPP;
+}
+
 /* Unlike a read, a splice takes from a pipe only what has been written. Returns 1 if refused. */
 static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
 {
@@ -171,7 +178,7 @@ static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
 		if (step < 0 && (errno == EAGAIN || errno == EINTR))
 			continue;
 		if (step < 0)
-			return errno == EINVAL || errno == EPERM || errno == ENOSYS ? 1 : -errno;
+			return is_unsupported(errno) ? 1 : -errno;
 		if (!step)
 			break;
 		advance(from, step);
@@ -179,6 +186,114 @@ static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
 		*len -= step;
 	}
 	return 0;
+}
+
+/* A pipe or a socket, whose bytes can be looked at before they are taken. */
+struct peeker {
+	struct cursor *from;
+	int socket_type; /* 0 for a pipe. */
+	int spare[2];	 /* A pipe is peeked at by tee() into this one. */
+};
+
+/* Returns 0 unless @fd is a socket at whose first byte a peek starts. */
+static int peekable_socket_type(int fd)
+{
+	socklen_t len = sizeof(int);
+	int type, offset;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &len))
+		return 0;
+	return !getsockopt(fd, SOL_SOCKET, SO_PEEK_OFF, &offset, &len) && offset >= 0 ? 0 : type;
+}
+
+static bool has_messages(const struct peeker *peeker)
+{
+	return peeker->socket_type && peeker->socket_type != SOCK_STREAM;
+}
+
+/* Reads @len bytes that are known to be waiting. Returns 0 or an error. */
+static int read_waiting(int fd, char *buf, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t got = read(fd, buf + done, len - done);
+
+		if (got <= 0)
+			return got ? -errno : -EIO;
+		done += got;
+	}
+	return 0;
+}
+
+static ssize_t peek(const struct peeker *peeker, char *buf, size_t len)
+{
+	int flags = MSG_PEEK | MSG_DONTWAIT | (has_messages(peeker) ? MSG_TRUNC : 0);
+	int fd = peeker->from->fd;
+	ssize_t got;
+
+	if (peeker->socket_type)
+		got = recv(fd, buf, len, flags);
+	else
+		got = tee(fd, peeker->spare[1], len, SPLICE_F_NONBLOCK);
+	if (got < 0)
+		return -errno;
+	if (peeker->socket_type)
+		return (size_t)got > len ? -EMSGSIZE : got;
+	return read_waiting(peeker->spare[0], buf, got) ?: got;
+}
+
+/* Takes from the source what was @written of the @len bytes in @buf. A message goes only whole. */
+static int take(const struct peeker *peeker, char *buf, size_t len, size_t written)
+{
+	int fd = peeker->from->fd;
+
+	advance(peeker->from, written);
+	if (!has_messages(peeker))
+		return read_waiting(fd, buf, written);
+	return written == len && recv(fd, buf, len, MSG_DONTWAIT) < 0 ? -errno : 0;
+}
+
+/* Returns 1 if a peek is refused. */
+static int peek_and_write(const struct peeker *peeker, struct cursor *to, size_t *len)
+{
+	_Alignas(DIRECT_ALIGN) char buf[BUFFER_SIZE];
+
+	while (*len) {
+		int err = job_is_cancelled() ? -ECANCELED : wait_for_peer(peeker->from->fd, READ);
+		ssize_t got = err ?: peek(peeker, buf, min_size(*len, sizeof(buf)));
+		size_t start = to->done;
+		int take_err;
+
+		if (got == -EAGAIN || got == -EINTR)
+			continue;
+		if (got < 0)
+			return is_unsupported((int)-got) ? 1 : (int)got;
+		err = write_bytes(to, buf, got);
+		take_err = take(peeker, buf, got, to->done - start);
+		if (err || take_err || !got)
+			return err ?: take_err;
+		*len -= got;
+	}
+	return 0;
+}
+
+/* Copies so that only what has been written leaves the source. Returns 1 if it does not allow that. */
+static int copy_from_peer(struct cursor *from, struct cursor *to, size_t *len)
+{
+	struct peeker peeker = { .from = from, .socket_type = peekable_socket_type(from->fd) };
+	int result = has_messages(&peeker) ? 1 : splice_bytes(from, to, len);
+
+	if (result <= 0)
+		return result;
+	if (peeker.socket_type)
+		return peek_and_write(&peeker, to, len);
+	if (!S_ISFIFO(fd_type(from->fd)))
+		return 1;
+	if (pipe2(peeker.spare, O_CLOEXEC))
+		return -errno;
+	result = peek_and_write(&peeker, to, len);
+	close(peeker.spare[0]);
+	close(peeker.spare[1]);
+	return result;
 }
 
 /*
@@ -191,7 +306,7 @@ static int splice_bytes(struct cursor *from, struct cursor *to, size_t *len)
 int copy_bytes(struct cursor *from, struct cursor *to, size_t len)
 {
 	if (from->may_block && from->offset == FIN_POSITION) {
-		int result = splice_bytes(from, to, &len);
+		int result = copy_from_peer(from, to, &len);
 
 		if (result <= 0)
 			return result;

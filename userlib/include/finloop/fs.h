@@ -309,6 +309,9 @@ fin_op fin_fs_copy(struct fin_loop *loop, const char *from, const char *to, unsi
  * that overlap in one file give -EINVAL. In the callback, fin_fs_write_error() tells why a copy
  * stopped short.
  *
+ * Bytes that were not written stay in a pipe or a socket, of which this must be the only reader. A
+ * message that exceeds 64 KiB or the rest of @len stays too, and gives -EMSGSIZE.
+ *
  * Return: the operation.
  */
 fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, int to,
