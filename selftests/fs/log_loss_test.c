@@ -221,4 +221,27 @@ TEST_F(loss, a_fragment_is_not_completed_behind_the_record_of_another_writer)
 	EXPECT_STREQ("<fi<theirs><second>", contents());
 }
 
+static void add_lost(void *total, ssize_t nr_records)
+{
+	*(ssize_t *)total += nr_records;
+}
+
+TEST_F(loss, each_lost_record_is_counted_once)
+{
+	struct fin_log *log;
+	ssize_t lost = 0;
+
+	refuse_syscall(SYS_fdatasync, EIO);
+	MUST(fin_log_new(loop, &log, FIN_OPTS(fin_log_opts, .on_lost = add_lost, .ctx = &lost)));
+	MUST(fin_log_open(log, "log", NULL, NULL));
+	for (int i = 0; i < 10; i++)
+		put(log, "one\n");
+	EXPECT_EQ(-EFBIG, flush_with_limit(log, 14));
+	EXPECT_EQ(7, lost);
+	EXPECT_EQ(-EIO, flush(log, true));
+	EXPECT_EQ(10, lost);
+	EXPECT_EQ(-EIO, flush(log, true));
+	EXPECT_EQ(10, lost);
+}
+
 TEST_HARNESS_MAIN

@@ -68,6 +68,7 @@ struct fin_log {
 	struct log_item sync;	   /* It is among the items while flushes gather for it. */
 	struct list awaiting_sync; /* Those flushes, in order. Their records have been written. */
 	uint32_t nr_writes;
+	size_t nr_unsynced; /* A sync or close that fails loses this many records. */
 
 	enum log_step step;
 	struct log_item *current; /* The item that the step is for. It is off the list. */
@@ -327,8 +328,13 @@ static void opened(struct fin_log *log, struct command *command, int result)
 	finish_command(command, err);
 }
 
-static void release_batch(struct fin_log *log, struct log_batch *batch)
+/* Returns how many of its records were not written. */
+static size_t release_batch(struct fin_log *log, struct log_batch *batch)
 {
+	size_t nr_lost = batch->nr_records - batch->nr_written;
+
+	if (log->output.is_storage)
+		log->nr_unsynced += batch->nr_written;
 	log->queued -= batch->len;
 	log->nr_writes++;
 	if (batch == log->output.fragment.batch) {
@@ -337,10 +343,11 @@ static void release_batch(struct fin_log *log, struct log_batch *batch)
 	} else {
 		block_put(&log->handle.loop->blocks, batch);
 	}
+	return nr_lost;
 }
 
-/* Returns the error if records are lost, or may be. */
-static int end_step(struct fin_log *log, int result)
+/* Returns the error if records are lost, or may be, and sets *@nr_lost to their number. */
+static int end_step(struct fin_log *log, int result, size_t *nr_lost)
 {
 	enum log_step step = log->step;
 
@@ -349,8 +356,12 @@ static int end_step(struct fin_log *log, int result)
 		opened(log, to_command(log->current), result);
 		return 0;
 	}
-	if (step == STEP_WRITE)
-		release_batch(log, to_batch(log->current));
+	if (step == STEP_WRITE) {
+		*nr_lost = release_batch(log, to_batch(log->current));
+	} else {
+		*nr_lost = log->nr_unsynced;
+		log->nr_unsynced = 0;
+	}
 	/* The call was not made if no worker could be started. A close has to be made anyway. */
 	if (step == STEP_SYNC)
 		log->output.unsynced = false;
@@ -369,14 +380,17 @@ static void step_done(struct task *task)
 {
 	struct fin_log *log = container_of(task, struct fin_log, io.task);
 	int result = io_take(&log->io);
+	size_t nr_lost = 0;
 
 	if (log->on_own_thread && !log_thread_result(&log->thread, &result)) {
 		io_submit(&log->handle.loop->io, &log->io);
 		return;
 	}
-	result = end_step(log, result);
+	result = end_step(log, result, &nr_lost);
 	work_off(log);
 	handle_put(&log->handle);
+	if (result && nr_lost && log->opts.on_lost)
+		log->opts.on_lost(log->opts.ctx, (ssize_t)nr_lost);
 	if (result && log->opts.on_error)
 		log->opts.on_error(log->opts.ctx, result);
 }

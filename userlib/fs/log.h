@@ -29,6 +29,7 @@ struct log_batch {
 	struct log_item item;
 	bool is_text; /* Every record of the log, up to this batch's last, ends in a newline. */
 	size_t nr_records;
+	size_t nr_written; /* This many are whole in the output. */
 	size_t len;
 	size_t capacity; /* This is even, which keeps the offsets aligned. */
 	char data[];

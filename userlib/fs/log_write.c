@@ -308,8 +308,10 @@ int output_write(struct output *out, struct log_batch *batch)
 	if (first_error)
 		return first_error;
 	for (size_t record = 0; record < batch->nr_records;) {
+		size_t first = record;
 		int err = write_records(out, batch, &record);
 
+		batch->nr_written += record - first;
 		if (err && out->kind != OUTPUT_DATAGRAM)
 			return err;
 		/* A datagram that is refused, as for its size, says nothing about the next. */

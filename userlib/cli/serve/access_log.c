@@ -16,10 +16,13 @@ static int roots_fd = -1;
 
 static void note_failure(void *ctx, ssize_t result)
 {
-	if (result >= 0)
-		return;
-	worker.counts.log_failures++;
-	complain("--access-log %s: %s", config.access_log, fin_strerror(result));
+	if (result < 0)
+		complain("--access-log %s: %s", config.access_log, fin_strerror(result));
+}
+
+static void count_lost(void *ctx, ssize_t nr_records)
+{
+	worker.counts.log_failures += nr_records;
 }
 
 /* Mark the new file as private now, while it still has the log's name. */
@@ -29,7 +32,6 @@ static void opened(void *ctx, ssize_t result)
 		private_files_refresh(note_failure);
 		return;
 	}
-	worker.counts.log_failures++;
 	complain("--access-log %s: %s: going on with the file that was open", config.access_log,
 		 fin_strerror(result));
 }
@@ -122,10 +124,10 @@ static int adopt_copy(int fd)
 
 int access_log_start(void)
 {
-	int err = config.access_log ?
-			  fin_log_new(worker.loop, &worker.log,
-				      FIN_OPTS(fin_log_opts, .on_error = note_failure)) :
-			  0;
+	int err = config.access_log ? fin_log_new(worker.loop, &worker.log,
+						  FIN_OPTS(fin_log_opts, .on_error = note_failure,
+							   .on_lost = count_lost)) :
+				      0;
 
 	if (err || !worker.log)
 		return err;
@@ -157,18 +159,17 @@ static const char *time_text(void)
 	return worker.log_time_text;
 }
 
-static void write_line(const struct fin_http_summary *summary)
+static int write_line(const struct fin_http_summary *summary)
 {
 	const struct fin_http_head *head = summary->head;
 	const char *referer = (head ? fin_http_find_header(head, "Referer") : NULL) ?: "-";
 	const char *agent = (head ? fin_http_find_header(head, "User-Agent") : NULL) ?: "-";
 	size_t theirs = (head ? strlen(head->target) : 0) + strlen(referer) + strlen(agent);
 	char *line = fin_block_get(worker.loop, FIXED_PARTS_SIZE + ESCAPED_SIZE(theirs)), *out;
+	int err;
 
-	if (!line) {
-		note_failure(NULL, -ENOMEM);
-		return;
-	}
+	if (!line)
+		return -ENOMEM;
 	out = line + sprintf(line, "%s - - [%s] \"%s", summary->peer, time_text(),
 			     head ? head->method : "-");
 	if (head)
@@ -179,20 +180,30 @@ static void write_line(const struct fin_http_summary *summary)
 	out = put_escaped(stpcpy(put_escaped(out, referer), "\" \""), agent);
 	out += sprintf(out, "\" %.6f \"%s\"\n", (double)summary->duration_ns / 1e9,
 		       summary->error ? fin_strerror(summary->error) : "-");
-	note_failure(NULL, fin_log_write(worker.log, line, out - line));
+	err = fin_log_write(worker.log, line, out - line);
 	fin_block_put(worker.loop, line);
+	return err;
+}
+
+static void log_request(const struct fin_http_summary *summary)
+{
+	int err = write_line(summary);
+
+	if (err)
+		count_lost(NULL, 1);
+	note_failure(NULL, err);
 }
 
 void access_log_add(void *unused, const struct fin_http_summary *summary)
 {
 	worker.counts.responses[summary->status / 100]++;
 	if (worker.log && summary->status != 101)
-		write_line(summary);
+		log_request(summary);
 }
 
 /* A WebSocket is counted when it opens, but logged when it closes, with its bytes and duration. */
 void access_log_add_tunnel(const struct fin_http_summary *summary)
 {
 	if (worker.log)
-		write_line(summary);
+		log_request(summary);
 }

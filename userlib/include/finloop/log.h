@@ -17,7 +17,9 @@ struct fin_log;
  * @max_queued: most bytes that may wait to be written (4 MiB)
  * @mode: permissions of a file that is created (0644)
  * @on_error: gets the error of each batch that lost records, and of each sync or close that failed
- * @ctx: its argument
+ * @ctx: the argument of both callbacks
+ * @on_lost: gets the number of records that an error has lost, if any, just before @on_error gets
+ *	the error. A failed sync or close counts all that were written since the sync before it.
  */
 struct fin_log_opts {
 	size_t size;
@@ -25,6 +27,7 @@ struct fin_log_opts {
 	size_t mode;
 	fin_result_cb on_error;
 	void *ctx;
+	fin_result_cb on_lost;
 };
 
 /**
