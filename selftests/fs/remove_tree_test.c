@@ -184,4 +184,50 @@ TEST_F(tree, a_failure_at_any_step_is_reported_and_leaks_nothing)
 	} while (chosen_step++ < nr_steps);
 }
 
+static bool is_top(int fd)
+{
+	struct stat st;
+
+	return !fstat(fd, &st) && st.st_ino == file_lstat("tree").st_ino;
+}
+
+static int count_listings(int step, const struct seccomp_data *call)
+{
+	nr_steps += call->nr == SYS_getdents64 && is_top((int)call->args[0]);
+	return TRAP_PASS;
+}
+
+/* An overlay builds a directory's whole listing for each descriptor that reads from it. */
+TEST_F(tree, a_directory_is_listed_once_however_many_it_holds)
+{
+	char path[32];
+
+	MUST(mkdir("tree", 0755));
+	for (int i = 0; i < 20; i++) {
+		snprintf(path, sizeof(path), "tree/%d", i);
+		MUST(mkdir(path, 0700));
+		snprintf(path, sizeof(path), "tree/%d/fifo", i);
+		MUST(mkfifo(path, 0600));
+	}
+	EXPECT_EQ(0, run_trapped(start, count_listings));
+	EXPECT_EQ(2, nr_steps);
+	EXPECT_EQ(0, count_entries("."));
+}
+
+static int swap_for_link(int step, const struct seccomp_data *call)
+{
+	if (call->nr == SYS_getdents64)
+		nr_steps++;
+	if (nr_steps && call->nr == SYS_openat && !rename("tree/a", "moved"))
+		MUST(symlink("../outside", "tree/a"));
+	return TRAP_PASS;
+}
+
+TEST_F(tree, a_directory_that_becomes_a_link_after_the_listing_is_not_entered)
+{
+	make_trees();
+	EXPECT_EQ(-ENOTDIR, run_trapped(start, swap_for_link));
+	EXPECT_TRUE(file_holds("outside/file", "kept"));
+}
+
 TEST_HARNESS_MAIN

@@ -73,6 +73,24 @@ static struct inotify_event *find_moved_to(struct tracker *tracker, uint32_t coo
 	return NULL;
 }
 
+/*
+ * Whether the rename of the first event is known to be over, which saves a wait that lists all of
+ * an overlay's directory. A rename holds the directory's lock, so no later one there can overtake it.
+ */
+static bool has_later_move(struct tracker *tracker)
+{
+	const struct inotify_event *first = event_at(tracker, tracker->events_start);
+
+	for (size_t at = tracker->events_start + event_size(first); at < tracker->events_end;) {
+		const struct inotify_event *event = event_at(tracker, at);
+
+		if (event->wd == first->wd && (event->mask & IN_MOVED_FROM))
+			return true;
+		at += event_size(event);
+	}
+	return false;
+}
+
 /* The first event is an IN_MOVED_FROM. If its other half is watched, that is handled with it. */
 static void handle_move(struct tracker *tracker, struct watch *watch)
 {
@@ -80,7 +98,7 @@ static void handle_move(struct tracker *tracker, struct watch *watch)
 	struct inotify_event *from, *to = find_moved_to(tracker, cookie);
 	struct watch *to_watch;
 
-	if (!to) {
+	if (!to && !has_later_move(tracker)) {
 		trees_await_renames(watch);
 		read_events(tracker);
 		to = find_moved_to(tracker, cookie);

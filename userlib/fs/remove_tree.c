@@ -5,6 +5,10 @@
  * Only the folder that is being emptied is open, so the depth costs neither descriptors nor stack.
  * The way back up is "..", which must lead to the same folder as before. Every call takes a single
  * name relative to an open folder, so no symbolic link can divert it.
+ *
+ * A directory is listed to its end before the walk goes down from it, and the names of those to
+ * enter are kept. To go on with a listing after the way back up would be quadratic on an overlay,
+ * which builds the whole listing for each new descriptor.
  */
 #include <dirent.h>
 #include <stdlib.h>
@@ -14,14 +18,13 @@
 #include "fs/replace.h"
 
 #define BATCH_SIZE (8 << 10)
-#define ENTERED	   1 /* As a result: the walk has gone down into a folder. */
 
-/* A folder that the walk has entered. */
+/* A directory that has to be emptied. */
 struct level {
 	struct level *parent; /* NULL for the top of the tree. */
+	struct level *next;   /* The one below it on the walk's stack. */
 	dev_t dev;
 	uint64_t ino;
-	off_t position; /* Its listing goes on from here. */
 	bool has_shrunk;
 	char name[];
 };
@@ -30,6 +33,7 @@ struct walk {
 	int base;	     /* The folder that holds the top of the tree. */
 	int fd;		     /* The current folder, which is base while level is NULL. */
 	struct level *level; /* It describes fd. */
+	struct level *stack; /* Above each directory that has been entered are those left in it. */
 };
 
 static dev_t device_of(const struct statx *st)
@@ -59,37 +63,23 @@ static void move_to(struct walk *walk, int fd, struct level *level)
 	walk->level = level;
 }
 
-static int enter(struct walk *walk, const char *name)
-{
-	size_t size = strlen(name) + 1;
-	struct statx st = { 0 };
-	int fd = open_folder(walk->fd, name, &st);
-	struct level *level;
-
-	if (fd < 0)
-		return fd;
-	/* The rmdir before this has refused any mount point but one that was made since. */
-	if (st.stx_attributes & STATX_ATTR_MOUNT_ROOT) {
-		close(fd);
-		return -EBUSY;
-	}
-	level = malloc(sizeof(*level) + size);
-	if (!level) {
-		close(fd);
-		return -ENOMEM;
-	}
-	*level = (struct level){ .parent = walk->level, .dev = device_of(&st), .ino = st.stx_ino };
-	memcpy(level->name, name, size);
-	move_to(walk, fd, level);
-	return ENTERED;
-}
-
-/* Returns 0, ENTERED if the folder has to be emptied first, or an error. */
+/* Removes an empty directory. Any other goes on the stack, if it @may_enter. */
 static int remove_folder(struct walk *walk, const char *name, bool may_enter)
 {
+	size_t size = strlen(name) + 1;
+	struct level *level;
+
 	if (!unlinkat(walk->fd, name, AT_REMOVEDIR))
 		return 0;
-	return may_enter && (errno == ENOTEMPTY || errno == EEXIST) ? enter(walk, name) : -errno;
+	if (!may_enter || (errno != ENOTEMPTY && errno != EEXIST))
+		return -errno;
+	level = malloc(sizeof(*level) + size);
+	if (!level)
+		return -ENOMEM;
+	*level = (struct level){ .parent = walk->level, .next = walk->stack };
+	memcpy(level->name, name, size);
+	walk->stack = level;
+	return 0;
 }
 
 static int remove_name(struct walk *walk, const char *name, bool is_folder)
@@ -106,32 +96,56 @@ static bool is_dots(const char *name)
 	return !strcmp(name, ".") || !strcmp(name, "..");
 }
 
-/* Returns 0 at the end of the current folder's listing, ENTERED, or an error. */
 static int remove_entries(struct walk *walk)
 {
 	_Alignas(struct dirent64) char batch[BATCH_SIZE];
 	struct level *level = walk->level;
 	ssize_t len;
 
-	if (level->position && lseek(walk->fd, level->position, SEEK_SET) < 0)
-		return -errno;
 	while ((len = getdents64(walk->fd, batch, sizeof(batch))) > 0) {
 		for (ssize_t at = 0; at < len;) {
 			const struct dirent64 *entry = (void *)(batch + at);
 			int result;
 
 			at += entry->d_reclen;
-			level->position = entry->d_off;
 			if (is_dots(entry->d_name))
 				continue;
 			result = remove_name(walk, entry->d_name, entry->d_type == DT_DIR);
-			level->has_shrunk |= result >= 0;
+			level->has_shrunk |= !result;
 			if (result && result != -ENOENT)
 				return result;
 		}
 	}
 	/* ENOENT means that someone else has removed the folder. */
 	return len < 0 && errno != ENOENT ? -errno : 0;
+}
+
+static struct level *pop(struct walk *walk)
+{
+	struct level *level = walk->stack;
+
+	walk->stack = level->next;
+	return level;
+}
+
+/* Go down into the directory on top of the stack, and list it. */
+static int enter(struct walk *walk)
+{
+	struct level *level = walk->stack;
+	struct statx st = { 0 };
+	int fd = job_is_cancelled() ? -ECANCELED : open_folder(walk->fd, level->name, &st);
+
+	if (fd < 0) {
+		free(pop(walk));
+		return fd == -ENOENT ? 0 : fd;
+	}
+	move_to(walk, fd, level);
+	/* The rmdir before this has refused any mount point but one that was made since. */
+	if (st.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+		return -EBUSY;
+	level->dev = device_of(&st);
+	level->ino = st.stx_ino;
+	return remove_entries(walk);
 }
 
 /* Returns a descriptor or an error. */
@@ -153,11 +167,12 @@ static int open_parent(const struct walk *walk)
  */
 static int leave(struct walk *walk)
 {
-	struct level *left = walk->level;
 	int fd = open_parent(walk), result;
+	struct level *left;
 
 	if (fd < 0)
 		return fd;
+	left = pop(walk);
 	move_to(walk, fd, left->parent);
 	result = job_is_cancelled() ? -ECANCELED :
 				      remove_folder(walk, left->name, left->has_shrunk);
@@ -170,16 +185,12 @@ static int remove_tree(int base, const char *name, bool is_folder)
 	struct walk walk = { .base = base, .fd = base };
 	int result = remove_name(&walk, name, is_folder);
 
-	while (walk.level && result >= 0)
-		result = remove_entries(&walk) ?: leave(&walk);
+	while (walk.stack && !result)
+		result = walk.stack == walk.level ? leave(&walk) : enter(&walk);
 	if (walk.level)
 		close(walk.fd);
-	while (walk.level) {
-		struct level *level = walk.level;
-
-		walk.level = level->parent;
-		free(level);
-	}
+	while (walk.stack)
+		free(pop(&walk));
 	return result;
 }
 
