@@ -6,6 +6,7 @@
 
 #include <kselftest_harness.h>
 
+#include "mounts.h"
 #include "rig.h"
 
 RIG_FIXTURE(beneath);
@@ -127,6 +128,50 @@ TEST_F(beneath, odd_flags_and_trailing_slashes_work_as_with_open)
 		refuse_syscall(SYS_openat2, ENOSYS);
 		rig_reopen(NULL);
 	}
+}
+
+TEST_F(beneath, a_mount_can_forbid_links)
+{
+	int root;
+
+	if (!mount_tmpfs("root", MS_NOSYMFOLLOW, NULL))
+		SKIP(return, "cannot mount");
+	file_write("root/file", "", 0);
+	MUST(symlink(".", "root/link"));
+	root = own(open("root", O_PATH));
+	refuse_syscall(SYS_openat2, ENOSYS);
+	EXPECT_EQ(-ELOOP, inode_of(open_beneath(root, "link/file", O_RDONLY)));
+	unmount("root");
+}
+
+TEST_F(beneath, only_the_plain_links_in_proc_are_followed)
+{
+	int root = own(open("/proc", O_PATH));
+
+	refuse_syscall(SYS_openat2, ENOSYS);
+	EXPECT_GT(inode_of(open_beneath(root, "self/status", O_RDONLY)), 0);
+	EXPECT_EQ(-ELOOP, open_beneath(root, "self/cwd", O_RDONLY));
+	EXPECT_EQ(-ELOOP, open_beneath(root, "self/ns/mnt", O_RDONLY));
+}
+
+/* The setting is the whole machine's, so the test mounts a file of its own over it. */
+TEST_F(beneath, a_strangers_link_in_a_sticky_directory_obeys_protected_symlinks)
+{
+	int root = make_tree();
+
+	MUST(chmod("root", 01777));
+	file_write("setting", "1\n", 2);
+	if (lchown("root/link", 1, 1) || lchown("root/deep", 1, 1) ||
+	    !file_bind("setting", "/proc/sys/fs/protected_symlinks"))
+		SKIP(return, "needs root");
+	MUST(symlink("file", "root/ours"));
+	refuse_syscall(SYS_openat2, ENOSYS);
+	EXPECT_EQ(-EACCES, inode_of(open_beneath(root, "link", O_RDONLY)));
+	EXPECT_EQ(-EACCES, inode_of(open_beneath(root, "deep/", O_RDONLY)));
+	EXPECT_GT(inode_of(open_beneath(root, "deep/file", O_RDONLY)), 0);
+	EXPECT_GT(inode_of(open_beneath(root, "ours", O_RDONLY)), 0);
+	file_write("setting", "0\n", 2);
+	EXPECT_GT(inode_of(open_beneath(root, "link", O_RDONLY)), 0);
 }
 
 TEST_HARNESS_MAIN

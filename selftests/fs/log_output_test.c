@@ -5,6 +5,7 @@
 
 #include <kselftest_harness.h>
 
+#include "mounts.h"
 #include "rig.h"
 
 FILE_FIXTURE(output);
@@ -235,6 +236,16 @@ TEST_F(output, a_regular_file_is_left_without_o_nonblock)
 	close(next_fd);
 	MUST(log_line("log"));
 	EXPECT_EQ(O_APPEND, fcntl(next_fd, F_GETFL) & (O_APPEND | O_NONBLOCK));
+}
+
+TEST_F(output, a_link_that_the_kernel_will_not_follow_names_no_descriptor)
+{
+	if (!mount_tmpfs("disk", MS_NOSYMFOLLOW, NULL))
+		SKIP(return, "cannot mount");
+	MUST(symlink(path_of("/proc/self/fd", own(creat("private", 0600))), "disk/log"));
+	EXPECT_EQ(-ELOOP, log_line("disk/log"));
+	EXPECT_TRUE(file_holds("private", ""));
+	unmount("disk");
 }
 
 TEST_HARNESS_MAIN

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a monitor reports, and what it does at its limits. */
+#include <dirent.h>
 #include <limits.h>
+#include <sys/syscall.h>
 
 #include <kselftest_harness.h>
 
-#include "files.h"
+#include "mounts.h"
 #include "rig.h"
 
 RIG_FIXTURE(monitor);
@@ -433,6 +435,70 @@ TEST_F(monitor, each_failed_allocation_is_reported_and_leaks_nothing)
 	} while (is_reached);
 	failing_allocation = 0;
 	EXPECT_GT(failures, 20);
+}
+
+TEST_F(monitor, a_descriptor_in_proc_is_followed_to_its_file_and_not_its_name)
+{
+	int fd;
+
+	file_make("log", "open", 0644);
+	fd = own(open("log", O_RDONLY));
+	MUST(unlink("log"));
+	file_make("log (deleted)", "named", 0644);
+	start(numbered("/proc/self/fd/", fd), FIN_MONITOR_OPEN, 0);
+	HEARS("created ;");
+	EXPECT_TRUE(file_holds(numbered("/proc/self/fd/", journal.fd), "open"));
+}
+
+TEST_F(monitor, names_behind_a_link_in_proc_are_watched)
+{
+	char path[64];
+
+	if (!mount_tmpfs("other", 0, NULL))
+		SKIP(return, "cannot mount");
+	/* The link's text is now "/", as is that of another namespace's root. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/log", own(open("other", O_PATH)));
+	unmount("other");
+	start(path, 0, 0);
+	touch(path);
+	HEARS("created ;");
+}
+
+TEST_F(monitor, a_link_that_the_kernel_will_not_follow_is_not_followed)
+{
+	if (!mount_tmpfs("disk", MS_NOSYMFOLLOW, NULL))
+		SKIP(return, "cannot mount");
+	touch("disk/file");
+	MUST(symlink("file", "disk/link"));
+	start("disk/link", FIN_MONITOR_OPEN, 0);
+	HEARS("unwatched ;");
+	EXPECT_EQ(-ELOOP, journal.error);
+	MUST(rename("disk/file", "disk/link"));
+	HEARS("created ;");
+	unmount("disk");
+}
+
+static _Atomic int nr_listings;
+
+/* The library's calls come here. */
+ssize_t getdents64(int fd, void *buf, size_t size)
+{
+	nr_listings++;
+	return syscall(SYS_getdents64, fd, buf, size);
+}
+
+/* An overlay builds a directory's whole listing for each descriptor that reads from it. */
+TEST_F(monitor, a_burst_of_moves_out_does_not_list_the_directory_for_each)
+{
+	MUST(mkdir("top", 0755));
+	for (int i = 0; i < 100; i++)
+		touch(numbered("top/", i));
+	start("top", 0, ALL_KINDS);
+	nr_listings = 0;
+	for (int i = 0; i < 100; i++)
+		MUST(rename(numbered("top/", i), "outside"));
+	RUN_UNTIL(journal.counts[FIN_CHANGE_DELETED] == 100);
+	EXPECT_LT((int)nr_listings, 50);
 }
 
 TEST_HARNESS_MAIN

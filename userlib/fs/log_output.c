@@ -11,7 +11,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "fs/fs.h"
+#include "fs/bytes.h"
 #include "fs/log.h"
 
 #define MAX_LINKS 8
@@ -118,6 +118,16 @@ static bool is_writable(int fd)
 	       (st.st_mode & S_IFMT);
 }
 
+/* The kernel may refuse a link whose text names a descriptor. Without /proc it finds no file. */
+static bool leads_to(const char *path, int fd, int open_error)
+{
+	struct stat named, file;
+
+	if (open_error == -ENOENT || parse_descriptor(path) == fd)
+		return true;
+	return !stat(path, &named) && !fstat(fd, &file) && is_same_file(&named, &file);
+}
+
 /*
  * Linux opens /dev/stdout and its like afresh, which it refuses for a socket and for another
  * user's pipe, terminal or file. A copy of the descriptor works for all of those.
@@ -126,7 +136,7 @@ static int copy_descriptor(const char *path, int open_error)
 {
 	int fd = find_descriptor(path);
 
-	if (fd < 0 || !is_writable(fd))
+	if (fd < 0 || !is_writable(fd) || !leads_to(path, fd, open_error))
 		return open_error;
 	fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	return fd < 0 ? -errno : fd;

@@ -3,12 +3,17 @@
  * Following a path. It is resolved one name at a time, and each folder is watched before the name
  * is looked up in it. So whatever changes the path's meaning later causes an event, and then the
  * path is resolved again.
+ *
+ * That walk only sets the watches. What the path names is then left to the kernel, which alone
+ * knows which links may be followed.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "fs/monitor.h"
@@ -145,6 +150,14 @@ static int push_path(struct walk *walk, const char *path, size_t len)
 	return *walk->rest == '/' ? move_to(walk, open("/", O_PATH | O_CLOEXEC)) : 0;
 }
 
+/* A link such as /proc/PID/root leads straight to a file, which its text need not name. */
+static bool is_in_proc(int fd)
+{
+	struct statfs fs;
+
+	return !fstatfs(fd, &fs) && fs.f_type == PROC_SUPER_MAGIC;
+}
+
 /* Enter @name, or if it is a symbolic link, go on with its text. */
 static int look_up(struct walk *walk, const char *name)
 {
@@ -158,6 +171,8 @@ static int look_up(struct walk *walk, const char *name)
 	if (len <= 0)
 		return move_to(walk, fd);
 	close(fd);
+	if (is_in_proc(walk->fd))
+		return move_to(walk, openat(walk->fd, name, O_PATH | O_CLOEXEC));
 	return ++walk->nr_links > MAX_LINKS ? -ELOOP : push_path(walk, text, (size_t)len);
 }
 
@@ -181,22 +196,38 @@ static int take_step(struct walk *walk)
 	return err ?: look_up(walk, name);
 }
 
-static int walk_path(struct walk *walk, struct watch **watch)
+static bool is_absent(int err)
 {
-	struct subject *subject = walk->subject;
+	return err == -ENOENT || err == -ENOTDIR;
+}
+
+static int watch_steps(struct walk *walk)
+{
+	const char *path = walk->subject->path;
 	int err;
 
 	walk->rest = walk->buf + sizeof(walk->buf) - 1;
 	*walk->rest = '\0';
-	err = push_path(walk, subject->path, strlen(subject->path));
+	err = push_path(walk, path, strlen(path));
 	while (!err) {
 		walk->rest += strspn(walk->rest, "/");
 		if (!*walk->rest)
-			return watch_add(subject->tracker, walk->fd,
-					 EVENTS_OF_NAMES | EVENTS_OF_CONTENTS, watch);
+			break;
 		err = take_step(walk);
 	}
-	return err;
+	return is_absent(err) ? 0 : err;
+}
+
+/* Watch what the path names, and leave it open as walk->fd. *@watch stays NULL if it is absent. */
+static int watch_target(struct walk *walk, struct watch **watch)
+{
+	struct subject *subject = walk->subject;
+	int err = move_to(walk, open(subject->path, O_PATH | O_CLOEXEC));
+
+	if (!err)
+		err = watch_add(subject->tracker, walk->fd, EVENTS_OF_NAMES | EVENTS_OF_CONTENTS,
+				watch);
+	return is_absent(err) ? 0 : err;
 }
 
 static void hand_over(struct subject *subject, struct fin_change *change, int path_fd)
@@ -272,9 +303,7 @@ void path_resolve(struct subject *subject)
 	int err;
 
 	forget_steps(subject);
-	err = walk_path(&walk, &watch);
-	if (err == -ENOENT || err == -ENOTDIR)
-		err = 0;
+	err = watch_steps(&walk) ?: watch_target(&walk, &watch);
 	/* After these errors the steps so far will tell of a repair. After others, nothing would. */
 	if (err && err != -EACCES && err != -ELOOP && err != -ENAMETOOLONG)
 		subject_fail(subject, err);

@@ -5,13 +5,16 @@
  * Where openat2() is refused, as it is under systemd's RestrictSUIDSGID=, we walk the path. The
  * kernel is given one name at a time and never follows a link, and a ".." must lead back to the very
  * directory that the walk came from. So no rename or link that is made meanwhile can lead outside.
+ * The walk refuses the links that the kernel would. It cannot ask, since that would follow them.
  */
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "io/blocking.h"
@@ -19,6 +22,10 @@
 #define MAX_LINKS 40 /* As in the kernel. */
 #define MAX_DEPTH (PATH_MAX / 2)
 #define MAX_TRIES 16
+
+#ifndef ST_NOSYMFOLLOW
+#define ST_NOSYMFOLLOW 0x2000
+#endif
 
 struct dir_id {
 	dev_t dev;
@@ -78,6 +85,51 @@ static int go_down(struct walk *walk, const char *name)
 	return enter(walk, walk->dir, name, &walk->ancestors[++walk->depth]);
 }
 
+/* If the setting cannot be read, it counts as on, as distributions have it. */
+static bool links_are_protected(void)
+{
+	int fd = open("/proc/sys/fs/protected_symlinks", O_RDONLY | O_CLOEXEC);
+	char setting;
+	bool is_off;
+
+	if (fd < 0)
+		return true;
+	is_off = read(fd, &setting, 1) == 1 && setting == '0';
+	close(fd);
+	return !is_off;
+}
+
+/* fs.protected_symlinks refuses a stranger's link at the end of a path, in a directory like /tmp. */
+static int check_link_owner(const struct walk *walk, const char *name)
+{
+	const mode_t shared = S_ISVTX | S_IWOTH;
+	struct stat dir, link;
+
+	if (walk->rest[strspn(walk->rest, "/")])
+		return 0;
+	if (fstat(walk->dir, &dir))
+		return -1;
+	if ((dir.st_mode & shared) != shared)
+		return 0;
+	if (fstatat(walk->dir, name, &link, AT_SYMLINK_NOFOLLOW))
+		return -1;
+	if (link.st_uid == geteuid() || link.st_uid == dir.st_uid)
+		return 0;
+	return links_are_protected() ? fail(EACCES) : 0;
+}
+
+/* The text of a magic link is an absolute path, or like "pipe:[7]". That of /proc/self is neither. */
+static int check_link_mount(const struct walk *walk, const char *target, size_t len)
+{
+	struct statfs fs;
+	bool is_magic;
+
+	if (fstatfs(walk->dir, &fs))
+		return -1;
+	is_magic = fs.f_type == PROC_SUPER_MAGIC && (target[0] == '/' || memchr(target, ':', len));
+	return is_magic || (fs.f_flags & ST_NOSYMFOLLOW) ? fail(ELOOP) : 0;
+}
+
 /* If @name is a link, put its target before the rest and return 1. Returns 0 if it is none. */
 static int expand_link(struct walk *walk, const char *name)
 {
@@ -88,6 +140,8 @@ static int expand_link(struct walk *walk, const char *name)
 		return 0;
 	if (++walk->links > MAX_LINKS)
 		return fail(ELOOP);
+	if (check_link_owner(walk, name) || check_link_mount(walk, target, len))
+		return -1;
 	if (target[0] == '/')
 		return fail(EXDEV);
 	if (len > walk->rest - walk->text)

@@ -87,8 +87,9 @@ typedef void (*fin_change_cb)(void *ctx, const struct fin_change *change);
  * @ctx: its argument
  *
  * The monitor follows the path, not the file: it notices when any folder or symbolic link on the
- * way is created, removed or replaced. Links inside a watched folder are not followed. The watches
- * are set by a worker, so read the files at FIN_CHANGE_READY and not before.
+ * way is created, removed or replaced. Links on the way lead where they lead open(2), and those
+ * inside a watched folder are not followed. The watches are set by a worker, so read the files at
+ * FIN_CHANGE_READY and not before.
  *
  * FIN_MONITOR_OPEN is for reading a log. It implies FIN_MONITOR_EXISTING. Each file comes in
  * &fin_change.fd, unless it is the one that came last. Writes to the file that was last rotated
