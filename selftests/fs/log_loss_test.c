@@ -240,8 +240,9 @@ TEST_F(loss, each_lost_record_is_counted_once)
 	EXPECT_EQ(7, lost);
 	EXPECT_EQ(-EIO, flush(log, true));
 	EXPECT_EQ(10, lost);
+	put(log, "one\n");
 	EXPECT_EQ(-EIO, flush(log, true));
-	EXPECT_EQ(10, lost);
+	EXPECT_EQ(11, lost);
 }
 
 TEST_HARNESS_MAIN

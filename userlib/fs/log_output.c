@@ -163,11 +163,11 @@ int output_open(struct output *out, const char *path, mode_t mode)
 /* A sync that fails leaves the pages marked clean, so another would prove nothing about them. */
 int output_sync(struct output *out)
 {
-	int err;
+	int err = out->unsynced && fdatasync(out->fd) ? -errno : 0;
 
 	out->unsynced = false;
-	if (fdatasync(out->fd))
-		return -errno;
+	if (err)
+		return err;
 	err = out->name_unsynced ? sync_name(out->fd) : 0;
 	out->name_unsynced = err;
 	return err;
