@@ -40,9 +40,19 @@ static void limit_size(rlim_t size)
 	MUST(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
-static bool limit_is_hidden;
+static _Atomic bool limit_is_hidden, cuts_next_write;
 
 /* The library's calls come here. */
+ssize_t write(int fd, const void *data, size_t len)
+{
+	if (cuts_next_write && (fcntl(fd, F_GETFL) & O_APPEND)) {
+		cuts_next_write = false;
+		len--;
+	}
+	return syscall(SYS_write, fd, data, len);
+}
+
+/* And so do these. */
 int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
 {
 	int err = prlimit(0, resource, NULL, limit);
@@ -188,6 +198,19 @@ TEST_F(loss, a_torn_line_in_a_shared_file_is_ended_and_not_truncated)
 	put(log, "ours\n");
 	EXPECT_EQ(0, flush(log, false));
 	EXPECT_STREQ("theirs\ncut\ntheirs\nours\n", contents());
+}
+
+TEST_F(loss, a_line_that_lacked_only_its_newline_is_not_written_twice)
+{
+	struct fin_log *log;
+
+	refuse_syscall(SYS_pwrite64, EPERM);
+	log = open_log();
+	file_write("log", "theirs\n", 7);
+	cuts_next_write = true;
+	put(log, "ours\n");
+	EXPECT_EQ(-EIO, flush(log, false));
+	EXPECT_STREQ("theirs\nours\n", contents());
 }
 
 TEST_F(loss, a_fragment_is_completed_after_a_reopen)

@@ -57,10 +57,13 @@ static void append_theirs(void)
 	close(fd);
 }
 
+/* A line counts only if it starts one. */
 static bool file_has(const char *bytes)
 {
-	return memmem(contents, MUST(file_read(path, contents, sizeof(contents))), bytes,
-		      RECORD_LEN);
+	size_t len = MUST(file_read(path, contents, sizeof(contents)));
+	const char *at = memmem(contents, len, bytes, RECORD_LEN);
+
+	return at && (bytes[RECORD_LEN - 1] != '\n' || at == contents || at[-1] == '\n');
 }
 
 static int cut_and_append(int step, const struct seccomp_data *call)

@@ -52,6 +52,7 @@ struct fragment {
 	size_t record;
 	size_t written;
 	off_t file_end; /* The size that a file has if this is its end, or -1 if unknown. */
+	off_t own_end;	/* The byte before this is known to be the record's, or it is -1. */
 };
 
 struct output {

@@ -30,6 +30,12 @@ static size_t record_start(struct log_batch *batch, size_t record)
 	return record < batch->nr_records ? *batch_offset(batch, record) : batch->len;
 }
 
+static size_t record_len(const struct fragment *fragment)
+{
+	return record_start(fragment->batch, fragment->record + 1) -
+	       record_start(fragment->batch, fragment->record);
+}
+
 /* Returns -1 on failure. Asking for the times too, as fstat() does, would make NFS flush. */
 static off_t file_size(int fd)
 {
@@ -73,27 +79,33 @@ static bool must_end_line(const struct output *out)
 	       (out->has_other_writers || !fragment_is_last(out));
 }
 
-/* This needs no space. It needs a second descriptor, because O_APPEND overrides any offset. */
+/*
+ * This needs no space. It needs a second descriptor, because O_APPEND overrides any offset. It is
+ * only for a fragment that was just written: a rotation may since have truncated an older one away.
+ */
 static bool end_line_in_place(struct output *out)
 {
-	off_t end = out->fragment.file_end;
+	off_t end = out->fragment.own_end;
 	char path[32];
 	bool ended;
 	int fd;
 
+	if (end < 0)
+		return false;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", out->fd);
 	fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd < 0)
 		return false;
 	ended = file_size(fd) >= end && pwrite(fd, "\n", 1, end - 1) == 1;
 	close(fd);
+	if (ended)
+		out->fragment.batch = NULL;
 	return ended;
 }
 
-/* @in_place is only for a fragment that was just written, at a place that is known. */
-static int end_line(struct output *out, bool in_place)
+static int append_newline(struct output *out)
 {
-	ssize_t result = in_place && end_line_in_place(out) ? 0 : write_some(out, "\n", 1);
+	ssize_t result = write_some(out, "\n", 1);
 
 	if (result < 0)
 		return (int)result;
@@ -117,10 +129,10 @@ static int check_fragment_is_last(struct output *out)
 {
 	off_t size = file_size(out->fd);
 
-	if (size < 0)
-		return -errno;
-	if (size == out->fragment.file_end)
-		return 0;
+	if (size < 0 || size == out->fragment.file_end) {
+		out->fragment.own_end = size;
+		return size < 0 ? -errno : 0;
+	}
 	out->has_other_writers = true;
 	if (!out->fragment.batch->is_text)
 		out->fragment.batch = NULL;
@@ -135,7 +147,7 @@ static int complete_record(struct output *out)
 {
 	struct fragment *fragment = &out->fragment;
 	size_t start = record_start(fragment->batch, fragment->record);
-	size_t len = record_start(fragment->batch, fragment->record + 1) - start;
+	size_t len = record_len(fragment);
 
 	for (;;) {
 		const char *rest = fragment->batch->data + start + fragment->written;
@@ -163,7 +175,7 @@ int output_mend(struct output *out)
 
 	if (!out->fragment.batch)
 		return 0;
-	err = must_end_line(out) ? end_line(out, false) : complete_record(out);
+	err = must_end_line(out) ? append_newline(out) : complete_record(out);
 	return out->fragment.batch ? err : 0;
 }
 
@@ -256,6 +268,17 @@ static ssize_t write_len(struct output *out, struct log_batch *batch, size_t rec
 	return (ssize_t)piece_len(out, batch->data + start, record_start(batch, next) - start);
 }
 
+/* Returns 1 if the record can be written again, or an error. */
+static int end_new_line(struct output *out)
+{
+	bool lacks_only_newline = out->fragment.written + 1 == record_len(&out->fragment);
+
+	if (end_line_in_place(out))
+		return 1;
+	/* The newline may have made the record whole, and it must not be there twice. */
+	return append_newline(out) ?: lacks_only_newline ? -EIO : 1;
+}
+
 /* Returns 0 if the record is whole, 1 if it has to be written again, or an error. */
 static int mend_new_fragment(struct output *out)
 {
@@ -265,12 +288,12 @@ static int mend_new_fragment(struct output *out)
 
 	/* A file can have the least possible size only if the fragment is its end. */
 	out->fragment.file_end = end >= 0 ? end : out->size;
+	out->fragment.own_end = end;
 	if (must_end_line(out))
-		return end_line(out, end >= 0) ?: 1;
+		return end_new_line(out);
 	err = complete_record(out);
-	/* If more has been written, it may lie behind another writer's bytes. */
 	if (is_file && out->fragment.batch && out->fragment.batch->is_text)
-		end_line(out, end >= 0 && end == out->fragment.file_end);
+		end_new_line(out);
 	return err;
 }
 
