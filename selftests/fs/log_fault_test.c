@@ -154,6 +154,9 @@ static int install_filter(void)
 		NOTIFY(SYS_fallocate),
 		NOTIFY(SYS_fdatasync),
 		NOTIFY(SYS_close),
+		/* Directories are not synced, since thousands of runs would each wait for the disk. */
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fsync, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
