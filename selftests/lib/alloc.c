@@ -12,10 +12,12 @@ void *__wrap_malloc(size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_reallocarray(void *old, size_t count, size_t size);
 void __wrap__exit(int status);
+bool finloop_charge_block(ptrdiff_t size);
 void __gcov_dump(void);
 int __lsan_do_recoverable_leak_check(void);
 
 size_t allocations;
+_Atomic ptrdiff_t bytes_in_blocks;
 _Atomic size_t failing_allocation;
 static _Thread_local unsigned int failing_one_in;
 
@@ -49,6 +51,15 @@ void *__wrap_calloc(size_t count, size_t size)
 void *__wrap_reallocarray(void *old, size_t count, size_t size)
 {
 	return succeeds() ? __real_reallocarray(old, count, size) : NULL;
+}
+
+/* The loops' blocks do not come from malloc(), so the library calls this itself. */
+bool finloop_charge_block(ptrdiff_t size)
+{
+	if (size > 0 && !succeeds())
+		return false;
+	bytes_in_blocks += size;
+	return true;
 }
 
 /*

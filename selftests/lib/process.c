@@ -70,6 +70,7 @@ int count_threads(const char *name_prefix)
 }
 
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+extern _Atomic ptrdiff_t bytes_in_blocks; /* from alloc.c */
 
 size_t heap_in_use(void)
 {
@@ -77,7 +78,7 @@ size_t heap_in_use(void)
 
 	if (__sanitizer_get_current_allocated_bytes)
 		return __sanitizer_get_current_allocated_bytes();
-	return info.uordblks + info.hblkhd;
+	return info.uordblks + info.hblkhd + bytes_in_blocks;
 }
 
 /* Leave exactly @spare numbers free under the limit. */

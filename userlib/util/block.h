@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "util/slab.h"
+
 /* For memory that is recycled. Debian's clang has the header in a package of its own. */
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -15,7 +17,7 @@
 #endif
 
 #define BLOCK_MIN_SHIFT 6
-#define BLOCK_MAX_SHIFT 18
+#define BLOCK_MAX_SHIFT 40
 
 /* The smallest size, and then four for each doubling. */
 #define BLOCK_CLASSES (1 + 4 * (BLOCK_MAX_SHIFT - BLOCK_MIN_SHIFT))
@@ -25,10 +27,19 @@
 
 struct block;
 
+struct block_class {
+	struct block *spare;
+	size_t nr_spare;
+	size_t nr_unused; /* The least that nr_spare has been since the last trim. */
+	size_t cost;	  /* The memory that a spare block keeps from the system. */
+};
+
 struct block_cache {
-	struct block *spare[BLOCK_CLASSES];
-	size_t spare_bytes;
-	size_t least_spare_bytes; /* Since the last trim. This much has not been needed. */
+	size_t spare_bytes; /* The sum of the spare blocks' costs. */
+	bool is_trimming;   /* A trim has more steps to take, and the next should come at once. */
+	struct slab_sweeper sweeper;
+	struct block_class classes[BLOCK_CLASSES];
+	struct slab_set slabs[BLOCK_CLASSES];
 };
 
 void *block_get(struct block_cache *cache, size_t size);
@@ -40,7 +51,7 @@ void block_cache_free(struct block_cache *cache);
 /* While this is true, the cache's owner calls block_cache_trim() now and then. */
 static inline bool block_cache_has_surplus(const struct block_cache *cache)
 {
-	return cache->spare_bytes > BLOCK_KEPT_BYTES;
+	return cache->spare_bytes > BLOCK_KEPT_BYTES || cache->is_trimming || cache->sweeper.first;
 }
 
 #endif
