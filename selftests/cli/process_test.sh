@@ -65,6 +65,37 @@ test_a_second_server_cannot_share_the_port() {
 	stop_server
 }
 
+# under_limit MIB COMMAND...
+under_limit() {
+	ulimit -v $(($1 << 10))
+	exec "${@:2}"
+}
+
+# serves_from_the_least_limit_up PATH FLAG... - the least is the one that the refusal names.
+serves_from_the_least_limit_up() {
+	local command=(./finloop serve --listen 127.0.0.1:0 "${@:2}") least
+
+	! (under_limit 30 timeout 20 "${command[@]}") 2>"$tmp/errors" || false
+	least=$(sed -n 's/.*ulimit -v is 30 MiB, and .* needs \([0-9]*\) MiB.*/\1/p' "$tmp/errors")
+	[ "$least" -le 128 ]
+	for mib in "$least" 160 224; do
+		listen under_limit "$mib" "${command[@]}"
+		get -kfZ --parallel-immediate --max-time 20 -o /dev/null "$url/$1?[1-20]"
+		stop_server
+	done
+}
+
+test_under_a_limit_on_address_space_it_serves_or_says_what_it_needs() {
+	needs curl
+	! grep -qE '__[at]san_init' finloop || skip "a sanitizer needs terabytes of address space"
+	make_certs
+	start_backend
+	serves_from_the_least_limit_up tap.sh --workers 2
+	serves_from_the_least_limit_up '' --workers 2 --proxy "/=${backend/127.0.0.1/localhost}"
+	serves_from_the_least_limit_up tap.sh --workers 2 --tls-cert "$tmp/server.pem" \
+		--tls-key "$tmp/server.pem"
+}
+
 test_it_can_listen_on_a_unix_socket() {
 	needs curl
 	listen ./finloop serve --listen "unix:$tmp/socket"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Sockets that come from elsewhere, and connections that fail before they are accepted. */
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <kselftest_harness.h>
@@ -109,6 +110,29 @@ TEST_F(listener, such_an_error_that_never_clears_does_not_spin_the_loop)
 	accept_failures = 0;
 	RUN_UNTIL(got.calls);
 	EXPECT_EQ(0, got.result);
+}
+
+TEST_F(listener, one_whose_loop_has_no_room_for_receive_buffers_is_refused)
+{
+	struct fin_listener *listener;
+	struct fin_addr addr;
+	struct rlimit limit;
+	int fd = own(peer_listen(&addr, "127.0.0.1:0")), listened, adopted;
+	char pages[128];
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .buffer_count = 64, .buffer_size = 1 << 20));
+	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
+	MUST(file_read("/proc/self/statm", pages, sizeof(pages)));
+	MUST(getrlimit(RLIMIT_AS, &limit));
+	MUST(setrlimit(RLIMIT_AS,
+		       &(struct rlimit){ strtoul(pages, NULL, 10) * getpagesize() + (32 << 20),
+					 limit.rlim_max }));
+	listened = fin_listen(loop, &listener, &addr, NULL, NULL, NULL);
+	adopted = fin_listener_adopt(loop, &listener, fd, NULL, NULL);
+	MUST(setrlimit(RLIMIT_AS, &limit));
+	EXPECT_EQ(-ENOMEM, listened);
+	EXPECT_EQ(-ENOMEM, adopted);
+	EXPECT_EQ(0, fin_listen(loop, &listener, &addr, NULL, NULL, NULL));
 }
 
 TEST_HARNESS_MAIN

@@ -197,9 +197,11 @@ static void close_stream(void *ctx, struct fin_stream *stream, int error)
 static int listener_new(struct fin_loop *loop, struct fin_listener **result, int fd,
 			fin_stream_cb cb, void *ctx)
 {
-	int err;
-	struct fin_listener *listener = handle_new(loop, &listener_type, sizeof(*listener), &err);
+	struct fin_listener *listener;
+	/* Without receive buffers it could never hand over a connection. */
+	int err = buffer_pool_map(&loop->buffers);
 
+	listener = err ? NULL : handle_new(loop, &listener_type, sizeof(*listener), &err);
 	if (!listener)
 		return err;
 	listener->accept = (struct io){ .kind = IO_ACCEPT, .hints = IO_LONG_LIVED, .fd = fd };

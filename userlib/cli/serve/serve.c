@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "cli/serve/address_space.h"
 #include "cli/serve/serve.h"
 
 #define LOG_GRACE_S 5
@@ -162,8 +163,10 @@ static void open_and_drop_root(void)
 
 static void start(struct fin_loop *loop)
 {
+	struct fin_loop_opts worker_opts = { .size = sizeof(worker_opts) };
 	int err = 0;
 
+	address_space_divide(&worker_opts);
 	if (config.metrics.len) {
 		err = fin_http_server_new(loop, &scrape_server,
 					  FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
@@ -174,7 +177,7 @@ static void start(struct fin_loop *loop)
 		die(EXIT_FAILURE, "--metrics: %s", fin_strerror(err));
 	err = fin_group_start(&group,
 			      FIN_OPTS(fin_group_opts, .start = start_worker, .stop = stop_worker,
-				       .loops = config.workers),
+				       .loop = &worker_opts, .loops = config.workers),
 			      NULL);
 	if (err == -EMFILE || err == -ENOMEM || err == -EAGAIN)
 		die(EXIT_FAILURE, "--workers %u: %s: give fewer, or raise the limit",
