@@ -28,6 +28,14 @@ VERSION	:= $(shell sed -n 's/.* FIN_VERSION "\(.*\)"/\1/p' userlib/include/finlo
 # In the libraries' file names. It changes only if programs have to be rebuilt.
 ABI	:= 0
 
+# The module and these other goals do not use the compiler's target. x32 has 32-bit pointers too.
+ANY_TARGET := help clean kmod install-dkms uninstall uninstall-dkms
+ifneq ($(filter-out $(ANY_TARGET),$(or $(MAKECMDGOALS),all)),)
+ifeq ($(shell echo __SIZEOF_POINTER__ | $(CC) $(CPPFLAGS) $(CFLAGS) -E -P - 2>/dev/null | tail -n 1),4)
+$(error finloop needs a 64-bit target, and "$(strip $(CC) $(CPPFLAGS) $(CFLAGS))" builds for a 32-bit one)
+endif
+endif
+
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net process pool))

@@ -6,6 +6,12 @@
 
 #define COOKIE 0x1122334455667788ULL
 
+/* The sizes that a 64-bit kernel has. They are part of the ioctls' numbers. */
+_Static_assert(sizeof(long) == 4, "this is a 32-bit program");
+_Static_assert(sizeof(struct finwatch_setup) == 12 && sizeof(struct finwatch_add) == 24 &&
+		       sizeof(struct finwatch_remove) == 8 && sizeof(struct finwatch_event) == 32,
+	       "the structs are the same on 32 and 64 bits");
+
 static long call(long number, long a, long b, long c)
 {
 	long result;

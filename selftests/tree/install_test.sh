@@ -61,6 +61,32 @@ test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
 	[ "$("$tmp/count" Makefile README.md)" = "$(wc -lc Makefile README.md)" ]
 }
 
+test_a_32_bit_target_is_refused_in_one_line() {
+	[ "$(uname -m)" = x86_64 ] || skip "needs a compiler for x86"
+	for setting in 'CC=cc -m32' 'CFLAGS=-O2 -m32' CFLAGS=-mx32 'CPPFLAGS=-m32 -nostdinc'; do
+		! env -u MAKEFLAGS make -j4 BUILD="$tmp/build" "$setting" >"$tmp/said" 2>&1 || false
+		[ "$(wc -l <"$tmp/said")" = 1 ]
+		grep 'needs a 64-bit target' "$tmp/said"
+		[ ! -e "$tmp/build" ]
+	done
+	make -s CC='cc -m32' BUILD="$tmp/build" DESTDIR="$tmp/stage" clean install-dkms
+}
+
+# With -MG the compiler passes over the headers of a 32-bit C library that is not installed.
+test_each_header_tells_a_32_bit_program_and_no_package_is_for_one() {
+	[ "$(uname -m)" = x86_64 ] || skip "needs a compiler for x86"
+	needs dpkg-architecture
+	for header in userlib/include/finloop/*.h; do
+		[ "${header##*/}" != handle_check.h ] || continue
+		! cc -m32 -nostdinc -M -MG -Iuserlib/include "$header" >/dev/null 2>"$tmp/said" || false
+		grep -q 'needs a 64-bit target' "$tmp/said"
+	done
+	sed -n 's/^Architecture: //p' debian/control | tr ' ' '\n' | grep -vx all | sort -u >"$tmp/named"
+	grep -x amd64 "$tmp/named"
+	dpkg-architecture --list-known --match-bits 64 >"$tmp/known"
+	! grep -vxFf "$tmp/known" "$tmp/named" || false
+}
+
 test_the_installed_command_finds_the_preload_wherever_libdir_is() {
 	[ -e "$BUILD/lib/libfinloop-uv.so" ] || skip "needs libuv's headers"
 	make -s install DESTDIR="$tmp" PREFIX=/opt/fin LIBDIR=/usr/lib/multi-arch

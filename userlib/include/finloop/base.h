@@ -3,6 +3,11 @@
 #ifndef FINLOOP_BASE_H
 #define FINLOOP_BASE_H
 
+/* This comes first, so that it is seen even where the target's C library is not installed. */
+#if __SIZEOF_POINTER__ == 4
+#error "finloop needs a 64-bit target"
+#endif
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
