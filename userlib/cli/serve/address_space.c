@@ -58,8 +58,10 @@ static size_t unused_bytes(size_t limit)
 /* How many of its loop's three thread pools a worker uses: for files, fin_work() and names. */
 static size_t count_pools(void)
 {
-	return (config.root || config.access_log) + (config.root && config.nr_private_paths) +
-	       !!config.nr_backends;
+	/* With no root it has backends. */
+	if (!config.root)
+		return 1 + !!config.access_log;
+	return 1 + !!config.nr_private_paths + !!config.nr_backends;
 }
 
 /* With one thread in each pool. A log that is not a regular file has a thread of its own. */
