@@ -368,7 +368,7 @@ static _Atomic bool name_server_is_back;
 int getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
 		struct addrinfo **found)
 {
-	uint64_t deadline_ns = fin_now() + WAIT_LIMIT_NS / 4;
+	uint64_t deadline_ns = fin_now() + WAIT_LIMIT_NS;
 
 	CHECK(!strcmp(host, "silent.test"));
 	lookups_begun++;
