@@ -196,6 +196,18 @@ TEST_F(block, a_burst_of_any_size_goes_back_in_small_steps_by_the_second_trim)
 	}
 }
 
+/* There are so many steps that the wait would run out if the loop slept between them. */
+TEST_F(block, a_loop_takes_the_steps_of_a_trim_without_a_pause)
+{
+	size_t before = mapped_bytes();
+
+	for (int i = 0; i < 512; i++)
+		CHECK((blocks[i] = fin_block_get(loop, MIB)));
+	for (int i = 0; i < 512; i++)
+		fin_block_put(loop, blocks[i]);
+	POLL_UNTIL(mapped_bytes() < before + 8 * MIB);
+}
+
 TEST_F(block, those_that_stay_in_use_keep_only_their_own_pages)
 {
 	size_t count = take(256, BURST);

@@ -107,7 +107,8 @@ static int run_poll(struct fin_loop *loop, bool may_wait)
 	while (!list_empty(&loop->flush))
 		run_task(&loop->flush);
 	if (block_cache_has_surplus(&loop->blocks) && !alarm_is_set(&loop->trim_blocks))
-		alarm_start(loop, &loop->trim_blocks, TRIM_PERIOD_NS);
+		alarm_start(loop, &loop->trim_blocks,
+			    loop->blocks.is_trimming ? 0 : TRIM_PERIOD_NS);
 	err = wait_for_io(loop, may_wait);
 	run_queue(loop, &loop->io.engine->done);
 	/* What those completions have settled, such as writes, need not wait an iteration. */
