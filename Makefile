@@ -160,11 +160,13 @@ $(BUILD)/lib/%.a: $(BUILD)/obj/%.o
 	$(Q)rm -f $@
 	$(Q)$(AR) rcs $@ $^
 
+# A thread in the resolver, or one that waits for a child, can outlast its loop. So dlclose() must
+# leave the code in place.
 $(BUILD)/lib/%.so: $(BUILD)/obj/%.o userlib/symbols.map
 	$(call say,LD)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) -shared -Wl,-soname,$(@F).$(ABI),--version-script=userlib/symbols.map \
-		-Wl,-Bsymbolic-functions $(LDFLAGS) $(filter %.o,$^) $(NEEDED) -pthread -o $@
+		-Wl,-Bsymbolic-functions,-z,nodelete $(LDFLAGS) $(filter %.o,$^) $(NEEDED) -pthread -o $@
 	$(Q)ln -sf $(@F) $@.$(ABI)
 
 $(BUILD)/lib/libfinloop-uv.so: $(UV_OBJECTS) $(BUILD)/lib/libfinloop.a userlib/uv/symbols.map

@@ -35,6 +35,11 @@ test_programs_build_through_pkg_config_and_run() {
 	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
 }
 
+# Its threads can outlast every loop.
+test_dlclose_leaves_the_library_loaded() {
+	readelf -d "$BUILD/lib/libfinloop.so" | grep -w NODELETE
+}
+
 test_each_installed_adapter_compiles_alone_as_c_and_as_cxx() {
 	local flags=(-O2 -pedantic -Wall -Wextra -Wshadow -Werror -I"$tmp/fin/include" -c -o /dev/null)
 

@@ -33,7 +33,7 @@ static void print_own(FILE *out, const struct scrape *scrape)
 		"# HELP finloop_websockets WebSockets that are open.\n"
 		"# TYPE finloop_websockets gauge\nfinloop_websockets %" PRIu64 "\n",
 		scrape->counts.tunnels);
-	print_counter(out, "log_failures_total", "Failures to open or write the access log.");
+	print_counter(out, "log_failures_total", "Records that the access log has lost.");
 	fprintf(out, "finloop_log_failures_total %" PRIu64 "\n", scrape->counts.log_failures);
 	print_counter(out, "loop_iterations_total", "Iterations of the workers' loops.");
 	fprintf(out, "finloop_loop_iterations_total %" PRIu64 "\n", scrape->loops.iterations);

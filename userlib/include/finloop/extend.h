@@ -123,7 +123,7 @@ void fin_handle_put(void *handle);
 int fin_opts_read(void *ours, size_t size, const void *theirs);
 
 /**
- * fin_block_get() - Take short-lived memory, which the loop recycles up to 256 KiB a block.
+ * fin_block_get() - Take short-lived memory, which the loop recycles.
  * @loop: the loop, whose thread this must be
  * @size: how many bytes
  *

@@ -30,7 +30,7 @@ enum fin_engine {
  * @ring_entries: length of the submission queue (256, from 8 to 16384). It does not limit how many
  *	operations can be in flight. Under a low RLIMIT_MEMLOCK the loop takes fewer.
  * @buffer_count: receive buffers, shared by all streams (512, a power of two up to 32768). A loop
- *	has none until its first stream.
+ *	has none until its first stream or listener.
  * @buffer_size: bytes in each (17 KiB, which holds a whole TLS record; at most 1 MiB)
  * @kernel_workers: most threads that the kernel starts for file calls that block (16, at most
  *	1024), and as many again for devices. Loops that run on one thread share them.
