@@ -167,7 +167,7 @@ TEST_F(confined, renewals_lose_no_work_and_keep_its_order_and_its_limit)
 		RUN_UNTIL(jobs[i].calls);
 		EXPECT_EQ(i, jobs[i].result);
 	}
-	EXPECT_EQ(1, most_running);
+	EXPECT_EQ(1, (int)most_running);
 }
 
 /* The filter is on a thread of its own, since the leak check needs clone() too. */
