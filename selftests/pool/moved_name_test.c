@@ -267,4 +267,47 @@ TEST_F(pool, a_timeout_is_learned_from_addresses_that_have_left_the_answers)
 	EXPECT_NE(FIN_NEVER, stats().learned_timeout_ns);
 }
 
+TEST_F(pool, a_reserved_connection_to_a_lost_address_is_closed)
+{
+	struct caller caller;
+
+	start_on_host_2();
+	hold(&caller);
+	if (is_foreign)
+		end_call(&caller);
+	else
+		fin_pool_reserve(caller.stream, 0);
+	call_for(2, 1);
+	name_host(3);
+	call_for(BOUND_S, 1);
+	EXPECT_EQ(-ENOENT, fin_route_get_backend(route, 1, NULL, NULL));
+}
+
+TEST_F(pool, background_lookups_that_hang_leave_threads_for_a_new_name)
+{
+	struct fin_route *hung[8], *fresh;
+	char target[64];
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .resolver_workers = ARRAY_SIZE(hung)));
+	listen_on_hosts();
+	name_host(2);
+	OPEN_POOL(name, 0);
+	fresh = route;
+	for (size_t i = 0; i < ARRAY_SIZE(hung); i++) {
+		snprintf(target, sizeof(target), "hung%zu.test:%u", i, port);
+		MUST(fin_pool_route(pool, &hung[i], target, NULL));
+		route = hung[i];
+		call();
+	}
+	stall_lookups("hung", EVERY_FAMILY);
+	advance_clock(FIN_SEC(6));
+	for (size_t i = 0; i < ARRAY_SIZE(hung); i++) {
+		route = hung[i];
+		call();
+	}
+	advance_clock(FIN_MS(10));
+	route = fresh;
+	EXPECT_EQ(2, call());
+}
+
 TEST_HARNESS_MAIN

@@ -13,6 +13,7 @@
 
 #include "loop/op.h"
 #include "net/lookup.h"
+#include "net/resolve.h"
 #include "net/resolver_call.h"
 
 #define SPLIT_AFTER_NS	    FIN_MS(200)
@@ -236,12 +237,17 @@ static int start_query(struct lookup *lookup, int which)
 	return 0;
 }
 
-/* The extra queries wait while half of the threads are busy, to leave those to other names. */
+bool resolver_is_busy(const struct fin_loop *loop)
+{
+	const struct thread_pool *workers = &loop->io.pools[IO_POOL_RESOLVER];
+
+	return workers->nr_jobs && workers->nr_jobs >= workers->max_threads / 2;
+}
+
+/* The extra queries wait while the resolver is busy, to leave its threads to other names. */
 static void split(struct lookup *lookup)
 {
-	const struct thread_pool *workers = &lookup->loop->io.pools[IO_POOL_RESOLVER];
-
-	if (list_empty(&lookup->waiters) || workers->nr_jobs >= workers->max_threads / 2) {
+	if (list_empty(&lookup->waiters) || resolver_is_busy(lookup->loop)) {
 		alarm_start(lookup->loop, &lookup->next_stage, SPLIT_AFTER_NS);
 		return;
 	}

@@ -14,4 +14,7 @@
 fin_op resolve_with_early(struct fin_loop *loop, const char *target, fin_addrs_cb early_cb,
 			  fin_addrs_cb cb, void *ctx);
 
+/* Whether half of the threads for lookups are taken. One that nobody waits for should then wait. */
+bool resolver_is_busy(const struct fin_loop *loop);
+
 #endif

@@ -77,6 +77,6 @@ bool backend_lacks_share(const struct backend *backend, const struct backend *bu
 	if (in_use(backend) != in_use(busier))
 		return in_use(backend) < in_use(busier);
 	for_each_backend(group, other)
-		nr_connected += !!other->slots.used;
-	return !backend->slots.used && nr_connected < group->nr_listed;
+		nr_connected += !!slots_shared(&other->slots);
+	return !slots_shared(&backend->slots) && nr_connected < group->nr_listed;
 }

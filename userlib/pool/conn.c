@@ -113,6 +113,7 @@ void conn_orphan(struct conn *conn)
 /* A change of state must follow, which tells the route of the room. */
 void conn_set_reserved(struct conn *conn, bool is_reserved)
 {
+	conn->backend->slots.reserved += is_reserved - conn->is_reserved;
 	conn->group->slots.reserved += is_reserved - conn->is_reserved;
 	conn->group->pool->slots.reserved += is_reserved - conn->is_reserved;
 	conn->is_reserved = is_reserved;
@@ -195,7 +196,8 @@ static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_
 	uint64_t timeout_ns = group->pool->opts.idle_timeout_ns;
 	uint64_t deadline_ns = time_add(conn->idle.since_ns, timeout_ns);
 
-	if (deadline_ns <= now_ns && group->slots.used <= group->warm && !is_partial)
+	if (deadline_ns <= now_ns && slots_shared(&group->slots) <= group->warm && !is_partial &&
+	    !conn->is_reserved)
 		deadline_ns = time_add(now_ns, timeout_ns);
 	/* The peer should close first, and so be the one left with the TIME_WAIT. */
 	if (conn->announced_ns != FIN_NEVER)
@@ -226,13 +228,13 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 		return false;
 	}
 	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||
-		   risky_ns <= now_ns || conn_is_left_out(conn);
+		   risky_ns <= now_ns || (!conn->is_reserved && conn_is_left_out(conn));
 	check_estimate(conn, changed_ns);
 	if (risky_ns > now_ns)
 		next_ns = min_time(next_ns, risky_ns);
 	set_timer(conn, min_time(next_ns, close_ns));
-	if (conn->is_reserved && !is_partial)
-		set_state(conn, CONN_RESERVED);
+	if (conn->is_reserved)
+		set_state(conn, is_partial ? CONN_RESERVED_PARTIAL : CONN_RESERVED);
 	else
 		set_state(conn, is_partial ? CONN_PARTIAL : is_risky ? CONN_HELD_BACK : CONN_IDLE);
 	return !is_partial && !is_risky;
@@ -242,12 +244,13 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 static void check_all_ages(struct alarm *alarm)
 {
 	struct conn_group *group = container_of(alarm, struct conn_group, recheck_idle);
+	static const enum conn_state states[] = { CONN_IDLE, CONN_HELD_BACK, CONN_RESERVED };
 	struct list *pos;
 
-	list_for_each(pos, &group->slots.conns[CONN_IDLE])
-		set_timer(conn_in_group(pos), 0);
-	list_for_each(pos, &group->slots.conns[CONN_HELD_BACK])
-		set_timer(conn_in_group(pos), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(states); i++) {
+		list_for_each(pos, &group->slots.conns[states[i]])
+			set_timer(conn_in_group(pos), 0);
+	}
 }
 
 /* @group must be zeroed. The caller goes on to give it at least one endpoint. */
@@ -277,7 +280,7 @@ void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
 
 	/* A peer that never stops sending must not keep an acquire waiting for ever. */
 	deadline_ns = (waiter ? waiter->started_ns : now_ns) + READ_WAIT_NS;
-	if (now_ns >= deadline_ns) {
+	if (now_ns >= deadline_ns || conn->is_reserved) {
 		check_age(conn, now_ns, true);
 		return;
 	}
@@ -313,8 +316,8 @@ static void return_to_pool(struct conn *conn, uint64_t now_ns)
 {
 	uint32_t flags;
 
-	if (slots_remaining(&conn->group->slots) < 0 ||
-	    slots_remaining(&conn->group->pool->slots) < 0) {
+	if (!conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
+				   slots_remaining(&conn->group->pool->slots) < 0)) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
@@ -414,6 +417,24 @@ void conn_evict(struct conn *conn, const struct conn_group *group)
 			return;
 	}
 	conn_close(conn, FIN_CLOSED_ROOM);
+}
+
+/*
+ * Check a reserved connection for its holder's next lease. One that fails is closed, at once or after
+ * a probe. If that is for its age, its survival counts against the estimate, as in an eviction.
+ */
+bool conn_try_take_reserved(struct conn *conn)
+{
+	if (conn->state == CONN_RESERVED && conn_try_take(conn))
+		return true;
+	if (conn->state == CONN_RESERVED) {
+		if (start_probe(conn, conn->lease.checked_ns))
+			return false;
+		note_survival(conn, conn->lease.checked_ns);
+	}
+	if (conn->state != CONN_CLOSED)
+		conn_close(conn, FIN_CLOSED_DISCARD);
+	return false;
 }
 
 /*

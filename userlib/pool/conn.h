@@ -99,6 +99,7 @@ void conn_timer_fired(struct alarm *alarm);
 /* Leases. */
 bool conn_is_usable(const struct conn *conn);
 bool conn_try_take(struct conn *conn);
+bool conn_try_take_reserved(struct conn *conn);
 void *conn_begin_lease(struct conn *conn, char *label);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
 void conn_set_reserved(struct conn *conn, bool is_reserved);
@@ -157,7 +158,8 @@ static inline bool conn_is_watched(const struct conn *conn)
 
 static inline bool conn_is_being_read(const struct conn *conn)
 {
-	return conn->state == CONN_READING || conn->state == CONN_PARTIAL;
+	return conn->state == CONN_READING || conn->state == CONN_PARTIAL ||
+	       conn->state == CONN_RESERVED_PARTIAL;
 }
 
 #endif

@@ -25,7 +25,8 @@
  * Every state can go to CLOSED. Wherever the diagram says IDLE, a connection that is near the peer's
  * timeout, or whose backend is left out, becomes HELD_BACK instead. One that is HELD_BACK when its
  * slot is needed may be PROBING for a moment before it is closed: see estimate.c. A connection that
- * its holder has reserved is RESERVED in place of IDLE or HELD_BACK, and only that holder leases it.
+ * its holder has reserved is RESERVED in place of IDLE or HELD_BACK, and RESERVED_PARTIAL in place of
+ * READING or PARTIAL. So no acquire waits for it, and none evicts it.
  */
 #ifndef POOL_CONN_STATE_H
 #define POOL_CONN_STATE_H
@@ -40,8 +41,9 @@ enum conn_state {
 	CONN_PROBING,	/* It is evicted unless the peer closes it, and an acquire may wait. */
 	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
 	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
-	CONN_DEAD,	/* A user still has it, but it has ended and takes no slot. */
-	CONN_CLOSED,	/* It is no longer the pool's, and takes no slot. */
+	CONN_RESERVED_PARTIAL, /* It is reserved, and we are reading bytes that came meanwhile. */
+	CONN_DEAD,	       /* A user still has it, but it has ended and takes no slot. */
+	CONN_CLOSED,	       /* It is no longer the pool's, and takes no slot. */
 };
 
 #endif

@@ -21,6 +21,7 @@ struct pool_base {
 	struct fin_conn_hooks conn_hooks; /* They are zero in a pool of streams. */
 	struct fin_connect_opts connect;
 	struct slots slots;
+	struct op *drain;	       /* The fin_pool_drain() in progress, if any. */
 	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
 };
 

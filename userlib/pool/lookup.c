@@ -135,12 +135,16 @@ static int start_lookup(struct endpoint *endpoint)
 	return 0;
 }
 
-/* If the lookup cannot start, the next reuse tries again. */
+/* It gives way to lookups that someone waits for. If it cannot start, the next reuse tries again. */
 static void refresh(struct alarm *alarm)
 {
 	struct endpoint *endpoint = container_of(alarm, struct endpoint, refresh);
+	struct fin_loop *loop = group_loop(endpoint->group);
 
-	endpoint->is_refreshing = endpoint->group->slots.used && !start_lookup(endpoint);
+	if (!resolver_is_busy(loop))
+		endpoint->is_refreshing = endpoint->group->slots.used && !start_lookup(endpoint);
+	else if (fin_now() < endpoint->busy_until_ns)
+		alarm_start(loop, alarm, QUICK_REFRESH_NS);
 }
 
 /* An idle connection has passed its check for a lease. */

@@ -50,7 +50,7 @@ static bool is_drained(const struct fin_pool *pool)
 
 static void check_drained(struct fin_pool *pool)
 {
-	if (!pool->drain || pool->base.slots.stats.pending)
+	if (!pool->base.drain || pool->base.slots.stats.pending)
 		return;
 	for (int state = 0; state < CONN_CLOSED; state++) {
 		if (state != CONN_LEASED)
@@ -87,10 +87,10 @@ static void pool_stop(struct handle *handle)
 {
 	struct fin_pool *pool = to_pool(handle);
 
-	if (pool->drain) {
+	if (pool->base.drain) {
 		if (!is_drained(pool))
-			pool->drain->aborted = pool->drain->aborted ?: -ECANCELED;
-		loop_defer(handle->loop, &pool->drain->io.task);
+			pool->base.drain->aborted = pool->base.drain->aborted ?: -ECANCELED;
+		loop_defer(handle->loop, &pool->base.drain->io.task);
 	}
 	task_unqueue(&pool->serve);
 	alarm_stop(handle->loop, &pool->retry_eviction);
@@ -204,7 +204,7 @@ static void report_drain(struct task *task)
 {
 	struct drain_op *drain = op_of(task);
 
-	drain->pool->drain = NULL;
+	drain->pool->base.drain = NULL;
 	handle_put(&drain->pool->base.handle);
 	op_finish(&drain->op, drain->op.aborted);
 }
@@ -234,7 +234,7 @@ fin_op fin_pool_drain(struct fin_pool *pool, fin_result_cb cb, void *ctx)
 	drain->pool = pool;
 	drain->op.cb = cb;
 	drain->op.ctx = ctx;
-	pool->drain = &drain->op;
+	pool->base.drain = &drain->op;
 	loop_defer(pool_loop(pool), &pool->serve);
 	return op_number(&drain->op);
 }

@@ -66,7 +66,6 @@ struct fin_pool {
 	struct alarm retry_eviction;
 	uint64_t arrivals; /* How many acquires there have been. */
 	struct task serve; /* It is queued while a route is ready, or the pool is draining. */
-	struct op *drain;  /* The fin_pool_drain() in progress, if any. */
 	struct metric_history *history;
 };
 
@@ -111,7 +110,7 @@ static inline struct fin_loop *pool_loop(const struct fin_pool *pool)
 
 static inline bool pool_is_ending(const struct fin_pool *pool)
 {
-	return pool->base.handle.closing || pool->drain;
+	return pool->base.handle.closing || pool->base.drain;
 }
 
 #endif

@@ -47,7 +47,7 @@ static bool needs_warm_conn(const struct fin_route *route)
 {
 	const struct slots *slots = &route->group.slots;
 
-	return slots->used < route->group.warm && slots_remaining(slots) > 0 &&
+	return slots_shared(slots) < route->group.warm && slots_remaining(slots) > 0 &&
 	       !backends_await_lookups(&route->group) && !pool_is_ending(route_pool(route));
 }
 
@@ -112,7 +112,7 @@ void route_update(struct conn_group *group)
 	set_in_heap(&pool->reusable, &route->in_reusable,
 		    waiter_can_reuse(group, next) ? next : NULL);
 	schedule_warm_up(route);
-	if ((pool->ready.count || pool->drain) && !pool->base.handle.closing)
+	if ((pool->ready.count || pool->base.drain) && !pool->base.handle.closing)
 		loop_defer(pool_loop(pool), &pool->serve);
 	orphan_slow_conn(group);
 }

@@ -14,7 +14,8 @@ static bool make_room_for(const struct backend *backend, const struct backend *b
 	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
 
 	if (victim->state == CONN_IDLE) {
-		if (!backend->health.failures && busier->slots.used <= backend->slots.used + 1)
+		if (!backend->health.failures &&
+		    slots_shared(&busier->slots) <= slots_shared(&backend->slots) + 1)
 			return false;
 		victim = conn_in_backend(busier->slots.conns[CONN_IDLE].next);
 	}

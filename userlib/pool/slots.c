@@ -29,7 +29,8 @@ void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats)
 	*stats = slots->stats;
 	stats->leased = count[CONN_LEASED];
 	stats->available = count[CONN_IDLE];
-	stats->held_back = count[CONN_HELD_BACK] + count[CONN_RESERVED] + count[CONN_PROBING] +
+	stats->held_back = count[CONN_HELD_BACK] + count[CONN_RESERVED] +
+			   count[CONN_RESERVED_PARTIAL] + count[CONN_PROBING] +
 			   count[CONN_READING] + count[CONN_PARTIAL];
 	stats->connecting = count[CONN_OPENING] + count[CONN_ORPHANED];
 }

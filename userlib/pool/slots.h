@@ -38,10 +38,16 @@ static inline void slots_remove(struct slots *slots, enum conn_state state, stru
 	list_remove(link);
 }
 
+/* The connections that acquires share. */
+static inline uint32_t slots_shared(const struct slots *slots)
+{
+	return slots->used - slots->reserved;
+}
+
 /* How many more connections fit. It is negative for a while after the limit is lowered. */
 static inline int64_t slots_remaining(const struct slots *slots)
 {
-	return (int64_t)slots->stats.max - slots->used + slots->reserved;
+	return (int64_t)slots->stats.max - slots_shared(slots);
 }
 
 /* How many connections are about to become available to an acquire, or to make way for it. */

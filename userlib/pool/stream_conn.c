@@ -193,10 +193,11 @@ int fin_pool_take_reserved(struct fin_stream *stream)
 
 	if (loop_is_forked(sc->loop))
 		return -FIN_EFORKED;
-	if (sc->conn.state != CONN_RESERVED || !conn_try_take(&sc->conn)) {
-		fin_close(stream);
+	/* A drain would never end if its leases could begin again. */
+	if (sc->conn.state != CONN_CLOSED && sc->conn.group->pool->drain)
+		conn_close(&sc->conn, FIN_CLOSED_POOL);
+	if (!conn_try_take_reserved(&sc->conn))
 		return -FIN_ECLOSED;
-	}
 	lookup_note_reuse(&sc->conn);
 	conn_begin_lease(&sc->conn, NULL);
 	return 0;

@@ -308,7 +308,10 @@ void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns);
  * fin_pool_take_reserved() - Lease a reserved connection again, if it passes an acquire's checks.
  * @stream: from fin_pool_reserve()
  *
- * Return: 0; -FIN_ECLOSED if it is not fit for a request, and has been closed; or -FIN_EFORKED.
+ * It does not wait, so a connection fails if it is near the peer's idle timeout, or has input that has
+ * yet to be judged. It also fails once the pool is draining.
+ *
+ * Return: 0; -FIN_ECLOSED, and then the pool closes the stream; or -FIN_EFORKED.
  */
 int fin_pool_take_reserved(struct fin_stream *stream);
 
