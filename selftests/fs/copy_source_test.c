@@ -138,8 +138,7 @@ TEST_F(source, a_message_stays_until_all_of_it_is_written)
 	from_socket(SOCK_SEQPACKET);
 	to_file(0);
 	EXPECT_EQ(-EMSGSIZE, copy(SIZE - 1));
-	EXPECT_EQ(ROOM, copy_with_room(ROOM));
-	to_file(0);
+	EXPECT_EQ(-EFBIG, copy_with_room(ROOM));
 	EXPECT_EQ(SIZE, copy(SIZE_MAX));
 	EXPECT_TRUE(file_is_whole());
 }
@@ -177,6 +176,33 @@ TEST_F(source, a_cancel_between_two_writes_loses_nothing)
 	EXPECT_LT(first, SIZE);
 	EXPECT_EQ(SIZE - first, copy(SIZE));
 	EXPECT_TRUE(file_is_whole());
+}
+
+static int sender;
+
+/* A close with unread input leaves an error on the source, which comes before its messages. */
+static int reset_during_write(int step, const struct seccomp_data *call)
+{
+	if (call->nr == SYS_write && sender >= 0) {
+		close(sender);
+		sender = -1;
+	}
+	return TRAP_PASS;
+}
+
+TEST_F(source, an_error_on_the_socket_does_not_repeat_a_message)
+{
+	int ends[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
+	from = own(ends[0]);
+	sender = ends[1];
+	MUST(write(from, "unread", 6));
+	MUST(write(sender, "one", 3));
+	MUST(write(sender, "two", 3));
+	to_file(0);
+	EXPECT_EQ(3, run_trapped(start, reset_during_write));
+	EXPECT_EQ(3, copy(SIZE));
 }
 
 TEST_HARNESS_MAIN

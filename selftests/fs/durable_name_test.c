@@ -126,6 +126,32 @@ TEST_F(name, an_unreadable_directory_is_synced_with_its_file_system)
 	MUST(chmod("a", 0700));
 }
 
+TEST_F(name, a_rotation_leaves_a_sync_of_the_file_system_to_a_durable_flush)
+{
+	become_ordinary_user();
+	open_in("a");
+	MUST(chmod("a", 0300));
+	MUST(commit(false));
+	open_in("b");
+	MUST(commit(false));
+	EXPECT_EQ(0, (int)nr_whole_syncs);
+	EXPECT_EQ(0, commit(true));
+	EXPECT_EQ(0, commit(true));
+	EXPECT_EQ(1, (int)nr_whole_syncs);
+	MUST(chmod("a", 0700));
+}
+
+TEST_F(name, a_directory_that_fails_to_sync_in_a_rotation_loses_no_record)
+{
+	open_in("a");
+	MUST(commit(false));
+	nr_failures_due = 1;
+	open_in("b");
+	EXPECT_EQ(0, commit(false));
+	EXPECT_EQ(0, commit(true));
+	EXPECT_EQ(1, (int)nr_whole_syncs);
+}
+
 TEST_F(name, a_mounted_file_is_synced_with_its_file_system)
 {
 	file_make("real", "", 0644);

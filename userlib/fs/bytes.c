@@ -241,15 +241,37 @@ static ssize_t peek(const struct peeker *peeker, char *buf, size_t len)
 	return read_waiting(peeker->spare[0], buf, got) ?: got;
 }
 
+/* An error that has come since the peek is reported ahead of the message, which still has to go. */
+static int take_message(int fd)
+{
+	int err = recv(fd, NULL, 0, MSG_DONTWAIT) < 0 ? -errno : 0;
+
+	if (err)
+		recv(fd, NULL, 0, MSG_DONTWAIT);
+	return err;
+}
+
+/* Have the next copy write over the last @len bytes, if @to allows that. */
+static void step_back(struct cursor *to, size_t len)
+{
+	if (fcntl(to->fd, F_GETFL) & O_APPEND)
+		return;
+	if (to->offset != FIN_POSITION || lseek(to->fd, -(off_t)len, SEEK_CUR) >= 0)
+		to->done -= len;
+}
+
 /* Takes from the source what was @written of the @len bytes in @buf. A message goes only whole. */
-static int take(const struct peeker *peeker, char *buf, size_t len, size_t written)
+static int take(const struct peeker *peeker, struct cursor *to, char *buf, size_t len,
+		size_t written)
 {
 	int fd = peeker->from->fd;
 
+	if (has_messages(peeker) && written < len) {
+		step_back(to, written);
+		return 0;
+	}
 	advance(peeker->from, written);
-	if (!has_messages(peeker))
-		return read_waiting(fd, buf, written);
-	return written == len && recv(fd, buf, len, MSG_DONTWAIT) < 0 ? -errno : 0;
+	return has_messages(peeker) ? take_message(fd) : read_waiting(fd, buf, written);
 }
 
 /* Returns 1 if a peek is refused. */
@@ -268,7 +290,7 @@ static int peek_and_write(const struct peeker *peeker, struct cursor *to, size_t
 		if (got < 0)
 			return is_unsupported((int)-got) ? 1 : (int)got;
 		err = write_bytes(to, buf, got);
-		take_err = take(peeker, buf, got, to->done - start);
+		take_err = take(peeker, to, buf, got, to->done - start);
 		if (err || take_err || !got)
 			return err ?: take_err;
 		*len -= got;

@@ -59,6 +59,8 @@ void fs_set_write_error(int error);
 
 /* sync.c */
 int sync_file(int fd);
+int sync_directory_of(int fd);
+int sync_file_system(int fd);
 int sync_name(int fd);
 
 /* temp.c */

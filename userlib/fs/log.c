@@ -164,7 +164,8 @@ static void queue_sync(struct fin_log *log, struct log_item *first)
 static void start_flush(struct fin_log *log, struct command *flush)
 {
 	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH &&
-			  (log->output.unsynced || log->output.name_unsynced);
+			  (log->output.unsynced || log->output.name_unsynced ||
+			   log->output.owes_syncfs);
 
 	if (needs_sync && list_empty(&log->sync.link))
 		queue_sync(log, &flush->item);
@@ -271,7 +272,10 @@ static void start_close(struct fin_log *log)
 {
 	/* No flush follows the last close, and a name can cost a sync of the whole file system. */
 	if (log->next_output.fd < 0)
-		log->output.name_unsynced = false;
+		log->output.name_unsynced = log->output.owes_syncfs = false;
+	/* Only a regular file starts with a name to sync. */
+	log->output.has_successor = log->next_output.name_unsynced &&
+				    log->next_output.dev == log->output.dev;
 	log->step = STEP_CLOSE;
 	handle_hold(&log->handle);
 	if (fd_begin_close(&log->handle.loop->fds, log->output.fd, output_unused, log) ==
@@ -291,6 +295,7 @@ static void switch_output(struct fin_log *log)
 		next->size = log->output.size;
 		next->has_other_writers = log->output.has_other_writers;
 	}
+	next->owes_syncfs = log->output.has_successor && log->output.owes_syncfs;
 	log->output = *next;
 	*next = NO_OUTPUT;
 }

@@ -65,6 +65,8 @@ struct output {
 	bool is_storage; /* It is a regular file or a block device, so a sync means something. */
 	bool unsynced;
 	bool name_unsynced; /* Whoever created the file may not have synced its directory. */
+	bool owes_syncfs; /* Only that makes the name of an earlier file on this device durable. */
+	bool has_successor; /* It is being closed, and the next output is on the same device. */
 	off_t size; /* The size that the file has if nobody else wrote to it, or -1 if unknown. */
 	off_t reserved; /* The file has space up to here, or cannot reserve any. */
 	struct fragment fragment;

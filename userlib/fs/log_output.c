@@ -160,17 +160,35 @@ int output_open(struct output *out, const char *path, mode_t mode)
 	return err;
 }
 
+/*
+ * A sync of the whole file system can take long, and most logs never ask for durability. So a rotation
+ * leaves that to the next output, which makes it only for a durable flush.
+ */
+static int sync_names(struct output *out)
+{
+	int err = 0;
+
+	if (out->has_successor) {
+		if (out->name_unsynced && sync_directory_of(out->fd))
+			out->owes_syncfs = true;
+		return 0;
+	}
+	if (out->owes_syncfs)
+		err = sync_file_system(out->fd);
+	else if (out->name_unsynced)
+		err = sync_name(out->fd);
+	if (!err)
+		out->name_unsynced = out->owes_syncfs = false;
+	return err;
+}
+
 /* A sync that fails leaves the pages marked clean, so another would prove nothing about them. */
 int output_sync(struct output *out)
 {
 	int err = out->unsynced && fdatasync(out->fd) ? -errno : 0;
 
 	out->unsynced = false;
-	if (err)
-		return err;
-	err = out->name_unsynced ? sync_name(out->fd) : 0;
-	out->name_unsynced = err;
-	return err;
+	return err ? err : sync_names(out);
 }
 
 /* No later flush can reach this output, so it is synced. Some file systems fail only the close. */
@@ -179,7 +197,7 @@ int output_close(struct output *out)
 	int err;
 
 	output_mend(out);
-	err = out->unsynced ? output_sync(out) : 0;
+	err = out->unsynced || out->owes_syncfs ? output_sync(out) : 0;
 	if (close(out->fd) && !err)
 		err = -errno;
 	out->fd = -1;

@@ -210,7 +210,7 @@ static int reserve_up_to(struct output *out, off_t end)
 {
 	off_t start = out->reserved > out->size ? out->reserved : out->size;
 
-	if (fallocate(out->fd, FALLOC_FL_KEEP_SIZE, start, end - start) &&
+	if (TEMP_FAILURE_RETRY(fallocate(out->fd, FALLOC_FL_KEEP_SIZE, start, end - start)) &&
 	    (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
 		return -errno;
 	out->reserved = end;

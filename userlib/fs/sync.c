@@ -42,8 +42,8 @@ static int open_directory_of(int fd, const struct stat *file)
 	return directory;
 }
 
-/* Syncs a regular file's directory, or its whole file system if that cannot be found or read. */
-int sync_name(int fd)
+/* Syncs a regular file's directory. Returns 1 if that cannot be found or read. */
+int sync_directory_of(int fd)
 {
 	struct stat file;
 	int directory, err;
@@ -54,8 +54,20 @@ int sync_name(int fd)
 		return 0;
 	directory = open_directory_of(fd, &file);
 	if (directory < 0)
-		return syncfs(fd) ? -errno : 0;
+		return 1;
 	err = sync_file(directory);
 	close(directory);
 	return err;
+}
+
+int sync_file_system(int fd)
+{
+	return syncfs(fd) ? -errno : 0;
+}
+
+int sync_name(int fd)
+{
+	int result = sync_directory_of(fd);
+
+	return result > 0 ? sync_file_system(fd) : result;
 }
