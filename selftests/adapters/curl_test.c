@@ -635,4 +635,18 @@ TEST_F(curl, any_other_easy_handle_has_left_the_multi_handle_by_its_callback)
 	EXPECT_EQ(SMALL, transfer.len);
 }
 
+TEST_F(curl, a_transfer_that_succeeds_leaves_no_error_message)
+{
+	char message[CURL_ERROR_SIZE] = "";
+	struct transfer transfer = { 0 };
+
+	prepare(&transfer, "");
+	curl_easy_setopt(transfer.easy, CURLOPT_URL, "file:///proc/self/cwd/small");
+	curl_easy_setopt(transfer.easy, CURLOPT_ERRORBUFFER, message);
+	start(&transfer);
+	run_to_end();
+	EXPECT_TRUE(has_ended(&transfer, 0));
+	EXPECT_STREQ("", message);
+}
+
 TEST_HARNESS_MAIN

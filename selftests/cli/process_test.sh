@@ -94,6 +94,11 @@ test_under_a_limit_on_address_space_it_serves_or_says_what_it_needs() {
 	serves_from_the_least_limit_up '' --workers 2 --proxy "/=${backend/127.0.0.1/localhost}"
 	serves_from_the_least_limit_up tap.sh --workers 2 --tls-cert "$tmp/server.pem" \
 		--tls-key "$tmp/server.pem"
+	# This has room for one worker, so by default there is only one.
+	listen under_limit 52 ./finloop serve --listen 127.0.0.1:0
+	get -f "$url/tap.sh" | cmp tap.sh
+	[ "$(sed -n 's/.*up to \([0-9]*\) connections/\1/p' "$tmp/said")" -lt 200 ]
+	stop_server
 }
 
 test_it_can_listen_on_a_unix_socket() {

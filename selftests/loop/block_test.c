@@ -41,6 +41,30 @@ TEST_F(block, a_loop_gives_a_burst_back_and_leaves_the_hosts_heap_alone)
 	EXPECT_EQ(0, heap_trims);
 }
 
+TEST_F(block, a_loop_that_has_run_out_of_work_keeps_little)
+{
+	size_t before = heap_in_use();
+
+	for (int i = 0; i < 64; i++)
+		CHECK((blocks[i] = fin_block_get(loop, MIB)));
+	for (int i = 0; i < 64; i++)
+		fin_block_put(loop, blocks[i]);
+	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
+	EXPECT_LT(heap_in_use(), before + 18 * MIB);
+}
+
+TEST_F(block, the_peaks_of_different_sizes_do_not_add_up)
+{
+	for (size_t size = 16 << 10; size <= 256 << 10; size += size / 4) {
+		for (size_t i = 0; i < 16 * MIB / size; i++)
+			CHECK((blocks[i] = block_get(&cache, size)));
+		for (size_t i = 0; i < 16 * MIB / size; i++)
+			block_put(&cache, blocks[i]);
+		ASSERT_LT(cache.spare_bytes, 90 * MIB);
+	}
+	block_cache_free(&cache);
+}
+
 TEST_F(block, each_new_block_can_be_refused_and_a_spare_one_needs_nothing)
 {
 	void *first = block_get(&cache, 100);

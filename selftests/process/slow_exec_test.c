@@ -61,4 +61,20 @@ TEST_F(slow, an_exec_does_not_hold_up_the_close_of_the_loop)
 	POLL_UNTIL(!count_threads("finloop-child"));
 }
 
+TEST_F(slow, a_kill_after_a_stop_does_not_hold_up_the_close_either)
+{
+	static struct child slow;
+
+	gate->shut = true;
+	start(&slow, OPTS(.args = STRINGS("slow/tool")));
+	POLL_UNTIL(gate->held);
+	MUST(fin_process_kill(slow.process, SIGSTOP));
+	MUST(fin_process_kill(slow.process, SIGKILL));
+	rig_reopen(NULL);
+	EXPECT_TRUE(!gate->timed_out);
+	gate->shut = false;
+	gate->passes++;
+	POLL_UNTIL(!count_threads("finloop-child"));
+}
+
 TEST_HARNESS_MAIN

@@ -176,6 +176,8 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 	loop->stopping = false;
 	if (loop_is_embedded(loop) && !loop_is_forked(loop))
 		embedding_leave(loop);
+	else if (!err && !loop_is_alive(loop))
+		block_cache_rest(&loop->blocks);
 	return err ?: loop_is_alive(loop);
 }
 

@@ -126,11 +126,18 @@ static bool stops_a_process(int signo)
  */
 static bool can_leave_starting_child(const struct fin_process *process)
 {
+	bool stays_stopped = false;
+
 	for (size_t i = 0; i < process->nr_early_signals; i++) {
-		if (stops_a_process(process->early_signals[i]))
-			return false;
+		int signo = process->early_signals[i];
+
+		if (stops_a_process(signo))
+			stays_stopped = true;
+		else if (signo == SIGCONT || signo == SIGKILL)
+			stays_stopped = false;
 	}
-	return __atomic_load_n(&process->spawn->child.has_closed_fds, __ATOMIC_RELAXED);
+	return !stays_stopped &&
+	       __atomic_load_n(&process->spawn->child.has_closed_fds, __ATOMIC_RELAXED);
 }
 
 /*

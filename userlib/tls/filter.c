@@ -82,6 +82,8 @@ static void make_bio_method(void)
 
 static int explain(const SSL *ssl, int reason)
 {
+	if (ERR_GET_REASON(ERR_peek_error()) == ERR_R_MALLOC_FAILURE)
+		return -ENOMEM;
 	if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
 		return -FIN_EUNTRUSTED;
 	if (reason == SSL_R_NO_APPLICATION_PROTOCOL)

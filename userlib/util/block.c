@@ -16,9 +16,11 @@
 /* However small a block is, it may be all that keeps its page. */
 #define MIN_COST 4096
 
-/* While more than MAX_SPARE_BYTES are spare, a new large block takes the place of some. */
-#define LARGE_SIZE	((size_t)256 << 10)
+/* While more than this is spare, a new block takes the place of some. */
 #define MAX_SPARE_BYTES ((size_t)64 << 20)
+
+/* The most that stays spare while no trim can come. */
+#define MAX_RESTING_BYTES ((size_t)16 << 20)
 
 /* One step of a trim frees blocks of this cost, and gives back this much: about a millisecond. */
 #define STEP_FREED_BYTES ((size_t)16 << 20)
@@ -165,7 +167,7 @@ static __attribute__((noinline)) void *new_block(struct block_cache *cache, size
 	unsigned int class = class_of(size);
 	struct block *block;
 
-	if (size > LARGE_SIZE && cache->spare_bytes > MAX_SPARE_BYTES) {
+	if (cache->spare_bytes > MAX_SPARE_BYTES) {
 		free_spares(cache, size);
 		/* The last block that was freed has overshot, but the sweep stays in proportion. */
 		slab_sweep(&cache->sweeper, 2 * size);
@@ -217,6 +219,14 @@ void block_put(struct block_cache *cache, void *data)
 	class->spare = block;
 	class->nr_spare++;
 	cache->spare_bytes += class->cost;
+}
+
+/* For an owner that has nothing to do, and may not call block_cache_trim() for a long time. */
+void block_cache_rest(struct block_cache *cache)
+{
+	if (cache->spare_bytes > MAX_RESTING_BYTES)
+		free_spares(cache, cache->spare_bytes - MAX_RESTING_BYTES);
+	slab_sweep(&cache->sweeper, SIZE_MAX);
 }
 
 /* Give back all that is spare, at once. The cache can still be used. */

@@ -46,6 +46,7 @@ void *block_get(struct block_cache *cache, size_t size);
 void *block_copy(struct block_cache *cache, const void *data, size_t size);
 void block_put(struct block_cache *cache, void *data);
 void block_cache_trim(struct block_cache *cache);
+void block_cache_rest(struct block_cache *cache);
 void block_cache_free(struct block_cache *cache);
 
 /* While this is true, the cache's owner calls block_cache_trim() now and then. */

@@ -16,8 +16,12 @@
 /* The least that the library gives a thread. */
 #define STACK_BYTES (8 * MIB)
 
-/* A loop that serves has 8.5 MiB of receive buffers. The rest is for its first connections. */
+/* A loop that serves has 8.5 MiB of receive buffers. The rest is for FIRST_CONNECTIONS. */
 #define LOOP_BYTES (10 * MIB)
+
+/* A connection to a client that has stalled, with TLS on both sides, takes nearly this much. */
+#define CONNECTION_BYTES  ((size_t)128 << 10)
+#define FIRST_CONNECTIONS 8
 
 /* Each of malloc's arenas but the first reserves 64 MiB. They get a small part of the limit. */
 #define BYTES_PER_ARENA (2048 * MIB)
@@ -80,21 +84,54 @@ static uint32_t at_most(size_t threads, uint32_t by_default)
 	return threads < by_default ? threads : 0;
 }
 
-void address_space_divide(struct fin_loop_opts *worker_opts)
+/* Returns 0 if there is no limit. */
+static size_t read_limit(void)
 {
-	size_t unused, needed = needed_bytes(), threads;
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY)
+	return getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY ? 0 : limit.rlim_cur;
+}
+
+uint32_t address_space_workers(void)
+{
+	const size_t worker_bytes = LOOP_BYTES + 5 * STACK_BYTES;
+	size_t limit = read_limit(), fit;
+
+	if (!limit)
+		return UINT32_MAX;
+	/* Each is taken to use every kind of thread, and the main thread counts as one more. */
+	fit = unused_bytes(limit) / worker_bytes;
+	return fit > 2 ? min_size(fit - 1, UINT32_MAX) : 1;
+}
+
+uint32_t address_space_connections(void)
+{
+	size_t limit = read_limit(), needed = needed_bytes(), unused, spare;
+
+	if (!limit)
+		return UINT32_MAX;
+	unused = unused_bytes(limit);
+	spare = unused > needed ? (unused - needed) / 2 : 0;
+	return min_size((size_t)config.workers * FIRST_CONNECTIONS + spare / CONNECTION_BYTES,
+			UINT32_MAX);
+}
+
+void address_space_divide(struct fin_loop_opts *worker_opts)
+{
+	size_t limit = read_limit(), needed = needed_bytes(), unused, threads;
+
+	if (!limit)
 		return;
-	shrink_reservations(limit.rlim_cur);
-	unused = unused_bytes(limit.rlim_cur);
-	if (unused < needed)
+	shrink_reservations(limit);
+	unused = unused_bytes(limit);
+	if (unused < needed) {
+		size_t least_mib = (limit + needed - unused) / MIB + 1;
+
 		die(EXIT_FAILURE,
-		    "ulimit -v is %zu MiB, and --workers %u needs %zu MiB: raise the limit%s",
-		    (size_t)limit.rlim_cur / MIB, config.workers,
-		    (size_t)(limit.rlim_cur + needed - unused) / MIB + 1,
-		    config.workers > 1 ? ", or give fewer" : "");
+		    "ulimit -v is %zu MiB, and --workers %u needs %zu MiB: raise it to %zu%s",
+		    limit / MIB, config.workers, least_mib, least_mib << 10,
+		    config.workers > 1 ? ", or give fewer workers" : "");
+	}
 
 	/* Further threads may take half of what is left, and connections have the other half. */
 	threads = 1 + (unused - needed) / 2 / (config.workers * count_pools() * STACK_BYTES);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/flags.h"
+#include "cli/serve/address_space.h"
 #include "cli/serve/serve.h"
 
 /* Descriptors that are opened later, besides those of connections. */
@@ -156,8 +157,7 @@ static void count_workers(void)
 	if (config.max_connections && config.max_connections < least_limit)
 		least_limit = config.max_connections;
 	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ? CPU_COUNT(&cores) : 1;
-	if (config.workers > least_limit)
-		config.workers = least_limit;
+	config.workers = min_size(config.workers, min_size(least_limit, address_space_workers()));
 }
 
 static void raise_descriptor_limit(void)
@@ -189,6 +189,7 @@ static void limit_connections(void)
 	uint32_t capacity;
 
 	capacity = fin_http_connection_capacity(each, MAIN_FDS + worker_fds * config.workers);
+	capacity = min_size(capacity, address_space_connections());
 	if (!config.max_connections)
 		config.max_connections = capacity > config.workers ? capacity : config.workers;
 	if (config.pool.max_total > config.max_connections)

@@ -269,14 +269,19 @@ static inline void finloop_transfer_abort(void *data, ssize_t err)
 static inline bool finloop_curl_claim_connection(CURL *easy)
 {
 	const char *scheme = NULL;
+	curl_off_t down = 0, up = 0;
 	long status = 0;
 	size_t sent;
 
 	curl_easy_getinfo(easy, CURLINFO_SCHEME, &scheme);
 	curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
-	/* A response shows that there was a request, and over SSH a send needs an open file. */
-	if (!scheme || (status && !strncasecmp(scheme, "http", 4)) || !strcasecmp(scheme, "scp") ||
-	    !strcasecmp(scheme, "sftp"))
+	curl_easy_getinfo(easy, CURLINFO_SIZE_DOWNLOAD_T, &down);
+	curl_easy_getinfo(easy, CURLINFO_SIZE_UPLOAD_T, &up);
+	/* A refusal goes into the error buffer, so do not ask after what was plainly a transfer. */
+	if (!scheme || down || up || (status && !strncasecmp(scheme, "http", 4)))
+		return false;
+	/* Over SSH a send needs an open file. */
+	if (!strcasecmp(scheme, "scp") || !strcasecmp(scheme, "sftp"))
 		return false;
 	return curl_easy_send(easy, "", 0, &sent) != CURLE_UNSUPPORTED_PROTOCOL;
 }
