@@ -254,6 +254,7 @@ TEST_F(file, dropped_privileges_hold_for_the_ring_and_its_workers)
 		become_nobody();
 		CHECK(open_file("secret", O_RDONLY) == -EACCES);
 		CHECK(open_file("secret", O_WRONLY | O_TRUNC) == -EACCES);
+		rig_close_loop();
 		_exit(!parents);
 	}
 	EXPECT_EQ(0, exit_status(pid));

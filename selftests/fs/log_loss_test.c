@@ -52,10 +52,11 @@ ssize_t write(int fd, const void *data, size_t len)
 	return syscall(SYS_write, fd, data, len);
 }
 
-/* And so do these. */
-int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
+/* So do these, and those of a sanitizer that has yet to set itself up. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) int getrlimit(
+	__rlimit_resource_t resource, struct rlimit *limit)
 {
-	int err = prlimit(0, resource, NULL, limit);
+	int err = (int)syscall(SYS_prlimit64, 0, resource, NULL, limit);
 
 	if (!err && limit_is_hidden && resource == RLIMIT_FSIZE)
 		limit->rlim_cur = limit->rlim_max;
