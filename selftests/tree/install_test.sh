@@ -69,7 +69,7 @@ test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
 test_a_32_bit_target_is_refused_in_one_line() {
 	[ "$(uname -m)" = x86_64 ] || skip "needs a compiler for x86"
 	for setting in 'CC=cc -m32' 'CFLAGS=-O2 -m32' CFLAGS=-mx32 'CPPFLAGS=-m32 -nostdinc'; do
-		! env -u MAKEFLAGS make -j4 BUILD="$tmp/build" "$setting" >"$tmp/said" 2>&1 || false
+		! env -u MAKEFLAGS -u MAKELEVEL make -j4 BUILD="$tmp/build" "$setting" >"$tmp/said" 2>&1 || false
 		[ "$(wc -l <"$tmp/said")" = 1 ]
 		grep 'needs a 64-bit target' "$tmp/said"
 		[ ! -e "$tmp/build" ]
