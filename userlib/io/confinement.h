@@ -16,16 +16,19 @@ struct confinement {
 	int seccomp_mode;
 };
 
-/* No thread has this. It stands for workers that differ among themselves. */
-#define CONFINEMENT_MIXED ((struct confinement){ .no_new_privs = 2 })
+/* No thread has this, and any can follow it. It stands for workers that differ among themselves. */
+#define CONFINEMENT_UNKNOWN \
+	((struct confinement){ .capabilities[0].permitted = 1, .no_new_privs = 2 })
 
 struct confinement confinement_of_caller(void);
+/* The same, with fewer system calls for a thread that had @before. */
+struct confinement confinement_since(const struct confinement *before);
 bool confinement_equal(const struct confinement *a, const struct confinement *b);
 
 /*
  * A ring's kernel workers take their credentials from each call, but keep the root directory and the
  * namespaces that they started with. They serve all the rings of one thread, and cannot be replaced.
- * They are outdated once confinement_of_caller() has seen that thread change, or on request.
+ * They are outdated once one of the calls above has seen that thread change, or on request.
  */
 void kernel_workers_note_use(void);
 void kernel_workers_outdate(void);

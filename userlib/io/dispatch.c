@@ -67,7 +67,7 @@ static int follow_confinement(struct dispatcher *dispatcher, const struct io *io
 	if (dispatcher->is_confinement_checked ||
 	    !(io_takes(io, IO_ARGS_FILE) || io_takes(io, IO_ARGS_JOB)))
 		return 0;
-	now = confinement_of_caller();
+	now = confinement_since(&dispatcher->confinement);
 	if (!confinement_equal(&now, &dispatcher->confinement))
 		err = renew_pools(dispatcher);
 	dispatcher->is_confinement_checked = !err;
@@ -80,7 +80,7 @@ static void note_new_worker(struct dispatcher *dispatcher)
 	struct confinement now = confinement_of_caller();
 
 	if (!confinement_equal(&now, &dispatcher->confinement))
-		dispatcher->confinement = CONFINEMENT_MIXED;
+		dispatcher->confinement = CONFINEMENT_UNKNOWN;
 }
 
 static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
