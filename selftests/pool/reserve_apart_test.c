@@ -33,10 +33,6 @@ static struct fin_stream *lease(void)
 	struct caller caller;
 
 	start_call(&caller, route);
-	run_iterations(3);
-	/* The acquire may be waiting for a probe. */
-	if (!caller.is_served && !stats().connecting)
-		advance_clock(FIN_MS(5));
 	SPIN_UNTIL(caller.is_served);
 	return caller.stream;
 }
@@ -58,6 +54,19 @@ static int backend_of(const struct fin_stream *stream)
 	return peer.len == addrs[1].len;
 }
 
+/* Three restarts of the first backend, each after a second. */
+static void teach_false_timeout(void)
+{
+	for (int restart = 0; restart < 3; restart++) {
+		reserve_new();
+		advance_clock(FIN_SEC(1));
+		while (is_readable(listeners[0]))
+			close(accept(listeners[0], NULL, NULL));
+		SPIN_UNTIL(!stats().held_back);
+	}
+	CHECK(stats().learned_timeout_ns != FIN_NEVER);
+}
+
 TEST_F(reserved, a_false_timeout_ends_on_a_route_that_has_no_other_connection)
 {
 	static const uint64_t pauses_ms[] = { 900, 1500 };
@@ -67,14 +76,7 @@ TEST_F(reserved, a_false_timeout_ends_on_a_route_that_has_no_other_connection)
 		int nr_lost = 0;
 
 		OPEN_POOL("unix:first", 0);
-		for (int restart = 0; restart < 3; restart++) {
-			reserve_new();
-			advance_clock(FIN_SEC(1));
-			while (is_readable(listeners[0]))
-				close(accept(listeners[0], NULL, NULL));
-			SPIN_UNTIL(!stats().held_back);
-		}
-		ASSERT_NE(FIN_NEVER, stats().learned_timeout_ns);
+		teach_false_timeout();
 		stream = reserve_new();
 		for (int round = 0; round < 20; round++) {
 			advance_clock(FIN_MS(pauses_ms[i]));
@@ -83,6 +85,8 @@ TEST_F(reserved, a_false_timeout_ends_on_a_route_that_has_no_other_connection)
 				stream = lease();
 			}
 			fin_pool_reserve(stream, 0);
+			/* This ends a probe. */
+			advance_clock(FIN_MS(5));
 		}
 		EXPECT_GE(5, nr_lost);
 	}
@@ -165,6 +169,31 @@ TEST_F(reserved, it_is_not_evicted_in_the_middle_of_a_message)
 	MUST(fin_pool_acquire(route, NULL, NULL, NULL));
 	advance_clock(FIN_SEC(1));
 	EXPECT_EQ(0, destroyed.calls);
+}
+
+static enum fin_verdict keep(void *ctx, struct fin_stream *stream, const void *data, size_t len)
+{
+	return FIN_VERDICT_KEEP;
+}
+
+TEST_F(reserved, harmless_input_does_not_revive_one_that_was_given_up)
+{
+	int peer = -1;
+
+	OPEN_POOL("unix:first", .judge = keep);
+	teach_false_timeout();
+	/* The last of these is left open for a probe. */
+	while (!stats().held_back) {
+		struct fin_stream *stream = reserve_new();
+
+		peer = own(accept(listeners[0], NULL, NULL));
+		advance_clock(FIN_MS(900));
+		ASSERT_EQ(-FIN_ECLOSED, fin_pool_take_reserved(stream));
+	}
+	MUST(write(peer, "x", 1));
+	run_iterations(10);
+	advance_clock(FIN_MS(10));
+	EXPECT_EQ(0, stats().held_back);
 }
 
 TEST_F(reserved, a_drain_refuses_its_next_lease)

@@ -61,6 +61,17 @@ TEST_F(confined, file_calls_lose_the_capabilities_that_were_dropped)
 	EXPECT_EQ(-EPERM, AWAIT(fin_fs_chown(loop, "file", 0, 0, record, &waited)));
 }
 
+TEST_F(confined, a_filter_that_refuses_capget_does_not_hide_the_drop)
+{
+	if (chown("file", 1234, 1234))
+		SKIP(return, "needs root");
+	refuse_syscall(SYS_acct, EPERM);
+	EXPECT_EQ(0, open_on_worker());
+	drop_capabilities();
+	refuse_syscall(SYS_capget, EPERM);
+	EXPECT_EQ(-EACCES, open_on_worker());
+}
+
 TEST_F(confined, a_worker_from_a_privileged_moment_does_not_keep_the_privilege)
 {
 	int fd = own(open("file", O_WRONLY));

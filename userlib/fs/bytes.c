@@ -242,12 +242,12 @@ static ssize_t peek(const struct peeker *peeker, char *buf, size_t len)
 }
 
 /* An error that has come since the peek is reported ahead of the message, which still has to go. */
-static int take_message(int fd)
+static int take_message(int fd, char *buf, size_t len)
 {
-	int err = recv(fd, NULL, 0, MSG_DONTWAIT) < 0 ? -errno : 0;
+	int err = recv(fd, buf, len, MSG_DONTWAIT) < 0 ? -errno : 0;
 
 	if (err)
-		recv(fd, NULL, 0, MSG_DONTWAIT);
+		recv(fd, buf, len, MSG_DONTWAIT);
 	return err;
 }
 
@@ -271,7 +271,7 @@ static int take(const struct peeker *peeker, struct cursor *to, char *buf, size_
 		return 0;
 	}
 	advance(peeker->from, written);
-	return has_messages(peeker) ? take_message(fd) : read_waiting(fd, buf, written);
+	return has_messages(peeker) ? take_message(fd, buf, len) : read_waiting(fd, buf, written);
 }
 
 /* Returns 1 if a peek is refused. */

@@ -34,8 +34,8 @@ struct confinement confinement_since(const struct confinement *before)
 		now.no_new_privs = prctl(PR_GET_NO_NEW_PRIVS, 0L, 0L, 0L, 0L);
 	if (before->seccomp_mode != SECCOMP_MODE_FILTER && (was_privileged || now.no_new_privs))
 		now.seccomp_mode = prctl(PR_GET_SECCOMP, 0L, 0L, 0L, 0L);
-	if (was_privileged)
-		syscall(SYS_capget, &header, now.capabilities);
+	if (was_privileged && syscall(SYS_capget, &header, now.capabilities))
+		memset(now.capabilities, 0, sizeof(now.capabilities));
 	if (!confinement_equal(&now, &kernel_workers.at_start))
 		kernel_workers_outdate();
 	return now;

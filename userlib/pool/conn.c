@@ -276,6 +276,11 @@ void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
 		conn_reap(conn, flags, when_ns);
 		return;
 	}
+	/* Its holder has given it up, so there is nobody to keep it for. */
+	if (conn->state == CONN_RESERVED_PROBING) {
+		conn_close(conn, FIN_CLOSED_DISCARD);
+		return;
+	}
 	conn->ops->read_idle_input(conn);
 
 	/* A peer that never stops sending must not keep an acquire waiting for ever. */
@@ -386,7 +391,7 @@ static bool start_probe(struct conn *conn, uint64_t now_ns)
 	if (!probe_ns || conn->announced_ns != FIN_NEVER || conn_is_left_out(conn))
 		return false;
 	set_timer(conn, now_ns + probe_ns);
-	set_state(conn, CONN_PROBING);
+	set_state(conn, conn->is_reserved ? CONN_RESERVED_PROBING : CONN_PROBING);
 	return true;
 }
 
@@ -510,7 +515,7 @@ void conn_timer_fired(struct alarm *alarm)
 {
 	struct conn *conn = container_of(alarm, struct conn, timer);
 
-	if (conn->state == CONN_PROBING) {
+	if (conn_is_probing(conn)) {
 		end_probe(conn);
 	} else if (conn->state != CONN_LEASED) {
 		check_age(conn, fin_now(), conn_is_being_read(conn));

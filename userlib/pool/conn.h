@@ -149,11 +149,16 @@ static inline bool conn_is_left_out(const struct conn *conn)
 	return conn->backend->health.trial != conn && backend_is_left_out(conn->backend);
 }
 
+static inline bool conn_is_probing(const struct conn *conn)
+{
+	return conn->state == CONN_PROBING || conn->state == CONN_RESERVED_PROBING;
+}
+
 /* Whether the connection is unused, and the pool is waiting for a FIN or for bytes on it. */
 static inline bool conn_is_watched(const struct conn *conn)
 {
 	return conn->state == CONN_IDLE || conn->state == CONN_HELD_BACK ||
-	       conn->state == CONN_PROBING || conn->state == CONN_RESERVED;
+	       conn->state == CONN_RESERVED || conn_is_probing(conn);
 }
 
 static inline bool conn_is_being_read(const struct conn *conn)

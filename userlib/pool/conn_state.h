@@ -42,6 +42,7 @@ enum conn_state {
 	CONN_READING,	/* We are reading bytes that came while idle, and an acquire may wait. */
 	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
 	CONN_RESERVED_PARTIAL, /* It is reserved, and we are reading bytes that came meanwhile. */
+	CONN_RESERVED_PROBING, /* It is as PROBING, but has no slot for an acquire to wait for. */
 	CONN_DEAD,	       /* A user still has it, but it has ended and takes no slot. */
 	CONN_CLOSED,	       /* It is no longer the pool's, and takes no slot. */
 };

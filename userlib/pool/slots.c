@@ -30,8 +30,8 @@ void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats)
 	stats->leased = count[CONN_LEASED];
 	stats->available = count[CONN_IDLE];
 	stats->held_back = count[CONN_HELD_BACK] + count[CONN_RESERVED] +
-			   count[CONN_RESERVED_PARTIAL] + count[CONN_PROBING] +
-			   count[CONN_READING] + count[CONN_PARTIAL];
+			   count[CONN_RESERVED_PROBING] + count[CONN_RESERVED_PARTIAL] +
+			   count[CONN_PROBING] + count[CONN_READING] + count[CONN_PARTIAL];
 	stats->connecting = count[CONN_OPENING] + count[CONN_ORPHANED];
 }
 
