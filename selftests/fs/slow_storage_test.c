@@ -160,6 +160,8 @@ static bool repeat(call_fn call, int count, const char *where, bool drop)
 {
 	folder = where;
 	dropping = drop;
+	/* The loop trusts what it knows of a descriptor for this long, even after a close(2). */
+	usleep(100);
 	while (count-- && !gate->timed_out)
 		call();
 	if (gate->timed_out)

@@ -41,10 +41,14 @@ TEST_F(block, a_loop_gives_a_burst_back_and_leaves_the_hosts_heap_alone)
 	EXPECT_EQ(0, heap_trims);
 }
 
+/* An embedded loop goes on trimming, since its host runs it for that. */
 TEST_F(block, a_loop_that_has_run_out_of_work_keeps_little)
 {
-	size_t before = heap_in_use();
+	size_t before;
 
+	rig_is_embedded = false;
+	rig_reopen(NULL);
+	before = heap_in_use();
 	for (int i = 0; i < 64; i++)
 		CHECK((blocks[i] = fin_block_get(loop, MIB)));
 	for (int i = 0; i < 64; i++)
