@@ -38,7 +38,8 @@ endif
 
 has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 2>&1 && echo yes)
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
-CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop fs net process pool))
+CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop \
+		fs log monitor net udp dns process pool))
 HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/client http/server))
 CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/run cli/doctor))
 UV_OBJECTS := $(call objects,userlib/uv)

@@ -11,7 +11,7 @@ layers=(
 	"io watch"
 	"epoll liburing-glue"
 	"loop"
-	"fs net process"
+	"log monitor fs net udp dns process"
 	"tls pool"
 	"http"
 	"http/client http/server"

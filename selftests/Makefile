@@ -3,7 +3,7 @@
 # Builds each collection with kselftest's lib.mk, and installs them all in its layout.
 # The top-level Makefile calls this, as `make selftests`.
 
-TARGETS := ring loop thread fs net process pool http kmod node adapters examples cli uv
+TARGETS := ring loop thread fs log monitor net udp dns process pool http kmod node adapters examples cli uv
 
 export KSELFTEST := $(KSRC)/tools/testing/selftests
 export RIG := $(BUILD)/selftests/rig.a

@@ -7,11 +7,11 @@ set -uo pipefail
 # Each VM's suite of Debian, which gives its kernel, and its engine. They run two at a time.
 VMS=(bookworm:uring bookworm:epoll trixie:uring trixie-backports:uring)
 # The collections. The first two do not depend on the engine, and run only in the ring's pass.
-IN_VM=(ring kmod loop thread fs net process pool http)
+IN_VM=(ring kmod loop thread fs log monitor net udp dns process pool http)
 ON_HOST=("${IN_VM[@]}" node adapters examples cli uv)
 # What has threads, for TSan.
-THREADED=(thread:% process:% loop:random_test fs:{copy,file,log,log_fault,monitor_mirror,parity,tier}_test
-	net:name_test kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh
+THREADED=(thread:% process:% loop:random_test fs:{copy,file,parity,tier}_test log:{log,fault}_test
+	monitor:mirror_test dns:name_test kmod:watchset_test pool:metrics_test uv:preload_test examples:network_test.sh
 	cli:{process,reload}_test.sh)
 
 mkdir -p "$BUILD/results"

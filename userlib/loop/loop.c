@@ -169,6 +169,45 @@ int fin_loop_new(struct fin_loop **result, const struct fin_loop_opts *user_opts
 	return err;
 }
 
+struct local_entry {
+	struct local_entry *next;
+	const struct loop_local *key;
+	max_align_t state[];
+};
+
+/*
+ * Find the state that @key names. The first call allocates it, zeroed, and returns NULL if that
+ * fails. It then stays at one address for as long as the loop lives.
+ */
+void *loop_local(struct fin_loop *loop, const struct loop_local *key)
+{
+	struct local_entry *entry;
+
+	for (entry = loop->locals; entry; entry = entry->next) {
+		if (entry->key == key)
+			return entry->state;
+	}
+	entry = calloc(1, sizeof(*entry) + key->size);
+	if (!entry)
+		return NULL;
+	entry->key = key;
+	entry->next = loop->locals;
+	loop->locals = entry;
+	return entry->state;
+}
+
+static void locals_free(struct fin_loop *loop)
+{
+	while (loop->locals) {
+		struct local_entry *entry = loop->locals;
+
+		loop->locals = entry->next;
+		if (entry->key->destroy)
+			entry->key->destroy(entry->state);
+		free(entry);
+	}
+}
+
 static int run_out(struct fin_loop *loop)
 {
 	int alive;
@@ -213,7 +252,7 @@ int fin_loop_close(struct fin_loop *loop)
 	dispatcher_free(&loop->io);
 	buffer_pool_free(&loop->buffers);
 	ops_free(loop);
-	hash_table_free(&loop->names.lookups);
+	locals_free(loop);
 	fd_table_free(&loop->fds);
 	block_cache_free(&loop->blocks);
 	free(loop->next_ticks.ticks);

@@ -13,7 +13,6 @@
 #include "loop/wheel.h"
 #include "util/block.h"
 #include "util/clock.h"
-#include "util/hash_table.h"
 
 /* The most callbacks that one phase, or one drain of a tick queue, runs before the next. */
 #define LOOP_BUDGET 1024
@@ -58,10 +57,10 @@ struct embedding {
 	uint64_t left_ns; /* When the loop last returned to its host. */
 };
 
-/* What net/lookup.c keeps for each loop. */
-struct name_tables {
-	struct hash_table lookups; /* Those that a caller can still join. */
-	uint32_t healthy[1024];	   /* Hashes of names whose last lookup found addresses promptly. */
+/* State that a higher layer keeps for each loop. The address of this struct is its key. */
+struct loop_local {
+	size_t size;
+	void (*destroy)(void *state); /* Called as the loop is freed, if it is not NULL. */
 };
 
 struct fin_loop {
@@ -88,8 +87,7 @@ struct fin_loop {
 	struct buffer_pool buffers;
 	struct block_cache blocks;
 	struct alarm trim_blocks;
-	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
-	unsigned int streams_with_room; /* Those that count on an answer of fin_stream_room(). */
+	struct local_entry *locals;
 
 	pthread_t thread;
 	int ring_error;
@@ -102,8 +100,6 @@ struct fin_loop {
 	struct embedding embedding;
 	struct loop_figures figures;
 	struct wheel wheel;
-	struct name_tables names;
-	struct monitor_set *monitors; /* What fs/monitor.c keeps while there are monitors. */
 };
 
 static inline bool loop_is_forked(const struct fin_loop *loop)
@@ -169,6 +165,9 @@ static inline void loop_close_fd(struct fin_loop *loop, int fd)
 {
 	fd_close(&loop->fds, loop->io.engine, fd);
 }
+
+/* loop.c */
+void *loop_local(struct fin_loop *loop, const struct loop_local *key);
 
 /* thread.c */
 int loop_post(struct fin_loop *loop, struct task *task);

@@ -35,14 +35,16 @@ static void piece_read(struct task *task)
 
 static void put_piece(struct file_source *source, struct fin_loop *loop)
 {
-	loop->large_file_pieces -= source->piece && source->read.len > SMALL_PIECE;
+	struct stream_totals *totals = source->write->stream->totals;
+
+	totals->large_file_pieces -= source->piece && source->read.len > SMALL_PIECE;
 	block_put(&loop->blocks, source->piece);
 	source->piece = NULL;
 }
 
 static size_t piece_size(const struct write_op *write)
 {
-	if (write->op.loop->large_file_pieces < MAX_LARGE_PIECES)
+	if (write->stream->totals->large_file_pieces < MAX_LARGE_PIECES)
 		return LARGE_PIECE;
 	return write->stream->filter ? FILTERED_PIECE : SMALL_PIECE;
 }
@@ -58,7 +60,7 @@ void file_refill(struct write_op *write)
 	put_piece(source, loop);
 	source->read.len = min_size(write->left, piece_size(write));
 	source->read.buf = source->piece = block_get(&loop->blocks, source->read.len);
-	loop->large_file_pieces += source->piece && source->read.len > SMALL_PIECE;
+	write->stream->totals->large_file_pieces += source->piece && source->read.len > SMALL_PIECE;
 	if (source->piece)
 		io_submit(&loop->io, &source->read);
 	else
@@ -74,7 +76,7 @@ void file_read_ahead(struct write_op *write)
 	if (io_is_busy(&source->read))
 		return;
 	put_piece(source, loop);
-	if (loop->large_file_pieces < MAX_LARGE_PIECES)
+	if (write->stream->totals->large_file_pieces < MAX_LARGE_PIECES)
 		file_refill(write);
 }
 

@@ -59,15 +59,14 @@ static size_t measure_room(int socket)
 
 size_t fin_stream_room(struct fin_stream *stream)
 {
-	struct fin_loop *loop = stream_loop(stream);
 	size_t room;
 
-	if (!stream->counts_on_room && loop->streams_with_room == MAX_STREAMS)
+	if (!stream->counts_on_room && stream->totals->streams_with_room == MAX_STREAMS)
 		return 0;
 	room = measure_room(stream->fd);
 	if (room < MIN_ROOM)
 		return 0;
-	loop->streams_with_room += !stream->counts_on_room;
+	stream->totals->streams_with_room += !stream->counts_on_room;
 	stream->counts_on_room = true;
 	return room;
 }

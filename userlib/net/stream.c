@@ -93,12 +93,15 @@ static const struct handle_type stream_handle_type = {
 /* Takes over @fd, unless it fails. */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
 {
+	static const struct loop_local totals_key = { .size = sizeof(struct stream_totals) };
+	struct stream_totals *totals = loop_local(loop, &totals_key);
 	struct fin_stream *stream;
 
-	*err = buffer_pool_map(&loop->buffers);
+	*err = totals ? buffer_pool_map(&loop->buffers) : -ENOMEM;
 	stream = *err ? NULL : handle_new(loop, &stream_handle_type, sizeof(*stream), err);
 	if (!stream)
 		return NULL;
+	stream->totals = totals;
 	stream->fd = fd;
 	input_init(stream);
 	output_init(stream);

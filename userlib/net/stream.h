@@ -58,8 +58,15 @@ struct held {
 	bool is_lent; /* True if data is the shared buffer buffer_id, and false if it is a block. */
 };
 
+/* What is limited for all of a loop's streams together. */
+struct stream_totals {
+	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
+	unsigned int streams_with_room; /* Those that count on an answer of fin_stream_room(). */
+};
+
 struct fin_stream {
 	struct handle handle;
+	struct stream_totals *totals;
 	int fd;
 	int input_end;	  /* 0, INPUT_EOF or an error. The user gets it after the held input. */
 	int output_error; /* Once it is set, every write fails with it. */
@@ -156,7 +163,7 @@ static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 
 static inline void stream_forget_room(struct fin_stream *stream)
 {
-	stream_loop(stream)->streams_with_room -= stream->counts_on_room;
+	stream->totals->streams_with_room -= stream->counts_on_room;
 	stream->counts_on_room = false;
 }
 

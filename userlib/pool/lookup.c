@@ -6,7 +6,7 @@
  *
  * A busy route may never need a new connection, so reuse has the name looked up in the background.
  */
-#include "net/resolve.h"
+#include "dns/resolve.h"
 #include "pool/conn.h"
 
 /* How long connections wait for a lookup, if they have an address without it. */

@@ -15,7 +15,7 @@
 #include <finloop/log.h>
 
 #include "fs/fs.h"
-#include "fs/log.h"
+#include "log/log.h"
 #include "loop/handle.h"
 #include "util/options.h"
 

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "loop/op.h"
-#include "net/udp.h"
+#include "udp/udp.h"
 
 #define MAX_MESSAGES  64
 #define MAX_DATAGRAMS 256

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fs/monitor.h"
+#include "monitor/monitor.h"
 
 /* A larger buffer is freed once its reports have been delivered. */
 #define KEPT_CAPACITY (64 << 10)

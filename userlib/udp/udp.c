@@ -2,7 +2,7 @@
 /* A UDP socket: creating, adopting and closing it, and its options. */
 #include <unistd.h>
 
-#include "net/udp.h"
+#include "udp/udp.h"
 
 static struct fin_udp *to_udp(const struct handle *handle)
 {

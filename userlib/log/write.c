@@ -19,7 +19,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/log.h"
+#include "log/log.h"
 
 #define RETRY_PAUSE_MS 10
 #define MAX_SLACK      (1 << 20)

@@ -11,10 +11,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "dns/lookup.h"
+#include "dns/resolve.h"
+#include "dns/resolver_call.h"
 #include "loop/op.h"
-#include "net/lookup.h"
-#include "net/resolve.h"
-#include "net/resolver_call.h"
+#include "util/hash_table.h"
 
 #define SPLIT_AFTER_NS	    FIN_MS(200)
 #define RESOLUTION_DELAY_NS FIN_MS(50)
@@ -45,9 +46,16 @@ struct answer {
 	int count; /* It is 0 until there is an answer, and negative for an error. */
 };
 
+/* Each loop has these. */
+struct name_tables {
+	struct hash_table lookups; /* Those that a caller can still join. */
+	uint32_t healthy[1024];	   /* Hashes of names whose last lookup found addresses promptly. */
+};
+
 struct lookup {
 	struct hash_node node; /* In the loop's table until LOOKUP_DONE. */
 	struct fin_loop *loop;
+	struct name_tables *names;
 	struct target target;
 	enum lookup_stage stage;
 	struct alarm next_stage;
@@ -57,9 +65,18 @@ struct lookup {
 	struct answer merged; /* The addresses in answers[IPV6] and answers[IPV4]. */
 };
 
+static void name_tables_free(void *state)
+{
+	struct name_tables *names = state;
+
+	hash_table_free(&names->lookups);
+}
+
+static const struct loop_local name_tables_key = { sizeof(struct name_tables), name_tables_free };
+
 static uint32_t *health_record(const struct lookup *lookup)
 {
-	struct name_tables *names = &lookup->loop->names;
+	struct name_tables *names = lookup->names;
 
 	return &names->healthy[hash_index(lookup->node.hash, ARRAY_SIZE(names->healthy))];
 }
@@ -100,7 +117,7 @@ static void set_stage(struct lookup *lookup, enum lookup_stage stage)
 	if (stage == LOOKUP_PARTIAL)
 		alarm_start(loop, &lookup->next_stage, OVERDUE_AFTER_NS - RESOLUTION_DELAY_NS);
 	if (stage == LOOKUP_DONE) {
-		hash_table_remove(&loop->names.lookups, &lookup->node);
+		hash_table_remove(&lookup->names->lookups, &lookup->node);
 		cancel_queued_queries(lookup);
 	}
 	if (stage < LOOKUP_PARTIAL)
@@ -268,11 +285,12 @@ static void stage_timed_out(struct alarm *alarm)
 	finish_if_complete(lookup);
 }
 
-static struct lookup *find(const struct fin_loop *loop, const struct target *target, uint64_t hash)
+static struct lookup *find(const struct name_tables *names, const struct target *target,
+			   uint64_t hash)
 {
 	struct hash_node *node;
 
-	hash_for_each_possible(&loop->names.lookups, node, hash) {
+	hash_for_each_possible(&names->lookups, node, hash) {
 		struct lookup *lookup = container_of(node, struct lookup, node);
 
 		if (!strcmp(lookup->target.host, target->host) &&
@@ -282,21 +300,22 @@ static struct lookup *find(const struct fin_loop *loop, const struct target *tar
 	return NULL;
 }
 
-static struct lookup *start(struct fin_loop *loop, const struct target *target, uint64_t hash)
+static struct lookup *start(struct fin_loop *loop, struct name_tables *names,
+			    const struct target *target, uint64_t hash)
 {
 	struct lookup *lookup = block_get(&loop->blocks, sizeof(*lookup));
 
 	if (!lookup)
 		return NULL;
-	*lookup = (struct lookup){ .loop = loop, .target = *target };
+	*lookup = (struct lookup){ .loop = loop, .names = names, .target = *target };
 	list_init(&lookup->waiters);
 	alarm_init(&lookup->next_stage, stage_timed_out);
-	if (!hash_table_add(&loop->names.lookups, &lookup->node, hash)) {
+	if (!hash_table_add(&names->lookups, &lookup->node, hash)) {
 		if (!start_query(lookup, BOTH)) {
 			alarm_start(loop, &lookup->next_stage, SPLIT_AFTER_NS);
 			return lookup;
 		}
-		hash_table_remove(&loop->names.lookups, &lookup->node);
+		hash_table_remove(&names->lookups, &lookup->node);
 	}
 	block_put(&loop->blocks, lookup);
 	return NULL;
@@ -305,9 +324,12 @@ static struct lookup *start(struct fin_loop *loop, const struct target *target, 
 /* The caller has set @waiter->task, on a loop that takes new work. Returns 0 or -ENOMEM. */
 int lookup_join(struct fin_loop *loop, const struct target *target, struct lookup_waiter *waiter)
 {
+	struct name_tables *names = loop_local(loop, &name_tables_key);
 	uint64_t hash = hash_add(HASH_START, target->host);
 
-	waiter->lookup = find(loop, target, hash) ?: start(loop, target, hash);
+	if (!names)
+		return -ENOMEM;
+	waiter->lookup = find(names, target, hash) ?: start(loop, names, target, hash);
 	if (!waiter->lookup)
 		return -ENOMEM;
 	list_append(&waiter->lookup->waiters, &waiter->link);

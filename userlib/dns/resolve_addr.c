@@ -6,8 +6,8 @@
  */
 #include <finloop/resolve.h>
 
+#include "dns/resolver_call.h"
 #include "loop/op.h"
-#include "net/resolver_call.h"
 
 struct reverse_query {
 	struct fin_addr addr;

@@ -3,8 +3,8 @@
 #include <finloop/extend.h>
 #include <finloop/socket.h>
 
+#include "dns/resolve.h"
 #include "loop/op.h"
-#include "net/resolve.h"
 #include "net/socket.h"
 
 #define HEAD_START_NS FIN_MS(250)

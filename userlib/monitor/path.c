@@ -16,7 +16,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "fs/monitor.h"
+#include "monitor/monitor.h"
 
 #define MAX_LINKS 40 /* The kernel's limit. */
 

@@ -7,8 +7,8 @@
 
 #include <finloop/fs.h>
 
-#include "fs/monitor.h"
 #include "loop/handle.h"
+#include "monitor/monitor.h"
 
 #define KNOWN_FLAGS (FIN_MONITOR_TREE | FIN_MONITOR_EXISTING | FIN_MONITOR_OPEN)
 
@@ -18,6 +18,7 @@
 /* A loop has one of these while it has monitors, each of which it holds. */
 struct monitor_set {
 	struct fin_loop *loop;
+	struct monitor_set **slot; /* Where new monitors of the loop find this set. */
 	size_t nr_monitors;
 	struct list joining; /* The subjects that the next round adds. */
 	struct list leaving; /* The subjects that the next round removes. */
@@ -101,7 +102,7 @@ static void release_leavers(struct monitor_set *set)
 
 static void set_free(struct monitor_set *set)
 {
-	set->loop->monitors = NULL;
+	*set->slot = NULL;
 	task_unqueue(&set->advance);
 	tracker_free(&set->tracker);
 	free(set);
@@ -190,13 +191,21 @@ static void retry(struct alarm *alarm)
 	loop_defer(set->loop, &set->advance);
 }
 
-static struct monitor_set *set_new(struct fin_loop *loop)
+/* Find the loop's set, or create it. */
+static struct monitor_set *set_get(struct fin_loop *loop)
 {
-	struct monitor_set *set = calloc(1, sizeof(*set));
+	static const struct loop_local slot_key = { .size = sizeof(struct monitor_set *) };
+	struct monitor_set **slot = loop_local(loop, &slot_key), *set;
 
+	if (!slot)
+		return NULL;
+	if (*slot)
+		return *slot;
+	set = calloc(1, sizeof(*set));
 	if (!set)
 		return NULL;
 	set->loop = loop;
+	set->slot = slot;
 	list_init(&set->joining);
 	list_init(&set->leaving);
 	task_init(&set->advance, advance);
@@ -206,7 +215,7 @@ static struct monitor_set *set_new(struct fin_loop *loop)
 	task_init(&set->wait.task, wait_ended);
 	alarm_init(&set->retry, retry);
 	tracker_init(&set->tracker);
-	loop->monitors = set;
+	*slot = set;
 	return set;
 }
 
@@ -255,7 +264,7 @@ int fin_monitor_new(struct fin_loop *loop, struct fin_monitor **result, const ch
 	monitor = handle_new(loop, &monitor_type, sizeof(*monitor) + size, &err);
 	if (!monitor)
 		return err;
-	monitor->set = loop->monitors ?: set_new(loop);
+	monitor->set = set_get(loop);
 	if (!monitor->set) {
 		handle_abandon(&monitor->handle);
 		return -ENOMEM;

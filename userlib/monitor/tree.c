@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/monitor.h"
+#include "monitor/monitor.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 

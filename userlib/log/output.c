@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "fs/bytes.h"
-#include "fs/log.h"
+#include "log/log.h"
 
 #define MAX_LINKS 8
 

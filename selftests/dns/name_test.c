@@ -6,7 +6,7 @@
 
 #include <kselftest_harness.h>
 
-#include "net/resolve.h"
+#include "dns/resolve.h"
 #include "rig.h"
 
 RIG_FIXTURE(name);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/monitor.h"
+#include "monitor/monitor.h"
 
 /* These bound a round, so that a large tree holds up neither other monitors nor a close. */
 #define ROUND_EVENTS	   4096

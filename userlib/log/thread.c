@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "fs/log.h"
+#include "log/log.h"
 #include "util/thread.h"
 
 static void *run_jobs(void *arg)

@@ -2,9 +2,9 @@
 /* One caller's wait for the addresses of a name. The lookup itself is shared: see lookup.c. */
 #include <string.h>
 
+#include "dns/lookup.h"
+#include "dns/resolve.h"
 #include "loop/op.h"
-#include "net/lookup.h"
-#include "net/resolve.h"
 #include "util/options.h"
 
 struct request {

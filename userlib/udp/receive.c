@@ -6,7 +6,7 @@
 #include <netinet/udp.h>
 #include <string.h>
 
-#include "net/udp.h"
+#include "udp/udp.h"
 
 #define MAX_PACKET 65535
 #define MIN_BATCH  2 /* A batch with room to spare shows that the socket is empty. */

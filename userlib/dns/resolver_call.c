@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "net/resolver_call.h"
+#include "dns/resolver_call.h"
 
 static void abandon(struct op *op)
 {

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/monitor.h"
+#include "monitor/monitor.h"
 
 #define PROC_PATH_SIZE 40
 
