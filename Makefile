@@ -96,7 +96,8 @@ make deb                Debian packages, in $(BUILD)/deb/
 make demo               count the files under DIR=, then replay the incident
 make demo-vm            the same with the module, in QEMU, and a stopped process too
 
-make test               test-host and test-vm; ONLY=COLLECTION for fewer
+make check              each collection of tests once, here, in a minute; ONLY=COLLECTION for fewer
+make test               everything: test-host and test-vm, which take ONLY= too
 make test-host          the tests here, plain and sanitized
 make test-vm            the tests in QEMU, on Debian's 6.1, 6.12 and newest, or the built tree KDIR=
 make test-debug-kernel  the module under KASAN, lockdep and kmemleak; builds a kernel

@@ -1,14 +1,17 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 #
-# check_cycles.sh OBJECT... - fail if the object files refer to one another in a circle.
+# check_cycles.sh [--directories] OBJECT... - fail if the object files refer to one another in a
+# circle. With --directories, the files of each directory count as one.
 set -euo pipefail
 
-[ $# != 0 ] || { echo "Usage: $0 OBJECT..." >&2 && exit 2; }
+suffix=':$'
+[ "${1:-}" != --directories ] || { suffix='/[^/]*$' && shift; }
+[ $# != 0 ] || { echo "Usage: $0 [--directories] OBJECT..." >&2 && exit 2; }
 
 # Print "USER DEFINER" for each symbol that one of the objects takes from another.
-dependencies=$(nm --print-file-name --portability --extern-only "$@" | awk '
-	{ sub(/:$/, "", $1) }
+dependencies=$(nm --print-file-name --portability --extern-only "$@" | awk -v suffix="$suffix" '
+	{ sub(suffix, "", $1) }
 	$3 == "U" { uses[$1, $2]; next }
 	{ definer[$2] = $1 }
 	END {
@@ -21,6 +24,6 @@ dependencies=$(nm --print-file-name --portability --extern-only "$@" | awk '
 
 # tsort names the files of each circle that it finds.
 if ! tsort <<<"$dependencies" >/dev/null; then
-	echo "These files call one another in a circle. Have the lower one use a callback." >&2
+	echo "These call one another in a circle. Have the lower one use a callback." >&2
 	exit 1
 fi

@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 #
-# check_layers.sh - check that every include in the product points down its layers.
+# check_layers.sh - check that every include in the product points down its layers, and that no layer
+# keeps its state in the loop.
 # Run it from the root of a tree. It prints each fault, and fails if there is one.
 set -euo pipefail
 
@@ -18,6 +19,9 @@ layers=(
 	"cli uv"
 	"cli/serve cli/doctor cli/run"
 )
+
+# The members of struct fin_loop that it offers to every layer above it.
+services='io|fds|buffers|blocks|pending|flush|figures|shutting_down'
 
 declare -A layer_of
 for i in "${!layers[@]}"; do
@@ -82,6 +86,17 @@ check_include() {
 	fi
 }
 
+# Any other member that a higher layer names is either private to the loop, or belongs in loop_local().
+# The preload names members of a loop of libuv, and none of ours.
+check_loop_members() {
+	local file line text
+
+	while IFS=: read -r file line text; do
+		[[ $file =~ ^userlib/(loop|examples|uv)/ || ${text##*>} =~ ^($services)$ ]] ||
+			fault "$file:$line" "the loop's '${text##*>}' is not for other layers; see loop_local()"
+	done < <(grep -HnoE '(\bloop|_loop\([^()]*\))->\w+' "$@" /dev/null)
+}
+
 mapfile -t files < <(find userlib liburing-glue -name '*.[ch]' -o -name '*.def' | sort)
 [ ${#files[@]} != 0 ] || fault "$PWD" "there are no sources to check"
 for file in "${files[@]}"; do
@@ -93,4 +108,5 @@ while IFS=: read -r file line text; do
 	text=${text#*[\"<]}
 	check_include "$file" "$line" "${text%%[\">]*}"
 done < <(grep -HnE '^\s*#\s*include\s*["<]' "${files[@]}" /dev/null)
+check_loop_members "${files[@]}"
 exit $status

@@ -6,7 +6,7 @@ set -euo pipefail
 
 ksrc=${KSRC:-$CACHE/kselftest}
 kdir=${KDIR:-$CACHE/linux-trixie/build}
-scripts/need.sh build test lint bench python
+scripts/need.sh build test adapters uv lint bench python
 [ -n "${KSRC:-}" ] || scripts/fetch.sh kselftest "$ksrc"
 [ -n "${KDIR:-}" ] || scripts/fetch.sh kernel "$CACHE/linux-trixie" trixie
 
@@ -17,7 +17,7 @@ files() {
 echo "clang-format"
 files '*.[ch]' | xargs clang-format --dry-run --Werror
 
-echo "includes point down the layers"
+echo "includes point down the layers, and the loop has no state of theirs"
 scripts/check_layers.sh
 
 echo "shellcheck"
@@ -39,8 +39,16 @@ strict=$BUILD
 [ ! -e "$BUILD/obj" ] || strict=$BUILD/lint
 make -s -j"$(nproc)" BUILD="$strict" WERROR=1 selftests benchmarks
 
-echo "the pool's files do not call one another in a circle"
-files 'userlib/pool/*.c' | sed "s|\(.*\)\.c|$strict/obj/\1.o|" | xargs scripts/check_cycles.sh
+objects() {
+	files "$@" | sed "s|\(.*\)\.c|$strict/obj/\1.o|"
+}
+
+echo "no circle of calls among the directories, or among the files of those that are layers inside"
+objects 'userlib/*.c' 'liburing-glue/*.c' ':!userlib/examples' ':!userlib/cli' ':!userlib/uv' |
+	xargs scripts/check_cycles.sh --directories
+for directory in util fs log monitor udp dns process pool tls; do
+	objects "userlib/$directory/*.c" | xargs scripts/check_cycles.sh
+done
 
 echo "the libraries and the command under clang"
 make -s -j"$(nproc)" BUILD="$BUILD/lint-clang" CC=clang CFLAGS=-O0 WERROR=1

@@ -4,6 +4,7 @@
 # need.sh GROUP... - get what a make target lacks.
 #
 # Installs with apt where it can, after saying so. Otherwise lists what is missing, and fails.
+# With NEVER_SUDO set, it installs only if it is root already.
 set -u
 
 # shellcheck disable=SC2317 # called by name, from the table
@@ -23,10 +24,10 @@ table() {
 		build	libssl-dev	header openssl/ssl.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
-		test	libhiredis-dev	header hiredis/async.h
-		test	libcurl4-openssl-dev	header curl/curl.h
-		test	libc-ares-dev	header ares.h
-		test	libpq-dev	header postgresql/libpq-fe.h
+		adapters	libhiredis-dev	header hiredis/async.h
+		adapters	libcurl4-openssl-dev	header curl/curl.h
+		adapters	libc-ares-dev	header ares.h
+		peers	libpq-dev	header postgresql/libpq-fe.h
 		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace
@@ -54,6 +55,7 @@ table() {
 		lint	sparse		program sparse
 		lint	perl		program perl
 		lint	git		program git
+		lint	libpq-dev	header postgresql/libpq-fe.h
 		fuzz	clang		program clang
 		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
 		lint	mypy		program mypy
@@ -73,7 +75,7 @@ table() {
 		bench	xfsprogs	program /sbin/mkfs.xfs
 		bench	wrk		program wrk
 		bench	openssl		program openssl
-		test	libuv1-dev	header uv.h
+		uv	libuv1-dev	header uv.h
 		deb	libuv1-dev	header uv.h
 		libuv	libuv1-dev	header uv.h
 		libuv	cmake		program cmake
@@ -105,7 +107,7 @@ install() {
 }
 
 mapfile -t packages < <(missing "$@")
-if [ ${#packages[@]} != 0 ] && command -v apt-get >/dev/null; then
+if [[ ${#packages[@]} != 0 && ($EUID = 0 || -z ${NEVER_SUDO:-}) ]] && program apt-get; then
 	install "${packages[@]}"
 	mapfile -t packages < <(missing "$@")
 fi

@@ -3,7 +3,11 @@
 # Builds each collection with kselftest's lib.mk, and installs them all in its layout.
 # The top-level Makefile calls this, as `make selftests`.
 
-TARGETS := ring loop thread fs log monitor net udp dns process pool http kmod node adapters examples cli uv
+COLLECTIONS := ring kmod loop thread fs log monitor net udp dns process pool http node adapters \
+	       examples uv cli
+# PROGRAMS limits the build to some of them, as in "thread:% log:fault_test".
+TARGETS := $(if $(PROGRAMS),$(foreach name,$(COLLECTIONS),$(if $(filter $(name):%,$(PROGRAMS)),$(name))),\
+	   $(COLLECTIONS))
 
 export KSELFTEST := $(KSRC)/tools/testing/selftests
 export RIG := $(BUILD)/selftests/rig.a

@@ -2,7 +2,7 @@
 #
 # The part of the top-level Makefile that tests, checks and measures.
 
-.PHONY: selftests install-selftests demo-vm test test-host test-vm test-debug-kernel test-packages \
+.PHONY: selftests install-selftests demo-vm check test test-host test-vm test-debug-kernel test-packages \
 	test-libuv coverage lint baselines fuzz soak bench bench-engines benchmarks
 
 # LIBUV=PREFIX names another libuv than the system's. Without any, its programs are left out.
@@ -42,6 +42,9 @@ selftests: all
 
 demo-vm:
 	+@selftests/run.sh demo
+
+check:
+	+@selftests/run.sh check
 
 test:
 	+@selftests/run.sh host vm

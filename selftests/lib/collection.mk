@@ -2,9 +2,11 @@
 #
 # What every collection's Makefile ends with. Each NAME_test.c beside it is a test program.
 
-# PROGRAMS limits the build to some of them, as in "thread:% fs:log_test".
+# Those that PROGRAMS names, or all.
 PREFIXED := $(patsubst %.c,$(notdir $(CURDIR)):%,$(wildcard *_test.c))
 TEST_GEN_PROGS := $(patsubst $(notdir $(CURDIR)):%,%,$(filter $(or $(PROGRAMS),%),$(PREFIXED)))
+TEST_PROGS := $(patsubst $(notdir $(CURDIR)):%,%,$(filter $(or $(PROGRAMS),%),\
+	      $(addprefix $(notdir $(CURDIR)):,$(TEST_PROGS))))
 
 # The rig stands between the library and these calls: see lib/alloc.c and lib/names.c.
 WRAPPED := malloc calloc reallocarray _exit getaddrinfo

@@ -1,14 +1,43 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Judge the output of run_kselftest.sh, which itself exits 0 whatever happens. Prints a line for each
-# program, the log of each failure and the reason for each skip. Appends "PASSED FAILED SKIPPED
-# LEFT_OUT" to the file named by `counts`, the last being the programs that left out the module's
-# tests. A test that matches `must_run` fails if it is skipped or left out.
+# program, the log of each failure and the reason for each skip. A test that matches `must_run` fails
+# if it is skipped or left out.
+#
+# Each run of a test adds a line to the file named by `verdicts`, with tabs between these fields:
+# "passed", "failed" or "skipped"; the program and the test; and the variant, if there is one.
+# A program that has left out the module's tests adds the line "left out".
 
-function fail(what) {
+# Several of these programs append at once, so each line is one write.
+function record(line) {
+	print line >> verdicts
+	fflush(verdicts)
+}
+
+function print_failure(what) {
 	printf "%s  FAIL %s\n", log_, what
 	log_ = ""
 	failed++
+}
+
+# Something other than a test has failed.
+function fail(what) {
+	print_failure(what)
+	record("failed\t" what)
+}
+
+# The harness names a test "FIXTURE.VARIANT.TEST", "FIXTURE.TEST" or "TEST".
+function record_test(verdict, program, name,    part) {
+	if (split(name, part, ".") == 3)
+		name = part[1] "." part[3] "\t" part[2]
+	record(verdict "\t" program ": " name)
+}
+
+# A program's own line comes last, so its tests are recorded only then.
+function end_program(program,    i) {
+	for (i = 1; i <= ran; i++)
+		record_test(verdict_of[i], program, name_of[i])
+	start_program()
 }
 
 function start_program() {
@@ -27,45 +56,47 @@ BEGIN { start_program() }
 
 /^# # The module's tests are left out: / {
 	without_module = 1
-	left_out++
+	record("left out")
 	if (must_run != "" && $0 ~ must_run)
 		fail(substr($0, 5))
 	next
 }
 
 /^# (not )?ok [0-9]+ / {
-	name = $0
-	sub(/^# (not )?ok [0-9]+ /, "", name)
-	ran++
-	if ($2 == "not" || (must_run != "" && name ~ /# SKIP/ && name ~ must_run)) {
-		fail(name)
-	} else if (name ~ /# SKIP/) {
-		sub(/.*# SKIP */, "", name)
-		skips[name]++
-		skipped++
+	text = $0
+	sub(/^# (not )?ok [0-9]+ /, "", text)
+	name_of[++ran] = text
+	sub(/ *#.*/, "", name_of[ran])
+	if ($2 == "not" || (must_run != "" && text ~ /# SKIP/ && text ~ must_run)) {
+		verdict_of[ran] = "failed"
+		print_failure(text)
+	} else if (text ~ /# SKIP/) {
+		verdict_of[ran] = "skipped"
+		sub(/.*# SKIP */, "", text)
+		skips[text]++
 	} else {
-		passed++
+		verdict_of[ran] = "passed"
 	}
 	log_ = ""
 	next
 }
 
 /^(not )?ok [0-9]+ selftests: / {
-	name = $0
-	sub(/^(not )?ok [0-9]+ selftests: /, "", name)
+	text = $0
+	sub(/^(not )?ok [0-9]+ selftests: /, "", text)
 	programs++
-	if (without_module && !ran && $1 == "ok" && name ~ /# SKIP/) {
+	if (without_module && !ran && $1 == "ok" && text ~ /# SKIP/) {
 		start_program()
 		next
 	}
 	if (failed == failed_before && ($1 == "not" || !ran || ran != planned))
-		fail(name ": ended after " ran " of its tests")
-	printf "  %-4s %s (%d)\n", failed == failed_before ? "ok" : "FAIL", name, ran
+		fail(text ": ended after " ran " of its tests")
+	printf "  %-4s %s (%d)\n", failed == failed_before ? "ok" : "FAIL", text, ran
 	for (reason in skips)
 		printf "       %d skipped: %s\n", skips[reason], reason
 	split("", skips)
-	fflush()
-	start_program()
+	sub(/ *#.*/, "", text)
+	end_program(text)
 	next
 }
 
@@ -77,6 +108,5 @@ BEGIN { start_program() }
 END {
 	if (!programs || programs != programs_planned)
 		fail("only " programs + 0 " of " programs_planned + 0 " test programs reported")
-	print passed + 0, failed + 0, skipped + 0, left_out + 0 >> counts
 	exit failed > 0
 }

@@ -43,6 +43,8 @@ test_an_include_of_a_peer_fails() {
 	add userlib/cli/serve/serve.h
 	refuses epoll/a.c '"ring_engine.h"' peer
 	refuses http/client/a.c '"http/server/server.h"' peer
+	add userlib/net/socket.h
+	refuses udp/a.c '"net/socket.h"' peer
 	refuses cli/doctor/a.c '"cli/serve/serve.h"' peer
 }
 
@@ -74,6 +76,29 @@ test_an_unknown_folder_fails() {
 	add userlib/net/quic/a.c
 	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
 	grep 'net/quic/ is on no layer' "$tmp/errors"
+}
+
+test_a_layer_that_keeps_its_state_in_the_loop_fails() {
+	add userlib/loop/a.c 'loop->lookups = NULL;'
+	add userlib/dns/a.c 'block_get(&lookup->loop->blocks, 1);'
+	(cd "$tmp" && "$scripts/check_layers.sh")
+	add userlib/dns/a.c 'lookup->loop->lookups++;'
+	add userlib/net/a.c 'stream_loop(stream)->streams++;'
+	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
+	grep "^userlib/dns/a.c:2: the loop's 'lookups'" "$tmp/errors"
+	grep "^userlib/net/a.c:1: the loop's 'streams'" "$tmp/errors"
+}
+
+test_directories_fail_if_they_call_in_a_circle_although_their_files_do_not() {
+	mkdir "$tmp"/{net,dns}
+	compile net/a 'void b(void); void a(void) { b(); }'
+	compile dns/b 'void b(void) {}'
+	compile net/c 'void c(void) {}'
+	"$scripts/check_cycles.sh" --directories "$tmp"/*/*.o
+	compile dns/b 'void c(void); void b(void) { c(); }'
+	"$scripts/check_cycles.sh" "$tmp"/*/*.o
+	! "$scripts/check_cycles.sh" --directories "$tmp"/*/*.o 2>"$tmp/errors" || false
+	grep "$tmp/dns$" "$tmp/errors"
 }
 
 test_objects_fail_only_if_they_call_in_a_circle() {

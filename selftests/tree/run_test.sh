@@ -17,7 +17,7 @@ stub() {
 	chmod +x "$tmp/$1"
 }
 
-# program_prints LINE... - what the one test program of each pass prints.
+# program_prints LINE... - what every test program prints.
 program_prints() {
 	printf '%s\n' 1..1 "${@/#/# }" "ok 1 selftests: planted: planted${verdict:-}" >"$tmp/tap"
 }
@@ -25,12 +25,22 @@ program_prints() {
 make_tree() {
 	local path
 
-	for path in scripts/{need,fetch}.sh bin/make build/{.,asan,tsan}/examples/engine; do
-		stub "$path" true
+	stub scripts/fetch.sh 'echo "$1" >>fetched'
+	stub scripts/need.sh 'echo "$* ${NEVER_SUDO:+never sudo}" >>needed'
+	stub bin/strip true
+	for path in build/{.,asan,tsan}; do
+		stub "$path/examples/engine" 'echo "${FINLOOP_ENGINE:-uring}"'
+		stub "$path/kselftest/run_kselftest.sh" 'echo "$FINLOOP_ENGINE $*" >>arguments; cat tap'
 	done
-	for path in selftests/vm/boot.sh build/{.,asan,tsan}/kselftest/run_kselftest.sh; do
-		stub "$path" 'echo "$*" >>arguments; cat tap'
+	# Each collection that is built has one program.
+	stub bin/make 'for word; do case $word in PROGRAMS=*)
+		printf "%s\n" ${word#*=} | sed "s/%/a_test/" | tee build/*san/kselftest/kselftest-list.txt \
+			>build/kselftest/kselftest-list.txt;; esac; done'
+	touch "$tmp"/build/{asan,tsan}/kselftest/kselftest-list.txt
+	for path in kselftest ring kmod loop thread fs log monitor net udp dns process pool http; do
+		stub "build/kselftest/$path/a_test" true
 	done
+	stub selftests/vm/boot.sh 'echo $1 $4 >>arguments; cat tap'
 	stub bin/uname 'echo x86_64'
 	ln -s "$source/selftests/lib" "$tmp/selftests/"
 	program_prints 1..1 "ok 1 planted"
@@ -56,7 +66,7 @@ test_a_host_collection_fails_in_the_vm_alone() {
 test_a_host_collection_passes_when_the_host_runs_too() {
 	make_tree
 	run cli host vm
-	grep '^6 passed, 0 failed' "$tmp/said"
+	grep -Fx '1 passed, 0 failed, 0 skipped (1 distinct tests, in 6 runs)' "$tmp/said"
 }
 
 test_a_failed_download_of_the_harness_fails() {
@@ -75,7 +85,7 @@ test_an_unknown_collection_is_named_before_anything_runs() {
 test_a_list_may_have_capitals_spaces_and_slashes() {
 	make_tree
 	run " Pool/, selftests/NET  fs,pool" host
-	[ "$(sort -u "$tmp/arguments")" = "-c fs -c net -c pool" ]
+	[ "$(cut -d' ' -f3 "$tmp/arguments" | sort -u | xargs)" = "fs:a_test net:a_test pool:a_test" ]
 }
 
 test_a_run_of_only_skips_fails() {
@@ -92,7 +102,7 @@ test_a_program_with_no_test_fails() {
 
 test_a_failed_sanitized_build_fails() {
 	make_tree
-	stub bin/make 'case $* in *=thread*) echo "planted error" && false ;; esac'
+	echo 'case $* in *=thread*) echo "planted error" && false ;; esac' >>"$tmp/bin/make"
 	fails_with "planted error" fs host
 }
 
@@ -101,7 +111,7 @@ test_a_host_without_the_module_says_so_once_and_counts_no_skip() {
 	program_prints "$LEFT_OUT" 1..1 "ok 1 pool.poll.planted"
 	run pool host
 	[ "$(grep -c finwatch "$tmp/said")" = 1 ]
-	grep '^6 passed, 0 failed, 0 skipped' "$tmp/said"
+	grep '^1 passed, 0 failed, 0 skipped' "$tmp/said"
 }
 
 test_a_run_of_only_left_out_tests_fails() {
@@ -121,6 +131,57 @@ test_the_vm_passes_only_if_module_tests_ran() {
 	fails_with "none of the module's tests ran" pool vm
 	program_prints 1..1 "ok 1 pool.finwatch.planted"
 	run pool vm
+}
+
+test_a_test_counts_once_and_passes_only_if_each_variant_has() {
+	make_tree
+	program_prints 1..4 "ok 1 a.one.whole" "ok 2 a.two.whole" "ok 3 a.one.half" \
+		"ok 4 a.two.half # SKIP planted"
+	run fs host
+	grep -Fx '1 passed, 0 failed, 1 skipped (2 distinct tests, in 18 runs)' "$tmp/said"
+}
+
+test_a_test_that_fails_in_one_pass_of_many_has_failed() {
+	make_tree
+	stub build/asan/kselftest/run_kselftest.sh 'sed "s/^# ok/# not ok/" tap'
+	fails_with "0 passed, 1 failed" fs host
+}
+
+test_check_runs_a_collection_once_with_no_root_vm_or_peers() {
+	make_tree
+	run pool check
+	[ "$(cat "$tmp/arguments")" = "uring -t pool:a_test" ]
+	[ "$(cat "$tmp/fetched")" = kselftest ]
+	! grep -v 'never sudo' "$tmp/needed" || false
+}
+
+test_check_uses_epoll_where_the_ring_is_refused() {
+	make_tree
+	stub build/examples/engine 'echo "epoll: Operation not permitted"'
+	run ring,fs check
+	[ "$(cat "$tmp/arguments")" = "epoll -t fs:a_test" ]
+}
+
+test_a_collection_without_its_libraries_is_skipped_by_name() {
+	make_tree
+	stub scripts/need.sh '[ "$1" != adapters ]'
+	run adapters,fs check
+	grep 'SKIP the collection adapters' "$tmp/said"
+	grep '^1 passed, 0 failed, 1 skipped' "$tmp/said"
+}
+
+test_each_vm_runs_what_depends_on_the_kernel_and_one_runs_the_rest() {
+	make_tree
+	run fs,dns vm
+	[ "$(grep -c fs:a_test "$tmp/arguments")" = 4 ]
+	[ "$(grep -c dns:a_test "$tmp/arguments")" = 1 ]
+}
+
+test_each_vm_runs_the_modules_tests_in_any_program() {
+	make_tree
+	stub build/kselftest/dns/a_test 'echo finwatch'
+	run dns vm
+	[ "$(grep -c 'ONLY_MODULE=1 .* dns:a_test' "$tmp/arguments")" = 3 ]
 }
 
 run_tests

@@ -29,6 +29,6 @@ for test in nonblock_test parity_test tier_test; do
 		verdict=ok
 		FINLOOP_ENGINE=$engine ./$test >/log 2>&1 || verdict="not ok"
 		sed 's/^/# /' /log
-		echo "$verdict $((number += 1)) selftests: dm-crypt: $test on $engine"
+		echo "$verdict $((number += 1)) selftests: fs: $test # on $engine"
 	done
 done

@@ -13,14 +13,14 @@ judge() {
 	mkdir -p "$tmp/work"
 	printf '1..1\n# 1..1\n# %s\nok 1 selftests: planted: planted\n' "$1" >"$tmp/work/tap"
 	"$here/boot.sh" "$image" "$module" "$tmp/work" "cat tap; $2" |
-		awk -v counts="$tmp/counts" -v must_run=finwatch -f "$here/../lib/report.awk" \
+		awk -v verdicts="$tmp/verdicts" -v must_run=finwatch -f "$here/../lib/report.awk" \
 			>"$tmp/report" || true
 	cat "$tmp/report"
 }
 
 failed_with() {
 	grep "FAIL $1" "$tmp/report"
-	[ "$(cut -d' ' -f2 "$tmp/counts")" != 0 ]
+	grep ^failed "$tmp/verdicts"
 }
 
 test_a_failed_test_fails() {
