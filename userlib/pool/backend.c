@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* The list of a route's backends, as lookups change it. */
+/*
+ * Which backend a route uses. Lookups decide which backends are listed, and failures which of those
+ * are left out: see struct health. Of the rest, a lease or a new connection goes to the one that is
+ * least in use, and among equals to each in turn.
+ */
 #include <stdlib.h>
 
 #include "net/socket.h"
@@ -8,11 +12,10 @@
 /* Every choice of a backend looks at them all, so a name's further addresses are ignored. */
 #define MAX_ADDRESSES 64
 
-/* Returns NULL at the end of the list. */
-struct backend *backend_at(const struct conn_group *group, const struct list *link)
-{
-	return link == &group->backends ? NULL : container_of(link, struct backend, in_group);
-}
+/* How long a backend that has failed waits for its trial. */
+#define FIRST_TRIAL_DELAY_NS FIN_MS(100)
+#define LAST_TRIAL_DELAY_NS  FIN_SEC(5)
+#define MAX_DOUBLINGS	     6
 
 static void set_listed(struct backend *backend, bool is_listed)
 {
@@ -73,20 +76,6 @@ void backend_free_if_unused(struct backend *backend)
 	backend_free(backend);
 }
 
-/*
- * Whether the group has no address, and a connection is waiting for each of its names. More would
- * only take slots from other routes.
- */
-bool backends_await_lookups(const struct conn_group *group)
-{
-	for_each_backend(group, backend) {
-		if (backend->is_listed &&
-		    (backend->addr.len || !backend->slots.count[CONN_OPENING]))
-			return false;
-	}
-	return true;
-}
-
 void backends_free(struct conn_group *group)
 {
 	for (struct list *link = group->backends.next; link != &group->backends;) {
@@ -144,17 +133,6 @@ static void note_answer(struct backend *backend, bool is_in_answer)
 		group_recheck_idle(backend_group(backend));
 }
 
-/* Whether an address with connections is missing from the answers, and is not yet taken for lost. */
-bool endpoint_may_lose_address(const struct endpoint *endpoint)
-{
-	for_each_backend(endpoint->group, backend) {
-		if (backend->endpoint == endpoint && backend->missed_ns &&
-		    !backend_is_lost(backend))
-			return true;
-	}
-	return false;
-}
-
 /*
  * A lookup has found these addresses, or none. A partial answer says nothing of a family that it
  * lacks. A name with no addresses has nowhere to move its traffic to, so it loses no connections.
@@ -191,4 +169,216 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 		backend_free_if_unused(backend);
 	}
 	return has_any || !count ? 0 : -ENOMEM;
+}
+
+/* Whether an address with connections is missing from the answers, and is not yet taken for lost. */
+bool endpoint_may_lose_address(const struct endpoint *endpoint)
+{
+	for_each_backend(endpoint->group, backend) {
+		if (backend->endpoint == endpoint && backend->missed_ns &&
+		    !backend_is_lost(backend))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Whether the group has no address, and a connection is waiting for each of its names. More would
+ * only take slots from other routes.
+ */
+bool backends_await_lookups(const struct conn_group *group)
+{
+	for_each_backend(group, backend) {
+		if (backend->is_listed &&
+		    (backend->addr.len || !backend->slots.count[CONN_OPENING]))
+			return false;
+	}
+	return true;
+}
+
+/* Idle connections are held back while their backend is left out, so they have to be checked. */
+static void set_failures(struct backend *backend, uint32_t failures)
+{
+	struct conn_group *group = backend_group(backend);
+
+	backend->health.failures = failures;
+	backend->health.changed_ns = fin_now();
+	if (!failures)
+		backend->health.trial = NULL;
+	if (group_has_choice(group))
+		group_recheck_idle(group);
+}
+
+/* All that were in flight together fail together, and count as one failure. */
+static void note_failure(struct backend *backend, uint64_t began_ns, bool was_reported)
+{
+	struct health *health = &backend->health;
+	uint64_t delay_ns = FIRST_TRIAL_DELAY_NS << min_size(health->failures, MAX_DOUBLINGS);
+
+	health->suspected_ns = fin_now();
+	if (began_ns < health->changed_ns)
+		return;
+	health->was_reported = was_reported;
+	health->retry_ns = health->suspected_ns + min_time(delay_ns, LAST_TRIAL_DELAY_NS);
+	set_failures(backend, health->failures + 1);
+}
+
+/* A connect is taking so long that the backend may be dropping it. */
+void backend_note_slow(struct backend *backend, uint64_t began_ns)
+{
+	note_failure(backend, began_ns, false);
+}
+
+/* A connection could not be opened. */
+void backend_note_refusal(struct backend *backend, uint64_t began_ns, int error,
+			  enum fin_acquire_stage stage)
+{
+	note_failure(backend, began_ns, false);
+	backend->health.refused_ns = backend->health.suspected_ns;
+	backend->health.error = error;
+	backend->health.stage = stage;
+}
+
+/* The holder of a lease has reported a failure. */
+void backend_note_report(struct backend *backend, uint64_t began_ns)
+{
+	note_failure(backend, began_ns, true);
+}
+
+void backend_note_opened(struct backend *backend)
+{
+	if (backend->health.failures && !backend->health.was_reported)
+		set_failures(backend, 0);
+}
+
+/* A lease has ended, and its holder has reported nothing. */
+void backend_note_served(struct backend *backend, uint64_t began_ns)
+{
+	if (backend->health.failures && began_ns > backend->health.changed_ns)
+		set_failures(backend, 0);
+}
+
+/* Whether an acquire that began at @since_ns has another backend left that may not be slow. */
+bool backend_has_faster_peer(const struct backend *backend, uint64_t since_ns)
+{
+	for_each_backend(backend_group(backend), other) {
+		if (other != backend && other->is_listed &&
+		    (!other->health.failures || other->health.suspected_ns < since_ns))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * @backend has just refused a connection. Returns NULL if an acquire that began at @since_ns has
+ * another left to try. Otherwise returns the refusal to tell it of: the one that came furthest.
+ */
+const struct health *backends_all_refused(const struct backend *backend, uint64_t since_ns)
+{
+	const struct health *furthest = NULL;
+
+	for_each_backend(backend_group(backend), other) {
+		const struct health *health = &other->health;
+
+		if (other != backend && !other->is_listed)
+			continue;
+		if (endpoint_awaits_more(other->endpoint))
+			return NULL;
+		if (other != backend && (!health->failures || health->refused_ns < since_ns))
+			return NULL;
+		if (!furthest || health->stage > furthest->stage)
+			furthest = health;
+	}
+	return furthest;
+}
+
+/* If all have failed, none is left out. So a route with one backend always tries that. */
+bool backend_is_left_out(const struct backend *backend)
+{
+	if (!backend->health.failures)
+		return false;
+	for_each_backend(backend_group(backend), other) {
+		if (other->is_listed && !other->health.failures)
+			return true;
+	}
+	return false;
+}
+
+static bool is_due_for_trial(const struct backend *backend)
+{
+	return backend_is_left_out(backend) && !backend->health.trial &&
+	       fin_now() >= backend->health.retry_ns;
+}
+
+/* If there is nothing better, those that have failed are tried from the one that failed first. */
+static uint64_t failure_rank(const struct backend *backend)
+{
+	return !backend->health.failures || is_due_for_trial(backend) ?
+		       0 :
+		       backend->health.suspected_ns;
+}
+
+static uint32_t in_use(const struct backend *backend)
+{
+	const uint32_t *count = backend->slots.count;
+
+	return count[CONN_LEASED] + count[CONN_OPENING] + count[CONN_ORPHANED];
+}
+
+static bool is_less_used(const struct backend *a, const struct backend *b)
+{
+	return in_use(a) != in_use(b) ? in_use(a) < in_use(b) : a->last_turn < b->last_turn;
+}
+
+/* The backend for a new connection, among those of @endpoint unless that is NULL. */
+struct backend *backend_to_open(const struct conn_group *group, const struct endpoint *endpoint)
+{
+	struct backend *best = NULL;
+	uint64_t best_rank = 0;
+
+	for_each_backend(group, backend) {
+		uint64_t rank;
+
+		if (!backend->is_listed || (endpoint && backend->endpoint != endpoint))
+			continue;
+		rank = failure_rank(backend);
+		if (!best || rank < best_rank ||
+		    (rank == best_rank && is_less_used(backend, best))) {
+			best = backend;
+			best_rank = rank;
+		}
+	}
+	return best;
+}
+
+/* The backend whose idle connection to lease. The group must have one. */
+struct backend *backend_to_reuse(const struct conn_group *group)
+{
+	struct backend *best = NULL;
+
+	for_each_backend(group, backend) {
+		if (backend->slots.count[CONN_IDLE] && (!best || is_less_used(backend, best)))
+			best = backend;
+	}
+	return best;
+}
+
+/*
+ * Whether @backend should get a new connection although @busier has an idle one. If a name has new
+ * addresses at every lookup, taking turns must not open a connection to each of them.
+ */
+bool backend_lacks_share(const struct backend *backend, const struct backend *busier)
+{
+	const struct conn_group *group = backend_group(backend);
+	uint32_t nr_connected = 0;
+
+	if (backend->health.failures)
+		return is_due_for_trial(backend);
+	if (backend->slots.count[CONN_IDLE])
+		return false;
+	if (in_use(backend) != in_use(busier))
+		return in_use(backend) < in_use(busier);
+	for_each_backend(group, other)
+		nr_connected += !!slots_shared(&other->slots);
+	return !slots_shared(&backend->slots) && nr_connected < group->nr_listed;
 }

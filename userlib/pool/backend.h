@@ -77,25 +77,17 @@ struct endpoint {
 	bool is_refreshing; /* The lookup is one of those, and no new connection has needed it. */
 };
 
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define for_each_backend(group, pos)                                               \
-	for (struct backend *pos = backend_at(group, (group)->backends.next); pos; \
-	     pos = backend_at(group, pos->in_group.next))
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-/* backend.c */
-struct backend *backend_at(const struct conn_group *group, const struct list *link);
+/* The list. */
 void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
 		   const struct fin_addr *addr);
+void backend_free_if_unused(struct backend *backend);
+void backends_free(struct conn_group *group);
 int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
 			   bool is_partial);
 bool endpoint_may_lose_address(const struct endpoint *endpoint);
-void backend_free_if_unused(struct backend *backend);
 bool backends_await_lookups(const struct conn_group *group);
-void backends_free(struct conn_group *group);
 
-/* health.c */
-bool backend_is_left_out(const struct backend *backend);
+/* Health. */
 void backend_note_slow(struct backend *backend, uint64_t began_ns);
 void backend_note_refusal(struct backend *backend, uint64_t began_ns, int error,
 			  enum fin_acquire_stage stage);
@@ -104,8 +96,9 @@ void backend_note_opened(struct backend *backend);
 void backend_note_served(struct backend *backend, uint64_t began_ns);
 bool backend_has_faster_peer(const struct backend *backend, uint64_t since_ns);
 const struct health *backends_all_refused(const struct backend *backend, uint64_t since_ns);
+bool backend_is_left_out(const struct backend *backend);
 
-/* balance.c */
+/* The choice. */
 struct backend *backend_to_open(const struct conn_group *group, const struct endpoint *endpoint);
 struct backend *backend_to_reuse(const struct conn_group *group);
 bool backend_lacks_share(const struct backend *backend, const struct backend *busier);

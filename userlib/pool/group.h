@@ -59,6 +59,18 @@ struct conn_group {
 	(histogram_add(&(group)->slots.stats.member, duration_ns), \
 	 histogram_add(&(group)->pool->slots.stats.member, duration_ns))
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_backend(group, pos)                                               \
+	for (struct backend *pos = backend_at(group, (group)->backends.next); pos; \
+	     pos = backend_at(group, pos->in_group.next))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Returns NULL at the end of the list. */
+static inline struct backend *backend_at(const struct conn_group *group, const struct list *link)
+{
+	return link == &group->backends ? NULL : container_of(link, struct backend, in_group);
+}
+
 static inline struct fin_loop *group_loop(const struct conn_group *group)
 {
 	return group->pool->handle.loop;
