@@ -1,20 +1,31 @@
 // SPDX-License-Identifier: MIT
 /*
- * Every change to the state of a pooled connection.
+ * The life of a pooled connection, of either kind, in its order: it opens, is leased, lies idle, is
+ * taken again or evicted, and closes. Every change to its state is made here: see conn_state.h.
  *
  * Each connection has a timer for the next moment at which its state could change, so nothing
  * sweeps the pool. Since the loop may run that timer late, an acquire checks the time again.
  */
+#include <netinet/tcp.h>
+
 #include "pool/conn.h"
 
-/* A connection that has lived this long shows that its peer is not turning connections away. */
-#define STABLE_AFTER_NS FIN_SEC(5)
+/* A connection that takes longer than this to open may have hung. */
+#define SLOW_OPEN_NS FIN_MS(250)
+
+/* Among several backends, one that is always slow gets twice its usual time, up to this. */
+#define MAX_SLOW_OPEN_NS FIN_SEC(1)
+
+/* How often an overdue lease is checked for a FIN. Its socket is its holder's to poll. */
+#define OVERDUE_CHECK_NS FIN_MS(250)
 
 /* How long an acquire waits while idle input is read. The bytes have arrived, so this is ample. */
 #define READ_WAIT_NS FIN_MS(50)
 
-/* How often an overdue lease is checked for a FIN. Its socket is its holder's to poll. */
-#define OVERDUE_CHECK_NS FIN_MS(250)
+/* A connection that has lived this long shows that its peer is not turning connections away. */
+#define STABLE_AFTER_NS FIN_SEC(5)
+
+static void timer_fired(struct alarm *alarm);
 
 static void set_state(struct conn *conn, enum conn_state state)
 {
@@ -46,27 +57,6 @@ static bool is_watched_by_module(const struct conn *conn)
 	return conn->watch.word;
 }
 
-/* Returns the FIN_WATCH flags of any input that has arrived. */
-static uint32_t check_input(const struct conn *conn)
-{
-	return conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
-}
-
-/* @changed_ns is the estimate's own, from before it was last called. */
-static void check_estimate(struct conn *conn, uint64_t changed_ns)
-{
-	if (conn->backend->estimate.changed_ns != changed_ns)
-		group_recheck_idle(conn->group);
-}
-
-static void note_survival(struct conn *conn, uint64_t now_ns)
-{
-	uint64_t changed_ns = conn->backend->estimate.changed_ns;
-
-	estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
-	check_estimate(conn, changed_ns);
-}
-
 /* The first connection of a backend that is failing is its trial. */
 static void join_backend(struct conn *conn, struct backend *backend)
 {
@@ -84,16 +74,35 @@ static void leave_backend(struct conn *conn)
 	conn->backend = NULL;
 }
 
-/* A new connection takes a slot. */
-void conn_attach(struct conn *conn, struct backend *backend)
+static void expect_within(struct conn *conn, uint64_t delay_ns)
+{
+	set_timer(conn, min_time(fin_now() + delay_ns, conn->expires_ns));
+}
+
+/* The time that a lookup has taken says nothing of the backend, so the clock starts again after it. */
+void conn_start_clock(struct conn *conn)
+{
+	uint64_t slow_ns = SLOW_OPEN_NS;
+
+	if (group_has_choice(conn->group) && 2 * conn->backend->open_ns > slow_ns)
+		slow_ns = min_time(2 * conn->backend->open_ns, MAX_SLOW_OPEN_NS);
+	conn->started_ns = fin_now();
+	expect_within(conn, slow_ns);
+}
+
+/* Give a slot to a connection that is zeroed but for its ops. The caller goes on to connect it. */
+void conn_start(struct conn *conn, struct backend *backend)
 {
 	conn->group = backend_group(backend);
 	group_get(conn->group);
 	conn->state = CONN_CLOSED;
 	conn->announced_ns = FIN_NEVER;
 	list_init(&conn->in_lookup);
+	alarm_init(&conn->timer, timer_fired);
 	join_backend(conn, backend);
 	set_state(conn, CONN_OPENING);
+	conn->expires_ns = time_add(fin_now(), conn->group->pool->opts.connect_timeout_ns);
+	conn_start_clock(conn);
 }
 
 /* A connection that has yet to start its connect goes to another backend of its group. */
@@ -105,9 +114,201 @@ void conn_move(struct conn *conn, struct backend *backend)
 	slots_add(&backend->slots, conn->state, &conn->in_backend);
 }
 
+enum fin_acquire_stage conn_stage(const struct conn *conn)
+{
+	return list_empty(&conn->in_lookup) ? conn->ops->stage(conn) : FIN_STAGE_RESOLVE;
+}
+
 void conn_orphan(struct conn *conn)
 {
 	set_state(conn, CONN_ORPHANED);
+}
+
+/* The connect goes on. But if another backend could do better, acquires no longer wait for it. */
+static void note_slow(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+	const struct waiter *waiter = wait_queue_first(&group->waiters);
+	bool has_peer = group->nr_listed > conn->backend->is_listed;
+	uint64_t taken_ns = fin_now() - conn->started_ns;
+
+	conn->is_slow = true;
+	if (!has_peer && endpoint_is_name(conn->backend->endpoint)) {
+		/* A lookup may yet find another address. */
+		expect_within(conn, SLOW_OPEN_NS);
+	} else if (has_peer && conn_stage(conn) == FIN_STAGE_PREPARE &&
+		   taken_ns < MAX_SLOW_OPEN_NS) {
+		/* The backend has answered, and a login takes several round trips. */
+		expect_within(conn, MAX_SLOW_OPEN_NS - taken_ns);
+	} else if (has_peer) {
+		/* A full route evicts a slow trial, so the next one gets more time. */
+		if (conn->backend->health.trial == conn)
+			conn->backend->open_ns = taken_ns;
+		backend_note_slow(conn->backend, conn->started_ns);
+		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
+			conn_orphan(conn);
+	}
+	group->ops->changed(group);
+}
+
+static void check_opening(struct conn *conn)
+{
+	if (conn->timer.due_ns >= conn->expires_ns) {
+		conn_fail(conn, -ETIMEDOUT);
+		return;
+	}
+	set_timer(conn, conn->expires_ns);
+	note_slow(conn);
+}
+
+/* The waiter to fail with this opening connection, or NULL if other connections can serve all. */
+static struct waiter *dependent_waiter(const struct conn *conn)
+{
+	const struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+
+	if (conn->state != CONN_OPENING || conn->retries_on_failure ||
+	    group->waiters.nr_matched < slots_expected(&group->slots))
+		return NULL;
+	return !group->slots.count[CONN_IDLE] || waiter->wants_new ? waiter : NULL;
+}
+
+/* Whether the cause is on this host, so that another backend would do no better. */
+static bool is_local_error(int error)
+{
+	return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
+	       error == -ECANCELED || error == -FIN_ECLOSED;
+}
+
+/* The connection could not be opened. @waiter fails too, unless it is NULL or can try elsewhere. */
+void conn_fail_for(struct conn *conn, int error, struct waiter *waiter)
+{
+	struct health own = { .error = error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error,
+			      .stage = conn_stage(conn) };
+	const struct health *refusal = &own;
+
+	conn_count(conn, failed, 1);
+	conn_count(conn, out_of_ports, error == -EADDRNOTAVAIL);
+	if (!is_local_error(error) && !conn->retries_on_failure) {
+		backend_note_refusal(conn->backend, conn->started_ns, own.error, own.stage);
+		refusal = waiter ? backends_all_refused(conn->backend, waiter->started_ns) : NULL;
+	}
+	/* The close may free the backend. */
+	if (refusal)
+		own = *refusal;
+	conn_close(conn, FIN_CLOSED_DISCARD);
+	if (waiter && refusal) {
+		waiter->stage = own.stage;
+		op_abort(&waiter->op, own.error);
+	}
+}
+
+void conn_fail(struct conn *conn, int error)
+{
+	conn_fail_for(conn, error, dependent_waiter(conn));
+}
+
+/* The socket has connected. If it is TCP, @timed_out is called if its peer falls silent. */
+void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive))
+{
+	uint64_t keepalive_ns = conn->group->pool->opts.keepalive_ns;
+	struct tcp_info info;
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }))
+		return;
+	conn->idle.rtt_ns = FIN_US(info.tcpi_rtt);
+	if (keepalive_ns != FIN_NEVER)
+		keepalive_start(&conn->keepalive, group_loop(conn->group), fd, keepalive_ns,
+				timed_out);
+}
+
+/* Start watching the socket of an opening connection. conn_is_usable() needs this to be done. */
+void conn_watch(struct conn *conn, int fd)
+{
+	struct finwatcher *finwatcher = conn->group->pool->finwatcher;
+
+	if (!finwatcher)
+		fin_watch_add(NULL, &conn->watch, fd, 0, 0);
+	else if (finwatcher_add(finwatcher, &conn->watch, fd))
+		conn_count(conn, unwatched, 1);
+}
+
+/*
+ * Whether a new or leased connection can carry a request. Unread bytes rule that out only if it has
+ * been idle, since on a new connection they are the server's greeting.
+ */
+bool conn_is_usable(const struct conn *conn)
+{
+	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
+
+	return !(conn->lease.is_reuse ? flags : flags & ~FIN_WATCH_DATA);
+}
+
+/* Take up to a fifth off, so that connections that were opened together do not expire together. */
+static uint64_t add_jitter(uint64_t lifetime_ns, uint64_t now_ns)
+{
+	uint64_t noise = now_ns * UINT64_C(0x9e3779b97f4a7c15) >> 54;
+
+	return lifetime_ns == FIN_NEVER ? FIN_NEVER : lifetime_ns - lifetime_ns / 5 / 1024 * noise;
+}
+
+/* Lease a new connection that has passed conn_is_usable(), or make it idle. May call the user. */
+void conn_opened(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+	struct waiter *waiter = wait_queue_first(&group->waiters);
+	uint64_t now_ns;
+
+	backend_note_opened(conn->backend);
+	now_ns = fin_now();
+	conn->backend->open_ns = now_ns - conn->started_ns;
+	conn->lease.checked_ns = now_ns;
+	conn->opened_ns = now_ns;
+	conn->expires_ns = time_add(now_ns, add_jitter(group->pool->opts.lifetime_ns, now_ns));
+	conn_count(conn, opened, 1);
+	if (waiter && !conn_is_left_out(conn))
+		group->ops->serve(waiter, conn);
+	else
+		conn_become_idle(conn);
+}
+
+/* The connection must just have been checked. Takes over @label, and returns what the user gets. */
+void *conn_begin_lease(struct conn *conn, char *label)
+{
+	struct conn_group *group = conn->group;
+	void *handle = conn->ops->begin_use(conn);
+
+	block_put(&group_loop(group)->blocks, conn->lease.label);
+	conn->lease.label = label;
+	conn->lease.is_overdue = false;
+	conn->backend->last_turn = ++group->turns;
+	group->warm_delay_ns = 0;
+	conn_count(conn, reused, conn->lease.is_reuse);
+	set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
+	set_state(conn, CONN_LEASED);
+	return handle;
+}
+
+/* Its holder may have forgotten it, and then it must not block its route or stay in CLOSE_WAIT. */
+static void check_overdue_lease(struct conn *conn)
+{
+	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
+
+	if (!(flags & (FIN_WATCH_FIN | FIN_WATCH_ERROR)) || !conn->ops->answer_fin(conn)) {
+		alarm_start(group_loop(conn->group), &conn->timer, OVERDUE_CHECK_NS);
+		return;
+	}
+	conn_count(conn, reclaimed, 1);
+	conn_give_up_slot(conn, flags);
+}
+
+/* The holder blames the backend, and goes on to close the connection. */
+void conn_report_failure(struct conn *conn)
+{
+	if (!conn_is_held(conn) || loop_is_forked(group_loop(conn->group)))
+		return;
+	conn_count(conn, reported, 1);
+	backend_note_report(conn->backend, conn->lease.checked_ns);
 }
 
 /* A change of state must follow, which tells the route of the room. */
@@ -119,74 +320,28 @@ void conn_set_reserved(struct conn *conn, bool is_reserved)
 	conn->is_reserved = is_reserved;
 }
 
-/* Stop watching, and count the close if that has not been done. */
-static void retire(struct conn *conn, enum fin_close_reason reason)
+/* The connection stays in CONN_LEASED until conn_become_idle(), but cannot become overdue. */
+void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 {
-	if (is_watched_by_module(conn))
-		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
+	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
+									     announced_ns;
+	backend_note_served(conn->backend, conn->lease.checked_ns);
 	set_timer(conn, FIN_NEVER);
-	conn_set_reserved(conn, false);
-	if (!conn->opened_ns)
-		return;
-	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
-		estimate_note_discard(&conn->backend->estimate, &conn->idle,
-				      conn->lease.checked_ns);
-	conn_count(conn, closed[reason], 1);
-	if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
-		conn->group->warm_delay_ns = 0;
-	conn->opened_ns = 0;
 }
 
-/* The connection stops being the pool's, and its slot is free. Its socket stays open. */
-void conn_detach(struct conn *conn, enum fin_close_reason reason)
+/* @changed_ns is the estimate's own, from before it was last called. */
+static void check_estimate(struct conn *conn, uint64_t changed_ns)
 {
-	struct conn_group *group = conn->group;
-
-	if (conn->state == CONN_LEASED)
-		backend_note_served(conn->backend, conn->lease.checked_ns);
-	retire(conn, reason);
-	list_remove(&conn->in_lookup);
-	set_state(conn, CONN_CLOSED);
-	leave_backend(conn);
-	conn->group = NULL;
-	group_put(group);
+	if (conn->backend->estimate.changed_ns != changed_ns)
+		group_recheck_idle(conn->group);
 }
 
-void conn_close(struct conn *conn, enum fin_close_reason reason)
+static void note_survival(struct conn *conn, uint64_t now_ns)
 {
-	struct conn_group *group = conn->group;
+	uint64_t changed_ns = conn->backend->estimate.changed_ns;
 
-	group_get(group);
-	conn_detach(conn, reason);
-	conn->ops->close(conn);
-	group_put(group);
-}
-
-static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason otherwise)
-{
-	if (flags & FIN_WATCH_ERROR)
-		return FIN_CLOSED_RESET;
-	return flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : otherwise;
-}
-
-/*
- * Close an idle connection that its peer has ended or sent stray bytes on. @when_ns is when that
- * happened, or 0 if all we know is that it was before now.
- */
-void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
-{
-	struct conn_group *group = conn->group;
-	uint64_t now_ns = fin_now(), changed_ns = conn->backend->estimate.changed_ns;
-
-	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
-	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
-		estimate_note_close(&conn->backend->estimate, &conn->idle, when_ns ?: now_ns);
+	estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
 	check_estimate(conn, changed_ns);
-	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN)) {
-		histogram_add(&conn->backend->slots.stats.fin_to_close, now_ns - when_ns);
-		group_record_time(group, fin_to_close, now_ns - when_ns);
-	}
-	conn_close(conn, reason_for(flags, FIN_CLOSED_STRAY));
 }
 
 /* When to close the connection for being idle. The time is extended if group->warm needs it. */
@@ -264,6 +419,45 @@ void conn_group_init(struct conn_group *group, struct pool_base *pool, const str
 	alarm_init(&group->recheck_idle, check_all_ages);
 }
 
+/* Returns the FIN_WATCH flags of any input that has arrived already. */
+static uint32_t start_watching(struct conn *conn)
+{
+	uint32_t flags = conn->ops->buffered_input(conn);
+
+	if (flags)
+		return flags;
+	/* A FIN from during the lease must be found now, or it would pass for an idle timeout. */
+	flags = fin_watch_idle(&conn->watch);
+	if (!is_watched_by_module(conn))
+		conn->ops->poll(conn, !flags);
+	return flags;
+}
+
+static void return_to_pool(struct conn *conn, uint64_t now_ns)
+{
+	uint32_t flags;
+
+	if (!conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
+				   slots_remaining(&conn->group->pool->slots) < 0)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+		return;
+	}
+	flags = start_watching(conn);
+	if (flags)
+		conn_input_arrived(conn, flags, 0);
+	else
+		check_age(conn, now_ns, false);
+}
+
+/* Call this once no user has the connection and its last write has been sent. */
+void conn_become_idle(struct conn *conn)
+{
+	conn->lease.is_reuse = true;
+	conn->idle.since_ns = fin_now();
+	conn->idle.outlived = false;
+	return_to_pool(conn, conn->idle.since_ns);
+}
+
 /* A connection that nobody holds has input, as @flags says. @when_ns is as for conn_reap(). */
 void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
 {
@@ -303,36 +497,6 @@ void conn_watch_event(struct fin_watch *watch, uint64_t time_ns)
 		conn_input_arrived(conn, flags, time_ns);
 }
 
-/* Returns the FIN_WATCH flags of any input that has arrived already. */
-static uint32_t start_watching(struct conn *conn)
-{
-	uint32_t flags = conn->ops->buffered_input(conn);
-
-	if (flags)
-		return flags;
-	/* A FIN from during the lease must be found now, or it would pass for an idle timeout. */
-	flags = fin_watch_idle(&conn->watch);
-	if (!is_watched_by_module(conn))
-		conn->ops->poll(conn, !flags);
-	return flags;
-}
-
-static void return_to_pool(struct conn *conn, uint64_t now_ns)
-{
-	uint32_t flags;
-
-	if (!conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
-				   slots_remaining(&conn->group->pool->slots) < 0)) {
-		conn_close(conn, FIN_CLOSED_ROOM);
-		return;
-	}
-	flags = start_watching(conn);
-	if (flags)
-		conn_input_arrived(conn, flags, 0);
-	else
-		check_age(conn, now_ns, false);
-}
-
 /* All the input has been read, and it ends in the middle of a message. */
 void conn_input_incomplete(struct conn *conn)
 {
@@ -345,13 +509,20 @@ void conn_input_consumed(struct conn *conn)
 	return_to_pool(conn, fin_now());
 }
 
-/* Call this once no user has the connection and its last write has been sent. */
-void conn_become_idle(struct conn *conn)
+/* Returns the FIN_WATCH flags of any input that has arrived. */
+static uint32_t check_input(const struct conn *conn)
 {
-	conn->lease.is_reuse = true;
-	conn->idle.since_ns = fin_now();
-	conn->idle.outlived = false;
-	return_to_pool(conn, conn->idle.since_ns);
+	return conn->ops->buffered_input(conn) ?: fin_watch_check(&conn->watch);
+}
+
+/* Returns false, having dealt with it, if an idle connection has input that the loop has not seen. */
+static bool is_quiet(struct conn *conn)
+{
+	uint32_t flags = check_input(conn);
+
+	if (flags)
+		conn_input_arrived(conn, flags, 0);
+	return !flags;
 }
 
 /* Check an idle connection for an acquire. If it fails the check, it is not in CONN_IDLE. */
@@ -368,16 +539,6 @@ bool conn_try_take(struct conn *conn)
 		/* finwatch may shut an idle socket down at any moment, until it is leased. */
 		flags = is_watched_by_module(conn) ? fin_watch_lease(&conn->watch) : 0;
 	}
-	if (flags)
-		conn_input_arrived(conn, flags, 0);
-	return !flags;
-}
-
-/* Returns false, having dealt with it, if an idle connection has input that the loop has not seen. */
-static bool is_quiet(struct conn *conn)
-{
-	uint32_t flags = check_input(conn);
-
 	if (flags)
 		conn_input_arrived(conn, flags, 0);
 	return !flags;
@@ -406,25 +567,6 @@ static void end_probe(struct conn *conn)
 }
 
 /*
- * @group needs the slot of a connection that nobody holds. If that is held back, its survival so
- * far counts against the estimate. It may then be kept for an acquire, or be closed a little later.
- */
-void conn_evict(struct conn *conn, const struct conn_group *group)
-{
-	uint64_t now_ns = fin_now();
-
-	if (conn->state == CONN_HELD_BACK) {
-		if (!is_quiet(conn) || (conn->group == group && start_probe(conn, now_ns)))
-			return;
-		note_survival(conn, now_ns);
-		check_age(conn, now_ns, false);
-		if (conn->state != CONN_HELD_BACK)
-			return;
-	}
-	conn_close(conn, FIN_CLOSED_ROOM);
-}
-
-/*
  * Check a reserved connection for its holder's next lease. One that fails is closed, at once or after
  * a probe. If that is for its age, its survival counts against the estimate, as in an eviction.
  */
@@ -443,49 +585,47 @@ bool conn_try_take_reserved(struct conn *conn)
 }
 
 /*
- * Whether a new or leased connection can carry a request. Unread bytes rule that out only if it has
- * been idle, since on a new connection they are the server's greeting.
+ * @group needs the slot of a connection that nobody holds. If that is held back, its survival so
+ * far counts against the estimate. It may then be kept for an acquire, or be closed a little later.
  */
-bool conn_is_usable(const struct conn *conn)
+void conn_evict(struct conn *conn, const struct conn_group *group)
 {
-	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
+	uint64_t now_ns = fin_now();
 
-	return !(conn->lease.is_reuse ? flags : flags & ~FIN_WATCH_DATA);
+	if (conn->state == CONN_HELD_BACK) {
+		if (!is_quiet(conn) || (conn->group == group && start_probe(conn, now_ns)))
+			return;
+		note_survival(conn, now_ns);
+		check_age(conn, now_ns, false);
+		if (conn->state != CONN_HELD_BACK)
+			return;
+	}
+	conn_close(conn, FIN_CLOSED_ROOM);
 }
 
-/* The connection must just have been checked. Takes over @label, and returns what the user gets. */
-void *conn_begin_lease(struct conn *conn, char *label)
+/* Stop watching, and count the close if that has not been done. */
+static void retire(struct conn *conn, enum fin_close_reason reason)
 {
-	struct conn_group *group = conn->group;
-	void *handle = conn->ops->begin_use(conn);
-
-	block_put(&group_loop(group)->blocks, conn->lease.label);
-	conn->lease.label = label;
-	conn->lease.is_overdue = false;
-	conn->backend->last_turn = ++group->turns;
-	group->warm_delay_ns = 0;
-	conn_count(conn, reused, conn->lease.is_reuse);
-	set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
-	set_state(conn, CONN_LEASED);
-	return handle;
-}
-
-/* The connection stays in CONN_LEASED until conn_become_idle(), but cannot become overdue. */
-void conn_end_lease(struct conn *conn, uint64_t announced_ns)
-{
-	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
-									     announced_ns;
-	backend_note_served(conn->backend, conn->lease.checked_ns);
+	if (is_watched_by_module(conn))
+		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
 	set_timer(conn, FIN_NEVER);
+	conn_set_reserved(conn, false);
+	if (!conn->opened_ns)
+		return;
+	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
+		estimate_note_discard(&conn->backend->estimate, &conn->idle,
+				      conn->lease.checked_ns);
+	conn_count(conn, closed[reason], 1);
+	if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
+		conn->group->warm_delay_ns = 0;
+	conn->opened_ns = 0;
 }
 
-/* The holder blames the backend, and goes on to close the connection. */
-void conn_report_failure(struct conn *conn)
+static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason otherwise)
 {
-	if (!conn_is_held(conn) || loop_is_forked(group_loop(conn->group)))
-		return;
-	conn_count(conn, reported, 1);
-	backend_note_report(conn->backend, conn->lease.checked_ns);
+	if (flags & FIN_WATCH_ERROR)
+		return FIN_CLOSED_RESET;
+	return flags & FIN_WATCH_FIN ? FIN_CLOSED_FIN : otherwise;
 }
 
 /* A leased connection has ended, as @flags says. It stays its holder's, and stays on its route. */
@@ -497,25 +637,68 @@ void conn_give_up_slot(struct conn *conn, uint32_t flags)
 	set_state(conn, CONN_DEAD);
 }
 
-/* Its holder may have forgotten it, and then it must not block its route or stay in CLOSE_WAIT. */
-static void check_overdue_lease(struct conn *conn)
+/* The connection stops being the pool's, and its slot is free. Its socket stays open. */
+void conn_detach(struct conn *conn, enum fin_close_reason reason)
 {
-	uint32_t flags = conn->ops->buffered_input(conn) | fin_watch_check(&conn->watch);
+	struct conn_group *group = conn->group;
 
-	if (!(flags & (FIN_WATCH_FIN | FIN_WATCH_ERROR)) || !conn->ops->answer_fin(conn)) {
-		alarm_start(group_loop(conn->group), &conn->timer, OVERDUE_CHECK_NS);
-		return;
-	}
-	conn_count(conn, reclaimed, 1);
-	conn_give_up_slot(conn, flags);
+	if (conn->state == CONN_LEASED)
+		backend_note_served(conn->backend, conn->lease.checked_ns);
+	retire(conn, reason);
+	list_remove(&conn->in_lookup);
+	set_state(conn, CONN_CLOSED);
+	leave_backend(conn);
+	conn->group = NULL;
+	group_put(group);
 }
 
-/* The timer of a connection that has opened. */
-void conn_timer_fired(struct alarm *alarm)
+void conn_close(struct conn *conn, enum fin_close_reason reason)
+{
+	struct conn_group *group = conn->group;
+
+	group_get(group);
+	conn_detach(conn, reason);
+	conn->ops->close(conn);
+	group_put(group);
+}
+
+/*
+ * Close an idle connection that its peer has ended or sent stray bytes on. @when_ns is when that
+ * happened, or 0 if all we know is that it was before now.
+ */
+void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
+{
+	struct conn_group *group = conn->group;
+	uint64_t now_ns = fin_now(), changed_ns = conn->backend->estimate.changed_ns;
+
+	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
+	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
+		estimate_note_close(&conn->backend->estimate, &conn->idle, when_ns ?: now_ns);
+	check_estimate(conn, changed_ns);
+	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN)) {
+		histogram_add(&conn->backend->slots.stats.fin_to_close, now_ns - when_ns);
+		group_record_time(group, fin_to_close, now_ns - when_ns);
+	}
+	conn_close(conn, reason_for(flags, FIN_CLOSED_STRAY));
+}
+
+/* The handle of a connection is closing. Unless it has left the pool already, a user closed it. */
+void conn_closed_by_user(struct conn *conn)
+{
+	keepalive_stop(&conn->keepalive);
+	if (conn_is_opening(conn))
+		conn_fail(conn, -ECONNABORTED);
+	else if (conn->state != CONN_CLOSED)
+		conn_detach(conn, FIN_CLOSED_DISCARD);
+}
+
+static void timer_fired(struct alarm *alarm)
 {
 	struct conn *conn = container_of(alarm, struct conn, timer);
 
-	if (conn_is_probing(conn)) {
+	if (conn_is_opening(conn)) {
+		check_opening(conn);
+	} else if (conn_is_probing(conn)) {
 		end_probe(conn);
 	} else if (conn->state != CONN_LEASED) {
 		check_age(conn, fin_now(), conn_is_being_read(conn));

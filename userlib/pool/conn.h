@@ -73,51 +73,48 @@ struct conn {
 #define conn_count(conn, member, n) \
 	((conn)->backend->slots.stats.member += (n), group_count((conn)->group, member, n))
 
-/* conn_open.c */
-void conn_start(struct conn *conn, struct backend *backend);
+void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
+
+/* Opening. */
 void conn_start_clock(struct conn *conn);
+void conn_start(struct conn *conn, struct backend *backend);
+void conn_move(struct conn *conn, struct backend *backend);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
-void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive));
-void conn_watch(struct conn *conn, int fd);
-void conn_opened(struct conn *conn);
+void conn_orphan(struct conn *conn);
 void conn_fail_for(struct conn *conn, int error, struct waiter *waiter);
 void conn_fail(struct conn *conn, int error);
+void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive));
+void conn_watch(struct conn *conn, int fd);
+bool conn_is_usable(const struct conn *conn);
+void conn_opened(struct conn *conn);
+
+/* A lease. */
+void *conn_begin_lease(struct conn *conn, char *label);
+void conn_report_failure(struct conn *conn);
+void conn_set_reserved(struct conn *conn, bool is_reserved);
+void conn_end_lease(struct conn *conn, uint64_t announced_ns);
+
+/* While it is idle. */
+void conn_become_idle(struct conn *conn);
+void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns);
+void conn_watch_event(struct fin_watch *watch, uint64_t time_ns);
+void conn_input_incomplete(struct conn *conn);
+void conn_input_consumed(struct conn *conn);
+bool conn_try_take(struct conn *conn);
+bool conn_try_take_reserved(struct conn *conn);
+void conn_evict(struct conn *conn, const struct conn_group *group);
+
+/* Closing. */
+void conn_give_up_slot(struct conn *conn, uint32_t flags);
+void conn_detach(struct conn *conn, enum fin_close_reason reason);
+void conn_close(struct conn *conn, enum fin_close_reason reason);
+void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
 void conn_closed_by_user(struct conn *conn);
 
 /* lookup.c */
 int lookup_and_connect(struct conn *conn);
 void lookup_note_reuse(const struct conn *conn);
 void lookup_cancel(struct endpoint *endpoint);
-
-/* The rest are in conn.c. */
-void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
-void conn_attach(struct conn *conn, struct backend *backend);
-void conn_move(struct conn *conn, struct backend *backend);
-void conn_orphan(struct conn *conn);
-void conn_timer_fired(struct alarm *alarm);
-
-/* Leases. */
-bool conn_is_usable(const struct conn *conn);
-bool conn_try_take(struct conn *conn);
-bool conn_try_take_reserved(struct conn *conn);
-void *conn_begin_lease(struct conn *conn, char *label);
-void conn_end_lease(struct conn *conn, uint64_t announced_ns);
-void conn_set_reserved(struct conn *conn, bool is_reserved);
-void conn_report_failure(struct conn *conn);
-void conn_give_up_slot(struct conn *conn, uint32_t flags);
-void conn_become_idle(struct conn *conn);
-
-/* Input while it is idle. */
-void conn_watch_event(struct fin_watch *watch, uint64_t time_ns);
-void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns);
-void conn_input_incomplete(struct conn *conn);
-void conn_input_consumed(struct conn *conn);
-
-/* Closing. */
-void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
-void conn_evict(struct conn *conn, const struct conn_group *group);
-void conn_detach(struct conn *conn, enum fin_close_reason reason);
-void conn_close(struct conn *conn, enum fin_close_reason reason);
 
 static inline struct conn *conn_in_backend(const struct list *link)
 {
