@@ -41,7 +41,8 @@ void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const ch
 	endpoint->target = target;
 	backend_init(&endpoint->own, endpoint, addr);
 	estimate_init(&endpoint->own.estimate);
-	backlog_init(&endpoint->backlog, group_loop(group));
+	list_init(&endpoint->backlog.connects);
+	alarm_init(&endpoint->backlog.retry, NULL);
 	list_init(&endpoint->awaiting);
 	alarm_init(&endpoint->wait_end, NULL);
 	alarm_init(&endpoint->refresh, NULL);

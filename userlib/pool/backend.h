@@ -8,7 +8,7 @@
 
 #include <finloop/addr.h>
 
-#include "pool/backlog.h"
+#include "loop/loop.h"
 #include "pool/estimate.h"
 #include "pool/slots.h"
 
@@ -54,6 +54,17 @@ struct backend {
 	struct slots slots;  /* It has no limit of its own. */
 	struct estimate estimate;
 	struct health health;
+};
+
+/*
+ * The connects that wait for room in the backlog of a Unix socket. The kernel has no event for that,
+ * so only the first of them tries again, after a delay that doubles. Each success starts the next at
+ * once.
+ */
+struct backlog_queue {
+	struct list connects; /* Streams, by their in_backlog, oldest first. */
+	struct alarm retry;
+	uint64_t delay_ns;
 };
 
 struct endpoint {

@@ -18,7 +18,7 @@ struct stream_conn {
 
 	fin_op connect;		       /* 0 while it waits for room in a Unix socket's backlog. */
 	struct backlog_queue *backlog; /* Its endpoint's. */
-	struct task reconnect;	       /* It is on that queue during the wait. */
+	struct list in_backlog;	       /* It is on that queue during the wait. */
 	struct alarm prepared;	       /* It defers the work of fin_pool_prepared() to the loop. */
 
 	char *idle_input; /* From block_get(): bytes that the judge hook has yet to accept. */
@@ -28,17 +28,7 @@ struct stream_conn {
 	fin_cb destroy_user_state;
 };
 
-/* idle_input.c */
-bool idle_input_is_expected(const struct conn *conn);
-void idle_input_start(struct conn *conn);
-void idle_input_check(struct stream_owner *owner);
-
-/* stream_conn.c */
 struct conn *stream_conn_new(const struct pool_base *pool);
-
-/* stream_open.c */
-void stream_conn_init_opening(struct stream_conn *sc, const struct pool_base *pool);
-int stream_conn_connect(struct conn *conn);
 
 static inline struct stream_conn *to_stream_conn(const struct conn *conn)
 {
