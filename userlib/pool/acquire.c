@@ -1,9 +1,36 @@
 // SPDX-License-Identifier: MIT
-/* An acquire, from its start to its callback. */
+/*
+ * An acquire, from its start to its callback, and who gets a connection.
+ *
+ * An acquire always joins its route's queue. After any change, route_update() finds the waiter that
+ * the route could help, and ranks the route in its pool by that waiter's arrival. The pool's task
+ * then calls serve_next(), which helps the oldest: with an idle connection, with a new one, or by
+ * evicting one to free a slot. While nobody waits for a slot, a route may open "warm" connections
+ * ahead of any acquire.
+ */
 #include <string.h>
 
 #include "pool/pool.h"
 #include "util/options.h"
+
+/*
+ * Evictions at the total limit are rationed. If the oldest waiter always got the next free slot, busy
+ * routes would close one another's connections for nearly every lease. So after a burst, a waiter
+ * first waits 20 ms for a release on its own route. Then a connection that is in demand is closed
+ * only once in 50 reuses, plus four times a second. Meanwhile later waiters take their own routes'
+ * connections, and these numbers bound how far they overtake.
+ */
+#define EVICTION_BURST	    16
+#define RELEASE_WAIT_NS	    FIN_MS(20)
+#define REUSES_PER_EVICTION 50
+#define EVICTION_COST_NS    FIN_MS(250)
+
+/* A connection that has been idle for this long is not in demand. */
+#define UNWANTED_AFTER_NS FIN_MS(100)
+
+/* The wait between two rounds of warm connections. */
+#define FIRST_WARM_DELAY_NS FIN_MS(100)
+#define LAST_WARM_DELAY_NS  FIN_SEC(5)
 
 /* One call of fin_pool_acquire(). waiter.op.block is a copy of its label, or NULL. */
 struct acquire {
@@ -17,12 +44,23 @@ struct acquire {
 
 OP_FITS(struct acquire);
 
+static void join_queue(struct acquire *acquire, struct conn_group *group)
+{
+	group_get(group);
+	acquire->group = group;
+	acquire->waiter.is_matched = false;
+	list_append(&group->waiters.unmatched, &acquire->waiter.op.io.task.link);
+	group_count(group, pending, 1);
+	route_update(group);
+}
+
 static void leave_queue(struct acquire *acquire)
 {
 	struct conn_group *group = acquire->group;
 
 	acquire->group = NULL;
-	wait_queue_remove(&group->waiters, &acquire->waiter);
+	task_unqueue(&acquire->waiter.op.io.task);
+	group->waiters.nr_matched -= acquire->waiter.is_matched;
 	group_count(group, pending, -1);
 	route_update(group);
 	group_put(group);
@@ -127,7 +165,6 @@ static fin_op start(struct fin_route *route, const struct fin_acquire_opts *opts
 		    fin_stream_cb stream_cb, fin_conn_cb conn_cb, void *ctx)
 {
 	struct fin_pool *pool = route_pool(route);
-	struct conn_group *group = &route->group;
 	struct acquire *acquire;
 	struct waiter *waiter;
 	int err;
@@ -140,16 +177,12 @@ static fin_op start(struct fin_route *route, const struct fin_acquire_opts *opts
 	if (!acquire)
 		return err;
 	waiter = &acquire->waiter;
-	group_get(group);
-	acquire->group = group;
 	acquire->stream_cb = stream_cb;
 	acquire->conn_cb = conn_cb;
 	waiter->op.ctx = ctx;
 	alarm_set(pool_loop(pool), &waiter->op.deadline,
 		  time_add(waiter->started_ns, pool->base.opts.acquire_timeout_ns));
-	wait_queue_add(&group->waiters, waiter);
-	group_count(group, pending, 1);
-	route_update(group);
+	join_queue(acquire, &route->group);
 	return op_number(&waiter->op);
 }
 
@@ -163,4 +196,317 @@ fin_op fin_conn_acquire(struct fin_route *route, const struct fin_acquire_opts *
 			fin_conn_cb cb, void *ctx)
 {
 	return route->group.pool->conn_hooks.open ? start(route, opts, NULL, cb, ctx) : -EINVAL;
+}
+
+/* Match as many of the oldest waiters as there are expected connections. */
+static void match_waiters(struct wait_queue *queue, uint32_t nr_expected)
+{
+	for (; queue->nr_matched < nr_expected && !list_empty(&queue->unmatched);
+	     queue->nr_matched++) {
+		wait_queue_first_unmatched(queue)->is_matched = true;
+		list_move_to_end(&queue->matched, queue->unmatched.next);
+	}
+	for (; queue->nr_matched > nr_expected; queue->nr_matched--) {
+		struct waiter *waiter = op_of(queue->matched.prev);
+
+		waiter->is_matched = false;
+		task_unqueue(&waiter->op.io.task);
+		list_prepend(&queue->unmatched, &waiter->op.io.task.link);
+	}
+}
+
+/* The oldest matched waiter that would take an idle connection, or NULL. */
+static struct waiter *first_for_idle(const struct wait_queue *queue)
+{
+	struct list *pos;
+
+	list_for_each(pos, &queue->matched) {
+		struct waiter *waiter = op_of(pos);
+
+		if (!waiter->wants_new)
+			return waiter;
+	}
+	return NULL;
+}
+
+/* The waiter that the route could do something for, if the pool has a slot for it. */
+static struct waiter *next_to_serve(const struct fin_route *route)
+{
+	const struct conn_group *group = &route->group;
+	struct waiter *waiter = NULL;
+
+	if (group->slots.count[CONN_IDLE])
+		waiter = first_for_idle(&group->waiters);
+	if (!waiter &&
+	    (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)) &&
+	    (group->slots.count[CONN_IDLE] || !backends_await_lookups(group)))
+		waiter = wait_queue_first_unmatched(&group->waiters);
+	return waiter;
+}
+
+/* @waiter may be NULL. */
+static bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
+{
+	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
+}
+
+static void set_in_heap(struct heap *heap, struct heap_node *node, const struct waiter *waiter)
+{
+	if (waiter)
+		heap_set(heap, node, waiter->arrival);
+	else
+		heap_remove(heap, node);
+}
+
+static bool needs_warm_conn(const struct fin_route *route)
+{
+	const struct slots *slots = &route->group.slots;
+
+	return slots_shared(slots) < route->group.warm && slots_remaining(slots) > 0 &&
+	       !backends_await_lookups(&route->group) && !pool_is_ending(route_pool(route));
+}
+
+static void schedule_warm_up(struct fin_route *route)
+{
+	if (needs_warm_conn(route) && !alarm_is_set(&route->warm_up))
+		alarm_start(group_loop(&route->group), &route->warm_up, route->group.warm_delay_ns);
+}
+
+/* A slow connect may have hung. It is relied on only by its own waiter, for want of a better. */
+static void orphan_slow_conn(const struct conn_group *group)
+{
+	struct conn *oldest;
+
+	if (!group->slots.count[CONN_OPENING])
+		return;
+	oldest = conn_in_group(group->slots.conns[CONN_OPENING].next);
+	if (oldest->is_slow && (group->waiters.nr_matched < group->slots.count[CONN_OPENING] ||
+				backend_is_left_out(oldest->backend)))
+		conn_orphan(oldest);
+}
+
+/* Call this after any change to a route's waiters, connections or limits. */
+void route_update(struct conn_group *group)
+{
+	struct fin_route *route = to_route(group);
+	struct fin_pool *pool = route_pool(route);
+	struct waiter *next;
+
+	match_waiters(&group->waiters, slots_expected(&group->slots));
+	next = next_to_serve(route);
+	set_in_heap(&pool->ready, &route->in_ready, next);
+	set_in_heap(&pool->reusable, &route->in_reusable,
+		    waiter_can_reuse(group, next) ? next : NULL);
+	schedule_warm_up(route);
+	if ((pool->ready.count || pool->base.drain) && !pool->base.handle.closing)
+		loop_defer(pool_loop(pool), &pool->serve);
+	orphan_slow_conn(group);
+}
+
+static bool has_room(const struct conn_group *group)
+{
+	return slots_remaining(&group->slots) > 0 && slots_remaining(&group->pool->slots) > 0;
+}
+
+/* Start a connection, for @waiter unless that is NULL. Returns false if it has failed at once. */
+static bool open_conn(struct backend *backend, struct waiter *waiter)
+{
+	struct conn_group *group = backend_group(backend);
+	const struct pool_base *pool = group->pool;
+	struct conn *conn = pool->conn_hooks.open ? foreign_conn_new(pool) : stream_conn_new(pool);
+	int err;
+
+	if (!conn) {
+		group_count(group, failed, 1);
+		if (waiter) {
+			waiter->stage = FIN_STAGE_CONNECT;
+			op_abort(&waiter->op, -ENOMEM);
+		}
+		return false;
+	}
+	conn_start(conn, backend);
+	err = lookup_and_connect(conn);
+	if (err)
+		conn_fail_for(conn, err, waiter);
+	return !err;
+}
+
+/*
+ * Open warm connections only while no acquire is waiting for a slot. Each round doubles the wait for
+ * the next, until a connection has been leased or has stayed open for long.
+ */
+void route_warm_up(struct alarm *alarm)
+{
+	struct fin_route *route = container_of(alarm, struct fin_route, warm_up);
+	struct conn_group *group = &route->group;
+	struct fin_pool *pool = route_pool(route);
+
+	group->warm_delay_ns = min_time(2 * group->warm_delay_ns ?: FIRST_WARM_DELAY_NS,
+					LAST_WARM_DELAY_NS);
+	while (needs_warm_conn(route) && slots_remaining(&pool->base.slots) > 0 &&
+	       !pool->ready.count) {
+		if (!open_conn(backend_to_open(group, NULL), NULL))
+			break;
+	}
+	alarm_stop(pool_loop(pool), alarm);
+	schedule_warm_up(route);
+}
+
+/* Without room, the busier backend gives a connection up, unless that would only reverse the two. */
+static bool make_room_for(const struct backend *backend, const struct backend *busier)
+{
+	const struct conn_group *group = backend_group(backend);
+	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
+
+	if (victim->state == CONN_IDLE) {
+		if (!backend->health.failures &&
+		    slots_shared(&busier->slots) <= slots_shared(&backend->slots) + 1)
+			return false;
+		victim = conn_in_backend(busier->slots.conns[CONN_IDLE].next);
+	}
+	conn_evict(victim, group);
+	return has_room(group);
+}
+
+/*
+ * A backend that has no idle connection would never get a lease while the others have enough. So it
+ * gets a new connection, which the present waiter does not have to wait for.
+ */
+static void spread_connections(const struct conn_group *group)
+{
+	struct backend *backend = backend_to_open(group, NULL);
+	const struct backend *busier = backend_to_reuse(group);
+
+	if (backend_lacks_share(backend, busier) &&
+	    (has_room(group) || make_room_for(backend, busier)))
+		open_conn(backend, NULL);
+}
+
+/* The route's next waiter can take an idle connection. This may call the user. */
+static void reuse(struct fin_route *route)
+{
+	struct conn_group *group = &route->group;
+	struct eviction_budget *budget = &route_pool(route)->evictions;
+	struct waiter *waiter = next_to_serve(route);
+	const struct list *idle;
+	struct conn *conn;
+
+	if (group_has_choice(group))
+		spread_connections(group);
+	if (!group->slots.count[CONN_IDLE])
+		return;
+	idle = &backend_to_reuse(group)->slots.conns[CONN_IDLE];
+	conn = conn_in_backend(group->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
+										 idle->prev);
+	if (!conn_try_take(conn))
+		return;
+	lookup_note_reuse(conn);
+	budget->full_ns -= min_time(budget->full_ns, EVICTION_COST_NS / REUSES_PER_EVICTION);
+	acquire_serve(waiter, conn);
+}
+
+/*
+ * The connection whose slot @group should get, or NULL if all are in use. One that is held back by an
+ * estimate in doubt can settle that doubt if it stays open, so it outranks an older, unwanted one.
+ */
+static struct conn *eviction_victim(const struct conn_group *group)
+{
+	const struct slots *slots = &group->pool->slots;
+	struct conn *victim, *oldest;
+
+	if (slots_remaining(&group->slots) <= 0)
+		return conn_in_group(slots_first_to_evict(&group->slots));
+	victim = conn_in_pool(slots_first_to_evict(slots));
+	if (!slots->count[CONN_IDLE] || victim->state != CONN_HELD_BACK ||
+	    !estimate_is_doubted(&victim->backend->estimate))
+		return victim;
+	oldest = conn_in_pool(slots->conns[CONN_IDLE].next);
+	if (oldest->idle.since_ns < min_time(victim->idle.since_ns, fin_now() - UNWANTED_AFTER_NS))
+		return oldest;
+	return victim;
+}
+
+static bool expects_release(const struct conn_group *group)
+{
+	return group->slots.count[CONN_LEASED] || slots_expected(&group->slots);
+}
+
+static bool is_free_to_evict(const struct conn *victim, const struct conn_group *group)
+{
+	if (victim->state != CONN_IDLE || victim->group == group)
+		return true;
+	return !expects_release(group) && !wait_queue_first(&victim->group->waiters);
+}
+
+/* When a bucket next has a token. */
+static uint64_t token_due(uint64_t full_ns)
+{
+	return full_ns - min_time(full_ns, (EVICTION_BURST - 1) * EVICTION_COST_NS);
+}
+
+static void take_token(uint64_t *full_ns, uint64_t now_ns)
+{
+	*full_ns = (*full_ns > now_ns ? *full_ns : now_ns) + EVICTION_COST_NS;
+}
+
+/* Returns 0 if @victim may be closed for @waiter of @group, or else when to ask again. */
+static uint64_t eviction_request(struct eviction_budget *budget, const struct conn *victim,
+				 const struct conn_group *group, const struct waiter *waiter)
+{
+	uint64_t now_ns = fin_now(), unwanted_ns = victim->idle.since_ns + UNWANTED_AFTER_NS;
+	uint64_t waited_ns = expects_release(group) ? waiter->started_ns + RELEASE_WAIT_NS : 0;
+
+	if (is_free_to_evict(victim, group) || unwanted_ns <= now_ns)
+		return 0;
+	if (now_ns < waited_ns && now_ns < token_due(budget->prompt_full_ns))
+		return waited_ns;
+	if (now_ns < token_due(budget->full_ns))
+		return min_time(unwanted_ns, token_due(budget->full_ns));
+	if (now_ns < waited_ns)
+		take_token(&budget->prompt_full_ns, now_ns);
+	take_token(&budget->full_ns, now_ns);
+	return 0;
+}
+
+/* Close a connection to free a slot for @group. If that has to wait, let a later waiter go first. */
+static bool evict_for(struct fin_pool *pool, const struct conn_group *group,
+		      const struct waiter *waiter)
+{
+	struct conn *victim = eviction_victim(group);
+	struct heap_node *later = heap_first(&pool->reusable);
+	uint64_t retry_ns;
+
+	if (!victim)
+		return false;
+	retry_ns = eviction_request(&pool->evictions, victim, group, waiter);
+	if (!retry_ns)
+		conn_evict(victim, group);
+	else if (later)
+		reuse(container_of(later, struct fin_route, in_reusable));
+	else
+		alarm_set(pool_loop(pool), &pool->retry_eviction, retry_ns);
+	return !retry_ns || later;
+}
+
+/*
+ * Take one step: give a waiter an idle connection, free a slot, or open a connection. This may call
+ * the user. Returns false if there is nothing to do.
+ */
+bool serve_next(struct fin_pool *pool)
+{
+	struct heap_node *first = heap_first(&pool->ready);
+	struct fin_route *route;
+	struct waiter *waiter;
+
+	if (!first)
+		return false;
+	route = container_of(first, struct fin_route, in_ready);
+	waiter = next_to_serve(route);
+	if (waiter_can_reuse(&route->group, waiter))
+		reuse(route);
+	else if (has_room(&route->group))
+		open_conn(backend_to_open(&route->group, NULL), waiter);
+	else
+		return evict_for(pool, &route->group, waiter);
+	return true;
 }

@@ -414,7 +414,8 @@ void conn_group_init(struct conn_group *group, struct pool_base *pool, const str
 	group->ops = ops;
 	group->pool = pool;
 	slots_init(&group->slots, pool->opts.max_per_route);
-	wait_queue_init(&group->waiters);
+	list_init(&group->waiters.matched);
+	list_init(&group->waiters.unmatched);
 	list_init(&group->backends);
 	alarm_init(&group->recheck_idle, check_all_ages);
 }

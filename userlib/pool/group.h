@@ -7,12 +7,13 @@
 #define POOL_GROUP_H
 
 #include <finloop/conn.h>
+#include <finloop/pool.h>
 #include <finloop/socket.h>
 
+#include "loop/op.h"
 #include "pool/backend.h"
 #include "pool/finwatcher.h"
 #include "pool/slots.h"
-#include "pool/wait_queue.h"
 
 /* The part of a pool that all its groups share. */
 struct pool_base {
@@ -23,6 +24,29 @@ struct pool_base {
 	struct slots slots;
 	struct op *drain;	       /* The fin_pool_drain() in progress, if any. */
 	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
+};
+
+/* A waiter is queued by op.io.task.link. Aborting its operation takes it off the queue. */
+struct waiter {
+	struct op op;
+	uint64_t arrival; /* Its place in the order of all the acquires of its pool. */
+	uint64_t started_ns;
+	enum fin_acquire_stage stage;
+	bool is_matched;
+	bool wants_new; /* An idle connection will not do. */
+};
+
+/*
+ * The acquires that wait on one route, oldest first.
+ *
+ * A connection is not tied to the acquire that caused it to be opened: whichever is ready first goes
+ * to the oldest. So if N connections are expected, the N oldest waiters are "matched", and only the
+ * others need a connection to be opened for them.
+ */
+struct wait_queue {
+	struct list matched;
+	struct list unmatched;
+	uint32_t nr_matched;
 };
 
 struct group_ops {
@@ -69,6 +93,16 @@ struct conn_group {
 static inline struct backend *backend_at(const struct conn_group *group, const struct list *link)
 {
 	return link == &group->backends ? NULL : container_of(link, struct backend, in_group);
+}
+
+static inline struct waiter *wait_queue_first_unmatched(const struct wait_queue *queue)
+{
+	return list_empty(&queue->unmatched) ? NULL : op_of(queue->unmatched.next);
+}
+
+static inline struct waiter *wait_queue_first(const struct wait_queue *queue)
+{
+	return queue->nr_matched ? op_of(queue->matched.next) : wait_queue_first_unmatched(queue);
 }
 
 static inline struct fin_loop *group_loop(const struct conn_group *group)

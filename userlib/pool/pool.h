@@ -24,7 +24,6 @@
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
-#include "pool/eviction.h"
 #include "pool/foreign_conn.h"
 #include "pool/stream_conn.h"
 #include "util/hash_table.h"
@@ -53,6 +52,14 @@ struct fin_route {
 	struct endpoint endpoints[];
 };
 
+/* Two token buckets, each kept as the time when it will be full again. Zeroed ones are full. */
+struct eviction_budget {
+	/* Every eviction takes from this, and time and reuses refill it. */
+	uint64_t full_ns;
+	/* One with no wait takes from this too, and only time refills it. */
+	uint64_t prompt_full_ns;
+};
+
 struct fin_pool {
 	struct pool_base base;
 	struct hash_table routes;
@@ -69,16 +76,10 @@ struct fin_pool {
 	struct metric_history *history;
 };
 
-/* route.c */
-void route_update(struct conn_group *group);
-struct waiter *route_next_to_serve(const struct fin_route *route);
-bool route_open(struct backend *backend, struct waiter *waiter);
-void route_warm_up(struct alarm *alarm);
-
 /* acquire.c */
 void acquire_serve(struct waiter *waiter, struct conn *conn);
-
-/* serve.c */
+void route_update(struct conn_group *group);
+void route_warm_up(struct alarm *alarm);
 bool serve_next(struct fin_pool *pool);
 
 /* route_table.c */
@@ -86,12 +87,6 @@ void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *r
 		     void *arg);
 void route_stop_alarms(struct fin_route *route);
 void routes_free(struct fin_pool *pool);
-
-/* @waiter may be NULL. */
-static inline bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
-{
-	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
-}
 
 static inline struct fin_route *to_route(const struct conn_group *group)
 {
