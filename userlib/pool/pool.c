@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Creating, draining and closing a pool. */
+/*
+ * A pool as a whole: its handle and options, the task that serves its waiters, changes to its limits
+ * while it runs, and its drain.
+ */
 #include "pool/pool.h"
 #include "pool/metric_history.h"
 #include "util/options.h"
@@ -15,19 +18,6 @@ OP_FITS(struct drain_op);
 static struct fin_pool *to_pool(struct handle *handle)
 {
 	return container_of(handle, struct fin_pool, base.handle);
-}
-
-static void stop_route(struct fin_route *route, void *arg)
-{
-	struct conn_group *group = &route->group;
-
-	group_get(group);
-	route_stop_alarms(route);
-	for (size_t i = 0; i < route->nr_endpoints; i++)
-		lookup_cancel(&route->endpoints[i]);
-	while (wait_queue_first(&group->waiters))
-		op_abort(&wait_queue_first(&group->waiters)->op, -ECANCELED);
-	group_put(group);
 }
 
 static void remove_all(struct fin_pool *pool, enum conn_state state)
@@ -94,7 +84,7 @@ static void pool_stop(struct handle *handle)
 	}
 	task_unqueue(&pool->serve);
 	alarm_stop(handle->loop, &pool->retry_eviction);
-	routes_for_each(pool, stop_route, NULL);
+	routes_stop(pool);
 	for (int state = 0; state < CONN_CLOSED; state++)
 		remove_all(pool, state);
 	if (pool->base.finwatcher)
@@ -198,6 +188,58 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 const char *fin_pool_watcher(const struct fin_pool *pool)
 {
 	return watcher_names[pool->base.finwatcher ? FIN_WATCHER_FINWATCH : FIN_WATCHER_POLL];
+}
+
+/* The next connection to close for being over a limit, or NULL. Those in use close later. */
+static struct list *excess_conn(const struct slots *slots)
+{
+	if (slots_remaining(slots) >= 0)
+		return NULL;
+	return slots->count[CONN_READING] ? slots->conns[CONN_READING].next :
+					    slots_first_to_evict(slots);
+}
+
+static void apply_route_limit(struct fin_route *route, void *arg)
+{
+	struct conn_group *group = &route->group;
+
+	group_get(group);
+	group->slots.stats.max = route->own_max ?: group->pool->opts.max_per_route;
+	while (excess_conn(&group->slots))
+		conn_close(conn_in_group(excess_conn(&group->slots)), FIN_CLOSED_ROOM);
+	route_update(group);
+	group_put(group);
+}
+
+void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max_per_route)
+{
+	struct pool_base *base = &pool->base;
+
+	if (loop_is_forked(pool_loop(pool)))
+		return;
+	base->slots.stats.max = max_total ?: base->slots.stats.max;
+	base->opts.max_per_route = max_per_route ?: base->opts.max_per_route;
+	routes_for_each(pool, apply_route_limit, NULL);
+	while (excess_conn(&base->slots))
+		conn_close(conn_in_pool(excess_conn(&base->slots)), FIN_CLOSED_ROOM);
+}
+
+void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm)
+{
+	struct conn_group *group = &route->group;
+	bool had_limits = route->own_max || group->warm;
+
+	if (loop_is_forked(group_loop(group)))
+		return;
+	if (max || warm)
+		group_get(group);
+	route->own_max = max;
+	group->warm = warm;
+	group->warm_delay_ns = 0;
+	alarm_stop(group_loop(group), &route->warm_up);
+	apply_route_limit(route, NULL);
+	if (had_limits)
+		group_put(group);
 }
 
 static void report_drain(struct task *task)

@@ -82,10 +82,10 @@ void route_update(struct conn_group *group);
 void route_warm_up(struct alarm *alarm);
 bool serve_next(struct fin_pool *pool);
 
-/* route_table.c */
+/* route.c */
 void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
 		     void *arg);
-void route_stop_alarms(struct fin_route *route);
+void routes_stop(struct fin_pool *pool);
 void routes_free(struct fin_pool *pool);
 
 static inline struct fin_route *to_route(const struct conn_group *group)

@@ -1,10 +1,103 @@
 // SPDX-License-Identifier: MIT
-/* Finding, creating and freeing the routes of a pool. */
+/*
+ * The routes of a pool: finding or creating one by its target and key, and freeing it with its last
+ * reference. A target is one endpoint, or several with commas between them. It is put into a plain
+ * form first, so that two ways of typing it find the same route.
+ */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "net/socket.h"
 #include "pool/pool.h"
-#include "pool/target_list.h"
+
+#define MAX_ENDPOINTS 64
+#define MAX_ENDPOINT_LEN \
+	(sizeof(((struct target *)0)->host) + sizeof(((struct target *)0)->service))
+
+struct target_list {
+	size_t count;
+	size_t size; /* Of the entries together. */
+	/* The plain form of each, with its NUL. */
+	char entries[MAX_ENDPOINTS * MAX_ENDPOINT_LEN];
+};
+
+/* Parse the @len bytes at @text. There is room for spaces around the longest target. */
+static int parse_part(struct target *target, const char *text, size_t len)
+{
+	char part[2 * MAX_ENDPOINT_LEN];
+
+	if (!text[len])
+		return target_parse(target, text);
+	if (len >= sizeof(part))
+		return -FIN_EADDRESS;
+	*(char *)mempcpy(part, text, len) = '\0';
+	return target_parse(target, part);
+}
+
+static bool starts_with_target(const char *text)
+{
+	return !parse_part(&(struct target){ 0 }, text, strcspn(text, ","));
+}
+
+/* Returns the entry's length or an error. A path keeps any comma that no target follows. */
+static ssize_t parse_entry(struct target *target, const char *text)
+{
+	for (size_t len = strcspn(text, ",");; len += 1 + strcspn(text + len + 1, ",")) {
+		int err = parse_part(target, text, len);
+
+		if (err)
+			return err;
+		if (!text[len] || target->addr.sa.sa_family != AF_UNIX ||
+		    starts_with_target(text + len + 1))
+			return (ssize_t)len;
+	}
+}
+
+/* An entry that is there already is dropped. */
+static int add_entry(struct target_list *list, const struct target *target)
+{
+	char plain[MAX_ENDPOINT_LEN];
+
+	if (target->addr.len)
+		fin_addr_format(&target->addr, plain);
+	else
+		snprintf(plain, sizeof(plain), "%s:%s", target->host, target->service);
+	for (size_t at = 0; at < list->size; at += strlen(list->entries + at) + 1) {
+		if (!strcmp(list->entries + at, plain))
+			return 0;
+	}
+	if (list->count == MAX_ENDPOINTS)
+		return -E2BIG;
+	list->count++;
+	list->size = stpcpy(list->entries + list->size, plain) + 1 - list->entries;
+	return 0;
+}
+
+/* A comma at the end is allowed. */
+static int target_list_parse(struct target_list *list, const char *text)
+{
+	list->count = 0;
+	list->size = 0;
+	do {
+		struct target target;
+		ssize_t len = parse_entry(&target, text);
+		int err = len < 0 ? (int)len : add_entry(list, &target);
+
+		if (err)
+			return err;
+		text += len + !!text[len];
+	} while (text[strspn(text, " \t\r\n")]);
+	return 0;
+}
+
+/* Write the plain form of the whole list, which takes list->size bytes. */
+static void target_list_join(const struct target_list *list, char *text)
+{
+	for (size_t i = 0; i + 1 < list->size; i++)
+		text[i] = (char)(list->entries[i] ?: ',');
+	text[list->size - 1] = '\0';
+}
 
 static struct fin_route *route_in_table(struct hash_node *node)
 {
@@ -30,6 +123,33 @@ void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *r
 	hash_table_for_each(&pool->routes, visit_node, &(struct visit){ fn, arg });
 }
 
+static void stop_alarms(struct fin_route *route)
+{
+	alarm_stop(group_loop(&route->group), &route->warm_up);
+	alarm_stop(group_loop(&route->group), &route->group.recheck_idle);
+	for (size_t i = 0; i < route->nr_endpoints; i++)
+		alarm_stop(group_loop(&route->group), &route->endpoints[i].refresh);
+}
+
+static void stop_route(struct fin_route *route, void *arg)
+{
+	struct conn_group *group = &route->group;
+
+	group_get(group);
+	stop_alarms(route);
+	for (size_t i = 0; i < route->nr_endpoints; i++)
+		lookup_cancel(&route->endpoints[i]);
+	while (wait_queue_first(&group->waiters))
+		op_abort(&wait_queue_first(&group->waiters)->op, -ECANCELED);
+	group_put(group);
+}
+
+/* The pool is closing, so its routes' lookups and acquires are cancelled. */
+void routes_stop(struct fin_pool *pool)
+{
+	routes_for_each(pool, stop_route, NULL);
+}
+
 static void free_route(struct fin_route *route, void *arg)
 {
 	if (route->destroy_user_state)
@@ -48,20 +168,12 @@ void routes_free(struct fin_pool *pool)
 	heap_free(&pool->reusable);
 }
 
-void route_stop_alarms(struct fin_route *route)
-{
-	alarm_stop(group_loop(&route->group), &route->warm_up);
-	alarm_stop(group_loop(&route->group), &route->group.recheck_idle);
-	for (size_t i = 0; i < route->nr_endpoints; i++)
-		alarm_stop(group_loop(&route->group), &route->endpoints[i].refresh);
-}
-
 static void release_route(struct conn_group *group)
 {
 	struct fin_route *route = to_route(group);
 
 	hash_table_remove(&route_pool(route)->routes, &route->in_table);
-	route_stop_alarms(route);
+	stop_alarms(route);
 	free_route(route, NULL);
 }
 
