@@ -89,6 +89,18 @@ struct conn_group {
 	     pos = backend_at(group, pos->in_group.next))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+static inline void histogram_add(struct fin_histogram *histogram, uint64_t duration_ns)
+{
+	int bucket = 0;
+
+	for (uint64_t bound_ns = FIN_US(10);
+	     bucket < FIN_HISTOGRAM_BUCKETS - 1 && duration_ns > bound_ns; bound_ns *= 10)
+		bucket++;
+	histogram->buckets[bucket]++;
+	histogram->count++;
+	histogram->sum_ns += duration_ns;
+}
+
 /* Returns NULL at the end of the list. */
 static inline struct backend *backend_at(const struct conn_group *group, const struct list *link)
 {

@@ -1,15 +1,37 @@
 // SPDX-License-Identifier: MIT
 /*
- * A report on pools. It adds up every route over all the pools of one name before it chooses the
- * busiest, so a route that is listed has its figures from every loop.
+ * The statistics of a pool, a route or a backend, and reports that gather them from many pools.
+ *
+ * A report adds up every route over all the pools of one name before it chooses the busiest, so a
+ * route that is listed has its figures from every loop. metric_family.c writes the text.
  */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "pool/metric_history.h"
+#include "pool/metric_family.h"
 #include "pool/pool.h"
+#include "util/options.h"
 
 #define DEFAULT_LIMIT 100
+
+/*
+ * What a pool remembers from one report to the next. The sum of the routes that are not listed would
+ * fall when one of them is, and Prometheus would take that for a restart. So its counters are held
+ * at the highest values that have been reported.
+ *
+ * A report can outlive its pools and be on another thread, so each has a reference.
+ */
+struct metric_history {
+	_Atomic unsigned int refs;
+	uint64_t
+		id; /* It is well mixed, so that a sum of ids tells one set of pools from another. */
+	pthread_mutex_t lock; /* Guards last. No other lock is taken under it. */
+	struct {
+		uint64_t scope;
+		struct fin_pool_stats stats;
+	} last[NR_ROW_KINDS];
+};
 
 /* The pools that have one name. */
 struct section {
@@ -31,6 +53,133 @@ struct fin_metrics {
 	char *labels; /* The labels of a row are put together here. */
 	size_t labels_size;
 };
+
+/* count_backend() supplies learned_timeout_ns and failing. */
+static struct fin_pool_stats stats_of(const struct slots *slots)
+{
+	struct fin_pool_stats stats = slots->stats;
+	const uint32_t *count = slots->count;
+
+	stats.leased = count[CONN_LEASED];
+	stats.available = count[CONN_IDLE];
+	stats.held_back = count[CONN_HELD_BACK] + count[CONN_RESERVED] +
+			  count[CONN_RESERVED_PROBING] + count[CONN_RESERVED_PARTIAL] +
+			  count[CONN_PROBING] + count[CONN_READING] + count[CONN_PARTIAL];
+	stats.connecting = count[CONN_OPENING] + count[CONN_ORPHANED];
+	stats.learned_timeout_ns = FIN_NEVER;
+	return stats;
+}
+
+static void count_backend(const struct backend *backend, struct fin_pool_stats *stats)
+{
+	stats->learned_timeout_ns = min_time(stats->learned_timeout_ns,
+					     backend->estimate.timeout_ns);
+	stats->failing += backend->is_listed && backend->health.failures;
+}
+
+static void count_backends(struct fin_route *route, void *stats)
+{
+	for_each_backend(&route->group, backend) {
+		if (backend->is_listed || backend->slots.used)
+			count_backend(backend, stats);
+	}
+}
+
+static void write_stats(struct fin_pool_stats *user_stats, const struct fin_pool_stats *stats)
+{
+	if (user_stats->size < sizeof(size_t))
+		user_stats->size = offsetofend(struct fin_pool_stats, learned_timeout_ns);
+	options_write(user_stats, stats, sizeof(*stats));
+}
+
+void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *user_stats)
+{
+	struct fin_pool_stats stats = stats_of(&pool->base.slots);
+
+	routes_for_each(pool, count_backends, &stats);
+	write_stats(user_stats, &stats);
+}
+
+void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *user_stats)
+{
+	struct fin_pool_stats stats = stats_of(&route->group.slots);
+
+	count_backends((struct fin_route *)route, &stats);
+	write_stats(user_stats, &stats);
+}
+
+int fin_route_get_backend(const struct fin_route *route, size_t index, struct fin_addr *addr,
+			  struct fin_pool_stats *user_stats)
+{
+	for_each_backend(&route->group, backend) {
+		struct fin_pool_stats stats;
+
+		if (!backend->addr.len || index--)
+			continue;
+		stats = stats_of(&backend->slots);
+		count_backend(backend, &stats);
+		if (addr)
+			*addr = backend->addr;
+		if (user_stats)
+			write_stats(user_stats, &stats);
+		return 0;
+	}
+	return -ENOENT;
+}
+
+struct metric_history *metric_history_new(void)
+{
+	static _Atomic uint32_t last_serial;
+	struct metric_history *history = calloc(1, sizeof(*history));
+
+	if (!history)
+		return NULL;
+	history->refs = 1;
+	history->id = ++last_serial * UINT64_C(0x9e3779b97f4a7c15);
+	history->id ^= history->id >> 29;
+	pthread_mutex_init(&history->lock, NULL);
+	return history;
+}
+
+void metric_history_put(struct metric_history *history)
+{
+	if (!history || --history->refs)
+		return;
+	pthread_mutex_destroy(&history->lock);
+	free(history);
+}
+
+/* Raise the counters of @rest to those of the last report, if that had the same @scope. */
+static void metric_history_apply(struct metric_history *history, enum row_kind kind, uint64_t scope,
+				 struct fin_pool_stats *rest)
+{
+	pthread_mutex_lock(&history->lock);
+	if (history->last[kind].scope == scope)
+		stats_raise_counters(rest, &history->last[kind].stats);
+	history->last[kind].scope = scope;
+	history->last[kind].stats = *rest;
+	pthread_mutex_unlock(&history->lock);
+}
+
+int fin_metrics_new(struct fin_metrics **result)
+{
+	struct fin_metrics *metrics = calloc(1, sizeof(*metrics));
+
+	*result = metrics;
+	if (!metrics)
+		return -ENOMEM;
+	pthread_mutex_init(&metrics->lock, NULL);
+	list_init(&metrics->sections);
+	metrics->limit = DEFAULT_LIMIT;
+	return 0;
+}
+
+void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit)
+{
+	pthread_mutex_lock(&metrics->lock);
+	metrics->limit = limit;
+	pthread_mutex_unlock(&metrics->lock);
+}
 
 static struct metric_row *to_row(struct hash_node *node)
 {
@@ -153,12 +302,13 @@ static void add_pool(const struct adding *adding, const struct fin_pool *pool)
 {
 	struct fin_pool_stats stats = { .size = sizeof(stats) };
 	struct section *section = adding->section;
-	uint64_t id = metric_history_id(pool->history);
+	uint64_t id = pool->history->id;
 
 	section->scope += id;
-	if (!section->history || id < metric_history_id(section->history)) {
+	if (!section->history || id < section->history->id) {
 		metric_history_put(section->history);
-		section->history = metric_history_get(pool->history);
+		section->history = pool->history;
+		section->history->refs++;
 	}
 	fin_pool_get_stats(pool, &stats);
 	section->total = add(adding, ROW_POOL, (const char *[]){ section->name }, &stats);
@@ -293,26 +443,6 @@ ssize_t fin_metrics_text(struct fin_metrics *metrics, char **text)
 		return (ssize_t)len;
 	free(*text);
 	return -ENOMEM;
-}
-
-int fin_metrics_new(struct fin_metrics **result)
-{
-	struct fin_metrics *metrics = calloc(1, sizeof(*metrics));
-
-	*result = metrics;
-	if (!metrics)
-		return -ENOMEM;
-	pthread_mutex_init(&metrics->lock, NULL);
-	list_init(&metrics->sections);
-	metrics->limit = DEFAULT_LIMIT;
-	return 0;
-}
-
-void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit)
-{
-	pthread_mutex_lock(&metrics->lock);
-	metrics->limit = limit;
-	pthread_mutex_unlock(&metrics->lock);
 }
 
 static void free_row(struct hash_node *node, void *arg)

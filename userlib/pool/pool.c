@@ -4,7 +4,6 @@
  * while it runs, and its drain.
  */
 #include "pool/pool.h"
-#include "pool/metric_history.h"
 #include "util/options.h"
 
 /* One call of fin_pool_drain(). It holds the pool's handle. */

@@ -7,19 +7,17 @@
  * Each file calls only those on the lines below it, and reports changes to those above through a
  * callback or a queued task.
  *
- *   pool.c, metrics.c, stats.c                   creating and closing a pool, and statistics
- *   metric_history.c, metric_family.c            what reports remember, and their text
- *   limit.c                                      changing limits
- *   route_table.c, target_list.c                 finding, creating and freeing routes
- *   serve.c, eviction.c                          finding a connection for the next waiter
- *   acquire.c                                    an acquire, from its start to its callback
- *   route.c                                      choosing a waiter, and opening connections
- *   stream_conn.c, stream_open.c, idle_input.c   a connection that is a stream
- *   foreign_conn.c                               a connection of another library
- *   lookup.c, conn_open.c                        opening any connection
- *   conn.c                                       the state machine of any connection
- *   balance.c, health.c, backend.c               a route's backends
- *   slots.c, wait_queue.c, estimate.c, backlog.c, keepalive.c, finwatcher.c
+ *   pool.c                                  a pool's options, limits, drain and close
+ *   metrics.c                               statistics, and reports of them
+ *   route.c                                 finding, creating and freeing routes
+ *   acquire.c                               an acquire, and who gets a connection
+ *   unread.c                                whether a request crossed a close
+ *   stream_conn.c, foreign_conn.c           the two kinds of connection
+ *   lookup.c                                the addresses of a name
+ *   conn.c                                  the life of any connection
+ *   backend.c                               which backend a route uses
+ *   estimate.c, keepalive.c, finwatcher.c   a peer's timeout, its silence and its FIN
+ *   metric_family.c                         Prometheus text
  */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
@@ -76,17 +74,21 @@ struct fin_pool {
 	struct metric_history *history;
 };
 
-/* acquire.c */
-void acquire_serve(struct waiter *waiter, struct conn *conn);
-void route_update(struct conn_group *group);
-void route_warm_up(struct alarm *alarm);
-bool serve_next(struct fin_pool *pool);
+/* metrics.c */
+struct metric_history *metric_history_new(void);
+void metric_history_put(struct metric_history *history);
 
 /* route.c */
 void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),
 		     void *arg);
 void routes_stop(struct fin_pool *pool);
 void routes_free(struct fin_pool *pool);
+
+/* acquire.c */
+void acquire_serve(struct waiter *waiter, struct conn *conn);
+void route_update(struct conn_group *group);
+void route_warm_up(struct alarm *alarm);
+bool serve_next(struct fin_pool *pool);
 
 static inline struct fin_route *to_route(const struct conn_group *group)
 {

@@ -19,10 +19,12 @@ struct slots {
 	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */
 };
 
-void slots_init(struct slots *slots, uint32_t max);
-struct list *slots_first_to_evict(const struct slots *slots);
-void slots_get_stats(const struct slots *slots, struct fin_pool_stats *stats);
-void histogram_add(struct fin_histogram *histogram, uint64_t duration_ns);
+static inline void slots_init(struct slots *slots, uint32_t max)
+{
+	for (int state = 0; state < CONN_CLOSED; state++)
+		list_init(&slots->conns[state]);
+	slots->stats.max = max;
+}
 
 static inline void slots_add(struct slots *slots, enum conn_state state, struct list *link)
 {
@@ -54,6 +56,19 @@ static inline int64_t slots_remaining(const struct slots *slots)
 static inline uint32_t slots_expected(const struct slots *slots)
 {
 	return slots->count[CONN_OPENING] + slots->count[CONN_READING] + slots->count[CONN_PROBING];
+}
+
+/* The link of the connection to close first when a slot is needed, or NULL if all are in use. */
+static inline struct list *slots_first_to_evict(const struct slots *slots)
+{
+	if (slots->count[CONN_ORPHANED])
+		return slots->conns[CONN_ORPHANED].next;
+	/* Take the newest: the peer will close the oldest soonest, which gives a timeout sample. */
+	if (slots->count[CONN_PARTIAL])
+		return slots->conns[CONN_PARTIAL].prev;
+	if (slots->count[CONN_HELD_BACK])
+		return slots->conns[CONN_HELD_BACK].prev;
+	return slots->count[CONN_IDLE] ? slots->conns[CONN_IDLE].next : NULL;
 }
 
 #endif
