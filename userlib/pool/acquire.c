@@ -14,11 +14,11 @@
 #include "util/options.h"
 
 /*
- * Evictions at the total limit are rationed. If the oldest waiter always got the next free slot, busy
- * routes would close one another's connections for nearly every lease. So after a burst, a waiter
- * first waits 20 ms for a release on its own route. Then a connection that is in demand is closed
- * only once in 50 reuses, plus four times a second. Meanwhile later waiters take their own routes'
- * connections, and these numbers bound how far they overtake.
+ * Evictions at the total limit are rationed. If the oldest waiter always got the next free slot,
+ * busy routes would close one another's connections for nearly every lease. So after a burst, a
+ * waiter first waits 20 ms for a release on its own route. Then a connection that is in demand is
+ * closed only once in 50 reuses, plus four times a second. Meanwhile later waiters take their own
+ * routes' connections, and these numbers bound how far they overtake.
  */
 #define EVICTION_BURST	    16
 #define RELEASE_WAIT_NS	    FIN_MS(20)
@@ -401,6 +401,7 @@ static void reuse(struct fin_route *route)
 	if (!conn_try_take(conn))
 		return;
 	lookup_note_reuse(conn);
+	/* Each reuse earns a part of an eviction. */
 	budget->full_ns -= min_time(budget->full_ns, EVICTION_COST_NS / REUSES_PER_EVICTION);
 	acquire_serve(waiter, conn);
 }

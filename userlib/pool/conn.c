@@ -395,31 +395,6 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 	return !is_partial && !is_risky;
 }
 
-/* Fire each idle connection's timer. A direct check could change these lists or free the group. */
-static void check_all_ages(struct alarm *alarm)
-{
-	struct conn_group *group = container_of(alarm, struct conn_group, recheck_idle);
-	static const enum conn_state states[] = { CONN_IDLE, CONN_HELD_BACK, CONN_RESERVED };
-	struct list *pos;
-
-	for (size_t i = 0; i < ARRAY_SIZE(states); i++) {
-		list_for_each(pos, &group->slots.conns[states[i]])
-			set_timer(conn_in_group(pos), 0);
-	}
-}
-
-/* @group must be zeroed. The caller goes on to give it at least one endpoint. */
-void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops)
-{
-	group->ops = ops;
-	group->pool = pool;
-	slots_init(&group->slots, pool->opts.max_per_route);
-	list_init(&group->waiters.matched);
-	list_init(&group->waiters.unmatched);
-	list_init(&group->backends);
-	alarm_init(&group->recheck_idle, check_all_ages);
-}
-
 /* Returns the FIN_WATCH flags of any input that has arrived already. */
 static uint32_t start_watching(struct conn *conn)
 {
@@ -711,4 +686,29 @@ static void timer_fired(struct alarm *alarm)
 		set_timer(conn, 0);
 		conn->ops->overdue(conn);
 	}
+}
+
+/* Fire each idle connection's timer. A direct check could change these lists or free the group. */
+static void check_all_ages(struct alarm *alarm)
+{
+	struct conn_group *group = container_of(alarm, struct conn_group, recheck_idle);
+	static const enum conn_state states[] = { CONN_IDLE, CONN_HELD_BACK, CONN_RESERVED };
+	struct list *pos;
+
+	for (size_t i = 0; i < ARRAY_SIZE(states); i++) {
+		list_for_each(pos, &group->slots.conns[states[i]])
+			set_timer(conn_in_group(pos), 0);
+	}
+}
+
+/* @group must be zeroed. The caller goes on to give it at least one endpoint. */
+void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops)
+{
+	group->ops = ops;
+	group->pool = pool;
+	slots_init(&group->slots, pool->opts.max_per_route);
+	list_init(&group->waiters.matched);
+	list_init(&group->waiters.unmatched);
+	list_init(&group->backends);
+	alarm_init(&group->recheck_idle, check_all_ages);
 }

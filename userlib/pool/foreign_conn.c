@@ -1,4 +1,8 @@
 // SPDX-License-Identifier: MIT
+/*
+ * A pooled connection of another library. conn.c decides what happens to it, and this file does that
+ * through the user's hooks. The socket is the library's, which may close it without telling.
+ */
 #include "pool/foreign_conn.h"
 #include "net/socket.h"
 

@@ -74,6 +74,7 @@ static void wait_for_backlog(struct stream_conn *sc)
 {
 	struct backlog_queue *queue = sc->backlog;
 
+	/* One that has tried again keeps its place. */
 	if (list_empty(&sc->in_backlog))
 		list_append(&queue->connects, &sc->in_backlog);
 	if (!is_first_in_queue(sc))
