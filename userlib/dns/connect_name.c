@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Connecting to a name: its addresses race, with staggered starts (RFC 8305). */
 #include <finloop/extend.h>
+#include <finloop/handle.h>
 #include <finloop/socket.h>
 
 #include "dns/resolve.h"
 #include "loop/op.h"
-#include "net/socket.h"
+#include "util/target.h"
 
 #define HEAD_START_NS FIN_MS(250)
 

@@ -3,7 +3,8 @@
 #ifndef NET_LOOKUP_H
 #define NET_LOOKUP_H
 
-#include "net/socket.h"
+#include "loop/op.h"
+#include "util/target.h"
 
 /* A lookup only moves down this list, and can go to LOOKUP_DONE from any stage. */
 enum lookup_stage {

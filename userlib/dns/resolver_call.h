@@ -6,8 +6,10 @@
 #ifndef NET_RESOLVER_CALL_H
 #define NET_RESOLVER_CALL_H
 
+#include <netdb.h>
+
 #include "loop/op.h"
-#include "net/socket.h"
+#include "util/target.h"
 
 /* The type of an operation that makes such a call. No user has it, so only a shutdown aborts it. */
 extern const struct op_type resolver_call_type;

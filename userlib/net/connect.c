@@ -5,7 +5,7 @@
 #include <finloop/extend.h>
 #include <finloop/socket.h>
 
-#include "net/socket.h"
+#include "io/socket.h"
 #include "net/stream.h"
 
 struct connect_op {

@@ -8,7 +8,7 @@
 
 #include <finloop/socket.h>
 
-#include "net/socket.h"
+#include "io/socket.h"
 #include "net/stream.h"
 #include "util/options.h"
 
@@ -76,7 +76,7 @@ static int accept_one(struct fin_listener *listener)
 	if (!stream)
 		return err;
 	if (listener->sets_nodelay)
-		socket_set_nodelay(stream->fd);
+		socket_set_nodelay(stream->fd, true);
 	listener->accepted = -1;
 	listener->reported_shortage = false;
 	listener->cb(listener->ctx, stream, 0);

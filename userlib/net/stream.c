@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Creating a stream, and its failure, its orderly end and its close. */
+/* A stream as a whole: its creation, failure, orderly end and close, and its socket's options. */
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "net/socket.h"
+#include <finloop/socket.h>
+
+#include "io/socket.h"
 #include "net/stream.h"
 
 static struct fin_stream *to_stream(struct handle *handle)
@@ -198,4 +200,30 @@ void fin_stream_reset(struct fin_stream *stream)
 int fin_stream_fd(const struct fin_stream *stream)
 {
 	return stream->fd;
+}
+
+int fin_stream_local_addr(const struct fin_stream *stream, struct fin_addr *addr)
+{
+	return socket_addr(stream->fd, addr);
+}
+
+int fin_stream_peer_addr(const struct fin_stream *stream, struct fin_addr *addr)
+{
+	return socket_peer_addr(stream->fd, addr);
+}
+
+int fin_stream_set_nodelay(struct fin_stream *stream, bool nodelay)
+{
+	return socket_set_nodelay(stream->fd, nodelay);
+}
+
+int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64_t interval_ns,
+			     unsigned int count)
+{
+	return socket_set_keepalive(stream->fd, idle_ns, interval_ns, count);
+}
+
+int fin_stream_set_user_timeout(struct fin_stream *stream, uint64_t timeout_ns)
+{
+	return socket_set_user_timeout(stream->fd, timeout_ns);
 }

@@ -11,7 +11,7 @@
 #include <finloop/fs.h>
 #include <finloop/unix.h>
 
-#include "net/socket.h"
+#include "io/socket.h"
 #include "net/stream.h"
 
 #define MAX_UNTAKEN  1024

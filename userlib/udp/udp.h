@@ -5,7 +5,8 @@
 
 #include <finloop/udp.h>
 
-#include "net/socket.h"
+#include "io/socket.h"
+#include "loop/handle.h"
 
 struct fin_udp {
 	struct handle handle;

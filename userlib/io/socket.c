@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Making sockets and setting their options: calls that never block, so they are made directly. */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include <finloop/socket.h>
-
-#include "net/socket.h"
+#include "io/socket.h"
 
 static int socket_set(int fd, int level, int option, int value)
 {
@@ -38,10 +36,16 @@ int socket_addr(int fd, struct fin_addr *addr)
 	return getsockname(fd, &addr->sa, &addr->len) ? -errno : 0;
 }
 
-/* Writes are gathered already, so Nagle's algorithm would only add delay. Fails unless it is TCP. */
-int socket_set_nodelay(int fd)
+int socket_peer_addr(int fd, struct fin_addr *addr)
 {
-	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };
+	return getpeername(fd, &addr->sa, &addr->len) ? -errno : 0;
+}
+
+/* Fails unless it is TCP. Our sockets start with it set, because writes are gathered already. */
+int socket_set_nodelay(int fd, bool nodelay)
+{
+	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, nodelay);
 }
 
 /* Make close() send a reset, and discard what the kernel has yet to deliver. */
@@ -60,7 +64,7 @@ bool socket_adopt(int fd)
 {
 	if (fd > STDERR_FILENO)
 		fcntl(fd, F_SETFD, FD_CLOEXEC);
-	return !socket_set_nodelay(fd);
+	return !socket_set_nodelay(fd, true);
 }
 
 int socket_open(const struct fin_addr *addr, int type)
@@ -70,7 +74,7 @@ int socket_open(const struct fin_addr *addr, int type)
 	if (fd < 0)
 		return -errno;
 	if (type == SOCK_STREAM && addr->sa.sa_family != AF_UNIX)
-		socket_set_nodelay(fd);
+		socket_set_nodelay(fd, true);
 	return fd;
 }
 
@@ -103,22 +107,6 @@ int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags)
 	return err ?: fd;
 }
 
-int fin_stream_local_addr(const struct fin_stream *stream, struct fin_addr *addr)
-{
-	return socket_addr(fin_stream_fd(stream), addr);
-}
-
-int fin_stream_peer_addr(const struct fin_stream *stream, struct fin_addr *addr)
-{
-	*addr = (struct fin_addr){ .len = sizeof(addr->storage) };
-	return getpeername(fin_stream_fd(stream), &addr->sa, &addr->len) ? -errno : 0;
-}
-
-int fin_stream_set_nodelay(struct fin_stream *stream, bool nodelay)
-{
-	return socket_set(fin_stream_fd(stream), IPPROTO_TCP, TCP_NODELAY, nodelay);
-}
-
 static int in_units(uint64_t time_ns, uint64_t unit_ns)
 {
 	uint64_t units = time_ns / unit_ns + !!(time_ns % unit_ns);
@@ -143,14 +131,8 @@ int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigne
 	return err ?: socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-int fin_stream_set_keepalive(struct fin_stream *stream, uint64_t idle_ns, uint64_t interval_ns,
-			     unsigned int count)
+int socket_set_user_timeout(int fd, uint64_t timeout_ns)
 {
-	return socket_set_keepalive(fin_stream_fd(stream), idle_ns, interval_ns, count);
-}
-
-int fin_stream_set_user_timeout(struct fin_stream *stream, uint64_t timeout_ns)
-{
-	return socket_set(fin_stream_fd(stream), IPPROTO_TCP, TCP_USER_TIMEOUT,
+	return socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
 			  timeout_ns == FIN_NEVER ? 0 : in_units(timeout_ns, FIN_MS(1)));
 }
