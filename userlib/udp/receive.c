@@ -35,24 +35,29 @@ struct batch {
 	_Alignas(struct cmsghdr) char control[MAX_BATCH][CONTROL_SIZE];
 };
 
+static struct fin_loop *loop_of(const struct udp_receiver *rx)
+{
+	return rx->socket->handle.loop;
+}
+
 static struct packet *to_packet(struct list *link)
 {
 	return container_of(link, struct packet, link);
 }
 
-static void free_packet(struct fin_udp *udp, struct packet *packet)
+static void free_packet(struct udp_receiver *rx, struct packet *packet)
 {
 	list_remove(&packet->link);
-	block_put(&udp->handle.loop->blocks, packet);
+	block_put(&loop_of(rx)->blocks, packet);
 }
 
 /* Returns how many packets there was memory for. */
-static int prepare_batch(struct fin_udp *udp, struct batch *batch)
+static int prepare_batch(struct udp_receiver *rx, struct batch *batch)
 {
 	int count;
 
-	for (count = 0; count < udp->batch_size; count++) {
-		struct packet *packet = block_get(&udp->handle.loop->blocks,
+	for (count = 0; count < rx->batch_size; count++) {
+		struct packet *packet = block_get(&loop_of(rx)->blocks,
 						  sizeof(*packet) + MAX_PACKET);
 
 		if (!packet)
@@ -85,7 +90,7 @@ static uint32_t datagram_len(struct mmsghdr *message)
 	return len > 0 ? (uint32_t)len : message->msg_len;
 }
 
-static void hold_packet(struct fin_udp *udp, struct packet *packet, struct mmsghdr *message)
+static void hold_packet(struct udp_receiver *rx, struct packet *packet, struct mmsghdr *message)
 {
 	socklen_t name_len = message->msg_hdr.msg_namelen;
 
@@ -96,58 +101,58 @@ static void hold_packet(struct fin_udp *udp, struct packet *packet, struct mmsgh
 	packet->from.len = name_len;
 	memset((char *)&packet->from.storage + name_len, 0,
 	       sizeof(packet->from.storage) - name_len);
-	list_append(&udp->held, &packet->link);
+	list_append(&rx->held, &packet->link);
 }
 
 /*
  * UDP_GRO changes what every reader of the socket gets, so it is only for one that nobody else can
  * name. It is never cleared: packets that were queued would stay joined, with their size unknown.
  */
-static void try_gro(struct fin_udp *udp)
+static void try_gro(struct udp_receiver *rx)
 {
-	if (udp->has_tried_gro || udp_is_exposed(udp))
+	if (rx->has_tried_gro || udp_is_exposed(rx->socket))
 		return;
-	udp->has_tried_gro = true;
-	(void)setsockopt(udp->fd, SOL_UDP, UDP_GRO, &(int){ 1 }, sizeof(int));
+	rx->has_tried_gro = true;
+	(void)setsockopt(rx->socket->fd, SOL_UDP, UDP_GRO, &(int){ 1 }, sizeof(int));
 }
 
 /* Preparing a packet has a cost, so batches are only as large as the traffic calls for. */
-static void adapt(struct fin_udp *udp, int received)
+static void adapt(struct udp_receiver *rx, int received)
 {
-	if (udp->is_adopted || received <= 0)
+	if (!rx->reads_ahead || received <= 0)
 		return;
-	if (received == udp->batch_size && udp->batch_size < MAX_BATCH)
-		udp->batch_size *= 2;
-	else if (received <= udp->batch_size / 4 && udp->batch_size > MIN_BATCH)
-		udp->batch_size /= 2;
+	if (received == rx->batch_size && rx->batch_size < MAX_BATCH)
+		rx->batch_size *= 2;
+	else if (received <= rx->batch_size / 4 && rx->batch_size > MIN_BATCH)
+		rx->batch_size /= 2;
 	if (received > 1)
-		try_gro(udp);
+		try_gro(rx);
 }
 
-/* Returns how many packets it has added to udp->held, or an error; 0 if there is no memory. */
-static int receive_batch(struct fin_udp *udp, bool *emptied)
+/* Returns how many packets it has added to rx->held, or an error; 0 if there is no memory. */
+static int receive_batch(struct udp_receiver *rx, bool *emptied)
 {
 	struct batch batch;
-	int room = prepare_batch(udp, &batch), received;
+	int room = prepare_batch(rx, &batch), received;
 
 	if (!room)
 		return 0;
-	udp->recv.buf = batch.messages;
-	udp->recv.len = room;
-	received = io_call_now(&udp->recv);
-	udp->recv.buf = NULL;
+	rx->io.buf = batch.messages;
+	rx->io.len = room;
+	received = io_call_now(&rx->io);
+	rx->io.buf = NULL;
 	for (int i = 0; i < received; i++)
-		hold_packet(udp, batch.packets[i], &batch.messages[i]);
+		hold_packet(rx, batch.packets[i], &batch.messages[i]);
 	for (int i = room - 1; i >= 0 && i >= received; i--)
-		block_put(&udp->handle.loop->blocks, batch.packets[i]);
+		block_put(&loop_of(rx)->blocks, batch.packets[i]);
 	*emptied = received > 0 && received < room;
-	adapt(udp, received);
+	adapt(rx, received);
 	return received;
 }
 
-static void deliver_one(struct fin_udp *udp)
+static void deliver_one(struct udp_receiver *rx)
 {
-	struct packet *packet = to_packet(udp->held.next);
+	struct packet *packet = to_packet(rx->held.next);
 	size_t len = min_size(packet->datagram_len, packet->len - packet->delivered);
 	char *data = packet->data + packet->delivered;
 
@@ -157,147 +162,149 @@ static void deliver_one(struct fin_udp *udp)
 	 */
 	if (packet->delivered % _Alignof(uint64_t))
 		data = memmove(packet->data, data, len);
-	udp->cb(udp->ctx, data, (ssize_t)len, &packet->from);
+	rx->cb(rx->ctx, data, (ssize_t)len, &packet->from);
 	packet->delivered += len;
 	if (packet->delivered == packet->len)
-		free_packet(udp, packet);
+		free_packet(rx, packet);
 }
 
 /* A pause may be long, so what is held moves to blocks of its own size, where memory allows. */
-static void shrink_held(struct fin_udp *udp)
+static void shrink_held(struct udp_receiver *rx)
 {
-	for (struct list *pos = udp->held.next; pos != &udp->held; pos = pos->next) {
+	for (struct list *pos = rx->held.next; pos != &rx->held; pos = pos->next) {
 		struct packet *old = to_packet(pos), *packet;
 
 		if (old->is_shrunk)
 			continue;
-		packet = block_copy(&udp->handle.loop->blocks, old, sizeof(*old) + old->len);
+		packet = block_copy(&loop_of(rx)->blocks, old, sizeof(*old) + old->len);
 		if (!packet)
 			return;
 		packet->is_shrunk = true;
 		list_append(pos, &packet->link);
-		free_packet(udp, old);
+		free_packet(rx, old);
 		pos = &packet->link;
 	}
 }
 
-static void wait_for_datagram(struct fin_udp *udp)
+static void wait_for_datagram(struct udp_receiver *rx)
 {
-	struct handle *handle = &udp->handle;
+	struct handle *handle = &rx->socket->handle;
 
 	if (!handle->active)
 		return;
-	if (!list_empty(&udp->held))
-		loop_defer(handle->loop, &udp->deliver);
-	else if (!io_is_busy(&udp->recv) && !alarm_is_set(&udp->backoff))
-		handle_submit(handle, &udp->recv);
+	if (!list_empty(&rx->held))
+		loop_defer(handle->loop, &rx->deliver);
+	else if (!io_is_busy(&rx->io) && !alarm_is_set(&rx->backoff))
+		handle_submit(handle, &rx->io);
 }
 
 /* Returns how many callbacks it has made, which is at most @budget. */
-static int deliver_held(struct fin_udp *udp, int budget)
+static int deliver_held(struct udp_receiver *rx, int budget)
 {
 	int n;
 
-	for (n = 0; n < budget && !list_empty(&udp->held) && handle_is_live(&udp->handle); n++) {
-		deliver_one(udp);
-		loop_after_callback(udp->handle.loop);
+	for (n = 0; n < budget && !list_empty(&rx->held) && handle_is_live(&rx->socket->handle);
+	     n++) {
+		deliver_one(rx);
+		loop_after_callback(loop_of(rx));
 	}
 	return n;
 }
 
-static void receive_some(struct fin_udp *udp)
+static void receive_some(struct udp_receiver *rx)
 {
-	struct fin_loop *loop = udp->handle.loop;
+	struct fin_loop *loop = loop_of(rx);
 	bool had_error = false, emptied = false;
-	int n = deliver_held(udp, LOOP_BUDGET);
+	int n = deliver_held(rx, LOOP_BUDGET);
 
-	while (n < RECEIVE_BUDGET && !emptied && handle_is_live(&udp->handle)) {
-		int result = receive_batch(udp, &emptied);
+	while (n < RECEIVE_BUDGET && !emptied && handle_is_live(&rx->socket->handle)) {
+		int result = receive_batch(rx, &emptied);
 
 		if (!result) {
-			alarm_start(loop, &udp->backoff, BACKOFF_NS);
+			alarm_start(loop, &rx->backoff, BACKOFF_NS);
 			break;
 		}
 		if (result == -EAGAIN) {
 			if (!n || had_error)
-				udp_drop_reported_error(udp);
+				udp_drop_reported_error(rx->socket);
 			break;
 		}
 		if (result > 0) {
-			n += deliver_held(udp, LOOP_BUDGET - n);
+			n += deliver_held(rx, LOOP_BUDGET - n);
 			continue;
 		}
 		had_error = true;
 		n++;
-		udp->cb(udp->ctx, NULL, result, NULL);
+		rx->cb(rx->ctx, NULL, result, NULL);
 		loop_after_callback(loop);
 	}
-	wait_for_datagram(udp);
+	wait_for_datagram(rx);
 }
 
-static void shrink_if_paused(struct fin_udp *udp)
+static void shrink_if_paused(struct udp_receiver *rx)
 {
-	if (!udp->handle.active && !udp->handle.closing)
-		shrink_held(udp);
+	if (!rx->socket->handle.active && !rx->socket->handle.closing)
+		shrink_held(rx);
 }
 
 static void datagram_arrived(struct task *task)
 {
-	struct fin_udp *udp = container_of(task, struct fin_udp, recv.task);
-	int result = handle_take(&udp->handle, &udp->recv);
+	struct udp_receiver *rx = container_of(task, struct udp_receiver, io.task);
+	int result = handle_take(&rx->socket->handle, &rx->io);
 
 	/* The engine could not wait for the socket, and would fail again at once. */
-	if (result < 0 && udp->handle.active) {
-		alarm_start(udp->handle.loop, &udp->backoff, BACKOFF_NS);
-		udp->cb(udp->ctx, NULL, result, NULL);
+	if (result < 0 && rx->socket->handle.active) {
+		alarm_start(loop_of(rx), &rx->backoff, BACKOFF_NS);
+		rx->cb(rx->ctx, NULL, result, NULL);
 	}
-	receive_some(udp);
-	shrink_if_paused(udp);
+	receive_some(rx);
+	shrink_if_paused(rx);
 }
 
 static void deliver(struct task *task)
 {
-	struct fin_udp *udp = container_of(task, struct fin_udp, deliver);
+	struct udp_receiver *rx = container_of(task, struct udp_receiver, deliver);
 
-	deliver_held(udp, LOOP_BUDGET);
-	wait_for_datagram(udp);
-	shrink_if_paused(udp);
+	deliver_held(rx, LOOP_BUDGET);
+	wait_for_datagram(rx);
+	shrink_if_paused(rx);
 }
 
 static void try_again(struct alarm *alarm)
 {
-	wait_for_datagram(container_of(alarm, struct fin_udp, backoff));
+	wait_for_datagram(container_of(alarm, struct udp_receiver, backoff));
 }
 
-void udp_input_init(struct fin_udp *udp)
+void udp_receiver_init(struct udp_receiver *rx, struct udp_socket *socket, bool reads_ahead)
 {
-	udp->recv = (struct io){ .kind = IO_RECVMMSG, .hints = IO_LONG_LIVED, .fd = udp->fd };
-	task_init(&udp->recv.task, datagram_arrived);
-	task_init(&udp->deliver, deliver);
-	alarm_init(&udp->backoff, try_again);
-	list_init(&udp->held);
-	/* What is read ahead is lost to the socket's other readers if this one pauses or closes. */
-	udp->batch_size = udp->is_adopted ? 1 : MIN_BATCH;
+	rx->socket = socket;
+	rx->io = (struct io){ .kind = IO_RECVMMSG, .hints = IO_LONG_LIVED, .fd = socket->fd };
+	task_init(&rx->io.task, datagram_arrived);
+	task_init(&rx->deliver, deliver);
+	alarm_init(&rx->backoff, try_again);
+	list_init(&rx->held);
+	rx->reads_ahead = reads_ahead;
+	rx->batch_size = reads_ahead ? MIN_BATCH : 1;
 }
 
-void udp_input_stop(struct fin_udp *udp)
+void udp_receiver_set_callback(struct udp_receiver *rx, fin_datagram_cb cb, void *ctx)
 {
-	handle_set_active(&udp->handle, false);
-	task_unqueue(&udp->deliver);
-	alarm_stop(udp->handle.loop, &udp->backoff);
-	io_cancel(&udp->handle.loop->io, &udp->recv);
+	rx->cb = cb;
+	rx->ctx = ctx;
+	handle_set_active(&rx->socket->handle, cb && !rx->socket->handle.closing);
+	wait_for_datagram(rx);
 }
 
-void udp_input_free(struct fin_udp *udp)
+void udp_receiver_stop(struct udp_receiver *rx)
 {
-	while (!list_empty(&udp->held))
-		free_packet(udp, to_packet(udp->held.next));
+	handle_set_active(&rx->socket->handle, false);
+	task_unqueue(&rx->deliver);
+	alarm_stop(loop_of(rx), &rx->backoff);
+	io_cancel(&loop_of(rx)->io, &rx->io);
 }
 
-void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx)
+void udp_receiver_free(struct udp_receiver *rx)
 {
-	udp->cb = cb;
-	udp->ctx = ctx;
-	handle_set_active(&udp->handle, cb && !udp->handle.closing);
-	wait_for_datagram(udp);
+	while (!list_empty(&rx->held))
+		free_packet(rx, to_packet(rx->held.next));
 }

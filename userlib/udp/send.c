@@ -8,6 +8,7 @@
 #include <netinet/udp.h>
 #include <string.h>
 
+#include "io/socket.h"
 #include "loop/op.h"
 #include "udp/udp.h"
 
@@ -21,7 +22,7 @@
 /* A send is queued by op.io.task.link, and holds the handle. op.block is its address, or NULL. */
 struct send_op {
 	struct op op;
-	struct fin_udp *udp;
+	struct handle *handle;
 	struct iovec bytes;
 	ssize_t result;
 	bool is_queued;
@@ -42,7 +43,7 @@ static void report(struct task *task)
 {
 	struct send_op *send = op_of(task);
 
-	handle_put(&send->udp->handle);
+	handle_put(send->handle);
 	op_finish(&send->op, send->result);
 }
 
@@ -87,15 +88,15 @@ static void set_segment_size(struct msghdr *run, void *control)
 }
 
 /* Returns whether the batch has a run. */
-static bool fill_batch(const struct fin_udp *udp, struct batch *batch, bool with_runs)
+static bool fill_batch(const struct udp_sender *tx, struct batch *batch, bool with_runs)
 {
 	const struct send_op *first = NULL;
 	struct msghdr *message = NULL;
 
 	batch->nr_messages = 0;
 	batch->nr_datagrams = 0;
-	for (struct list *pos = udp->sends.next;
-	     pos != &udp->sends && batch->nr_datagrams < MAX_DATAGRAMS; pos = pos->next) {
+	for (struct list *pos = tx->sends.next;
+	     pos != &tx->sends && batch->nr_datagrams < MAX_DATAGRAMS; pos = pos->next) {
 		const struct send_op *send = op_of(pos);
 		struct fin_addr *to = send->op.block;
 
@@ -123,14 +124,15 @@ static bool fill_batch(const struct fin_udp *udp, struct batch *batch, bool with
  * A kernel that does not know UDP_SEGMENT would ignore it, and send a run as one datagram. And a
  * user who has set it on the socket expects each send to be cut to that size.
  */
-static bool can_segment(struct fin_udp *udp)
+static bool can_segment(struct udp_sender *tx)
 {
 	socklen_t len = sizeof(int);
 	int size = 0;
 
-	if (!udp->can_segment || udp_is_exposed(udp))
-		udp->can_segment = !getsockopt(udp->fd, SOL_UDP, UDP_SEGMENT, &size, &len) && !size;
-	return udp->can_segment;
+	if (!tx->can_segment || udp_is_exposed(tx->socket))
+		tx->can_segment = !getsockopt(tx->socket->fd, SOL_UDP, UDP_SEGMENT, &size, &len) &&
+				  !size;
+	return tx->can_segment;
 }
 
 /* These are about the destination, or come from ICMP, so a single datagram would get the same. */
@@ -152,14 +154,14 @@ static bool is_destination_error(int error)
 }
 
 /* Returns how many messages the kernel has taken, or the error of the first datagram. */
-static int send_messages(struct fin_udp *udp, struct batch *batch)
+static int send_messages(struct udp_sender *tx, struct batch *batch)
 {
 	int sent;
 
-	udp->send.buf = batch->messages;
-	udp->send.len = batch->nr_messages;
-	sent = io_call_now(&udp->send);
-	udp->send.buf = NULL;
+	tx->io.buf = batch->messages;
+	tx->io.len = batch->nr_messages;
+	sent = io_call_now(&tx->io);
+	tx->io.buf = NULL;
 	return sent;
 }
 
@@ -167,99 +169,92 @@ static int send_messages(struct fin_udp *udp, struct batch *batch)
  * As send_messages(), for the head of the queue. A path refuses a run if its MTU is too small or it
  * cannot compute checksums. Nothing has been sent then, and each datagram gets its own answer.
  */
-static int send_head(struct fin_udp *udp, struct batch *batch)
+static int send_head(struct udp_sender *tx, struct batch *batch)
 {
 	int result;
 
-	if (!fill_batch(udp, batch, !udp->unsegmented))
-		return send_messages(udp, batch);
-	if (can_segment(udp)) {
+	if (!fill_batch(tx, batch, !tx->unsegmented))
+		return send_messages(tx, batch);
+	if (can_segment(tx)) {
 		if (batch->messages[0].msg_hdr.msg_iovlen == 1)
-			return send_messages(udp, batch);
+			return send_messages(tx, batch);
 		/* An EMSGSIZE from ICMP is for the next send, and would be taken for a refusal. */
-		result = socket_get(udp->fd, SO_ERROR);
+		result = socket_get(tx->socket->fd, SO_ERROR);
 		if (result > 0)
 			return -result;
-		result = send_messages(udp, batch);
+		result = send_messages(tx, batch);
 		if (result >= 0 || result == -EAGAIN || is_destination_error(result))
 			return result;
 	}
-	udp->unsegmented = RETRY_AFTER;
-	fill_batch(udp, batch, false);
-	return send_messages(udp, batch);
+	tx->unsegmented = RETRY_AFTER;
+	fill_batch(tx, batch, false);
+	return send_messages(tx, batch);
 }
 
 /* Returns how many sends have ended: 0 if the socket has no room. */
-static int send_batch(struct fin_udp *udp)
+static int send_batch(struct udp_sender *tx)
 {
 	struct batch batch;
-	int sent = send_head(udp, &batch), ended = 0;
+	int sent = send_head(tx, &batch), ended = 0;
 
 	if (sent == -EAGAIN)
 		return 0;
 	if (sent < 0) {
-		finish(op_of(udp->sends.next), sent);
+		finish(op_of(tx->sends.next), sent);
 		return 1;
 	}
 	for (int i = 0; i < sent; i++)
 		ended += (int)batch.messages[i].msg_hdr.msg_iovlen;
 	for (int i = 0; i < ended; i++) {
-		struct send_op *send = op_of(udp->sends.next);
+		struct send_op *send = op_of(tx->sends.next);
 
 		finish(send, (ssize_t)send->bytes.iov_len);
 	}
-	udp->unsegmented -= min_size(udp->unsegmented, ended);
+	tx->unsegmented -= min_size(tx->unsegmented, ended);
 	return ended;
 }
 
 /* Returns whether any send has ended. */
-static bool send_queued(struct fin_udp *udp)
+static bool send_queued(struct udp_sender *tx)
 {
 	int total = 0, count = 1;
 
-	while (count && total < LOOP_BUDGET && !list_empty(&udp->sends)) {
-		count = send_batch(udp);
+	while (count && total < LOOP_BUDGET && !list_empty(&tx->sends)) {
+		count = send_batch(tx);
 		total += count;
 	}
-	if (!list_empty(&udp->sends))
-		handle_submit(&udp->handle, &udp->send);
+	if (!list_empty(&tx->sends))
+		handle_submit(&tx->socket->handle, &tx->io);
 	return total;
 }
 
 static void flush(struct task *task)
 {
-	struct fin_udp *udp = container_of(task, struct fin_udp, flush);
+	struct udp_sender *tx = container_of(task, struct udp_sender, flush);
 
-	if (!io_is_busy(&udp->send))
-		send_queued(udp);
+	if (!io_is_busy(&tx->io))
+		send_queued(tx);
 }
 
 static void became_writable(struct task *task)
 {
-	struct fin_udp *udp = container_of(task, struct fin_udp, send.task);
-	int result = handle_take(&udp->handle, &udp->send);
+	struct udp_sender *tx = container_of(task, struct udp_sender, io.task);
+	int result = handle_take(&tx->socket->handle, &tx->io);
 
-	if (result < 0 && !list_empty(&udp->sends))
-		finish(op_of(udp->sends.next), result);
+	if (result < 0 && !list_empty(&tx->sends))
+		finish(op_of(tx->sends.next), result);
 	/* If there is no room after all, the socket was ready because of its error queue. */
-	if (!send_queued(udp) && !list_empty(&udp->sends) && result >= 0)
-		udp_drop_reported_error(udp);
+	if (!send_queued(tx) && !list_empty(&tx->sends) && result >= 0)
+		udp_drop_reported_error(tx->socket);
 }
 
-void udp_output_init(struct fin_udp *udp)
+void udp_sender_init(struct udp_sender *tx, struct udp_socket *socket)
 {
-	list_init(&udp->sends);
-	task_init(&udp->flush, flush);
-	udp->send = (struct io){ .kind = IO_SENDMMSG, .hints = IO_LONG_LIVED, .fd = udp->fd };
-	task_init(&udp->send.task, became_writable);
-}
-
-void udp_output_stop(struct fin_udp *udp)
-{
-	while (!list_empty(&udp->sends))
-		op_abort(op_of(udp->sends.next), -ECANCELED);
-	task_unqueue(&udp->flush);
-	io_cancel(&udp->handle.loop->io, &udp->send);
+	tx->socket = socket;
+	list_init(&tx->sends);
+	task_init(&tx->flush, flush);
+	tx->io = (struct io){ .kind = IO_SENDMMSG, .hints = IO_LONG_LIVED, .fd = socket->fd };
+	task_init(&tx->io.task, became_writable);
 }
 
 static void abort_send(struct op *op)
@@ -272,10 +267,10 @@ static void abort_send(struct op *op)
 
 static const struct op_type send_type = { .name = "fin_udp_send", .abort = abort_send };
 
-fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *data, size_t len,
-		    fin_result_cb cb, void *ctx)
+fin_op udp_sender_queue(struct udp_sender *tx, const struct fin_addr *to, const void *data,
+			size_t len, fin_result_cb cb, void *ctx)
 {
-	struct handle *handle = &udp->handle;
+	struct handle *handle = &tx->socket->handle;
 	struct fin_loop *loop = handle->loop;
 	int err = -FIN_ECLOSED;
 	struct send_op *send = handle->closing ? NULL : op_new(loop, &send_type, report, &err);
@@ -287,13 +282,21 @@ fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *
 		op_free(&send->op);
 		return -ENOMEM;
 	}
-	send->udp = udp;
+	send->handle = handle;
 	send->bytes = (struct iovec){ (void *)data, len };
 	send->is_queued = true;
 	send->op.cb = cb;
 	send->op.ctx = ctx;
 	handle_hold(handle);
-	list_append(&udp->sends, &send->op.io.task.link);
-	loop_queue(loop, &loop->flush, &udp->flush);
+	list_append(&tx->sends, &send->op.io.task.link);
+	loop_queue(loop, &loop->flush, &tx->flush);
 	return op_number(&send->op);
+}
+
+void udp_sender_stop(struct udp_sender *tx)
+{
+	while (!list_empty(&tx->sends))
+		op_abort(op_of(tx->sends.next), -ECANCELED);
+	task_unqueue(&tx->flush);
+	io_cancel(&tx->socket->handle.loop->io, &tx->io);
 }

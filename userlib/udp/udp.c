@@ -1,30 +1,37 @@
 // SPDX-License-Identifier: MIT
-/* A UDP socket: creating, adopting and closing it, and its options. */
+/* A UDP socket: the handle, and every public call on it. */
 #include <unistd.h>
 
+#include "io/socket.h"
 #include "udp/udp.h"
+
+struct fin_udp {
+	struct udp_socket socket;
+	struct udp_receiver rx;
+	struct udp_sender tx;
+};
 
 static struct fin_udp *to_udp(const struct handle *handle)
 {
-	return container_of(handle, struct fin_udp, handle);
+	return container_of(handle, struct fin_udp, socket.handle);
 }
 
 static void udp_stop(struct handle *handle)
 {
-	udp_input_stop(to_udp(handle));
-	udp_output_stop(to_udp(handle));
+	udp_receiver_stop(&to_udp(handle)->rx);
+	udp_sender_stop(&to_udp(handle)->tx);
 }
 
 static int udp_fd(const struct handle *handle)
 {
-	return to_udp(handle)->fd;
+	return to_udp(handle)->socket.fd;
 }
 
 static void udp_release(struct handle *handle)
 {
-	udp_input_free(to_udp(handle));
-	loop_close_fd(handle->loop, to_udp(handle)->fd);
-	to_udp(handle)->fd = -1;
+	udp_receiver_free(&to_udp(handle)->rx);
+	loop_close_fd(handle->loop, to_udp(handle)->socket.fd);
+	to_udp(handle)->socket.fd = -1;
 }
 
 static const struct handle_type udp_type = {
@@ -42,11 +49,11 @@ static int udp_new(struct fin_loop *loop, struct fin_udp **result, int fd, bool 
 
 	if (!udp)
 		return err;
-	udp->fd = fd;
-	udp->is_adopted = is_adopted;
-	udp->is_exposed = is_adopted;
-	udp_input_init(udp);
-	udp_output_init(udp);
+	udp->socket.fd = fd;
+	udp->socket.is_exposed = is_adopted;
+	/* What is read ahead is lost to the socket's other readers if this one pauses or closes. */
+	udp_receiver_init(&udp->rx, &udp->socket, !is_adopted);
+	udp_sender_init(&udp->tx, &udp->socket);
 	*result = udp;
 	return 0;
 }
@@ -81,12 +88,23 @@ int fin_udp_adopt(struct fin_loop *loop, struct fin_udp **udp, int fd)
 	return err;
 }
 
+void fin_udp_receive(struct fin_udp *udp, fin_datagram_cb cb, void *ctx)
+{
+	udp_receiver_set_callback(&udp->rx, cb, ctx);
+}
+
+fin_op fin_udp_send(struct fin_udp *udp, const struct fin_addr *to, const void *data, size_t len,
+		    fin_result_cb cb, void *ctx)
+{
+	return udp_sender_queue(&udp->tx, to, data, len, cb, ctx);
+}
+
 int fin_udp_connect(struct fin_udp *udp, const struct fin_addr *peer)
 {
 	const struct fin_addr nobody = { .sa.sa_family = AF_UNSPEC, .len = sizeof(nobody.sa) };
 
 	peer = peer ?: &nobody;
-	return connect(udp->fd, &peer->sa, peer->len) ? -errno : 0;
+	return connect(udp->socket.fd, &peer->sa, peer->len) ? -errno : 0;
 }
 
 int fin_udp_set_membership(struct fin_udp *udp, const struct fin_addr *group, unsigned int ifindex,
@@ -96,16 +114,16 @@ int fin_udp_set_membership(struct fin_udp *udp, const struct fin_addr *group, un
 	int level = group->sa.sa_family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
 	int option = member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP;
 
-	return setsockopt(udp->fd, level, option, &request, sizeof(request)) ? -errno : 0;
+	return setsockopt(udp->socket.fd, level, option, &request, sizeof(request)) ? -errno : 0;
 }
 
 int fin_udp_addr(const struct fin_udp *udp, struct fin_addr *addr)
 {
-	return socket_addr(udp->fd, addr);
+	return socket_addr(udp->socket.fd, addr);
 }
 
 int fin_udp_fd(const struct fin_udp *udp)
 {
-	__atomic_store_n(&((struct fin_udp *)udp)->is_exposed, true, __ATOMIC_RELAXED);
-	return udp->fd;
+	__atomic_store_n(&((struct fin_udp *)udp)->socket.is_exposed, true, __ATOMIC_RELAXED);
+	return udp->socket.fd;
 }
