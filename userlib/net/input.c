@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * A stream's input. A receive is in flight only while someone wants input and none is held, so a
- * stream never has more than one buffer of it.
+ * stream never has more than one buffer of it. It goes to the read callback, or to the one
+ * fin_stream_read_into() that is in progress.
  */
 #include <string.h>
 
@@ -15,6 +16,14 @@
 
 /* The most receives in a row from a socket that has more than a buffer of input. */
 #define BULK_BUDGET 16
+
+/* Whose memory a receive fills. */
+enum recv_target {
+	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
+	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
+	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
+	RECV_WITH_FDS,	  /* The io is a poll, and fds_receive() then fills a block. */
+};
 
 static size_t held_len(const struct fin_stream *stream)
 {
@@ -78,6 +87,12 @@ bool input_is_buffered(const struct fin_stream *stream)
 {
 	return has_input(stream) ||
 	       (io_is_done(&stream->recv) && stream->recv.result != -ECANCELED);
+}
+
+/* Whether a receive is in flight into the reader's buffer. */
+static bool input_is_direct(const struct fin_stream *stream)
+{
+	return io_is_busy(&stream->recv) && stream->recv_target == RECV_INTO_READER;
 }
 
 static enum recv_target choose_target(const struct fin_stream *stream)
@@ -144,6 +159,16 @@ void input_schedule(struct fin_stream *stream)
 {
 	if (input_is_awaited(stream) && !stream->handle.closing)
 		loop_defer(stream_loop(stream), &stream->deliver);
+}
+
+/* The kernel must not be receiving into the buffer. */
+static void read_finish(struct fin_stream *stream, ssize_t result)
+{
+	struct read_op *read = stream->reader;
+
+	stream->reader = NULL;
+	read->result = result;
+	loop_defer(read->op.loop, &read->op.io.task);
 }
 
 /* Input goes to the read operation if there is one, and otherwise to the read callback. */
@@ -367,7 +392,7 @@ void input_stop(struct fin_stream *stream)
 }
 
 /* A reader has begun to wait. */
-void input_begin_wait(struct fin_stream *stream)
+static void input_begin_wait(struct fin_stream *stream)
 {
 	/* Call a filter even without input, since its handshake may start by writing. */
 	if (stream->filter || has_input(stream))
@@ -411,4 +436,61 @@ void fin_stream_resume(struct fin_stream *stream)
 {
 	if (stream->reading == READING_PAUSED && stream->on_read)
 		fin_stream_read(stream, stream->on_read, stream->read_ctx);
+}
+
+static void report_read(struct task *task)
+{
+	struct read_op *read = op_of(task);
+
+	handle_put(&read->stream->handle);
+	op_finish(&read->op, read->result);
+}
+
+static void abort_read(struct op *op)
+{
+	struct fin_stream *stream = ((struct read_op *)op)->stream;
+
+	if (stream->reader != (struct read_op *)op)
+		return;
+	if (input_is_direct(stream)) {
+		io_cancel(&op->loop->io, &stream->recv);
+		return;
+	}
+	read_finish(stream, op->aborted);
+	input_update(stream);
+}
+
+static const struct op_type read_type = { .name = "fin_stream_read_into", .abort = abort_read };
+
+fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb, void *ctx)
+{
+	struct read_op *read;
+	int err;
+
+	if (stream_is_ending(stream))
+		return -FIN_ECLOSED;
+	if (input_is_awaited(stream))
+		return -EBUSY;
+	if (!len)
+		return -EINVAL;
+	read = op_new(stream_loop(stream), &read_type, report_read, &err);
+	if (!read)
+		return err;
+	read->stream = stream;
+	read->buf = buf;
+	read->len = min_size(len, IO_MAX_LEN);
+	read->op.cb = cb;
+	read->op.ctx = ctx;
+	handle_hold(&stream->handle);
+	stream->reader = read;
+	input_begin_wait(stream);
+	return op_number(&read->op);
+}
+
+fin_op fin_stream_read_into(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb,
+			    void *ctx)
+{
+	if (stream->is_pumped && !stream_is_ending(stream))
+		return -EBUSY;
+	return read_start(stream, buf, len, cb, ctx);
 }

@@ -3,7 +3,7 @@
  * The inside of a stream, for the files of net/. It has at most one receive and one send in flight.
  *
  *   socket -> held -> [filters] -> read callback                 input.c
- *   write -> [filter->writes -> filters] -> writes -> socket     write.c, filter.c, send.c
+ *   write -> [filter->writes -> filters] -> writes -> socket     output.c
  */
 #ifndef NET_STREAM_H
 #define NET_STREAM_H
@@ -41,14 +41,6 @@ enum reading {
 	READING_FINISHED, /* It has been told of the end of the input. */
 };
 
-/* Whose memory a receive fills. */
-enum recv_target {
-	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
-	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
-	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
-	RECV_WITH_FDS,	  /* The io is a poll, and fds_receive() then fills a block. */
-};
-
 /* Input that has been received and not yet passed on: data[start] up to data[end]. */
 struct held {
 	char *data;
@@ -74,7 +66,7 @@ struct fin_stream {
 	uint8_t type;
 	uint8_t state;
 	uint8_t reading;
-	uint8_t recv_target; /* The enum recv_target of the latest receive. */
+	uint8_t recv_target; /* That of the latest receive: see input.c. */
 	bool failed : 1;     /* After stream_fail(), the user gets input_end ahead of held input. */
 	bool reset_on_close : 1;
 	bool is_pumped : 1;    /* A pump owns the input, even while it has no read in progress. */
@@ -178,12 +170,6 @@ static inline bool input_is_awaited(const struct fin_stream *stream)
 	return stream->reading == READING_FLOWING || stream->reader;
 }
 
-/* Whether a receive is in flight into the reader's buffer. */
-static inline bool input_is_direct(const struct fin_stream *stream)
-{
-	return io_is_busy(&stream->recv) && stream->recv_target == RECV_INTO_READER;
-}
-
 static inline bool output_is_flushed(const struct fin_stream *stream)
 {
 	return list_empty(&stream->writes) &&
@@ -196,11 +182,6 @@ static inline bool write_needs_refill(const struct write_op *write)
 	return write->kind == WRITE_FILE && write->left && !write->single_iov.iov_len;
 }
 
-static inline bool write_has_unsent_fds(const struct write_op *write)
-{
-	return write->kind == WRITE_FDS && !write->started;
-}
-
 /* stream.c */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
 void stream_fail(struct fin_stream *stream, int error);
@@ -209,26 +190,25 @@ void stream_fail(struct fin_stream *stream, int error);
 void input_init(struct fin_stream *stream);
 void input_stop(struct fin_stream *stream);
 void input_flow(struct fin_stream *stream, fin_read_cb cb, void *ctx);
-void input_begin_wait(struct fin_stream *stream);
 void input_update(struct fin_stream *stream);
 void input_schedule(struct fin_stream *stream);
 bool input_is_buffered(const struct fin_stream *stream);
 ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
-
-/* read_into.c */
 fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb, void *ctx);
-void read_finish(struct fin_stream *stream, ssize_t result);
 
-/* write.c */
+/* output.c */
+void output_init(struct fin_stream *stream);
+void output_schedule(struct fin_stream *stream);
+void output_take_result(struct fin_stream *stream);
+void output_stop(struct fin_stream *stream, int error);
+void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
 struct write_op *write_new(struct fin_stream *stream, size_t block_size, fin_result_cb cb,
 			   void *ctx, int *err);
 fin_op write_enqueue(struct write_op *write, size_t len);
 int write_from_filter(struct fin_stream *stream, const void *data, size_t len);
 void write_advance(struct write_op *write, size_t len);
-void write_finish(struct write_op *write, int error);
 void write_queue_callback(struct write_op *write);
-void write_drop(struct write_op *write);
 
 /* send_file.c */
 void file_refill(struct write_op *write);
@@ -247,13 +227,6 @@ struct msghdr *fds_message(const struct write_op *write);
 void fds_release(struct write_op *write);
 int fds_receive(struct fin_stream *stream, size_t max_len);
 void fds_discard(struct fin_stream *stream);
-
-/* send.c */
-void output_init(struct fin_stream *stream);
-void output_schedule(struct fin_stream *stream);
-void output_take_result(struct fin_stream *stream);
-void output_stop(struct fin_stream *stream, int error);
-void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
 
 /* filter.c */
 void filters_feed(struct fin_stream *stream);
