@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Looking up a name, for callers that can start with some of its addresses. */
-#ifndef NET_RESOLVE_H
-#define NET_RESOLVE_H
+#ifndef DNS_RESOLVE_H
+#define DNS_RESOLVE_H
 
 #include <finloop/resolve.h>
 

@@ -3,8 +3,8 @@
  * The calls of the system's resolver, for jobs on workers. They cannot be interrupted, so a loop that
  * closes abandons them. They then return -ECANCELED, and the job must not touch its memory again.
  */
-#ifndef NET_RESOLVER_CALL_H
-#define NET_RESOLVER_CALL_H
+#ifndef DNS_RESOLVER_CALL_H
+#define DNS_RESOLVER_CALL_H
 
 #include <netdb.h>
 
