@@ -148,19 +148,31 @@ static void *serve(void *listener)
 	return NULL;
 }
 
+static int fail(int err)
+{
+	fprintf(stderr, "blocking: %s\n", fin_strerror(err));
+	return 1;
+}
+
 int main(void)
 {
 	static int listener;
-	int err = fin_watchset_new(&watchset, 1024, 0), stop = eventfd(0, EFD_CLOEXEC);
 	pthread_t server, closer, threads[THREADS];
+	int stop = eventfd(0, EFD_CLOEXEC), err;
 
-	err = err ?: stop < 0 ? -errno : -pthread_create(&closer, NULL, close_ended, &stop);
-	if (err) {
-		fprintf(stderr, "blocking: %s\n", fin_strerror(err));
-		return 1;
-	}
+	if (stop < 0)
+		return fail(-errno);
+	err = fin_watchset_new(&watchset, 1024, 0);
+	if (err)
+		return fail(err);
+	err = pthread_create(&closer, NULL, close_ended, &stop);
+	if (err)
+		return fail(-err);
 	err = fin_watchset_module_error(watchset);
-	printf("Watching with %s%s\n", err ? "epoll. " : "finwatch", err ? fin_strerror(err) : "");
+	if (err)
+		printf("Watching with epoll. %s\n", fin_strerror(err));
+	else
+		puts("Watching with finwatch");
 	listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	backend.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 	if (bind(listener, (struct sockaddr *)&backend, sizeof(backend)) || listen(listener, 64) ||

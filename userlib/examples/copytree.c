@@ -226,7 +226,9 @@ static char *join(const char *folder, const char *name)
 {
 	char *path;
 
-	return must(asprintf(&path, "%s%s%s", folder, name[0] ? "/" : "", name) < 0 ? NULL : path);
+	if (asprintf(&path, "%s%s%s", folder, name[0] ? "/" : "", name) < 0)
+		path = NULL;
+	return must(path);
 }
 
 static void add_job(struct job *parent, const char *from, const char *to, const char *name)

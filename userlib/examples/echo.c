@@ -40,17 +40,24 @@ int main(int argc, char **argv)
 	struct fin_listener *listener;
 	struct fin_loop *loop = NULL;
 	struct fin_addr addr;
-	int err = fin_addr_parse(&addr, where);
+	int err;
 
-	err = err ?: fin_loop_new(&loop, NULL);
-	err = err ?: fin_listen(loop, &listener, &addr, NULL, on_accept, NULL);
-	err = err ?: fin_listener_addr(listener, &addr);
-	if (!err) {
-		printf("listening on %s (%s)\n", fin_addr_format(&addr, text),
-		       fin_loop_engine(loop));
-		fflush(stdout);
-		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-	}
+	err = fin_addr_parse(&addr, where);
+	if (err)
+		goto out;
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	err = fin_listen(loop, &listener, &addr, NULL, on_accept, NULL);
+	if (err)
+		goto out;
+	err = fin_listener_addr(listener, &addr);
+	if (err)
+		goto out;
+	printf("listening on %s (%s)\n", fin_addr_format(&addr, text), fin_loop_engine(loop));
+	fflush(stdout);
+	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
 	fprintf(stderr, "echo: %s: %s\n", where, fin_strerror(err));
 	fin_loop_close(loop);
 	return 1;

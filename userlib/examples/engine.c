@@ -14,6 +14,9 @@ int main(void)
 		return 1;
 	}
 	err = fin_loop_ring_error(loop);
-	printf("%s%s%s\n", fin_loop_engine(loop), err ? ": " : "", err ? fin_strerror(err) : "");
+	if (err)
+		printf("%s: %s\n", fin_loop_engine(loop), fin_strerror(err));
+	else
+		puts(fin_loop_engine(loop));
 	return fin_loop_close(loop) != 0;
 }

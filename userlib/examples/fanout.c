@@ -113,11 +113,34 @@ static void on_request(void *ctx, struct fin_exchange *exchange, const struct fi
 		fan_out(exchange);
 }
 
+/* Sets @addr to the address that the server got. */
+static int start(const char *where, struct fin_addr *addr)
+{
+	struct fin_http_server *server;
+	int err;
+
+	err = fin_addr_parse(addr, where);
+	if (err)
+		return err;
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		return err;
+	err = fin_http_client_new(loop, &client,
+				  FIN_OPTS(fin_http_client_opts, .timeout_ns = BUDGET_NS));
+	if (err)
+		return err;
+	err = fin_http_listen(loop, &server, addr,
+			      FIN_OPTS(fin_http_server_opts, .on_request = on_request));
+	if (err)
+		return err;
+	fin_http_server_addr(server, addr);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	static const int delays_ms[BACKENDS] = { 2, 10, 200 };
 	char text[FIN_ADDR_TEXT_MAX], own_urls[BACKENDS][2 * FIN_ADDR_TEXT_MAX];
-	struct fin_http_server *server;
 	struct fin_addr addr;
 	int err;
 
@@ -125,20 +148,12 @@ int main(int argc, char **argv)
 		fputs("usage: fanout [ADDRESS:PORT [URL URL URL]]\n", stderr);
 		return 2;
 	}
-	err = fin_addr_parse(&addr, argc > 1 ? argv[1] : "127.0.0.1:8080") ?:
-		      fin_loop_new(&loop, NULL);
-	err = err   ?:
-		      fin_http_client_new(loop, &client,
-					  FIN_OPTS(fin_http_client_opts, .timeout_ns = BUDGET_NS));
-	err = err   ?:
-		      fin_http_listen(loop, &server, &addr,
-				      FIN_OPTS(fin_http_server_opts, .on_request = on_request));
+	err = start(argc > 1 ? argv[1] : "127.0.0.1:8080", &addr);
 	if (err) {
 		fprintf(stderr, "fanout: %s\n", fin_strerror(err));
 		fin_loop_close(loop);
 		return 1;
 	}
-	fin_http_server_addr(server, &addr);
 	printf("listening on http://%s\n", fin_addr_format(&addr, text));
 	fflush(stdout);
 	for (int i = 0; i < BACKENDS; i++) {

@@ -37,21 +37,33 @@ int main(int argc, char **argv)
 	struct fin_http_client *client;
 	struct fin_loop *loop = NULL;
 	bool succeeded = false;
-	fin_op op = 0;
+	fin_op op;
+	int err;
 
 	if (argc < 2 || argc > 3) {
 		fputs("usage: fetch URL [CA-FILE]\n", stderr);
 		return 2;
 	}
-	if (argc == 3)
-		op = fin_tls_new(&request.tls, FIN_OPTS(fin_tls_opts, .ca_file = argv[2]));
-	op = op ?: fin_loop_new(&loop, NULL);
-	op = op ?: fin_http_client_new(loop, &client, &download_opts);
-	op = op ?: fin_http_send(client, &request, on_done, &succeeded);
-	if (op < 0)
-		fprintf(stderr, "fetch: %s\n", fin_strerror(op));
-	else
-		fin_loop_run(loop, FIN_RUN_DEFAULT);
+	if (argc == 3) {
+		err = fin_tls_new(&request.tls, FIN_OPTS(fin_tls_opts, .ca_file = argv[2]));
+		if (err)
+			goto out;
+	}
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	err = fin_http_client_new(loop, &client, &download_opts);
+	if (err)
+		goto out;
+	op = fin_http_send(client, &request, on_done, &succeeded);
+	if (op < 0) {
+		err = (int)op;
+		goto out;
+	}
+	fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
+	if (err)
+		fprintf(stderr, "fetch: %s\n", fin_strerror(err));
 	fin_loop_close(loop);
 	fin_tls_free(request.tls);
 	return !succeeded;

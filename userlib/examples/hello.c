@@ -38,19 +38,28 @@ int main(int argc, char **argv)
 	struct fin_loop *loop = NULL;
 	struct fin_signal *signal;
 	struct fin_addr addr;
-	int err = fin_addr_parse(&addr, where) ?: fin_loop_new(&loop, NULL);
+	int err;
 
-	err = err ?: fin_http_listen(loop, &server, &addr, &opts);
-	err = err ?: fin_signal_new(loop, &signal, SIGTERM, on_signal, server);
-	if (err) {
+	err = fin_addr_parse(&addr, where);
+	if (err)
+		goto out;
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	err = fin_http_listen(loop, &server, &addr, &opts);
+	if (err)
+		goto out;
+	err = fin_signal_new(loop, &signal, SIGTERM, on_signal, server);
+	if (err)
+		goto out;
+	fin_on_close(server, fin_close, signal);
+	fin_http_server_addr(server, &addr);
+	printf("listening on http://%s\n", fin_addr_format(&addr, text));
+	fflush(stdout);
+	fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
+	if (err)
 		fprintf(stderr, "hello: %s: %s\n", where, fin_strerror(err));
-	} else {
-		fin_on_close(server, fin_close, signal);
-		fin_http_server_addr(server, &addr);
-		printf("listening on http://%s\n", fin_addr_format(&addr, text));
-		fflush(stdout);
-		fin_loop_run(loop, FIN_RUN_DEFAULT);
-	}
 	fin_loop_close(loop);
 	return err != 0;
 }

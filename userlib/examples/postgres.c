@@ -111,17 +111,20 @@ static void open_session(void *ctx, struct fin_conn *conn, const struct fin_addr
 	int err = -ENOMEM;
 
 	fin_conn_set_object(conn, session);
-	if (session) {
-		session->conn = conn;
-		err = fin_poller_new(loop, &session->poller, on_ready, session);
-	}
-	err = err ?: start_connect(session, addr);
-	if (err) {
-		fin_conn_opened(conn, err);
-		return;
-	}
+	if (!session)
+		goto fail;
+	session->conn = conn;
+	err = fin_poller_new(loop, &session->poller, on_ready, session);
+	if (err)
+		goto fail;
+	err = start_connect(session, addr);
+	if (err)
+		goto fail;
 	PQsetNoticeReceiver(session->pg, on_notice, session);
 	continue_connect(session, PGRES_POLLING_WRITING);
+	return;
+fail:
+	fin_conn_opened(conn, err);
 }
 
 static void close_session(void *ctx, struct fin_conn *conn)
@@ -153,8 +156,9 @@ static enum fin_verdict read_idle_input(void *ctx, struct fin_conn *conn)
 {
 	struct session *session = fin_conn_object(conn);
 
-	return PQconsumeInput(session->pg) && digest_input(session) ? FIN_VERDICT_KEEP :
-								      FIN_VERDICT_EVICT;
+	if (PQconsumeInput(session->pg) && digest_input(session))
+		return FIN_VERDICT_KEEP;
+	return FIN_VERDICT_EVICT;
 }
 
 /* A query, from its acquire to its release. */
@@ -351,17 +355,22 @@ int main(int argc, char **argv)
 	unsetenv("PGHOSTADDR"); /* libpq would prefer it to a Unix socket. */
 	setlinebuf(stdout);
 	err = fin_loop_new(&loop, NULL);
-	err = err   ?:
-		      fin_pool_new(
-			      loop, &pool,
-			      FIN_OPTS(fin_pool_opts, .max_per_route = 8, .conn_hooks = hooks));
-	err = err ?: fin_pool_route(pool, &route, argv[1], NULL);
-	err = err ?: fin_stream_adopt(loop, &input, dup(STDIN_FILENO));
-	if (!err) {
-		read_byte();
-		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-		print_figures();
-	}
+	if (err)
+		goto out;
+	err = fin_pool_new(loop, &pool,
+			   FIN_OPTS(fin_pool_opts, .max_per_route = 8, .conn_hooks = hooks));
+	if (err)
+		goto out;
+	err = fin_pool_route(pool, &route, argv[1], NULL);
+	if (err)
+		goto out;
+	err = fin_stream_adopt(loop, &input, dup(STDIN_FILENO));
+	if (err)
+		goto out;
+	read_byte();
+	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
+	print_figures();
+out:
 	if (err)
 		fprintf(stderr, "postgres: %s: %s\n", argv[1], fin_strerror(err));
 	fin_loop_close(loop);

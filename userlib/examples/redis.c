@@ -32,8 +32,12 @@ static char *gather(struct fin_stream *stream, const void *data, ssize_t len, in
 	char *line_end;
 	long bulk;
 
-	*error = len > 0 ? 0 : (int)len ?: -ECONNRESET;
-	if (!*error && (size_t)len >= sizeof(reply->text) - reply->len)
+	*error = 0;
+	if (len < 0)
+		*error = (int)len;
+	else if (len == 0)
+		*error = -ECONNRESET;
+	else if ((size_t)len >= sizeof(reply->text) - reply->len)
 		*error = -EMSGSIZE;
 	if (*error)
 		return NULL;
@@ -45,10 +49,17 @@ static char *gather(struct fin_stream *stream, const void *data, ssize_t len, in
 	bulk = reply->text[0] == '$' ? strtol(reply->text + 1, NULL, 10) : -1;
 	if (!line_end || (bulk >= 0 && reply->text + reply->len - line_end - 4 < bulk))
 		return NULL;
-	*error = reply->text[0] == '*' ? -EOPNOTSUPP : 0;
 	reply->len = 0;
-	line_end[bulk >= 0 ? 2 + bulk : 0] = '\0';
-	return *error ? NULL : bulk >= 0 ? line_end + 2 : reply->text + 1;
+	if (reply->text[0] == '*') {
+		*error = -EOPNOTSUPP;
+		return NULL;
+	}
+	if (bulk < 0) {
+		*line_end = '\0';
+		return reply->text + 1;
+	}
+	line_end[2 + bulk] = '\0';
+	return line_end + 2;
 }
 
 static void on_login_reply(void *stream, const void *data, ssize_t len)
@@ -56,8 +67,10 @@ static void on_login_reply(void *stream, const void *data, ssize_t len)
 	int error;
 	const char *value = gather(stream, data, len, &error);
 
-	if (value || error)
-		fin_pool_prepared(stream, error ?: strcmp(value, "OK") != 0 ? -EACCES : 0);
+	if (error)
+		fin_pool_prepared(stream, error);
+	else if (value)
+		fin_pool_prepared(stream, strcmp(value, "OK") != 0 ? -EACCES : 0);
 }
 
 static void prepare(void *ctx, struct fin_stream *stream)
@@ -110,9 +123,13 @@ static void on_reply(void *stream, const void *data, ssize_t len)
 
 static void on_acquired(void *ctx, struct fin_stream *stream, int error)
 {
-	fin_op op = stream ? fin_stream_write_copy(stream, command, command_len, NULL, NULL) :
-			     error;
+	fin_op op;
 
+	if (!stream) {
+		next_command(error);
+		return;
+	}
+	op = fin_stream_write_copy(stream, command, command_len, NULL, NULL);
 	if (op < 0) {
 		fin_close(stream);
 		next_command((int)op);
@@ -161,13 +178,20 @@ int main(int argc, char **argv)
 	password = getenv("REDIS_PASSWORD");
 	setlinebuf(stdout);
 	err = fin_loop_new(&loop, NULL);
-	err = err ?: fin_pool_new(loop, &pool, FIN_OPTS(fin_pool_opts, .prepare = prepare));
-	err = err ?: fin_pool_route(pool, &route, argv[1], NULL);
-	err = err ?: fin_stream_adopt(loop, &input, dup(STDIN_FILENO));
-	if (!err) {
-		next_command(0);
-		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-	}
+	if (err)
+		goto out;
+	err = fin_pool_new(loop, &pool, FIN_OPTS(fin_pool_opts, .prepare = prepare));
+	if (err)
+		goto out;
+	err = fin_pool_route(pool, &route, argv[1], NULL);
+	if (err)
+		goto out;
+	err = fin_stream_adopt(loop, &input, dup(STDIN_FILENO));
+	if (err)
+		goto out;
+	next_command(0);
+	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
 	if (err)
 		fprintf(stderr, "redis: %s: %s\n", argv[1], fin_strerror(err));
 	fin_loop_close(loop);

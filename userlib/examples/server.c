@@ -78,8 +78,10 @@ static int start(void *ctx, struct fin_loop *loop, unsigned int index)
 			     FIN_OPTS(fin_listen_opts, .flags = FIN_BIND_REUSE_PORT), on_accept,
 			     NULL);
 
+	if (err)
+		return err;
 	snprintf(answer, sizeof(answer), "loop %u\n", index);
-	return err ?: fin_listener_addr(listener, &addr);
+	return fin_listener_addr(listener, &addr);
 }
 
 static void stop(void *ctx, struct fin_loop *loop, unsigned int index)
@@ -100,20 +102,28 @@ int main(int argc, char **argv)
 	char text[FIN_ADDR_TEXT_MAX];
 	struct fin_loop *loop = NULL;
 	struct fin_signal *signal;
-	int err = fin_addr_parse(&addr, where);
+	int err;
 
-	err = err ?: fin_loop_new(&loop, NULL);
-	err = err ?: fin_signal_new(loop, &signal, SIGTERM, on_signal, loop);
-	err = err ?: fin_signal_new(loop, &signal, SIGINT, on_signal, loop);
-	err = err   ?:
-		      fin_group_start(&group,
-				      FIN_OPTS(fin_group_opts, .start = start, .stop = stop), NULL);
-	if (!err) {
-		printf("listening on %s with %u loops\n", fin_addr_format(&addr, text),
-		       fin_group_size(group));
-		fflush(stdout);
-		fin_loop_run(loop, FIN_RUN_DEFAULT);
-	}
+	err = fin_addr_parse(&addr, where);
+	if (err)
+		goto out;
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	err = fin_signal_new(loop, &signal, SIGTERM, on_signal, loop);
+	if (err)
+		goto out;
+	err = fin_signal_new(loop, &signal, SIGINT, on_signal, loop);
+	if (err)
+		goto out;
+	err = fin_group_start(&group, FIN_OPTS(fin_group_opts, .start = start, .stop = stop), NULL);
+	if (err)
+		goto out;
+	printf("listening on %s with %u loops\n", fin_addr_format(&addr, text),
+	       fin_group_size(group));
+	fflush(stdout);
+	fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
 	/*
 	 * Closing the loop restores the signals' actions, so a second signal ends the process at
 	 * once.

@@ -212,6 +212,7 @@ static int open_store(const char *path)
 {
 	int folder = open(path, O_RDONLY | O_DIRECTORY);
 	char last;
+	int err;
 
 	if (folder < 0 || (mkdirat(folder, "objects", 0777) && errno != EEXIST))
 		return -errno;
@@ -227,7 +228,10 @@ static int open_store(const char *path)
 		if (ftruncate(journal_fd, --journal_len))
 			return -errno;
 	}
-	return fin_log_new(loop, &journal, NULL) ?: fin_log_adopt(journal, journal_fd);
+	err = fin_log_new(loop, &journal, NULL);
+	if (err)
+		return err;
+	return fin_log_adopt(journal, journal_fd);
 }
 
 static void on_signal(void *server, int signo)
@@ -243,9 +247,15 @@ static int serve(const char *where)
 	struct fin_addr addr;
 	const struct fin_http_server_opts *opts =
 		FIN_OPTS(fin_http_server_opts, .on_request = on_request, .max_body = MAX_OBJECT);
-	int err = fin_addr_parse(&addr, where) ?: fin_http_listen(loop, &server, &addr, opts);
+	int err;
 
-	err = err ?: fin_signal_new(loop, &signal, SIGTERM, on_signal, server);
+	err = fin_addr_parse(&addr, where);
+	if (err)
+		return err;
+	err = fin_http_listen(loop, &server, &addr, opts);
+	if (err)
+		return err;
+	err = fin_signal_new(loop, &signal, SIGTERM, on_signal, server);
 	if (err)
 		return err;
 	fin_on_close(server, fin_close, signal);
@@ -264,11 +274,15 @@ int main(int argc, char **argv)
 		fputs("usage: store FOLDER [ADDRESS:PORT]\n", stderr);
 		return 2;
 	}
-	err = fin_loop_new(&loop, NULL) ?: open_store(subject);
-	if (!err) {
-		subject = argc > 2 ? argv[2] : "127.0.0.1:8080";
-		err = serve(subject);
-	}
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	err = open_store(subject);
+	if (err)
+		goto out;
+	subject = argc > 2 ? argv[2] : "127.0.0.1:8080";
+	err = serve(subject);
+out:
 	if (err)
 		fprintf(stderr, "store: %s: %s\n", subject, fin_strerror(err));
 	fin_loop_close(loop);

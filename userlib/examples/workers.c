@@ -56,10 +56,15 @@ static void on_channel(void *channel, const void *data, ssize_t len)
 static int start_as_worker(void)
 {
 	struct fin_stream *channel;
-	int err = fin_stream_adopt(loop, &channel, CHANNEL_FD);
+	int err;
 
-	err = err ?: fin_stream_accept_fds(channel);
-	return err ?: fin_stream_read(channel, on_channel, channel);
+	err = fin_stream_adopt(loop, &channel, CHANNEL_FD);
+	if (err)
+		return err;
+	err = fin_stream_accept_fds(channel);
+	if (err)
+		return err;
+	return fin_stream_read(channel, on_channel, channel);
 }
 
 /* A worker that is still alive then serves what it has been given, and exits. */
@@ -165,29 +170,45 @@ static int start_as_parent(const char *where)
 {
 	char text[FIN_ADDR_TEXT_MAX];
 	struct fin_addr addr;
-	int err = fin_addr_parse(&addr, where);
+	int err;
 
-	err = err ?: fin_listen(loop, &listener, &addr, NULL, on_accept, NULL);
-	err = err ?: fin_listener_addr(listener, &addr);
-	for (int i = 0; i < NR_WORKERS && !err; i++) {
+	err = fin_addr_parse(&addr, where);
+	if (err)
+		return err;
+	err = fin_listen(loop, &listener, &addr, NULL, on_accept, NULL);
+	if (err)
+		return err;
+	err = fin_listener_addr(listener, &addr);
+	if (err)
+		return err;
+	for (int i = 0; i < NR_WORKERS; i++) {
 		err = fin_timer_new(loop, &workers[i].restart, spawn_worker, &workers[i]);
-		if (!err)
-			spawn_worker(&workers[i]);
+		if (err)
+			return err;
+		spawn_worker(&workers[i]);
 	}
-	if (!err)
-		printf("listening on %s\n", fin_addr_format(&addr, text));
-	return err;
+	printf("listening on %s\n", fin_addr_format(&addr, text));
+	return 0;
 }
 
 int main(int argc, char **argv)
 {
 	const char *arg = argc > 1 ? argv[1] : "127.0.0.1:7000";
-	int err = fin_loop_new(&loop, NULL);
+	int err;
 
 	setlinebuf(stdout);
 	signal(SIGCHLD, SIG_DFL);
-	err = err ?: strcmp(arg, "--worker") != 0 ? start_as_parent(arg) : start_as_worker();
-	err = err ?: fin_loop_run(loop, FIN_RUN_DEFAULT);
+	err = fin_loop_new(&loop, NULL);
+	if (err)
+		goto out;
+	if (!strcmp(arg, "--worker"))
+		err = start_as_worker();
+	else
+		err = start_as_parent(arg);
+	if (err)
+		goto out;
+	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
+out:
 	if (err)
 		fprintf(stderr, "workers: %s: %s\n", arg, fin_strerror(err));
 	fin_loop_close(loop);
