@@ -6,8 +6,8 @@
  */
 #include <stdlib.h>
 
-#include "net/socket.h"
 #include "pool/group.h"
+#include "util/target.h"
 
 /* Every choice of a backend looks at them all, so a name's further addresses are ignored. */
 #define MAX_ADDRESSES 64

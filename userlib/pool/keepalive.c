@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <netinet/tcp.h>
 
-#include "net/socket.h"
+#include "io/socket.h"
 #include "pool/keepalive.h"
 
 #ifndef TCP_RTO_MAX_MS

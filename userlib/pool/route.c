@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "net/socket.h"
 #include "pool/pool.h"
+#include "util/target.h"
 
 #define MAX_ENDPOINTS 64
 #define MAX_ENDPOINT_LEN \
