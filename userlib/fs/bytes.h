@@ -3,8 +3,6 @@
 #ifndef FS_BYTES_H
 #define FS_BYTES_H
 
-#include <sys/stat.h>
-
 #include "fs/fs.h"
 
 /* A descriptor that is read or written in order. */
@@ -14,11 +12,6 @@ struct cursor {
 	bool may_block; /* True if a transfer could wait for a peer and so miss a cancel. */
 	size_t done;	/* The bytes transferred so far, even after a failure. */
 };
-
-static inline bool is_same_file(const struct stat *a, const struct stat *b)
-{
-	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
 
 int write_bytes(struct cursor *to, const void *data, size_t len);
 int copy_bytes(struct cursor *from, struct cursor *to, size_t len);

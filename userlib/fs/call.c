@@ -21,17 +21,6 @@ static size_t path_size(const char *path)
 	return path ? strnlen(path, PATH_MAX) + 1 : 0;
 }
 
-/* Keep a copy of @path in op->block. */
-int fs_copy_path(struct op *op, const char *path)
-{
-	size_t size = path_size(path);
-
-	if (size > PATH_MAX)
-		return -ENAMETOOLONG;
-	op->block = block_copy(&op->loop->blocks, path, size);
-	return op->block ? 0 : -ENOMEM;
-}
-
 static int copy_call(struct op *op, const struct fs_call *theirs)
 {
 	size_t size = path_size(theirs->args.path), size2 = path_size(theirs->args.to_path);

@@ -5,6 +5,7 @@
 
 #include "fs/bytes.h"
 #include "fs/replace.h"
+#include "io/sync.h"
 
 #define LOOKUP_TRIES 100
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Copying between the caller's descriptors, on a worker. */
 #include "fs/bytes.h"
+#include "io/sync.h"
 
 struct open_file {
 	struct cursor cursor;

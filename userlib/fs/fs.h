@@ -51,17 +51,10 @@ struct fs_call {
 
 /* call.c */
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
-int fs_copy_path(struct op *op, const char *path);
 void fs_report_contents(const struct fs_call *call, ssize_t len);
 
 /* write_error.c */
 void fs_set_write_error(int error);
-
-/* sync.c */
-int sync_file(int fd);
-int sync_directory_of(int fd);
-int sync_file_system(int fd);
-int sync_name(int fd);
 
 /* temp.c */
 void temp_rename(char *path);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "fs/replace.h"
+#include "io/sync.h"
 
 /* Linux answers ENOENT to an ordinary user's AT_EMPTY_PATH before 6.10, and in some cases since. */
 static int link_open_file(int fd, int folder, const char *name)

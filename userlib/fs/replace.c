@@ -66,15 +66,6 @@ int replace_follow(struct replacement *new)
 	return -ELOOP;
 }
 
-/* An empty @name stands for @at itself. */
-bool is_mount_root(int at, const char *name)
-{
-	struct statx st;
-
-	return !statx(at, name, AT_EMPTY_PATH, 0, &st) &&
-	       (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
-}
-
 /* In an append-only folder, a staged file could be neither renamed nor removed. */
 bool replace_is_forbidden(const struct replacement *new)
 {

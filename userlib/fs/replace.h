@@ -47,7 +47,6 @@ int replace_stage(struct replacement *new, mode_t mode);
 int replace_publish(struct replacement *new, unsigned int rename_flags);
 void replace_discard(struct replacement *new);
 void replace_end(struct replacement *new);
-bool is_mount_root(int at, const char *name);
 
 /* inherit.c */
 int inherit_attrs(int fd, struct old_file *old, mode_t *mode);

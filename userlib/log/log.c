@@ -9,14 +9,16 @@
  * Each step is a blocking call on another thread, which has the outputs to itself meanwhile. The
  * ring is not used: it continues a short write on its own, and does not tell where that ended.
  */
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
 #include <finloop/log.h>
 
-#include "fs/fs.h"
-#include "log/log.h"
+#include "log/output.h"
+#include "log/thread.h"
 #include "loop/handle.h"
+#include "loop/op.h"
 #include "util/options.h"
 
 #define BATCH_SIZE	 ((64 << 10) - sizeof(struct log_batch))
@@ -163,9 +165,7 @@ static void queue_sync(struct fin_log *log, struct log_item *first)
 /* A plain flush waits for a queued sync too, so that flushes end in order. */
 static void start_flush(struct fin_log *log, struct command *flush)
 {
-	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH &&
-			  (log->output.unsynced || log->output.name_unsynced ||
-			   log->output.owes_syncfs);
+	bool needs_sync = flush->item.kind == LOG_DURABLE_FLUSH && output_needs_sync(&log->output);
 
 	if (needs_sync && list_empty(&log->sync.link))
 		queue_sync(log, &flush->item);
@@ -270,12 +270,7 @@ static void output_unused(void *ctx)
 /* The user's own operations may name a descriptor that was adopted. */
 static void start_close(struct fin_log *log)
 {
-	/* No flush follows the last close, and a name can cost a sync of the whole file system. */
-	if (log->next_output.fd < 0)
-		log->output.name_unsynced = log->output.owes_syncfs = false;
-	/* Only a regular file starts with a name to sync. */
-	log->output.has_successor = log->next_output.name_unsynced &&
-				    log->next_output.dev == log->output.dev;
+	output_prepare_close(&log->output, &log->next_output);
 	log->step = STEP_CLOSE;
 	handle_hold(&log->handle);
 	if (fd_begin_close(&log->handle.loop->fds, log->output.fd, output_unused, log) ==
@@ -285,28 +280,13 @@ static void start_close(struct fin_log *log)
 		close_output(&log->io.task);
 }
 
-/* If the same file was opened again, a fragment at its end is still in the way. */
-static void switch_output(struct fin_log *log)
-{
-	struct output *next = &log->next_output;
-
-	if (next->dev == log->output.dev && next->ino == log->output.ino) {
-		next->fragment = log->output.fragment;
-		next->size = log->output.size;
-		next->has_other_writers = log->output.has_other_writers;
-	}
-	next->owes_syncfs = log->output.has_successor && log->output.owes_syncfs;
-	log->output = *next;
-	*next = NO_OUTPUT;
-}
-
 static void work_off(struct fin_log *log)
 {
 	while (log->step == STEP_IDLE) {
 		bool rotating = log->next_output.fd >= 0;
 
 		if (rotating && log->output.fd < 0)
-			switch_output(log);
+			output_switch(&log->output, &log->next_output);
 		else if (!rotating && !list_empty(&log->items))
 			start_item(log, container_of(log->items.next, struct log_item, link));
 		else if ((rotating || log->handle.closing) && log->output.fd >= 0)
@@ -471,7 +451,7 @@ static int refusal(const struct fin_log *log)
 static struct log_batch *batch_with_room(struct fin_log *log, size_t len)
 {
 	struct log_item *last = container_of(log->items.prev, struct log_item, link);
-	size_t capacity = BATCH_SIZE, needed = len + sizeof(uint16_t);
+	size_t capacity = BATCH_SIZE, needed = record_cost(len);
 	struct log_batch *batch;
 
 	/* Behind a command they start small, or a flush for each record would waste a whole one. */
@@ -479,7 +459,7 @@ static struct log_batch *batch_with_room(struct fin_log *log, size_t len)
 		capacity = SMALL_BATCH_SIZE;
 	} else if (!list_empty(&log->items)) {
 		batch = to_batch(last);
-		if (batch->capacity - batch->len - batch->nr_records * sizeof(uint16_t) >= needed)
+		if (batch_room(batch) >= needed)
 			return batch;
 		capacity = min_size(4 * batch->capacity, BATCH_SIZE);
 	}
@@ -509,9 +489,7 @@ int fin_log_write(struct fin_log *log, const void *data, size_t len)
 		return -ENOMEM;
 	log->is_text &= ((const char *)data)[len - 1] == '\n';
 	batch->is_text = log->is_text;
-	*batch_offset(batch, batch->nr_records++) = batch->len;
-	memcpy(batch->data + batch->len, data, len);
-	batch->len += len;
+	batch_add(batch, data, len);
 	log->queued += len;
 	return 0;
 }
@@ -531,6 +509,16 @@ static void abort_flush(struct op *op)
 static const struct op_type open_type = { .name = "fin_log_open" };
 static const struct op_type flush_type = { .name = "fin_log_flush", .abort = abort_flush };
 
+static int copy_path(struct op *op, const char *path)
+{
+	size_t size = strnlen(path, PATH_MAX) + 1;
+
+	if (size > PATH_MAX)
+		return -ENAMETOOLONG;
+	op->block = block_copy(&op->loop->blocks, path, size);
+	return op->block ? 0 : -ENOMEM;
+}
+
 static fin_op add_command(struct fin_log *log, enum log_item_kind kind, const char *path,
 			  fin_result_cb cb, void *ctx)
 {
@@ -541,7 +529,7 @@ static fin_op add_command(struct fin_log *log, enum log_item_kind kind, const ch
 
 	if (!command)
 		return err;
-	err = path ? fs_copy_path(&command->op, path) : 0;
+	err = path ? copy_path(&command->op, path) : 0;
 	if (err) {
 		op_free(&command->op);
 		return err;

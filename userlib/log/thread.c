@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "log/log.h"
+#include "log/thread.h"
 #include "util/thread.h"
 
 static void *run_jobs(void *arg)

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Making an open file and its name durable, on a worker. Failures are negative errnos. */
+/* Making an open file and its name durable, for file calls and for logs. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
-#include "fs/bytes.h"
-#include "fs/replace.h"
+#include "io/sync.h"
 
 /* EINVAL means that the file has nothing to sync, as with a FIFO. */
 int sync_file(int fd)
@@ -11,13 +15,22 @@ int sync_file(int fd)
 	return fsync(fd) && errno != EINVAL ? -errno : 0;
 }
 
+/* An empty @name stands for @at itself. */
+bool is_mount_root(int at, const char *name)
+{
+	struct statx st;
+
+	return !statx(at, name, AT_EMPTY_PATH, 0, &st) &&
+	       (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 /* A file that is mounted by itself has its real name in some other directory. */
-static bool has_name(const struct replacement *place, const struct stat *file)
+static bool has_name(int directory, const char *name, const struct stat *file)
 {
 	struct stat named;
 
-	return !fstatat(place->folder, place->name, &named, AT_SYMLINK_NOFOLLOW) &&
-	       is_same_file(&named, file) && !is_mount_root(place->folder, place->name);
+	return !fstatat(directory, name, &named, AT_SYMLINK_NOFOLLOW) &&
+	       is_same_file(&named, file) && !is_mount_root(directory, name);
 }
 
 /*
@@ -27,8 +40,8 @@ static bool has_name(const struct replacement *place, const struct stat *file)
 static int open_directory_of(int fd, const struct stat *file)
 {
 	char link[48], path[PATH_MAX];
-	struct replacement place;
-	int directory = -1;
+	int directory;
+	char *slash;
 	ssize_t len;
 
 	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
@@ -36,10 +49,16 @@ static int open_directory_of(int fd, const struct stat *file)
 	if (len < 0)
 		return -1;
 	path[len] = '\0';
-	if (!replace_begin(&place, AT_FDCWD, path) && has_name(&place, file))
-		directory = openat(place.folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	replace_end(&place);
-	return directory;
+	slash = strrchr(path, '/');
+	if (!slash)
+		return -1;
+	*slash = '\0';
+	directory = openat(AT_FDCWD, slash == path ? "/" : path,
+			   O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (directory < 0 || has_name(directory, slash + 1, file))
+		return directory;
+	close(directory);
+	return -1;
 }
 
 /* Syncs a regular file's directory. Returns 1 if that cannot be found or read. */
