@@ -72,19 +72,11 @@ fin_op fin_fs_renameat(struct fin_loop *loop, int from_dirfd, const char *from, 
 			.cb = cb);
 }
 
-static ssize_t run_link(struct fs_call *call)
-{
-	return linkat(call->fd, call->args.path, call->args.to_fd, call->args.to_path,
-		      call->args.flags);
-}
-
-/* The ring of Linux 6.1 refuses an empty path whatever the flags say, so a worker takes that. */
 fin_op fin_fs_linkat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
 		     const char *to, int flags, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_LINK, .run = (flags & AT_EMPTY_PATH) ? run_link : NULL,
-			IN_FOLDER(from_dirfd), .args.path = from, TO_FOLDER(to_dirfd),
-			.args.to_path = to, .args.flags = flags, .cb = cb);
+	return FS_START(.kind = IO_LINK, IN_FOLDER(from_dirfd), .args.path = from,
+			TO_FOLDER(to_dirfd), .args.to_path = to, .args.flags = flags, .cb = cb);
 }
 
 fin_op fin_fs_symlinkat(struct fin_loop *loop, const char *target, int dirfd, const char *path,

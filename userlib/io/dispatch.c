@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <assert.h>
+#include <fcntl.h>
 
 #include "io/dispatch.h"
 #include "util/clock.h"
@@ -100,6 +101,12 @@ static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
 	io_finish(&dispatcher->engine->done, io, err);
 }
 
+/* The ring of Linux 6.1 refuses a link from an empty path, whatever the flags say. */
+static bool links_descriptor(const struct io *io)
+{
+	return io->kind == IO_LINK && (io->file->flags & AT_EMPTY_PATH);
+}
+
 static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io)
 {
 	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers &&
@@ -113,7 +120,7 @@ static void submit_file_call(struct dispatcher *dispatcher, struct io *io, bool 
 
 	if (err) {
 		io_finish(&dispatcher->engine->done, io, err);
-	} else if (engine_takes_file(dispatcher, io)) {
+	} else if (engine_takes_file(dispatcher, io) && !links_descriptor(io)) {
 		count_call(dispatcher, io, TIER_ENGINE);
 		kernel_workers_note_use();
 		submit_to_engine(dispatcher, io, may_block);
