@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* The monitor as a handle, and the loop's side of the tracker: starting rounds and delivering reports. */
+/*
+ * The monitor as a handle, and the loop's side of the tracker: starting rounds and delivering reports.
+ *
+ * Each file of this directory knows only those on the lines below it:
+ *
+ *   tracker.c           a round on a worker: reading events, and giving each monitor its turns
+ *   path.c              following a path to its file or directory
+ *   tree.c              the names below a directory
+ *   subject.c, watch.c  the reports of a round, and the kernel's watches
+ */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +17,7 @@
 #include <finloop/fs.h>
 
 #include "loop/handle.h"
-#include "monitor/monitor.h"
+#include "monitor/tracker.h"
 
 #define KNOWN_FLAGS (FIN_MONITOR_TREE | FIN_MONITOR_EXISTING | FIN_MONITOR_OPEN)
 
@@ -20,8 +29,8 @@ struct monitor_set {
 	struct fin_loop *loop;
 	struct monitor_set **slot; /* Where new monitors of the loop find this set. */
 	size_t nr_monitors;
-	struct list joining; /* The subjects that the next round adds. */
-	struct list leaving; /* The subjects that the next round removes. */
+	struct list joining; /* The monitors that the next round adds. */
+	struct list leaving; /* The monitors that the next round removes. */
 	struct task advance;
 	struct io round;
 	struct io wait;
@@ -36,19 +45,20 @@ struct fin_monitor {
 	struct monitor_set *set;
 	fin_change_cb cb;
 	void *ctx;
-	struct subject subject;
+	struct tracked tracked;
 	char path[];
 };
 
-static struct fin_monitor *monitor_of(struct subject *subject)
+static struct fin_monitor *monitor_of(struct tracked *tracked)
 {
-	return container_of(subject, struct fin_monitor, subject);
+	return container_of(tracked, struct fin_monitor, tracked);
 }
 
 static void deliver_report(struct monitor_set *set)
 {
-	struct report *report = report_at(&set->tracker, set->delivered);
-	struct fin_monitor *monitor = monitor_of(report->subject);
+	struct report *report = report_at(&set->tracker.reports, set->delivered);
+	struct fin_monitor *monitor = container_of(report->subject, struct fin_monitor,
+						   tracked.subject);
 	int fd = report->change.fd;
 
 	set->delivered += report->size;
@@ -61,11 +71,11 @@ static void deliver_report(struct monitor_set *set)
 /* This takes no memory, since the lack of it may be the failure. */
 static void deliver_failure(struct monitor_set *set)
 {
-	struct subject *subject = container_of(list_pop(&set->tracker.failed), struct subject,
+	struct tracked *tracked = container_of(list_pop(&set->tracker.failed), struct tracked,
 					       link);
-	struct fin_monitor *monitor = monitor_of(subject);
+	struct fin_monitor *monitor = monitor_of(tracked);
 	const struct fin_change change = {
-		.kind = FIN_CHANGE_FAILED, .name = "", .error = subject->error, .fd = -1
+		.kind = FIN_CHANGE_FAILED, .name = "", .error = tracked->subject.error, .fd = -1
 	};
 
 	if (!monitor->handle.active)
@@ -79,7 +89,7 @@ static void deliver_failure(struct monitor_set *set)
 static bool deliver(struct monitor_set *set)
 {
 	for (int n = 0; n < LOOP_BUDGET && !loop_is_forked(set->loop); n++) {
-		if (set->delivered < set->tracker.reports_len)
+		if (set->delivered < set->tracker.reports.len)
 			deliver_report(set);
 		else if (!list_empty(&set->tracker.failed))
 			deliver_failure(set);
@@ -96,7 +106,7 @@ static void release_leavers(struct monitor_set *set)
 		struct list *link = list_pop(&set->tracker.leaving);
 
 		set->nr_monitors--;
-		handle_put(&monitor_of(container_of(link, struct subject, leaving))->handle);
+		handle_put(&monitor_of(container_of(link, struct tracked, leaving))->handle);
 	}
 }
 
@@ -144,14 +154,14 @@ static void advance(struct task *task)
 		return;
 	}
 	set->delivered = 0;
-	reports_clear(&set->tracker);
+	reports_clear(&set->tracker.reports);
 	release_leavers(set);
 	if (!set->nr_monitors) {
 		set_free(set);
 	} else if (needs_round(set)) {
 		start_round(set);
-	} else if (set->tracker.fd >= 0) {
-		set->wait.fd = set->tracker.fd;
+	} else if (set->tracker.watches.fd >= 0) {
+		set->wait.fd = set->tracker.watches.fd;
 		io_submit(&set->loop->io, &set->wait);
 	}
 }
@@ -224,7 +234,7 @@ static void monitor_stop(struct handle *handle)
 	struct fin_monitor *monitor = container_of(handle, struct fin_monitor, handle);
 
 	handle_set_active(handle, false);
-	list_append(&monitor->set->leaving, &monitor->subject.leaving);
+	list_append(&monitor->set->leaving, &monitor->tracked.leaving);
 	loop_defer(handle->loop, &monitor->set->advance);
 }
 
@@ -272,8 +282,8 @@ int fin_monitor_new(struct fin_loop *loop, struct fin_monitor **result, const ch
 	monitor->cb = cb;
 	monitor->ctx = ctx;
 	memcpy(monitor->path, absolute, size);
-	subject_init(&monitor->subject, &monitor->set->tracker, monitor->path, flags);
-	list_append(&monitor->set->joining, &monitor->subject.link);
+	tracked_init(&monitor->tracked, &monitor->set->tracker, monitor->path, flags);
+	list_append(&monitor->set->joining, &monitor->tracked.link);
 	monitor->set->nr_monitors++;
 	handle_hold(&monitor->handle);
 	handle_set_active(&monitor->handle, true);

@@ -13,10 +13,11 @@
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "monitor/monitor.h"
+#include "monitor/path.h"
 
 #define MAX_LINKS 40 /* The kernel's limit. */
 
@@ -30,26 +31,26 @@ struct watched_name {
 
 struct interest {
 	struct watched_name *name;
-	struct subject *subject;
+	struct path *path;
 	struct list on_name;
-	struct list on_subject; /* On subject->steps, if it is a step. */
+	struct list on_path; /* On path->steps, if it is a step. */
 };
 
 struct walk {
-	struct subject *subject;
+	struct path *path;
 	int fd; /* How far it has come. */
 	int nr_links;
 	char *rest; /* What remains. It is at the end of @buf, so a link's text can go before it. */
 	char buf[2 * PATH_MAX];
 };
 
-static struct watched_name *name_find(struct tracker *tracker, const struct watch *watch,
+static struct watched_name *name_find(struct path_table *table, const struct watch *watch,
 				      const char *text)
 {
 	const uint64_t hash = hash_name_in(watch, text);
 	struct hash_node *node;
 
-	hash_for_each_possible(&tracker->watched_names, node, hash) {
+	hash_for_each_possible(&table->names, node, hash) {
 		struct watched_name *name = container_of(node, struct watched_name, by_name);
 
 		if (name->watch == watch && !strcmp(name->name, text))
@@ -58,13 +59,13 @@ static struct watched_name *name_find(struct tracker *tracker, const struct watc
 	return NULL;
 }
 
-static struct watched_name *name_new(struct tracker *tracker, struct watch *watch, const char *text)
+static struct watched_name *name_new(struct path_table *table, struct watch *watch,
+				     const char *text)
 {
 	size_t size = strlen(text) + 1;
 	struct watched_name *name = malloc(sizeof(*name) + size);
 
-	if (!name ||
-	    hash_table_add(&tracker->watched_names, &name->by_name, hash_name_in(watch, text))) {
+	if (!name || hash_table_add(&table->names, &name->by_name, hash_name_in(watch, text))) {
 		free(name);
 		return NULL;
 	}
@@ -75,19 +76,19 @@ static struct watched_name *name_new(struct tracker *tracker, struct watch *watc
 	return name;
 }
 
-static struct interest *interest_new(struct subject *subject, struct watch *watch, const char *text)
+static struct interest *interest_new(struct path *path, struct watch *watch, const char *text)
 {
-	struct tracker *tracker = subject->tracker;
+	struct path_table *table = path->table;
 	struct interest *interest = malloc(sizeof(*interest));
 
 	if (!interest)
 		return NULL;
-	interest->name = name_find(tracker, watch, text) ?: name_new(tracker, watch, text);
+	interest->name = name_find(table, watch, text) ?: name_new(table, watch, text);
 	if (!interest->name) {
 		free(interest);
 		return NULL;
 	}
-	interest->subject = subject;
+	interest->path = path;
 	list_append(&interest->name->interests, &interest->on_name);
 	return interest;
 }
@@ -95,18 +96,18 @@ static struct interest *interest_new(struct subject *subject, struct watch *watc
 static void interest_free(struct interest *interest)
 {
 	struct watched_name *name;
-	struct tracker *tracker;
+	struct path_table *table;
 
 	if (!interest)
 		return;
 	name = interest->name;
-	tracker = interest->subject->tracker;
+	table = interest->path->table;
 	list_remove(&interest->on_name);
 	free(interest);
 	if (!list_empty(&name->interests))
 		return;
-	hash_table_remove(&tracker->watched_names, &name->by_name);
-	watch_put(tracker, name->watch);
+	hash_table_remove(&table->names, &name->by_name);
+	watch_put(table->watches, name->watch);
 	free(name);
 }
 
@@ -115,20 +116,20 @@ static struct watch *watch_of(const struct interest *interest)
 	return interest ? interest->name->watch : NULL;
 }
 
-static int add_step(struct subject *subject, struct watch *watch, const char *name)
+static int add_step(struct path *path, struct watch *watch, const char *name)
 {
-	struct interest *interest = interest_new(subject, watch, name);
+	struct interest *interest = interest_new(path, watch, name);
 
 	if (!interest)
 		return -ENOMEM;
-	list_append(&subject->steps, &interest->on_subject);
+	list_append(&path->steps, &interest->on_path);
 	return 0;
 }
 
-static void forget_steps(struct subject *subject)
+static void forget_steps(struct path *path)
 {
-	while (!list_empty(&subject->steps))
-		interest_free(container_of(list_pop(&subject->steps), struct interest, on_subject));
+	while (!list_empty(&path->steps))
+		interest_free(container_of(list_pop(&path->steps), struct interest, on_path));
 }
 
 static int move_to(struct walk *walk, int fd)
@@ -141,12 +142,12 @@ static int move_to(struct walk *walk, int fd)
 	return 0;
 }
 
-/* Put @path before what remains. */
-static int push_path(struct walk *walk, const char *path, size_t len)
+/* Put @text before what remains. */
+static int push_path(struct walk *walk, const char *text, size_t len)
 {
 	if (len > (size_t)(walk->rest - walk->buf))
 		return -ENAMETOOLONG;
-	walk->rest = memcpy(walk->rest - len, path, len);
+	walk->rest = memcpy(walk->rest - len, text, len);
 	return *walk->rest == '/' ? move_to(walk, open("/", O_PATH | O_CLOEXEC)) : 0;
 }
 
@@ -187,12 +188,12 @@ static int take_step(struct walk *walk)
 		return -ENAMETOOLONG;
 	*(char *)mempcpy(name, walk->rest, len) = '\0';
 	walk->rest += len;
-	err = watch_add(walk->subject->tracker, walk->fd, EVENTS_OF_NAMES, &watch);
+	err = watch_add(walk->path->table->watches, walk->fd, EVENTS_OF_NAMES, &watch);
 	/* A folder that may only be searched cannot be watched, which matters if the name is absent. */
 	if (err == -EACCES)
 		return look_up(walk, name) ? err : 0;
-	err = err ?: add_step(walk->subject, watch, "");
-	err = err ?: add_step(walk->subject, watch, name);
+	err = err ?: add_step(walk->path, watch, "");
+	err = err ?: add_step(walk->path, watch, name);
 	return err ?: look_up(walk, name);
 }
 
@@ -203,12 +204,12 @@ static bool is_absent(int err)
 
 static int watch_steps(struct walk *walk)
 {
-	const char *path = walk->subject->path;
+	const char *text = walk->path->subject->path;
 	int err;
 
 	walk->rest = walk->buf + sizeof(walk->buf) - 1;
 	*walk->rest = '\0';
-	err = push_path(walk, path, strlen(path));
+	err = push_path(walk, text, strlen(text));
 	while (!err) {
 		walk->rest += strspn(walk->rest, "/");
 		if (!*walk->rest)
@@ -221,12 +222,12 @@ static int watch_steps(struct walk *walk)
 /* Watch what the path names, and leave it open as walk->fd. *@watch stays NULL if it is absent. */
 static int watch_target(struct walk *walk, struct watch **watch)
 {
-	struct subject *subject = walk->subject;
-	int err = move_to(walk, open(subject->path, O_PATH | O_CLOEXEC));
+	struct path *path = walk->path;
+	int err = move_to(walk, open(path->subject->path, O_PATH | O_CLOEXEC));
 
 	if (!err)
-		err = watch_add(subject->tracker, walk->fd, EVENTS_OF_NAMES | EVENTS_OF_CONTENTS,
-				watch);
+		err = watch_add(path->table->watches, walk->fd,
+				EVENTS_OF_NAMES | EVENTS_OF_CONTENTS, watch);
 	return is_absent(err) ? 0 : err;
 }
 
@@ -246,98 +247,130 @@ static void hand_over(struct subject *subject, struct fin_change *change, int pa
 	change->size = st.st_size;
 }
 
-static void drop_target(struct subject *subject)
+static void drop_target(struct path *path)
 {
-	struct interest *dropped = subject->target;
+	struct interest *dropped = path->target;
 
-	tree_forget(subject);
-	if (subject->flags & FIN_MONITOR_OPEN) {
-		dropped = subject->rotated;
-		subject->rotated = subject->target;
+	tree_forget(path->tree);
+	if (path->subject->flags & FIN_MONITOR_OPEN) {
+		dropped = path->rotated;
+		path->rotated = path->target;
 	}
-	subject->target = NULL;
+	path->target = NULL;
 	interest_free(dropped);
 }
 
 /* The path now names @watch, which is open as @fd, or nothing if that is NULL. */
-static void change_target(struct subject *subject, struct watch *watch, int fd)
+static void change_target(struct path *path, struct watch *watch, int fd)
 {
-	struct watch *old = watch_of(subject->target);
+	struct watch *old = watch_of(path->target);
 	struct fin_change *change;
 
 	if (old)
-		drop_target(subject);
+		drop_target(path);
 	if (!watch) {
-		report_path(subject, FIN_CHANGE_DELETED, old->is_folder);
+		report_path(path->subject, FIN_CHANGE_DELETED, old->is_folder);
 		return;
 	}
-	subject->target = interest_new(subject, watch, "");
-	if (!subject->target) {
-		subject_fail(subject, -ENOMEM);
+	path->target = interest_new(path, watch, "");
+	if (!path->target) {
+		subject_fail(path->subject, -ENOMEM);
 		return;
 	}
-	change = report_path(subject, old ? FIN_CHANGE_REPLACED : FIN_CHANGE_CREATED,
+	change = report_path(path->subject, old ? FIN_CHANGE_REPLACED : FIN_CHANGE_CREATED,
 			     watch->is_folder);
 	if (watch->is_folder)
-		tree_start(subject, watch);
-	else if (change && (subject->flags & FIN_MONITOR_OPEN) &&
-		 watch != watch_of(subject->rotated))
-		hand_over(subject, change, fd);
+		tree_start(path->tree, watch);
+	else if (change && (path->subject->flags & FIN_MONITOR_OPEN) &&
+		 watch != watch_of(path->rotated))
+		hand_over(path->subject, change, fd);
 }
 
-static void note_path_error(struct subject *subject, int err)
+static void note_path_error(struct path *path, int err)
 {
 	struct fin_change *change = NULL;
 
-	if (err && err != subject->path_error)
-		change = report_path(subject, FIN_CHANGE_UNWATCHED, false);
+	if (err && err != path->error)
+		change = report_path(path->subject, FIN_CHANGE_UNWATCHED, false);
 	if (change)
 		change->error = err;
-	subject->path_error = err;
+	path->error = err;
 }
 
-void path_resolve(struct subject *subject)
+/* @path starts out zeroed. It is first followed in the subject's first turn. */
+void path_init(struct path *path, struct path_table *table, struct subject *subject,
+	       struct tree *tree)
 {
-	struct walk walk = { .subject = subject, .fd = -1 };
+	path->table = table;
+	path->subject = subject;
+	path->tree = tree;
+	path->needs_resolving = true;
+	list_init(&path->steps);
+}
+
+void path_follow(struct path *path)
+{
+	struct walk walk = { .path = path, .fd = -1 };
 	struct watch *watch = NULL;
 	int err;
 
-	forget_steps(subject);
+	forget_steps(path);
 	err = watch_steps(&walk) ?: watch_target(&walk, &watch);
 	/* After these errors the steps so far will tell of a repair. After others, nothing would. */
 	if (err && err != -EACCES && err != -ELOOP && err != -ENAMETOOLONG)
-		subject_fail(subject, err);
-	else if (watch != watch_of(subject->target))
-		change_target(subject, watch, walk.fd);
-	else if (watch && subject->attributes_changed)
-		report_path(subject, FIN_CHANGE_ATTRIBUTES, watch->is_folder);
-	note_path_error(subject, err);
-	subject->needs_resolving = false;
-	subject->attributes_changed = false;
+		subject_fail(path->subject, err);
+	else if (watch != watch_of(path->target))
+		change_target(path, watch, walk.fd);
+	else if (watch && path->attributes_changed)
+		report_path(path->subject, FIN_CHANGE_ATTRIBUTES, watch->is_folder);
+	note_path_error(path, err);
+	path->needs_resolving = false;
+	path->attributes_changed = false;
 	if (walk.fd >= 0)
 		close(walk.fd);
 }
 
+void path_follow_later(struct path *path)
+{
+	path->needs_resolving = true;
+	subject_wake(path->subject);
+}
+
+void path_forget(struct path *path)
+{
+	tree_forget(path->tree);
+	forget_steps(path);
+	interest_free(path->target);
+	interest_free(path->rotated);
+	path->target = NULL;
+	path->rotated = NULL;
+}
+
+/* @table starts out zeroed. */
+void paths_init(struct path_table *table, struct watch_table *watches)
+{
+	table->watches = watches;
+}
+
 static void handle_event(struct interest *interest, uint32_t mask)
 {
-	struct subject *subject = interest->subject;
-	bool is_target = interest == subject->target;
+	struct path *path = interest->path;
+	bool is_target = interest == path->target;
 
 	if (!(mask & EVENTS_OF_CONTENTS)) {
 		/* An unlink changes the count of links, so first see if the file is still there. */
-		subject->attributes_changed |= is_target && (mask & IN_ATTRIB);
-		subject->needs_resolving = true;
-		subject_wake(subject);
-	} else if (is_target || interest == subject->rotated) {
-		report_path(subject, mask & IN_MODIFY ? FIN_CHANGE_MODIFIED : FIN_CHANGE_CLOSED,
-			    false);
+		path->attributes_changed |= is_target && (mask & IN_ATTRIB);
+		path_follow_later(path);
+	} else if (is_target || interest == path->rotated) {
+		report_path(path->subject,
+			    mask & IN_MODIFY ? FIN_CHANGE_MODIFIED : FIN_CHANGE_CLOSED, false);
 	}
 }
 
-void paths_handle_event(struct tracker *tracker, struct watch *watch, uint32_t mask,
+void paths_handle_event(struct path_table *table, struct watch *watch, uint32_t mask,
 			const char *text)
 {
-	struct watched_name *name = name_find(tracker, watch, text);
+	struct watched_name *name = name_find(table, watch, text);
 	struct list *link;
 
 	if (!name)
@@ -346,12 +379,7 @@ void paths_handle_event(struct tracker *tracker, struct watch *watch, uint32_t m
 		handle_event(container_of(link, struct interest, on_name), mask);
 }
 
-void path_forget(struct subject *subject)
+void paths_free(struct path_table *table)
 {
-	tree_forget(subject);
-	forget_steps(subject);
-	interest_free(subject->target);
-	interest_free(subject->rotated);
-	subject->target = NULL;
-	subject->rotated = NULL;
+	hash_table_free(&table->names);
 }

@@ -14,18 +14,88 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "monitor/monitor.h"
+#include "monitor/tree.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+/* A name in a watched folder, or the folder itself, as the reports so far describe it. */
+struct node {
+	struct hash_node by_name;
+	struct tree *tree;
+	struct node *parent; /* NULL for the root. */
+	struct list sibling;
+	struct list children;
+	struct list unchecked; /* On tree->unchecked or forest->blocked, or on neither. */
+	struct list on_watch;
+	struct watch *watch; /* NULL for a file, and for a folder that is not watched. */
+	char *name;
+	uint64_t overwrote_from; /* If its last rename replaced a name, the hash of its old one. */
+	bool is_folder;
+	bool is_vacated; /* It was renamed away, and is kept only to check that the name is free. */
+	bool needs_listing;
+	bool is_listed;	     /* True if the listing that is under way has found it. */
+	bool has_taken_move; /* True if the rename being handled has put a node in this folder. */
+};
+
+/* The size of the node's path from the root, with its NUL. */
+static size_t node_path_size(const struct node *node)
+{
+	size_t size = 0;
+
+	for (; node && node->parent; node = node->parent)
+		size += strlen(node->name) + 1;
+	return size ?: 1;
+}
+
+static void node_path_write(const struct node *node, char *path, size_t size)
+{
+	char *at = path + size - 1;
+
+	*at = '\0';
+	for (; node && node->parent; node = node->parent) {
+		size_t len = strlen(node->name);
+
+		at -= len;
+		memcpy(at, node->name, len);
+		if (at > path)
+			*--at = '/';
+	}
+}
+
+/* @old has the old name of a rename, or is NULL. Returns the change as report_path() does. */
+static struct fin_change *report_nodes(const struct node *node, const struct node *old,
+				       enum fin_change_kind kind)
+{
+	struct subject *subject = node->tree->subject;
+	size_t size, old_size;
+	struct report *report;
+
+	if (!subject_wants(subject, kind))
+		return NULL;
+	size = node_path_size(node);
+	old_size = node_path_size(old);
+	report = report_add(subject, kind, node->is_folder, size + old_size);
+	if (!report)
+		return NULL;
+	node_path_write(node, report->names, size);
+	node_path_write(old, report->names + size, old_size);
+	return &report->change;
+}
+
+static struct fin_change *report_node(const struct node *node, enum fin_change_kind kind)
+{
+	return report_nodes(node, NULL, kind);
+}
 
 static struct node *find(const struct node *parent, const char *name)
 {
 	const uint64_t hash = hash_name_in(parent, name);
 	struct hash_node *entry;
 
-	hash_for_each_possible(&parent->subject->nodes, entry, hash) {
+	hash_for_each_possible(&parent->tree->nodes, entry, hash) {
 		struct node *node = container_of(entry, struct node, by_name);
 
 		if (node->parent == parent && !strcmp(node->name, name))
@@ -41,21 +111,21 @@ static struct node *find_present(const struct node *parent, const char *name)
 	return node && !node->is_vacated ? node : NULL;
 }
 
-static struct node *node_new(struct subject *subject, struct node *parent, const char *name)
+static struct node *node_new(struct tree *tree, struct node *parent, const char *name)
 {
 	struct node *node = calloc(1, sizeof(*node));
 	size_t size = strlen(name) + 1;
 	char *copy = malloc(size);
 
 	if (!node || !copy ||
-	    hash_table_add(&subject->nodes, &node->by_name, hash_name_in(parent, name))) {
+	    hash_table_add(&tree->nodes, &node->by_name, hash_name_in(parent, name))) {
 		free(node);
 		free(copy);
-		subject_fail(subject, -ENOMEM);
+		subject_fail(tree->subject, -ENOMEM);
 		return NULL;
 	}
 	node->name = memcpy(copy, name, size);
-	node->subject = subject;
+	node->tree = tree;
 	node->parent = parent;
 	list_init(&node->sibling);
 	list_init(&node->children);
@@ -68,19 +138,19 @@ static struct node *node_new(struct subject *subject, struct node *parent, const
 
 static void set_watch(struct node *node, struct watch *watch)
 {
-	struct subject *subject = node->subject;
+	struct tree *tree = node->tree;
 
-	if (subject->move_target == node)
-		subject->move_target = NULL;
+	if (tree->move_target == node)
+		tree->move_target = NULL;
 	node->has_taken_move = false;
 	list_remove(&node->on_watch);
 	if (node->watch)
-		watch_put(subject->tracker, node->watch);
+		watch_put(tree->forest->watches, node->watch);
 	node->watch = watch;
 	if (!watch)
 		return;
 	watch_hold(watch);
-	list_append(&watch->nodes, &node->on_watch);
+	list_append(&watch->listeners, &node->on_watch);
 	node->needs_listing = true;
 }
 
@@ -93,7 +163,7 @@ static void free_nodes(struct list *siblings)
 		list_prepend_all(siblings, &node->children);
 		set_watch(node, NULL);
 		list_remove(&node->unchecked);
-		hash_table_remove(&node->subject->nodes, &node->by_name);
+		hash_table_remove(&node->tree->nodes, &node->by_name);
 		free(node->name);
 		free(node);
 	}
@@ -116,13 +186,13 @@ static void empty(struct node *node)
 
 static void check_later(struct node *node)
 {
-	list_move_to_end(&node->subject->unchecked, &node->unchecked);
-	subject_wake(node->subject);
+	list_move_to_end(&node->tree->unchecked, &node->unchecked);
+	subject_wake(node->tree->subject);
 }
 
 static bool wants_watch(const struct node *node)
 {
-	return node->is_folder && (node->subject->flags & FIN_MONITOR_TREE);
+	return node->is_folder && (node->tree->subject->flags & FIN_MONITOR_TREE);
 }
 
 /* @name has been given to a file or folder that is new to the tree. */
@@ -131,7 +201,7 @@ static struct node *arrive(struct node *parent, const char *name, bool is_folder
 	struct node *node = find(parent, name);
 	bool replaces = node && !node->is_vacated;
 
-	node = node ?: node_new(parent->subject, parent, name);
+	node = node ?: node_new(parent->tree, parent, name);
 	if (!node)
 		return NULL;
 	empty(node);
@@ -179,8 +249,8 @@ static void put_in_place(struct node *node, struct node *parent, char *name)
 	node->name = name;
 	list_move_to_end(&parent->children, &node->sibling);
 	/* The table has just lost an entry, so it has room. */
-	hash_table_remove(&node->subject->nodes, &node->by_name);
-	hash_table_add(&node->subject->nodes, &node->by_name, hash_name_in(parent, name));
+	hash_table_remove(&node->tree->nodes, &node->by_name);
+	hash_table_add(&node->tree->nodes, &node->by_name, hash_name_in(parent, name));
 }
 
 static bool contains(const struct node *folder, const struct node *node)
@@ -200,12 +270,12 @@ static bool move(struct node *node, struct node *parent, const char *name)
 	if (contains(node, parent) || (other && contains(other, node)))
 		return false;
 	node->overwrote_from = other && !other->is_vacated ? node->by_name.hash : 0;
-	other = other ?: node_new(node->subject, parent, name);
+	other = other ?: node_new(node->tree, parent, name);
 	if (!other)
 		return false;
 	put_in_place(node, parent, other->name);
 	put_in_place(other, old_parent, old_name);
-	report_rename(node, other);
+	report_nodes(node, other, FIN_CHANGE_RENAMED);
 	vacate(other);
 	/* This may be the second half of an exchange, and then it is the other file that has moved. */
 	if (returns)
@@ -225,7 +295,7 @@ static int open_folder(const struct node *node)
 
 	if (size > sizeof(path))
 		return -ENAMETOOLONG;
-	fd = open(node->subject->path, FOLDER_FLAGS);
+	fd = open(node->tree->subject->path, FOLDER_FLAGS);
 	err = errno;
 	if (fd >= 0 && node->parent) {
 		int root = fd;
@@ -296,7 +366,8 @@ static int check_folder(struct node *node, int parent_fd)
 
 	if (fd < 0)
 		return -errno;
-	err = watch_add(node->subject->tracker, fd, EVENTS_OF_NAMES | EVENTS_OF_CONTENTS, &watch);
+	err = watch_add(node->tree->forest->watches, fd, EVENTS_OF_NAMES | EVENTS_OF_CONTENTS,
+			&watch);
 	if (!err && watch != node->watch) {
 		if (node->watch)
 			report_node(node, FIN_CHANGE_REPLACED);
@@ -327,9 +398,9 @@ static void note_check_error(struct node *node, int err)
 	if (!err || err == -ENOENT || err == -ENOTDIR || err == -ELOOP)
 		return;
 	if (err == -ESTALE) {
-		list_move_to_end(&node->subject->tracker->blocked, &node->unchecked);
+		list_move_to_end(&node->tree->forest->blocked, &node->unchecked);
 	} else if (err == -ENOMEM) {
-		subject_fail(node->subject, err);
+		subject_fail(node->tree->subject, err);
 	} else if (node->is_vacated) {
 		node_free(node);
 	} else {
@@ -339,9 +410,9 @@ static void note_check_error(struct node *node, int err)
 	}
 }
 
-void tree_check_next(struct subject *subject)
+void tree_check_next(struct tree *tree)
 {
-	struct node *node = container_of(list_pop(&subject->unchecked), struct node, unchecked);
+	struct node *node = container_of(list_pop(&tree->unchecked), struct node, unchecked);
 	int fd = open_folder(node->parent ?: node);
 
 	if (fd < 0) {
@@ -356,35 +427,49 @@ void tree_check_next(struct subject *subject)
 	close(fd);
 }
 
-void trees_unblock(struct tracker *tracker)
+void forest_init(struct forest *forest, struct watch_table *watches)
 {
-	while (!list_empty(&tracker->blocked))
-		check_later(container_of(tracker->blocked.next, struct node, unchecked));
+	forest->watches = watches;
+	list_init(&forest->blocked);
 }
 
-void tree_start(struct subject *subject, struct watch *watch)
+void forest_unblock(struct forest *forest)
 {
-	subject->root = node_new(subject, NULL, "");
-	if (!subject->root)
+	while (!list_empty(&forest->blocked))
+		check_later(container_of(forest->blocked.next, struct node, unchecked));
+}
+
+/* @tree starts out zeroed. */
+void tree_init(struct tree *tree, struct forest *forest, struct subject *subject)
+{
+	tree->forest = forest;
+	tree->subject = subject;
+	list_init(&tree->unchecked);
+}
+
+void tree_start(struct tree *tree, struct watch *watch)
+{
+	tree->root = node_new(tree, NULL, "");
+	if (!tree->root)
 		return;
-	subject->root->is_folder = true;
-	set_watch(subject->root, watch);
-	check_later(subject->root);
+	tree->root->is_folder = true;
+	set_watch(tree->root, watch);
+	check_later(tree->root);
 }
 
-void tree_list_again(struct subject *subject)
+void tree_list_again(struct tree *tree)
 {
-	if (subject->root)
-		check_later(subject->root);
+	if (tree->root)
+		check_later(tree->root);
 }
 
-void tree_forget(struct subject *subject)
+void tree_forget(struct tree *tree)
 {
-	if (subject->root)
-		node_free(subject->root);
-	subject->root = NULL;
-	hash_table_free(&subject->nodes);
-	subject->nodes = (struct hash_table){ 0 };
+	if (tree->root)
+		node_free(tree->root);
+	tree->root = NULL;
+	hash_table_free(&tree->nodes);
+	tree->nodes = (struct hash_table){ 0 };
 }
 
 struct tree_event {
@@ -400,11 +485,11 @@ static void for_each_folder(struct watch *watch, const struct tree_event *event,
 	struct list remaining;
 
 	list_init(&remaining);
-	list_append_all(&remaining, &watch->nodes);
+	list_append_all(&remaining, &watch->listeners);
 	while (!list_empty(&remaining)) {
 		struct list *link = list_pop(&remaining);
 
-		list_append(&watch->nodes, link);
+		list_append(&watch->listeners, link);
 		fn(container_of(link, struct node, on_watch), event);
 	}
 }
@@ -443,19 +528,19 @@ void trees_handle_event(struct watch *watch, uint32_t mask, const char *name)
 
 static void offer_target(struct node *folder, const struct tree_event *event)
 {
-	folder->subject->move_target = folder;
+	folder->tree->move_target = folder;
 }
 
 static void move_out(struct node *folder, const struct tree_event *event)
 {
 	struct node *node = find_present(folder, event->old_name);
-	struct node *target = folder->subject->move_target;
+	struct node *target = folder->tree->move_target;
 
 	if (!node)
 		return;
 	if (target && node->is_folder == !!(event->mask & IN_ISDIR) &&
 	    move(node, target, event->name)) {
-		folder->subject->move_target = NULL;
+		folder->tree->move_target = NULL;
 		target->has_taken_move = true;
 	} else {
 		leave(node);
@@ -464,7 +549,7 @@ static void move_out(struct node *folder, const struct tree_event *event)
 
 static void move_in(struct node *folder, const struct tree_event *event)
 {
-	folder->subject->move_target = NULL;
+	folder->tree->move_target = NULL;
 	if (!folder->has_taken_move)
 		arrive(folder, event->name, event->mask & IN_ISDIR);
 	folder->has_taken_move = false;
@@ -487,7 +572,7 @@ void trees_handle_rename(struct watch *from, const char *old_name, struct watch 
  */
 void trees_await_renames(struct watch *watch)
 {
-	int fd = open_folder(container_of(watch->nodes.next, struct node, on_watch));
+	int fd = open_folder(container_of(watch->listeners.next, struct node, on_watch));
 	struct dirent64 entry;
 
 	if (fd < 0)

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A round of the tracker, on a worker: it reads events, and then does the lookups that they call for. */
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "monitor/monitor.h"
+#include "monitor/tracker.h"
 
 /* These bound a round, so that a large tree holds up neither other monitors nor a close. */
 #define ROUND_EVENTS	   4096
@@ -14,28 +12,24 @@
 
 void tracker_init(struct tracker *tracker)
 {
-	tracker->fd = -1;
-	list_init(&tracker->unused_watches);
-	list_init(&tracker->subjects);
-	list_init(&tracker->busy);
-	list_init(&tracker->blocked);
+	watches_init(&tracker->watches);
+	forest_init(&tracker->forest, &tracker->watches);
+	paths_init(&tracker->paths, &tracker->watches);
+	list_init(&tracker->members);
+	list_init(&tracker->turns);
 	list_init(&tracker->joining);
 	list_init(&tracker->leaving);
 	list_init(&tracker->failed);
 }
 
-void subject_init(struct subject *subject, struct tracker *tracker, const char *path,
+void tracked_init(struct tracked *tracked, struct tracker *tracker, const char *path,
 		  unsigned int flags)
 {
-	subject->tracker = tracker;
-	subject->path = path;
-	subject->flags = flags & FIN_MONITOR_OPEN ? flags | FIN_MONITOR_EXISTING : flags;
-	subject->needs_resolving = true;
-	list_init(&subject->link);
-	list_init(&subject->busy);
-	list_init(&subject->leaving);
-	list_init(&subject->steps);
-	list_init(&subject->unchecked);
+	subject_init(&tracked->subject, path, flags, &tracker->turns, &tracker->reports);
+	tree_init(&tracked->tree, &tracker->forest, &tracked->subject);
+	path_init(&tracked->path, &tracker->paths, &tracked->subject, &tracked->tree);
+	list_init(&tracked->link);
+	list_init(&tracked->leaving);
 }
 
 /* Add to the buffer, which moves the events in it. Returns whether there were more. */
@@ -45,7 +39,7 @@ static bool read_events(struct tracker *tracker)
 	ssize_t len;
 
 	memmove(tracker->events, tracker->events + tracker->events_start, kept);
-	len = read(tracker->fd, tracker->events + kept, sizeof(tracker->events) - kept);
+	len = read(tracker->watches.fd, tracker->events + kept, sizeof(tracker->events) - kept);
 	tracker->events_start = 0;
 	tracker->events_end = kept + (len > 0 ? (size_t)len : 0);
 	return len > 0;
@@ -104,12 +98,12 @@ static void handle_move(struct tracker *tracker, struct watch *watch)
 		to = find_moved_to(tracker, cookie);
 	}
 	from = event_at(tracker, tracker->events_start);
-	to_watch = to ? watch_find(tracker, to->wd) : NULL;
+	to_watch = to ? watch_find(&tracker->watches, to->wd) : NULL;
 	if (!to_watch) {
 		trees_handle_event(watch, from->mask, from->name);
 		return;
 	}
-	paths_handle_event(tracker, to_watch, to->mask, to->name);
+	paths_handle_event(&tracker->paths, to_watch, to->mask, to->name);
 	trees_handle_rename(watch, from->name, to_watch, to->name, from->mask & IN_ISDIR);
 	to->mask = 0;
 }
@@ -118,28 +112,27 @@ static void handle_overflow(struct tracker *tracker)
 {
 	struct list *link;
 
-	list_for_each(link, &tracker->subjects) {
-		struct subject *subject = container_of(link, struct subject, link);
+	list_for_each(link, &tracker->members) {
+		struct tracked *tracked = container_of(link, struct tracked, link);
 
-		report_path(subject, FIN_CHANGE_OVERFLOW, subject->root);
-		subject->needs_resolving = true;
-		subject_wake(subject);
-		tree_list_again(subject);
+		report_path(&tracked->subject, FIN_CHANGE_OVERFLOW, tracked->tree.root);
+		path_follow_later(&tracked->path);
+		tree_list_again(&tracked->tree);
 	}
 }
 
 static void handle_first_event(struct tracker *tracker)
 {
 	const struct inotify_event *event = event_at(tracker, tracker->events_start);
-	struct watch *watch = event->mask ? watch_find(tracker, event->wd) : NULL;
+	struct watch *watch = event->mask ? watch_find(&tracker->watches, event->wd) : NULL;
 	const char *name = event->len ? event->name : "";
 	size_t size = event_size(event);
 
 	if (event->mask & IN_Q_OVERFLOW) {
 		handle_overflow(tracker);
 	} else if (watch) {
-		paths_handle_event(tracker, watch, event->mask, name);
-		if ((event->mask & IN_MOVED_FROM) && !list_empty(&watch->nodes))
+		paths_handle_event(&tracker->paths, watch, event->mask, name);
+		if ((event->mask & IN_MOVED_FROM) && !list_empty(&watch->listeners))
 			handle_move(tracker, watch);
 		else
 			trees_handle_event(watch, event->mask, name);
@@ -154,48 +147,50 @@ static bool has_events(const struct tracker *tracker)
 
 static void handle_events(struct tracker *tracker)
 {
-	for (int n = 0; n < ROUND_EVENTS && tracker->reports_len < ROUND_REPORT_BYTES; n++) {
+	for (int n = 0; n < ROUND_EVENTS && tracker->reports.len < ROUND_REPORT_BYTES; n++) {
 		if (!has_events(tracker) && !read_events(tracker))
 			break;
 		handle_first_event(tracker);
 	}
-	trees_unblock(tracker);
+	forest_unblock(&tracker->forest);
 }
 
-static void subject_stop(struct subject *subject)
+static void stop(struct tracked *tracked)
 {
-	path_forget(subject);
-	list_remove(&subject->busy);
-	list_remove(&subject->link);
+	path_forget(&tracked->path);
+	list_remove(&tracked->subject.turn);
+	list_remove(&tracked->link);
 }
 
-static void take_turn(struct subject *subject)
+static void take_turn(struct tracker *tracker, struct tracked *tracked)
 {
-	list_move_to_end(&subject->tracker->busy, &subject->busy);
+	struct subject *subject = &tracked->subject;
+
+	list_move_to_end(&tracker->turns, &subject->turn);
 	if (subject->error) {
-		subject_stop(subject);
-		list_append(&subject->tracker->failed, &subject->link);
-	} else if (subject->needs_resolving) {
-		path_resolve(subject);
-	} else if (!list_empty(&subject->unchecked)) {
-		tree_check_next(subject);
+		stop(tracked);
+		list_append(&tracker->failed, &tracked->link);
+	} else if (tracked->path.needs_resolving) {
+		path_follow(&tracked->path);
+	} else if (!list_empty(&tracked->tree.unchecked)) {
+		tree_check_next(&tracked->tree);
 	} else if (!subject->is_ready) {
 		subject->is_ready = true;
-		report_path(subject, FIN_CHANGE_READY, subject->root);
+		report_path(subject, FIN_CHANGE_READY, tracked->tree.root);
 	} else {
-		list_remove(&subject->busy);
+		list_remove(&subject->turn);
 	}
 }
 
 /* They have a share of the reports to themselves, so that a flood of events cannot starve them. */
 static void take_turns(struct tracker *tracker)
 {
-	size_t limit = tracker->reports_len + ROUND_REPORT_BYTES;
+	size_t limit = tracker->reports.len + ROUND_REPORT_BYTES;
 
-	for (int n = 0; n < ROUND_TURNS && tracker->reports_len < limit; n++) {
-		if (list_empty(&tracker->busy))
+	for (int n = 0; n < ROUND_TURNS && tracker->reports.len < limit; n++) {
+		if (list_empty(&tracker->turns))
 			break;
-		take_turn(container_of(tracker->busy.next, struct subject, busy));
+		take_turn(tracker, container_of(tracker->turns.next, struct tracked, subject.turn));
 	}
 }
 
@@ -204,7 +199,7 @@ static void stop_leavers(struct tracker *tracker)
 	struct list *link;
 
 	list_for_each(link, &tracker->leaving)
-		subject_stop(container_of(link, struct subject, leaving));
+		stop(container_of(link, struct tracked, leaving));
 }
 
 /* There is no inotify instance or no worker. Then no subject has watches, so this cannot wait. */
@@ -214,51 +209,47 @@ void tracker_refuse_round(struct tracker *tracker, int error)
 	while (!list_empty(&tracker->joining)) {
 		struct list *link = list_pop(&tracker->joining);
 
-		container_of(link, struct subject, link)->error = error;
+		container_of(link, struct tracked, link)->subject.error = error;
 		list_append(&tracker->failed, link);
 	}
-}
-
-static void close_instance(struct tracker *tracker)
-{
-	close(tracker->fd);
-	tracker->fd = -1;
-	tracker->events_start = tracker->events_end;
 }
 
 void tracker_run_round(struct tracker *tracker)
 {
 	stop_leavers(tracker);
-	watches_remove_unused(tracker);
-	if (tracker->fd < 0 && !list_empty(&tracker->joining)) {
-		tracker->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-		if (tracker->fd < 0)
-			tracker_refuse_round(tracker, -errno);
+	watches_remove_unused(&tracker->watches);
+	if (tracker->watches.fd < 0 && !list_empty(&tracker->joining)) {
+		int err = watches_open(&tracker->watches);
+
+		if (err)
+			tracker_refuse_round(tracker, err);
 	}
-	if (tracker->fd < 0)
+	if (tracker->watches.fd < 0)
 		return;
 	handle_events(tracker);
 	while (!list_empty(&tracker->joining)) {
 		struct list *link = list_pop(&tracker->joining);
 
-		list_append(&tracker->subjects, link);
-		subject_wake(container_of(link, struct subject, link));
+		list_append(&tracker->members, link);
+		subject_wake(&container_of(link, struct tracked, link)->subject);
 	}
 	take_turns(tracker);
-	watches_remove_unused(tracker);
-	if (list_empty(&tracker->subjects))
-		close_instance(tracker);
+	watches_remove_unused(&tracker->watches);
+	if (list_empty(&tracker->members)) {
+		watches_close(&tracker->watches);
+		tracker->events_start = tracker->events_end;
+	}
 }
 
 /* Whether another round is needed, even if the kernel has no more events. */
 bool tracker_has_work(const struct tracker *tracker)
 {
-	return has_events(tracker) || !list_empty(&tracker->busy);
+	return has_events(tracker) || !list_empty(&tracker->turns);
 }
 
 void tracker_free(struct tracker *tracker)
 {
-	hash_table_free(&tracker->watches);
-	hash_table_free(&tracker->watched_names);
-	free(tracker->reports);
+	watches_free(&tracker->watches);
+	paths_free(&tracker->paths);
+	reports_free(&tracker->reports);
 }
