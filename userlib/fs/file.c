@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Opening, closing, syncing and sizing a file. */
+/* Opening, syncing and sizing a file, and advising or bypassing the page cache. */
 #include "fs/fs.h"
 
 #define PATH_FLAGS (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
@@ -39,42 +39,6 @@ fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, i
 			.cb = cb);
 }
 
-static void closed(struct task *task)
-{
-	struct op *op = op_of(task);
-
-	op_finish(op, io_take(&op->io));
-}
-
-static void submit_close(void *ctx)
-{
-	struct op *op = ctx;
-
-	fd_end_close(&op->loop->fds, op->io.fd);
-	op_submit(op);
-}
-
-fin_op fin_fs_close(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
-{
-	int err;
-	struct op *op = op_new_despite_shutdown(loop, &op_uncancellable, closed, &err);
-
-	if (!op)
-		return err;
-	op->io.kind = IO_CLOSE;
-	op->io.fd = fd;
-	op->cb = cb;
-	op->ctx = ctx;
-	err = fd_begin_close(&loop->fds, fd, submit_close, op);
-	if (!err) {
-		submit_close(op);
-	} else if (err != -EINPROGRESS) {
-		op_free(op);
-		return err;
-	}
-	return op_number(op);
-}
-
 fin_op fin_fs_fsync(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
 {
 	return FS_START(.kind = IO_FSYNC, ON_FD(fd), .cb = cb);
@@ -103,4 +67,30 @@ fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset,
 {
 	return FS_START(.kind = IO_FALLOCATE, ON_FD(fd), .args.flags = mode, .args.offset = offset,
 			.args.size = len, .cb = cb);
+}
+
+fin_op fin_fs_fadvise(struct fin_loop *loop, int fd, int64_t offset, int64_t len, int advice,
+		      fin_result_cb cb, void *ctx)
+{
+	return FS_START(.kind = IO_FADVISE, ON_FD(fd), .args.offset = offset, .args.size = len,
+			.args.flags = advice, .cb = cb);
+}
+
+static ssize_t run_direct_alignment(struct fs_call *call)
+{
+	struct statx st;
+
+	if (statx(call->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &st))
+		return -1;
+	if (!(st.stx_mask & STATX_DIOALIGN))
+		return set_errno(-EOPNOTSUPP);
+	if (!st.stx_dio_offset_align)
+		return set_errno(-EINVAL);
+	return st.stx_dio_mem_align > st.stx_dio_offset_align ? st.stx_dio_mem_align :
+								st.stx_dio_offset_align;
+}
+
+fin_op fin_fs_direct_alignment(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
+{
+	return FS_START(.run = run_direct_alignment, ON_FD(fd), .cb = cb);
 }

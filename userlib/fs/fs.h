@@ -53,10 +53,10 @@ struct fs_call {
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);
 void fs_report_contents(const struct fs_call *call, ssize_t len);
 
-/* write_error.c */
+/* transfer.c */
 void fs_set_write_error(int error);
 
-/* temp.c */
+/* name.c */
 void temp_rename(char *path);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Reading and writing. These are the hot path, so they do without a struct fs_call. */
+/* Reading, writing and closing. These are the hot path, so they do without a struct fs_call. */
 #include <limits.h>
 
 #include "fs/fs.h"
@@ -14,6 +14,20 @@ struct transfer {
 OP_FITS(struct transfer);
 
 static const struct op_type transfer_type = { .abort = op_cancel_io };
+
+/* Why a write stopped short. Its callback has room only for the count. */
+static _Thread_local int last_write_error;
+
+/* Call this on the loop's thread, just before the callback. */
+void fs_set_write_error(int error)
+{
+	last_write_error = error;
+}
+
+int fin_fs_write_error(void)
+{
+	return last_write_error;
+}
 
 /* Step an IO_WRITE or IO_WRITEV past what was written. Returns whether any is left. */
 static bool io_advance_write(struct io *io, size_t *left, size_t written)
@@ -129,4 +143,40 @@ fin_op fin_fs_writev(struct fin_loop *loop, int fd, const struct iovec *iov, siz
 		     int64_t offset, fin_result_cb cb, void *ctx)
 {
 	return start(loop, __func__, IO_WRITEV, fd, iov, count, offset, cb, ctx);
+}
+
+static void closed(struct task *task)
+{
+	struct op *op = op_of(task);
+
+	op_finish(op, io_take(&op->io));
+}
+
+static void submit_close(void *ctx)
+{
+	struct op *op = ctx;
+
+	fd_end_close(&op->loop->fds, op->io.fd);
+	op_submit(op);
+}
+
+fin_op fin_fs_close(struct fin_loop *loop, int fd, fin_result_cb cb, void *ctx)
+{
+	int err;
+	struct op *op = op_new_despite_shutdown(loop, &op_uncancellable, closed, &err);
+
+	if (!op)
+		return err;
+	op->io.kind = IO_CLOSE;
+	op->io.fd = fd;
+	op->cb = cb;
+	op->ctx = ctx;
+	err = fd_begin_close(&loop->fds, fd, submit_close, op);
+	if (!err) {
+		submit_close(op);
+	} else if (err != -EINPROGRESS) {
+		op_free(op);
+		return err;
+	}
+	return op_number(op);
 }
