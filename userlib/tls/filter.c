@@ -10,16 +10,16 @@
 #include <finloop/socket.h>
 
 #include "tls/tls.h"
+#include "util/macros.h"
 
 #define MAX_NAME 255
 
 struct channel {
 	SSL *ssl;
-	struct fin_tls *tls;
+	struct tls_conn conn;
 	struct fin_filter *filter;
 	fin_result_cb cb; /* The user's callback for the handshake. */
 	void *ctx;
-	const char *alpn; /* The protocols to offer or select from, as in alpn.c; or NULL. */
 	char protocol[ALPN_MAX_NAME + 1]; /* What fin_tls_alpn() returns. */
 	int error; /* The first error, from the layer below or from OpenSSL. */
 	bool established;
@@ -29,12 +29,17 @@ struct channel {
 	 */
 	bool ticket_unproven;
 	bool mid_record; /* True if only part of a record has arrived. */
-	char peer[];	 /* The key under which a client saves this peer's session. */
+	char peer[];	 /* A client has the text of conn.peer here. */
 };
+
+static struct channel *channel_of(BIO *bio)
+{
+	return container_of(BIO_get_data(bio), struct channel, conn);
+}
 
 static int bio_read(BIO *bio, char *buf, int len)
 {
-	struct channel *channel = BIO_get_data(bio);
+	struct channel *channel = channel_of(bio);
 	ssize_t result = fin_filter_read(channel->filter, buf, len);
 
 	/* OpenSSL does not read ahead, so between records it asks for exactly a header. */
@@ -52,7 +57,7 @@ static int bio_read(BIO *bio, char *buf, int len)
 
 static int bio_write(BIO *bio, const char *data, int len)
 {
-	struct channel *channel = BIO_get_data(bio);
+	struct channel *channel = channel_of(bio);
 	ssize_t result = fin_filter_write(channel->filter, data, len);
 
 	BIO_clear_retry_flags(bio);
@@ -107,7 +112,7 @@ static int explain(const SSL *ssl, int reason)
 static void drop_unproven_ticket(struct channel *channel)
 {
 	if (channel->ticket_unproven)
-		session_failed(channel->tls, channel->peer);
+		session_failed(channel->conn.tls, channel->peer);
 	channel->ticket_unproven = false;
 }
 
@@ -189,7 +194,7 @@ static void tls_close(void *ctx)
 	struct channel *channel = ctx;
 
 	SSL_free(channel->ssl);
-	fin_tls_free(channel->tls);
+	fin_tls_free(channel->conn.tls);
 	free(channel);
 }
 
@@ -201,31 +206,6 @@ static const struct fin_filter_ops tls_ops = {
 	.has_input = tls_has_input,
 	.close = tls_close,
 };
-
-int tls_session_issued(SSL *ssl, SSL_SESSION *session)
-{
-	struct channel *channel = BIO_get_data(SSL_get_rbio(ssl));
-
-	session_save(channel->tls, channel->peer, session);
-	return 0;
-}
-
-/* OpenSSL calls this only if the client has made an offer. */
-int tls_select_protocol(SSL *ssl, const unsigned char **name, unsigned char *len,
-			const unsigned char *offer, unsigned int offer_len, void *unused)
-{
-	const struct channel *channel = BIO_get_data(SSL_get_rbio(ssl));
-	const unsigned char *entry;
-
-	if (!channel->alpn)
-		return SSL_TLSEXT_ERR_NOACK;
-	entry = alpn_choose(channel->alpn, offer, offer_len);
-	if (!entry)
-		return SSL_TLSEXT_ERR_ALERT_FATAL;
-	*len = entry[0];
-	*name = entry + 1;
-	return SSL_TLSEXT_ERR_OK;
-}
 
 /* An address is never sent as SNI, and a name goes without its final dot (RFC 6066). */
 static int become_client(struct channel *channel, struct fin_stream *stream, const char *name)
@@ -240,8 +220,9 @@ static int become_client(struct channel *channel, struct fin_stream *stream, con
 	    (!X509_VERIFY_PARAM_set1_host(SSL_get0_param(ssl), channel->peer, len) ||
 	     !SSL_set_tlsext_host_name(ssl, channel->peer)))
 		return -ENOMEM;
-	if (channel->alpn &&
-	    SSL_set_alpn_protos(ssl, (const unsigned char *)channel->alpn, strlen(channel->alpn)))
+	if (channel->conn.alpn &&
+	    SSL_set_alpn_protos(ssl, (const unsigned char *)channel->conn.alpn,
+				strlen(channel->conn.alpn)))
 		return -ENOMEM;
 	/* A common name does not identify a server (RFC 9110, 4.3.4). */
 	SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
@@ -250,7 +231,7 @@ static int become_client(struct channel *channel, struct fin_stream *stream, con
 	fin_stream_peer_addr(stream, &addr);
 	fin_addr_format(&addr, channel->peer + len + 1);
 	SSL_set_connect_state(ssl);
-	channel->ticket_unproven = session_offer(channel->tls, channel->peer, ssl);
+	channel->ticket_unproven = session_offer(channel->conn.tls, channel->peer, ssl);
 	return 0;
 }
 
@@ -260,11 +241,11 @@ static int set_up(struct channel *channel, struct fin_stream *stream, const char
 	BIO *bio;
 
 	pthread_once(&once, make_bio_method);
-	channel->ssl = SSL_new(channel->tls->ctx);
+	channel->ssl = SSL_new(channel->conn.tls->ctx);
 	bio = channel->ssl && bio_method ? BIO_new(bio_method) : NULL;
 	if (!bio)
 		return -ENOMEM;
-	BIO_set_data(bio, channel);
+	BIO_set_data(bio, &channel->conn);
 	SSL_set_bio(channel->ssl, bio, bio);
 	if (name)
 		return become_client(channel, stream, name);
@@ -289,7 +270,7 @@ static void handshake_ended(void *ctx, ssize_t result)
 		channel->cb(channel->ctx, result);
 }
 
-/* @default_alpn is a constant list as in alpn.c, or NULL. It applies if the settings have none. */
+/* @default_alpn is a constant ALPN list, or NULL. It applies if the settings have none. */
 fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		 const char *default_alpn, fin_result_cb cb, void *ctx)
 {
@@ -301,8 +282,9 @@ fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *nam
 	channel = calloc(1, sizeof(*channel) + (name ? strlen(name) + 1 + FIN_ADDR_TEXT_MAX : 0));
 	if (!channel)
 		return -ENOMEM;
-	channel->tls = tls_hold_current(tls);
-	channel->alpn = channel->tls->alpn ?: default_alpn;
+	channel->conn.tls = tls_hold_current(tls);
+	channel->conn.alpn = channel->conn.tls->alpn ?: default_alpn;
+	channel->conn.peer = channel->peer;
 	err = set_up(channel, stream, name) ?: fin_filter_push(stream, &tls_ops, channel);
 	if (err) {
 		tls_close(channel);

@@ -1,12 +1,82 @@
 // SPDX-License-Identifier: MIT
-/* Building an SSL_CTX from the user's options. */
+/* A struct fin_tls: building its SSL_CTX from the user's options, and replacing it. */
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include <finloop/extend.h>
 
 #include "tls/tls.h"
+
+/* A list of protocols shares the 64 KiB of a ClientHello's extensions with much else. */
+#define ALPN_MAX_LIST 4096
+
+/* Convert a list such as "h2, http/1.1". The caller frees *result, even after an error. */
+static int alpn_encode(char **result, const char *text)
+{
+	char *out;
+
+	if (strlen(text) > ALPN_MAX_LIST)
+		return -EINVAL;
+	out = *result = calloc(1, strlen(text) + 2);
+	if (!out)
+		return -ENOMEM;
+	do {
+		size_t len;
+
+		text += strspn(text, " ");
+		len = strcspn(text, ", ");
+		if (!len || len > ALPN_MAX_NAME)
+			return -EINVAL;
+		*out++ = (char)len;
+		out = mempcpy(out, text, len);
+		text += len + strspn(text + len, " ");
+	} while (*text++ == ',');
+	return text[-1] ? -EINVAL : 0;
+}
+
+/*
+ * Returns the first entry of @ours that the peer has offered, or NULL. OpenSSL has checked the form
+ * of @offer.
+ */
+static const unsigned char *alpn_choose(const char *ours, const unsigned char *offer,
+					size_t offer_len)
+{
+	for (const unsigned char *entry = (const void *)ours; *entry; entry += 1 + *entry) {
+		for (size_t at = 0; at < offer_len; at += 1 + offer[at]) {
+			if (offer[at] == *entry && !memcmp(offer + at + 1, entry + 1, *entry))
+				return entry;
+		}
+	}
+	return NULL;
+}
+
+static int session_issued(SSL *ssl, SSL_SESSION *session)
+{
+	const struct tls_conn *conn = BIO_get_data(SSL_get_rbio(ssl));
+
+	session_save(conn->tls, conn->peer, session);
+	return 0;
+}
+
+/* OpenSSL calls this only if the client has made an offer. */
+static int select_protocol(SSL *ssl, const unsigned char **name, unsigned char *len,
+			   const unsigned char *offer, unsigned int offer_len, void *unused)
+{
+	const struct tls_conn *conn = BIO_get_data(SSL_get_rbio(ssl));
+	const unsigned char *entry;
+
+	if (!conn->alpn)
+		return SSL_TLSEXT_ERR_NOACK;
+	entry = alpn_choose(conn->alpn, offer, offer_len);
+	if (!entry)
+		return SSL_TLSEXT_ERR_ALERT_FATAL;
+	*len = entry[0];
+	*name = entry + 1;
+	return SSL_TLSEXT_ERR_OK;
+}
 
 static int load_trust(SSL_CTX *ctx, const struct fin_tls_opts *opts)
 {
@@ -64,7 +134,7 @@ static int set_session_context(SSL_CTX *ctx)
 /* A server keeps no sessions: its clients hold them, as tickets. Call this after load_trust(). */
 static int set_resumption(SSL_CTX *ctx, uint64_t flags)
 {
-	expiry_enforce(ctx);
+	sessions_enforce_expiry(ctx);
 	SSL_CTX_set_session_cache_mode(ctx, SSL_SESS_CACHE_OFF);
 	if (flags & FIN_TLS_NO_RESUMPTION) {
 		SSL_CTX_set_options(ctx, SSL_OP_NO_TICKET);
@@ -74,7 +144,7 @@ static int set_resumption(SSL_CTX *ctx, uint64_t flags)
 	} else {
 		SSL_CTX_set_session_cache_mode(ctx,
 					       SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
-		SSL_CTX_sess_set_new_cb(ctx, tls_session_issued);
+		SSL_CTX_sess_set_new_cb(ctx, session_issued);
 	}
 	return 0;
 }
@@ -92,7 +162,7 @@ static int configure(struct fin_tls *tls, const struct fin_tls_opts *opts)
 	SSL_CTX_set_options(ctx, SSL_OP_NO_RENEGOTIATION);
 	SSL_CTX_set_mode(ctx, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
 				      SSL_MODE_RELEASE_BUFFERS);
-	SSL_CTX_set_alpn_select_cb(ctx, tls_select_protocol, NULL);
+	SSL_CTX_set_alpn_select_cb(ctx, select_protocol, NULL);
 	return load_trust(ctx, opts)		?:
 		       load_identity(ctx, opts) ?:
 						  set_resumption(ctx, opts->flags);

@@ -8,7 +8,12 @@
 
 #include <finloop/tls.h>
 
-#define TLS_SESSIONS  256
+#define TLS_SESSIONS 256
+
+/*
+ * An ALPN list (RFC 7301) is kept as TLS sends it, with each name of a protocol after a byte that
+ * holds its length, and ends with a NUL.
+ */
 #define ALPN_MAX_NAME 255
 
 struct ssl_session_st;
@@ -22,12 +27,19 @@ struct saved_session {
 struct fin_tls {
 	struct ssl_ctx_st *ctx;
 	uint64_t flags;
-	char *alpn;	      /* A list as in alpn.c, or NULL. */
+	char *alpn;	      /* An ALPN list, or NULL. */
 	unsigned long serial; /* No other settings in the process ever have this number. */
 	atomic_size_t holds;
 	pthread_mutex_t lock;	     /* The lock guards replacement and sessions[]. */
 	struct fin_tls *replacement; /* If this is not NULL, new handshakes use it instead. */
 	struct saved_session sessions[TLS_SESSIONS];
+};
+
+/* What the callbacks of an SSL_CTX know of a connection. They find it as the data of its BIO. */
+struct tls_conn {
+	struct fin_tls *tls;
+	const char *alpn; /* The ALPN list to offer or select from, or NULL. */
+	const char *peer; /* The key under which a client saves this peer's session. */
 };
 
 /* Take a reference, which fin_tls_free() drops. */
@@ -38,26 +50,18 @@ static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 	return tls;
 }
 
-/* settings.c */
-struct fin_tls *tls_hold_current(struct fin_tls *tls);
-
-/* alpn.c */
-int alpn_encode(char **result, const char *text);
-const unsigned char *alpn_choose(const char *ours, const unsigned char *offer, size_t offer_len);
-
-/* expiry.c */
-void expiry_enforce(struct ssl_ctx_st *ctx);
-bool expiry_has_passed(struct ssl_session_st *session);
+/* The files are layers, and these are in order from the top. */
 
 /* filter.c */
 fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		 const char *default_alpn, fin_result_cb cb, void *ctx);
-int tls_select_protocol(struct ssl_st *ssl, const unsigned char **name, unsigned char *len,
-			const unsigned char *offer, unsigned int offer_len, void *unused);
 bool tls_ticket_is_unproven(const struct fin_stream *stream);
-int tls_session_issued(struct ssl_st *ssl, struct ssl_session_st *session);
+
+/* settings.c */
+struct fin_tls *tls_hold_current(struct fin_tls *tls);
 
 /* session.c */
+void sessions_enforce_expiry(struct ssl_ctx_st *ctx);
 void session_save(struct fin_tls *tls, const char *peer, struct ssl_session_st *session);
 bool session_offer(struct fin_tls *tls, const char *peer, struct ssl_st *ssl);
 void session_failed(struct fin_tls *tls, const char *peer);
