@@ -1,16 +1,30 @@
 // SPDX-License-Identifier: MIT
-/* The handle of a child: the waits for its start and for its end, and signals to it. */
+/* The handle of a child: the waits for its start and for its end, its status, and signals to it. */
+#include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "loop/handle.h"
 #include "process/spawn.h"
-#include "process/status.h"
 #include "util/options.h"
 
 #define RETRY_NS       FIN_MS(20)
 #define CLOSE_RETRY_NS FIN_MS(1)
+
+/* The first version of struct pidfd_info in <linux/pidfd.h>, which older headers lack. */
+struct exit_info {
+	uint64_t mask;
+	uint64_t cgroup;
+	uint32_t ids[11];
+	int32_t wait_status;
+};
+
+#define GET_EXIT_INFO _IOWR(0xff, 11, struct exit_info)
+#define HAS_EXIT_INFO 0x8
 
 /* In the first two, either the poll is in flight or the retry is set. */
 enum process_state {
@@ -140,6 +154,57 @@ static bool can_leave_starting_child(const struct fin_process *process)
 	       __atomic_load_n(&process->spawn->child.has_closed_fds, __ATOMIC_RELAXED);
 }
 
+static bool is_gone(int pidfd)
+{
+	struct pollfd process = { .fd = pidfd };
+
+	return poll(&process, 1, 0) > 0;
+}
+
+/*
+ * The child is not ours to wait for any more: the program ignores SIGCHLD, or has waited for it.
+ * From Linux 6.15 the pidfd keeps the status, once the kernel has finished removing the process.
+ * Returns 0, -EAGAIN until then, or -ECHILD.
+ */
+static int recover_status(int pidfd, struct fin_process_end *end)
+{
+	struct exit_info info = { .mask = HAS_EXIT_INFO };
+	bool was_gone = is_gone(pidfd);
+
+	if (ioctl(pidfd, GET_EXIT_INFO, &info))
+		return errno == ESRCH && !was_gone ? -EAGAIN : -ECHILD;
+	if (!(info.mask & HAS_EXIT_INFO))
+		return was_gone ? -ECHILD : -EAGAIN;
+	if (WIFEXITED(info.wait_status)) {
+		end->status = WEXITSTATUS(info.wait_status);
+	} else {
+		end->signal = WTERMSIG(info.wait_status);
+		end->dumped_core = WCOREDUMP(info.wait_status);
+	}
+	return 0;
+}
+
+/* Wait for the child without blocking. Returns false if there is nothing to report yet. */
+static bool collect_status(int pidfd, struct fin_process_end *end)
+{
+	siginfo_t info = { 0 };
+
+	*end = (struct fin_process_end){ .status = -1 };
+	/* Only the system call reports the use of resources. */
+	if (syscall(SYS_waitid, P_PIDFD, pidfd, &info, WEXITED | WNOHANG, &end->usage)) {
+		end->error = errno == ECHILD ? recover_status(pidfd, end) : -errno;
+		end->step = end->error ? "wait" : NULL;
+		return end->error != -EAGAIN;
+	}
+	if (info.si_code == CLD_EXITED) {
+		end->status = info.si_status;
+	} else {
+		end->signal = info.si_status;
+		end->dumped_core = info.si_code == CLD_DUMPED;
+	}
+	return info.si_pid;
+}
+
 /*
  * The poll has ended. Besides a close, there are three reasons to look again later: the poll failed,
  * a debugger has yet to let go of a child that has ended, or the kernel has yet to record its status.
@@ -151,7 +216,7 @@ static void check(struct fin_process *process)
 
 	if (is_starting && spawn_is_over(process->spawn))
 		report_start(process);
-	else if (!is_starting && status_collect(process->spawn->child.pidfd, &end))
+	else if (!is_starting && collect_status(process->spawn->child.pidfd, &end))
 		report_end(process, &end);
 	else if (is_closing && (!is_starting || can_leave_starting_child(process)))
 		release(process);
