@@ -270,3 +270,8 @@ int fin_loop_ring_error(const struct fin_loop *loop)
 {
 	return loop->ring_error;
 }
+
+const char *fin_version(void)
+{
+	return FIN_VERSION;
+}

@@ -169,10 +169,7 @@ static inline void loop_close_fd(struct fin_loop *loop, int fd)
 /* loop.c */
 void *loop_local(struct fin_loop *loop, const struct loop_local *key);
 
-/* thread.c */
-int loop_post(struct fin_loop *loop, struct task *task);
-
-/* tick.c */
+/* hook.c */
 void ticks_drain(struct fin_loop *loop);
 
 static inline bool loop_has_ticks(const struct fin_loop *loop)

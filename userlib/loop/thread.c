@@ -1,10 +1,19 @@
 // SPDX-License-Identifier: MIT
-/* Between threads: the user's own work on a worker, and posts to a loop. */
+/*
+ * Between threads: the user's own work on a worker, posts to a loop, and groups, which have one loop
+ * on each of several threads and start and stop them together.
+ */
+#include <sched.h>
+#include <semaphore.h>
 #include <stdlib.h>
 
 #include <finloop/thread.h>
 
 #include "loop/op.h"
+#include "util/options.h"
+#include "util/thread.h"
+
+#define MAX_MEMBERS 1024
 
 struct work_op {
 	struct op op;
@@ -66,7 +75,7 @@ struct post {
 };
 
 /* From any thread. */
-int loop_post(struct fin_loop *loop, struct task *task)
+static int loop_post(struct fin_loop *loop, struct task *task)
 {
 	if (loop_is_forked(loop))
 		return -FIN_EFORKED;
@@ -93,5 +102,172 @@ int fin_post(struct fin_loop *loop, fin_cb cb, void *ctx)
 	err = loop_post(loop, &post->task);
 	if (err)
 		free(post);
+	return err;
+}
+
+struct member {
+	struct fin_group *group;
+	struct fin_loop *loop; /* NULL before it runs, and once it is closing */
+	pthread_t thread;
+	struct task stop; /* made in advance, so that stopping cannot fail */
+	int error;
+};
+
+struct fin_group {
+	struct fin_group_opts opts;
+	void *ctx;
+	sem_t started;
+	unsigned int nr_threads;
+	pthread_mutex_t lock; /* guards stopping, and each member's loop against other threads */
+	bool stopping;
+	struct member members[];
+};
+
+static unsigned int index_of(const struct member *member)
+{
+	return member - member->group->members;
+}
+
+static void stop_member(struct task *task)
+{
+	struct member *member = container_of(task, struct member, stop);
+	struct fin_group *group = member->group;
+
+	/* It has stopped by itself, and this runs as part of its shutdown. */
+	if (!member->loop)
+		return;
+	fin_loop_unref(member->loop);
+	if (group->opts.stop)
+		group->opts.stop(group->ctx, member->loop, index_of(member));
+	else
+		fin_loop_stop(member->loop);
+}
+
+static void publish(struct member *member, struct fin_loop *loop)
+{
+	pthread_mutex_lock(&member->group->lock);
+	member->loop = loop;
+	if (loop && member->group->stopping)
+		loop_post(loop, &member->stop);
+	pthread_mutex_unlock(&member->group->lock);
+}
+
+static void *run_member(void *arg)
+{
+	struct member *member = arg;
+	struct fin_group *group = member->group;
+	struct fin_loop *loop = NULL;
+	int err = fin_loop_new(&loop, group->opts.loop);
+
+	if (!err) {
+		fin_loop_ref(loop);
+		publish(member, loop);
+		err = group->opts.start(group->ctx, loop, index_of(member));
+	}
+	member->error = err;
+	sem_post(&group->started);
+
+	if (!err)
+		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
+	publish(member, NULL);
+	fin_loop_close(loop);
+	return err < 0 ? (void *)(intptr_t)err : NULL; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static int start_member(struct fin_group *group)
+{
+	struct member *member = &group->members[group->nr_threads];
+	int err;
+
+	member->group = group;
+	task_init(&member->stop, stop_member);
+	err = thread_start(&member->thread, "finloop-loop", run_member, member);
+	if (err)
+		return err;
+	group->nr_threads++;
+	while (sem_wait(&group->started))
+		continue;
+	return member->error;
+}
+
+static unsigned int count_cores(void)
+{
+	cpu_set_t allowed;
+
+	return sched_getaffinity(0, sizeof(allowed), &allowed) ? MAX_MEMBERS : CPU_COUNT(&allowed);
+}
+
+int fin_group_start(struct fin_group **result, const struct fin_group_opts *user_opts, void *ctx)
+{
+	struct fin_group_opts opts;
+	struct fin_group *group;
+	int err = fin_opts_read(&opts, sizeof(opts), user_opts);
+
+	if (err)
+		return err;
+	if (!opts.start || opts.loops > MAX_MEMBERS)
+		return -EINVAL;
+	opts.loops = opts.loops ?: count_cores();
+	group = calloc(1, sizeof(*group) + opts.loops * sizeof(struct member));
+	if (!group)
+		return -ENOMEM;
+	group->opts = opts;
+	group->ctx = ctx;
+	sem_init(&group->started, 0, 0);
+	pthread_mutex_init(&group->lock, NULL);
+
+	*result = group;
+	while (!err && group->nr_threads < opts.loops)
+		err = start_member(group);
+	if (err) {
+		fin_group_stop(group);
+		fin_group_join(group);
+		*result = NULL;
+	}
+	return err;
+}
+
+unsigned int fin_group_size(const struct fin_group *group)
+{
+	return group->opts.loops;
+}
+
+int fin_group_post(struct fin_group *group, unsigned int index, fin_cb cb, void *ctx)
+{
+	int err = -FIN_ECLOSED;
+
+	if (index >= group->opts.loops)
+		return -EINVAL;
+	pthread_mutex_lock(&group->lock);
+	if (group->members[index].loop)
+		err = fin_post(group->members[index].loop, cb, ctx);
+	pthread_mutex_unlock(&group->lock);
+	return err;
+}
+
+void fin_group_stop(struct fin_group *group)
+{
+	pthread_mutex_lock(&group->lock);
+	for (unsigned int i = 0; i < group->opts.loops && !group->stopping; i++) {
+		if (group->members[i].loop)
+			loop_post(group->members[i].loop, &group->members[i].stop);
+	}
+	group->stopping = true;
+	pthread_mutex_unlock(&group->lock);
+}
+
+int fin_group_join(struct fin_group *group)
+{
+	int err = 0;
+
+	for (unsigned int i = 0; i < group->nr_threads; i++) {
+		void *result;
+
+		pthread_join(group->members[i].thread, &result);
+		err = err ?: (int)(intptr_t)result;
+	}
+	sem_destroy(&group->started);
+	pthread_mutex_destroy(&group->lock);
+	free(group);
 	return err;
 }
