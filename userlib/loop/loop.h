@@ -115,6 +115,16 @@ static inline int loop_refusal(const struct fin_loop *loop)
 	return loop->shutting_down ? -FIN_ECLOSED : 0;
 }
 
+/* 0 if the calling thread may use the loop, or else why not. */
+static inline int loop_check_thread(const struct fin_loop *loop)
+{
+	if (loop_is_forked(loop))
+		return -FIN_EFORKED;
+	if (loop->has_thread && !loop->any_thread && !pthread_equal(loop->thread, pthread_self()))
+		return -FIN_ETHREAD;
+	return 0;
+}
+
 static inline bool loop_is_embedded(const struct fin_loop *loop)
 {
 	return loop->embedding.set_fd >= 0;
@@ -199,7 +209,6 @@ void embedding_leave(struct fin_loop *loop);
 void embedding_free(struct fin_loop *loop);
 
 /* run.c */
-int loop_check_thread(const struct fin_loop *loop);
 int loop_check_caller(const struct fin_loop *loop);
 
 #endif

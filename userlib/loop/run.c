@@ -4,19 +4,10 @@
  * itself in the child: what is left is the parent's.
  */
 #include <assert.h>
-#include <time.h>
 
 #include "loop/loop.h"
 
 #define TRIM_PERIOD_NS FIN_MS(500)
-
-uint64_t fin_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return FIN_SEC(now.tv_sec) + (uint64_t)now.tv_nsec;
-}
 
 static void run_task(struct list *queue)
 {
@@ -45,7 +36,7 @@ static void run_queue(struct fin_loop *loop, struct list *queue)
 /* Returns whether any fired. */
 static bool run_timers(struct fin_loop *loop)
 {
-	uint64_t now_ns = wheel_next(&loop->wheel) == FIN_NEVER ? 0 : fin_now();
+	uint64_t now_ns = wheel_next(&loop->wheel) == FIN_NEVER ? 0 : clock_ns(CLOCK_MONOTONIC);
 	int n;
 
 	for (n = 0; n < LOOP_BUDGET && !loop_is_forked(loop); n++) {
@@ -84,7 +75,7 @@ static uint64_t poll_timeout(struct fin_loop *loop, uint64_t now_ns)
 static int wait_for_io(struct fin_loop *loop, bool may_wait)
 {
 	struct loop_figures *figures = &loop->figures;
-	uint64_t now_ns = fin_now();
+	uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 	int err;
 
 	figures->iterations++;
@@ -94,7 +85,7 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	if (figures->lag_ns > figures->max_lag_ns)
 		figures->max_lag_ns = figures->lag_ns;
 	err = dispatcher_wait(&loop->io, now_ns, may_wait ? poll_timeout(loop, now_ns) : 0);
-	figures->polled_ns = fin_now();
+	figures->polled_ns = clock_ns(CLOCK_MONOTONIC);
 	return err;
 }
 
@@ -135,15 +126,6 @@ static int iterate(struct fin_loop *loop, enum fin_run_mode mode)
 	if (mode == FIN_RUN_ONCE && !progressed)
 		run_timers(loop);
 	return loop_is_forked(loop) ? -FIN_EFORKED : err;
-}
-
-int loop_check_thread(const struct fin_loop *loop)
-{
-	if (loop_is_forked(loop))
-		return -FIN_EFORKED;
-	if (loop->has_thread && !loop->any_thread && !pthread_equal(loop->thread, pthread_self()))
-		return -FIN_ETHREAD;
-	return 0;
 }
 
 int loop_check_caller(const struct fin_loop *loop)

@@ -1,25 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Looking into a loop: its figures, and what keeps it alive. */
-#include <time.h>
-
 #include <finloop/stats.h>
 
 #include "loop/handle.h"
 #include "loop/op.h"
 #include "util/options.h"
 
-static uint64_t thread_cpu_ns(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-	return FIN_SEC(used.tv_sec) + (uint64_t)used.tv_nsec;
-}
-
 void figures_start(struct loop_figures *figures)
 {
 	figures->started_ns = fin_now();
-	figures->started_cpu_ns = thread_cpu_ns();
+	figures->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	figures->polled_ns = figures->started_ns;
 	figures->in_host_ns = 0;
 }
@@ -32,7 +22,9 @@ static void split_time(const struct fin_loop *loop, struct fin_loop_stats *stats
 {
 	const struct loop_figures *figures = &loop->figures;
 	bool shares_thread = loop_is_embedded(loop) || loop->any_thread;
-	uint64_t cpu_ns = shares_thread ? 0 : thread_cpu_ns() - figures->started_cpu_ns;
+	uint64_t cpu_ns = shares_thread ?
+				  0 :
+				  clock_ns(CLOCK_THREAD_CPUTIME_ID) - figures->started_cpu_ns;
 	uint64_t now_ns = fin_now();
 	uint64_t end_ns = loop_is_embedded(loop) && !loop->running ? loop->embedding.left_ns :
 								     now_ns;

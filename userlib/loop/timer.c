@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Timers: an alarm on the wheel, as a handle. */
+/* The clock, and timers: an alarm on the wheel, as a handle. */
 #include <finloop/timer.h>
 
 #include "loop/handle.h"
@@ -11,6 +11,11 @@ struct fin_timer {
 	fin_cb cb;
 	void *ctx;
 };
+
+uint64_t fin_now(void)
+{
+	return clock_ns(CLOCK_MONOTONIC);
+}
 
 static void set_due(struct fin_timer *timer, uint64_t due_ns)
 {

@@ -1,12 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* Arithmetic on times, which are nanoseconds. */
+/* Reading clocks, and arithmetic on times, which are nanoseconds. */
 #ifndef UTIL_CLOCK_H
 #define UTIL_CLOCK_H
+
+#include <time.h>
 
 #include <finloop/base.h>
 
 #define NS_PER_MS  1000000
 #define NS_PER_SEC 1000000000
+
+static inline uint64_t clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return FIN_SEC(now.tv_sec) + (uint64_t)now.tv_nsec;
+}
 
 static inline uint64_t min_time(uint64_t a, uint64_t b)
 {
