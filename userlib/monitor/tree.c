@@ -419,11 +419,12 @@ void tree_check_next(struct tree *tree)
 		note_check_error(node, fd);
 		return;
 	}
-	if (node->is_vacated)
+	if (!node->parent)
+		note_check_error(node, list_folder(node, fd));
+	else if (node->is_vacated)
 		check_vacated(node, fd);
 	else
-		note_check_error(node,
-				 node->parent ? check_folder(node, fd) : list_folder(node, fd));
+		note_check_error(node, check_folder(node, fd));
 	close(fd);
 }
 
