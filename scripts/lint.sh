@@ -46,7 +46,7 @@ objects() {
 echo "no circle of calls among the directories, or among the files of those that are layers inside"
 objects 'userlib/*.c' 'liburing-glue/*.c' ':!userlib/examples' ':!userlib/cli' ':!userlib/uv' |
 	xargs scripts/check_cycles.sh --directories
-for directory in util fs log monitor udp dns process pool tls; do
+for directory in util loop fs log monitor udp dns process pool tls; do
 	objects "userlib/$directory/*.c" | xargs scripts/check_cycles.sh
 done
 
