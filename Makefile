@@ -137,7 +137,7 @@ $(CACHE)/llhttp/usr/share/include/llhttp/llhttp.h:
 	@scripts/fetch.sh llhttp $(CACHE)/llhttp || { echo 'libfinloop-http needs llhttp, which' \
 		'pkg-config does not find. make HTTP=no builds the rest.' >&2; false; }
 
-# The folder has either the source or the static library.
+# The directory has either the source or the static library.
 $(BUILD)/obj/llhttp.o: | $(LLHTTP_HEADER)
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)

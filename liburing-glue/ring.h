@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The io_uring engine's state, shared by the files of this folder.
+ * The io_uring engine's state, shared by the files of this directory.
  *
  * An io waits on a list of ours until wait() copies it into the submission queue. So submitting
  * cannot fail, a queue of any size serves any number of operations, and most cancels never reach

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The io_uring engine, as the loop sees it. Only the other files of this folder include liburing. */
+/* The io_uring engine, as the loop sees it. Only the other files of this directory include liburing. */
 #ifndef GLUE_RING_ENGINE_H
 #define GLUE_RING_ENGINE_H
 

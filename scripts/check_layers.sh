@@ -6,7 +6,7 @@
 # Run it from the root of a tree. It prints each fault, and fails if there is one.
 set -euo pipefail
 
-# The layers, from the bottom up. Folders on one line are peers, which may not include each other.
+# The layers, from the bottom up. Directories on one line are peers, which may not include each other.
 layers=(
 	"util"
 	"io watch"
@@ -21,12 +21,12 @@ layers=(
 )
 
 # The members of struct fin_loop that it offers to every layer above it.
-services='io|fds|buffers|blocks|pending|flush|figures|shutting_down'
+services='io|fds|buffers|blocks|pending|flush|counters|shutting_down'
 
 declare -A layer_of
 for i in "${!layers[@]}"; do
-	for folder in ${layers[i]}; do
-		layer_of[$folder]=$i
+	for directory in ${layers[i]}; do
+		layer_of[$directory]=$i
 	done
 done
 status=0
@@ -36,11 +36,11 @@ fault() {
 	status=1
 }
 
-# Set $folder to the name that the table has for the folder of a file.
-find_folder() {
-	folder=${1%/*}
-	folder=${folder#userlib/}
-	[[ $folder != include/* ]] || folder=include
+# Set $directory to the name that the table has for the directory of a file.
+find_directory() {
+	directory=${1%/*}
+	directory=${directory#userlib/}
+	[[ $directory != include/* ]] || directory=include
 }
 
 # resolve FILE NAME - set $header to the file of the tree that FILE includes as NAME, or fail.
@@ -57,15 +57,15 @@ resolve() {
 check_include() {
 	local place=$1:$2 from to
 
-	find_folder "$1"
-	from=$folder
+	find_directory "$1"
+	from=$directory
 	if [[ $3 == liburing.h || $3 == liburing/* ]]; then
 		[ "$from" = liburing-glue ] || fault "$place" "only liburing-glue/ may include liburing"
 		return
 	fi
 	resolve "$1" "$3" || return 0
-	find_folder "$header"
-	to=$folder
+	find_directory "$header"
+	to=$directory
 	if [[ $to == "$from" || $to == include ]]; then
 		return
 	elif [[ $from == cli/run && $header == userlib/uv/counters.h ]]; then
@@ -100,9 +100,9 @@ check_loop_members() {
 mapfile -t files < <(find userlib liburing-glue -name '*.[ch]' -o -name '*.def' | sort)
 [ ${#files[@]} != 0 ] || fault "$PWD" "there are no sources to check"
 for file in "${files[@]}"; do
-	find_folder "$file"
-	[[ -v layer_of[$folder] || $folder == include || $folder == examples ]] ||
-		fault "$file" "$folder/ is on no layer; add it to the table in $0"
+	find_directory "$file"
+	[[ -v layer_of[$directory] || $directory == include || $directory == examples ]] ||
+		fault "$file" "$directory/ is on no layer; add it to the table in $0"
 done
 while IFS=: read -r file line text; do
 	text=${text#*[\"<]}

@@ -17,17 +17,18 @@ find "$1/obj" -name '*.gcno' ! -path '*/llhttp/*' ! -path '*/cli/*' -print0 |
 	}
 	END {
 		for (line in ran) {
-			folder = line
-			sub(/\/[^\/]*$/, "", folder)
-			lines[folder]++
-			hit[folder] += ran[line] > 0
+			directory = line
+			sub(/\/[^\/]*$/, "", directory)
+			lines[directory]++
+			hit[directory] += ran[line] > 0
 			all++
 			all_hit += ran[line] > 0
 			if (!ran[line])
 				print line ":" text[line] | "sort -t: -k1,1 -k2,2n >" missed
 		}
-		for (folder in lines)
-			printf "%-16s %5.1f%% of %4d lines\n", folder, 100 * hit[folder] / lines[folder], lines[folder] | "sort"
+		for (directory in lines)
+			printf "%-16s %5.1f%% of %4d lines\n", directory, 100 * hit[directory] / lines[directory],
+			       lines[directory] | "sort"
 		close("sort")
 		printf "%-16s %5.1f%% of %4d lines; the rest are in %s\n", "all", 100 * all_hit / all, all, missed
 		exit all_hit < 0.9 * all

@@ -7,7 +7,7 @@ set -eu
 examples=$1
 dir=$2
 if [ ! -d "$dir" ]; then
-	echo "demo: $dir is not a folder: name one with DIR=" >&2
+	echo "demo: $dir is not a directory: name one with DIR=" >&2
 	exit 1
 fi
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 #
-# Unpack parts of Debian's packages into a folder. Needs no root, and installs nothing.
+# Unpack parts of Debian's packages into a directory. Needs no root, and installs nothing.
 #
 #   fetch.sh kselftest DIR        the harness, lib.mk, the runner and checkpatch
 #   fetch.sh source DIR           the whole source tree
@@ -122,7 +122,8 @@ unpack_node() {
 	mapfile -t parts < <(dependencies "$libnode" | grep -vE '^(<|libc6|libgcc|libstdc|libssl|zlib)')
 	unpack "nodejs=$version" "$libnode" "${parts[@]}"
 	# libnode cannot start without some scripts in /usr/share/nodejs, and has no setting for that
-	# folder. It gets a path of the same length, which leads to a descriptor that the wrapper opens.
+	# directory. It gets a path of the same length, which leads to a descriptor that the wrapper
+	# opens.
 	LC_ALL=C sed -i 's|/usr/share/nodejs/|/proc/self/fd/99//|g' out/usr/lib/*/libnode.so.*
 	install -D /dev/stdin out/bin/debian-node <<-'END'
 		#!/bin/bash

@@ -2,7 +2,7 @@
 /*
  * copytree FROM TO - copy a tree: bytes, symbolic and hard links, permissions and times.
  *
- * A few jobs run at once, taken from a stack, so the walk is depth first. A folder is open only
+ * A few jobs run at once, taken from a stack, so the walk is depth first. A directory is open only
  * while one batch of it is read. Descriptors are therefore bounded, and memory grows only with the
  * depth of the tree, and with files whose other hard links are still to come.
  */
@@ -25,7 +25,7 @@ struct job {
 	struct statx stat;
 	struct inode *inode;
 	int fd;
-	off_t position; /* Where the next batch of the folder starts. */
+	off_t position; /* Where the next batch of the directory starts. */
 	char *from, *to;
 };
 
@@ -113,7 +113,7 @@ static void leave_inode(struct inode *inode)
 }
 
 /*
- * A folder gets its mode and times last, since filling it needs write permission and changes its
+ * A directory gets its mode and times last, since filling it needs write permission and changes its
  * times.
  */
 static void put(struct job *job)
@@ -222,11 +222,11 @@ static bool share_inode(struct job *job)
 static void examine(struct job *job);
 static void list(struct job *job);
 
-static char *join(const char *folder, const char *name)
+static char *join(const char *dir, const char *name)
 {
 	char *path;
 
-	if (asprintf(&path, "%s%s%s", folder, name[0] ? "/" : "", name) < 0)
+	if (asprintf(&path, "%s%s%s", dir, name[0] ? "/" : "", name) < 0)
 		path = NULL;
 	return must(path);
 }
@@ -259,7 +259,7 @@ static void listed(void *ctx, const struct fin_dirent *entries, ssize_t count)
 	release_slot();
 }
 
-static void folder_opened(void *ctx, ssize_t fd)
+static void dir_opened(void *ctx, ssize_t fd)
 {
 	struct job *job = ctx;
 
@@ -273,7 +273,7 @@ static void folder_opened(void *ctx, ssize_t fd)
 
 static void list(struct job *job)
 {
-	failed(job, fin_fs_open(loop, job->from, O_RDONLY | O_DIRECTORY, 0, folder_opened, job));
+	failed(job, fin_fs_open(loop, job->from, O_RDONLY | O_DIRECTORY, 0, dir_opened, job));
 }
 
 static void destination_examined(void *job, const struct statx *stat, int error)
@@ -284,7 +284,7 @@ static void destination_examined(void *job, const struct statx *stat, int error)
 	list(job);
 }
 
-static void folder_made(void *ctx, ssize_t result)
+static void dir_made(void *ctx, ssize_t result)
 {
 	struct job *job = ctx;
 
@@ -310,7 +310,7 @@ static void examined(void *ctx, const struct statx *stat, int error)
 	if (!compare_ids(id, destination_id))
 		finish(job, 0);
 	else if (S_ISDIR(stat->stx_mode))
-		failed(job, fin_fs_mkdir(loop, job->to, 0700, folder_made, job));
+		failed(job, fin_fs_mkdir(loop, job->to, 0700, dir_made, job));
 	else if (S_ISLNK(stat->stx_mode))
 		failed(job, fin_fs_readlink(loop, job->from, link_read, job));
 	else if (!S_ISREG(stat->stx_mode))

@@ -25,7 +25,7 @@
 #define IDLE_TIMEOUT	FIN_MS(5)
 #define PAUSE		FIN_MS(500)
 
-/* The backend writes these figures, and the client reads them. */
+/* The backend writes these statistics, and the client reads them. */
 static struct {
 	struct fin_addr addr;
 	size_t answered;

@@ -4,7 +4,7 @@
  *
  * A target is HOST:PORT, or a socket such as unix:/run/postgresql/.s.PGSQL.5432. The rest comes from
  * libpq's variables, such as PGUSER and PGPASSWORD. A line that ends with "&" lets the next one start
- * at once, and an empty line prints the pool's figures. Results begin with their line's number.
+ * at once, and an empty line prints the pool's statistics. Results begin with their line's number.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -269,7 +269,7 @@ static void on_acquired(void *query, struct fin_conn *conn, int error)
 
 /* Standard input. */
 
-static void print_figures(void)
+static void print_statistics(void)
 {
 	struct fin_pool_stats stats = { .size = sizeof(stats) };
 
@@ -295,7 +295,7 @@ static void run_line(size_t len)
 
 	number++;
 	if (!len) {
-		print_figures();
+		print_statistics();
 		read_byte();
 		return;
 	}
@@ -369,7 +369,7 @@ int main(int argc, char **argv)
 		goto out;
 	read_byte();
 	err = fin_loop_run(loop, FIN_RUN_DEFAULT);
-	print_figures();
+	print_statistics();
 out:
 	if (err)
 		fprintf(stderr, "postgres: %s: %s\n", argv[1], fin_strerror(err));

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * store FOLDER [ADDRESS:PORT] - an object store over HTTP, with PUT, ranged GET and DELETE.
+ * store DIRECTORY [ADDRESS:PORT] - an object store over HTTP, with PUT, ranged GET and DELETE.
  *
  * An upload goes to a file with no name, so a crash or a failure leaves nothing of it. It is
- * acknowledged once it is on storage as FOLDER/objects/NAME.
+ * acknowledged once it is on storage as DIRECTORY/objects/NAME.
  *
- * FOLDER/journal is a write-ahead log for incremental backups. An object changes only after its
- * name is on storage there. So in any snapshot of the folder, even after a crash, the journal's new
- * lines name every object that has changed. Requests that arrive together share one sync of it.
+ * DIRECTORY/journal is a write-ahead log for incremental backups. An object changes only after its
+ * name is on storage there. So in any snapshot of the directory, even after a crash, the journal's
+ * new lines name every object that has changed. Requests that arrive together share one sync of it.
  */
 #include <ctype.h>
 #include <errno.h>
@@ -210,17 +210,17 @@ static void on_request(void *ctx, struct fin_exchange *exchange, const struct fi
 /* This runs before the loop does, so it may block. */
 static int open_store(const char *path)
 {
-	int folder = open(path, O_RDONLY | O_DIRECTORY);
+	int dir = open(path, O_RDONLY | O_DIRECTORY);
 	char last;
 	int err;
 
-	if (folder < 0 || (mkdirat(folder, "objects", 0777) && errno != EEXIST))
+	if (dir < 0 || (mkdirat(dir, "objects", 0777) && errno != EEXIST))
 		return -errno;
-	objects = openat(folder, "objects", O_RDONLY | O_DIRECTORY);
+	objects = openat(dir, "objects", O_RDONLY | O_DIRECTORY);
 	if (objects < 0)
 		return -errno;
-	journal_fd = openat(folder, "journal", O_RDWR | O_CREAT, 0666);
-	if (journal_fd < 0 || fsync(folder) || close(folder))
+	journal_fd = openat(dir, "journal", O_RDWR | O_CREAT, 0666);
+	if (journal_fd < 0 || fsync(dir) || close(dir))
 		return -errno;
 	/* Drop a record that a crash has torn. Its change was never made. */
 	journal_len = lseek(journal_fd, 0, SEEK_END);
@@ -271,7 +271,7 @@ int main(int argc, char **argv)
 	int err;
 
 	if (argc < 2 || argc > 3 || subject[0] == '-') {
-		fputs("usage: store FOLDER [ADDRESS:PORT]\n", stderr);
+		fputs("usage: store DIRECTORY [ADDRESS:PORT]\n", stderr);
 		return 2;
 	}
 	err = fin_loop_new(&loop, NULL);

@@ -104,35 +104,35 @@ fin_op fin_fs_lutime(struct fin_loop *loop, const char *path, const struct times
 fin_op fin_fs_statat(struct fin_loop *loop, int dirfd, const char *path, int flags, fin_stat_cb cb,
 		     void *ctx)
 {
-	return FS_START(STATX, IN_FOLDER(dirfd), .args.path = path,
+	return FS_START(STATX, IN_DIR(dirfd), .args.path = path,
 			.args.flags = flags | AT_NO_AUTOMOUNT, .stat_cb = cb);
 }
 
 fin_op fin_fs_accessat(struct fin_loop *loop, int dirfd, const char *path, int mode, int flags,
 		       fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_ACCESS, IN_FOLDER(dirfd), .args.path = path, .args.mode = mode,
+	return FS_START(.kind = IO_ACCESS, IN_DIR(dirfd), .args.path = path, .args.mode = mode,
 			.args.flags = flags, .cb = cb);
 }
 
 fin_op fin_fs_chmodat(struct fin_loop *loop, int dirfd, const char *path, mode_t mode, int flags,
 		      fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_CHMOD, IN_FOLDER(dirfd), .args.path = path, .args.mode = mode,
+	return FS_START(.kind = IO_CHMOD, IN_DIR(dirfd), .args.path = path, .args.mode = mode,
 			.args.flags = flags, .cb = cb);
 }
 
 fin_op fin_fs_chownat(struct fin_loop *loop, int dirfd, const char *path, uid_t uid, gid_t gid,
 		      int flags, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_CHOWN, IN_FOLDER(dirfd), .args.path = path, .args.uid = uid,
+	return FS_START(.kind = IO_CHOWN, IN_DIR(dirfd), .args.path = path, .args.uid = uid,
 			.args.gid = gid, .args.flags = flags, .cb = cb);
 }
 
 fin_op fin_fs_utimeat(struct fin_loop *loop, int dirfd, const char *path,
 		      const struct timespec times[2], int flags, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_UTIME, TIMES(times), IN_FOLDER(dirfd), .args.path = path,
+	return FS_START(.kind = IO_UTIME, TIMES(times), IN_DIR(dirfd), .args.path = path,
 			.args.flags = flags, .cb = cb);
 }
 

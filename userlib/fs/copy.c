@@ -170,7 +170,7 @@ static ssize_t copy_to_new(struct copy *copy)
 	int err;
 
 	if (replace_is_forbidden(new)) {
-		copy->to = openat(new->folder, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+		copy->to = openat(new->dir, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				  0600);
 		if (copy->to < 0 || fstat(copy->to, &copy->old.stat))
 			return -errno;
@@ -201,7 +201,7 @@ static int open_old(struct copy *copy)
 	err = replace_follow(new);
 	if (err || !new->links || new->in_proc)
 		return err;
-	if (fstatat(new->folder, new->name, &named, AT_SYMLINK_NOFOLLOW))
+	if (fstatat(new->dir, new->name, &named, AT_SYMLINK_NOFOLLOW))
 		return -errno;
 	return is_same_file(&named, &copy->old.stat) ? 0 : -ESTALE;
 }
@@ -216,7 +216,7 @@ static int look_up(struct copy *copy)
 	copy->to = -1;
 	if (err)
 		return err;
-	if (fstatat(new->folder, new->name, &st, AT_SYMLINK_NOFOLLOW))
+	if (fstatat(new->dir, new->name, &st, AT_SYMLINK_NOFOLLOW))
 		return errno == ENOENT ? 0 : -errno;
 	return (copy->flags & FIN_COPY_EXCL) ? -EEXIST : open_old(copy);
 }

@@ -27,14 +27,14 @@ fin_op fin_fs_open(struct fin_loop *loop, const char *path, int flags, mode_t mo
 fin_op fin_fs_openat(struct fin_loop *loop, int dirfd, const char *path, int flags, mode_t mode,
 		     fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_OPEN, IN_FOLDER(dirfd), .args.path = path,
+	return FS_START(.kind = IO_OPEN, IN_DIR(dirfd), .args.path = path,
 			.args.flags = flags | O_CLOEXEC, .args.mode = mode, .cb = cb);
 }
 
 fin_op fin_fs_open_beneath(struct fin_loop *loop, int dirfd, const char *path, int flags,
 			   mode_t mode, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_OPEN_BENEATH, IN_FOLDER(dirfd), .args.path = path,
+	return FS_START(.kind = IO_OPEN_BENEATH, IN_DIR(dirfd), .args.path = path,
 			.args.flags = meaningful_flags(flags | O_CLOEXEC), .args.mode = mode,
 			.cb = cb);
 }

@@ -44,10 +44,10 @@ struct fs_call {
 };
 
 /* For a public function, whose loop and ctx parameters it uses. */
-#define FS_START(...)	 fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
-#define ON_FD(given)	 .has_fd = true, .fd = (given)
-#define IN_FOLDER(given) .has_fd = (given) != AT_FDCWD, .fd = (given)
-#define TO_FOLDER(given) .has_to_fd = (given) != AT_FDCWD, .args.to_fd = (given)
+#define FS_START(...) fs_start(loop, &(struct fs_call){ .name = __func__, .ctx = ctx, __VA_ARGS__ })
+#define ON_FD(given)  .has_fd = true, .fd = (given)
+#define IN_DIR(given) .has_fd = (given) != AT_FDCWD, .fd = (given)
+#define TO_DIR(given) .has_to_fd = (given) != AT_FDCWD, .args.to_fd = (given)
 
 /* call.c */
 fin_op fs_start(struct fin_loop *loop, const struct fs_call *call);

@@ -106,7 +106,7 @@ static int inherit_acl_with_mode(int fd, const char *path, mode_t mode)
 	return err;
 }
 
-/* The folder's default ACL may have given the staged file entries that the old file lacks. */
+/* The directory's default ACL may have given the staged file entries that the old file lacks. */
 static int remove_acl(int fd)
 {
 	if (fgetxattr(fd, ACCESS_ACL, NULL, 0) < 0)

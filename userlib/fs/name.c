@@ -61,43 +61,42 @@ fin_op fin_fs_realpath(struct fin_loop *loop, const char *path, fin_contents_cb 
 fin_op fin_fs_mkdirat(struct fin_loop *loop, int dirfd, const char *path, mode_t mode,
 		      fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_MKDIR, IN_FOLDER(dirfd), .args.path = path, .args.mode = mode,
+	return FS_START(.kind = IO_MKDIR, IN_DIR(dirfd), .args.path = path, .args.mode = mode,
 			.cb = cb);
 }
 
 fin_op fin_fs_unlinkat(struct fin_loop *loop, int dirfd, const char *path, int flags,
 		       fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_UNLINK, IN_FOLDER(dirfd), .args.path = path, .args.flags = flags,
+	return FS_START(.kind = IO_UNLINK, IN_DIR(dirfd), .args.path = path, .args.flags = flags,
 			.cb = cb);
 }
 
 fin_op fin_fs_renameat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
 		       const char *to, unsigned int flags, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_RENAME, IN_FOLDER(from_dirfd), .args.path = from,
-			TO_FOLDER(to_dirfd), .args.to_path = to, .args.flags = (int)flags,
-			.cb = cb);
+	return FS_START(.kind = IO_RENAME, IN_DIR(from_dirfd), .args.path = from, TO_DIR(to_dirfd),
+			.args.to_path = to, .args.flags = (int)flags, .cb = cb);
 }
 
 fin_op fin_fs_linkat(struct fin_loop *loop, int from_dirfd, const char *from, int to_dirfd,
 		     const char *to, int flags, fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_LINK, IN_FOLDER(from_dirfd), .args.path = from,
-			TO_FOLDER(to_dirfd), .args.to_path = to, .args.flags = flags, .cb = cb);
+	return FS_START(.kind = IO_LINK, IN_DIR(from_dirfd), .args.path = from, TO_DIR(to_dirfd),
+			.args.to_path = to, .args.flags = flags, .cb = cb);
 }
 
 fin_op fin_fs_symlinkat(struct fin_loop *loop, const char *target, int dirfd, const char *path,
 			fin_result_cb cb, void *ctx)
 {
-	return FS_START(.kind = IO_SYMLINK, .args.path = target, IN_FOLDER(dirfd),
+	return FS_START(.kind = IO_SYMLINK, .args.path = target, IN_DIR(dirfd),
 			.args.to_path = path, .cb = cb);
 }
 
 fin_op fin_fs_readlinkat(struct fin_loop *loop, int dirfd, const char *path, fin_contents_cb cb,
 			 void *ctx)
 {
-	return FS_START(.kind = IO_READLINK, IN_FOLDER(dirfd), .args.path = path,
+	return FS_START(.kind = IO_READLINK, IN_DIR(dirfd), .args.path = path,
 			.out_size = PATH_MAX + 1, .report = fs_report_contents, .contents_cb = cb);
 }
 
@@ -161,7 +160,7 @@ struct batch {
 	_Alignas(struct dirent64) char raw[BATCH_SIZE];
 };
 
-/* Some file systems keep no type in the folder. */
+/* Some file systems keep no type in the directory. */
 static mode_t type_of(int fd, const struct dirent64 *entry)
 {
 	struct stat st;

@@ -2,9 +2,9 @@
 /*
  * Removing a tree, as one job on a worker.
  *
- * Only the folder that is being emptied is open, so the depth costs neither descriptors nor stack.
- * The way back up is "..", which must lead to the same folder as before. Every call takes a single
- * name relative to an open folder, so no symbolic link can divert it.
+ * Only the directory that is being emptied is open, so the depth costs neither descriptors nor
+ * stack. The way back up is "..", which must lead to the same directory as before. Every call takes
+ * a single name relative to an open directory, so no symbolic link can divert it.
  *
  * A directory is listed to its end before the walk goes down from it, and the names of those to
  * enter are kept. To go on with a listing after the way back up would be quadratic on an overlay,
@@ -30,8 +30,8 @@ struct level {
 };
 
 struct walk {
-	int base;	     /* The folder that holds the top of the tree. */
-	int fd;		     /* The current folder, which is base while level is NULL. */
+	int base;	     /* The directory that holds the top of the tree. */
+	int fd;		     /* The current directory, which is base while level is NULL. */
 	struct level *level; /* It describes fd. */
 	struct level *stack; /* Above each directory that has been entered are those left in it. */
 };
@@ -42,7 +42,7 @@ static dev_t device_of(const struct statx *st)
 }
 
 /* Returns a descriptor or an error. */
-static int open_folder(int at, const char *name, struct statx *st)
+static int open_dir(int at, const char *name, struct statx *st)
 {
 	int fd = openat(at, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), err;
 
@@ -64,7 +64,7 @@ static void move_to(struct walk *walk, int fd, struct level *level)
 }
 
 /* Removes an empty directory. Any other goes on the stack, if it @may_enter. */
-static int remove_folder(struct walk *walk, const char *name, bool may_enter)
+static int remove_dir(struct walk *walk, const char *name, bool may_enter)
 {
 	size_t size = strlen(name) + 1;
 	struct level *level;
@@ -82,13 +82,13 @@ static int remove_folder(struct walk *walk, const char *name, bool may_enter)
 	return 0;
 }
 
-static int remove_name(struct walk *walk, const char *name, bool is_folder)
+static int remove_name(struct walk *walk, const char *name, bool is_dir)
 {
 	if (job_is_cancelled())
 		return -ECANCELED;
-	if (!is_folder && !unlinkat(walk->fd, name, 0))
+	if (!is_dir && !unlinkat(walk->fd, name, 0))
 		return 0;
-	return is_folder || errno == EISDIR ? remove_folder(walk, name, true) : -errno;
+	return is_dir || errno == EISDIR ? remove_dir(walk, name, true) : -errno;
 }
 
 static bool is_dots(const char *name)
@@ -116,7 +116,7 @@ static int remove_entries(struct walk *walk)
 				return result;
 		}
 	}
-	/* ENOENT means that someone else has removed the folder. */
+	/* ENOENT means that someone else has removed the directory. */
 	return len < 0 && errno != ENOENT ? -errno : 0;
 }
 
@@ -133,7 +133,7 @@ static int enter(struct walk *walk)
 {
 	struct level *level = walk->stack;
 	struct statx st = { 0 };
-	int fd = job_is_cancelled() ? -ECANCELED : open_folder(walk->fd, level->name, &st);
+	int fd = job_is_cancelled() ? -ECANCELED : open_dir(walk->fd, level->name, &st);
 
 	if (fd < 0) {
 		free(pop(walk));
@@ -153,7 +153,7 @@ static int open_parent(const struct walk *walk)
 {
 	const struct level *parent = walk->level->parent;
 	struct statx st = { 0 };
-	int fd = parent ? open_folder(walk->fd, "..", &st) : walk->base;
+	int fd = parent ? open_dir(walk->fd, "..", &st) : walk->base;
 
 	if (fd < 0 || !parent || (device_of(&st) == parent->dev && st.stx_ino == parent->ino))
 		return fd;
@@ -162,8 +162,8 @@ static int open_parent(const struct walk *walk)
 }
 
 /*
- * Go up, and remove the folder that was left. Some file systems skip entries of a listing when
- * others are removed, so the folder is entered again for as long as that makes it shrink.
+ * Go up, and remove the directory that was left. Some file systems skip entries of a listing when
+ * others are removed, so the directory is entered again for as long as that makes it shrink.
  */
 static int leave(struct walk *walk)
 {
@@ -174,16 +174,15 @@ static int leave(struct walk *walk)
 		return fd;
 	left = pop(walk);
 	move_to(walk, fd, left->parent);
-	result = job_is_cancelled() ? -ECANCELED :
-				      remove_folder(walk, left->name, left->has_shrunk);
+	result = job_is_cancelled() ? -ECANCELED : remove_dir(walk, left->name, left->has_shrunk);
 	free(left);
 	return result == -ENOENT ? 0 : result;
 }
 
-static int remove_tree(int base, const char *name, bool is_folder)
+static int remove_tree(int base, const char *name, bool is_dir)
 {
 	struct walk walk = { .base = base, .fd = base };
-	int result = remove_name(&walk, name, is_folder);
+	int result = remove_name(&walk, name, is_dir);
 
 	while (walk.stack && !result)
 		result = walk.stack == walk.level ? leave(&walk) : enter(&walk);
@@ -207,13 +206,13 @@ static bool cut_trailing_slashes(char *path)
 static ssize_t run_remove_tree(struct fs_call *call)
 {
 	char *path = (char *)call->args.path;
-	bool is_folder = cut_trailing_slashes(path);
+	bool is_dir = cut_trailing_slashes(path);
 	struct replacement top;
 	int err;
 
-	if ((is_folder && !*path) || is_dots(basename(path)))
+	if ((is_dir && !*path) || is_dots(basename(path)))
 		return set_errno(-EINVAL);
-	err = replace_begin(&top, call->fd, path) ?: remove_tree(top.folder, top.name, is_folder);
+	err = replace_begin(&top, call->fd, path) ?: remove_tree(top.dir, top.name, is_dir);
 	replace_end(&top);
 	return set_errno(err);
 }
@@ -221,6 +220,6 @@ static ssize_t run_remove_tree(struct fs_call *call)
 fin_op fin_fs_remove_tree(struct fin_loop *loop, int dirfd, const char *path, fin_result_cb cb,
 			  void *ctx)
 {
-	return FS_START(.run = run_remove_tree, .is_long = true, IN_FOLDER(dirfd),
-			.args.path = path, .cb = cb);
+	return FS_START(.run = run_remove_tree, .is_long = true, IN_DIR(dirfd), .args.path = path,
+			.cb = cb);
 }

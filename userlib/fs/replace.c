@@ -13,31 +13,31 @@
 
 #define MAX_LINKS 40 /* as in the kernel */
 
-/* Makes @path, which is relative to the folder @at, the destination. */
+/* Makes @path, which is relative to the directory @at, the destination. */
 static int locate(struct replacement *new, int at, const char *path)
 {
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-	int folder;
+	int dir;
 
 	if (!*name)
 		return slash ? -EISDIR : -ENOENT;
-	/* The buffer for the name holds the folder's path first. */
+	/* The buffer for the name holds the directory's path first. */
 	memcpy(new->name, path, name - path);
 	new->name[name - path] = '\0';
-	folder = openat(at, slash ? new->name : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (folder < 0)
+	dir = openat(at, slash ? new->name : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (dir < 0)
 		return -errno;
-	if (new->folder >= 0)
-		close(new->folder);
-	new->folder = folder;
+	if (new->dir >= 0)
+		close(new->dir);
+	new->dir = dir;
 	memcpy(new->name, name, strlen(name) + 1);
 	return 0;
 }
 
-/* @path is relative to the folder @at. It must fit in PATH_MAX, which fs_start() has checked. */
+/* @path is relative to the directory @at. It must fit in PATH_MAX, which fs_start() has checked. */
 int replace_begin(struct replacement *new, int at, const char *path)
 {
-	*new = (struct replacement){ .folder = -1, .fd = -1 };
+	*new = (struct replacement){ .dir = -1, .fd = -1 };
 	return locate(new, at, path);
 }
 
@@ -54,29 +54,29 @@ int replace_follow(struct replacement *new)
 		ssize_t len;
 		int err;
 
-		if (fstatfs(new->folder, &fs))
+		if (fstatfs(new->dir, &fs))
 			return -errno;
 		new->in_proc = fs.f_type == PROC_SUPER_MAGIC;
 		if (new->in_proc)
 			return 0;
-		len = readlinkat(new->folder, new->name, target, sizeof(target) - 1);
+		len = readlinkat(new->dir, new->name, target, sizeof(target) - 1);
 		if (len < 0)
 			return errno == EINVAL || errno == ENOENT ? 0 : -errno;
 		target[len] = '\0';
-		err = locate(new, new->folder, target);
+		err = locate(new, new->dir, target);
 		if (err)
 			return err;
 	}
 	return -ELOOP;
 }
 
-/* In an append-only folder, a staged file could be neither renamed nor removed. */
+/* In an append-only directory, a staged file could be neither renamed nor removed. */
 bool replace_is_forbidden(const struct replacement *new)
 {
-	struct statx folder;
+	struct statx dir;
 
-	return !statx(new->folder, "", AT_EMPTY_PATH, 0, &folder) &&
-	       (folder.stx_attributes & STATX_ATTR_APPEND);
+	return !statx(new->dir, "", AT_EMPTY_PATH, 0, &dir) &&
+	       (dir.stx_attributes & STATX_ATTR_APPEND);
 }
 
 /* The hidden name does not contain the destination's, which may be as long as a name can be. */
@@ -86,7 +86,7 @@ int replace_stage(struct replacement *new, mode_t mode)
 
 	for (int tries = 0; tries < TEMP_TRIES; tries++) {
 		temp_rename(name);
-		new->fd = openat(new->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+		new->fd = openat(new->dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 		if (new->fd >= 0) {
 			memcpy(new->staged, name, sizeof(name));
 			return 0;
@@ -100,21 +100,21 @@ int replace_stage(struct replacement *new, mode_t mode)
 /* Where RENAME_NOREPLACE is missing, as on NFS, an empty file claims the name first. */
 static int claim_and_rename(const struct replacement *new)
 {
-	int fd = openat(new->folder, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), err;
+	int fd = openat(new->dir, new->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), err;
 
 	if (fd < 0)
 		return -errno;
 	close(fd);
-	if (!renameat(new->folder, new->staged, new->folder, new->name))
+	if (!renameat(new->dir, new->staged, new->dir, new->name))
 		return 0;
 	err = -errno;
-	unlinkat(new->folder, new->name, 0);
+	unlinkat(new->dir, new->name, 0);
 	return err;
 }
 
 static int rename_staged(const struct replacement *new, unsigned int flags)
 {
-	if (!renameat2(new->folder, new->staged, new->folder, new->name, flags))
+	if (!renameat2(new->dir, new->staged, new->dir, new->name, flags))
 		return 0;
 	return flags && is_refusal(-errno) ? claim_and_rename(new) : -errno;
 }
@@ -142,28 +142,28 @@ void replace_discard(struct replacement *new)
 	if (new->fd >= 0)
 		close(new->fd);
 	new->fd = -1;
-	if (new->staged[0] && !unlinkat(new->folder, new->staged, 0))
+	if (new->staged[0] && !unlinkat(new->dir, new->staged, 0))
 		new->staged[0] = '\0';
 }
 
 void replace_end(struct replacement *new)
 {
 	replace_discard(new);
-	if (new->folder >= 0)
-		close(new->folder);
+	if (new->dir >= 0)
+		close(new->dir);
 }
 
 /* Linux answers ENOENT to an ordinary user's AT_EMPTY_PATH before 6.10, and in some cases since. */
-static int link_open_file(int fd, int folder, const char *name)
+static int link_open_file(int fd, int dir, const char *name)
 {
 	char path[48];
 
-	if (!linkat(fd, "", folder, name, AT_EMPTY_PATH))
+	if (!linkat(fd, "", dir, name, AT_EMPTY_PATH))
 		return 0;
 	if (errno != ENOENT)
 		return -errno;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-	return linkat(AT_FDCWD, path, folder, name, AT_SYMLINK_FOLLOW) ? -errno : 0;
+	return linkat(AT_FDCWD, path, dir, name, AT_SYMLINK_FOLLOW) ? -errno : 0;
 }
 
 static int link_hidden(struct replacement *new, int fd)
@@ -173,7 +173,7 @@ static int link_hidden(struct replacement *new, int fd)
 
 	for (int tries = 0; tries < TEMP_TRIES && err == -EEXIST; tries++) {
 		temp_rename(name);
-		err = link_open_file(fd, new->folder, name);
+		err = link_open_file(fd, new->dir, name);
 	}
 	if (!err)
 		memcpy(new->staged, name, sizeof(name));
@@ -189,10 +189,10 @@ static int link_over(struct replacement *new, int fd)
 	struct stat old;
 	int err;
 
-	if (!fstatat(new->folder, new->name, &old, AT_SYMLINK_NOFOLLOW) && S_ISDIR(old.st_mode))
+	if (!fstatat(new->dir, new->name, &old, AT_SYMLINK_NOFOLLOW) && S_ISDIR(old.st_mode))
 		return -EISDIR;
 	err = replace_is_forbidden(new) ? -EPERM : link_hidden(new, fd);
-	if (!err && renameat(new->folder, new->staged, new->folder, new->name))
+	if (!err && renameat(new->dir, new->staged, new->dir, new->name))
 		err = -errno;
 	/* A rename onto another name of the same file succeeds, and leaves both names. */
 	replace_discard(new);
@@ -202,8 +202,7 @@ static int link_over(struct replacement *new, int fd)
 /* This is the last moment at which a cancel takes effect. */
 static int give_name(struct replacement *new, const struct fs_call *call)
 {
-	int err = job_is_cancelled() ? -ECANCELED :
-				       link_open_file(call->fd, new->folder, new->name);
+	int err = job_is_cancelled() ? -ECANCELED : link_open_file(call->fd, new->dir, new->name);
 
 	if (err != -EEXIST || (call->args.flags & FIN_PUBLISH_NOREPLACE))
 		return err;
@@ -212,20 +211,20 @@ static int give_name(struct replacement *new, const struct fs_call *call)
 
 /*
  * The file is synced twice: for its contents before it has a name, and for its link count after.
- * A folder that we may not read cannot be opened for a sync, so its whole file system is synced.
+ * A directory that we may not read cannot be opened for a sync, so its whole file system is synced.
  */
 static int give_name_durably(struct replacement *new, const struct fs_call *call)
 {
-	int folder = openat(new->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err;
+	int dir = openat(new->dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err;
 
-	if (folder < 0 && errno != EACCES)
+	if (dir < 0 && errno != EACCES)
 		return -errno;
 	err = sync_file(call->fd) ?: give_name(new, call);
-	if (folder < 0)
+	if (dir < 0)
 		return err ?: io_result_of(syncfs(call->fd));
 	if (!err)
-		err = sync_file(call->fd) ?: sync_file(folder);
-	close(folder);
+		err = sync_file(call->fd) ?: sync_file(dir);
+	close(dir);
 	return err;
 }
 
@@ -248,5 +247,5 @@ fin_op fin_fs_publish(struct fin_loop *loop, int fd, int dirfd, const char *path
 	if (flags & ~(FIN_PUBLISH_NOREPLACE | FIN_PUBLISH_NO_SYNC))
 		return -EINVAL;
 	return FS_START(.run = run_publish, .is_long = !(flags & FIN_PUBLISH_NO_SYNC), ON_FD(fd),
-			TO_FOLDER(dirfd), .args.path = path, .args.flags = (int)flags, .cb = cb);
+			TO_DIR(dirfd), .args.path = path, .args.flags = (int)flags, .cb = cb);
 }

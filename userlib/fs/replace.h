@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Replacing a file, on a worker: a new file is staged under a hidden name in the same folder, and
- * is then renamed into place or discarded. Failures are negative errnos.
+ * Replacing a file, on a worker: a new file is staged under a hidden name in the same directory,
+ * and is then renamed into place or discarded. Failures are negative errnos.
  */
 #ifndef FS_REPLACE_H
 #define FS_REPLACE_H
@@ -17,8 +17,8 @@
 #define OPEN_FLAGS (O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
 struct replacement {
-	int folder;	     /* An O_PATH descriptor, or -1. */
-	char name[PATH_MAX]; /* The destination's name in the folder. */
+	int dir;	     /* An O_PATH descriptor, or -1. */
+	char name[PATH_MAX]; /* The destination's name in the directory. */
 	int links;	     /* How many symbolic links replace_follow() has followed. */
 	bool in_proc;	     /* True if they led into /proc, where nothing can be replaced. */
 	int fd;		     /* The staged file while it is open, or -1. */

@@ -24,9 +24,9 @@ static int write_in_place(const struct fs_call *call)
 }
 
 /*
- * Takes from *@mode what the umask or the folder's default ACL takes from a new file. umask() can
- * read the mask only by changing it for every thread, so an empty file is made to see. That file
- * cannot serve as the staged one, because the wrong group may have opened it.
+ * Takes from *@mode what the umask or the directory's default ACL takes from a new file. umask()
+ * can read the mask only by changing it for every thread, so an empty file is made to see. That
+ * file cannot serve as the staged one, because the wrong group may have opened it.
  */
 static int apply_umask(struct replacement *new, mode_t *mode)
 {
@@ -56,7 +56,7 @@ static int fill_over_old(struct replacement *new, struct old_file *old, const st
 	return (mode & (S_ISUID | S_ISGID)) ? try_chmod(new->fd, mode) : 0;
 }
 
-/* A folder that we may not read cannot be opened for a sync, so its whole file system is synced. */
+/* A directory that we may not read cannot be opened for a sync, so its whole file system is synced. */
 static int publish_and_sync_all(struct replacement *new)
 {
 	int fd = fcntl(new->fd, F_DUPFD_CLOEXEC, 0), err;
@@ -70,15 +70,15 @@ static int publish_and_sync_all(struct replacement *new)
 	return err;
 }
 
-/* The folder is opened first, so that a failure to do so changes nothing. */
+/* The directory is opened first, so that a failure to do so changes nothing. */
 static int publish_durably(struct replacement *new)
 {
-	int folder = openat(new->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err;
+	int dir = openat(new->dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), err;
 
-	if (folder < 0)
+	if (dir < 0)
 		return errno == EACCES ? publish_and_sync_all(new) : -errno;
-	err = replace_publish(new, 0) ?: sync_file(folder);
-	close(folder);
+	err = replace_publish(new, 0) ?: sync_file(dir);
+	close(dir);
 	return err;
 }
 
@@ -128,7 +128,7 @@ static int write_to_link(struct replacement *new, struct old_file *old, const st
 
 	if (in_proc)
 		return in_proc < 0 ? in_proc : write_in_place(call);
-	err = fstatat(new->folder, new->name, &target, 0) ? -errno : 0;
+	err = fstatat(new->dir, new->name, &target, 0) ? -errno : 0;
 	if (err == -EACCES) {
 		/* A target that we may not look at counts as private. */
 		old->stat.st_mode = S_IRWXU;
@@ -146,7 +146,7 @@ static int write_to_name(struct replacement *new, const struct fs_call *call)
 {
 	struct old_file old = { .path = call->args.path };
 
-	if (fstatat(new->folder, new->name, &old.stat, AT_SYMLINK_NOFOLLOW))
+	if (fstatat(new->dir, new->name, &old.stat, AT_SYMLINK_NOFOLLOW))
 		return errno == ENOENT ? write_and_publish(new, NULL, call) : -errno;
 	if (S_ISDIR(old.stat.st_mode))
 		return -EISDIR;

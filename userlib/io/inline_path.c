@@ -123,7 +123,7 @@ int inline_readlink(struct inline_context *context, struct io *io)
 	return call_blocking_form(io);
 }
 
-/* Opening other files may read a key, a hash tree, a folder's first block or an overlay's layer. */
+/* Opening other files may read a key, a hash tree, a directory's first block or an overlay's layer. */
 static bool opens_without_io(const struct probe *probe)
 {
 	return S_ISREG(probe->st.stx_mode) && probe->mount->storage != STORAGE_OVERLAY &&

@@ -81,18 +81,18 @@ int output_adopt(struct output *out, int fd)
 /* Returns the descriptor that @path names, or -1. */
 static int parse_descriptor(const char *path)
 {
-	static const char *const folders[] = { "/dev/fd/", "/proc/self/fd/" };
+	static const char *const dirs[] = { "/dev/fd/", "/proc/self/fd/" };
 
 	if (!strcmp(path, "/dev/stdout"))
 		return STDOUT_FILENO;
 	if (!strcmp(path, "/dev/stderr"))
 		return STDERR_FILENO;
-	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
-		size_t len = strlen(folders[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(dirs); i++) {
+		size_t len = strlen(dirs[i]);
 		char *end;
 		long fd;
 
-		if (strncmp(path, folders[i], len) != 0 || !isdigit((unsigned char)path[len]))
+		if (strncmp(path, dirs[i], len) != 0 || !isdigit((unsigned char)path[len]))
 			continue;
 		fd = strtol(path + len, &end, 10);
 		if (!*end && fd <= INT_MAX)

@@ -32,7 +32,7 @@ static void set_timer(struct embedding *embedding, uint64_t due_ns)
 void embedding_enter(struct fin_loop *loop)
 {
 	loop->io.notifier.is_armed = false;
-	loop->figures.in_host_ns += fin_now() - loop->embedding.left_ns;
+	loop->counters.in_host_ns += fin_now() - loop->embedding.left_ns;
 }
 
 /* The host may sleep from now on, so make the set show all that the loop has to do. */

@@ -163,5 +163,5 @@ void ticks_drain(struct fin_loop *loop)
 	do {
 		drain(loop, &loop->next_ticks, &tick_budget);
 	} while (drain(loop, &loop->microtasks, &microtask_budget));
-	loop->figures.budgets_hit += loop_has_ticks(loop);
+	loop->counters.budgets_hit += loop_has_ticks(loop);
 }

@@ -37,7 +37,7 @@ struct op_table {
 	struct list spare;
 };
 
-struct loop_figures {
+struct loop_counters {
 	uint64_t iterations;
 	uint64_t budgets_hit;
 	uint64_t started_ns; /* when it first ran, and its thread's CPU time then */
@@ -98,7 +98,7 @@ struct fin_loop {
 	bool shutting_down;
 
 	struct embedding embedding;
-	struct loop_figures figures;
+	struct loop_counters counters;
 	struct wheel wheel;
 };
 
@@ -201,7 +201,7 @@ static inline void loop_after_callback(struct fin_loop *loop)
 }
 
 /* stats.c */
-void figures_start(struct loop_figures *figures);
+void counters_start(struct loop_counters *counters);
 
 /* embed.c */
 void embedding_enter(struct fin_loop *loop);

@@ -29,7 +29,7 @@ static void run_queue(struct fin_loop *loop, struct list *queue)
 		run_task(&batch);
 		loop_after_callback(loop);
 	}
-	loop->figures.budgets_hit += !list_empty(&batch);
+	loop->counters.budgets_hit += !list_empty(&batch);
 	list_prepend_all(queue, &batch);
 }
 
@@ -47,7 +47,7 @@ static bool run_timers(struct fin_loop *loop)
 		alarm->fire(alarm);
 		loop_after_callback(loop);
 	}
-	loop->figures.budgets_hit += n == LOOP_BUDGET;
+	loop->counters.budgets_hit += n == LOOP_BUDGET;
 	return n;
 }
 
@@ -74,18 +74,18 @@ static uint64_t poll_timeout(struct fin_loop *loop, uint64_t now_ns)
 
 static int wait_for_io(struct fin_loop *loop, bool may_wait)
 {
-	struct loop_figures *figures = &loop->figures;
+	struct loop_counters *counters = &loop->counters;
 	uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
 	int err;
 
-	figures->iterations++;
-	figures->lag_ns = now_ns - figures->polled_ns - figures->in_host_ns;
-	figures->in_host_ns = 0;
-	figures->between_polls_ns += figures->lag_ns;
-	if (figures->lag_ns > figures->max_lag_ns)
-		figures->max_lag_ns = figures->lag_ns;
+	counters->iterations++;
+	counters->lag_ns = now_ns - counters->polled_ns - counters->in_host_ns;
+	counters->in_host_ns = 0;
+	counters->between_polls_ns += counters->lag_ns;
+	if (counters->lag_ns > counters->max_lag_ns)
+		counters->max_lag_ns = counters->lag_ns;
 	err = dispatcher_wait(&loop->io, now_ns, may_wait ? poll_timeout(loop, now_ns) : 0);
-	figures->polled_ns = clock_ns(CLOCK_MONOTONIC);
+	counters->polled_ns = clock_ns(CLOCK_MONOTONIC);
 	return err;
 }
 
@@ -144,7 +144,7 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 	if (!loop->has_thread) {
 		loop->thread = pthread_self();
 		loop->has_thread = true;
-		figures_start(&loop->figures);
+		counters_start(&loop->counters);
 	}
 
 	loop->running = true;

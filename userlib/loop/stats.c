@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* Looking into a loop: its figures, and what keeps it alive. */
+/* Looking into a loop: its statistics, and what keeps it alive. */
 #include <finloop/stats.h>
 
 #include "loop/handle.h"
 #include "loop/op.h"
 #include "util/options.h"
 
-void figures_start(struct loop_figures *figures)
+void counters_start(struct loop_counters *counters)
 {
-	figures->started_ns = fin_now();
-	figures->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	figures->polled_ns = figures->started_ns;
-	figures->in_host_ns = 0;
+	counters->started_ns = fin_now();
+	counters->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	counters->polled_ns = counters->started_ns;
+	counters->in_host_ns = 0;
 }
 
 /*
@@ -20,17 +20,17 @@ void figures_start(struct loop_figures *figures)
  */
 static void split_time(const struct fin_loop *loop, struct fin_loop_stats *stats)
 {
-	const struct loop_figures *figures = &loop->figures;
+	const struct loop_counters *counters = &loop->counters;
 	bool shares_thread = loop_is_embedded(loop) || loop->any_thread;
 	uint64_t cpu_ns = shares_thread ?
 				  0 :
-				  clock_ns(CLOCK_THREAD_CPUTIME_ID) - figures->started_cpu_ns;
+				  clock_ns(CLOCK_THREAD_CPUTIME_ID) - counters->started_cpu_ns;
 	uint64_t now_ns = fin_now();
 	uint64_t end_ns = loop_is_embedded(loop) && !loop->running ? loop->embedding.left_ns :
 								     now_ns;
-	uint64_t outside_ns = figures->between_polls_ns +
-			      (end_ns - figures->polled_ns - figures->in_host_ns);
-	uint64_t total_ns = now_ns - figures->started_ns;
+	uint64_t outside_ns = counters->between_polls_ns +
+			      (end_ns - counters->polled_ns - counters->in_host_ns);
+	uint64_t total_ns = now_ns - counters->started_ns;
 
 	stats->busy_ns = cpu_ns > outside_ns ? cpu_ns : outside_ns;
 	stats->idle_ns = total_ns > stats->busy_ns ? total_ns - stats->busy_ns : 0;
@@ -39,11 +39,11 @@ static void split_time(const struct fin_loop *loop, struct fin_loop_stats *stats
 void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats)
 {
 	struct fin_loop_stats stats = {
-		.iterations = loop->figures.iterations,
+		.iterations = loop->counters.iterations,
 		.ops_in_flight = loop->ops.live,
-		.lag_ns = loop->figures.lag_ns,
-		.max_lag_ns = loop->figures.max_lag_ns,
-		.budgets_hit = loop->figures.budgets_hit,
+		.lag_ns = loop->counters.lag_ns,
+		.max_lag_ns = loop->counters.max_lag_ns,
+		.budgets_hit = loop->counters.budgets_hit,
 		.file_calls_inline = loop->io.file_calls[TIER_INLINE],
 		.file_calls_on_ring = loop->io.file_calls[TIER_ENGINE],
 		.file_calls_on_workers = loop->io.file_calls[TIER_WORKER],
@@ -51,7 +51,7 @@ void fin_loop_get_stats(struct fin_loop *loop, struct fin_loop_stats *user_stats
 
 	if (loop->has_thread)
 		split_time(loop, &stats);
-	loop->figures.max_lag_ns = 0;
+	loop->counters.max_lag_ns = 0;
 	if (user_stats->size < sizeof(size_t))
 		user_stats->size = offsetofend(struct fin_loop_stats, budgets_hit);
 	options_write(user_stats, &stats, sizeof(stats));

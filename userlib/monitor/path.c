@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Following a path. It is resolved one name at a time, and each folder is watched before the name
- * is looked up in it. So whatever changes the path's meaning later causes an event, and then the
- * path is resolved again.
+ * Following a path. It is resolved one name at a time, and each directory is watched before the
+ * name is looked up in it. So whatever changes the path's meaning later causes an event, and then
+ * the path is resolved again.
  *
  * That walk only sets the watches. What the path names is then left to the kernel, which alone
  * knows which links may be followed.
@@ -21,7 +21,7 @@
 
 #define MAX_LINKS 40 /* The kernel's limit. */
 
-/* A name in a watched folder that paths lead through. The empty name is the inode itself. */
+/* A name in a watched directory that paths lead through. The empty name is the inode itself. */
 struct watched_name {
 	struct hash_node by_name;
 	struct watch *watch;
@@ -189,7 +189,10 @@ static int take_step(struct walk *walk)
 	*(char *)mempcpy(name, walk->rest, len) = '\0';
 	walk->rest += len;
 	err = watch_add(walk->path->table->watches, walk->fd, EVENTS_OF_NAMES, &watch);
-	/* A folder that may only be searched cannot be watched, which matters if the name is absent. */
+	/*
+	 * A directory that may only be searched cannot be watched, which matters if the name is
+	 * absent.
+	 */
 	if (err == -EACCES)
 		return look_up(walk, name) ? err : 0;
 	err = err ?: add_step(walk->path, watch, "");
@@ -269,7 +272,7 @@ static void change_target(struct path *path, struct watch *watch, int fd)
 	if (old)
 		drop_target(path);
 	if (!watch) {
-		report_path(path->subject, FIN_CHANGE_DELETED, old->is_folder);
+		report_path(path->subject, FIN_CHANGE_DELETED, old->is_dir);
 		return;
 	}
 	path->target = interest_new(path, watch, "");
@@ -278,8 +281,8 @@ static void change_target(struct path *path, struct watch *watch, int fd)
 		return;
 	}
 	change = report_path(path->subject, old ? FIN_CHANGE_REPLACED : FIN_CHANGE_CREATED,
-			     watch->is_folder);
-	if (watch->is_folder)
+			     watch->is_dir);
+	if (watch->is_dir)
 		tree_start(path->tree, watch);
 	else if (change && (path->subject->flags & FIN_MONITOR_OPEN) &&
 		 watch != watch_of(path->rotated))
@@ -322,7 +325,7 @@ void path_follow(struct path *path)
 	else if (watch != watch_of(path->target))
 		change_target(path, watch, walk.fd);
 	else if (watch && path->attributes_changed)
-		report_path(path->subject, FIN_CHANGE_ATTRIBUTES, watch->is_folder);
+		report_path(path->subject, FIN_CHANGE_ATTRIBUTES, watch->is_dir);
 	note_path_error(path, err);
 	path->needs_resolving = false;
 	path->attributes_changed = false;

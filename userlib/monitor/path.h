@@ -17,7 +17,7 @@ struct path {
 	struct path_table *table;
 	struct subject *subject;
 	struct tree *tree;	 /* It is started for as long as the target is a directory. */
-	struct list steps;	 /* The interests in the folders and links on the way. */
+	struct list steps;	 /* The interests in the directories and links on the way. */
 	struct interest *target; /* The interest in what the path names, or NULL. */
 	struct interest *rotated;
 	int error; /* Why the path could not be followed last time, or 0. */

@@ -48,7 +48,7 @@ bool subject_wants(const struct subject *subject, enum fin_change_kind kind)
  * Add a change that the subject wants. The caller writes its names before the next report, which
  * may move it. If there is no memory, this fails the subject and returns NULL.
  */
-struct report *report_add(struct subject *subject, enum fin_change_kind kind, bool is_folder,
+struct report *report_add(struct subject *subject, enum fin_change_kind kind, bool is_dir,
 			  size_t names_size)
 {
 	const size_t align = _Alignof(struct report);
@@ -60,7 +60,7 @@ struct report *report_add(struct subject *subject, enum fin_change_kind kind, bo
 		return NULL;
 	}
 	report->subject = subject;
-	report->change = (struct fin_change){ .kind = kind, .is_folder = is_folder, .fd = -1 };
+	report->change = (struct fin_change){ .kind = kind, .is_folder = is_dir, .fd = -1 };
 	return report;
 }
 
@@ -68,13 +68,13 @@ struct report *report_add(struct subject *subject, enum fin_change_kind kind, bo
  * Report a change to the path itself. Returns the change, for the caller to add to before the next
  * report, or NULL if there is none.
  */
-struct fin_change *report_path(struct subject *subject, enum fin_change_kind kind, bool is_folder)
+struct fin_change *report_path(struct subject *subject, enum fin_change_kind kind, bool is_dir)
 {
 	struct report *report;
 
 	if (!subject_wants(subject, kind))
 		return NULL;
-	report = report_add(subject, kind, is_folder, sizeof(""));
+	report = report_add(subject, kind, is_dir, sizeof(""));
 	if (!report)
 		return NULL;
 	report->names[0] = '\0';

@@ -52,9 +52,9 @@ void subject_init(struct subject *subject, const char *path, unsigned int flags,
 		  struct report_buffer *reports);
 bool subject_wants(const struct subject *subject, enum fin_change_kind kind);
 
-struct report *report_add(struct subject *subject, enum fin_change_kind kind, bool is_folder,
+struct report *report_add(struct subject *subject, enum fin_change_kind kind, bool is_dir,
 			  size_t names_size);
-struct fin_change *report_path(struct subject *subject, enum fin_change_kind kind, bool is_folder);
+struct fin_change *report_path(struct subject *subject, enum fin_change_kind kind, bool is_dir);
 struct report *report_at(struct report_buffer *reports, size_t offset);
 void reports_clear(struct report_buffer *reports);
 void reports_free(struct report_buffer *reports);

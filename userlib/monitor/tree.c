@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
 /*
- * The names below a monitored folder. A node is kept for each, so that a name which both a listing
- * and an event tell of is reported once, and so that a listing can make up for lost events.
+ * The names below a monitored directory. A node is kept for each, so that a name which both a
+ * listing and an event tell of is reported once, and so that a listing can make up for lost events.
  *
- * Events describe the past, while a lookup sees the present. Two rules reconcile them. A folder is
- * watched before it is listed, so the last event for each name always has the last word. And each
- * time that an event gives a name to a folder, that name is checked: it is looked up in the very
- * inode that the parent's watch is on, and if it is not the folder that was watched, that is replaced.
+ * Events describe the past, while a lookup sees the present. Two rules reconcile them. A directory
+ * is watched before it is listed, so the last event for each name always has the last word. And
+ * each time that an event gives a name to a directory, that name is checked: it is looked up in the
+ * very inode that the parent's watch is on, and if it is not the directory that was watched, that
+ * is replaced.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -19,9 +20,9 @@
 
 #include "monitor/tree.h"
 
-#define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+#define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
-/* A name in a watched folder, or the folder itself, as the reports so far describe it. */
+/* A name in a watched directory, or the directory itself, as the reports so far describe it. */
 struct node {
 	struct hash_node by_name;
 	struct tree *tree;
@@ -30,14 +31,14 @@ struct node {
 	struct list children;
 	struct list unchecked; /* On tree->unchecked or forest->blocked, or on neither. */
 	struct list on_watch;
-	struct watch *watch; /* NULL for a file, and for a folder that is not watched. */
+	struct watch *watch; /* NULL for a file, and for a directory that is not watched. */
 	char *name;
 	uint64_t overwrote_from; /* If its last rename replaced a name, the hash of its old one. */
-	bool is_folder;
+	bool is_dir;
 	bool is_vacated; /* It was renamed away, and is kept only to check that the name is free. */
 	bool needs_listing;
 	bool is_listed;	     /* True if the listing that is under way has found it. */
-	bool has_taken_move; /* True if the rename being handled has put a node in this folder. */
+	bool has_taken_move; /* True if the rename being handled has put a node in this directory. */
 };
 
 /* The size of the node's path from the root, with its NUL. */
@@ -77,7 +78,7 @@ static struct fin_change *report_nodes(const struct node *node, const struct nod
 		return NULL;
 	size = node_path_size(node);
 	old_size = node_path_size(old);
-	report = report_add(subject, kind, node->is_folder, size + old_size);
+	report = report_add(subject, kind, node->is_dir, size + old_size);
 	if (!report)
 		return NULL;
 	node_path_write(node, report->names, size);
@@ -192,11 +193,11 @@ static void check_later(struct node *node)
 
 static bool wants_watch(const struct node *node)
 {
-	return node->is_folder && (node->tree->subject->flags & FIN_MONITOR_TREE);
+	return node->is_dir && (node->tree->subject->flags & FIN_MONITOR_TREE);
 }
 
-/* @name has been given to a file or folder that is new to the tree. */
-static struct node *arrive(struct node *parent, const char *name, bool is_folder)
+/* @name has been given to a file or directory that is new to the tree. */
+static struct node *arrive(struct node *parent, const char *name, bool is_dir)
 {
 	struct node *node = find(parent, name);
 	bool replaces = node && !node->is_vacated;
@@ -207,7 +208,7 @@ static struct node *arrive(struct node *parent, const char *name, bool is_folder
 	empty(node);
 	list_remove(&node->unchecked);
 	node->is_vacated = false;
-	node->is_folder = is_folder;
+	node->is_dir = is_dir;
 	report_node(node, replaces ? FIN_CHANGE_REPLACED : FIN_CHANGE_CREATED);
 	if (wants_watch(node))
 		check_later(node);
@@ -215,11 +216,11 @@ static struct node *arrive(struct node *parent, const char *name, bool is_folder
 }
 
 /* @name exists, which may be known already. */
-static struct node *notice(struct node *parent, const char *name, bool is_folder)
+static struct node *notice(struct node *parent, const char *name, bool is_dir)
 {
 	struct node *node = find_present(parent, name);
 
-	return node && node->is_folder == is_folder ? node : arrive(parent, name, is_folder);
+	return node && node->is_dir == is_dir ? node : arrive(parent, name, is_dir);
 }
 
 /* RENAME_EXCHANGE looks like two renames, the second of which leaves its old name in use. */
@@ -253,9 +254,9 @@ static void put_in_place(struct node *node, struct node *parent, char *name)
 	hash_table_add(&node->tree->nodes, &node->by_name, hash_name_in(parent, name));
 }
 
-static bool contains(const struct node *folder, const struct node *node)
+static bool contains(const struct node *dir, const struct node *node)
 {
-	while (node && node != folder)
+	while (node && node != dir)
 		node = node->parent;
 	return node;
 }
@@ -279,14 +280,14 @@ static bool move(struct node *node, struct node *parent, const char *name)
 	vacate(other);
 	/* This may be the second half of an exchange, and then it is the other file that has moved. */
 	if (returns)
-		arrive(parent, name, node->is_folder);
+		arrive(parent, name, node->is_dir);
 	else if (wants_watch(node))
 		check_later(node);
 	return true;
 }
 
 /* Open the inode that the node watches. -ESTALE means that its path has changed. */
-static int open_folder(const struct node *node)
+static int open_dir(const struct node *node)
 {
 	size_t size = node_path_size(node);
 	char path[PATH_MAX];
@@ -295,13 +296,13 @@ static int open_folder(const struct node *node)
 
 	if (size > sizeof(path))
 		return -ENAMETOOLONG;
-	fd = open(node->tree->subject->path, FOLDER_FLAGS);
+	fd = open(node->tree->subject->path, DIR_FLAGS);
 	err = errno;
 	if (fd >= 0 && node->parent) {
 		int root = fd;
 
 		node_path_write(node, path, size);
-		fd = openat(root, path, FOLDER_FLAGS);
+		fd = openat(root, path, DIR_FLAGS);
 		err = errno;
 		close(root);
 	}
@@ -313,18 +314,18 @@ static int open_folder(const struct node *node)
 	return -ESTALE;
 }
 
-static void list_entry(struct node *folder, int fd, const struct dirent64 *entry)
+static void list_entry(struct node *dir, int fd, const struct dirent64 *entry)
 {
-	bool is_folder = entry->d_type == DT_DIR;
+	bool is_dir = entry->d_type == DT_DIR;
 	struct node *node;
 	struct stat st;
 
 	if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
 		return;
-	/* Some file systems keep no type in the folder. */
+	/* Some file systems keep no type in the directory. */
 	if (entry->d_type == DT_UNKNOWN && !fstatat(fd, entry->d_name, &st, AT_SYMLINK_NOFOLLOW))
-		is_folder = S_ISDIR(st.st_mode);
-	node = notice(folder, entry->d_name, is_folder);
+		is_dir = S_ISDIR(st.st_mode);
+	node = notice(dir, entry->d_name, is_dir);
 	if (!node)
 		return;
 	node->is_listed = true;
@@ -334,8 +335,8 @@ static void list_entry(struct node *folder, int fd, const struct dirent64 *entry
 	}
 }
 
-/* Report how the folder differs from its nodes. */
-static int list_folder(struct node *folder, int fd)
+/* Report how the directory differs from its nodes. */
+static int list_dir(struct node *dir, int fd)
 {
 	_Alignas(struct dirent64) char buf[32 << 10];
 	ssize_t len;
@@ -343,10 +344,10 @@ static int list_folder(struct node *folder, int fd)
 
 	while ((len = getdents64(fd, buf, sizeof(buf))) > 0) {
 		for (ssize_t at = 0; at < len; at += ((struct dirent64 *)(buf + at))->d_reclen)
-			list_entry(folder, fd, (struct dirent64 *)(buf + at));
+			list_entry(dir, fd, (struct dirent64 *)(buf + at));
 	}
 	err = len < 0 ? -errno : 0;
-	for (struct list *link = folder->children.next; link != &folder->children;) {
+	for (struct list *link = dir->children.next; link != &dir->children;) {
 		struct node *node = container_of(link, struct node, sibling);
 
 		link = link->next;
@@ -355,13 +356,13 @@ static int list_folder(struct node *folder, int fd)
 		else
 			remove_node(node);
 	}
-	folder->needs_listing = err;
+	dir->needs_listing = err;
 	return err;
 }
 
-static int check_folder(struct node *node, int parent_fd)
+static int check_dir(struct node *node, int parent_fd)
 {
-	int err, fd = openat(parent_fd, node->name, FOLDER_FLAGS | O_NOFOLLOW);
+	int err, fd = openat(parent_fd, node->name, DIR_FLAGS | O_NOFOLLOW);
 	struct watch *watch = NULL;
 
 	if (fd < 0)
@@ -375,7 +376,7 @@ static int check_folder(struct node *node, int parent_fd)
 		set_watch(node, watch);
 	}
 	if (!err && node->needs_listing)
-		err = list_folder(node, fd);
+		err = list_dir(node, fd);
 	close(fd);
 	return err;
 }
@@ -413,18 +414,18 @@ static void note_check_error(struct node *node, int err)
 void tree_check_next(struct tree *tree)
 {
 	struct node *node = container_of(list_pop(&tree->unchecked), struct node, unchecked);
-	int fd = open_folder(node->parent ?: node);
+	int fd = open_dir(node->parent ?: node);
 
 	if (fd < 0) {
 		note_check_error(node, fd);
 		return;
 	}
 	if (!node->parent)
-		note_check_error(node, list_folder(node, fd));
+		note_check_error(node, list_dir(node, fd));
 	else if (node->is_vacated)
 		check_vacated(node, fd);
 	else
-		note_check_error(node, check_folder(node, fd));
+		note_check_error(node, check_dir(node, fd));
 	close(fd);
 }
 
@@ -453,7 +454,7 @@ void tree_start(struct tree *tree, struct watch *watch)
 	tree->root = node_new(tree, NULL, "");
 	if (!tree->root)
 		return;
-	tree->root->is_folder = true;
+	tree->root->is_dir = true;
 	set_watch(tree->root, watch);
 	check_later(tree->root);
 }
@@ -480,8 +481,8 @@ struct tree_event {
 };
 
 /* @fn may free any node, or take it off the watch. */
-static void for_each_folder(struct watch *watch, const struct tree_event *event,
-			    void (*fn)(struct node *folder, const struct tree_event *event))
+static void for_each_dir(struct watch *watch, const struct tree_event *event,
+			 void (*fn)(struct node *dir, const struct tree_event *event))
 {
 	struct list remaining;
 
@@ -495,17 +496,17 @@ static void for_each_folder(struct watch *watch, const struct tree_event *event,
 	}
 }
 
-static void handle_event(struct node *folder, const struct tree_event *event)
+static void handle_event(struct node *dir, const struct tree_event *event)
 {
-	struct node *node = find_present(folder, event->name);
+	struct node *node = find_present(dir, event->name);
 	uint32_t mask = event->mask;
 
 	if (mask & IN_UNMOUNT)
-		check_later(folder);
+		check_later(dir);
 	else if (mask & IN_CREATE)
-		notice(folder, event->name, mask & IN_ISDIR);
+		notice(dir, event->name, mask & IN_ISDIR);
 	else if (mask & IN_MOVED_TO)
-		arrive(folder, event->name, mask & IN_ISDIR);
+		arrive(dir, event->name, mask & IN_ISDIR);
 	if (!node)
 		return;
 	if (mask & IN_DELETE)
@@ -524,56 +525,56 @@ static void handle_event(struct node *folder, const struct tree_event *event)
 
 void trees_handle_event(struct watch *watch, uint32_t mask, const char *name)
 {
-	for_each_folder(watch, &(struct tree_event){ .mask = mask, .name = name }, handle_event);
+	for_each_dir(watch, &(struct tree_event){ .mask = mask, .name = name }, handle_event);
 }
 
-static void offer_target(struct node *folder, const struct tree_event *event)
+static void offer_target(struct node *dir, const struct tree_event *event)
 {
-	folder->tree->move_target = folder;
+	dir->tree->move_target = dir;
 }
 
-static void move_out(struct node *folder, const struct tree_event *event)
+static void move_out(struct node *dir, const struct tree_event *event)
 {
-	struct node *node = find_present(folder, event->old_name);
-	struct node *target = folder->tree->move_target;
+	struct node *node = find_present(dir, event->old_name);
+	struct node *target = dir->tree->move_target;
 
 	if (!node)
 		return;
-	if (target && node->is_folder == !!(event->mask & IN_ISDIR) &&
+	if (target && node->is_dir == !!(event->mask & IN_ISDIR) &&
 	    move(node, target, event->name)) {
-		folder->tree->move_target = NULL;
+		dir->tree->move_target = NULL;
 		target->has_taken_move = true;
 	} else {
 		leave(node);
 	}
 }
 
-static void move_in(struct node *folder, const struct tree_event *event)
+static void move_in(struct node *dir, const struct tree_event *event)
 {
-	folder->tree->move_target = NULL;
-	if (!folder->has_taken_move)
-		arrive(folder, event->name, event->mask & IN_ISDIR);
-	folder->has_taken_move = false;
+	dir->tree->move_target = NULL;
+	if (!dir->has_taken_move)
+		arrive(dir, event->name, event->mask & IN_ISDIR);
+	dir->has_taken_move = false;
 }
 
-/* It is a rename for a tree that has both folders, and a deletion or a creation for any other. */
+/* It is a rename for a tree that has both directories, and a deletion or a creation for any other. */
 void trees_handle_rename(struct watch *from, const char *old_name, struct watch *to,
-			 const char *name, bool is_folder)
+			 const char *name, bool is_dir)
 {
-	const struct tree_event event = { is_folder ? IN_ISDIR : 0, name, old_name };
+	const struct tree_event event = { is_dir ? IN_ISDIR : 0, name, old_name };
 
-	for_each_folder(to, &event, offer_target);
-	for_each_folder(from, &event, move_out);
-	for_each_folder(to, &event, move_in);
+	for_each_dir(to, &event, offer_target);
+	for_each_dir(from, &event, move_out);
+	for_each_dir(to, &event, move_in);
 }
 
 /*
- * A rename queues its two events while it holds the folder's lock, which a listing needs too. So
+ * A rename queues its two events while it holds the directory's lock, which a listing needs too. So
  * after this, a rename that has queued its first event has also queued its second.
  */
 void trees_await_renames(struct watch *watch)
 {
-	int fd = open_folder(container_of(watch->listeners.next, struct node, on_watch));
+	int fd = open_dir(container_of(watch->listeners.next, struct node, on_watch));
 	struct dirent64 entry;
 
 	if (fd < 0)

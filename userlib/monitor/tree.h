@@ -20,7 +20,7 @@ struct tree {
 	struct node *root; /* NULL unless the subject's path names a directory. */
 	struct hash_table nodes;
 	struct list unchecked;
-	struct node *move_target; /* The folder that the rename being handled leads to. */
+	struct node *move_target; /* The directory that the rename being handled leads to. */
 };
 
 void tree_init(struct tree *tree, struct forest *forest, struct subject *subject);
@@ -35,7 +35,7 @@ void forest_unblock(struct forest *forest);
 /* These act on every tree that has the directory of a watch. */
 void trees_handle_event(struct watch *watch, uint32_t mask, const char *name);
 void trees_handle_rename(struct watch *from, const char *old_name, struct watch *to,
-			 const char *name, bool is_folder);
+			 const char *name, bool is_dir);
 void trees_await_renames(struct watch *watch);
 
 #endif

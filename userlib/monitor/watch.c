@@ -63,7 +63,7 @@ static struct watch *watch_new(struct watch_table *table, int wd, const struct s
 	watch->wd = wd;
 	watch->dev = st->st_dev;
 	watch->ino = st->st_ino;
-	watch->is_folder = S_ISDIR(st->st_mode);
+	watch->is_dir = S_ISDIR(st->st_mode);
 	list_init(&watch->listeners);
 	list_append(&table->unused, &watch->unused);
 	return watch;

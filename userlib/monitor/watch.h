@@ -27,13 +27,13 @@ struct watch {
 	dev_t dev;
 	ino_t ino;
 	int wd;
-	bool is_folder;
+	bool is_dir;
 };
 
 /* An event names a file by its directory and its name there, so that is how tables find one. */
-static inline uint64_t hash_name_in(const void *folder, const char *name)
+static inline uint64_t hash_name_in(const void *dir, const char *name)
 {
-	return hash_add(hash_add(HASH_START, name) ^ (uintptr_t)folder, "");
+	return hash_add(hash_add(HASH_START, name) ^ (uintptr_t)dir, "");
 }
 
 void watches_init(struct watch_table *table);

@@ -92,7 +92,7 @@ static void polled(struct task *task)
 	if (!flags)
 		set_poll(conn, true);
 	else if (conn_is_watched(conn))
-		conn_input_arrived(conn, flags, foreign->handle.loop->figures.polled_ns);
+		conn_input_arrived(conn, flags, foreign->handle.loop->counters.polled_ns);
 	else if (flags == FIN_WATCH_DATA)
 		read_idle_input(conn);
 	else
@@ -257,7 +257,7 @@ void fin_conn_closed(struct fin_conn *foreign)
 /* The library's poll has come before ours. With finwatch, the loop's time would hide a stall. */
 static uint64_t time_of_loss(const struct fin_conn *foreign)
 {
-	uint64_t polled_ns = foreign->handle.loop->figures.polled_ns;
+	uint64_t polled_ns = foreign->handle.loop->counters.polled_ns;
 
 	return foreign->wants_poll && polled_ns > foreign->conn.idle.since_ns ? polled_ns : 0;
 }

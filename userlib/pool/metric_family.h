@@ -16,7 +16,7 @@ enum row_kind {
 	NR_ROW_KINDS
 };
 
-/* The figures under one set of labels. */
+/* The statistics under one set of labels. */
 struct metric_row {
 	struct hash_node node;
 	struct fin_pool_stats stats;

@@ -3,7 +3,7 @@
  * The statistics of a pool, a route or a backend, and reports that gather them from many pools.
  *
  * A report adds up every route over all the pools of one name before it chooses the busiest, so a
- * route that is listed has its figures from every loop. metric_family.c writes the text.
+ * route that is listed has its statistics from every loop. metric_family.c writes the text.
  */
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Counting connections against a limit. Each connection takes one slot of its route and one of its
- * pool, so both have one of these. So does its backend, for the figures.
+ * pool, so both have one of these. So does its backend, for the statistics.
  */
 #ifndef POOL_SLOTS_H
 #define POOL_SLOTS_H

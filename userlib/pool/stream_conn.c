@@ -431,7 +431,7 @@ static void check_idle_input(struct stream_owner *owner)
 		flags = buffered_input(conn);
 		if (flags)
 			conn_input_arrived(conn, flags | fin_watch_check(&conn->watch),
-					   sc->loop->figures.polled_ns);
+					   sc->loop->counters.polled_ns);
 		return;
 	}
 	if (!conn_is_being_read(conn))

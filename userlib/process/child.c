@@ -173,7 +173,7 @@ static IN_CHILD const char *run_steps(struct child *child)
 		return "setgid";
 	if ((plan->flags & FIN_PROCESS_SET_USER) && set_user(plan->uid))
 		return "setuid";
-	if (plan->folder && syscall(SYS_chdir, plan->folder))
+	if (plan->dir && syscall(SYS_chdir, plan->dir))
 		return "chdir";
 	reset_signals();
 	execute(plan);

@@ -66,7 +66,7 @@ static char **copy_strings(const char *const *strings)
 	return copy;
 }
 
-/* The folders to look in, with colons between them. An empty one adds nothing to the name. */
+/* The directories to look in, with colons between them. An empty one adds nothing to the name. */
 static const char *search_path(const char *program, char *const *env)
 {
 	if (!*program || strchr(program, '/'))
@@ -78,27 +78,27 @@ static const char *search_path(const char *program, char *const *env)
 	return DEFAULT_PATH;
 }
 
-static char **list_paths(const char *program, const char *folders)
+static char **list_paths(const char *program, const char *dirs)
 {
 	size_t count = 1;
 	char **paths, *text;
 
-	for (const char *c = folders; *c; c++)
+	for (const char *c = dirs; *c; c++)
 		count += *c == ':';
-	paths = malloc((count + 1) * sizeof(*paths) + strlen(folders) +
+	paths = malloc((count + 1) * sizeof(*paths) + strlen(dirs) +
 		       count * (strlen(program) + sizeof("/")));
 	if (!paths)
 		return NULL;
 	text = (char *)(paths + count + 1);
 	for (size_t i = 0; i < count; i++) {
-		size_t len = strcspn(folders, ":");
+		size_t len = strcspn(dirs, ":");
 
 		paths[i] = text;
-		text = mempcpy(text, folders, len);
+		text = mempcpy(text, dirs, len);
 		if (len)
 			*text++ = '/';
 		text = stpcpy(text, program) + 1;
-		folders += len + 1;
+		dirs += len + 1;
 	}
 	paths[count] = NULL;
 	return paths;
@@ -113,8 +113,8 @@ static int copy_text(struct plan *plan, const struct fin_process_opts *opts)
 	if (!plan->args || !plan->env)
 		return -ENOMEM;
 	plan->paths = list_paths(program, search_path(program, plan->env));
-	plan->folder = opts->folder ? strdup(opts->folder) : NULL;
-	return !plan->paths || (opts->folder && !plan->folder) ? -ENOMEM : 0;
+	plan->dir = opts->folder ? strdup(opts->folder) : NULL;
+	return !plan->paths || (opts->folder && !plan->dir) ? -ENOMEM : 0;
 }
 
 static int by_number(const void *a, const void *b)
@@ -221,6 +221,6 @@ void plan_free(struct plan *plan)
 	free(plan->args);
 	free(plan->env);
 	free(plan->paths);
-	free(plan->folder);
+	free(plan->dir);
 	free(plan);
 }

@@ -16,7 +16,7 @@ struct plan {
 	char **args;
 	char **env;
 	char **paths; /* The files to try, in order, up to a NULL. */
-	char *folder;
+	char *dir;
 	uint64_t flags;
 	uid_t uid;
 	gid_t gid;

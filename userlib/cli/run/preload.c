@@ -10,23 +10,24 @@
 #define SEPARATORS " :"
 
 /*
- * The library's folder, relative to the command's. `make install` rewrites this section in the copy
- * that it installs, so LIBDIR can be chosen after the build, and an installed tree can be moved.
+ * The library's directory, relative to the command's. `make install` rewrites this section in the
+ * copy that it installs, so LIBDIR can be chosen after the build, and an installed tree can be
+ * moved.
  */
 static const volatile char libdir[1024] __attribute__((section(".finloop_libdir"))) = "../lib";
 
 static void find_library(char path[PATH_MAX])
 {
-	char command[PATH_MAX], folder[sizeof(libdir)] = "";
-	char wanted[sizeof(command) + sizeof(folder) + sizeof(LIBRARY)];
+	char command[PATH_MAX], dir[sizeof(libdir)] = "";
+	char wanted[sizeof(command) + sizeof(dir) + sizeof(LIBRARY)];
 
 	if (!realpath("/proc/self/exe", command))
 		die(EXIT_FAILURE, "cannot find " LIBRARY " without /proc/self/exe: %s",
 		    strerror(errno));
 	*strrchr(command, '/') = '\0';
-	for (size_t i = 0; i < sizeof(folder) - 1; i++)
-		folder[i] = libdir[i];
-	snprintf(wanted, sizeof(wanted), "%s/%s/" LIBRARY, command, folder);
+	for (size_t i = 0; i < sizeof(dir) - 1; i++)
+		dir[i] = libdir[i];
+	snprintf(wanted, sizeof(wanted), "%s/%s/" LIBRARY, command, dir);
 	if (realpath(wanted, path) && !access(path, R_OK))
 		return;
 	if (errno != ENOENT)

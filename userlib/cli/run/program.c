@@ -24,20 +24,20 @@ static bool is_executable(const char *path)
 /* Find the file that execvp() would run. */
 static bool find_program(const char *name, char path[PATH_MAX])
 {
-	const char *folder = getenv("PATH") ?: "/bin:/usr/bin";
+	const char *dir = getenv("PATH") ?: "/bin:/usr/bin";
 
 	if (strchr(name, '/'))
 		return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && is_executable(path);
 	for (;;) {
-		int len = (int)strcspn(folder, ":");
+		int len = (int)strcspn(dir, ":");
 
-		if (snprintf(path, PATH_MAX, "%.*s/%s", len ?: 1, len ? folder : ".", name) <
+		if (snprintf(path, PATH_MAX, "%.*s/%s", len ?: 1, len ? dir : ".", name) <
 			    PATH_MAX &&
 		    is_executable(path))
 			return true;
-		if (!folder[len])
+		if (!dir[len])
 			return false;
-		folder += len + 1;
+		dir += len + 1;
 	}
 }
 

@@ -50,7 +50,7 @@ static int open_without_links(int flags, mode_t mode)
 }
 
 /*
- * The user may be able to write to a folder on the log's path, and to put a link there. So root
+ * The user may be able to write to a directory on the log's path, and to put a link there. So root
  * follows no link, and gives away only a file that it has just made. What root does not open is
  * left for the user to open.
  */

@@ -58,7 +58,7 @@ static const char *read_member(struct member *member, const char *text)
 		return UNIX_CURE;
 	if (fin_url_parse(url, text))
 		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000 or /api=unix:/run/app.sock";
-	/* As a route's target, "unix:80" would be a socket in the current folder. */
+	/* As a route's target, "unix:80" would be a socket in the current directory. */
 	if (!strcmp(url->host, "unix"))
 		return UNIX_CURE;
 	if (strspn(url->path, "/") < url->path_len)

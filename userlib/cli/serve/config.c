@@ -196,19 +196,19 @@ static void limit_connections(void)
 		config.pool.max_total = config.max_connections;
 }
 
-static bool can_enter(const char *folder)
+static bool can_enter(const char *dir)
 {
 	struct stat st;
 
-	if (stat(folder, &st))
+	if (stat(dir, &st))
 		return false;
 	errno = ENOTDIR;
-	return S_ISDIR(st.st_mode) && !access(folder, X_OK);
+	return S_ISDIR(st.st_mode) && !access(dir, X_OK);
 }
 
 /*
  * Workers reopen the root by its path. A relative path is joined to the shell's name for the
- * current folder, if possible, so that they notice when a link is switched or that folder is
+ * current directory, if possible, so that they notice when a link is switched or that directory is
  * replaced.
  */
 static void find_root(void)
@@ -220,7 +220,7 @@ static void find_root(void)
 	if (!config.root)
 		return;
 	if (!can_enter(config.root))
-		die(EXIT_FAILURE, "--root %s: %s: name a folder that this user can enter",
+		die(EXIT_FAILURE, "--root %s: %s: name a directory that this user can enter",
 		    config.root, strerror(errno));
 	current = config.root[0] == '/' ? NULL : get_current_dir_name();
 	if (current && asprintf(&config.root_path, "%s/%s", current, config.root) < 0)

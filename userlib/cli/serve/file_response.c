@@ -8,7 +8,7 @@
  * The location is built from the decoded path, since a target such as "//example.com" would lead to
  * another host.
  */
-void redirect_to_folder(const struct lookup *lookup)
+void redirect_to_dir(const struct lookup *lookup)
 {
 	const char *query = strchrnul(lookup->head->target, '?');
 	char *location = fin_block_get(worker.loop,

@@ -82,11 +82,14 @@ static void refuse(struct lookup *lookup, int status)
 	fin_block_put(worker.loop, lookup);
 }
 
-/* With a fallback, a folder that has no index is the backend's, under the name that was asked for. */
+/*
+ * With a fallback, a directory that has no index is the backend's, under the name that was asked
+ * for.
+ */
 static void look_for_index(struct lookup *lookup)
 {
 	stpcpy(strchr(lookup->path, '\0'), "/" INDEX);
-	lookup->kind = LOOKUP_FOLDER_INDEX;
+	lookup->kind = LOOKUP_DIR_INDEX;
 	lookup->contents = NULL;
 	lookup->next = NULL;
 	lookup_open(lookup);
@@ -98,23 +101,23 @@ static void look_for_index(struct lookup *lookup)
  */
 static void answer(struct lookup *lookup, const struct statx *st, const char *contents, int fd)
 {
-	bool is_folder = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
+	bool is_dir = fd == -EISDIR && lookup->kind == LOOKUP_FILE;
 
-	if (is_folder && lookup->fallback) {
+	if (is_dir && lookup->fallback) {
 		look_for_index(lookup);
 		return;
 	}
-	if (fd < 0 && !is_folder) {
+	if (fd < 0 && !is_dir) {
 		refuse(lookup, status_for(fd));
 		return;
 	}
-	if (lookup->kind == LOOKUP_FOLDER_INDEX) {
+	if (lookup->kind == LOOKUP_DIR_INDEX) {
 		*strrchr(lookup->path, '/') = '\0';
 		if (!contents)
 			close_file(fd);
 	}
-	if (is_folder || lookup->kind == LOOKUP_FOLDER_INDEX)
-		redirect_to_folder(lookup);
+	if (is_dir || lookup->kind == LOOKUP_DIR_INDEX)
+		redirect_to_dir(lookup);
 	else
 		respond_with_file(lookup, st, contents, fd);
 	fin_block_put(worker.loop, lookup);

@@ -10,8 +10,8 @@
 
 enum lookup_kind {
 	LOOKUP_FILE,
-	LOOKUP_INDEX, /* The target ends in a slash, and the path has the index's name added. */
-	LOOKUP_FOLDER_INDEX, /* The target named a folder, and is redirected if that has an index. */
+	LOOKUP_INDEX,	  /* The target ends in a slash, and the path has the index's name added. */
+	LOOKUP_DIR_INDEX, /* The target named a directory, and is redirected if that has an index. */
 };
 
 struct lookup {
@@ -33,7 +33,7 @@ void close_file(int fd);
 /* file_response.c */
 void respond_with_file(const struct lookup *lookup, const struct statx *st, const char *contents,
 		       int fd);
-void redirect_to_folder(const struct lookup *lookup);
+void redirect_to_dir(const struct lookup *lookup);
 
 /* root.c */
 void root_await(struct lookup *lookup);

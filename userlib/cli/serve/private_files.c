@@ -142,7 +142,7 @@ static const char *name_in(const char *path)
 	return slash ? slash + 1 : path;
 }
 
-static bool stat_folder_of(int fd, const char *path, struct stat *st)
+static bool stat_dir_of(int fd, const char *path, struct stat *st)
 {
 	char copy[PATH_MAX];
 
@@ -157,10 +157,10 @@ static bool is_named_after(int root, const char *path, const char *private)
 
 	if (!is_copy_name(name_in(path), name_in(private)))
 		return false;
-	if (!stat_folder_of(root, path, &theirs))
+	if (!stat_dir_of(root, path, &theirs))
 		return true;
-	/* After --user the folder may be out of reach by its path, and yet lie beneath the root. */
-	if (!stat_folder_of(AT_FDCWD, private, &ours))
+	/* After --user the directory may be out of reach by its path, and yet lie beneath the root. */
+	if (!stat_dir_of(AT_FDCWD, private, &ours))
 		return errno != ENOENT;
 	return ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }

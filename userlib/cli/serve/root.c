@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The folder that files are served from. A deploy may switch a link to it or make it anew, so a
+ * The directory that files are served from. A deploy may switch a link to it or make it anew, so a
  * worker opens it again for the first request that finds its descriptor too old.
  */
 #include "cli/serve/files.h"
@@ -8,7 +8,7 @@
 #define MAX_AGE_NS FIN_MS(500)
 
 static _Thread_local struct {
-	int fd; /* The descriptor, or the error from opening the folder. */
+	int fd; /* The descriptor, or the error from opening the directory. */
 	uint64_t expires_ns;
 	struct lookup *waiting; /* These wait for the open that is in flight. */
 } root = { .fd = -ENOENT };
@@ -26,7 +26,7 @@ void root_close(void)
 	root.fd = -ENOENT;
 }
 
-/* A shortage says nothing about the folder, so the old descriptor serves until the next try. */
+/* A shortage says nothing about the directory, so the old descriptor serves until the next try. */
 static void reopened(void *ctx, ssize_t result)
 {
 	struct lookup *waiting = root.waiting;

@@ -46,7 +46,7 @@ static int check_destination(const struct fin_http_request *request, struct fin_
 {
 	if (request->tls && (request->tls->flags & FIN_TLS_SERVER))
 		return -EINVAL;
-	/* As a route's target, "unix:80" would be a socket in the current folder. */
+	/* As a route's target, "unix:80" would be a socket in the current directory. */
 	if (!request->url || fin_url_parse(url, request->url) ||
 	    (!request->connect_to && !strcmp(url->host, "unix")))
 		return -FIN_EURL;

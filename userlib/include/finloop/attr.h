@@ -68,7 +68,7 @@ fin_op fin_fs_fstat(struct fin_loop *loop, int fd, fin_stat_cb cb, void *ctx);
 typedef void (*fin_statfs_cb)(void *ctx, const struct statfs *statfs, int error);
 
 /**
- * fin_fs_statfs() - Get the figures of a file system.
+ * fin_fs_statfs() - Get the statistics of a file system.
  * @loop: the loop
  * @path: anything on it
  * @cb: gets them
@@ -198,9 +198,9 @@ fin_op fin_fs_lutime(struct fin_loop *loop, const char *path, const struct times
 		     fin_result_cb cb, void *ctx);
 
 /**
- * fin_fs_statat() - As fin_fs_stat(), relative to a folder.
+ * fin_fs_statat() - As fin_fs_stat(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @flags: 0, or flags of statx(2) such as AT_SYMLINK_NOFOLLOW. AT_NO_AUTOMOUNT is always added.
  * @cb: gets the attributes
@@ -212,9 +212,9 @@ fin_op fin_fs_statat(struct fin_loop *loop, int dirfd, const char *path, int fla
 		     void *ctx);
 
 /**
- * fin_fs_accessat() - As fin_fs_access(), relative to a folder.
+ * fin_fs_accessat() - As fin_fs_access(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @mode: F_OK, or any of R_OK, W_OK and X_OK
  * @flags: 0, or flags of faccessat(2) such as AT_EACCESS
@@ -227,9 +227,9 @@ fin_op fin_fs_accessat(struct fin_loop *loop, int dirfd, const char *path, int m
 		       fin_result_cb cb, void *ctx);
 
 /**
- * fin_fs_chmodat() - As fin_fs_chmod(), relative to a folder.
+ * fin_fs_chmodat() - As fin_fs_chmod(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @mode: the permissions
  * @flags: AT_SYMLINK_NOFOLLOW or 0
@@ -242,9 +242,9 @@ fin_op fin_fs_chmodat(struct fin_loop *loop, int dirfd, const char *path, mode_t
 		      fin_result_cb cb, void *ctx);
 
 /**
- * fin_fs_chownat() - As fin_fs_chown(), relative to a folder.
+ * fin_fs_chownat() - As fin_fs_chown(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @uid: the user, or -1 to keep it
  * @gid: the group, or -1 to keep it
@@ -258,9 +258,9 @@ fin_op fin_fs_chownat(struct fin_loop *loop, int dirfd, const char *path, uid_t 
 		      int flags, fin_result_cb cb, void *ctx);
 
 /**
- * fin_fs_utimeat() - As fin_fs_utime(), relative to a folder.
+ * fin_fs_utimeat() - As fin_fs_utime(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @times: of access and of modification, as for utimensat(2); NULL for now
  * @flags: AT_SYMLINK_NOFOLLOW or 0

@@ -118,9 +118,10 @@ fin_op fin_fs_read_file(struct fin_loop *loop, const char *path, size_t max_len,
 			void *ctx);
 
 /**
- * fin_fs_open_beneath() - Open a file without leaving a folder, whatever the path or its links say.
+ * fin_fs_open_beneath() - Open a file without leaving a directory, whatever the path or its links
+ *	say.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD for the current one
+ * @dirfd: the directory, or AT_FDCWD for the current one
  * @path: relative to it
  * @flags: as for fin_fs_open()
  * @mode: permissions of a file that is created
@@ -144,12 +145,12 @@ struct statx;
 typedef void (*fin_file_cb)(void *ctx, const struct statx *stat, const char *data, ssize_t len);
 
 /**
- * fin_fs_read_beneath() - Read a whole regular file, and its status, without leaving a folder.
+ * fin_fs_read_beneath() - Read a whole regular file, and its status, without leaving a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD for the current one
+ * @dirfd: the directory, or AT_FDCWD for the current one
  * @path: relative to it, as for fin_fs_open_beneath()
  * @max_len: a longer file fails with -EFBIG. 0 means 1 GiB.
- * @cb: gets both; -EISDIR for a folder, and -ENXIO for anything else that is not a regular file
+ * @cb: gets both; -EISDIR for a directory, and -ENXIO for anything else that is not a regular file
  * @ctx: its argument
  *
  * It is all that a file server needs for a small file, in half the system calls of separate
@@ -251,10 +252,10 @@ fin_op fin_fs_fallocate(struct fin_loop *loop, int fd, int mode, int64_t offset,
  * @cb: gets 0 once the contents and the name are on storage
  * @ctx: its argument
  *
- * It writes a hidden file in the same folder, syncs it, renames it and syncs the folder. Readers
- * see the old contents or the new, even after a crash. A failure or a cancel leaves the old, and no
- * other file; only if the last sync fails are the new in place despite an error. A file that is a
- * mount point cannot be replaced, and gives -EBUSY.
+ * It writes a hidden file in the same directory, syncs it, renames it and syncs the directory.
+ * Readers see the old contents or the new, even after a crash. A failure or a cancel leaves the
+ * old, and no other file; only if the last sync fails are the new in place despite an error. A file
+ * that is a mount point cannot be replaced, and gives -EBUSY.
  *
  * The new file keeps the owner, group, ACL and extended attributes of the old one where the process
  * may set them. Group and others get no access that they lacked, whatever @mode says.
@@ -285,7 +286,7 @@ fin_op fin_fs_write_file(struct fin_loop *loop, const char *path, const void *da
  * An existing one must be writable, and keeps its owner, group, ACL and extended attributes.
  *
  * A destination that cannot be replaced is written in place, as by cp(1), and a failure can then
- * leave part of the copy in it. That is a file whose folder, owner or group is not ours, a mount
+ * leave part of the copy in it. That is a file whose directory, owner or group is not ours, a mount
  * point, a file with several hard links, a FIFO or a device.
  *
  * Return: the operation.
@@ -318,16 +319,16 @@ fin_op fin_fs_copy_range(struct fin_loop *loop, int from, int64_t from_offset, i
 			 int64_t to_offset, size_t len, fin_result_cb cb, void *ctx);
 
 /**
- * fin_fs_openat() - As fin_fs_open(), relative to a folder.
+ * fin_fs_openat() - As fin_fs_open(), relative to a directory.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @flags: as for fin_fs_open()
  * @mode: permissions of a file that is created
  * @cb: gets the descriptor
  * @ctx: its argument
  *
- * The path can lead out of the folder. For one that a client chose, use fin_fs_open_beneath().
+ * The path can lead out of the directory. For one that a client chose, use fin_fs_open_beneath().
  *
  * Return: the operation.
  */

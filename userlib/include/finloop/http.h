@@ -167,11 +167,11 @@ int fin_url_parse(struct fin_url *url, const char *text);
  * fin_url_decode_path() - Turn a request's target into a relative path that cannot climb out.
  * @target: the target. Its query is ignored.
  * @path: receives the path, percent-decoded, with empty segments, "." and ".." resolved. One that
- *	names a folder is empty or ends in a slash.
+ *	names a directory is empty or ends in a slash.
  * @size: the size of @path, which needs two bytes more than the path's length
  *
- * The path may have any byte but NUL. To keep symbolic links from leading out of a folder, open it
- * with fin_fs_open_beneath().
+ * The path may have any byte but NUL. To keep symbolic links from leading out of a directory, open
+ * it with fin_fs_open_beneath().
  *
  * Return: 0; -FIN_EURL for a stray "%", an encoded NUL, a ".." above the root, or a target such as
  * "*" that is no path; -ENOENT for an encoded slash, which no file's name has; or -ENAMETOOLONG.

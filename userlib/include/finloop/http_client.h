@@ -50,7 +50,7 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **client,
 			const struct fin_http_client_opts *opts);
 
 /**
- * fin_http_client_pool() - Get a client's pool, for its figures and limits.
+ * fin_http_client_pool() - Get a client's pool, for its statistics and limits.
  * @client: the client, which must be open. It keeps the pool: do not close or drain that.
  *
  * A target's route with the key "" carries its plain requests, or its https requests under the
@@ -228,8 +228,8 @@ fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_reque
  * @route: receives it, valid until fin_route_put() or until the client is closed
  * @request: of which only the url, tls, connect_to and FIN_HTTP_OWN_NAMES count
  *
- * Use it for the route's limits and figures. Connections that are kept warm for an https URL have
- * done their handshake.
+ * Use it for the route's limits and statistics. Connections that are kept warm for an https URL
+ * have done their handshake.
  *
  * Return: 0, -FIN_EURL, -EINVAL, or an error of fin_pool_route() or fin_tls_new().
  */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The figures of pools, as structs and as Prometheus text. */
+/* The statistics of pools, as structs and as Prometheus text. */
 #ifndef FINLOOP_METRICS_H
 #define FINLOOP_METRICS_H
 
@@ -52,7 +52,7 @@ struct fin_histogram {
 };
 
 /**
- * struct fin_pool_stats - Figures of a pool, of one route or of one backend.
+ * struct fin_pool_stats - Statistics of a pool, of one route or of one backend.
  * @size: set by the caller to the size of this struct; zero means as far as @learned_timeout_ns
  * @leased: connections that callers hold
  * @available: idle connections that an acquire could get
@@ -104,25 +104,25 @@ struct fin_pool_stats {
 };
 
 /**
- * fin_pool_get_stats() - Read a pool's figures.
+ * fin_pool_get_stats() - Read a pool's statistics.
  * @pool: the pool
  * @stats: receives them
  */
 void fin_pool_get_stats(const struct fin_pool *pool, struct fin_pool_stats *stats);
 
 /**
- * fin_route_get_stats() - Read one route's figures.
+ * fin_route_get_stats() - Read one route's statistics.
  * @route: the route
  * @stats: receives them
  */
 void fin_route_get_stats(const struct fin_route *route, struct fin_pool_stats *stats);
 
 /**
- * fin_route_get_backend() - Read the address and the figures of one of a route's backends.
+ * fin_route_get_backend() - Read the address and the statistics of one of a route's backends.
  * @route: the route
  * @index: which, from 0. The order holds until the loop next runs.
  * @addr: receives its address, or NULL
- * @stats: receives its figures, or NULL. Those of acquires that wait, and the limit, are 0.
+ * @stats: receives its statistics, or NULL. Those of acquires that wait, and the limit, are 0.
  *
  * A name has no backend until it has been looked up. An address that the name no longer has stays
  * until its last connection has closed.
@@ -149,7 +149,7 @@ int fin_metrics_new(struct fin_metrics **metrics);
 void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit);
 
 /**
- * fin_metrics_add() - Copy the figures of a pool, its routes and their backends into a report.
+ * fin_metrics_add() - Copy the statistics of a pool, its routes and their backends into a report.
  * @metrics: the report; several threads may add to it at once
  * @pool: the pool, whose thread this must be
  * @name: its "pool" label. Pools with one name, such as one on each loop, are added up.

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Changes to a file, a folder or a tree of folders. */
+/* Changes to a file, a directory or a tree of directories. */
 #ifndef FINLOOP_MONITOR_H
 #define FINLOOP_MONITOR_H
 
@@ -12,16 +12,18 @@ extern "C" {
 
 struct fin_monitor;
 
-#define FIN_MONITOR_TREE     0x1U /* watch the folders inside a folder too, to any depth */
+#define FIN_MONITOR_TREE     0x1U /* watch the directories inside a directory too, to any depth */
 #define FIN_MONITOR_EXISTING 0x2U /* report what is there at the start as created */
 #define FIN_MONITOR_OPEN     0x4U /* open each regular file that the path comes to name */
 
 /**
  * enum fin_change_kind - What a monitor reports.
  * @FIN_CHANGE_READY: the watches are in place, and changes are reported from here on. It comes once.
- * @FIN_CHANGE_CREATED: the name is new, or was moved in. What a new folder holds is reported next.
+ * @FIN_CHANGE_CREATED: the name is new, or was moved in. What a new directory holds is reported
+ *	next.
  * @FIN_CHANGE_DELETED: the name is gone, or was moved out, and so is everything below it
- * @FIN_CHANGE_REPLACED: the name now belongs to another file or folder, as if deleted and created
+ * @FIN_CHANGE_REPLACED: the name now belongs to another file or directory, as if deleted and
+ *	created
  * @FIN_CHANGE_RENAMED: it was moved with everything below it, and replaces whatever had the new name
  * @FIN_CHANGE_MODIFIED: the file was written to or truncated
  * @FIN_CHANGE_CLOSED: the file was open for writing, and has been closed
@@ -49,7 +51,7 @@ enum fin_change_kind {
 /**
  * struct fin_change - One report of a monitor.
  * @kind: what happened
- * @is_folder: whether it happened to a folder
+ * @is_folder: whether it happened to a directory
  * @name: relative to the monitor's path, and empty for that path itself
  * @old_name: what a renamed entry was called before; otherwise NULL
  * @error: for FIN_CHANGE_UNWATCHED and FIN_CHANGE_FAILED, the cause; otherwise 0. -ENOSPC is the
@@ -80,23 +82,23 @@ typedef void (*fin_change_cb)(void *ctx, const struct fin_change *change);
  * fin_monitor_new() - Report changes to whatever a path names, until fin_close().
  * @loop: the loop
  * @monitor: receives the handle
- * @path: a file or a folder, which need not exist. A relative path starts at the folder that is
- *	current now.
+ * @path: a file or a directory, which need not exist. A relative path starts at the directory that
+ *	is current now.
  * @flags: any of FIN_MONITOR_TREE, FIN_MONITOR_EXISTING and FIN_MONITOR_OPEN, or 0
  * @cb: gets each change
  * @ctx: its argument
  *
- * The monitor follows the path, not the file: it notices when any folder or symbolic link on the
+ * The monitor follows the path, not the file: it notices when any directory or symbolic link on the
  * way is created, removed or replaced. Links on the way lead where they lead open(2), and those
- * inside a watched folder are not followed. The watches are set by a worker, so read the files at
- * FIN_CHANGE_READY and not before.
+ * inside a watched directory are not followed. The watches are set by a worker, so read the files
+ * at FIN_CHANGE_READY and not before.
  *
  * FIN_MONITOR_OPEN is for reading a log. It implies FIN_MONITOR_EXISTING. Each file comes in
  * &fin_change.fd, unless it is the one that came last. Writes to the file that was last rotated
  * away are still reported, since its writer may take a while to move on.
  *
  * Return: 0; -EINVAL for an empty path or an unknown flag; -ENAMETOOLONG; -ENOENT if the current
- * folder has been removed; -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ * directory has been removed; -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_monitor_new(struct fin_loop *loop, struct fin_monitor **monitor, const char *path,
 		    unsigned int flags, fin_change_cb cb, void *ctx);

@@ -157,7 +157,7 @@ struct fin_route *fin_route_hold(struct fin_route *route);
 /**
  * fin_route_put() - Give up what one fin_pool_route() returned. Optional if routes are few.
  * @route: the route. With no holder, connection, acquire or limits of its own, it is freed, and its
- *	figures and what it has learnt go with it.
+ *	statistics and what it has learnt go with it.
  */
 void fin_route_put(struct fin_route *route);
 

@@ -65,7 +65,7 @@ enum fin_process_flag {
  * @program: the file to run (@args[0]). A name without a slash is looked for in the PATH of the
  *	child's environment, or in /usr/local/bin, /usr/bin and /bin if that has none.
  * @env: the whole environment, as "NAME=value" up to a NULL (the caller's)
- * @folder: the working folder (the caller's). The child enters it as its new user, and before it
+ * @folder: the working directory (the caller's). The child enters it as its new user, and before it
  *	looks for @program.
  * @fds: the child's descriptors, in any order. Any of 0, 1 and 2 that is left out is /dev/null,
  *	and all others are closed.

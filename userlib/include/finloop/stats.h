@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /**
- * struct fin_loop_stats - A loop's figures, since it first ran.
+ * struct fin_loop_stats - A loop's statistics, since it first ran.
  * @size: set by the caller to the size of this struct; zero means as far as @budgets_hit
  * @iterations: how many times it has polled
  * @ops_in_flight: operations that have not ended, the library's own among them
@@ -20,7 +20,7 @@ extern "C" {
  * @idle_ns: the rest of the time
  * @lag_ns: the time between the last two polls, which is how long an event could have gone unseen.
  *	An embedded loop leaves out its host's time.
- * @max_lag_ns: the longest such time since these figures were last read
+ * @max_lag_ns: the longest such time since these statistics were last read
  * @budgets_hit: how often a phase or a drain of ticks stopped at its budget
  * @file_calls_inline: file calls that the loop's thread made itself, since they could not wait
  * @file_calls_on_ring: those that went to io_uring
@@ -41,7 +41,7 @@ struct fin_loop_stats {
 };
 
 /**
- * fin_loop_get_stats() - Read a loop's figures.
+ * fin_loop_get_stats() - Read a loop's statistics.
  * @loop: the loop
  * @stats: receives them
  */

@@ -19,7 +19,7 @@ extern "C" {
 /**
  * fin_fs_try_open() - Open a regular file for reading, if that cannot wait.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @flags: as for open(2). O_CLOEXEC is added.
  *
@@ -51,7 +51,7 @@ ssize_t fin_fs_try_read(struct fin_loop *loop, int fd, void *buf, size_t len, in
 /**
  * fin_fs_try_stat() - Get a file's status, if that cannot wait.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD; or the file itself, with "" and AT_EMPTY_PATH
+ * @dirfd: the directory, or AT_FDCWD; or the file itself, with "" and AT_EMPTY_PATH
  * @path: relative to it
  * @flags: any of AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH
  * @st: receives the basic fields and the birth time
@@ -64,7 +64,7 @@ int fin_fs_try_stat(struct fin_loop *loop, int dirfd, const char *path, int flag
 /**
  * fin_fs_try_access() - Check the real user's access to a file, if that cannot wait.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @mode: F_OK, or any of R_OK, W_OK and X_OK
  *
@@ -75,7 +75,7 @@ int fin_fs_try_access(struct fin_loop *loop, int dirfd, const char *path, int mo
 /**
  * fin_fs_try_readlink() - Read a symbolic link, if that cannot wait.
  * @loop: the loop
- * @dirfd: the folder, or AT_FDCWD
+ * @dirfd: the directory, or AT_FDCWD
  * @path: relative to it
  * @target: receives the text and a NUL. It must have room for PATH_MAX bytes.
  *
