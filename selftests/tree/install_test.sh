@@ -169,7 +169,9 @@ test_the_abi_is_that_of_the_baseline_and_a_break_would_be_seen() {
 	[ "$(uname -m)" = x86_64 ] || skip "the baseline is for x86-64"
 	selftests/tree/abi.sh check
 	for change in "s/'FIN_RUN_ONCE' value='1'/'FIN_RUN_ONCE' value='7'/" "s/FIN_HTTP_FULL 1/FIN_HTTP_FULL 7/" \
-		"s/'finwatch_event' size-in-bits='256'/'finwatch_event' size-in-bits='320'/"; do
+		"s/'finwatch_event' size-in-bits='256'/'finwatch_event' size-in-bits='320'/" \
+		"s/fin_close@@FINLOOP_0.1/fin_close@@FINLOOP_0.0/" "s/libfinloop.so.0/libfinloop.so.1/" \
+		"/^ *<function-type/{n;/<parameter/d}"; do
 		cp -rT selftests/tree/abi "$tmp/abi"
 		sed -i "$change" "$tmp"/abi/*
 		! selftests/tree/abi.sh check "$tmp/abi" || false
