@@ -43,8 +43,8 @@ test_an_include_of_a_peer_fails() {
 	add userlib/cli/serve/serve.h
 	refuses epoll/a.c '"ring_engine.h"' peer
 	refuses http/client/a.c '"http/server/server.h"' peer
-	add userlib/net/socket.h
-	refuses udp/a.c '"net/socket.h"' peer
+	add userlib/net/stream.h
+	refuses udp/a.c '"net/stream.h"' peer
 	refuses cli/doctor/a.c '"cli/serve/serve.h"' peer
 }
 
@@ -84,9 +84,11 @@ test_a_layer_that_keeps_its_state_in_the_loop_fails() {
 	(cd "$tmp" && "$scripts/check_layers.sh")
 	add userlib/dns/a.c 'lookup->loop->lookups++;'
 	add userlib/net/a.c 'stream_loop(stream)->streams++;'
+	add userlib/udp/a.c 'loop_of(rx)->wheel;'
 	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
 	grep "^userlib/dns/a.c:2: the loop's 'lookups'" "$tmp/errors"
 	grep "^userlib/net/a.c:1: the loop's 'streams'" "$tmp/errors"
+	grep "^userlib/udp/a.c:1: the loop's 'wheel'" "$tmp/errors"
 }
 
 test_directories_fail_if_they_call_in_a_circle_although_their_files_do_not() {

@@ -2,7 +2,7 @@
 /*
  * The dispatcher decides where an io runs. A file call has three tiers: inline on the loop's thread if
  * the kernel shows that it will not wait, or else on the engine if that can keep it off the loop's
- * thread, or else on a worker. docs/architecture.md lists the calls that do not come this way.
+ * thread, or else on a worker. docs/architecture.md says which calls do not come this way.
  */
 #ifndef IO_DISPATCH_H
 #define IO_DISPATCH_H

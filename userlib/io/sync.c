@@ -25,12 +25,12 @@ bool is_mount_root(int at, const char *name)
 }
 
 /* A file that is mounted by itself has its real name in some other directory. */
-static bool has_name(int directory, const char *name, const struct stat *file)
+static bool has_name(int dir, const char *name, const struct stat *file)
 {
 	struct stat named;
 
-	return !fstatat(directory, name, &named, AT_SYMLINK_NOFOLLOW) &&
-	       is_same_file(&named, file) && !is_mount_root(directory, name);
+	return !fstatat(dir, name, &named, AT_SYMLINK_NOFOLLOW) && is_same_file(&named, file) &&
+	       !is_mount_root(dir, name);
 }
 
 /*
@@ -40,7 +40,7 @@ static bool has_name(int directory, const char *name, const struct stat *file)
 static int open_directory_of(int fd, const struct stat *file)
 {
 	char link[48], path[PATH_MAX];
-	int directory;
+	int dir;
 	char *slash;
 	ssize_t len;
 
@@ -53,11 +53,10 @@ static int open_directory_of(int fd, const struct stat *file)
 	if (!slash)
 		return -1;
 	*slash = '\0';
-	directory = openat(AT_FDCWD, slash == path ? "/" : path,
-			   O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (directory < 0 || has_name(directory, slash + 1, file))
-		return directory;
-	close(directory);
+	dir = openat(AT_FDCWD, slash == path ? "/" : path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (dir < 0 || has_name(dir, slash + 1, file))
+		return dir;
+	close(dir);
 	return -1;
 }
 
@@ -65,17 +64,17 @@ static int open_directory_of(int fd, const struct stat *file)
 int sync_directory_of(int fd)
 {
 	struct stat file;
-	int directory, err;
+	int dir, err;
 
 	if (fstat(fd, &file))
 		return -errno;
 	if (!S_ISREG(file.st_mode) || !file.st_nlink)
 		return 0;
-	directory = open_directory_of(fd, &file);
-	if (directory < 0)
+	dir = open_directory_of(fd, &file);
+	if (dir < 0)
 		return 1;
-	err = sync_file(directory);
-	close(directory);
+	err = sync_file(dir);
+	close(dir);
 	return err;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Creating a loop and shutting it down. */
+/* Creating a loop, keeping other layers' state in it, and shutting it down. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>

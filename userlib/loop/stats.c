@@ -6,10 +6,15 @@
 #include "loop/op.h"
 #include "util/options.h"
 
+static uint64_t thread_cpu_ns(void)
+{
+	return clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
 void counters_start(struct loop_counters *counters)
 {
 	counters->started_ns = fin_now();
-	counters->started_cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	counters->started_cpu_ns = thread_cpu_ns();
 	counters->polled_ns = counters->started_ns;
 	counters->in_host_ns = 0;
 }
@@ -22,9 +27,7 @@ static void split_time(const struct fin_loop *loop, struct fin_loop_stats *stats
 {
 	const struct loop_counters *counters = &loop->counters;
 	bool shares_thread = loop_is_embedded(loop) || loop->any_thread;
-	uint64_t cpu_ns = shares_thread ?
-				  0 :
-				  clock_ns(CLOCK_THREAD_CPUTIME_ID) - counters->started_cpu_ns;
+	uint64_t cpu_ns = shares_thread ? 0 : thread_cpu_ns() - counters->started_cpu_ns;
 	uint64_t now_ns = fin_now();
 	uint64_t end_ns = loop_is_embedded(loop) && !loop->running ? loop->embedding.left_ns :
 								     now_ns;

@@ -44,6 +44,8 @@ struct acquire {
 
 OP_FITS(struct acquire);
 
+/* One acquire. */
+
 static void join_queue(struct acquire *acquire, struct conn_group *group)
 {
 	group_get(group);
@@ -197,6 +199,8 @@ fin_op fin_conn_acquire(struct fin_route *route, const struct fin_acquire_opts *
 {
 	return route->group.pool->conn_hooks.open ? start(route, opts, NULL, cb, ctx) : -EINVAL;
 }
+
+/* What a route can do next. */
 
 /* Match as many of the oldest waiters as there are expected connections. */
 static void match_waiters(struct wait_queue *queue, uint32_t nr_expected)
@@ -405,6 +409,8 @@ static void reuse(struct fin_route *route)
 	budget->full_ns -= min_time(budget->full_ns, EVICTION_COST_NS / REUSES_PER_EVICTION);
 	acquire_serve(waiter, conn);
 }
+
+/* Closing another route's idle connection, to make room. */
 
 /*
  * The connection whose slot @group should get, or NULL if all are in use. One that is held back by an

@@ -57,6 +57,8 @@ static bool is_watched_by_module(const struct conn *conn)
 	return conn->watch.word;
 }
 
+/* Opening. */
+
 /* The first connection of a backend that is failing is its trial. */
 static void join_backend(struct conn *conn, struct backend *backend)
 {
@@ -272,6 +274,8 @@ void conn_opened(struct conn *conn)
 		conn_become_idle(conn);
 }
 
+/* A lease. */
+
 /* The connection must just have been checked. Takes over @label, and returns what the user gets. */
 void *conn_begin_lease(struct conn *conn, char *label)
 {
@@ -328,6 +332,8 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 	backend_note_served(conn->backend, conn->lease.checked_ns);
 	set_timer(conn, FIN_NEVER);
 }
+
+/* Idle, until it is taken again. */
 
 /* @changed_ns is the estimate's own, from before it was last called. */
 static void check_estimate(struct conn *conn, uint64_t changed_ns)
@@ -559,6 +565,8 @@ bool conn_try_take_reserved(struct conn *conn)
 		conn_close(conn, FIN_CLOSED_DISCARD);
 	return false;
 }
+
+/* Closing. */
 
 /*
  * @group needs the slot of a connection that nobody holds. If that is held back, its survival so

@@ -24,8 +24,8 @@
  */
 struct metric_history {
 	_Atomic unsigned int refs;
-	uint64_t
-		id; /* It is well mixed, so that a sum of ids tells one set of pools from another. */
+	/* It is well mixed, so that a sum of ids tells one set of pools from another. */
+	uint64_t id;
 	pthread_mutex_t lock; /* Guards last. No other lock is taken under it. */
 	struct {
 		uint64_t scope;

@@ -37,6 +37,8 @@ static uint32_t buffered_input(const struct conn *conn)
 	return flags[stream_buffered_input(to_stream_conn(conn)->stream)];
 }
 
+/* Connecting, in turn if the backlog of a Unix socket is full. */
+
 static int start_connect(struct stream_conn *sc)
 {
 	fin_op op = fin_connect_with(sc->loop, &sc->conn.backend->addr,
@@ -69,6 +71,12 @@ static void retry_first_connect(struct alarm *alarm)
 		conn_fail(&sc->conn, err);
 }
 
+static void retry_after(struct stream_conn *sc, uint64_t delay_ns)
+{
+	sc->backlog->retry.fire = retry_first_connect;
+	alarm_start(sc->loop, &sc->backlog->retry, delay_ns);
+}
+
 /* The connect has found the backlog full, or is new and must not overtake those that have. */
 static void wait_for_backlog(struct stream_conn *sc)
 {
@@ -81,8 +89,7 @@ static void wait_for_backlog(struct stream_conn *sc)
 		return;
 	queue->delay_ns = min_time(2 * queue->delay_ns ?: FIRST_BACKLOG_DELAY_NS,
 				   LAST_BACKLOG_DELAY_NS);
-	queue->retry.fire = retry_first_connect;
-	alarm_start(sc->loop, &queue->retry, queue->delay_ns);
+	retry_after(sc, queue->delay_ns);
 }
 
 /* Returns true if @sc was the first in the queue and another has taken its place. */
@@ -207,6 +214,8 @@ void fin_pool_retry_on_failure(struct fin_stream *stream)
 {
 	stream_conn_of(stream)->conn.retries_on_failure = true;
 }
+
+/* A lease, and the ways to end it. */
 
 static void *begin_use(struct conn *conn)
 {
@@ -349,6 +358,8 @@ void fin_pool_fail(struct fin_stream *stream)
 	fin_close(stream);
 }
 
+/* Input that arrives while the connection is idle. */
+
 /*
  * An idle stream keeps a receive in flight, and a lease leaves it there for the response. So this
  * way of watching costs the kernel nothing for each request.
@@ -452,6 +463,8 @@ static void check_idle_input(struct stream_owner *owner)
 	conn_input_consumed(conn);
 }
 
+/* Closing. */
+
 static void close_conn(struct conn *conn)
 {
 	struct stream_conn *sc = to_stream_conn(conn);
@@ -462,7 +475,7 @@ static void close_conn(struct conn *conn)
 	}
 	/* The other connects may be given up too, so the next starts from the timer. */
 	if (sc->backlog && leave_backlog_queue(sc))
-		alarm_start(sc->loop, &sc->backlog->retry, 0);
+		retry_after(sc, 0);
 	if (sc->connect)
 		fin_op_cancel(sc->loop, sc->connect);
 	else
