@@ -138,6 +138,7 @@ programs() {
 . "$here/vm/passes.sh"
 
 only=()
+patterns=
 [[ -z ${ONLY:-} || ! $* =~ check|host|vm|coverage ]] || parse_only
 for part; do
 	case $part in
@@ -147,7 +148,7 @@ for part; do
 	debug-kernel) run_debug_kernel ;;
 	coverage) run_coverage ;;
 	demo) run_demo ;;
-	build) get_kselftest && scripts/need.sh adapters uv && build selftests; exit ;;
+	build) prepare_host && build selftests PROGRAMS="$patterns"; exit ;;
 	*) echo "run.sh: '$part' is not a part of the tests" >&2 && exit 2 ;;
 	esac
 done

@@ -30,7 +30,6 @@ prepare_host() {
 	local collection
 
 	get_kselftest || return
-	get_peers
 	patterns=
 	for collection in $(selected "${ON_HOST[@]}"); do
 		if [[ $collection =~ ^(adapters|uv)$ ]] && ! scripts/need.sh "$collection"; then
@@ -103,9 +102,10 @@ check_tree() {
 # Each collection once, on the engine that a program gets here. The benchmark's test is too long.
 run_check() {
 	local -x NEVER_SUDO=1
-	local patterns engine
+	local engine
 
 	prepare_host || { cannot_run "make check"; return; }
+	get_peers
 	if [ -n "$patterns" ]; then
 		build selftests PROGRAMS="$patterns" || return
 		engine=$("$BUILD/examples/engine") || { cannot_run "make check"; return; }
@@ -117,9 +117,8 @@ run_check() {
 }
 
 run_host() {
-	local patterns
-
 	prepare_host || { cannot_run test-host; return; }
+	get_peers
 	[ -z "$patterns" ] || run_plain_and_sanitized
 	is_selected tree || return 0
 	scripts/need.sh python tree bench || [ -z "${CI:-}" ] || cannot_run "a test of the tree"
@@ -127,10 +126,9 @@ run_host() {
 }
 
 run_coverage() {
-	local patterns
-
 	prepare_host || exit
 	[ -n "$patterns" ] || { echo "Coverage leaves out the tests of the tree."; return; }
+	get_peers
 	find "$BUILD/coverage" -name '*.gcda' -delete 2>/dev/null
 	CFLAGS="-O0 -g --coverage -fprofile-update=atomic -DCOVERAGE" \
 		build selftests BUILD="$BUILD/coverage" SANITIZE= PROGRAMS="$patterns" || return

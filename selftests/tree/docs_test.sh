@@ -47,6 +47,12 @@ says_not_sent() {
 	get "$url" | grep 'Connection refused, while connecting (not sent)'
 }
 
+# Readers paste these into projects that may not accept GNU C's conditional with no middle.
+test_the_examples_and_the_manual_are_in_plain_c() {
+	extract README.md docs/*.md
+	! grep -F '?:' userlib/examples/*.c "$tmp"/*.c || false
+}
+
 test_the_tutorials_programs_do_what_it_says() {
 	local backend_url
 

@@ -184,4 +184,16 @@ test_each_vm_runs_the_modules_tests_in_any_program() {
 	[ "$(grep -c 'ONLY_MODULE=1 .* dns:a_test' "$tmp/arguments")" = 3 ]
 }
 
+# A program that was renamed would otherwise drop out of the TSan pass unseen.
+test_the_lists_of_programs_name_only_those_that_exist() {
+	local pattern name
+
+	. selftests/lib/host_passes.sh
+	. selftests/vm/passes.sh
+	for pattern in "${THREADED[@]}" "${SAME_ON_EVERY_KERNEL[@]}"; do
+		name=selftests/${pattern/://}
+		[[ -e ${name%\%} || -e $name.c ]] || { echo "There is no $pattern" && false; }
+	done
+}
+
 run_tests
