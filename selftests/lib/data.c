@@ -3,10 +3,12 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "support.h"
+#include "util/macros.h"
 
 uint64_t random_state = 1;
 
@@ -21,22 +23,44 @@ int rounds(int on_hardware)
 	return on_hardware / (int)strtol(getenv("FINLOOP_TEST_DIVISOR") ?: "1", NULL, 10);
 }
 
-/* Does not repeat at any power of two that a buffer might have. */
-static uint8_t pattern_at(size_t offset)
+/*
+ * The byte at an offset is offset % SHORT_PERIOD + offset / LONG_PERIOD, which does not repeat at any
+ * power of two that a buffer might have. So the pattern is made of runs that count upwards.
+ */
+#define SHORT_PERIOD 251
+#define LONG_PERIOD  65521
+
+static uint8_t counting[UINT8_MAX + SHORT_PERIOD];
+
+static __attribute__((constructor)) void fill_counting(void)
 {
-	return offset % 251 + offset / 65521;
+	for (size_t i = 0; i < sizeof(counting); i++)
+		counting[i] = (uint8_t)i;
+}
+
+/* Returns the run that starts at @offset, and in *len its length, which is at most @limit. */
+static const uint8_t *run_at(size_t offset, size_t limit, size_t *len)
+{
+	*len = min_size(SHORT_PERIOD - offset % SHORT_PERIOD, LONG_PERIOD - offset % LONG_PERIOD);
+	*len = min_size(*len, limit);
+	return &counting[(uint8_t)(offset % SHORT_PERIOD + offset / LONG_PERIOD)];
 }
 
 void pattern_fill(void *buf, size_t len, size_t offset)
 {
-	for (size_t i = 0; i < len; i++)
-		((uint8_t *)buf)[i] = pattern_at(offset + i);
+	for (size_t done = 0, step; done < len; done += step) {
+		const uint8_t *run = run_at(offset + done, len - done, &step);
+
+		memcpy((uint8_t *)buf + done, run, step);
+	}
 }
 
 bool pattern_matches(const void *buf, size_t len, size_t offset)
 {
-	for (size_t i = 0; i < len; i++) {
-		if (((const uint8_t *)buf)[i] != pattern_at(offset + i))
+	for (size_t done = 0, step; done < len; done += step) {
+		const uint8_t *run = run_at(offset + done, len - done, &step);
+
+		if (memcmp((const uint8_t *)buf + done, run, step) != 0)
 			return false;
 	}
 	return true;

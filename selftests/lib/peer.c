@@ -26,6 +26,40 @@ int peer_listen(struct fin_addr *addr, const char *where)
 	return fd;
 }
 
+/* Bind @fd to any free port of @held, and set *addr to that port of @offered. */
+static int reserve_port(int fd, const char *held, const char *offered, struct fin_addr *addr)
+{
+	struct fin_addr bound;
+
+	MUST(fin_addr_parse(&bound, held));
+	MUST(bind(fd, &bound.sa, bound.len));
+	MUST(getsockname(fd, &bound.sa, &bound.len));
+	MUST(fin_addr_parse(addr, offered));
+	addr->in.sin_port = htons(fin_addr_port(&bound));
+	return fd;
+}
+
+/* The socket never listens, so nothing reaches it, and a listener that names the port can share it. */
+int reserve_tcp_port(struct fin_addr *addr)
+{
+	int fd = MUST(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	return reserve_port(fd, "[::]:0", "127.0.0.1:0", addr);
+}
+
+/*
+ * A bound socket would take the datagrams. So it holds the port on the usual address, and the test
+ * gets one on which nobody asks for a free port.
+ */
+int reserve_udp_port(struct fin_addr *addr)
+{
+	int fd = MUST(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+
+	return reserve_port(fd, "127.0.0.1:0", "127.0.0.254:0", addr);
+}
+
 int peer_connect(const struct fin_addr *addr)
 {
 	int fd = MUST(socket(addr->sa.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));

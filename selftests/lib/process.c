@@ -52,6 +52,16 @@ int count_fds(void)
 	return count_entries("/proc/self/fd");
 }
 
+/* The threads of children and of lookups can outlast a loop, and then close their own. */
+bool await_fd_count(int count)
+{
+	for (uint64_t limit_ns = fin_now() + WAIT_LIMIT_NS; count_fds() != count; usleep(1000)) {
+		if (fin_now() >= limit_ns)
+			return false;
+	}
+	return true;
+}
+
 int count_threads(const char *name_prefix)
 {
 	DIR *dir = opendir("/proc/self/task");

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@ static bool test_is_over;
 
 static struct fin_timer *watchdog;
 static uint64_t wait_ends_ns;
+static unsigned int polls;
 static int fds_at_start, owned[4096], nr_owned;
 
 static void do_nothing(void *ctx)
@@ -59,10 +61,7 @@ void rig_teardown(void)
 	while (nr_owned)
 		MUST(close(owned[--nr_owned]));
 	scratch_remove();
-	/* The threads of children and of lookups can outlast a loop, and then close their own. */
-	for (uint64_t limit_ns = fin_now() + WAIT_LIMIT_NS; count_fds() != fds_at_start;
-	     usleep(1000))
-		CHECK(fin_now() < limit_ns);
+	CHECK(await_fd_count(fds_at_start));
 }
 
 int own(int fd)
@@ -116,6 +115,7 @@ void collect(void *ctx, const void *data, ssize_t len)
 void rig_wait_begin(void)
 {
 	wait_ends_ns = fin_now() + WAIT_LIMIT_NS;
+	polls = 0;
 	if (!rig_is_embedded)
 		fin_timer_start(watchdog, WAIT_LIMIT_NS, 0);
 }
@@ -123,6 +123,9 @@ void rig_wait_begin(void)
 bool rig_wait_on(bool done, bool polling, const char *what, const char *file, int line)
 {
 	must(fin_now() >= wait_ends_ns ? -ETIME : 0, what, file, line);
+	/* Leave the CPU to whatever is awaited, but seldom enough not to slow a transfer. */
+	if (polling && !done && ++polls % 16 == 0)
+		usleep(100);
 	if (done)
 		fin_timer_stop(watchdog);
 	else if (rig_is_embedded)
@@ -189,6 +192,8 @@ bool peer_drain(int fd, size_t *offset)
 	if (len > 0) {
 		CHECK(pattern_matches(buf, len, *offset));
 		*offset += len;
+		/* A sender with a tiny buffer would wait for each delayed ACK. A Unix socket has none. */
+		setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
 	}
 	return len > 0 || (len < 0 && errno == EAGAIN);
 }

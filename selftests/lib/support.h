@@ -43,6 +43,7 @@ bool in_test_vm(void);
 bool limits_unsent_bytes(void);
 int count_entries(const char *folder);
 int count_fds(void);
+bool await_fd_count(int count);
 int count_threads(const char *name_prefix);
 size_t heap_in_use(void);
 void limit_fds(int spare); /* Passing -1 lifts the limit. */
@@ -76,6 +77,13 @@ int test_family_lookups(void);
 /* peer.c: the far end of connections, as plain blocking sockets */
 void set_option(int fd, int level, int option, int value);
 int peer_listen(struct fin_addr *addr, const char *where);
+/*
+ * Set *addr to a loopback address that refuses until the test binds it, and again after a close. No
+ * other program is given the port while the descriptor that these return is open. The TCP port can be
+ * used on every loopback address, with SO_REUSEADDR.
+ */
+int reserve_tcp_port(struct fin_addr *addr);
+int reserve_udp_port(struct fin_addr *addr);
 int peer_connect(const struct fin_addr *addr);
 void peer_pair(int fds[2], const char *where);
 void peer_reset(int fd);
