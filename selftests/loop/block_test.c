@@ -8,6 +8,7 @@
 
 #include <finloop/extend.h>
 
+#include "frozen_clock.h"
 #include "rig.h"
 #include "util/block.h"
 #include "util/macros.h"
@@ -224,16 +225,24 @@ TEST_F(block, a_burst_of_any_size_goes_back_in_small_steps_by_the_second_trim)
 	}
 }
 
-/* There are so many steps that the wait would run out if the loop slept between them. */
 TEST_F(block, a_loop_takes_the_steps_of_a_trim_without_a_pause)
 {
 	size_t before = mapped_bytes();
 
+	/* A loop with nothing to keep it alive would give everything back at once. */
+	fin_loop_ref(loop);
+	freeze_clock();
 	for (int i = 0; i < 512; i++)
 		CHECK((blocks[i] = fin_block_get(loop, MIB)));
 	for (int i = 0; i < 512; i++)
 		fin_block_put(loop, blocks[i]);
-	POLL_UNTIL(mapped_bytes() < before + 8 * MIB);
+	/* The first trim finds what is spare, and the second begins to give it back. */
+	run_iterations(1);
+	advance_clock(FIN_SEC(1));
+	advance_clock(FIN_SEC(1));
+	ASSERT_GT(mapped_bytes(), before + 256 * MIB);
+	run_iterations(512);
+	EXPECT_LT(mapped_bytes(), before + 8 * MIB);
 }
 
 TEST_F(block, those_that_stay_in_use_keep_only_their_own_pages)

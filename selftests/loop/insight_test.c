@@ -42,9 +42,12 @@ TEST_F(insight, time_is_split_into_busy_and_idle_and_a_stall_shows_as_lag)
 	uint64_t start_ns = fin_now();
 	struct fin_loop_stats before, after;
 
-	run_for(FIN_MS(300));
-	before = stats();
-	EXPECT_GT(before.idle_ns, before.busy_ns);
+	/* Any time without a CPU outside the poll is busy time too, and takes longer to outweigh. */
+	do {
+		ASSERT_LT(fin_now() - start_ns, WAIT_LIMIT_NS);
+		run_for(FIN_MS(20));
+		before = stats();
+	} while (before.idle_ns <= before.busy_ns);
 	fin_next_tick(loop, block, NULL);
 	run_iterations(1);
 

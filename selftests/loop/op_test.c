@@ -4,6 +4,7 @@
 
 #include <kselftest_harness.h>
 
+#include "frozen_clock.h"
 #include "rig.h"
 
 RIG_FIXTURE(op);
@@ -85,13 +86,14 @@ TEST_F(op, a_deadline_can_be_removed_and_ends_with_its_operation)
 {
 	fin_op op = fin_immediate(loop, record, &waited);
 
-	fin_op_deadline(loop, op, FIN_MS(200));
+	freeze_clock();
+	fin_op_deadline(loop, op, FIN_SEC(1));
 	EXPECT_EQ(0, AWAIT(op));
 	op = read_pipe(&waited);
-	run_for(FIN_MS(210));
-	fin_op_deadline(loop, op, FIN_MS(1));
+	advance_clock(FIN_SEC(2));
+	fin_op_deadline(loop, op, FIN_SEC(1));
 	fin_op_deadline(loop, op, FIN_NEVER);
-	run_for(FIN_MS(10));
+	advance_clock(FIN_SEC(2));
 	ASSERT_EQ(1, write(pipe_fds[1], "x", 1));
 	EXPECT_EQ(1, AWAIT(op));
 }

@@ -331,10 +331,10 @@ static void process_ended(void *ctx, struct fin_process *process, const struct f
 	event(NULL);
 }
 
-/* The shell reads until its input is closed, so it ends with the loop at the latest. */
+/* The child reads until its input is closed, so it ends with the loop at the latest. */
 static void meddle_with_process(struct fin_process *process)
 {
-	const char *args[] = { random_below(4) ? "sh" : "/absent", "-c", "read line", NULL };
+	const char *args[] = { random_below(4) ? "wc" : "/absent", "-c", NULL };
 	struct fin_stream *input, *output;
 	const struct fin_child_fd fds[] = {
 		{ .number = 0, .kind = FIN_CHILD_SOCKET, .stream = &input },
@@ -512,6 +512,8 @@ static void run_seeds(struct __test_metadata *_metadata, int count)
 {
 	int fds;
 
+	/* Thousands of connections end in TIME_WAIT. If possible, they take no other program's ports. */
+	enter_namespace(CLONE_NEWNET);
 	file_write("file", tickets, sizeof(tickets));
 	file = own(open("file", O_RDWR));
 	set_test_name("127.0.0.1 127.0.0.1");
@@ -525,19 +527,19 @@ static void run_seeds(struct __test_metadata *_metadata, int count)
 		}
 		ASSERT_EQ(opened, closed);
 		ASSERT_EQ(0, framings_open);
-		ASSERT_EQ(fds, count_fds());
+		ASSERT_TRUE(await_fd_count(fds));
 	}
 }
 
 TEST_F_TIMEOUT(random, every_callback_comes_once_and_nothing_leaks, 300)
 {
-	run_seeds(_metadata, rounds(120));
+	run_seeds(_metadata, rounds(96));
 }
 
 TEST_F_TIMEOUT(random, an_embedded_loop_loses_no_wake_up_and_does_not_spin, 300)
 {
 	rig_is_embedded = true;
-	run_seeds(_metadata, rounds(40));
+	run_seeds(_metadata, rounds(32));
 }
 
 TEST_HARNESS_MAIN

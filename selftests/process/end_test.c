@@ -299,7 +299,7 @@ TEST_F(end, other_children_are_left_to_their_owner)
 TEST_F_TIMEOUT(end, a_thousand_children_at_once_all_report, 300)
 {
 	static struct child children[MANY];
-	int count = in_test_vm() ? MANY / 20 : MANY, release[2];
+	int count = rounds(MANY), release[2];
 	char text[64];
 
 	MUST(pipe(release));

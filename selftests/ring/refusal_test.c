@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A ring that is refused: an error that names the cause if it was asked for, and else epoll. */
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -95,47 +94,54 @@ static bool kernel_is_before(const char *release)
 	return strverscmp(name.release, release) < 0;
 }
 
-/* Only some kernels charge a ring to the limit, so a filter stands in for one that does. */
+/*
+ * Only some kernels charge a ring to the limit, and they count the user's other programs too. So the
+ * limit is merely finite, and a filter does the refusing.
+ */
 TEST_F(ring, a_low_locked_memory_limit_gives_a_smaller_ring_or_is_named)
 {
-	MUST(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 1 << 20, 1 << 20 }));
+	struct rlimit limit;
+
+	MUST(getrlimit(RLIMIT_MEMLOCK, &limit));
+	if (limit.rlim_cur == RLIM_INFINITY)
+		limit.rlim_cur = 1 << 30;
+	MUST(setrlimit(RLIMIT_MEMLOCK, &limit));
 	refuse_syscall_from(__NR_io_uring_setup, 9, ENOMEM);
 	EXPECT_EQ(0, try_engine(FIN_ENGINE_URING, 16384));
 	refuse_syscall(__NR_io_uring_setup, ENOMEM);
 	EXPECT_EQ(-FIN_EMEMLOCK, refusal());
 }
 
-static long blocked_in_io(void)
-{
-	static char stat[1 << 16];
+/* IORING_ENTER_NO_IOWAIT, which is newer than the oldest headers that we build with. */
+#define ENTER_NO_IOWAIT (1U << 7)
 
-	MUST(file_read("/proc/stat", stat, sizeof(stat)));
-	return strtol(strstr(stat, "procs_blocked") + strlen("procs_blocked"), NULL, 10);
-}
-
-static void *look_for_a_quiet_moment(void *found)
+/* Returns the flags of the io_uring_enter() in which the main thread waits for a completion. */
+static ssize_t flags_of_the_wait(void *ctx)
 {
-	usleep(50000);
-	for (int i = 0; i < 100; i++) {
-		usleep(5000);
-		*(bool *)found |= !blocked_in_io();
+	for (; !fin_work_is_cancelled(); usleep(100)) {
+		unsigned long args[4];
+		char text[256], *rest;
+
+		MUST(file_read("/proc/self/syscall", text, sizeof(text)));
+		if (strtol(text, &rest, 10) != __NR_io_uring_enter)
+			continue;
+		for (size_t i = 0; i < ARRAY_SIZE(args); i++)
+			args[i] = strtoul(rest, &rest, 16);
+		if (args[2])
+			return (ssize_t)args[3];
 	}
-	return NULL;
+	return -ECANCELED;
 }
 
+/* The kernel shows iowait only for the whole machine, so this looks at what the loop asks for. */
 TEST_F(ring, an_idle_loop_is_not_counted_as_waiting_for_io)
 {
-	bool quiet = false;
-	pthread_t thread;
-
 	if (kernel_is_before("6.15"))
 		SKIP(return, "staying out of iowait needs Linux 6.15");
-	ASSERT_EQ(0, pthread_create(&thread, NULL, look_for_a_quiet_moment, &quiet));
-	run_for(FIN_SEC(1));
-	pthread_join(thread, NULL);
-	if (!quiet && blocked_in_io())
-		SKIP(return, "other programs are waiting for I/O");
-	EXPECT_TRUE(quiet);
+	rig_is_embedded = false;
+	rig_reopen(FIN_OPTS(fin_loop_opts, .engine = FIN_ENGINE_URING));
+	EXPECT_TRUE(MUST(AWAIT(fin_work(loop, flags_of_the_wait, record, &waited))) &
+		    ENTER_NO_IOWAIT);
 }
 
 TEST_HARNESS_MAIN
