@@ -42,16 +42,18 @@ TEST_F(closing, a_poll_on_a_listener_or_a_udp_socket_is_cancelled_and_the_port_i
 	struct fin_listener *listener;
 	struct fin_udp *udp;
 	struct fin_addr addr;
-	int fd = peer_listen(&addr, "127.0.0.1:0");
+	char where[FIN_ADDR_TEXT_MAX];
+	int fd;
 
+	own(reserve_tcp_port(&addr));
+	fd = peer_listen(&addr, fin_addr_format(&addr, where));
 	MUST(fin_listener_adopt(loop, &listener, fd, NULL, NULL));
 	close_under_a_poll(listener, fd);
 	EXPECT_EQ(1, polls_when_closed);
 	EXPECT_EQ(0, fin_listen(loop, &listener, &addr, NULL, NULL, NULL));
 
-	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
+	own(reserve_udp_port(&addr));
 	MUST(fin_udp_new(loop, &udp, &addr, 0));
-	MUST(fin_udp_addr(udp, &addr));
 	close_under_a_poll(udp, fin_udp_fd(udp));
 	EXPECT_EQ(1, polls_when_closed);
 	EXPECT_EQ(0, fin_udp_new(loop, &udp, &addr, 0));

@@ -6,6 +6,7 @@
 
 #include <kselftest_harness.h>
 
+#include "frozen_clock.h"
 #include "rig.h"
 
 RIG_FIXTURE(read);
@@ -195,7 +196,7 @@ TEST_F(read, a_close_in_bulk_input_ends_the_callbacks)
 static void dawdle_once(void *woken_ns, const void *data, ssize_t len)
 {
 	if (!sink.len) {
-		usleep(100000);
+		usleep(20000);
 		*(uint64_t *)woken_ns = fin_now();
 	}
 	collect(&sink, data, len);
@@ -207,11 +208,11 @@ TEST_F(read, an_idle_timeout_counts_from_the_last_of_bulk_input)
 
 	queue_bulk(2);
 	own(peer);
-	fin_stream_set_timeouts(stream, FIN_MS(200), 0);
+	fin_stream_set_timeouts(stream, FIN_MS(40), 0);
 	fin_stream_read(stream, dawdle_once, &woken_ns);
 	RUN_UNTIL(sink.ends);
 	EXPECT_TRUE(sink.end == -ETIME && sink.len == 2 * SMALL_BUFFER);
-	EXPECT_GE(fin_now() - woken_ns, FIN_MS(200));
+	EXPECT_GE(fin_now() - woken_ns, FIN_MS(40));
 }
 
 static void reset_peer(void)
@@ -421,25 +422,27 @@ TEST_F(read, cancels_that_race_reads_into_a_buffer_lose_no_byte)
 	EXPECT_GT(got, 0);
 }
 
+/* For TCP the timeout also asks the kernel, whose clock the test cannot move. */
 TEST_F(read, an_idle_timeout_counts_from_the_last_byte_either_way)
 {
-	uint64_t last_ns = 0;
-
-	start();
+	freeze_clock();
+	stream = stream_pair(&peer, "unix:socket");
 	own(peer);
+	fin_stream_read(stream, collect, &sink);
 	fin_stream_set_timeouts(stream, FIN_MS(400), 0);
-	for (int i = 0; i < 20; i++) {
-		last_ns = fin_now();
-		if (i < 10)
-			CHECK(write(peer, "x", 1) == 1);
-		else
-			fin_stream_write(stream, "x", 1, NULL, NULL);
-		run_for(FIN_MS(45));
+	for (size_t i = 1; i <= 6; i++) {
+		if (i <= 3) {
+			ASSERT_EQ(1, write(peer, "x", 1));
+			RUN_UNTIL(sink.len == i);
+		} else {
+			ASSERT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
+		}
+		advance_clock(FIN_MS(399));
+		ASSERT_EQ(0, sink.ends);
 	}
-	EXPECT_EQ(0, sink.ends);
+	advance_clock(FIN_MS(1));
 	RUN_UNTIL(sink.ends);
 	EXPECT_EQ(-ETIME, sink.end);
-	EXPECT_GE(fin_now() - last_ns, FIN_MS(400));
 }
 
 TEST_F(read, an_idle_timeout_does_not_run_while_paused)
@@ -458,9 +461,10 @@ TEST_F(read, an_idle_timeout_does_not_run_while_paused)
 TEST_F(read, a_stalled_loop_does_not_time_out_bytes_that_came_in_time)
 {
 	start();
-	fin_stream_set_timeouts(stream, FIN_MS(200), 0);
+	fin_stream_set_timeouts(stream, FIN_MS(10), 0);
 	ASSERT_EQ(1, write(own(peer), "x", 1));
-	usleep(250000);
+	ASSERT_TRUE(await_readable(fin_stream_fd(stream)));
+	usleep(30000);
 	RUN_UNTIL(sink.len || sink.ends);
 	EXPECT_STREQ("x", sink.text);
 }

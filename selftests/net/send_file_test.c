@@ -103,7 +103,6 @@ TEST_F(send_file, a_reader_that_has_half_closed_gets_the_whole_file)
 	MUST(shutdown(peer, SHUT_WR));
 	begin();
 	ASSERT_TRUE(the_worker_is_free());
-	run_for(FIN_MS(100));
 	EXPECT_LT(iterations_during(FIN_MS(100)), 100);
 	EXPECT_TRUE(arrives_whole());
 }

@@ -47,7 +47,8 @@ TEST_F(tcp, failures_name_their_cause)
 {
 	struct fin_listener *second;
 
-	listen_at("127.0.0.1:0", 0, NULL, NULL);
+	own(reserve_tcp_port(&addr));
+	MUST(fin_listen(loop, &listener, &addr, NULL, NULL, NULL));
 	EXPECT_EQ(-EADDRINUSE, fin_listen(loop, &second, &addr, NULL, NULL, NULL));
 	EXPECT_EQ(-EINVAL, fin_listen(loop, &second, &addr, FIN_OPTS(fin_listen_opts, .flags = ~0U),
 				      NULL, NULL));
@@ -77,43 +78,47 @@ TEST_F(tcp, an_ipv6_listener_takes_ipv4_unless_told_not_to)
 
 TEST_F(tcp, a_deadline_ends_a_connect_that_gets_no_answer)
 {
+	int fd = own(peer_listen(&addr, "127.0.0.1:0"));
 	fin_op op;
 
 	/* A full backlog drops the SYN. */
-	MUST(listen(own(peer_listen(&addr, "127.0.0.1:0")), 0));
+	MUST(listen(fd, 0));
 	own(peer_connect(&addr));
+	ASSERT_TRUE(await_readable(fd));
 	op = fin_connect(loop, &addr, record_stream, &waited);
 	fin_op_deadline(loop, op, FIN_MS(20));
 	EXPECT_EQ(-ETIME, AWAIT(op));
 }
 
-static void close_stream(void *outcome, struct fin_stream *stream, int error)
+/* A reset leaves no TIME_WAIT behind, to use up the ports that all programs share. */
+static void reset_stream(void *outcome, struct fin_stream *stream, int error)
 {
 	CHECK(stream || error == -ECANCELED || error == -ECONNREFUSED || error == -ECONNRESET);
-	fin_close(stream);
+	if (stream)
+		fin_stream_reset(stream);
 	count_call(outcome);
 }
 
 TEST_F_TIMEOUT(tcp, cancels_that_race_accept_and_connect_lose_no_descriptor, 200)
 {
 	struct outcome accepts = { 0 }, connects = { 0 };
-	int fds = count_fds();
+	int fds, round;
 
-	for (int i = 0; i < rounds(10000); i++) {
+	own(reserve_tcp_port(&addr));
+	fds = count_fds();
+	for (round = 0; round < rounds(10000) || !accepts.calls; round++) {
 		fin_op op;
 
-		listen_at("127.0.0.1:0", 0, close_stream, &accepts);
+		MUST(fin_listen(loop, &listener, &addr, NULL, reset_stream, &accepts));
 		run_iterations(random_below(2));
-		/* A reset leaves no TIME_WAIT behind, to use up the ports. */
 		peer_reset(peer_connect(&addr));
-		op = MUST(fin_connect(loop, &addr, close_stream, &connects));
+		op = MUST(fin_connect(loop, &addr, reset_stream, &connects));
 		run_iterations(random_below(2));
 		fin_op_cancel(loop, op);
 		fin_close(listener);
 		ASSERT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	}
-	EXPECT_EQ(rounds(10000), connects.calls);
-	EXPECT_GT(accepts.calls, 0);
+	EXPECT_EQ(round, connects.calls);
 	EXPECT_EQ(fds, count_fds());
 }
 

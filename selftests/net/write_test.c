@@ -4,6 +4,7 @@
 
 #include <kselftest_harness.h>
 
+#include "frozen_clock.h"
 #include "rig.h"
 
 FIXTURE(write){};
@@ -25,6 +26,14 @@ FIXTURE_TEARDOWN(write)
 {
 	close(peer);
 	rig_teardown();
+}
+
+/* Run until the socket has taken the first bytes of the queue. */
+static void await_first_bytes(void)
+{
+	size_t queued = fin_stream_queued(stream);
+
+	POLL_UNTIL(fin_stream_queued(stream) < queued);
 }
 
 static int next_number;
@@ -61,8 +70,7 @@ TEST_F(write, the_queued_count_follows_a_slow_reader)
 {
 	fin_stream_write(stream, pattern, sizeof(pattern), record, &waited);
 	EXPECT_EQ(sizeof(pattern), fin_stream_queued(stream));
-	run_for(FIN_MS(10));
-	EXPECT_LT(fin_stream_queued(stream), sizeof(pattern));
+	await_first_bytes();
 	EXPECT_GT(fin_stream_queued(stream), sizeof(pattern) / 2);
 	EXPECT_EQ(0, waited.calls);
 
@@ -171,7 +179,7 @@ TEST_F(write, cancelling_an_unsent_write_leaves_the_others_whole)
 	op = fin_stream_write(stream, "not wanted", 10, record, &middle);
 	fin_stream_write(stream, pattern + half, half, NULL, NULL);
 	fin_stream_end(stream);
-	run_for(FIN_MS(10));
+	await_first_bytes();
 	fin_op_deadline(loop, op, 0);
 	RUN_UNTIL(middle.calls);
 	EXPECT_EQ(-ETIME, middle.result);
@@ -189,7 +197,7 @@ TEST_F(write, cancelling_a_partly_sent_write_fails_the_stream_and_resets_the_pee
 
 	fin_stream_write(stream, "later", 5, record, &later);
 	fin_stream_read(stream, collect, &sink);
-	run_for(FIN_MS(10));
+	await_first_bytes();
 	fin_op_cancel(loop, op);
 	RUN_UNTIL(partial.calls && later.calls && sink.ends);
 	EXPECT_EQ(-ECANCELED, partial.result);
@@ -212,7 +220,7 @@ static void check_writes_ended(void *closed)
 TEST_F(write, a_close_cancels_the_writes_before_its_own_callback)
 {
 	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
-	run_for(FIN_MS(10));
+	await_first_bytes();
 	fin_stream_write(stream, "x", 1, record, &writes);
 	fin_stream_shutdown(stream, record, &writes);
 	fin_on_close(stream, check_writes_ended, &waited);
@@ -228,7 +236,7 @@ TEST_F(write, end_closes_even_if_the_writes_fail)
 	fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
 	fin_on_close(stream, check_writes_ended, &waited);
 	fin_stream_end(stream);
-	run_for(FIN_MS(10));
+	await_first_bytes();
 	peer_reset(peer);
 	peer = -1;
 	RUN_UNTIL(waited.calls);
@@ -279,7 +287,7 @@ TEST_F(write, the_steady_state_allocates_nothing)
 TEST_F(write, a_close_in_the_middle_of_a_write_resets_the_peer)
 {
 	fin_stream_write(stream, pattern, sizeof(pattern), NULL, NULL);
-	run_for(FIN_MS(10));
+	await_first_bytes();
 	fin_close(stream);
 	POLL_UNTIL(!peer_drain(peer, &received));
 	EXPECT_EQ(ECONNRESET, errno);
@@ -289,10 +297,11 @@ TEST_F(write, end_loses_nothing_though_the_peer_sends_more)
 {
 	struct outcome closed = { 0 };
 	struct sink sink = { 0 };
+	int fd = fin_stream_fd(stream);
 
+	freeze_clock();
 	/* Everything fits in the kernel, and stays there while the peer does not read. */
-	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 1 << 20 },
-			sizeof(int)));
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, 1 << 20);
 	fin_stream_read(stream, collect, &sink);
 	fin_stream_write(stream, pattern, 350000, record, &writes);
 	fin_on_close(stream, count_call, &closed);
@@ -300,13 +309,16 @@ TEST_F(write, end_loses_nothing_though_the_peer_sends_more)
 	fin_stream_pause(stream);
 	fin_stream_resume(stream);
 	EXPECT_EQ(-FIN_ECLOSED, fin_stream_write(stream, "x", 1, NULL, NULL));
-	run_for(FIN_MS(150));
+	POLL_UNTIL(tcp_state(fd) == TCP_FIN_WAIT1);
+	for (int i = 0; i < 3; i++)
+		advance_clock(FIN_MS(100));
 	ASSERT_EQ(2, write(peer, "\r\n", 2));
-	run_for(FIN_MS(10));
+	advance_clock(FIN_MS(100));
 
 	POLL_UNTIL(!peer_drain(peer, &received));
 	EXPECT_EQ(350000, received);
-	RUN_UNTIL(closed.calls);
+	while (!closed.calls)
+		advance_clock(FIN_MS(100));
 	EXPECT_EQ(0, sink.len + sink.ends);
 }
 
@@ -389,21 +401,38 @@ TEST_F(write, a_file_that_is_too_short_fails_the_stream)
 	EXPECT_EQ(-ENODATA, file.result);
 }
 
-TEST_F(write, a_write_timeout_spares_a_slow_reader_and_not_a_stalled_one)
+static void queue_far_more_than_fits(uint64_t timeout_ns)
 {
-	/* A send then completes only after far more than the reader takes in one timeout. */
-	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 4 << 20 },
-			sizeof(int)));
-	fin_stream_set_timeouts(stream, 0, FIN_MS(600));
+	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 4 << 20);
+	fin_stream_set_timeouts(stream, 0, timeout_ns);
 	for (int i = 0; i < 10; i++)
 		fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
-	for (int i = 0; i < 20; i++) {
+}
+
+/*
+ * The reader takes too little for a send to complete, so only the kernel knows of the progress. By
+ * its clock, which the test does not move, that is always recent.
+ */
+TEST_F(write, a_write_timeout_spares_a_slow_reader)
+{
+	freeze_clock();
+	queue_far_more_than_fits(FIN_SEC(600));
+	await_first_bytes();
+	for (int i = 0; i < 6; i++) {
 		peer_drain(peer, &received);
-		run_for(FIN_MS(60));
+		advance_clock(FIN_SEC(400));
 	}
 	EXPECT_GE(writes.result, 0);
+}
+
+TEST_F(write, a_write_timeout_fails_all_writes_to_a_stalled_reader)
+{
+	uint64_t start_ns = fin_now();
+
+	queue_far_more_than_fits(FIN_MS(50));
 	RUN_UNTIL(writes.calls == 10);
 	EXPECT_EQ(-ETIME, writes.result);
+	EXPECT_GE(fin_now() - start_ns, FIN_MS(50));
 }
 
 TEST_F(write, end_gives_up_on_a_peer_that_takes_nothing)

@@ -297,7 +297,7 @@ TEST_F(udp_batch, an_error_from_icmp_fails_only_the_first_send_of_a_run)
 
 	open_sender("127.0.0.1:0");
 	open_inbox(&inbox, "127.0.0.1:0");
-	close(plain_socket("127.0.0.1:0", &closed));
+	own(reserve_udp_port(&closed));
 	failed = (struct pollfd){ .fd = fin_udp_fd(sender) };
 	set_option(failed.fd, IPPROTO_IP, IP_RECVERR, 1);
 	send_expecting(&closed, pattern, 1, 1);

@@ -80,8 +80,7 @@ TEST_F(udp, a_connected_socket_hears_of_a_closed_port_and_goes_on)
 	struct fin_addr ours, closed;
 	struct fin_udp *udp = bound("127.0.0.1:0", &ours);
 
-	fin_close(bound("127.0.0.1:0", &closed));
-	run_iterations(1);
+	own(reserve_udp_port(&closed));
 	EXPECT_EQ(-EDESTADDRREQ, AWAIT(fin_udp_send(udp, NULL, "", 0, record, &waited)));
 	MUST(fin_udp_connect(udp, &closed));
 	fin_udp_receive(udp, note, &got);
@@ -100,7 +99,8 @@ TEST_F(udp, a_port_is_shared_only_on_request_and_a_close_cancels_sends)
 	struct fin_addr addr;
 	fin_op op;
 
-	udp = bound("127.0.0.1:0", &addr);
+	own(reserve_udp_port(&addr));
+	MUST(fin_udp_new(loop, &udp, &addr, 0));
 	EXPECT_EQ(-EADDRINUSE, fin_udp_new(loop, &second, &addr, FIN_BIND_REUSE_PORT));
 	op = fin_udp_send(udp, &addr, "", 0, record, &waited);
 	fin_close(udp);
@@ -130,8 +130,7 @@ static struct fin_udp *with_error_queue(struct fin_addr *closed)
 	struct fin_addr ours;
 	struct fin_udp *udp = bound("127.0.0.1:0", &ours);
 
-	fin_close(bound("127.0.0.1:0", closed));
-	run_iterations(1);
+	own(reserve_udp_port(closed));
 	MUST(setsockopt(fin_udp_fd(udp), IPPROTO_IP, IP_RECVERR, &(int){ 1 }, sizeof(int)));
 	return udp;
 }
