@@ -7,9 +7,35 @@
 #include <kselftest_harness.h>
 
 #include "dns/resolve.h"
+#include "frozen_clock.h"
 #include "rig.h"
 
-RIG_FIXTURE(name);
+/* A slow lookup goes through stages, so time passes only where a test says so. */
+static void set_up(void)
+{
+	rig_setup();
+	freeze_clock();
+}
+
+RIG_FIXTURE_WITH(name, set_up);
+
+/* The steps are shorter than any stage. If @cond never comes true, the harness ends the test. */
+#define PASS_TIME_UNTIL(cond)                      \
+	do {                                       \
+		while (!(cond)) {                  \
+			advance_clock(FIN_MS(20)); \
+			usleep(100);               \
+		}                                  \
+	} while (0)
+
+/* As AWAIT(), for an operation that only a timer can bring to its end. */
+static ssize_t await_as_time_passes(fin_op op)
+{
+	MUST(op);
+	PASS_TIME_UNTIL(waited.calls);
+	waited.calls = 0;
+	return waited.result;
+}
 
 static char found[256];
 
@@ -82,7 +108,7 @@ TEST_F(name, a_deadline_does_not_wait_for_a_stalled_resolver)
 	op = fin_connect_name(loop, "app.test:1", record_stream, &waited);
 	POLL_UNTIL(test_lookups());
 	fin_op_deadline(loop, op, FIN_MS(1));
-	EXPECT_EQ(-ETIME, AWAIT(op));
+	EXPECT_EQ(-ETIME, await_as_time_passes(op));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	stall_resolver(false);
 }
@@ -96,7 +122,7 @@ TEST_F(name, closing_the_loop_does_not_wait_for_a_stalled_resolver)
 	stall_resolver(true);
 	given_up = MUST(fin_resolve(loop, "first.test", NULL, NULL));
 	MUST(fin_connect_name(loop, "second.test:1", record_stream, &waiting));
-	POLL_UNTIL(test_lookups() == 2 && test_family_lookups() == 4);
+	PASS_TIME_UNTIL(test_lookups() == 2 && test_family_lookups() == 4);
 	MUST(fin_op_cancel(loop, given_up));
 	run_iterations(2);
 	rig_reopen(NULL);
@@ -119,7 +145,7 @@ TEST_F(name, lookups_that_race_the_close_of_their_loop_leak_nothing)
 	POLL_UNTIL(!count_threads("finloop-resolve"));
 }
 
-/* Listeners on one port of several loopback addresses. */
+/* Listeners on one port of several loopback addresses. The other addresses refuse. */
 static uint16_t port;
 
 static int listen_on(const char *host, bool silent)
@@ -128,12 +154,16 @@ static int listen_on(const char *host, bool silent)
 	char where[64];
 	int fd;
 
+	if (!port) {
+		own(reserve_tcp_port(&addr));
+		port = fin_addr_port(&addr);
+	}
 	snprintf(where, sizeof(where), "%s:%u", host, port);
 	fd = own(peer_listen(&addr, where));
-	port = fin_addr_port(&addr);
 	if (silent) {
 		MUST(listen(fd, 0));
 		own(peer_connect(&addr));
+		CHECK(await_readable(fd));
 	}
 	return fd;
 }
@@ -146,6 +176,15 @@ static fin_op start_connect(void)
 	return fin_connect_name(loop, target, record_stream, &waited);
 }
 
+/* Return when the connect has its addresses, by sharing its lookup. */
+static fin_op start_attempts(void)
+{
+	fin_op op = MUST(start_connect());
+
+	MUST(resolve("app.test:1"));
+	return op;
+}
+
 TEST_F(name, a_connect_gets_past_addresses_that_refuse_or_are_silent)
 {
 	int good = listen_on("127.0.0.4", false), fds;
@@ -153,7 +192,7 @@ TEST_F(name, a_connect_gets_past_addresses_that_refuse_or_are_silent)
 	listen_on("127.0.0.3", true);
 	set_test_name("127.0.0.2 127.0.0.3 127.0.0.4");
 	fds = count_fds();
-	EXPECT_EQ(0, AWAIT(start_connect()));
+	EXPECT_EQ(0, await_as_time_passes(start_attempts()));
 	EXPECT_TRUE(await_readable(good));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(fds + 1, count_fds());
@@ -178,9 +217,9 @@ TEST_F(name, a_connect_that_fails_everywhere_says_why)
 	set_test_name("127.0.0.2 127.0.0.3");
 	EXPECT_EQ(-ECONNREFUSED, AWAIT(start_connect()));
 	set_test_name("127.0.0.4 127.0.0.2 127.0.0.4");
-	op = start_connect();
+	op = start_attempts();
 	fin_op_deadline(loop, op, FIN_MS(350));
-	EXPECT_EQ(-ETIME, AWAIT(op));
+	EXPECT_EQ(-ETIME, await_as_time_passes(op));
 }
 
 static void count_addrs(void *outcome, const struct fin_addr *addrs, ssize_t count)
@@ -222,24 +261,16 @@ TEST_F(name, a_name_server_that_is_down_is_not_a_missing_name)
 
 TEST_F(name, a_quick_lookup_makes_one_call)
 {
-	int lookups, family_lookups;
-	uint64_t took_ns;
+	struct fin_loop_stats stats = { .size = sizeof(stats) };
 
 	set_test_name("::1 127.0.0.1");
-	/* On a busy machine, it can take several tries until one is quick. */
-	do {
-		uint64_t started_ns;
-
-		rig_reopen(NULL);
-		lookups = test_lookups();
-		family_lookups = test_family_lookups();
-		started_ns = fin_now();
-		EXPECT_EQ(2, resolve("app.test:1"));
-		took_ns = fin_now() - started_ns;
-	} while (took_ns >= FIN_MS(200));
-	run_for(FIN_MS(250));
-	EXPECT_EQ(lookups + 1, test_lookups());
-	EXPECT_EQ(family_lookups, test_family_lookups());
+	EXPECT_EQ(2, resolve("app.test:1"));
+	advance_clock(FIN_SEC(10));
+	/* A further call would either be on its way or have been counted. */
+	fin_loop_get_stats(loop, &stats);
+	EXPECT_EQ(0, stats.ops_in_flight);
+	EXPECT_EQ(1, test_lookups());
+	EXPECT_EQ(0, test_family_lookups());
 }
 
 static void record_port(void *outcome, const struct fin_addr *addrs, ssize_t count)
@@ -325,7 +356,7 @@ TEST_F(name, fifty_hung_names_do_not_hold_up_a_new_one)
 
 	set_test_name("127.0.0.1");
 	hang_names(50, &hung);
-	POLL_UNTIL(test_lookups() == 50 && test_family_lookups() == 14);
+	PASS_TIME_UNTIL(test_lookups() == 50 && test_family_lookups() == 14);
 	EXPECT_EQ(1, resolve("app.test:1"));
 	EXPECT_EQ(0, hung.calls);
 	stall_resolver(false);
@@ -335,12 +366,19 @@ TEST_F(name, fifty_hung_names_do_not_hold_up_a_new_one)
 TEST_F(name, no_number_of_hung_names_holds_up_one_that_was_healthy)
 {
 	struct outcome hung = { 0 };
+	uint64_t started_ns;
+	int earlier;
 
 	rig_reopen(FIN_OPTS(fin_loop_opts, .resolver_workers = 8));
 	set_test_name("127.0.0.1");
-	EXPECT_EQ(1, resolve("app.test:1"));
+	/* A healthy name is one that took a worker less than a second, by the real clock. */
+	do {
+		started_ns = real_now();
+		ASSERT_EQ(1, resolve("app.test:1"));
+	} while (real_now() - started_ns >= FIN_SEC(1));
+	earlier = test_lookups();
 	hang_names(300, &hung);
-	POLL_UNTIL(test_lookups() == 1 + 6);
+	POLL_UNTIL(test_lookups() == earlier + 6);
 	EXPECT_EQ(1, resolve("app.test:2"));
 	EXPECT_EQ(0, hung.calls);
 	EXPECT_LE(count_threads("finloop-resolve"), 8);
@@ -355,7 +393,7 @@ TEST_F(name, a_slow_lookup_keeps_the_resolvers_order)
 	set_test_name("127.0.0.2 ::1 127.0.0.1");
 	stall_resolver(true);
 	op = fin_resolve(loop, "app.test:1", keep_addrs, &waited);
-	POLL_UNTIL(test_family_lookups() == 2);
+	PASS_TIME_UNTIL(test_family_lookups() == 2);
 	stall_resolver(false);
 	EXPECT_EQ(3, AWAIT(op));
 	EXPECT_STREQ("127.0.0.2:1 [::1]:1 127.0.0.1:1 ", found);
@@ -373,10 +411,10 @@ TEST_F(name, one_family_comes_early_and_once_and_then_all_addresses)
 	set_test_name("127.0.0.1 ::1");
 	stall_lookups("", AF_INET);
 	MUST(resolve_with_early(loop, "app.test:1", keep_early, keep_addrs, calls));
-	RUN_UNTIL(early->calls);
+	PASS_TIME_UNTIL(early->calls);
 	EXPECT_STREQ("[::1]:1 ", found);
 	/* A caller that takes one answer does without the silent family. */
-	EXPECT_EQ(1, resolve("app.test:2"));
+	EXPECT_EQ(1, await_as_time_passes(fin_resolve(loop, "app.test:2", keep_addrs, &waited)));
 	EXPECT_STREQ("[::1]:2 ", found);
 	EXPECT_EQ(0, final->calls);
 	stall_resolver(false);
@@ -392,7 +430,7 @@ TEST_F(name, a_family_that_has_answered_outweighs_a_later_failure)
 	set_test_name("::1 127.0.0.1");
 	stall_lookups("", AF_INET6);
 	MUST(resolve_with_early(loop, "app.test:1", keep_early, keep_addrs, calls));
-	RUN_UNTIL(calls[1].calls);
+	PASS_TIME_UNTIL(calls[1].calls);
 	fail_lookups(true);
 	stall_resolver(false);
 	RUN_UNTIL(calls[0].calls);
@@ -406,7 +444,7 @@ TEST_F(name, an_answer_for_each_family_replaces_a_lost_one_for_both)
 	set_test_name("::1 127.0.0.1");
 	stall_lookups("", AF_UNSPEC);
 	MUST(resolve_with_early(loop, "app.test:1", keep_early, keep_addrs, calls));
-	RUN_UNTIL(calls[0].calls);
+	PASS_TIME_UNTIL(calls[0].calls);
 	EXPECT_STREQ("[::1]:1 127.0.0.1:1 ", found);
 	stall_resolver(false);
 }
@@ -416,7 +454,7 @@ TEST_F(name, a_connect_goes_on_with_the_family_that_has_answered)
 	listen_on("127.0.0.1", false);
 	set_test_name("::1 127.0.0.1");
 	stall_lookups("", AF_INET6);
-	EXPECT_EQ(0, AWAIT(start_connect()));
+	EXPECT_EQ(0, await_as_time_passes(start_connect()));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	stall_resolver(false);
 }
@@ -435,11 +473,11 @@ TEST_F(name, a_connect_adds_the_late_family_to_attempts_that_failed_or_still_run
 		stall_lookups("", AF_INET6);
 		MUST(fin_connect_name(loop, target, record_stream, &connected));
 		MUST(resolve_with_early(loop, target, keep_early, keep_addrs, calls));
-		RUN_UNTIL(calls[1].calls);
+		PASS_TIME_UNTIL(calls[1].calls);
 		run_iterations(10);
 		EXPECT_EQ(0, connected.calls);
 		stall_resolver(false);
-		RUN_UNTIL(connected.calls && calls[0].calls);
+		PASS_TIME_UNTIL(connected.calls && calls[0].calls);
 		ASSERT_EQ(0, connected.result);
 		own(accept(ipv6, NULL, NULL));
 	}
@@ -520,17 +558,22 @@ static void let_resolver_go(void)
 
 TEST_F(name, glibc_and_a_name_server_that_never_answers_for_ipv6)
 {
+	fin_op op;
+
 	if (!start_name_server())
 		SKIP(return, "needs a network and a mount namespace");
 	EXPECT_EQ(1, resolve("listed.test:1"));
 	EXPECT_STREQ("127.0.0.9:1 ", found);
 
 	listen_on("127.0.0.1", false);
-	EXPECT_EQ(0, AWAIT(start_connect()));
-	EXPECT_EQ(1, resolve("app.test:1"));
-	EXPECT_STREQ("127.0.0.1:1 ", found);
-
+	op = start_connect();
+	/* The query for both families hangs, and then the one for IPv6 alone. */
+	RUN_UNTIL(nr_unanswered);
+	advance_clock(FIN_MS(200));
 	RUN_UNTIL(nr_unanswered >= 2);
+	EXPECT_EQ(0, await_as_time_passes(op));
+	EXPECT_EQ(1, await_as_time_passes(fin_resolve(loop, "app.test:1", keep_addrs, &waited)));
+	EXPECT_STREQ("127.0.0.1:1 ", found);
 	let_resolver_go();
 }
 
