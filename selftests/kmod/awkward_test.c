@@ -32,6 +32,7 @@ TEST_F(finwatch, dissolving_a_connection_ends_its_watch)
 	EXPECT_EQ(FINWATCH_ERROR, next_event().flags);
 	MUST(connect(sock, &addr.sa, addr.len));
 	close(accept(listener, NULL, NULL));
+	await_arrival(sock);
 	allow_time_to_reap();
 	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));
 	EXPECT_EQ(FINWATCH_IDLE | FINWATCH_ERROR, word(watch));
@@ -58,6 +59,7 @@ TEST_F(finwatch, a_late_reap_spares_the_next_connection_of_the_same_socket)
 		dissolve(sock);
 		MUST(connect(sock, &addr.sa, addr.len));
 		close(accept(listener, NULL, NULL));
+		await_arrival(sock);
 		allow_time_to_reap();
 		ASSERT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));
 		MUST(remove_watch(watch));
@@ -75,6 +77,7 @@ TEST_F(finwatch, listening_connecting_and_unconnected_sockets_are_refused)
 	EXPECT_EQ(-ENOTCONN, try_add(fd));
 	MUST(listen(listener, 0));
 	peer_connect(&addr);
+	ASSERT_TRUE(await_readable(listener));
 	ASSERT_TRUE(connect(fd, &addr.sa, addr.len) && errno == EINPROGRESS);
 	ASSERT_EQ(TCP_SYN_SENT, tcp_state(fd));
 	EXPECT_EQ(-ENOTCONN, try_add(fd));

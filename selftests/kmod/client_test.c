@@ -42,6 +42,15 @@ static void await_arrival(void)
 	tcp_state(sock);
 }
 
+/* The pause is for a reap that should not come. */
+static bool survives_a_fin(void)
+{
+	shutdown(peer, SHUT_WR);
+	await_arrival();
+	usleep(50000);
+	return tcp_state(sock) == TCP_CLOSE_WAIT;
+}
+
 TEST_F(client, a_lease_succeeds_until_the_peer_closes)
 {
 	for (int i = 0; i < 3; i++) {
@@ -75,9 +84,7 @@ TEST_F(client, with_unread_bytes_it_stays_leased_and_so_is_not_reaped)
 	EXPECT_EQ(FIN_WATCH_DATA, fin_watch_idle(&watch));
 	EXPECT_EQ(FIN_WATCH_DATA, fin_watch_lease(&watch));
 	ASSERT_EQ(1, read(sock, &byte, 1));
-	shutdown(peer, SHUT_WR);
-	usleep(50000);
-	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));
+	EXPECT_TRUE(survives_a_fin());
 }
 
 TEST_F(client, bytes_can_be_claimed_and_read_again_and_again)
@@ -144,9 +151,7 @@ TEST_F(client, closing_the_set_ends_its_watches_though_a_child_has_the_descripto
 	fin_watchset_close(set);
 	set = NULL;
 	watch.word = NULL;
-	shutdown(peer, SHUT_WR);
-	usleep(50000);
-	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));
+	EXPECT_TRUE(survives_a_fin());
 	kill(pid, SIGKILL);
 	EXPECT_EQ(128 + SIGKILL, exit_status(pid));
 }

@@ -124,6 +124,7 @@ TEST_F(finwatch, removing_a_watch_drops_its_event_and_stops_the_reaping)
 	ASSERT_TRUE(await_readable(dev));
 	EXPECT_EQ(0, remove_watch(watch));
 	close(peer);
+	ASSERT_TRUE(await_state(sock, TCP_CLOSE_WAIT));
 	allow_time_to_reap();
 	EXPECT_FALSE(is_readable(dev));
 	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(sock));

@@ -4,6 +4,8 @@
 
 #include "device.h"
 
+#define ROUNDS 12000
+
 enum peer_move {
 	SEND_FIN,
 	SEND_RESET,
@@ -121,24 +123,32 @@ static void play_round(int listener, const struct fin_addr *addr)
 	peer_reset(peer);
 }
 
+static bool has_seen_every_outcome(void)
+{
+	return score.leases_won && score.leases_lost && score.reaped;
+}
+
 TEST_F_TIMEOUT(finwatch, no_race_reaps_a_leased_socket_or_harms_the_kernel, 2400)
 {
 	struct fin_addr addr;
-	int listener = peer_listen(&addr, "127.0.0.1:0");
+	int listener = peer_listen(&addr, "127.0.0.1:0"), played;
 	pthread_t thread;
 
 	pthread_barrier_init(&start_line, NULL, 2);
 	pthread_barrier_init(&finish_line, NULL, 2);
 	CHECK(!pthread_create(&thread, NULL, play_peer, NULL));
-	for (int i = 0; i < rounds(12000); i++)
+	for (played = 0; played < rounds(ROUNDS); played++)
+		play_round(listener, &addr);
+	/* Who wins depends on timing, so the rounds go on until each side has. */
+	for (; !has_seen_every_outcome() && played < 2 * ROUNDS; played++)
 		play_round(listener, &addr);
 	plan.over = true;
 	pthread_barrier_wait(&start_line);
 	pthread_join(thread, NULL);
 
-	TH_LOG("%d rounds: the lease won %d and lost %d; %d reaped", rounds(12000),
-	       score.leases_won, score.leases_lost, score.reaped);
-	EXPECT_TRUE(score.leases_won && score.leases_lost && score.reaped);
+	TH_LOG("%d rounds: the lease won %d and lost %d; %d reaped", played, score.leases_won,
+	       score.leases_lost, score.reaped);
+	EXPECT_TRUE(has_seen_every_outcome());
 }
 
 TEST_HARNESS_MAIN
