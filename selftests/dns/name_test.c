@@ -192,7 +192,12 @@ TEST_F(name, a_connect_gets_past_addresses_that_refuse_or_are_silent)
 	listen_on("127.0.0.3", true);
 	set_test_name("127.0.0.2 127.0.0.3 127.0.0.4");
 	fds = count_fds();
-	EXPECT_EQ(0, await_as_time_passes(start_attempts()));
+	start_attempts();
+	/* Each attempt has a head start of at most this. */
+	for (int i = 0; i < 2; i++)
+		advance_clock(FIN_MS(250));
+	RUN_UNTIL(waited.calls);
+	EXPECT_EQ(0, waited.result);
 	EXPECT_TRUE(await_readable(good));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(fds + 1, count_fds());
