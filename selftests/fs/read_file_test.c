@@ -4,6 +4,7 @@
 
 #include <kselftest_harness.h>
 
+#include "cached_lookup.h"
 #include "rig.h"
 
 FILE_FIXTURE(read_file);
@@ -39,7 +40,7 @@ TEST_F(read_file, every_size_comes_whole_and_ends_with_a_nul)
 
 TEST_F(read_file, files_that_misstate_their_size_read_as_cat_reads_them)
 {
-	static const char *const paths[] = { "/proc/version", "/proc/filesystems",
+	static const char *const paths[] = { "/proc/version", "/proc/self/limits",
 					     "/sys/devices/system/cpu/online",
 					     "/proc/self/environ" };
 

@@ -7,6 +7,7 @@
 
 #include <kselftest_harness.h>
 
+#include "cached_lookup.h"
 #include "file_calls.h"
 
 RIG_FIXTURE(tier);

@@ -9,8 +9,10 @@
 
 #include <kselftest_harness.h>
 
+#include "cached_lookup.h"
 #include "support.h"
 #include "uv/counters.h"
+#include "uv/order.h"
 
 #define POOL_SIZE 4
 
@@ -30,6 +32,26 @@ static void write_file(const char *path, const char *text)
 
 	file_write(path, text, strlen(text));
 	MUST(utimensat(AT_FDCWD, path, times, 0));
+}
+
+/* Inodes share their claims by hash. This makes an empty file whose hash is not that of "file". */
+static void make_unrelated_file(const char *path)
+{
+	for (int n = 0;; n++) {
+		char aside[16];
+		bool collides;
+		int fd;
+
+		write_file(path, "");
+		fd = MUST(open(path, O_RDONLY));
+		collides = claim_write(fd).inode == claim_write(file).inode;
+		close(fd);
+		if (!collides)
+			return;
+		/* If it were removed, the next file would get the same inode. */
+		snprintf(aside, sizeof(aside), "aside%d", n);
+		MUST(rename(path, aside));
+	}
 }
 
 FIXTURE(preload){};
@@ -349,7 +371,7 @@ TEST_F(preload, calls_on_a_file_follow_a_write_to_it_and_others_do_not)
 	int same = MUST(open("file", O_RDONLY));
 	uv_fs_t write, read, stat, fstat, other;
 
-	write_file("other", "");
+	make_unrelated_file("other");
 	fill_libuvs_pool();
 	MUST(uv_fs_write(&loop, &write, file, &(uv_buf_t){ "new and longer", 14 }, 1, 0, clean_up));
 	MUST(uv_fs_read(&loop, &read, same, &buf, 1, 0, clean_up));
@@ -370,7 +392,7 @@ TEST_F(preload, calls_follow_overlapping_writes_to_the_file_that_the_descriptor_
 	int rotated = MUST(open("rotated", O_WRONLY | O_CREAT, 0600));
 	uv_fs_t first, second, refused, stat, other;
 
-	write_file("other", "");
+	make_unrelated_file("other");
 	fill_libuvs_pool();
 	MUST(uv_fs_write(&loop, &first, file, &buf, 1, 0, clean_up));
 	MUST(dup2(rotated, file));
@@ -413,9 +435,11 @@ TEST_F(preload, the_rest_of_a_burst_goes_to_workers)
 
 TEST_F(preload, a_write_does_not_put_the_rest_of_a_burst_behind_libuvs_work)
 {
-	int log = MUST(open("log", O_WRONLY | O_CREAT, 0600));
 	uv_fs_t reqs[20], write;
+	int log;
 
+	make_unrelated_file("log");
+	log = MUST(open("log", O_WRONLY));
 	fill_finloops_pool();
 	fill_libuvs_pool();
 	for (int i = 0; i < 20; i++)
