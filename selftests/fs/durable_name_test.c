@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What is durable has a durable name. The library's calls of fsync() and syncfs() come here. */
+/* What is durable has a durable name. The library's calls of fsync() come here. */
 #include <stdatomic.h>
 
 #include <kselftest_harness.h>
 
 #include "mounts.h"
 #include "ordinary_user.h"
+#include "whole_sync.h"
 
-static _Atomic int nr_directory_syncs, nr_whole_syncs, nr_failures_due;
+static _Atomic int nr_directory_syncs, nr_failures_due;
 static _Atomic ino_t synced[8];
 static struct fin_log *journal;
 
@@ -25,12 +26,6 @@ int fsync(int fd)
 	}
 	CHECK(nr_directory_syncs < ARRAY_SIZE(synced));
 	synced[nr_directory_syncs++] = st.st_ino;
-	return 0;
-}
-
-int syncfs(int fd)
-{
-	nr_whole_syncs++;
 	return 0;
 }
 

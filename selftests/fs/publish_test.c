@@ -6,6 +6,7 @@
 
 #include "files.h"
 #include "ordinary_user.h"
+#include "whole_sync.h"
 #include "worker_trap.h"
 
 RIG_FIXTURE(publish);
@@ -43,6 +44,7 @@ TEST_F(publish, a_folder_that_cannot_be_read_will_do)
 	become_ordinary_user();
 	MUST(mkdir("folder", 0300));
 	EXPECT_EQ(0, publish(own(open_unnamed()), "folder/file", 0));
+	EXPECT_EQ(1, (int)nr_whole_syncs);
 	MUST(chmod("folder", 0700));
 	EXPECT_TRUE(file_holds("folder/file", "new"));
 }

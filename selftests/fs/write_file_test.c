@@ -9,6 +9,7 @@
 
 #include "files.h"
 #include "rig.h"
+#include "whole_sync.h"
 
 RIG_FIXTURE(write_file);
 
@@ -235,6 +236,7 @@ TEST_F(write_file, a_folder_that_we_may_write_but_not_list_takes_a_file)
 	MUST(mkdir("drop", 0300));
 	EXPECT_EQ(0, write_new("drop/file", 0600));
 	EXPECT_EQ(0600, file_mode("drop/file"));
+	EXPECT_EQ(1, (int)nr_whole_syncs);
 	MUST(chmod("drop", 0700));
 }
 
