@@ -80,17 +80,19 @@ static ssize_t open_beneath(int root, const char *path, int flags)
 TEST_F(beneath, random_paths_lead_where_the_kernel_leads_them)
 {
 	static struct trial trials[PATHS];
-	int root = make_tree(), count = rounds(PATHS), opened = 0;
+	int root = make_tree(), count = 0, opened = 0;
 
-	for (int i = 0; i < count; i++)
-		make_trial(&trials[i], root);
+	/* Most random paths lead nowhere. */
+	while (count < rounds(PATHS) || opened < 20) {
+		ASSERT_LT(count, PATHS);
+		make_trial(&trials[count], root);
+		opened += trials[count++].expected >= 0;
+	}
 	refuse_syscall(SYS_openat2, ENOSYS);
 	for (struct trial *trial = trials; trial < trials + count; trial++) {
 		EXPECT_EQ(trial->expected, inode_of(open_beneath(root, trial->path, trial->flags)))
 		TH_LOG("%s with flags %o", trial->path, trial->flags);
-		opened += trial->expected >= 0;
 	}
-	EXPECT_GT(opened, count / 20);
 }
 
 TEST_F(beneath, files_are_created_inside_and_not_outside)

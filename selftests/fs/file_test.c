@@ -188,9 +188,9 @@ static void close_if_opened(void *outcome, ssize_t fd)
 TEST_F(file, cancels_that_race_opens_lose_no_descriptor)
 {
 	struct outcome outcomes[2] = { 0 };
-	int fds = count_fds();
+	int fds = count_fds(), i;
 
-	for (int i = 0; i < rounds(10000); i++) {
+	for (i = 0; i < rounds(10000) || !outcomes[0].calls || !outcomes[1].calls; i++) {
 		/* Creating goes to a kernel worker, so the race is a real one. */
 		fin_op op = MUST(fin_fs_open(loop, "raced", O_RDONLY | O_CREAT, 0600,
 					     close_if_opened, outcomes));
@@ -203,8 +203,7 @@ TEST_F(file, cancels_that_race_opens_lose_no_descriptor)
 		fin_op_cancel(loop, op);
 	}
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
-	EXPECT_EQ(rounds(10000), outcomes[0].calls + outcomes[1].calls);
-	EXPECT_TRUE(outcomes[0].calls && outcomes[1].calls);
+	EXPECT_EQ(i, outcomes[0].calls + outcomes[1].calls);
 	EXPECT_EQ(fds, count_fds());
 }
 

@@ -7,7 +7,13 @@
 
 #include "rig.h"
 
-RIG_FIXTURE(lock);
+static void set_up(void)
+{
+	rig_setup();
+	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
+}
+
+RIG_FIXTURE_WITH(lock, set_up);
 
 static struct outcome waiter;
 
@@ -34,7 +40,8 @@ static fin_op start_waiting(int fd)
 {
 	fin_op op = MUST(fin_fs_lock(loop, fd, 0, 0, 0, record, &waiter));
 
-	run_for(FIN_MS(10));
+	/* The only worker takes its jobs in order. */
+	MUST(AWAIT(fin_fs_chmod(loop, ".", 0755, record, &waited)));
 	CHECK(!waiter.calls);
 	return op;
 }
@@ -75,10 +82,8 @@ TEST_F(lock, only_shared_locks_can_overlap)
 
 TEST_F(lock, a_waiter_leaves_the_only_worker_free_for_the_unlock)
 {
-	int holder;
+	int holder = hold();
 
-	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
-	holder = hold();
 	start_waiting(own(open_file(O_RDWR)));
 	EXPECT_EQ(0, AWAIT(fin_fs_unlock(loop, holder, 0, 0, record, &waited)));
 	RUN_UNTIL(waiter.calls);

@@ -79,10 +79,14 @@ static bool open_terminal(int *master, int *slave)
 	return true;
 }
 
+static bool is_writable(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) > 0;
+}
+
 /* While the reader stalls, the loop sleeps and makes file calls. Afterwards all bytes arrive. */
 static void stall_and_resume(int writer, int reader, bool stopped)
 {
-	struct fin_loop_stats stats = { .size = sizeof(stats) };
 	int flags = fcntl(writer, F_GETFL);
 	struct outcome flushed = { 0 };
 	struct fin_log *log;
@@ -94,10 +98,10 @@ static void stall_and_resume(int writer, int reader, bool stopped)
 	for (size_t at = 0; at < sizeof(pattern); at += 1024)
 		MUST(fin_log_write(log, pattern + at, 1024));
 	fin_log_flush(log, true, record, &flushed);
-	run_for(FIN_MS(20));
+	POLL_UNTIL(!is_writable(writer));
+	CHECK(iterations_during(FIN_MS(20)) < 100);
 	MUST(AWAIT(fin_fs_chmod(loop, ".", 0755, record, &waited)));
-	fin_loop_get_stats(loop, &stats);
-	CHECK(!flushed.calls && stats.iterations < 100);
+	CHECK(!flushed.calls);
 	CHECK(fcntl(writer, F_GETFL) == flags);
 
 	if (stopped)
