@@ -13,7 +13,7 @@ FILE_FIXTURE(at);
 static const char *const paths[] = { "file",	    "empty",	  "full",   "link",
 				     "dangling",    "missing",	  "file/x", "file/",
 				     "sealed/file", "sealed/new", "" };
-static int ours, theirs;
+static int ours, theirs, untouched;
 static struct statx seen;
 static char text[16];
 
@@ -37,13 +37,13 @@ static int make_folder(const char *name)
 	return MUST(open(name, O_PATH));
 }
 
-static bool twins_are_alike(void)
+static bool are_alike(int first, int second)
 {
 	for (size_t i = 0; i < NR_PATHS; i++) {
 		struct stat a = { 0 }, b = { 0 };
 
-		fstatat(ours, paths[i], &a, AT_SYMLINK_NOFOLLOW);
-		fstatat(theirs, paths[i], &b, AT_SYMLINK_NOFOLLOW);
+		fstatat(first, paths[i], &a, AT_SYMLINK_NOFOLLOW);
+		fstatat(second, paths[i], &b, AT_SYMLINK_NOFOLLOW);
 		if (a.st_mode != b.st_mode || a.st_nlink != b.st_nlink || a.st_uid != b.st_uid ||
 		    a.st_size != b.st_size || (a.st_mtime == 1) != (b.st_mtime == 1))
 			return false;
@@ -51,22 +51,40 @@ static bool twins_are_alike(void)
 	return true;
 }
 
-/* Runs @agrees on new twins for each path, with and without @flag. */
+static void make_twins(void)
+{
+	ours = make_folder("ours");
+	theirs = make_folder("theirs");
+}
+
+static void remove_twins(void)
+{
+	close(ours);
+	close(theirs);
+	MUST(CALL(remove_tree, AT_FDCWD, "ours"));
+	MUST(CALL(remove_tree, AT_FDCWD, "theirs"));
+}
+
+static bool twins_have_changed(void)
+{
+	return !are_alike(theirs, untouched) ||
+	       count_entries("theirs") != count_entries("untouched");
+}
+
+/* Runs @agrees on twins that are as new, for each path, with and without @flag. */
 static bool always(bool (*agrees)(const char *path, int flags), int flag)
 {
 	bool alike = true;
 
 	for (size_t i = 0; alike && i < 2 * NR_PATHS; i++) {
-		ours = make_folder("ours");
-		theirs = make_folder("theirs");
-		alike = agrees(paths[i / 2], i % 2 ? flag : 0) && twins_are_alike();
+		alike = agrees(paths[i / 2], i % 2 ? flag : 0) && are_alike(ours, theirs);
 		if (!alike)
 			printf("# differs for \"%s\" with flags %#x\n", paths[i / 2],
 			       i % 2 ? flag : 0);
-		close(ours);
-		close(theirs);
-		MUST(CALL(remove_tree, AT_FDCWD, "ours"));
-		MUST(CALL(remove_tree, AT_FDCWD, "theirs"));
+		if (!alike || twins_have_changed()) {
+			remove_twins();
+			make_twins();
+		}
 	}
 	return alike;
 }
@@ -166,6 +184,8 @@ static bool utime_agrees(const char *path, int flags)
 
 static void expect_all_to_agree(struct __test_metadata *_metadata)
 {
+	untouched = own(make_folder("untouched"));
+	make_twins();
 	EXPECT_TRUE(always(open_agrees, O_WRONLY | O_CREAT));
 	EXPECT_TRUE(always(stat_agrees, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
 	EXPECT_TRUE(always(readlink_agrees, 0));
@@ -179,6 +199,7 @@ static void expect_all_to_agree(struct __test_metadata *_metadata)
 	EXPECT_TRUE(always(chmod_agrees, AT_SYMLINK_NOFOLLOW));
 	EXPECT_TRUE(always(chown_agrees, AT_SYMLINK_NOFOLLOW));
 	EXPECT_TRUE(always(utime_agrees, AT_SYMLINK_NOFOLLOW));
+	remove_twins();
 }
 
 TEST_F(at, each_call_does_what_its_system_call_does)

@@ -10,6 +10,8 @@
 
 FILE_FIXTURE(call);
 
+#define DESCRIPTION_SIZE 2048
+
 /* Relative names, good and bad. Two folders start alike, and must stay alike. */
 static const char *const names[] = {
 	"file",	   "other",	"folder", "folder/", "full", "link", "dangling",   "cycle",
@@ -51,56 +53,62 @@ static void describe(char *text, size_t size, const char *twin)
 		text += len;
 		size -= len;
 	}
+	snprintf(text, size, "%d entries", count_entries(twin));
 }
 
-struct pair {
+static struct {
 	char libc[16], ours[16];
+	char when_new[DESCRIPTION_SIZE];
+	bool is_as_new;
 	ssize_t expected;
-};
+} twins;
 
-static struct pair fresh_twins(void)
+/* Making twins costs far more than a call, so they are used until a call changes them. */
+static void enter_twin_of_libc(void)
 {
 	static int count;
-	struct pair pair;
 
-	snprintf(pair.libc, sizeof(pair.libc), "a%d", count);
-	snprintf(pair.ours, sizeof(pair.ours), "b%d", count++);
-	make_twin(pair.libc);
-	make_twin(pair.ours);
-	MUST(chdir(pair.libc));
-	return pair;
+	if (!twins.is_as_new) {
+		snprintf(twins.libc, sizeof(twins.libc), "a%d", count);
+		snprintf(twins.ours, sizeof(twins.ours), "b%d", count++);
+		make_twin(twins.libc);
+		make_twin(twins.ours);
+		describe(twins.when_new, sizeof(twins.when_new), twins.libc);
+	}
+	MUST(chdir(twins.libc));
 }
 
-static void switch_twin(struct pair *pair, ssize_t result)
+static void switch_twin(ssize_t result)
 {
-	pair->expected = result < 0 ? -errno : result;
+	twins.expected = result < 0 ? -errno : result;
 	MUST(chdir(".."));
-	MUST(chdir(pair->ours));
+	MUST(chdir(twins.ours));
 }
 
-static void compare(struct pair *pair, ssize_t result, const char *call, const char *name)
+static void compare(ssize_t result, const char *call, const char *name)
 {
-	char libc[2048], ours[2048];
+	char libc[DESCRIPTION_SIZE], ours[DESCRIPTION_SIZE];
 
 	MUST(chdir(".."));
-	describe(libc, sizeof(libc), pair->libc);
-	describe(ours, sizeof(ours), pair->ours);
-	if (result != pair->expected || strcmp(libc, ours) != 0) {
+	describe(libc, sizeof(libc), twins.libc);
+	describe(ours, sizeof(ours), twins.ours);
+	if (result != twins.expected || strcmp(libc, ours) != 0) {
 		fprintf(stderr, "# %s on '%s': %zd, not %zd\n# %s\n# %s\n", call, name, result,
-			pair->expected, ours, libc);
+			twins.expected, ours, libc);
 		abort();
 	}
+	twins.is_as_new = !strcmp(libc, twins.when_new);
 }
 
 #define DONE record, &waited
 
 /* With each name in turn as `name`. */
-#define SAME(libc_call, our_call)                           \
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {    \
-		const char *name = names[i];                \
-		struct pair pair = fresh_twins();           \
-		switch_twin(&pair, libc_call);              \
-		compare(&pair, our_call, #libc_call, name); \
+#define SAME(libc_call, our_call)                        \
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) { \
+		const char *name = names[i];             \
+		enter_twin_of_libc();                    \
+		switch_twin(libc_call);                  \
+		compare(our_call, #libc_call, name);     \
 	}
 
 /* The same with `fd` open on each name, or -1. */
@@ -199,11 +207,12 @@ TEST_F_TIMEOUT(call, transfers, 200)
 	SAME_ON_FD(copy_file_range(fd, &(off_t){ 0 }, fd, &(off_t){ 10 }, 3, 0),
 		   fin_fs_copy_range(loop, fd, 0, fd, 10, 3, DONE));
 
+	make_twin("new");
 	memset(buf, 0, sizeof(buf));
-	EXPECT_EQ(7, AWAIT(fin_fs_readv(loop, own(open("a0/file", O_RDONLY)), in, 2, 3, DONE)));
+	EXPECT_EQ(7, AWAIT(fin_fs_readv(loop, own(open("new/file", O_RDONLY)), in, 2, 3, DONE)));
 	EXPECT_STREQ("3456789", buf);
 	EXPECT_EQ(-EINVAL,
-		  AWAIT(fin_fs_read(loop, own(open("a0/file", O_RDONLY)), buf, 1, -2, DONE)));
+		  AWAIT(fin_fs_read(loop, own(open("new/file", O_RDONLY)), buf, 1, -2, DONE)));
 }
 
 static void keep_stat(void *outcome, const struct statx *stat, int error)
@@ -243,10 +252,11 @@ TEST_F_TIMEOUT(call, questions, 200)
 	SAME(realpath(name, text) ? (ssize_t)strlen(text) : -1,
 	     AWAIT(fin_fs_realpath(loop, name, keep_text, &waited)));
 
-	MUST(AWAIT(fin_fs_readlink(loop, "a0/dangling", keep_text, &waited)));
+	make_twin("new");
+	MUST(AWAIT(fin_fs_readlink(loop, "new/dangling", keep_text, &waited)));
 	EXPECT_STREQ("nowhere", got_text);
-	MUST(AWAIT(fin_fs_realpath(loop, "a0/folder/../link", keep_text, &waited)));
-	EXPECT_STREQ(realpath("a0/file", text), got_text);
+	MUST(AWAIT(fin_fs_realpath(loop, "new/folder/../link", keep_text, &waited)));
+	EXPECT_STREQ(realpath("new/file", text), got_text);
 }
 
 TEST_F(call, offsets_and_sizes_over_4_gib_are_not_cut)

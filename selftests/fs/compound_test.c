@@ -79,7 +79,11 @@ TEST_F(compound, temporary_names_are_new_and_private)
 	EXPECT_EQ(-ENOENT, AWAIT(fin_fs_mkstemp(loop, "missing/XXXXXX", keep_path, &waited)));
 }
 
-static uint8_t seen[100000];
+/* Their names alone take twice the memory that a listing may use. */
+#define NR_ENTRIES   4000
+#define LONGEST_NAME 200
+
+static uint8_t seen[NR_ENTRIES];
 
 static void note_entries(void *outcome, const struct fin_dirent *entries, ssize_t count)
 {
@@ -92,24 +96,22 @@ static void note_entries(void *outcome, const struct fin_dirent *entries, ssize_
 	record(outcome, count);
 }
 
-TEST_F_TIMEOUT(compound, a_large_folder_is_listed_once_in_constant_memory, 200)
+TEST_F(compound, a_large_folder_is_listed_once_in_constant_memory)
 {
-	int folder = own(open(".", O_RDONLY)), count = rounds(100000);
+	int folder = own(open(".", O_RDONLY));
 	size_t heap = heap_in_use();
-	char name[16], first[16];
+	char name[LONGEST_NAME + 1];
 
 	MUST(mkdir("0", 0755));
 	MUST(symlink("0", "1"));
-	for (int i = 2; i < count; i++) {
-		snprintf(name, sizeof(name), "%d", i);
-		if (i % 1000 == 2)
-			file_write(memcpy(first, name, sizeof(name)), "", 0);
-		else
-			MUST(link(first, name));
+	file_write("2", "", 0);
+	for (int i = 3; i < NR_ENTRIES; i++) {
+		snprintf(name, sizeof(name), "%0*d", 1 + i % LONGEST_NAME, i);
+		MUST(link("2", name));
 	}
 	while (MUST(AWAIT(fin_fs_read_dir(loop, folder, note_entries, &waited))))
 		CHECK(heap_in_use() < heap + (200 << 10));
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < NR_ENTRIES; i++) {
 		ASSERT_EQ(1, seen[i]);
 	}
 	EXPECT_EQ(0, AWAIT(fin_fs_read_dir(loop, own(open("0", O_RDONLY)), note_entries, &waited)));

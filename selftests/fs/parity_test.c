@@ -19,10 +19,18 @@ static ssize_t plain(ssize_t result)
 	return result < 0 ? -errno : result;
 }
 
-static void drop_pages(int fd, off_t from)
+/* Its pages can be dropped, and no writeback changes its count of blocks between two looks. */
+static int make_clean_file(const char *path, size_t len)
 {
+	int fd = make_file(path, len);
+
 	MUST(fsync(fd));
-	CHECK(!posix_fadvise(fd, from, 0, POSIX_FADV_DONTNEED));
+	return fd;
+}
+
+static void drop_pages(int fd)
+{
+	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
 }
 
 static const char *const paths[] = {
@@ -33,9 +41,9 @@ static const char *const paths[] = {
 
 static void make_tree(void)
 {
-	make_file("file", FILE_LEN);
+	make_clean_file("file", FILE_LEN);
 	make_file("empty", 0);
-	make_file("secret", 1);
+	make_clean_file("secret", 1);
 	MUST(chmod("secret", 0));
 	MUST(mkdir("dir", 0755));
 	MUST(mkdir("private", 0));
@@ -219,7 +227,7 @@ TEST_F(parity, stat_works_when_no_descriptor_is_left)
 
 TEST_F(parity, a_read_of_a_partly_cached_file_is_short_only_at_its_end)
 {
-	int fd = make_file("file", FILE_LEN);
+	int fd = make_clean_file("file", FILE_LEN);
 
 	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM));
 	for (int i = 0; i < rounds(300); i++) {
@@ -231,7 +239,7 @@ TEST_F(parity, a_read_of_a_partly_cached_file_is_short_only_at_its_end)
 		const struct iovec iov[] = { { got, len / 3 }, { got + len / 3, len - len / 3 } };
 		int64_t at = random_below(2) ? (int64_t)offset : FIN_POSITION;
 
-		drop_pages(fd, 0);
+		drop_pages(fd);
 		MUST(pread(fd, got, PAGE * random_below(17), 0));
 		memset(got, 0, len);
 		MUST(lseek(fd, offset, SEEK_SET));
@@ -245,12 +253,12 @@ TEST_F(parity, a_read_of_a_partly_cached_file_is_short_only_at_its_end)
 
 TEST_F(parity, a_whole_file_is_whole_however_much_of_it_is_cached)
 {
-	int fd = make_file("file", FILE_LEN);
+	int fd = make_clean_file("file", FILE_LEN);
 
 	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM));
 	for (int pages = 17; pages >= 0; pages--) {
 		rig_reopen(FIN_OPTS(fin_loop_opts, .flags = rig_loop_flags));
-		drop_pages(fd, 0);
+		drop_pages(fd);
 		MUST(pread(fd, got, PAGE * pages, 0));
 		ASSERT_EQ(FILE_LEN,
 			  AWAIT(fin_fs_read_file(loop, "file", 0, record_contents, &waited)));

@@ -167,7 +167,8 @@ static int decide(int step, const struct seccomp_data *call)
 	if (refused)
 		return -ENOSYS;
 	run.renamed |= step < run.step && is_rename(call->nr);
-	return TRAP_PASS;
+	/* Each of hundreds of runs would wait for the disk, and nothing here can see a sync. */
+	return call->nr == SYS_fsync ? TRAP_ZERO : TRAP_PASS;
 }
 
 static bool holds_new(void)

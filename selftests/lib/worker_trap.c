@@ -57,8 +57,7 @@ static int install_filter(void)
 	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
 
 	MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	return MUST(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-			    &program));
+	return MUST(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, TRAP_FILTER_FLAGS, &program));
 }
 
 /* ENOENT means that the call was interrupted. It is then restarted and reported again. */

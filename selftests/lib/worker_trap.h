@@ -7,6 +7,10 @@
 
 #include "support.h"
 
+/* Without the second flag, a call that a signal interrupts is restarted and gets a second verdict. */
+#define TRAP_FILTER_FLAGS \
+	(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+
 /* A verdict is one of these, or a negative errno with which the call fails. */
 enum {
 	TRAP_PASS,

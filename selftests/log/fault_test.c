@@ -7,7 +7,6 @@
  * thread answers the filter's notifications. It uses raw system calls, to bypass the sanitizers.
  */
 #include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -19,11 +18,13 @@
 #include <kselftest_harness.h>
 
 #include "rig.h"
+#include "worker_trap.h"
 
 #define SCRIPT_LEN 24
 #define MAX_ITEMS  (SCRIPT_LEN + 4)
 
-FILE_FIXTURE(fault);
+/* A log makes all its calls on workers, so a second run with the file opcodes masked adds nothing. */
+RIG_FIXTURE(fault);
 
 enum fault {
 	FAULT_ERROR,	 /* The call fails. */
@@ -162,8 +163,7 @@ static int install_filter(void)
 	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
 
 	MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-			    &program);
+	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, TRAP_FILTER_FLAGS, &program);
 }
 
 #define DISK(field)                               \
