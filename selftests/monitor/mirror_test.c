@@ -145,10 +145,11 @@ static void run_seed(int seed)
 
 TEST_F_TIMEOUT(mirror, the_reports_alone_rebuild_the_tree, 300)
 {
-	for (int seed = 1; seed <= 5 + rounds(35); seed++)
-		run_seed(seed);
-	EXPECT_GT(counts[FIN_CHANGE_RENAMED], 0);
-	EXPECT_GT(counts[FIN_CHANGE_REPLACED], 0);
+	int seed = 0;
+
+	/* Which kind of report a change gets depends on how far behind the monitor is. */
+	while (seed < 5 + rounds(35) || !counts[FIN_CHANGE_RENAMED] || !counts[FIN_CHANGE_REPLACED])
+		run_seed(++seed);
 }
 
 TEST_HARNESS_MAIN

@@ -356,7 +356,7 @@ static bool set_limit(const char *name, int value)
 
 	rig_close_loop();
 	/* The kernel still counts a thread for a moment after it has been joined. */
-	for (int tries = 0; tries < 1000 && count_threads("") > 1; tries++)
+	while (count_threads("finloop"))
 		usleep(1000);
 	fd = unshare(CLONE_NEWUSER) ? -1 : open(name, O_WRONLY);
 	rig_reopen(NULL);
