@@ -3,5 +3,5 @@
 include ../lib/collection.mk
 
 $(OUTPUT)/cares_test: LIBRARIES += -lcares
-$(OUTPUT)/curl_test: LIBRARIES += -lcurl
+$(OUTPUT)/curl_%: LIBRARIES += -lcurl
 $(OUTPUT)/hiredis_test $(OUTPUT)/hiredis_pool_test: LIBRARIES += -lhiredis

@@ -276,7 +276,7 @@ TEST_F(cares, every_query_ends_without_a_timeout_when_memory_runs_out)
 {
 	int failed = 0, succeeded = 0;
 
-	for (int i = 0; i < 100; i++) {
+	while (failed + succeeded < 100 || !failed || !succeeded) {
 		struct lookup lookup = { 0 };
 
 		fail_allocations(4);
@@ -284,13 +284,12 @@ TEST_F(cares, every_query_ends_without_a_timeout_when_memory_runs_out)
 			continue;
 		look_up(&lookup, "found");
 		RUN_UNTIL(lookup.calls);
-		failed += has_ended(&lookup, ARES_ECONNREFUSED);
-		succeeded += has_ended(&lookup, ARES_SUCCESS);
+		ASSERT_TRUE(has_ended(&lookup, ARES_ECONNREFUSED) ||
+			    has_ended(&lookup, ARES_SUCCESS));
+		failed += !lookup.is_right;
+		succeeded += lookup.is_right;
 		fin_close(cares);
 	}
-	EXPECT_GT(failed, 0);
-	EXPECT_GT(succeeded, 0);
-	EXPECT_EQ(100, failed + succeeded);
 }
 
 TEST_F(cares, a_socket_that_cannot_be_watched_times_out)

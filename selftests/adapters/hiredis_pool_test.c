@@ -104,17 +104,25 @@ static struct fin_pool_stats stats(void)
 	return result;
 }
 
-/* Run a command on a blocking connection, so that the loop stands still. */
+/*
+ * Run a command on a blocking connection, so that the loop stands still. A server that has an idle
+ * timeout may close that connection before the command is sent.
+ */
 static long long admin(const char *command)
 {
-	redisContext *redis = redisConnect(SERVER_HOST, port);
-	redisReply *reply = redisCommand(redis, command);
+	redisReply *reply;
 	long long integer;
 
-	CHECK(reply && reply->type != REDIS_REPLY_ERROR);
+	do {
+		redisContext *redis = redisConnect(SERVER_HOST, port);
+
+		CHECK(!redis->err);
+		reply = redisCommand(redis, command);
+		redisFree(redis);
+	} while (!reply);
+	CHECK(reply->type != REDIS_REPLY_ERROR);
 	integer = reply->integer;
 	freeReplyObject(reply);
-	redisFree(redis);
 	return integer;
 }
 

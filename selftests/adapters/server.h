@@ -4,6 +4,7 @@
 #define SELFTESTS_SERVER_H
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -13,8 +14,11 @@
 
 #include "rig.h"
 
-/* These servers cannot pick a port, so each shares one that is held on 127.0.0.1. */
-#define SERVER_HOST "127.0.0.2"
+/*
+ * These servers cannot pick a port, so each shares one that is held on 127.0.0.1. That keeps it from
+ * sockets on the wildcard address, and no test outside this directory binds to SERVER_HOST.
+ */
+#define SERVER_HOST "127.0.83.1"
 #define NOT_FOUND   127
 
 static pid_t server;
@@ -28,12 +32,18 @@ static inline int port_of(int fd)
 	return ntohs(addr.sin_port);
 }
 
-/* On SERVER_HOST, the port refuses connections until a server takes it. */
+/* On SERVER_HOST, the port refuses connections and datagrams until a server takes it. */
 static inline int reserve_port(void)
 {
+	int udp = own(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	struct fin_addr addr;
 
-	return port_of(own(peer_listen(&addr, "127.0.0.1:0")));
+	for (;;) {
+		own(peer_listen(&addr, "127.0.0.1:0"));
+		if (!bind(udp, &addr.sa, addr.len))
+			return port_of(udp);
+		CHECK(errno == EADDRINUSE);
+	}
 }
 
 /* Returns a port of 127.0.0.1 whose backlog is full, so that a connect waits. */
