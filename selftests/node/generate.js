@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 //
-// generate.js COUNT - make seeded programs, run each, and print "PROGRAM<tab>TRACE".
+// generate.js COUNT - make seeded programs, run each, and print "PROGRAM<tab>TRACE". It goes on until
+// there are COUNT different ones, and each kind of node is in a third of that number.
 //
 // A program is a tree. A node is a letter for how it is queued (next-Tick, Microtask, Immediate,
 // timeR, Close), then in brackets the nodes that its callback queues. Its trace is the order in
@@ -38,10 +39,7 @@ const queue = {
 	T: (callback) => process.nextTick(callback),
 	M: (callback) => queueMicrotask(callback),
 	I: (callback) => setImmediate(callback),
-	R(callback) {
-		setTimeout(callback, 1);
-		Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2.5);
-	},
+	R: (callback) => setTimeout(callback, 1),
 	C: (callback) => new MessageChannel().port1.on('close', callback).close(),
 };
 
@@ -51,15 +49,21 @@ function run(program, done) {
 
 	function start(at) {
 		queue[program[at]](() => {
+			let hasSetTimer = false;
+
 			trace.push(at);
 			for (let i = at + 2, depth = 0; depth >= 0; i++) {
-				if (program[i] === '(')
+				if (program[i] === '(') {
 					depth++;
-				else if (program[i] === ')')
+				} else if (program[i] === ')') {
 					depth--;
-				else if (!depth)
+				} else if (!depth) {
+					hasSetTimer ||= program[i] === 'R';
 					start(i);
+				}
 			}
+			if (hasSetTimer)
+				Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2.5);
 			if (trace.length === total)
 				setTimeout(done, 1, trace);
 		});
@@ -67,14 +71,24 @@ function run(program, done) {
 	start(0);
 }
 
-function next(left) {
+const wanted = Number(process.argv[2]);
+const programs = new Set();
+
+function isCovered() {
+	const uses = (kind) => [...programs].filter((program) => program.includes(kind, 1)).length;
+
+	return programs.size >= wanted && Object.keys(queue).every((kind) => uses(kind) >= wanted / 3);
+}
+
+function next() {
 	const program = `I(${children({ nodes: 60, timersOnly: !below(5) }, 0, false, true)})`;
 
 	run(program, (trace) => {
 		console.log(`${program}\t${trace.join(' ')}`);
-		if (left > 1)
-			next(left - 1);
+		programs.add(program);
+		if (!isCovered())
+			next();
 	});
 }
 
-next(Number(process.argv[2]));
+next();

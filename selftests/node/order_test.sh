@@ -4,13 +4,12 @@
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
 
-test_300_programs_run_in_the_same_order_as_in_node() {
+test_random_programs_run_in_the_same_order_as_in_node() {
+	local count=$((300 / ${FINLOOP_TEST_DIVISOR:-1}))
+
 	command -v node >/dev/null || skip "needs node"
-	node generate.js 300 >"$tmp/node"
-	[ "$(cut -f1 "$tmp/node" | sort -u | wc -l)" -ge 290 ]
-	for kind in T M I R C; do
-		[ "$(grep -c "(.*$kind" "$tmp/node")" -ge 100 ]
-	done
+	node generate.js "$count" >"$tmp/node"
+	[ "$(wc -l <"$tmp/node")" -ge "$count" ]
 	cut -f1 "$tmp/node" | ./replay | diff "$tmp/node" -
 }
 

@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 
 # A program without a sanitizer's runtime, such as Node, cannot load a sanitized library.
-TEST_PROGS := command_test.sh $(if $(SANITIZE),,module_test.sh node_test.sh)
+TEST_PROGS := command_test.sh $(if $(SANITIZE),,module_test.sh $(wildcard node_*_test.sh))
 PLAIN := stand_in.so puppet shared_libuv static_libuv loader module.so old.so new.so \
 	 bundled.so
 TEST_GEN_FILES := $(PLAIN)
-TEST_FILES := ../lib/tap.sh scenarios.js $(BUILD)/bin/finloop $(BUILD)/lib/libfinloop-uv.so
+TEST_FILES := ../lib/tap.sh node.sh scenarios.js $(BUILD)/bin/finloop $(BUILD)/lib/libfinloop-uv.so
 
 include ../lib/collection.mk
 
 LIBRARIES += -luv -ldl
+# See lib/cached_lookup.h.
+$(OUTPUT)/preload_test: LINK_FLAGS += -Wl,--wrap=syscall
 $(OUTPUT)/preload_test: $(patsubst ../../%.c,$(BUILD)/obj/%.o,$(wildcard ../../userlib/uv/*.c))
 
 # What the scripts run under the command. These are never sanitized.

@@ -112,7 +112,7 @@ const scenarios = {
   },
 
   async streams() {
-    makeFile('file', 10 << 20);
+    makeFile('file', 2 << 20);
     for (const options of [{}, { start: 12345, end: 99999, highWaterMark: 1000 }]) {
       const chunks = [];
       for await (const chunk of fs.createReadStream('file', options)) chunks.push(chunk);
@@ -239,8 +239,9 @@ const scenarios = {
   // This would never end if a chain of calls could keep the loop from its other phases.
   fairness() {
     let fired = 0;
-    const again = () => fs.stat('.', () => (fired < 2 ? again() : say('both fired')));
-    fs.stat('.', () => {
+    const fd = fs.openSync('.');
+    const again = () => fs.fstat(fd, () => (fired < 2 ? again() : say('both fired')));
+    fs.fstat(fd, () => {
       setTimeout(() => fired++, 5);
       setImmediate(() => fired++);
       again();

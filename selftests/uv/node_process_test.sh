@@ -1,0 +1,37 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Node starts, ends and runs threads and children in the same way with the preload.
+# shellcheck disable=SC2317 # run_tests finds the functions
+# shellcheck source=node.sh
+. ./node.sh
+
+test_worker_threads() {
+	same workers
+	[ $((inline + on_workers)) -ge 400 ]
+}
+
+test_a_worker_is_terminated_with_reads_in_flight() {
+	same terminatedWorker
+}
+
+test_child_processes_with_and_without_libuv() {
+	same children
+	[ $((inline + on_workers)) -ge 256 ]
+}
+
+test_an_exit_with_reads_in_flight() {
+	same exitWithReadsInFlight 3
+}
+
+test_libuv_behind_libnode_is_not_reported_as_static() {
+	set_up
+	# shellcheck disable=SC2016 # for Node
+	debian-node -e 'const { argv, execPath } = process;
+		const { stdout, stderr } = child_process.spawnSync(argv[1], ["run", execPath, "-p", "6 * 7"]);
+		process.stdout.write(`${stdout}${stderr}`)' "$tmp/bin/finloop" | tee "$tmp/out"
+	grep -x 42 "$tmp/out"
+	! grep statically "$tmp/out" || false
+}
+
+run_tests
