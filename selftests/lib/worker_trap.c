@@ -180,6 +180,8 @@ ssize_t run_trapped(trap_start_fn start, trap_verdict_fn verdict)
 	struct trap trap = { .start = start, .verdict = verdict };
 	pthread_t thread;
 
+	/* The threads take turns, and a wake-up on another CPU costs far more than a switch. */
+	stay_on_this_cpu();
 	MUST(sem_init(&trap.installed, 0, 0));
 	CHECK(!pthread_create(&thread, NULL, run_loop, &trap));
 	while (sem_wait(&trap.installed))

@@ -23,7 +23,7 @@ typedef fin_op (*trap_start_fn)(struct fin_loop *loop, fin_result_cb cb, void *c
 /* Runs on the test's thread while the worker waits. Steps count from 0. */
 typedef int (*trap_verdict_fn)(int step, const struct seccomp_data *call);
 
-/* Runs one operation on a loop of its own, and returns its result. */
+/* Runs one operation on a loop of its own, and returns its result. It binds the caller to a CPU. */
 ssize_t run_trapped(trap_start_fn start, trap_verdict_fn verdict);
 
 #endif

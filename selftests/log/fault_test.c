@@ -409,6 +409,8 @@ static int sweep(enum fault fault)
 	int nr_runs = 0;
 
 	rig_close_loop();
+	/* The threads take turns, as in run_trapped(). */
+	stay_on_this_cpu();
 	disk.fault = fault;
 	sem_init(&listening, 0, 0);
 	CHECK(!pthread_create(&thread, NULL, run_scripts, &nr_runs));
