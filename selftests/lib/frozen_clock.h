@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * A monotonic clock that only the test moves. Include this in one file of a program. Other threads
- * keep the real clock, and so does the kernel, so wait with SPIN_UNTIL() and not with the rig's waits.
+ * keep the real clock, and so does the kernel, so the rig's waits see no timer fire.
  */
 #ifndef SELFTESTS_FROZEN_CLOCK_H
 #define SELFTESTS_FROZEN_CLOCK_H
@@ -53,13 +53,17 @@ static inline void advance_clock(uint64_t span_ns)
 	run_iterations(3);
 }
 
-/* If @cond never comes true, the harness's timeout ends the test. */
-#define SPIN_UNTIL(cond)                   \
-	do {                               \
-		while (!(cond)) {          \
-			run_iterations(1); \
-			sched_yield();     \
-		}                          \
+/*
+ * If @cond never comes true, the harness's timeout ends the test. A longer wait is for another
+ * thread, so it sleeps. A yield would cost a whole time slice on a busy machine.
+ */
+#define SPIN_UNTIL(cond)                                     \
+	do {                                                 \
+		for (uint64_t spins = 0; !(cond); spins++) { \
+			if (spins > 8)                       \
+				usleep(10);                  \
+			run_iterations(1);                   \
+		}                                            \
 	} while (0)
 
 #endif
