@@ -7,12 +7,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netinet/ip.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -22,6 +24,9 @@
 #define MTU	     1500
 #define MAX_PACKETS  4096
 #define HELD_STEP_NS FIN_MS(1)
+
+/* This outlasts any stall. More would keep the namespace alive for minutes, by its closed sockets. */
+#define RTO_MIN_MS 10000
 
 static struct packet {
 	uint64_t due_ns;
@@ -132,6 +137,51 @@ static void set_address(int fd, struct ifreq *device, unsigned long request, con
 	MUST(ioctl(fd, request, device));
 }
 
+struct attribute {
+	struct rtattr header;
+	uint32_t value;
+};
+
+#define ATTRIBUTE(type, value)                            \
+	{                                                 \
+		{ sizeof(struct attribute), type }, value \
+	}
+
+/* As "ip route replace NET dev DEVICE rto_min TIME". A retransmission would spoil the evidence. */
+static void put_off_retransmissions(const char *device)
+{
+	struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		struct attribute network, device;
+		struct rtattr metrics;
+		struct attribute lock, rto_min;
+	} request = {
+		.header = { sizeof(request), RTM_NEWROUTE,
+			    NLM_F_REQUEST | NLM_F_REPLACE | NLM_F_ACK },
+		.route = { .rtm_family = AF_INET,
+			   .rtm_dst_len = 24,
+			   .rtm_table = RT_TABLE_MAIN,
+			   .rtm_scope = RT_SCOPE_LINK,
+			   .rtm_type = RTN_UNICAST },
+		.network = ATTRIBUTE(RTA_DST, inet_addr(LINK_FAR_NET "0")),
+		.device = ATTRIBUTE(RTA_OIF, if_nametoindex(device)),
+		.metrics = { RTA_LENGTH(2 * sizeof(struct attribute)), RTA_METRICS },
+		.lock = ATTRIBUTE(RTAX_LOCK, 1 << RTAX_RTO_MIN),
+		.rto_min = ATTRIBUTE(RTAX_RTO_MIN, RTO_MIN_MS),
+	};
+	struct {
+		struct nlmsghdr header;
+		struct nlmsgerr status;
+	} reply;
+	int fd = MUST(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
+
+	MUST(send(fd, &request, sizeof(request), 0));
+	MUST(recv(fd, &reply, sizeof(reply), 0));
+	MUST(reply.status.error);
+	close(fd);
+}
+
 bool link_start(uint64_t round_trip_ns)
 {
 	struct ifreq device = { .ifr_name = "slow", .ifr_flags = IFF_TUN | IFF_NO_PI };
@@ -150,6 +200,7 @@ bool link_start(uint64_t round_trip_ns)
 	device.ifr_flags = IFF_UP;
 	MUST(ioctl(fd, SIOCSIFFLAGS, &device));
 	close(fd);
+	put_off_retransmissions(device.ifr_name);
 	delay_ns = round_trip_ns / 2;
 	MUST(sem_init(&thread_started, 0, 0));
 	CHECK(!pthread_create(&thread, NULL, carry, NULL));
@@ -164,6 +215,20 @@ void link_hold(void)
 	pthread_mutex_lock(&lock);
 	is_held = true;
 	pthread_mutex_unlock(&lock);
+}
+
+bool link_carries(const char *text)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&lock);
+	for (size_t i = nr_returned; i < nr_taken && !found; i++) {
+		const struct packet *packet = &packets[i % MAX_PACKETS];
+
+		found = memmem(packet->bytes, packet->len, text, strlen(text));
+	}
+	pthread_mutex_unlock(&lock);
+	return found;
 }
 
 void link_advance(void)

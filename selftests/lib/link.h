@@ -2,6 +2,7 @@
 /*
  * A network link with real delay. A client that connects to LINK_FAR, or to any later address in
  * LINK_FAR_NET, reaches a server that listens on every address in the same network namespace.
+ * It loses nothing, and TCP waits many seconds before it retransmits what a test holds.
  */
 #ifndef SELFTESTS_LINK_H
 #define SELFTESTS_LINK_H
@@ -19,6 +20,8 @@
 bool link_start(uint64_t round_trip_ns);
 /* While the link is held, packets stay on it. That lets a test make two of them cross. */
 void link_hold(void);
+/* Whether a packet on the link contains @text. */
+bool link_carries(const char *text);
 /* Deliver the packets on a held link. The replies to them stay on it. */
 void link_advance(void);
 /*
