@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The pool's fixture: a pool under each watcher, and a backend of plain sockets. */
+/* The pool's fixture: a pool under each watcher, a backend of plain sockets, and a frozen clock. */
 #ifndef SELFTESTS_POOL_BACKEND_H
 #define SELFTESTS_POOL_BACKEND_H
 
 #include <netinet/tcp.h>
 
+#include "fast_forward.h"
 #include "module.h"
-#include "rig.h"
+#include "private_port.h"
 
 static struct fin_pool *pool;
 static struct fin_route *route;
@@ -49,8 +50,9 @@ FIXTURE_VARIANT_ADD(pool, finwatch){ "finwatch" };
 FIXTURE_SETUP(pool)
 {
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
+	freeze_clock();
 	rig_setup();
-	backend = peer_listen(&backend_addr, "127.0.0.1:0");
+	backend = peer_listen(&backend_addr, private_address("127.0.0.1"));
 	fin_addr_format(&backend_addr, target);
 	reopen_pool(NULL);
 }
@@ -58,6 +60,7 @@ FIXTURE_SETUP(pool)
 FIXTURE_TEARDOWN(pool)
 {
 	close(backend);
+	thaw_clock();
 	rig_teardown();
 }
 
@@ -93,6 +96,12 @@ static inline struct fin_stream *acquire(struct fin_route *from)
 	return waited.stream;
 }
 
+/* Call this before moving the clock, which would make a connect in flight look slow. */
+static inline void await_connects(void)
+{
+	RUN_UNTIL(!stats().connecting);
+}
+
 /* The backend's end of the oldest connection that it has not taken yet. */
 static inline int backend_accept(void)
 {
@@ -113,6 +122,18 @@ static inline void make_idle(int count, int fds[], int peers[])
 	for (int i = 0; i < count; i++)
 		fin_pool_release(streams[i]);
 	run_iterations(1);
+}
+
+/* Close an idle connection after @idle_ns. That is real time, since the module dates the FIN. */
+static inline void time_out_idle(int peer, uint64_t idle_ns)
+{
+	uint64_t before = closed_for(FIN_CLOSED_FIN);
+
+	use_real_clock();
+	run_for(idle_ns);
+	close(peer);
+	RUN_UNTIL(closed_for(FIN_CLOSED_FIN) > before);
+	freeze_clock();
 }
 
 /* From now on the backend drops every SYN. */

@@ -118,6 +118,25 @@ static int share_of(int index, int count)
 	return share;
 }
 
+/* Move the clock past the time for which a backend that has failed is left out. */
+static void make_trials_due(void)
+{
+	await_connects();
+	advance_clock(FIN_SEC(5));
+}
+
+/* Acquire a lease whose first connection hangs on backend 0. */
+static struct fin_stream *acquire_past_first(void)
+{
+	struct outcome lease = { 0 };
+
+	MUST(start_acquire(route, &lease));
+	FAST_FORWARD_UNTIL(backend_stats(0).failing);
+	RUN_UNTIL(lease.calls);
+	MUST(lease.result);
+	return lease.stream;
+}
+
 TEST_F(pool, a_list_is_typed_freely_and_has_one_plain_form)
 {
 	static const char *const cases[][2] = {
@@ -192,7 +211,7 @@ TEST_F(pool, nothing_fails_while_one_backend_lives_whichever_that_is)
 		}
 		for (int i = 0; i < 8; i++)
 			fin_pool_discard(outcomes[i].stream);
-		RUN_UNTIL(!stats().connecting);
+		await_connects();
 		kill_server(alive);
 		RUN_UNTIL(!stats().available && !stats().held_back);
 		alive = (alive + 1) % 3;
@@ -225,15 +244,22 @@ TEST_F(pool, with_all_down_each_is_tried_once_and_the_furthest_error_is_told)
 
 TEST_F(pool, a_dead_backend_is_tried_ever_less_often_and_gets_its_share_when_it_is_back)
 {
-	uint64_t began_ns;
-
 	use_list(2);
 	kill_server(0);
-	began_ns = fin_now();
-	POLL_UNTIL((share_of(0, 1), backend_stats(0).failed == 4));
-	EXPECT_GE(fin_now() - began_ns, FIN_MS(100 + 200 + 400));
+	share_of(0, 1);
+	for (int failed = 1; failed <= 3; failed++) {
+		advance_clock((FIN_MS(50) << failed) - FIN_MS(1));
+		share_of(0, 1);
+		await_connects();
+		EXPECT_EQ(failed, backend_stats(0).failed);
+		advance_clock(FIN_MS(1));
+		share_of(0, 1);
+		await_connects();
+		EXPECT_EQ(failed + 1, backend_stats(0).failed);
+	}
 	EXPECT_EQ(1, backend_stats(0).failing);
 	start_server(0);
+	make_trials_due();
 	POLL_UNTIL(share_of(0, 8) == 4);
 	EXPECT_EQ(0, stats().failing);
 }
@@ -243,14 +269,17 @@ TEST_F(pool, a_silent_backend_fails_nothing_and_gets_one_connect_at_a_time)
 	reopen_pool(FIN_OPTS(fin_pool_opts, .connect_timeout_ns = FIN_SEC(1)));
 	use_list(2);
 	silence_server(0);
-	EXPECT_EQ(1, server_of(acquire(route)));
-	RUN_UNTIL(!stats().connecting);
+	EXPECT_EQ(1, server_of(acquire_past_first()));
+	ASSERT_EQ(0, share_of(0, 4));
+	FAST_FORWARD_UNTIL(!stats().connecting);
 	while (backend_stats(0).failed < 2) {
 		ASSERT_EQ(0, share_of(0, 4));
 		ASSERT_LE(backend_stats(0).connecting, 1);
+		advance_clock(FIN_MS(50));
 	}
 	end_silence(0);
 	start_server(0);
+	make_trials_due();
 	POLL_UNTIL(share_of(0, 7) == 4);
 }
 
@@ -260,7 +289,7 @@ TEST_F(pool, an_acquire_fails_when_one_backend_is_silent_and_the_other_refuses)
 	use_list(2);
 	silence_server(0);
 	kill_server(1);
-	EXPECT_EQ(-ETIMEDOUT, AWAIT(start_acquire(route, &waited)));
+	EXPECT_EQ(-ETIMEDOUT, fast_forward_to_end(start_acquire(route, &waited)));
 	end_silence(0);
 }
 
@@ -299,6 +328,7 @@ TEST_F(pool, a_restored_backend_gets_its_share_of_a_route_that_is_always_full)
 		MUST(fin_pool_acquire(route, NULL, hold_for_an_iteration, NULL));
 	RUN_UNTIL(connections_to(0) == 8);
 	start_server(1);
+	make_trials_due();
 	RUN_UNTIL(connections_to(0) == 4 && connections_to(1) == 4);
 	opened = stats().opened;
 	reused = stats().reused;
@@ -317,7 +347,7 @@ TEST_F(pool, an_acquire_moves_on_from_a_backend_that_accepts_and_then_hangs)
 	reopen_pool(FIN_OPTS(fin_pool_opts, .prepare = hang_on_first_server,
 			     .connect_timeout_ns = FIN_NEVER));
 	use_list(2);
-	EXPECT_EQ(1, server_of(acquire(route)));
+	EXPECT_EQ(1, server_of(acquire_past_first()));
 	EXPECT_EQ(1, backend_stats(0).failing);
 }
 
@@ -325,6 +355,7 @@ static struct fin_stream *lease_on(int index)
 {
 	struct fin_stream *stream;
 
+	make_trials_due();
 	POLL_UNTIL(server_of(stream = acquire(route)) == index ||
 		   (fin_pool_release(stream), false));
 	return stream;
@@ -385,9 +416,13 @@ TEST_F(pool, each_backend_learns_its_own_timeout)
 	use_list(2);
 	for (int i = 0; i < 3; i++) {
 		POLL_UNTIL(share_of(0, 2) == 1 && servers[0].nr_streams);
+		await_connects();
+		/* The module dates the FIN by the kernel's clock. */
+		use_real_clock();
 		run_for(FIN_MS(5));
 		close_connections(0);
 		RUN_UNTIL(!backend_stats(0).available && !backend_stats(0).held_back);
+		freeze_clock();
 	}
 	EXPECT_NE(FIN_NEVER, backend_stats(0).learned_timeout_ns);
 	EXPECT_EQ(FIN_NEVER, backend_stats(1).learned_timeout_ns);
@@ -438,7 +473,7 @@ TEST_F(pool, a_name_with_new_addresses_at_each_lookup_does_not_cause_a_connect_f
 		snprintf(addresses, sizeof(addresses), "127.0.1.%d 127.0.2.%d", i, i);
 		set_test_name(addresses);
 		fin_pool_release(acquire(route));
-		RUN_UNTIL(!stats().connecting);
+		await_connects();
 	}
 	EXPECT_EQ(2, stats().opened);
 }
@@ -448,6 +483,7 @@ TEST_F(pool, known_addresses_are_used_while_the_name_server_hangs)
 	use_name("127.0.0.2");
 	acquire(route);
 	stall_resolver(true);
+	thaw_clock();
 	for (int i = 0; i < 5; i++)
 		acquire(route);
 	stall_resolver(false);
@@ -463,8 +499,9 @@ TEST_F(pool, an_acquire_moves_on_from_a_silent_address_after_a_slow_lookup)
 	silence_server(0);
 	stall_resolver(true);
 	MUST(start_acquire(route, &lease));
-	run_for(FIN_MS(300));
+	fast_forward(FIN_MS(300));
 	stall_resolver(false);
+	thaw_clock();
 	RUN_UNTIL(lease.calls);
 	EXPECT_EQ(1, server_of(lease.stream));
 	end_silence(0);
@@ -481,8 +518,9 @@ TEST_F(pool, an_acquire_moves_on_from_a_silent_address_that_a_slow_lookup_replac
 	set_test_name("127.0.0.3");
 	stall_resolver(true);
 	MUST(start_acquire(route, &lease));
-	run_for(FIN_MS(400));
+	fast_forward(FIN_MS(400));
 	stall_resolver(false);
+	thaw_clock();
 	RUN_UNTIL(lease.calls);
 	EXPECT_EQ(1, server_of(lease.stream));
 	end_silence(0);
@@ -490,25 +528,18 @@ TEST_F(pool, an_acquire_moves_on_from_a_silent_address_that_a_slow_lookup_replac
 
 TEST_F(pool, an_acquire_waits_for_a_slow_lookup_if_the_known_address_refuses)
 {
-	struct outcome lease;
-	uint64_t started_ns;
+	struct outcome lease = { 0 };
 
-	use_list(1);
+	use_name("127.0.0.2");
 	kill_server(0);
-	/* On a busy machine, the answer can come after the second for which the pool waits. */
-	do {
-		reopen_pool(NULL);
-		use_name("127.0.0.2");
-		ASSERT_EQ(-ECONNREFUSED, AWAIT(start_acquire(route, &waited)));
-		set_test_name("127.0.0.3");
-		stall_resolver(true);
-		started_ns = fin_now();
-		lease = (struct outcome){ 0 };
-		MUST(start_acquire(route, &lease));
-		RUN_UNTIL(stats().failed > 1);
-		stall_resolver(false);
-		RUN_UNTIL(lease.calls);
-	} while (lease.result && fin_now() - started_ns > FIN_SEC(1));
+	ASSERT_EQ(-ECONNREFUSED, AWAIT(start_acquire(route, &waited)));
+	set_test_name("127.0.0.3");
+	stall_resolver(true);
+	MUST(start_acquire(route, &lease));
+	fast_forward(FIN_MS(150));
+	RUN_UNTIL(stats().failed > 1);
+	stall_resolver(false);
+	RUN_UNTIL(lease.calls);
 	EXPECT_EQ(0, lease.result);
 }
 
@@ -519,6 +550,7 @@ TEST_F(pool, a_name_that_hangs_does_not_hold_up_the_rest_of_its_list)
 	snprintf(list, sizeof(list), "hung.test:80,%s", target);
 	MUST(fin_pool_route(pool, &route, list, NULL));
 	stall_resolver(true);
+	thaw_clock();
 	EXPECT_EQ(0, AWAIT(start_acquire(route, &waited)));
 	fin_close(pool);
 	run_iterations(2);
@@ -542,7 +574,7 @@ TEST_F(pool, acquires_for_a_name_that_hangs_take_one_slot_and_time_out_together)
 	for (int i = 0; i < 3; i++)
 		acquire(healthy);
 	EXPECT_EQ(0, hung.calls);
-	RUN_UNTIL(hung.calls == 20);
+	FAST_FORWARD_UNTIL(hung.calls == 20);
 	stall_resolver(false);
 	EXPECT_EQ(-ETIMEDOUT, hung.result);
 	EXPECT_EQ(FIN_STAGE_RESOLVE, stage);

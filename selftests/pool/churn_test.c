@@ -6,6 +6,9 @@
 #define MAX_USERS  240
 #define TOTAL	   80
 
+/* Evictions are rationed by time, so the share of reuses depends on the pace of the users. */
+#define ITERATION_NS FIN_US(100)
+
 static struct user {
 	struct fin_stream *stream;
 	int iterations_left;
@@ -48,6 +51,7 @@ static void run_leases(int nr_users, uint64_t count)
 	for (count += leases; leases < count; run_iterations(1)) {
 		for (int i = 0; i < nr_users; i++)
 			step(&users[i]);
+		skip_time(ITERATION_NS);
 	}
 }
 

@@ -38,7 +38,7 @@ TEST_F(pool, a_burst_waits_for_room_in_a_unix_backlog_and_is_served_in_order)
 
 		ASSERT_EQ(0, outcomes[i].calls);
 		peer = backend_accept();
-		RUN_UNTIL(outcomes[i].calls);
+		FAST_FORWARD_UNTIL(outcomes[i].calls);
 		close(peer);
 		ASSERT_EQ(0, outcomes[i].result);
 	}
@@ -50,6 +50,7 @@ TEST_F(pool, a_backlog_that_stays_full_gives_the_connect_timeout_without_a_spin)
 	struct outcome outcomes[BURST] = { 0 };
 	uint64_t before;
 
+	thaw_clock();
 	fill_backlog(FIN_OPTS(fin_pool_opts, .connect_timeout_ns = FIN_MS(200)));
 	before = iterations();
 	for (int i = 0; i < BURST; i++)
@@ -86,7 +87,7 @@ TEST_F(pool, all_that_wait_for_a_backlog_are_refused_when_its_listener_closes)
 		MUST(start_acquire(route, &outcomes[i]));
 	run_iterations(5);
 	MUST(shutdown(backend, SHUT_RDWR));
-	RUN_UNTIL(outcomes[2].calls);
+	FAST_FORWARD_UNTIL(outcomes[2].calls);
 	for (int i = 0; i < 3; i++)
 		EXPECT_EQ(-ECONNREFUSED, outcomes[i].result);
 }

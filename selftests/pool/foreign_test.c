@@ -155,7 +155,8 @@ TEST_F(pool, every_open_is_followed_by_one_close_even_if_it_fails_or_is_given_up
 	EXPECT_EQ(-EACCES, try_lease());
 	close(backend_accept());
 	backend_go_silent();
-	EXPECT_EQ(-ETIMEDOUT, try_lease());
+	EXPECT_EQ(-ETIMEDOUT,
+		  fast_forward_to_end(fin_conn_acquire(route, NULL, record_conn, &waited)));
 	RUN_UNTIL(library.closes == 2);
 	MUST(fin_conn_acquire(route, NULL, NULL, NULL));
 	RUN_UNTIL(library.opens == 3);
@@ -211,7 +212,7 @@ TEST_F(pool, the_next_owner_of_an_overdue_leases_number_is_not_shut_down)
 	USE_POOL(.lease_timeout_ns = FIN_MS(50));
 	number = lose_socket(lease(), pair);
 	MUST(shutdown(pair[1], SHUT_WR));
-	RUN_UNTIL(stats().reclaimed);
+	FAST_FORWARD_UNTIL(stats().reclaimed);
 	EXPECT_EQ(1, send(number, "x", 1, MSG_NOSIGNAL));
 }
 
@@ -235,6 +236,8 @@ TEST_F(pool, a_leaked_lease_gives_up_its_slot_and_keeps_its_bytes)
 	peer = backend_accept();
 	MUST(write(peer, "rows", 4));
 	close(peer);
+	ASSERT_TRUE(await_state(fd_of(leak), TCP_CLOSE_WAIT));
+	advance_clock(FIN_MS(5));
 	fin_conn_release(lease());
 	EXPECT_EQ(1, overdue.calls);
 	EXPECT_TRUE(await_state(fd_of(leak), TCP_CLOSE));
@@ -280,11 +283,9 @@ TEST_F(pool, the_peers_timeout_is_learned)
 {
 	learning = true;
 	USE_POOL();
-	for (uint64_t i = 1; i <= 3; i++) {
+	for (int i = 0; i < 3; i++) {
 		leave_idle();
-		run_for(FIN_MS(5));
-		close(peer);
-		RUN_UNTIL(library.closes == i);
+		time_out_idle(peer, FIN_MS(5));
 	}
 	EXPECT_NE(FIN_NEVER, stats().learned_timeout_ns);
 }

@@ -59,7 +59,7 @@ TEST_F(pool, with_a_limit_of_one_every_way_for_preparing_to_fail_leaves_room_for
 			CHECK(write(peer, "NO", 2) == 2);
 		else if (way == 1)
 			fin_close(preparing.stream);
-		EXPECT_EQ(errors[way], AWAIT(op));
+		EXPECT_EQ(errors[way], way < 2 ? AWAIT(op) : fast_forward_to_end(op));
 		RUN_UNTIL(abandoned.calls == way);
 	}
 	EXPECT_TRUE(stats().failed == 3 && !stats().opened && !stats().connecting);
@@ -269,6 +269,7 @@ TEST_F(pool, a_peer_that_never_stops_talking_starves_no_acquire)
 	make_idle(1, &fd, &peer);
 	ASSERT_EQ(1, write(own(peer), "x", 1));
 	ASSERT_TRUE(await_readable(fd));
+	thaw_clock();
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 }
 

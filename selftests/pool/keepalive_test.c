@@ -11,19 +11,45 @@
 #define TOO_MUCH     (1 << 20) /* This is more than the buffers of both ends hold. */
 
 static char data[TOO_MUCH];
-static struct sink sink;
-static int peer;
 
-static struct fin_stream *lease(uint64_t keepalive_ns)
-{
+/* A leased connection, on a route of its own. */
+struct flow {
+	struct fin_route *route;
 	struct fin_stream *stream;
+	struct sink sink;
+	struct outcome written;
+	int peer;
+};
 
-	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = keepalive_ns));
-	stream = acquire(route);
-	peer = own(backend_accept());
-	shrink_buffers(fin_stream_fd(stream), peer);
-	MUST(fin_stream_read(stream, collect, &sink));
-	return stream;
+static void open_flow(struct flow *flow, const char *name)
+{
+	flow->route = route_with_key(name);
+	flow->stream = acquire(flow->route);
+	flow->peer = own(backend_accept());
+	shrink_buffers(fin_stream_fd(flow->stream), flow->peer);
+	MUST(fin_stream_read(flow->stream, collect, &flow->sink));
+}
+
+static void send_data(struct flow *flow, size_t len)
+{
+	MUST(fin_stream_write(flow->stream, data, len, record, &flow->written));
+}
+
+static struct fin_pool_stats stats_of(const struct flow *flow)
+{
+	struct fin_pool_stats result = { .size = sizeof(result) };
+
+	fin_route_get_stats(flow->route, &result);
+	return result;
+}
+
+/* In a network namespace of its own, an ordinary user may filter a TCP socket. */
+static void seek_privileges(void)
+{
+	if (!geteuid() || !enter_namespace(CLONE_NEWNET))
+		return;
+	close(backend);
+	backend = peer_listen(&backend_addr, target);
 }
 
 static bool drop_all_packets(int fd)
@@ -37,9 +63,9 @@ static bool drop_all_packets(int fd)
 	return false;
 }
 
-#define VANISH()                                                                                  \
+#define VANISH(flow)                                                                              \
 	do {                                                                                      \
-		if (!drop_all_packets(peer))                                                      \
+		if (!drop_all_packets((flow)->peer))                                              \
 			SKIP(return, "on this kernel a filter on a TCP socket needs privileges"); \
 	} while (0)
 
@@ -52,83 +78,100 @@ static bool is_backing_off(const struct fin_stream *stream)
 	return info.tcpi_backoff;
 }
 
-TEST_F(pool, an_unacknowledged_request_times_out_and_not_before_twice_the_keepalive)
+static bool has_keepalive(const struct fin_stream *stream)
 {
-	uint64_t start_ns = fin_now();
-	struct fin_stream *stream = lease(KEEPALIVE_NS);
+	int on;
 
-	VANISH();
-	MUST(fin_stream_write(stream, "request", 7, NULL, NULL));
-	RUN_UNTIL(sink.ends);
-	EXPECT_EQ(-ETIMEDOUT, sink.end);
-	EXPECT_GE(fin_now() - start_ns, 2 * KEEPALIVE_NS - FIN_MS(20));
-	fin_pool_release(stream);
-	EXPECT_EQ(0, stats().available);
+	MUST(getsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_KEEPALIVE, &on,
+			&(socklen_t){ sizeof(on) }));
+	return on;
 }
 
-TEST_F(pool, a_peer_that_vanishes_with_its_window_shut_times_out)
+/* The kernel measures the silence, so this takes real seconds. All the cases share them. */
+TEST_F(pool, a_peer_that_vanishes_times_out_in_every_state_and_one_that_reads_nothing_does_not)
 {
-	struct fin_stream *stream = lease(KEEPALIVE_NS);
-	struct outcome written = { 0 };
-
-	MUST(fin_stream_write(stream, data, TOO_MUCH, record, &written));
-	POLL_UNTIL(is_backing_off(stream));
-	VANISH();
-	RUN_UNTIL(sink.ends && written.calls);
-	EXPECT_EQ(-ETIMEDOUT, sink.end);
-	EXPECT_EQ(-ETIMEDOUT, written.result);
-}
-
-TEST_F(pool, a_live_peer_that_reads_nothing_for_long_is_not_cut_off)
-{
-	struct fin_stream *stream = lease(KEEPALIVE_NS);
+	static struct flow alive, window_shut, idle, idle_unacknowledged, unsent, request;
+	uint64_t alive_ns, request_ns;
 	size_t received = 0;
 
+	seek_privileges();
+	use_real_clock();
 	pattern_fill(data, TOO_MUCH, 0);
-	MUST(fin_stream_write(stream, data, TOO_MUCH, NULL, NULL));
-	run_for(4 * KEEPALIVE_NS);
-	ASSERT_EQ(0, sink.ends);
-	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ TOO_MUCH },
-			sizeof(int)));
-	POLL_UNTIL(!peer_drain(peer, &received) || received == TOO_MUCH);
+	/* The pool rounds this up to KEEPALIVE_NS. */
+	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = FIN_MS(1)));
+
+	open_flow(&alive, "alive");
+	send_data(&alive, TOO_MUCH);
+	alive_ns = fin_now();
+
+	open_flow(&window_shut, "window shut");
+	send_data(&window_shut, TOO_MUCH);
+	while (!is_backing_off(window_shut.stream))
+		run_for(FIN_MS(20));
+	VANISH(&window_shut);
+
+	open_flow(&idle, "idle");
+	VANISH(&idle);
+	fin_pool_release(idle.stream);
+
+	open_flow(&idle_unacknowledged, "idle and unacknowledged");
+	VANISH(&idle_unacknowledged);
+	send_data(&idle_unacknowledged, 7);
+	RUN_UNTIL(idle_unacknowledged.written.calls);
+	fin_pool_release(idle_unacknowledged.stream);
+
+	open_flow(&unsent, "unsent");
+	VANISH(&unsent);
+	send_data(&unsent, TOO_MUCH);
+	fin_pool_release(unsent.stream);
+
+	request_ns = fin_now();
+	open_flow(&request, "request");
+	VANISH(&request);
+	send_data(&request, 7);
+
+	RUN_UNTIL(request.sink.ends);
+	EXPECT_EQ(-ETIMEDOUT, request.sink.end);
+	EXPECT_GE(fin_now() - request_ns, 2 * KEEPALIVE_NS - FIN_MS(20));
+	fin_pool_release(request.stream);
+	EXPECT_EQ(0, stats_of(&request).available);
+
+	RUN_UNTIL(window_shut.sink.ends && window_shut.written.calls);
+	EXPECT_EQ(-ETIMEDOUT, window_shut.sink.end);
+	EXPECT_EQ(-ETIMEDOUT, window_shut.written.result);
+
+	RUN_UNTIL(stats_of(&idle).closed[FIN_CLOSED_RESET]);
+	RUN_UNTIL(stats_of(&idle_unacknowledged).closed[FIN_CLOSED_RESET]);
+
+	RUN_UNTIL(unsent.written.calls);
+	EXPECT_EQ(-ETIMEDOUT, unsent.written.result);
+	EXPECT_EQ(0, stats_of(&unsent).leased + stats_of(&unsent).available);
+
+	while (fin_now() < alive_ns + 4 * KEEPALIVE_NS)
+		run_for(FIN_MS(100));
+	ASSERT_EQ(0, alive.sink.ends);
+	set_option(fin_stream_fd(alive.stream), SOL_SOCKET, SO_SNDBUF, TOO_MUCH);
+	POLL_UNTIL(!peer_drain(alive.peer, &received) || received == TOO_MUCH);
 	EXPECT_EQ(TOO_MUCH, received);
 }
 
-TEST_F(pool, an_idle_connection_with_an_unacknowledged_write_is_closed)
+TEST_F(pool, keepalive_is_on_by_default)
 {
-	struct fin_stream *stream = lease(FIN_MS(1));
-
-	VANISH();
-	MUST(AWAIT(fin_stream_write(stream, "request", 7, record, &waited)));
-	fin_pool_release(stream);
-	EXPECT_EQ(1, stats().available);
-	RUN_UNTIL(closed_for(FIN_CLOSED_RESET));
-}
-
-TEST_F(pool, a_released_connection_with_an_unsent_write_gives_up_its_slot)
-{
-	struct fin_stream *stream = lease(KEEPALIVE_NS);
-	fin_op op;
-
-	VANISH();
-	op = fin_stream_write(stream, data, TOO_MUCH, record, &waited);
-	fin_pool_release(stream);
-	EXPECT_EQ(-ETIMEDOUT, AWAIT(op));
-	EXPECT_EQ(0, stats().leased + stats().available);
+	EXPECT_TRUE(has_keepalive(acquire(route)));
 }
 
 TEST_F(pool, without_a_keepalive_a_silent_peer_is_left_to_the_kernel)
 {
-	struct fin_stream *stream = lease(FIN_NEVER);
-	int on;
+	static struct flow flow;
 
-	VANISH();
-	MUST(fin_stream_write(stream, "request", 7, NULL, NULL));
-	run_for(FIN_MS(300));
-	EXPECT_EQ(0, sink.ends);
-	MUST(getsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_KEEPALIVE, &on,
-			&(socklen_t){ sizeof(on) }));
-	EXPECT_EQ(0, on);
+	seek_privileges();
+	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = FIN_NEVER));
+	open_flow(&flow, NULL);
+	VANISH(&flow);
+	send_data(&flow, 7);
+	fast_forward(FIN_SEC(10));
+	EXPECT_EQ(0, flow.sink.ends);
+	EXPECT_FALSE(has_keepalive(flow.stream));
 }
 
 TEST_HARNESS_MAIN

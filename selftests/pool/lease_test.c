@@ -128,7 +128,7 @@ TEST_F(pool, the_queue_is_bounded_and_its_waiters_can_time_out)
 	op = start_acquire(route, &waited);
 	EXPECT_EQ(-EAGAIN, start_acquire(route, &waited));
 	fin_op_deadline(loop, op, FIN_MS(5));
-	EXPECT_EQ(-ETIME, AWAIT(op));
+	EXPECT_EQ(-ETIME, fast_forward_to_end(op));
 	EXPECT_EQ(0, stats().pending);
 }
 
@@ -168,7 +168,7 @@ TEST_F(pool, a_connect_that_gets_no_answer_times_out)
 {
 	reopen_pool(FIN_OPTS(fin_pool_opts, .connect_timeout_ns = FIN_MS(20)));
 	backend_go_silent();
-	EXPECT_EQ(-ETIMEDOUT, AWAIT(start_acquire(route, &waited)));
+	EXPECT_EQ(-ETIMEDOUT, fast_forward_to_end(start_acquire(route, &waited)));
 	EXPECT_EQ(0, stats().connecting);
 }
 
@@ -186,6 +186,7 @@ TEST_F(pool, a_connect_that_nobody_waits_for_gives_way_to_another_route)
 	fin_op_cancel(loop, op);
 	EXPECT_EQ(-ECANCELED, AWAIT(op));
 
+	fast_forward(FIN_SEC(1));
 	own(peer_listen(&addr, "[::1]:0"));
 	MUST(fin_pool_route(pool, &healthy, fin_addr_format(&addr, text), NULL));
 	EXPECT_EQ(0, AWAIT(start_acquire(healthy, &waited)));
@@ -363,6 +364,7 @@ TEST_F(pool, a_release_does_not_wait_for_ever_on_a_peer_that_reads_nothing)
 	static char large[16 << 20];
 	struct fin_stream *stream = acquire(route);
 
+	use_real_clock();
 	fin_stream_set_timeouts(stream, 0, FIN_MS(20));
 	fin_stream_write(stream, large, sizeof(large), NULL, NULL);
 	fin_pool_release(stream);

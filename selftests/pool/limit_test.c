@@ -63,13 +63,14 @@ TEST_F(pool, warm_connections_are_made_kept_past_the_idle_timeout_and_replaced)
 	reopen_pool(FIN_OPTS(fin_pool_opts, .idle_timeout_ns = FIN_MS(5)));
 	fin_route_set_limits(route, 0, 3);
 	RUN_UNTIL(stats().available == 3);
-	run_for(FIN_MS(30));
+	fast_forward(FIN_MS(30));
 	EXPECT_TRUE(stats().available == 3 && stats().opened == 3);
 
 	close(backend_accept());
-	RUN_UNTIL(stats().opened == 4);
+	RUN_UNTIL(closed_for(FIN_CLOSED_FIN));
+	FAST_FORWARD_UNTIL((await_connects(), stats().opened == 4));
 	fin_route_set_limits(route, 0, 1);
-	RUN_UNTIL(stats().available == 1);
+	FAST_FORWARD_UNTIL(stats().available == 1);
 	make_idle(1, &fd, &peer);
 	own(peer);
 	EXPECT_EQ(4, stats().opened);
@@ -81,10 +82,10 @@ TEST_F(pool, a_warm_route_backs_off_while_its_backend_is_down_and_recovers_by_it
 
 	close(backend);
 	fin_route_set_limits(route, 0, 2);
-	RUN_UNTIL(stats().failed == 6);
+	FAST_FORWARD_UNTIL((await_connects(), stats().failed == 6));
 	EXPECT_GE(fin_now() - start_ns, FIN_MS(100 + 200));
 	backend = peer_listen(&backend_addr, target);
-	RUN_UNTIL(stats().available == 2);
+	FAST_FORWARD_UNTIL((await_connects(), stats().available == 2));
 }
 
 TEST_F(pool, warmth_gives_way_to_a_waiter_and_takes_no_room_back)
@@ -93,7 +94,7 @@ TEST_F(pool, warmth_gives_way_to_a_waiter_and_takes_no_room_back)
 	fin_route_set_limits(route, 0, 2);
 	RUN_UNTIL(stats().available == 2);
 	fin_pool_release(acquire(route_with_key("other")));
-	run_for(FIN_MS(250));
+	fast_forward(FIN_MS(250));
 	EXPECT_TRUE(stats().opened == 3 && stats().available == 2);
 }
 
@@ -168,7 +169,7 @@ TEST_F(pool, a_drain_that_meets_its_deadline_closes_the_pool_and_not_the_lease)
 	fin_op op = fin_pool_drain(pool, record, &waited);
 
 	fin_op_deadline(loop, op, FIN_MS(5));
-	EXPECT_EQ(-ETIME, AWAIT(op));
+	EXPECT_EQ(-ETIME, fast_forward_to_end(op));
 	EXPECT_EQ(NULL, fin_pool_route_of(stream));
 	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
 }

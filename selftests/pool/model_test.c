@@ -3,6 +3,8 @@
  * Seeded steps on a pool, with its counts checked against a model after each. Some routes have one
  * backend, and others a list or a name, of which some addresses refuse.
  */
+#include "pool/pool.h"
+
 #include "backend.h"
 #include "library.h"
 
@@ -72,7 +74,10 @@ static void check_route(int index, struct fin_pool_stats *sum)
 	/* One whose connection has failed has left the queue, and its callback is on the way. */
 	CHECK(figures.pending <= pending && pending - figures.pending <= figures.failed);
 	CHECK(figures.opened - closed == total_of(&figures) - figures.connecting);
-	CHECK(total_of(&figures) <= figures.max || !(figures.available + figures.held_back));
+	/* A lower limit closes idle connections at once, but lets a probe run its few milliseconds. */
+	CHECK(total_of(&figures) <= figures.max ||
+	      figures.available + figures.held_back ==
+		      routes[index]->group.slots.count[CONN_PROBING]);
 	sum->leased += figures.leased;
 	sum->available += figures.available;
 	sum->held_back += figures.held_back;
@@ -119,6 +124,14 @@ static bool is_at_rest(void)
 			return false;
 	}
 	return true;
+}
+
+static void come_to_rest(void)
+{
+	while (!is_at_rest()) {
+		advance_clock(FIN_MS(1));
+		await_connects();
+	}
 }
 
 static void record_lease(struct caller *caller, void *lease, int error)
@@ -235,7 +248,6 @@ static void make_routes(void)
 	}
 }
 
-/* Idle connections expire by the clock, so a slow machine takes more steps to reuse as many. */
 static bool has_covered_enough(void)
 {
 	return reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported;
@@ -255,7 +267,7 @@ static void run_model(struct fin_pool_opts *opts)
 	for (int step = 0; step < rounds(40000) || !has_covered_enough(); step++) {
 		uint32_t choice = random_below(100);
 
-		CHECK(step < rounds(400000));
+		skip_time(FIN_US(10));
 		if (choice < 65)
 			move(&callers[random_below(step / 500 % 2 ? CALLERS : 8)]);
 		else if (choice < 90)
@@ -267,7 +279,7 @@ static void run_model(struct fin_pool_opts *opts)
 		else if (choice < 97)
 			fin_route_set_limits(routes[random_below(ROUTES)], random_below(5), 0);
 		else
-			POLL_UNTIL(is_at_rest());
+			come_to_rest();
 		check_counts();
 	}
 	for (int i = 0; i < CALLERS; i++) {

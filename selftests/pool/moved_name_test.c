@@ -3,6 +3,7 @@
 #include "pool/pool.h"
 
 #include "caller.h"
+#include "private_port.h"
 
 #define BOUND_S 30
 
@@ -11,13 +12,13 @@ static uint16_t port;
 
 static void listen_on_hosts(void)
 {
+	port = private_port();
 	for (int host = 1; host <= 9; host++) {
 		struct fin_addr addr;
 		char where[32];
 
 		snprintf(where, sizeof(where), "127.0.0.%d:%u", host, port);
 		own(peer_listen(&addr, where));
-		port = fin_addr_port(&addr);
 	}
 	snprintf(name, sizeof(name), "app.test:%u", port);
 }

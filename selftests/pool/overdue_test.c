@@ -18,8 +18,10 @@ TEST_F(pool, leaked_leases_whose_peers_have_closed_leave_close_wait_and_free_the
 		peer = backend_accept();
 		MUST(write(peer, "answer", 6));
 		close(peer);
+		ASSERT_TRUE(await_state(fin_stream_fd(leaked[i]), TCP_CLOSE_WAIT));
 	}
 	MUST(start_acquire(route, &next));
+	advance_clock(FIN_MS(20));
 	RUN_UNTIL(next.calls && stats().reclaimed == LEAKS);
 	EXPECT_EQ(0, next.result);
 	EXPECT_EQ(1, stats().leased);
@@ -48,12 +50,13 @@ TEST_F(pool, an_overdue_lease_keeps_its_slot_until_its_peer_closes)
 	reopen_pool(FIN_OPTS(fin_pool_opts, .lease_timeout_ns = FIN_MS(1)));
 	stream = acquire(route);
 	peer = backend_accept();
-	RUN_UNTIL(stats().overdue);
+	FAST_FORWARD_UNTIL(stats().overdue);
 	MUST(fin_stream_write(stream, "late", 4, NULL, NULL));
 	EXPECT_TRUE(peer_receives(peer, "late"));
 	EXPECT_EQ(1, stats().leased);
 	peer_reset(peer);
-	RUN_UNTIL(stats().reclaimed);
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE));
+	FAST_FORWARD_UNTIL(stats().reclaimed);
 	EXPECT_EQ(1, stats().overdue);
 	EXPECT_EQ(1, closed_for(FIN_CLOSED_RESET));
 }
@@ -66,7 +69,8 @@ TEST_F(pool, a_lease_that_is_not_overdue_may_write_to_a_peer_that_has_half_close
 	MUST(fin_stream_write(stream, "a", 1, NULL, NULL));
 	EXPECT_TRUE(peer_receives(peer, "a"));
 	MUST(shutdown(peer, SHUT_WR));
-	run_for(FIN_MS(300));
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE_WAIT));
+	fast_forward(FIN_SEC(1));
 	MUST(fin_stream_write(stream, "b", 1, NULL, NULL));
 	EXPECT_TRUE(peer_receives(peer, "b"));
 }
@@ -87,8 +91,10 @@ TEST_F(pool, an_overdue_lease_finishes_its_writes_first)
 	MUST(fin_stream_write(stream, upload, sizeof(upload), record, &written));
 	POLL_UNTIL(is_readable(peer));
 	MUST(shutdown(peer, SHUT_WR));
-	run_for(FIN_MS(300));
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE_WAIT));
+	fast_forward(FIN_SEC(1));
 	EXPECT_EQ(0, stats().reclaimed);
+	thaw_clock();
 	POLL_UNTIL(!peer_drain(peer, &received));
 	EXPECT_EQ(sizeof(upload), received);
 	EXPECT_EQ(1, stats().reclaimed);
@@ -101,7 +107,8 @@ TEST_F(pool, a_drain_does_not_wait_for_such_a_lease)
 	reopen_pool(FIN_OPTS(fin_pool_opts, .lease_timeout_ns = FIN_MS(1)));
 	stream = acquire(route);
 	close(backend_accept());
-	EXPECT_EQ(0, AWAIT(fin_pool_drain(pool, record, &waited)));
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE_WAIT));
+	EXPECT_EQ(0, fast_forward_to_end(fin_pool_drain(pool, record, &waited)));
 	run_iterations(2);
 	EXPECT_FALSE(fin_is_closing(stream));
 	fin_pool_release(stream);

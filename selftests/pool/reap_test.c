@@ -28,6 +28,7 @@ TEST_F(pool, a_hundred_closed_by_the_peer_all_go_with_no_further_request)
 {
 	int fds[100], peers[100], before = count_fds();
 
+	use_real_clock();
 	make_idle(100, fds, peers);
 	EXPECT_EQ(100, stats().available);
 	for (int i = 0; i < 100; i++)
@@ -110,7 +111,7 @@ TEST_F(pool, after_a_stall_before_the_first_write_it_is_checked_again)
 		make_idle(1, &fd, &peer);
 		stream = acquire(route);
 		break_while_blocked(way, fd, peer);
-		usleep(1000);
+		skip_time(FIN_MS(1));
 		fin_stream_read(stream, collect, &sink);
 		EXPECT_EQ(-FIN_ENOTSENT,
 			  AWAIT(fin_stream_write(stream, "POST", 4, record, &waited)));
@@ -129,7 +130,7 @@ TEST_F(pool, a_stall_alone_does_not_fail_the_write)
 
 	make_idle(1, &fd, &peer);
 	stream = acquire(route);
-	usleep(1000);
+	skip_time(FIN_MS(1));
 	fin_stream_write(stream, "POST", 4, NULL, NULL);
 	EXPECT_TRUE(peer_receives(own(peer), "POST"));
 }
@@ -141,7 +142,7 @@ TEST_F(pool, a_greeting_on_a_new_connection_is_not_stray)
 	int peer = own(backend_accept());
 
 	ASSERT_EQ(3, write(peer, "220", 3));
-	usleep(1000);
+	skip_time(FIN_MS(1));
 	EXPECT_EQ(4, AWAIT(fin_stream_write(stream, "HELO", 4, record, &waited)));
 	fin_stream_read(stream, collect, &sink);
 	RUN_UNTIL(sink.len);
@@ -185,10 +186,12 @@ TEST_F(pool, a_leased_connection_is_left_alone_when_the_peer_half_closes)
 	struct fin_stream *stream;
 	int fd, peer;
 
+	use_real_clock();
 	make_idle(1, &fd, &peer);
 	stream = acquire(route);
 	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "a", 1, record, &waited)));
 	shutdown(own(peer), SHUT_WR);
+	ASSERT_TRUE(await_readable(fd));
 	run_for(FIN_MS(30));
 	EXPECT_EQ(TCP_CLOSE_WAIT, tcp_state(fd));
 	fin_stream_write(stream, "b", 1, NULL, NULL);
@@ -364,6 +367,7 @@ static void finish_and_release(void *stream, const void *data, ssize_t len)
 
 TEST_F(pool, a_fin_that_comes_during_the_read_callback_teaches_it_nothing)
 {
+	use_real_clock();
 	learning = true;
 	reopen_pool(NULL);
 	for (int i = 1; i <= 4; i++) {

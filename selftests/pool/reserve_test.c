@@ -67,22 +67,20 @@ TEST_F(pool, a_reserved_connection_is_not_leased_near_the_peers_timeout)
 	struct fin_stream *stream = reserve_new(FIN_MS(100), &peer);
 
 	own(peer);
-	usleep(80000);
+	skip_time(FIN_MS(80));
 	EXPECT_EQ(-FIN_ECLOSED, fin_pool_take_reserved(stream));
 	RUN_UNTIL(destroyed.calls);
 }
 
 TEST_F(pool, a_reserved_connection_is_no_overdue_lease_and_holds_up_no_drain)
 {
-	uint64_t overdue;
 	int peer;
 
 	reopen_pool(FIN_OPTS(fin_pool_opts, .lease_timeout_ns = FIN_MS(1)));
 	reserve_new(0, &peer);
 	own(peer);
-	overdue = stats().overdue;
-	run_for(FIN_MS(5));
-	EXPECT_EQ(overdue, stats().overdue);
+	advance_clock(FIN_MS(5));
+	EXPECT_EQ(0, stats().overdue);
 	EXPECT_EQ(0, AWAIT(fin_pool_drain(pool, record, &waited)));
 	RUN_UNTIL(destroyed.calls);
 }

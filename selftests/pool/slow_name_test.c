@@ -22,6 +22,22 @@ static int count_backends(const struct fin_route *of)
 	return count;
 }
 
+/* A lookup that takes this long asks for each family on its own. */
+#define SLOW_LOOKUP_NS FIN_MS(250)
+
+/*
+ * The first connect needs an answer from another thread, and then a timer. The clock waits ever
+ * longer for that thread, and so uses up little of the time for which the pool awaits more.
+ */
+static void await_first_refusal(void)
+{
+	fast_forward(SLOW_LOOKUP_NS);
+	for (useconds_t pause_us = 500; !stats().failed; pause_us *= 2) {
+		usleep(pause_us);
+		advance_clock(FIN_MS(50));
+	}
+}
+
 TEST_F(pool, acquires_for_a_hung_name_do_not_hold_up_a_healthy_one)
 {
 	struct outcome hung = { 0 };
@@ -33,6 +49,7 @@ TEST_F(pool, acquires_for_a_hung_name_do_not_hold_up_a_healthy_one)
 	stall_lookups("hung", EVERY_FAMILY);
 	for (int i = 0; i < 20; i++)
 		MUST(start_acquire(route_to("hung.test", i), &hung));
+	fast_forward(SLOW_LOOKUP_NS);
 	POLL_UNTIL(test_family_lookups() == 2);
 	acquire(route_to("app.test", 0));
 	EXPECT_EQ(0, hung.calls);
@@ -44,6 +61,7 @@ TEST_F(pool, acquires_for_a_hung_name_do_not_hold_up_a_healthy_one)
 
 TEST_F(pool, acquires_go_on_with_the_family_that_has_answered)
 {
+	thaw_clock();
 	route = route_to("app.test", 0);
 	set_test_name("::1 127.0.0.1");
 	stall_lookups("", AF_INET6);
@@ -57,36 +75,35 @@ TEST_F(pool, acquires_go_on_with_the_family_that_has_answered)
 
 TEST_F(pool, an_acquire_waits_for_the_other_family_if_the_first_refuses)
 {
-	uint64_t started_ns;
-	ssize_t result;
+	struct outcome lease = { 0 };
 
 	set_test_name("::1 127.0.0.1");
-	/* On a busy machine, the answer can come after the second for which the pool waits. */
-	do {
-		fin_op op;
-
-		reopen_pool(NULL);
-		stall_lookups("", AF_INET);
-		started_ns = fin_now();
-		op = start_acquire(route_to("app.test", 0), &waited);
-		RUN_UNTIL(stats().failed);
-		stall_resolver(false);
-		result = fin_op_deadline(loop, op, FIN_NEVER) ?: AWAIT(op);
-	} while (result && fin_now() - started_ns > FIN_SEC(1));
-	EXPECT_EQ(0, result);
+	stall_lookups("", AF_INET);
+	MUST(start_acquire(route_to("app.test", 0), &lease));
+	await_first_refusal();
+	stall_resolver(false);
+	RUN_UNTIL(lease.calls);
+	EXPECT_EQ(0, lease.result);
 }
 
 TEST_F(pool, the_wait_for_the_other_family_ends_and_makes_few_connects)
 {
+	struct outcome lease = { 0 };
+
 	set_test_name("::1 127.0.0.2");
 	stall_lookups("", AF_INET6);
-	EXPECT_EQ(-ECONNREFUSED, AWAIT(start_acquire(route_to("app.test", 0), &waited)));
+	MUST(start_acquire(route_to("app.test", 0), &lease));
+	await_first_refusal();
+	FAST_FORWARD_UNTIL(lease.calls || stats().failed > 1);
+	RUN_UNTIL(lease.calls);
+	EXPECT_EQ(-ECONNREFUSED, lease.result);
 	EXPECT_LE(stats().failed, 2);
 	stall_resolver(false);
 }
 
 TEST_F(pool, an_early_answer_replaces_only_the_addresses_of_its_family)
 {
+	struct outcome lease = { 0 };
 	char text[FIN_ADDR_TEXT_MAX];
 	struct fin_addr addr;
 
@@ -95,7 +112,13 @@ TEST_F(pool, an_early_answer_replaces_only_the_addresses_of_its_family)
 	fin_pool_discard(acquire(route));
 	set_test_name("::1 127.0.0.2");
 	stall_lookups("", AF_INET6);
-	fin_pool_discard(acquire(route));
+	MUST(start_acquire(route, &lease));
+	/* By now the acquire has stopped waiting for the lookup, and uses the known addresses. */
+	fast_forward(FIN_MS(150));
+	RUN_UNTIL(lease.calls);
+	ASSERT_EQ(0, lease.result);
+	fin_pool_discard(lease.stream);
+	thaw_clock();
 	POLL_UNTIL(!fin_route_get_backend(route, 1, &addr, NULL) &&
 		   strstr(fin_addr_format(&addr, text), "127.0.0.2"));
 	EXPECT_EQ(2, count_backends(route));

@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The pool's deadlines, and keeping clear of the peer's. */
-#include <linux/filter.h>
-
 #include "backend.h"
 
 TEST_F(pool, an_idle_connection_goes_at_its_timeout_and_not_before)
 {
-	uint64_t released_ns;
 	int fd, peer;
 
 	reopen_pool(FIN_OPTS(fin_pool_opts, .idle_timeout_ns = FIN_MS(30)));
-	released_ns = fin_now();
 	make_idle(1, &fd, &peer);
-	RUN_UNTIL(closed_for(FIN_CLOSED_IDLE));
-	EXPECT_GE(fin_now() - released_ns, FIN_MS(30));
+	advance_clock(FIN_MS(29));
+	EXPECT_EQ(1, stats().available);
+	advance_clock(FIN_MS(1));
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_IDLE));
 	POLL_UNTIL(is_readable(peer));
 	close(peer);
 	EXPECT_EQ(0, count_threads("finloop"));
@@ -25,30 +23,28 @@ TEST_F(pool, a_loop_that_is_late_still_hands_out_nothing_past_its_time)
 
 	reopen_pool(FIN_OPTS(fin_pool_opts, .lifetime_ns = FIN_MS(20)));
 	stream = acquire(route);
-	usleep(25000);
+	skip_time(FIN_MS(20));
 	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
 	fin_pool_release(stream);
 	EXPECT_EQ(1, closed_for(FIN_CLOSED_LIFETIME));
 
 	fin_pool_release(acquire(route));
-	usleep(25000);
+	skip_time(FIN_MS(20));
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 }
 
 TEST_F(pool, lifetimes_are_spread_out)
 {
-	uint64_t start_ns = fin_now(), first_ns;
-
 	reopen_pool(FIN_OPTS(fin_pool_opts, .lifetime_ns = FIN_SEC(1)));
 	fin_route_set_limits(route, 0, 50);
 	RUN_UNTIL(stats().available == 50);
 	fin_route_set_limits(route, 0, 0);
-	RUN_UNTIL(closed_for(FIN_CLOSED_LIFETIME));
-	first_ns = fin_now();
-	EXPECT_GE(first_ns - start_ns, FIN_MS(800));
-	RUN_UNTIL(closed_for(FIN_CLOSED_LIFETIME) == 50);
-	EXPECT_GE(fin_now() - start_ns, FIN_MS(950));
-	EXPECT_GE(fin_now() - first_ns, FIN_MS(20));
+	advance_clock(FIN_MS(799));
+	EXPECT_EQ(50, stats().available);
+	advance_clock(FIN_MS(101));
+	EXPECT_TRUE(stats().available > 0 && stats().available < 50);
+	advance_clock(FIN_MS(100));
+	EXPECT_EQ(50, closed_for(FIN_CLOSED_LIFETIME));
 }
 
 TEST_F(pool, under_load_traffic_follows_a_name_that_moves_within_the_lifetime)
@@ -56,7 +52,6 @@ TEST_F(pool, under_load_traffic_follows_a_name_that_moves_within_the_lifetime)
 	char name[32], text[FIN_ADDR_TEXT_MAX];
 	struct fin_route *named;
 	struct fin_addr addr;
-	uint64_t moved_ns, asked_ns;
 
 	snprintf(text, sizeof(text), "127.0.0.2:%u", fin_addr_port(&backend_addr));
 	own(peer_listen(&addr, text));
@@ -68,12 +63,11 @@ TEST_F(pool, under_load_traffic_follows_a_name_that_moves_within_the_lifetime)
 	fin_pool_release(acquire(named));
 
 	set_test_name("127.0.0.2");
-	moved_ns = fin_now();
-	do {
-		asked_ns = fin_now();
+	for (int i = 0; i < 20; i++) {
+		advance_clock(FIN_MS(10));
 		MUST(fin_stream_peer_addr(acquire(named), &addr));
 		fin_pool_release(waited.stream);
-	} while (asked_ns < moved_ns + FIN_MS(200));
+	}
 	EXPECT_STREQ(text, fin_addr_format(&addr, (char[FIN_ADDR_TEXT_MAX]){ 0 }));
 	EXPECT_GT(stats().reused, 0);
 }
@@ -103,44 +97,23 @@ TEST_F(pool, a_forgotten_lease_is_reported_once_by_its_label_and_waiters_time_ou
 	MUST(AWAIT(op));
 	forgotten = waited.stream;
 
-	EXPECT_EQ(-ETIME, AWAIT(start_acquire(route, &waited)));
+	EXPECT_EQ(-ETIME, fast_forward_to_end(start_acquire(route, &waited)));
 	EXPECT_TRUE(overdue.calls == 1 && overdue.stream == forgotten);
 	EXPECT_STREQ("checkout.c:42", overdue_label);
 	EXPECT_TRUE(stats().overdue == 1 && stats().timed_out == 1);
-}
-
-TEST_F(pool, keepalive_is_on_by_default_and_ends_a_flow_that_is_silently_discarded)
-{
-	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-	int fd, peer, on;
-
-	MUST(getsockopt(fin_stream_fd(acquire(route)), SOL_SOCKET, SO_KEEPALIVE, &on,
-			&(socklen_t){ sizeof(on) }));
-	EXPECT_EQ(1, on);
-	own(backend_accept());
-
-	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = FIN_SEC(1)));
-	make_idle(1, &fd, &peer);
-	if (setsockopt(own(peer), SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){ 1, &drop },
-		       sizeof(struct sock_fprog))) {
-		ASSERT_EQ(EPERM, errno);
-		SKIP(return, "on this kernel a filter on a TCP socket needs privileges");
-	}
-	RUN_UNTIL(closed_for(FIN_CLOSED_RESET));
 }
 
 TEST_F(pool, near_an_announced_timeout_a_connection_is_kept_open_and_not_used)
 {
 	struct fin_stream *stream = acquire(route);
 	int peer = backend_accept();
-	uint64_t released_ns;
 
 	fin_pool_release_for(stream, FIN_SEC(10));
+	advance_clock(FIN_SEC(6));
 	EXPECT_EQ(stream, acquire(route));
-	released_ns = fin_now();
-	fin_pool_release_for(stream, FIN_MS(500));
-	RUN_UNTIL(stats().held_back);
-	EXPECT_GE(fin_now() - released_ns, FIN_MS(300));
+	fin_pool_release_for(stream, FIN_SEC(10));
+	advance_clock(FIN_SEC(8));
+	EXPECT_EQ(1, stats().held_back);
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 	EXPECT_FALSE(is_readable(peer));
 	close(peer);
@@ -151,25 +124,32 @@ TEST_F(pool, an_announced_timeout_does_not_limit_the_next_lease_and_is_not_waite
 {
 	struct fin_stream *stream = acquire(route);
 
-	fin_pool_release_for(stream, FIN_MS(400));
+	fin_pool_release_for(stream, FIN_SEC(10));
 	EXPECT_EQ(stream, acquire(route));
-	run_for(FIN_MS(850));
+	advance_clock(FIN_SEC(21));
 	EXPECT_EQ(1, AWAIT(fin_stream_write(stream, "x", 1, record, &waited)));
 	fin_pool_release_for(stream, FIN_MS(5));
-	RUN_UNTIL(closed_for(FIN_CLOSED_IDLE));
+	advance_clock(FIN_MS(10));
+	EXPECT_EQ(1, closed_for(FIN_CLOSED_IDLE));
 }
 
 static void teach_timeout(uint64_t timeout_ns)
 {
-	for (uint64_t i = 0; i < 3; i++) {
+	for (int i = 0; i < 3; i++) {
 		int fd, peer;
 
 		CHECK(stats().learned_timeout_ns == FIN_NEVER);
 		make_idle(1, &fd, &peer);
-		run_for(timeout_ns);
-		close(peer);
-		RUN_UNTIL(closed_for(FIN_CLOSED_FIN) > i);
+		time_out_idle(peer, timeout_ns);
 	}
+}
+
+static uint64_t round_trip_ns(int fd)
+{
+	struct tcp_info info;
+
+	MUST(getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }));
+	return FIN_US(info.tcpi_rtt);
 }
 
 TEST_F(pool, it_learns_the_peers_timeout_and_sets_connections_aside_between_08_and_2_of_it)
@@ -179,17 +159,20 @@ TEST_F(pool, it_learns_the_peers_timeout_and_sets_connections_aside_between_08_a
 
 	learning = true;
 	reopen_pool(NULL);
-	teach_timeout(FIN_MS(200));
+	teach_timeout(FIN_MS(50));
 	timeout_ns = stats().learned_timeout_ns;
-	ASSERT_TRUE(timeout_ns >= FIN_MS(200) && timeout_ns != FIN_NEVER);
+	ASSERT_TRUE(timeout_ns >= FIN_MS(50) && timeout_ns != FIN_NEVER);
 
 	released_ns = fin_now();
 	make_idle(1, &fd, &peer);
-	RUN_UNTIL(stats().held_back);
-	EXPECT_GE(fin_now() - released_ns, timeout_ns / 2);
+	while (!stats().held_back)
+		advance_clock(timeout_ns / 100);
+	EXPECT_GE(fin_now() - released_ns + round_trip_ns(fd), timeout_ns / 100 * 80);
+	EXPECT_LE(fin_now() - released_ns, timeout_ns / 100 * 82);
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
-	RUN_UNTIL(stats().available);
-	EXPECT_GE(fin_now() - released_ns, 2 * timeout_ns);
+	advance_clock(released_ns + timeout_ns / 100 * 199 - fin_now());
+	EXPECT_EQ(0, stats().available);
+	advance_clock(timeout_ns / 100 * 2);
 	EXPECT_EQ(fd, fin_stream_fd(acquire(route)));
 	close(peer);
 }
@@ -198,13 +181,15 @@ TEST_F(pool, a_connection_set_aside_gives_up_its_slot_on_demand)
 {
 	reopen_pool(FIN_OPTS(fin_pool_opts, .max_per_route = 1));
 	fin_pool_release_for(acquire(route), FIN_MS(500));
-	RUN_UNTIL(stats().held_back);
+	advance_clock(FIN_MS(400));
+	ASSERT_EQ(1, stats().held_back);
 	EXPECT_FALSE(fin_pool_was_idle(acquire(route)));
 	EXPECT_EQ(1, closed_for(FIN_CLOSED_ROOM));
 }
 
 TEST_F(pool, a_fin_from_during_the_lease_teaches_it_nothing)
 {
+	use_real_clock();
 	learning = true;
 	reopen_pool(NULL);
 	for (uint64_t i = 0; i < 4; i++) {

@@ -6,7 +6,7 @@
 #include "backend.h"
 #include "link.h"
 
-#define ROUND_TRIP_NS FIN_MS(30)
+#define ROUND_TRIP_NS FIN_MS(2)
 #define REQUEST	      "request"
 
 static bool is_foreign;
@@ -246,7 +246,7 @@ static ssize_t verdict_after_half_close(size_t bytes_read)
 {
 	char text[sizeof(REQUEST)];
 
-	for (int tries = 0; tries < 20; tries++) {
+	for (;;) {
 		ssize_t result;
 
 		send_held_request();
@@ -266,7 +266,6 @@ static ssize_t verdict_after_half_close(size_t bytes_read)
 		run_iterations(2);
 		lease_used_connection();
 	}
-	return -EAGAIN;
 }
 
 TEST_F(crossing, a_half_close_a_read_and_an_abort_look_like_an_early_close)
