@@ -225,16 +225,15 @@ TEST_F(client, an_announced_timeout_limits_reuse_and_not_a_response)
 {
 	const char *response = "HTTP/1.1 204 OK\r\nKeep-Alive: timeout=2\r\n\r\n";
 	int fd = own(make_idle(response));
-	uint64_t idle_ns;
 
 	MUST(START(0));
 	receive_head(fd);
-	run_for(FIN_SEC(3));
-	idle_ns = fin_now();
+	advance_clock(FIN_SEC(5));
 	send_text(fd, response);
 	EXPECT_EQ(0, await_answer());
-	RUN_UNTIL(!stats().available);
-	EXPECT_GT(fin_now() - idle_ns, FIN_SEC(1));
+	advance_clock(FIN_SEC(1));
+	EXPECT_EQ(1, stats().available);
+	advance_clock(FIN_MS(600));
 	EXPECT_EQ(1, stats().held_back);
 	own(make_idle(OK));
 	EXPECT_EQ(2, stats().opened);
@@ -261,12 +260,13 @@ static bool send_pattern(int fd, size_t *offset, size_t total)
 
 TEST_F(client, a_paused_download_holds_the_server_back_and_then_arrives_whole)
 {
-	size_t total = 16 << 20, sent = 0;
+	size_t total = 2 << 20, sent = 0;
 	int fd;
 
 	request = MUST(START(.on_body = check_piece));
 	fin_http_pause(client, request);
-	fd = own(answer_with("HTTP/1.1 200 OK\r\nContent-Length: 16777216\r\n\r\n"));
+	fd = own(answer_with("HTTP/1.1 200 OK\r\nContent-Length: 2097152\r\n\r\n"));
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, 100000);
 	POLL_UNTIL(send_pattern(fd, &sent, total));
 	run_iterations(10);
 	EXPECT_EQ(0, answer.streamed);

@@ -26,12 +26,10 @@ static int fd_to_close;
 /* Loopback has delivered the FIN once our side has left FIN_WAIT1. */
 static void close_and_await_fin(void *ctx)
 {
-	uint64_t start_ns = fin_now();
-
 	shutdown(fd_to_close, SHUT_WR);
-	while (tcp_state(fd_to_close) == TCP_FIN_WAIT1 && fin_now() - start_ns < WAIT_LIMIT_NS)
+	while (tcp_state(fd_to_close) == TCP_FIN_WAIT1)
 		usleep(1000);
-	usleep(1000);
+	skip_time(FIN_MS(1));
 }
 
 TEST_F(client, a_post_from_a_callback_that_blocked_is_sent_once_on_a_new_connection)
@@ -149,6 +147,7 @@ TEST_F(client, an_unasked_408_evicts_at_once)
 static const char *time_out(fin_op op)
 {
 	MUST(fin_op_deadline(loop, op, FIN_MS(5)));
+	advance_clock(FIN_MS(5));
 	CHECK(await_answer() == -ETIME);
 	return answer.message;
 }
@@ -213,6 +212,7 @@ TEST_F(client, a_deadline_names_the_stage_after_sending_and_frees_the_only_slot)
 
 TEST_F(client, a_flow_that_is_silently_discarded_ends_by_a_timeout)
 {
+	use_real_clock();
 	REOPEN_CLIENT(.timeout_ns = FIN_MS(20));
 	MUST(START(0));
 	EXPECT_EQ(-ETIME, await_answer());
@@ -265,7 +265,8 @@ TEST_F(client, requests_follow_a_name_that_moves_within_the_lifetime)
 	set_test_name("127.0.0.2");
 	sprintf(where, "127.0.0.2:%u", fin_addr_port(&backend_addr));
 	backend = own(peer_listen(&backend_addr, where));
-	RUN_UNTIL(stats().closed[FIN_CLOSED_LIFETIME]);
+	advance_clock(FIN_MS(30));
+	EXPECT_EQ(1, (int)stats().closed[FIN_CLOSED_LIFETIME]);
 	own(make_idle(OK));
 }
 
@@ -287,6 +288,8 @@ TEST_F(client, a_caller_that_is_slow_to_write_is_not_a_stall)
 		      (struct fin_pool_opts){ .acquire_timeout_ns = FIN_NEVER });
 	op = MUST(START(.body_len = 1, .on_writable = count_writable));
 	RUN_UNTIL(answer.writables);
+	/* A stall is measured with the kernel's times. */
+	use_real_clock();
 	run_for(FIN_MS(30));
 	EXPECT_EQ(0, fin_http_write(client, op, "x", 1));
 	EXPECT_EQ(-ETIME, await_answer());

@@ -67,6 +67,8 @@ static struct end *reach_second(fin_op *op)
 			return end;
 		send_text(end->fd, OK);
 		MUST(await_answer());
+		RUN_UNTIL(!stats().connecting);
+		advance_clock(FIN_MS(100));
 		CHECK(fin_now() - start_ns < WAIT_LIMIT_NS);
 	}
 }
@@ -78,7 +80,7 @@ static int fail_on_second(enum fault fault)
 
 	run_iterations(2);
 	if (fault == IS_GIVEN_UP)
-		run_for(FIN_SEC(1));
+		advance_clock(FIN_SEC(1));
 	if (fault == DROPS)
 		shutdown(end->fd, SHUT_RDWR);
 	else if (fault == HANGS)
@@ -170,6 +172,7 @@ TEST_F(client, each_backend_gets_the_urls_host_or_with_the_flag_its_own)
 				   has_flag ? own_host[end->backend] : "\r\nHost: site.test\r\n");
 			send_text(end->fd, OK);
 			ASSERT_EQ(0, await_answer());
+			RUN_UNTIL(!stats().connecting);
 			seen |= 1 << end->backend;
 		}
 	}

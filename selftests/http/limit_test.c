@@ -7,6 +7,15 @@ static bool is_answered(int fd)
 	return is_readable(fd) && strstr(receive_until(fd, "hello"), "200 OK");
 }
 
+/* Ask on a new connection, and give the server @span_ns to make room for it. */
+static int ask_and_wait(uint64_t span_ns)
+{
+	int fd = ask(GET("/"));
+
+	fast_forward(span_ns);
+	return fd;
+}
+
 TEST_F(server, by_default_as_many_are_let_in_as_can_each_open_a_file)
 {
 	static struct fin_exchange *exchanges[100];
@@ -43,7 +52,7 @@ TEST_F(server, at_the_limit_the_longest_idle_gives_way_and_no_other)
 	exchange = await_held();
 	receive_until(older = ask(GET("/")), "hello");
 	receive_until(newer = ask(GET("/")), "hello");
-	receive_until(ask(GET("/")), "hello");
+	receive_until(ask_and_wait(FIN_MS(400)), "hello");
 	EXPECT_STREQ("", receive_all(older));
 	send_text(newer, GET("/"));
 	receive_until(newer, "hello");
@@ -57,7 +66,7 @@ TEST_F(server, a_slow_head_gives_way_when_none_is_idle)
 
 	REOPEN_SERVER(.max_connections = 1, .head_timeout_ns = FIN_NEVER);
 	slow = ask("GET / HT");
-	receive_until(ask(GET("/")), "hello");
+	receive_until(ask_and_wait(FIN_MS(1200)), "hello");
 	EXPECT_STREQ("", receive_all(slow));
 }
 
@@ -114,7 +123,10 @@ TEST_F(server, closing_it_closes_those_that_wait_too)
 static bool send_one_byte(int fd)
 {
 	send(fd, "a", 1, MSG_NOSIGNAL);
-	run_for(FIN_MS(20));
+	run_iterations(2);
+	/* A timeout takes two rounds of timers. */
+	advance_clock(FIN_MS(10));
+	advance_clock(FIN_MS(10));
 	return is_readable(fd);
 }
 
@@ -165,12 +177,12 @@ TEST_F(server, a_stop_answers_connections_that_have_yet_to_ask_even_those_in_the
 	run_iterations(3);
 	in_backlog = ask("");
 	MUST(fin_http_server_drain(server, record, &waited));
-	run_for(FIN_MS(200));
+	fast_forward(FIN_MS(200));
 	send_text(accepted, GET("/"));
 	send_text(in_backlog, GET("/"));
 	EXPECT_HAS(receive_all(accepted), "Connection: close\r\n\r\nhello");
 	EXPECT_HAS(receive_all(in_backlog), "Connection: close\r\n\r\nhello");
-	EXPECT_EQ(0, AWAIT(1));
+	EXPECT_EQ(0, await_stop());
 }
 
 TEST_F(server, a_stop_answers_the_request_behind_a_response_that_said_keep_alive)
@@ -182,7 +194,7 @@ TEST_F(server, a_stop_answers_the_request_behind_a_response_that_said_keep_alive
 	MUST(fin_http_server_drain(server, record, &waited));
 	EXPECT_HAS(receive_until(fd, "first"), "Connection: keep-alive");
 	EXPECT_HAS(receive_all(fd), "Connection: close\r\n\r\nhello");
-	EXPECT_EQ(0, AWAIT(1));
+	EXPECT_EQ(0, await_stop());
 }
 
 TEST_F(server, a_stop_at_the_limit_answers_a_backlog_larger_than_the_descriptors)
@@ -203,7 +215,7 @@ TEST_F(server, a_stop_at_the_limit_answers_a_backlog_larger_than_the_descriptors
 		ASSERT_NE(NULL, strstr(receive_all(clients[i]), "Connection: close\r\n\r\nhello"));
 		shutdown(clients[i], SHUT_WR);
 	}
-	EXPECT_EQ(0, AWAIT(1));
+	EXPECT_EQ(0, await_stop());
 }
 
 TEST_F(server, a_deadline_on_the_stop_is_no_error_if_it_cuts_no_request)
@@ -214,19 +226,23 @@ TEST_F(server, a_deadline_on_the_stop_is_no_error_if_it_cuts_no_request)
 	run_iterations(3);
 	op = fin_http_server_drain(server, record, &waited);
 	fin_op_deadline(loop, op, FIN_MS(1));
-	EXPECT_EQ(0, AWAIT(op));
+	EXPECT_EQ(0, fast_forward_to_end(op));
 }
 
 TEST_F(server, at_the_limit_a_client_that_has_stopped_reading_gives_way)
 {
-	int file = MUST(open("file", O_RDWR | O_CREAT, 0600));
+	int file = MUST(open("file", O_RDWR | O_CREAT, 0600)), waiting;
 
 	MUST(ftruncate(file, 1 << 30));
 	REOPEN_SERVER(.max_connections = 1);
 	ask(GET("/x"));
 	MUST(fin_exchange_respond_file(await_held(),
 				       FIN_OPTS(fin_http_response, .body_len = 1 << 30), file, 0));
-	receive_until(ask(GET("/")), "hello");
+	/* Only the kernel knows for how long no bytes have left. */
+	use_real_clock();
+	waiting = ask(GET("/"));
+	RUN_UNTIL(requests == 2);
+	receive_until(waiting, "hello");
 }
 
 TEST_HARNESS_MAIN

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Client and server together, plain and under TLS, with random calls at both ends. */
 #include "certs.h"
+#include "fast_forward.h"
 #include "wire.h"
 
 #define SLOTS 8
@@ -215,6 +216,11 @@ static void step(void)
 	run_iterations(1);
 }
 
+static bool has_covered_enough(void)
+{
+	return succeeded > 10 + rounds(400) && failed > 10 + rounds(400);
+}
+
 RIG_FIXTURE(random);
 
 TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 300)
@@ -227,7 +233,7 @@ TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 3
 					       .flags = FIN_TLS_SERVER)));
 	pattern_fill(pattern, sizeof(pattern), 0);
 	file_write("file", pattern, sizeof(pattern));
-	for (int seed = 1; seed <= 4 + rounds(40); seed++) {
+	for (int seed = 1; seed <= 4 + rounds(40) || !has_covered_enough(); seed++) {
 		random_state = seed;
 		unsettling = 20 * (1 + seed % 4);
 		open_both(client_tls, seed % 3 ? NULL : server_tls);
@@ -242,8 +248,6 @@ TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 3
 			ASSERT_FALSE(callers[i].busy);
 		}
 	}
-	EXPECT_GT(succeeded, 10 + rounds(400));
-	EXPECT_GT(failed, 10 + rounds(400));
 	fin_tls_free(client_tls);
 	fin_tls_free(server_tls);
 }
@@ -259,6 +263,7 @@ TEST_F(random, in_the_steady_state_a_request_allocates_nothing)
 	struct fin_addr addr;
 	size_t before = 0;
 
+	freeze_clock();
 	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
 	MUST(fin_http_listen(loop, &server, &addr,
 			     FIN_OPTS(fin_http_server_opts, .on_request = greet)));
@@ -272,6 +277,7 @@ TEST_F(random, in_the_steady_state_a_request_allocates_nothing)
 		ASSERT_STREQ("hello", answer.body);
 	}
 	EXPECT_EQ(before, allocations);
+	thaw_clock();
 }
 
 TEST_HARNESS_MAIN

@@ -126,7 +126,7 @@ TEST_F(server, each_limit_holds_exactly_and_without_waiting_for_the_rest)
 static bool send_one_byte(int fd)
 {
 	send(fd, "a", 1, MSG_NOSIGNAL);
-	usleep(500);
+	advance_clock(FIN_MS(1));
 	return is_readable(fd);
 }
 
@@ -138,7 +138,9 @@ TEST_F(server, a_slow_head_gets_408_however_steadily_it_drips)
 	fd = ask("GET / HTTP/1.1\r\nA: ");
 	POLL_UNTIL(send_one_byte(fd));
 	EXPECT_HAS(receive_head(fd), "HTTP/1.1 408");
-	EXPECT_STREQ("", receive_all(ask("")));
+	fd = ask("");
+	fast_forward(FIN_MS(100));
+	EXPECT_STREQ("", receive_all(fd));
 }
 
 TEST_F(server, a_stalled_body_gets_408_and_its_reader_is_told)
@@ -151,10 +153,14 @@ TEST_F(server, a_stalled_body_gets_408_and_its_reader_is_told)
 	fd = ask(POST("/x") "Content-Length: 2\r\n\r\na");
 	exchange = await_held();
 	MUST(fin_exchange_read(exchange, collect, &sink));
+	FAST_FORWARD_UNTIL(sink.ends);
 	EXPECT_EQ(408, status_of(fd));
 	EXPECT_EQ(-ETIME, sink.end);
 	EXPECT_EQ(-ETIME, fin_exchange_reply(exchange, 200, NULL));
-	EXPECT_HAS(receive_all(ask(POST("/") "Content-Length: 2\r\n\r\na")), "hello");
+	fd = ask(POST("/") "Content-Length: 2\r\n\r\na");
+	receive_until(fd, "hello");
+	fast_forward(FIN_MS(100));
+	EXPECT_STREQ("", receive_all(fd));
 }
 
 TEST_F(server, a_client_is_not_blamed_for_a_stalled_loop)
@@ -165,7 +171,7 @@ TEST_F(server, a_client_is_not_blamed_for_a_stalled_loop)
 	fd = ask("GET / HTTP/1.0\r\n");
 	run_iterations(4);
 	send_text(fd, "\r\n");
-	usleep(250000);
+	skip_time(FIN_MS(250));
 	EXPECT_EQ(200, status_of(fd));
 }
 
@@ -173,6 +179,7 @@ TEST_F(server, a_client_that_does_not_read_is_cut_off)
 {
 	static char body[32 << 20];
 
+	use_real_clock();
 	REOPEN_SERVER(.write_timeout_ns = FIN_MS(50));
 	ask(GET("/x"));
 	MUST(fin_exchange_respond(
@@ -197,6 +204,7 @@ TEST_F(server, it_says_when_it_cannot_accept_and_then_goes_on)
 	limit_fds(0);
 	EXPECT_EQ(-EMFILE, AWAIT(1));
 	limit_fds(-1);
+	FAST_FORWARD_UNTIL(requests);
 	receive_until(fd, "hello");
 }
 

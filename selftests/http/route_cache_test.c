@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Which routes the client keeps between requests. What the pool has learned goes with a route. */
-#include "frozen_clock.h"
 #include "scripted.h"
 
 #define ORIGINS 3000
@@ -80,11 +79,10 @@ TEST_F(client, origins_that_are_visited_once_take_bounded_memory)
 
 TEST_F(client, origins_that_fall_out_of_use_make_way_for_new_ones)
 {
-	freeze_clock();
 	for (int i = 0; i < 3; i++)
 		visit("app", ORIGINS);
 	for (int i = 0; i < 3; i++) {
-		frozen_ns += FIN_SEC(11 * 60);
+		skip_time(FIN_SEC(11 * 60));
 		EXPECT_EQ(100, visit("app", 100));
 		visit((char[]){ (char)('a' + i), 0 }, 1100);
 	}
@@ -93,7 +91,6 @@ TEST_F(client, origins_that_fall_out_of_use_make_way_for_new_ones)
 
 TEST_F(client, a_learned_timeout_outlasts_a_crawl)
 {
-	freeze_clock();
 	fin_close(client);
 	MUST(fin_http_client_new(
 		loop, &client,

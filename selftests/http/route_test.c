@@ -127,6 +127,7 @@ TEST_F(client, a_request_waits_for_room_in_a_unix_backlog)
 	run_iterations(10);
 	ASSERT_EQ(0, answer.calls);
 	own(backend_accept());
+	FAST_FORWARD_UNTIL(is_readable(backend));
 	own(answer_with(OK));
 	EXPECT_EQ(0, await_answer());
 }

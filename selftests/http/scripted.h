@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The client's fixture: a client under each watcher, and a backend that the test plays. */
+/* The client's fixture: a client under each watcher, a backend that the test plays, and a frozen clock. */
 #ifndef SELFTESTS_HTTP_SCRIPTED_H
 #define SELFTESTS_HTTP_SCRIPTED_H
 
 #include <netinet/tcp.h>
 
+#include "fast_forward.h"
+#include "private_port.h"
 #include "wire.h"
 #ifdef WITH_FINWATCH
 #include "module.h"
@@ -54,14 +56,16 @@ FIXTURE_VARIANT_ADD(client, finwatch){ "finwatch" };
 FIXTURE_SETUP(client)
 {
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
+	freeze_clock();
 	rig_setup();
-	backend = own(peer_listen(&backend_addr, "127.0.0.1:0"));
+	backend = own(peer_listen(&backend_addr, private_address("127.0.0.1")));
 	set_url("http://127.0.0.1");
 	REOPEN_CLIENT(0);
 }
 
 FIXTURE_TEARDOWN(client)
 {
+	thaw_clock();
 	rig_teardown();
 }
 

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * The server's fixture. It answers "/" and "/echo" itself, and leaves other requests to the test.
+ * The clock is frozen.
  */
 #ifndef SELFTESTS_HTTP_SERVED_H
 #define SELFTESTS_HTTP_SERVED_H
 
+#include "fast_forward.h"
+#include "private_port.h"
 #include "wire.h"
 
 #define GET(target)  "GET " target " HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -50,7 +53,7 @@ static inline void reopen_server(struct fin_http_server_opts opts)
 	opts.on_request = on_request;
 	opts.on_done = on_done;
 	fin_close(server);
-	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
+	MUST(fin_addr_parse(&addr, private_address("127.0.0.1")));
 	MUST(fin_http_listen(loop, &server, &addr, &opts));
 	fin_http_server_addr(server, &addr);
 }
@@ -61,12 +64,14 @@ FIXTURE(server){};
 
 FIXTURE_SETUP(server)
 {
+	freeze_clock();
 	rig_setup();
 	REOPEN_SERVER(0);
 }
 
 FIXTURE_TEARDOWN(server)
 {
+	thaw_clock();
 	rig_teardown();
 }
 
@@ -87,6 +92,14 @@ static inline struct fin_exchange *await_held(void)
 	exchange = held;
 	held = NULL;
 	return exchange;
+}
+
+/* The result of a drain. Its connections linger until the kernel has an ACK, which takes real time. */
+static inline ssize_t await_stop(void)
+{
+	thaw_clock();
+	RUN_UNTIL(waited.calls);
+	return waited.result;
 }
 
 #endif

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The server: exchanges, and the life of a connection. */
+#include <netinet/tcp.h>
+
 #include "served.h"
 
 #define RESPONSE(...) FIN_OPTS(fin_http_response, __VA_ARGS__)
@@ -32,7 +34,6 @@ TEST_F(server, the_handler_gets_the_head_as_sent)
 
 TEST_F(server, the_idle_timeout_and_the_request_maximum_are_announced_and_kept)
 {
-	uint64_t start_ns = fin_now();
 	int fd;
 
 	REOPEN_SERVER(.idle_timeout_ns = FIN_MS(1200), .max_requests = 3);
@@ -45,8 +46,10 @@ TEST_F(server, the_idle_timeout_and_the_request_maximum_are_announced_and_kept)
 
 	fd = ask(GET("/") "\r\n");
 	receive_until(fd, "hello");
+	fast_forward(FIN_MS(1199));
+	EXPECT_FALSE(is_readable(fd));
+	fast_forward(FIN_MS(10));
 	EXPECT_STREQ("", receive_all(fd));
-	EXPECT_GE(fin_now() - start_ns, FIN_MS(1200));
 }
 
 TEST_F(server, http_1_0_is_kept_alive_only_on_request_and_gets_no_chunks)
@@ -169,6 +172,10 @@ TEST_F(server, a_response_that_is_cut_short_cannot_be_taken_for_whole)
 	}
 }
 
+/* This is far more than the sockets hold, with a send buffer of SEND_BUFFER. */
+#define STREAMED_LEN 2000000
+#define SEND_BUFFER  100000
+
 static size_t produced;
 
 static void produce(void *exchange)
@@ -176,7 +183,7 @@ static void produce(void *exchange)
 	char piece[10000];
 
 	do {
-		if (produced == 16000000) {
+		if (produced == STREAMED_LEN) {
 			fin_exchange_end(exchange);
 			return;
 		}
@@ -191,13 +198,15 @@ TEST_F(server, a_streamed_response_waits_for_the_client)
 	struct fin_exchange *exchange = await_held();
 	size_t got = 0;
 
-	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = 16000000)));
+	set_option(fin_stream_fd(fin_exchange_stream(exchange)), SOL_SOCKET, SO_SNDBUF,
+		   SEND_BUFFER);
+	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = STREAMED_LEN)));
 	fin_exchange_watch(exchange, produce, NULL, exchange);
 	produce(exchange);
 	receive_head(fd);
-	run_iterations(1000);
-	EXPECT_LT(produced, 16000000);
-	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
+	run_iterations(200);
+	EXPECT_LT(produced, STREAMED_LEN);
+	POLL_UNTIL((peer_drain(fd, &got), got == STREAMED_LEN));
 	send_text(fd, GET("/"));
 	receive_until(fd, "hello");
 }
@@ -211,16 +220,16 @@ TEST_F(server, a_streamed_response_fills_the_sockets_room_and_no_more)
 
 	if (limits_unsent_bytes())
 		SKIP(return, "net.ipv4.tcp_notsent_lowat is set");
-	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 100000);
+	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
 	room = fin_stream_room(stream);
-	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = 16000000)));
+	MUST(fin_exchange_begin(exchange, RESPONSE(.body_len = STREAMED_LEN)));
 	fin_exchange_watch(exchange, produce, NULL, exchange);
 	produce(exchange);
 	EXPECT_TRUE(produced > 64 << 10 && produced < room + 10000);
 	receive_head(fd);
-	run_iterations(1000);
+	run_iterations(200);
 	EXPECT_LT(fin_stream_queued(stream), (16 << 10) + 10000);
-	POLL_UNTIL((peer_drain(fd, &got), got == 16000000));
+	POLL_UNTIL((peer_drain(fd, &got), got == STREAMED_LEN));
 }
 
 TEST_F(server, a_response_does_not_count_on_the_room_that_an_earlier_one_found)
@@ -252,7 +261,7 @@ TEST_F(server, a_paused_body_waits_and_is_not_timed)
 	MUST(fin_exchange_read(exchange, collect, &sink));
 	EXPECT_EQ(-EBUSY, fin_exchange_read(exchange, collect, &sink));
 	fin_exchange_pause(exchange);
-	run_for(FIN_MS(20));
+	fast_forward(FIN_MS(20));
 	EXPECT_EQ(0, sink.len + sink.ends);
 	fin_exchange_resume(exchange);
 	RUN_UNTIL(sink.ends);
@@ -302,7 +311,9 @@ TEST_F(server, the_handler_learns_that_the_client_has_left_and_keeps_its_exchang
 		exchange = await_held();
 		fin_exchange_watch(exchange, NULL, record, &waited);
 		close(fd);
-		EXPECT_EQ(-FIN_EHANGUP, AWAIT(1));
+		ASSERT_TRUE(
+			await_state(fin_stream_fd(fin_exchange_stream(exchange)), TCP_CLOSE_WAIT));
+		EXPECT_EQ(-FIN_EHANGUP, fast_forward_to_end(1));
 		EXPECT_EQ(0, summary.status);
 		EXPECT_STREQ("/x", held_head->target);
 		EXPECT_EQ(NULL, fin_exchange_stream(exchange));
@@ -320,6 +331,7 @@ TEST_F(server, a_stop_closes_idle_connections_and_finishes_requests)
 	receive_until(idle, "hello");
 	MUST(fin_http_server_drain(server, record, &waited));
 	EXPECT_EQ(-FIN_ECLOSED, fin_http_server_drain(server, NULL, NULL));
+	fast_forward(FIN_SEC(6));
 	EXPECT_STREQ("", receive_all(idle));
 	EXPECT_STREQ("", receive_all(silent));
 	EXPECT_EQ(-1, connect(own(socket(AF_INET, SOCK_STREAM, 0)), &addr.sa, addr.len));
@@ -328,7 +340,7 @@ TEST_F(server, a_stop_closes_idle_connections_and_finishes_requests)
 	EXPECT_EQ(0, waited.calls);
 	fin_exchange_reply(exchange, 200, "late");
 	EXPECT_HAS(receive_all(busy), "Connection: close\r\n\r\nlate");
-	EXPECT_EQ(0, AWAIT(1));
+	EXPECT_EQ(0, await_stop());
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 }
 
@@ -339,7 +351,7 @@ TEST_F(server, a_deadline_on_the_stop_cuts_off_what_is_left)
 	fin_op op = fin_http_server_drain(server, record, &waited);
 
 	fin_op_deadline(loop, op, FIN_MS(1));
-	EXPECT_EQ(-ETIME, AWAIT(op));
+	EXPECT_EQ(-ETIME, fast_forward_to_end(op));
 	EXPECT_STREQ("", receive_all(fd));
 	EXPECT_EQ(-ECANCELED, fin_exchange_reply(exchange, 200, NULL));
 }
@@ -360,7 +372,7 @@ TEST_F(server, a_departure_before_the_watch_is_not_missed)
 
 	shutdown(ask(GET("/x")), SHUT_WR);
 	exchange = await_held();
-	run_for(FIN_MS(5));
+	fast_forward(FIN_MS(5));
 	MUST(fin_exchange_watch(exchange, NULL, record, &waited));
 	EXPECT_EQ(-FIN_EHANGUP, AWAIT(1));
 	EXPECT_EQ(-FIN_EHANGUP, fin_exchange_watch(exchange, NULL, record, &waited));
@@ -390,7 +402,7 @@ TEST_F(server, a_client_that_sends_on_after_an_early_answer_is_not_reset)
 	POLL_UNTIL(is_readable(fd));
 	for (int i = 0; i < 8; i++) {
 		ASSERT_EQ(1, send(fd, "a", 1, MSG_NOSIGNAL));
-		run_for(FIN_MS(i ? 40 : 0));
+		fast_forward(FIN_MS(40));
 	}
 }
 

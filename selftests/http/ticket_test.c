@@ -39,6 +39,7 @@ FIXTURE_VARIANT_ADD(ticket, hang_1_3){ TLS1_3_VERSION, TICKET_HANG };
 
 FIXTURE_SETUP(ticket)
 {
+	freeze_clock();
 	rig_setup();
 	backend = own(peer_listen(&backend_addr, "127.0.0.1:0"));
 	GET_TICKET(variant->version, variant->fault, 0);
@@ -47,6 +48,7 @@ FIXTURE_SETUP(ticket)
 FIXTURE_TEARDOWN(ticket)
 {
 	far_close_all();
+	thaw_clock();
 	rig_teardown();
 }
 
@@ -77,8 +79,6 @@ TEST_F(client, a_backend_that_fails_the_full_handshake_too_gets_two_and_no_more)
 
 TEST_F(client, a_ticket_that_hangs_until_the_connect_timeout_does_not_fail_the_request)
 {
-	if (in_test_vm())
-		SKIP(return, "a full handshake can outlast so short a connect timeout here");
 	GET_TICKET(TLS1_2_VERSION, TICKET_HANG, .connect_timeout_ns = FIN_MS(2500));
 	EXPECT_EQ(1, far_fetch(1, "POST"));
 	EXPECT_EQ(1, stats().failed);
@@ -101,7 +101,10 @@ TEST_F(client, warm_connections_get_past_a_bad_ticket)
 	MUST(fin_pool_route(fin_http_client_pool(client), &route,
 			    fin_addr_format(&backend_addr, target), NULL));
 	fin_route_set_limits(route, 0, 2);
-	SERVE_UNTIL(stats().available == 2);
+	while (stats().available < 2) {
+		advance_clock(FIN_MS(100));
+		SERVE_UNTIL(!stats().connecting);
+	}
 	EXPECT_TRUE(stats().failed >= 1 && stats().failed <= 2);
 	far_close_all();
 }

@@ -28,6 +28,7 @@ static struct {
 	int handshakes;	  /* How many handshakes have completed. */
 	int resumptions;  /* How many of those resumed a session. */
 	int requests;
+	uint64_t hanging;     /* How many handshakes were left unanswered in the last round. */
 	const char *response; /* To every request. */
 } far;
 
@@ -111,7 +112,9 @@ static inline void far_step(int index)
 		far.requests++;
 		SSL_write(ssl, far.response, strlen(far.response));
 	} else if (error == SSL_ERROR_WANT_CLIENT_HELLO_CB) {
-		if (far.fault != TICKET_HANG)
+		if (far.fault == TICKET_HANG && tcp_state(SSL_get_fd(ssl)) == TCP_ESTABLISHED)
+			far.hanging++;
+		else
 			far_close(index, far.fault == TICKET_RESET);
 	} else if (error != SSL_ERROR_WANT_READ) {
 		far_close(index, false);
@@ -127,10 +130,14 @@ static inline void far_serve(void)
 		far.ends[far.accepted] = SSL_new(far.ctx);
 		SSL_set_fd(far.ends[far.accepted++], fd);
 	}
+	far.hanging = 0;
 	for (int i = 0; i < far.accepted; i++) {
 		if (far.ends[i])
 			far_step(i);
 	}
+	/* Time passes only while all that the client waits for is a timeout. */
+	if (far.hanging && far.hanging == stats().connecting)
+		advance_clock(FIN_MS(100));
 }
 
 #define SERVE_UNTIL(cond) POLL_UNTIL((far_serve(), (cond)))

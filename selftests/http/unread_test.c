@@ -21,9 +21,10 @@ FIXTURE_VARIANT_ADD(crossing, finwatch){ "finwatch" };
 
 FIXTURE_SETUP(crossing)
 {
-	if (!link_start(FIN_MS(20)))
+	if (!link_start(FIN_MS(2)))
 		SKIP(return, "needs a network namespace and /dev/net/tun");
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
+	freeze_clock();
 	rig_setup();
 	backend = own(peer_listen(&backend_addr, "0.0.0.0:0"));
 	set_url("http://" LINK_FAR);
@@ -32,6 +33,7 @@ FIXTURE_SETUP(crossing)
 
 FIXTURE_TEARDOWN(crossing)
 {
+	thaw_clock();
 	rig_teardown();
 }
 
@@ -65,10 +67,24 @@ static bool is_checking(void)
 }
 
 /* The server has closed. Its FIN arrives first, and its reset once the client is waiting for it. */
-static void deliver_close(void)
+static void start_check(void)
 {
 	link_advance();
 	POLL_UNTIL(answer.calls || is_checking());
+	link_release();
+}
+
+/* The link is left held, so that a repeat of the request stays in its connect. */
+static void deliver_close_and_hold(void)
+{
+	start_check();
+	link_hold();
+	FAST_FORWARD_UNTIL(!is_checking());
+}
+
+static void deliver_close(void)
+{
+	deliver_close_and_hold();
 	link_release();
 }
 
@@ -207,7 +223,7 @@ TEST_F(crossing, a_deadline_during_the_check_leaves_the_error_as_it_was)
 	await_send();
 	/* The peer acknowledges late and sends no reset, so the check stays undecided. */
 	MUST(shutdown(own(peer), SHUT_WR));
-	deliver_close();
+	start_check();
 	fin_op_deadline(loop, op, 0);
 	EXPECT_EQ(-FIN_EHANGUP, await_answer());
 }
@@ -218,9 +234,11 @@ TEST_F(crossing, a_streamed_body_is_repeated_and_goes_on_whenever_it_was_written
 		   .flags = FIN_HTTP_RETRY_UNREAD);
 	RUN_UNTIL(answer.writables);
 	EXPECT_EQ(0, fin_http_write(client, op, "one ", 4));
-	cross();
+	close(peer);
+	deliver_close_and_hold();
 	POLL_UNTIL(stats().connecting);
 	EXPECT_EQ(FIN_HTTP_FULL, fin_http_write(client, op, "two ", 4));
+	link_release();
 	RUN_UNTIL(answer.writables == 2);
 	EXPECT_EQ(0, fin_http_write(client, op, "three", 5));
 	EXPECT_EQ(0, fin_http_end(client, op));
@@ -236,12 +254,14 @@ TEST_F(crossing, a_streamed_body_can_end_between_the_two_connections)
 		   .flags = FIN_HTTP_RETRY_UNREAD);
 	RUN_UNTIL(answer.writables);
 	MUST(fin_http_write(client, op, "one ", 4));
-	cross();
+	close(peer);
+	deliver_close_and_hold();
 	POLL_UNTIL(stats().connecting);
 	EXPECT_EQ(-EMSGSIZE, fin_http_write(client, op, "four", 4));
 	MUST(fin_http_write(client, op, "two", 3));
 	EXPECT_EQ(0, fin_http_end(client, op));
 	EXPECT_EQ(-EINVAL, fin_http_end(client, op));
+	link_release();
 	receive_until(peer = own(backend_accept()), "\r\n\r\none two");
 	send_text(peer, OK);
 	EXPECT_EQ(0, await_answer());

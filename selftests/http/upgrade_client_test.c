@@ -42,12 +42,14 @@ TEST_F(client, after_a_101_the_stream_is_the_callers_and_the_slot_is_free)
 
 TEST_F(client, an_upgraded_stream_has_no_stall_timeout)
 {
-	REOPEN_CLIENT(.stall_timeout_ns = FIN_MS(500));
+	REOPEN_CLIENT(.stall_timeout_ns = FIN_MS(10));
 	MUST(START(.upgrade = "chat"));
 	own(answer_with(AGREED));
 	ASSERT_EQ(0, await_answer());
 	MUST(fin_stream_read(answer.result.stream, collect, &sink));
-	run_for(FIN_MS(600));
+	/* A stall is measured with the kernel's times. */
+	use_real_clock();
+	run_for(FIN_MS(50));
 	EXPECT_EQ(0, sink.ends);
 }
 
@@ -183,7 +185,7 @@ static void take_stream(void *pending, const struct fin_http_result *result)
 
 TEST_F_TIMEOUT(client, seeded_cancels_closes_and_failed_allocations_leave_nothing_behind, 300)
 {
-	for (int seed = 1; seed <= 6 + rounds(60); seed++) {
+	for (int seed = 1; seed <= 6 + rounds(60) || streams <= 6; seed++) {
 		int pending = 0;
 		fin_op op = 0;
 
@@ -211,7 +213,6 @@ TEST_F_TIMEOUT(client, seeded_cancels_closes_and_failed_allocations_leave_nothin
 		ASSERT_EQ(0, pending);
 		ASSERT_EQ(0, exchanges);
 	}
-	EXPECT_GT(streams, 6);
 	fin_tls_free(client_tls);
 	fin_tls_free(server_tls);
 }

@@ -140,7 +140,7 @@ TEST_F(server, an_upgraded_connection_keeps_its_place_until_the_exchange_ends)
 	ask(UPGRADE);
 	exchange = upgrade_next();
 	fd = ask(GET("/"));
-	run_for(FIN_MS(350));
+	fast_forward(FIN_SEC(3));
 	EXPECT_EQ(1, requests);
 	EXPECT_FALSE(fin_is_closing(upgraded.stream));
 	EXPECT_STREQ("/x", held_head->target);
