@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Signing in with NTLM and Negotiate through finloop serve. The test plays clients and backends. */
 #include "../http/wire.h"
-#include "posts.h"
+#include "proxy.h"
 
 #define GET(path, headers)	  "GET " path " HTTP/1.1\r\nHost: a\r\n" headers "\r\n"
 #define RESPONSE(status, headers) "HTTP/1.1 " #status " -\r\n" headers "Content-Length: 0\r\n\r\n"
@@ -15,9 +15,8 @@
 #define OK	   RESPONSE(200, "")
 
 static int backends[2]; /* For "/" and for "/other". */
-static struct fin_addr proxy_addr;
 
-RIG_FIXTURE_WITH(proxy, posts_setup);
+RIG_FIXTURE_WITH(proxy, rig_setup_for_proxy);
 
 static void serve_with(char *flag)
 {
@@ -30,7 +29,6 @@ static void serve_with(char *flag)
 			 i ? "other" : "", fin_addr_port(&addr));
 	}
 	start_proxy((char *[]){ routes[0], routes[1], flag, NULL });
-	MUST(fin_addr_parse(&proxy_addr, proxy_url + strlen("http://")));
 }
 
 /* A client, and the backend's end of the connection that its requests must come on. */

@@ -1,61 +1,109 @@
 // SPDX-License-Identifier: GPL-2.0
-/* POSTs to a backend whose idle timeout is random, over a round trip of 4 ms. */
+/* POSTs through finloop serve that cross the backend's close. The test plays client and backend. */
+#include "../http/wire.h"
 #include "link.h"
-#include "posts.h"
+#include "proxy.h"
 
-#define POSTS 1000
+#define POST "POST / HTTP/1.1\r\nHost: a\r\n"
+#define OK   "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
-FIXTURE(random_timeout){};
+static int listener, client, backend;
 
-FIXTURE_SETUP(random_timeout)
+FIXTURE(post){};
+
+FIXTURE_VARIANT(post)
 {
-	if (!link_start(FIN_MS(4)))
+	const char *request, *ending;
+};
+
+FIXTURE_VARIANT_ADD(post, whole){ POST "Content-Length: 4\r\n\r\nbody", "\r\n\r\nbody" };
+FIXTURE_VARIANT_ADD(post, chunked){ POST "Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\n\r\n",
+				    "body\r\n0\r\n\r\n" };
+
+FIXTURE_SETUP(post)
+{
+	if (!link_start(FIN_MS(2)))
 		SKIP(return, "needs a network namespace and /dev/net/tun");
-	posts_setup();
+	rig_setup_for_proxy();
 }
 
-FIXTURE_TEARDOWN(random_timeout)
+FIXTURE_TEARDOWN(post)
 {
 	rig_teardown();
 }
 
-/* Each user has a route of its own, so that it finds the connection that it left. */
-static void post_all(char *flag)
+/* Answer a request on a new connection, which must have one that ends with @ending. */
+static void answer_new_connection(const char *ending)
 {
-	char routes[MAX_USERS][64], *flags[MAX_USERS + 2] = { [MAX_USERS] = flag };
+	CHECK(await_readable(listener));
+	backend = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
+	receive_until(backend, ending);
+	send_text(backend, OK);
+}
+
+/* Start the proxy, and leave it with an idle connection to the backend. */
+static void serve_with(char *flag)
+{
 	struct fin_addr addr;
-	pid_t backend = start_backend(peer_listen(&addr, "0.0.0.0:0"),
-				      (struct backend_opts){ 'a', .least_ms = 10, .most_ms = 50 });
+	char route[64];
 
-	for (int i = 0; i < MAX_USERS; i++) {
-		flags[i] = routes[i];
-		snprintf(routes[i], sizeof(routes[i]), "--proxy=/%d=http://" LINK_FAR_NET "%d:%u",
-			 i, 2 + i, fin_addr_port(&addr));
-	}
-	start_proxy(flags);
-	posts.limit = POSTS;
-	posts.least_pause_ms = 15;
-	posts.most_pause_ms = 40;
-	start_users(MAX_USERS);
-	RUN_UNTIL(posts.ended == POSTS);
-	kill_backend(backend);
-	ksft_print_msg("%d of %d POSTs failed\n", posts.failed, POSTS);
+	listener = own(peer_listen(&addr, "0.0.0.0:0"));
+	snprintf(route, sizeof(route), "--proxy=/=http://" LINK_FAR ":%u", fin_addr_port(&addr));
+	start_proxy((char *[]){ route, flag, NULL });
+	client = peer_connect(&proxy_addr);
+	send_text(client, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+	answer_new_connection("\r\n\r\n");
+	receive_head(client);
 }
 
-TEST_F(random_timeout, with_the_flag_hardly_any_post_fails_and_none_is_processed_twice)
+static void send_across_close(const char *request)
 {
-	post_all("--retry-unread");
-	EXPECT_LE(posts.failed, 5);
-	EXPECT_EQ(0, count_processed_twice());
-	EXPECT_EQ(0, stop_proxy());
+	link_hold();
+	send_text(client, request);
+	POLL_UNTIL(link_carries("body"));
+	close(backend);
+	/* The proxy waits only so long for the reset behind a FIN, so it is stopped until both are in. */
+	MUST(kill(proxy, SIGSTOP));
+	MUST(waitpid(proxy, NULL, WUNTRACED));
+	link_release();
+	MUST(kill(proxy, SIGCONT));
 }
 
-TEST_F(random_timeout, without_it_the_posts_that_cross_a_close_fail)
+/* Returns the status that the client gets. The backend must have no further connection. */
+static int finish(void)
 {
-	post_all(NULL);
-	EXPECT_GT(posts.failed, 5);
-	EXPECT_EQ(0, count_processed_twice());
-	EXPECT_EQ(0, stop_proxy());
+	int status = (int)strtol(receive_head(client) + strlen("HTTP/1.1 "), NULL, 10);
+
+	close(client);
+	CHECK(!stop_proxy());
+	link_release();
+	CHECK(!is_readable(listener));
+	return status;
+}
+
+TEST_F(post, with_the_flag_one_that_crosses_a_close_is_sent_once_more)
+{
+	serve_with("--retry-unread");
+	send_across_close(variant->request);
+	answer_new_connection(variant->ending);
+	EXPECT_EQ(200, finish());
+	EXPECT_STREQ("", receive_all(own(backend)));
+}
+
+TEST_F(post, without_the_flag_it_fails)
+{
+	serve_with(NULL);
+	send_across_close(variant->request);
+	EXPECT_EQ(502, finish());
+}
+
+TEST_F(post, one_that_was_read_before_the_close_is_not_repeated)
+{
+	serve_with("--retry-unread");
+	send_text(client, variant->request);
+	receive_until(backend, variant->ending);
+	close(backend);
+	EXPECT_EQ(502, finish());
 }
 
 TEST_HARNESS_MAIN
