@@ -61,6 +61,9 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 {
 	ring->writes_running -= io_may_raise_signal(io);
 
+	/* A stop of the process interrupts the kernel's workers, and they do not start again. */
+	if (result == -EINTR && !io->cancelled && io_has(io, IO_INPUT | IO_OUTPUT))
+		result = -EAGAIN;
 	if (flags & IORING_CQE_F_BUFFER)
 		take_buffer(ring, io, result, flags);
 

@@ -36,6 +36,35 @@ static void await_first_bytes(void)
 	POLL_UNTIL(fin_stream_queued(stream) < queued);
 }
 
+/* As Ctrl-Z and fg would, or a debugger that attaches. */
+static void stop_and_continue(void)
+{
+	pid_t self = getpid(), child = MUST(fork());
+
+	if (!child) {
+		kill(self, SIGSTOP);
+		usleep(2000);
+		_exit(kill(self, SIGCONT));
+	}
+	CHECK(!exit_status(child));
+}
+
+/* The ring cannot poll a socket whose peer has sent its FIN, so a kernel worker waits in the send. */
+TEST_F(write, a_stop_of_the_process_does_not_fail_a_write_to_a_half_closed_peer)
+{
+	struct outcome written = { 0 };
+
+	MUST(shutdown(peer, SHUT_WR));
+	fin_stream_write(stream, pattern, sizeof(pattern), record, &written);
+	await_first_bytes();
+	for (int i = 0; i < 10; i++) {
+		run_for(FIN_MS(5));
+		stop_and_continue();
+	}
+	POLL_UNTIL(!peer_drain(peer, &received) || written.calls);
+	EXPECT_EQ(sizeof(pattern), written.result);
+}
+
 static int next_number;
 
 static void check_number(void *number, ssize_t result)
