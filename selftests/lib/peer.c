@@ -42,11 +42,16 @@ static int reserve_port(int fd, const char *held, const char *offered, struct fi
 /* The socket never listens, so nothing reaches it, and a listener that names the port can share it. */
 int reserve_tcp_port(struct fin_addr *addr)
 {
-	int fd = MUST(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	bool has_ipv6 = fd >= 0;
 
-	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	if (has_ipv6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	else
+		fd = MUST(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	reserve_port(fd, has_ipv6 ? "[::]:0" : "0.0.0.0:0", "127.0.0.1:0", addr);
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	return reserve_port(fd, "[::]:0", "127.0.0.1:0", addr);
+	return fd;
 }
 
 /*

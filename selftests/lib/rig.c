@@ -112,9 +112,18 @@ void collect(void *ctx, const void *data, ssize_t len)
 }
 
 /* Starting a timer would make an embedded loop's descriptor readable, and so hide a lost wake-up. */
+/* A test may have frozen the clock that fin_now() reads. */
+static uint64_t boot_time_ns(void)
+{
+	struct timespec now;
+
+	MUST(clock_gettime(CLOCK_BOOTTIME, &now));
+	return FIN_SEC(now.tv_sec) + now.tv_nsec;
+}
+
 void rig_wait_begin(void)
 {
-	wait_ends_ns = fin_now() + WAIT_LIMIT_NS;
+	wait_ends_ns = boot_time_ns() + WAIT_LIMIT_NS;
 	polls = 0;
 	if (!rig_is_embedded)
 		fin_timer_start(watchdog, WAIT_LIMIT_NS, 0);
@@ -122,7 +131,7 @@ void rig_wait_begin(void)
 
 bool rig_wait_on(bool done, bool polling, const char *what, const char *file, int line)
 {
-	must(fin_now() >= wait_ends_ns ? -ETIME : 0, what, file, line);
+	must(boot_time_ns() >= wait_ends_ns ? -ETIME : 0, what, file, line);
 	/* Leave the CPU to whatever is awaited, but seldom enough not to slow a transfer. */
 	if (polling && !done && ++polls % 16 == 0)
 		usleep(100);
