@@ -6,6 +6,11 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
+# One descriptor is from the check at the start. The worker's own open may end after that.
+worker_has_opened() {
+	[ "$(find "/proc/$server/fd" -lname "$1" | wc -l)" = 2 ]
+}
+
 # The records gather in a batch behind a full pipe, whose reader then leaves.
 test_each_lost_record_is_counted() {
 	local requests
@@ -16,6 +21,7 @@ test_each_lost_record_is_counted() {
 	listen bash -c 'exec "$@" 4<&-' - ./finloop serve --listen 127.0.0.1:0 --metrics 127.0.0.1:0 \
 		--access-log "$tmp/pipe" --workers 1
 	metrics=$(grep -o 'http://.*/metrics' "$tmp/said")
+	eventually worker_has_opened "$tmp/pipe"
 	requests=$(printf 'HEAD /tap.sh HTTP/1.1\r\nHost: x\r\n\r\n%.0s' {1..49})
 	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}"
 	printf '%s\nHEAD /tap.sh HTTP/1.0\r\n\r\n' "$requests" >&3

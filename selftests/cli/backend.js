@@ -7,7 +7,7 @@ const fs = require('fs');
 const http = require('http');
 
 const block = Buffer.alloc(1 << 20, 'finloop\n');
-let hanging = 0;
+const hanging = new Set();
 
 // Reads more slowly than loopback can send.
 function digest(request, response) {
@@ -17,7 +17,7 @@ function digest(request, response) {
 	request.on('data', (data) => {
 		hash.update(data);
 		since += data.length;
-		if (since > 8 << 20) {
+		if (since > 1 << 20) {
 			since = 0;
 			request.pause();
 			setTimeout(() => request.resume(), 10);
@@ -51,13 +51,18 @@ const ways = {
 	digest,
 	once,
 	echo: (request, response) => request.pipe(response),
+	dollar: (request, response) => response.end('$'),
 	produce: (request, response, number) => produce(response, number),
 	late: (request, response, number) => setTimeout(() => response.end('late'), number),
 	hang(request, response) {
-		hanging++;
-		response.on('close', () => hanging--);
+		hanging.add(response);
+		response.on('close', () => hanging.delete(response));
 	},
-	hanging: (request, response) => response.end(String(hanging)),
+	hanging: (request, response) => response.end(String(hanging.size)),
+	release(request, response) {
+		hanging.forEach((held) => held.end());
+		response.end();
+	},
 	drop: (request) => request.socket.destroy(),
 	bare: (request) => request.socket.end('HTTP/1.1 200 OK\nA: b\r\nContent-Length: 3\n\nok\n'),
 	redirect: (request, response) => response.writeHead(302, { Location: request.headers['x-to'] }).end(),
@@ -80,6 +85,8 @@ const server = http.createServer((request, response) => {
 
 	(ways[path.split('/').pop()] || describe)(request, response, Number(query));
 });
+// A close for idleness could cross a request.
+server.keepAliveTimeout = 0;
 if (process.argv[2]?.startsWith('/'))
 	server.listen(process.argv[2], () => console.log(process.argv[2]));
 else

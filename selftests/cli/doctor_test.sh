@@ -14,34 +14,44 @@ fi
 
 # report EXPRESSION - of the JSON, which is called `it`.
 report() {
-	needs node
 	./finloop doctor --json | node -p "const it = JSON.parse(fs.readFileSync(0)); $1"
+}
+
+# has_group GROUPS FIELDS TEXT - the doctor gets no copy of our sockets, or it could name itself.
+has_group() {
+	[ "$(exec 3>&- 4>&- && report "it.sockets.$1.map((group) => [$2].join(' ')).join()")" = "$3" ]
 }
 
 test_it_finds_another_programs_close_wait_and_time_wait() {
 	local port me=$BASHPID
 
 	[ -n "${HAS_OWN_NETWORK:-}" ] || skip "needs ip and a network namespace"
+	needs node
 	serve --head-timeout 10ms --workers 1
 	port=${url##*:}
 	printf 'a"b\033c' >"/proc/$me/comm"
 	exec 3<>"/dev/tcp/127.0.0.1/$port" 4<>"/dev/tcp/127.0.0.1/$port"
 	cat <&3
 	cat <&4
-	[ "$(report "it.sockets.close_wait.filter((group) => group.peer == '127.0.0.1:$port')
-		.map((group) => [group.count, group.pid, group.process].join(' ')).join()")" = \
-		"2 $me a\\x22b\\x1bc" ]
-	./finloop doctor | grep -F "2  to 127.0.0.1:$port, a\\x22b\\x1bc (pid $me)"
+	has_group "close_wait.filter((group) => group.peer == '127.0.0.1:$port')" \
+		'group.count, group.pid, group.process' "2 $me a\\x22b\\x1bc"
+	./finloop doctor 3>&- 4>&- >"$tmp/report"
+	grep -F "2  to 127.0.0.1:$port, a\\x22b\\x1bc (pid $me)" "$tmp/report"
 	exec 3>&- 4>&-
-	[ "$(report "it.sockets.time_wait.filter((group) => group.accepted_on == $port)
-		.map((group) => [group.count, group.peer, group.pid].join(' ')).join()")" = \
-		"2 127.0.0.1 $server" ]
+	eventually has_group "time_wait.filter((group) => group.accepted_on == $port)" \
+		'group.count, group.peer, group.pid' "2 127.0.0.1 $server"
 }
 
-test_it_says_why_the_ring_or_the_module_cannot_be_used() {
+test_it_says_why_the_ring_cannot_be_used() {
 	../examples/without_ring EPERM ./finloop doctor | grep 'io_uring  not usable: .*seccomp'
-	if [ -e /dev/finwatch ]; then
+}
+
+test_it_says_whether_the_module_can_be_used() {
+	needs node
+	if [ -w /dev/finwatch ]; then
 		[ "$(report it.module.usable)" = true ]
+	elif [ -e /dev/finwatch ]; then
+		[ "$(report it.module.usable)" = false ]
 	else
 		report it.module.reason | grep 'not loaded'
 	fi

@@ -25,19 +25,18 @@ test_fetch_gets_a_file_from_nginx_plain_and_with_tls() {
 	! ./fetch "$plain/absent" || false
 }
 
-has_the_quick_ones() {
-	get "$url" | tee "$tmp/answer"
-	[ "$(head -2 "$tmp/answer" | xargs)" = "1: 200 late 2: 200 late" ]
+# answers_with PATTERN - on a busy machine, even a quick backend can miss the budget of 30 ms.
+answers_with() {
+	get "$url" | paste -s | grep "$1"
 }
 
 test_fanout_answers_without_the_backend_that_hangs() {
 	needs curl
 	start_backend
 	listen ./fanout 127.0.0.1:0 "$backend/late?0" "$backend/late?1" "$backend/hang"
-	eventually has_the_quick_ones
-	grep '^3: Timed out, while' "$tmp/answer"
+	eventually answers_with $'^1: 200 late\t2: 200 late\t3: Timed out, while'
 	listen ./fanout 127.0.0.1:0
-	get "$url" | grep '^3: Timed out, while'
+	eventually answers_with '3: Timed out, while'
 }
 
 run_tests

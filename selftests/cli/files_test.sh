@@ -30,9 +30,7 @@ test_files_folders_and_their_types_are_served() {
 	[ "$(header Location "$url//a%20b?x=1")" = "/a%20b/?x=1" ]
 	[ "$(header Allow -d x "$url/big")" = "GET, HEAD" ]
 	[ "$(status -X OPTIONS --request-target '*' "$url")" = 200 ]
-	for path in absent docs/empty/ big/ big/x; do
-		[ "$(status "$url/$path")" = 404 ]
-	done
+	all_give 404 absent docs/empty/ big/ big/x
 	stop_server
 }
 
@@ -44,12 +42,8 @@ test_nothing_outside_the_root_is_served() {
 	ln -s ../../../secret "$tmp/root/docs/empty/index.html"
 	ln -s ../index.html "$tmp/root/docs/inside"
 	mkfifo "$tmp/root/fifo"
-	for path in ../secret %2e%2e/secret docs/../../secret index.html%00; do
-		[ "$(status "$url/$path")" = 400 ]
-	done
-	for path in ..%2fsecret "$tmp/secret" up absolute parent/secret docs/empty/ fifo; do
-		[ "$(status "$url/$path")" = 404 ]
-	done
+	all_give 400 ../secret %2e%2e/secret docs/../../secret index.html%00
+	all_give 404 ..%2fsecret "$tmp/secret" up absolute parent/secret docs/empty/ fifo
 	[ "$(get "$url/docs/inside")" = home ]
 	stop_server
 }
@@ -76,13 +70,13 @@ test_conditions_and_ranges_work_with_curl() {
 test_requests_that_share_an_open_each_get_their_own_answer() {
 	local paths=(index.html '' big docs absent) fds=() fd
 
-	serve_site --workers 1
+	serve_site --workers 1 --head-timeout none
 	for path in "${paths[@]}" "${paths[@]}"; do
 		exec {fd}<>"/dev/tcp/127.0.0.1/${url##*:}"
 		fds+=("$fd")
 	done
 	get -o /dev/null "$url"
-	kill -STOP "$server"
+	freeze "$server"
 	for i in "${!fds[@]}"; do
 		printf 'GET /%s HTTP/1.0\r\nRange: bytes=%d-\r\n\r\n' "${paths[i % 5]}" $((i / 5)) >&"${fds[i]}"
 	done

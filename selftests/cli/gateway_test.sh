@@ -36,10 +36,8 @@ x-forwarded-for: 192.0.2.1, 127.0.0.3 x-forwarded-host: claimed x-forwarded-prot
 test_a_target_that_a_backend_could_take_for_another_route_is_refused() {
 	start_backend
 	serve --proxy /api=http://127.0.0.1:1 --proxy "/=$backend"
-	for path in ../api/s %2e%2e/api/s api%2fs x/..%2fapi/s 'x\..\api/s' 'x/..;/api/s' 'api;x/s' \
-		%zz/../api/s api%00/s "$(printf 'x%.0s' {1..5000})/../api/s" ..; do
-		[ "$(status "$url/$path")" = 400 ] || { echo "$path" && false; }
-	done
+	all_give 400 ../api/s %2e%2e/api/s api%2fs x/..%2fapi/s 'x\..\api/s' 'x/..;/api/s' 'api;x/s' \
+		%zz/../api/s api%00/s "$(printf 'x%.0s' {1..5000})/../api/s" ..
 	for path in a%2Fb 100% 'a;b' a/../b; do
 		get "$url/$path" | grep -Fx "GET /$path"
 	done

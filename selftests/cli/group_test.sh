@@ -41,8 +41,8 @@ test_a_redirect_to_any_member_is_rewritten() {
 }
 
 test_a_unix_socket_is_a_backend_alone_or_in_a_group() {
+	start_backend "$tmp/app.sock"
 	start_backend
-	launch "$tmp/socket.log" node "$here/backend.js" "$tmp/app.sock"
 	serve --proxy "/=unix:$tmp/app.sock" --proxy "/api= UNIX://$tmp/app.sock" --proxy "/api=$backend" \
 		--proxy "/absent=unix:$tmp/absent" --workers 1
 	get "$url/a" | grep -x 'host: localhost'
@@ -77,8 +77,8 @@ has_failing_member() {
 test_a_member_that_accepts_and_hangs_is_left_out_until_it_answers() {
 	start_two
 	serve --proxy "/api=$first" --proxy "/api=$second" --backend-timeout 300ms --workers 1
-	kill -STOP "$second_pid"
-	eventually has_failing_member 1 || { kill -CONT "$second_pid" && false; }
+	freeze "$second_pid"
+	eventually has_failing_member 1
 	kill -CONT "$second_pid"
 	eventually has_failing_member 0
 	stop_server

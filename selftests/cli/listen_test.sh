@@ -33,17 +33,29 @@ test_the_limit_covers_all_addresses() {
 	printf 'HEAD /tap.sh HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	read -r _ <&3
 	get --unix-socket "$tmp/socket" http://localhost/tap.sh | cmp tap.sh
-	timeout 20 cat <&3
+	timeout "$PATIENCE" cat <&3
 	stop_server
 }
 
+# send_and_leave ADDRESS PATH
+send_and_leave() {
+	printf 'OPTIONS %s HTTP/1.0\r\n\r\n' "$2" >"/dev/tcp/${1/://}"
+}
+
+# The requests wait in the backlogs while the server is stopped, and its log has their order.
 test_a_busy_address_does_not_starve_another() {
-	serve --max-connections 1 --access-log "$tmp/log" --listen "unix:$tmp/socket"
-	start_load "$url/tap.sh"
-	await_requests "$tmp/log"
-	get --max-time 20 --unix-socket "$tmp/socket" http://localhost/tap.sh | cmp tap.sh
-	stop_load
+	serve --max-connections 1 --access-log "$tmp/log" --listen 127.0.0.2:0
+	freeze "$server"
+	for _ in {1..40}; do
+		send_and_leave "${url#*//}" /busy
+	done
+	for _ in {1..4}; do
+		send_and_leave "$(grep -o '127.0.0.2:.*' "$tmp/said")" /other
+	done
+	kill -CONT "$server"
+	eventually awk 'END { exit NR != 44 }' "$tmp/log"
 	stop_server
+	[ "$(head -n 22 "$tmp/log" | grep -c /other)" = 4 ]
 }
 
 test_the_socket_of_a_killed_server_is_replaced_and_no_other_file_is() {

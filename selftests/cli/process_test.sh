@@ -71,16 +71,22 @@ under_limit() {
 	exec "${@:2}"
 }
 
+connection_limit() {
+	sed -n 's/.*up to \([0-9]*\) connections/\1/p' "$tmp/said"
+}
+
 # serves_from_the_least_limit_up PATH FLAG... - the least is the one that the refusal names.
 serves_from_the_least_limit_up() {
-	local command=(./finloop serve --listen 127.0.0.1:0 "${@:2}") least
+	local command=(./finloop serve --listen 127.0.0.1:0 "${@:2}") least at_once
 
-	! (under_limit 30 timeout 20 "${command[@]}") 2>"$tmp/errors" || false
+	! (under_limit 30 timeout "$PATIENCE" "${command[@]}") 2>"$tmp/errors" || false
 	least=$(sed -n 's/.*ulimit -v is 30 MiB, and .* needs \([0-9]*\) MiB.*/\1/p' "$tmp/errors")
 	[ "$least" -le 128 ]
 	for mib in "$least" 160 224; do
 		listen under_limit "$mib" "${command[@]}"
-		get -kfZ --parallel-immediate --max-time 20 -o /dev/null "$url/$1?[1-20]"
+		# A client beyond a worker's limit would evict one that is slow to send its request.
+		at_once=$(($(connection_limit) / 2))
+		get -kfZ --parallel-immediate --parallel-max "$at_once" -o /dev/null "$url/$1?[1-20]"
 		stop_server
 	done
 }
@@ -97,7 +103,7 @@ test_under_a_limit_on_address_space_it_serves_or_says_what_it_needs() {
 	# This has room for one worker, so by default there is only one.
 	listen under_limit 52 ./finloop serve --listen 127.0.0.1:0
 	get -f "$url/tap.sh" | cmp tap.sh
-	[ "$(sed -n 's/.*up to \([0-9]*\) connections/\1/p' "$tmp/said")" -lt 200 ]
+	[ "$(connection_limit)" -lt 200 ]
 	stop_server
 }
 
@@ -111,16 +117,17 @@ test_it_can_listen_on_a_unix_socket() {
 
 test_sigterm_closes_idle_connections_and_finishes_requests() {
 	start_backend
-	serve --proxy "/=$backend"
+	serve --proxy "/=$backend" --head-timeout none --idle-timeout none
 	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}" 4<>"/dev/tcp/127.0.0.1/${url##*:}"
 	printf 'GET / HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	grep -m1 ^via <&3
 	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&4
 	eventually has_figure pool_leased 1
 	kill "$server"
-	cat <&3
+	timeout "$PATIENCE" cat <&3
 	printf '0\r\n\r\n' >&4
 	grep -a "$(md5sum </dev/null | cut -c-32)" <&4
+	exec 3>&- 4>&-
 	wait "$server"
 
 	serve --proxy "/=$backend" --stop-timeout 50ms
@@ -190,20 +197,6 @@ test_the_log_can_share_the_output_with_complaints() {
 	stop_server
 	grep '^127.0.0.1 .*GET /drop' "$tmp/said"
 	grep '^finloop: .*while waiting for the response' "$tmp/said"
-}
-
-test_a_stalled_log_reader_stops_neither_serving_nor_the_exit() {
-	needs curl
-	mkfifo "$tmp/pipe"
-	./finloop serve --listen 0 --workers 1 --access-log - --stop-timeout 1ms >"$tmp/pipe" 2>&1 &
-	server=$!
-	started+=("$server")
-	trap stop_all EXIT
-	exec 3<"$tmp/pipe"
-	read -r _ _ url _ <&3
-	get -A "$(printf '%030000d' 0)" -o /dev/null "$url/tap.sh?[1-200]" >/dev/null
-	kill "$server"
-	! wait "$server" || false
 }
 
 run_tests

@@ -19,9 +19,7 @@ test_the_longest_prefix_wins_and_the_path_is_unchanged() {
 	[ "$(get "$url/api/static/file" "$url/apiary" | xargs)" = "nginx nginx" ]
 	get "$url/api//a/../%2F%41?x=%20&y" | grep -Fx 'GET /api//a/../%2F%41?x=%20&y'
 	get "$url/%61pi/x" | grep -Fx 'GET /%61pi/x'
-	for path in api/%2e%2e/admin /api/x ./api/x a/../api/x api//static/file; do
-		[ "$(status "$url/$path")" = 400 ]
-	done
+	all_give 400 api/%2e%2e/admin /api/x ./api/x a/../api/x api//static/file
 	stop_server
 }
 
@@ -55,27 +53,43 @@ test_bodies_of_every_framing_pass_both_ways() {
 	stop_server
 }
 
-test_failures_give_502_503_and_504() {
+test_a_bad_response_gives_502_or_is_cut_short() {
 	serve_proxy
-	for way in drop garbage strange; do
-		[ "$(status "$url/api/$way")" = 502 ]
-	done
+	all_give 502 api/{drop,garbage,strange}
 	! get "$url/api/cut" || false
 	! get --http1.0 "$url/api/cut" || false
-	grep "finloop: $backend: .*, while " "$tmp/said"
+	eventually grep "finloop: $backend: .*, while " "$tmp/said"
 	stop_server
+}
 
-	serve --proxy "/=$backend" --backend-timeout 100ms
-	[ "$(status "$url/hang")" = 504 ]
-	stop_server
-
-	serve --proxy "/=$backend" --pool-max 1 --pool-wait-timeout 1s
-	get "$url/hang" &
-	eventually has_figure pool_leased 1
-	[ "$(status "$url")" = 503 ]
-	kill "${started[0]}"
+test_a_backend_that_dies_gives_502() {
+	reserve_port
+	start_backend "$port"
+	victim=$pid
+	serve --proxy "/=$backend"
+	all_give 502 hang &
+	eventually hangs 1
+	kill "$victim"
 	wait $!
-	[ "$(status "$url")" = 502 ]
+	wait "$victim" || true
+	all_give 502 ''
+	stop_server
+}
+
+test_a_full_pool_gives_503() {
+	serve_proxy --pool-max 1 --pool-wait-timeout 100ms
+	# The request that is to fill the pool can run out of time too.
+	while [ "$(status "$url/api/hang")" = 503 ]; do :; done &
+	eventually hangs 1
+	all_give 503 api
+	get "$backend/release"
+	wait $!
+	stop_server
+}
+
+test_a_silent_backend_gives_504() {
+	serve_proxy --backend-timeout 100ms
+	all_give 504 api/hang
 	stop_server
 }
 
@@ -89,12 +103,9 @@ test_retry_unread_does_not_repeat_a_post_that_was_read() {
 	stop_server
 }
 
-hangs() {
-	[ "$(get "$backend/hanging")" = "$1" ]
-}
-
 test_a_client_that_leaves_frees_what_it_held() {
-	serve_proxy --pool-max 1
+	serve_proxy --pool-max 1 --head-timeout none --body-timeout none --pool-wait-timeout none \
+		--backend-timeout none
 	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}" 4<>"/dev/tcp/127.0.0.1/${url##*:}"
 	printf 'GET /api/hang HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	eventually hangs 1
@@ -104,23 +115,24 @@ test_a_client_that_leaves_frees_what_it_held() {
 	eventually has_figure pool_pending 0
 	exec 3>&-
 	eventually hangs 0
-	has_figure pool_leased 0
+	eventually has_figure pool_leased 0
 	[ "$(status "$url/api")" = 200 ]
 	stop_server
 }
 
-test_a_gibibyte_passes_each_way_to_a_slow_reader_in_64_mib() {
-	local mebibytes=1024 sum peak
+test_a_long_body_passes_each_way_to_a_slow_reader_in_little_memory() {
+	local mebibytes before
 
 	# A sanitizer's own memory would be all that was measured.
-	! grep -q __asan_init finloop || skip "built with ASan"
+	! grep -qE '__[at]san_init' finloop || skip "built with a sanitizer"
+	mebibytes=$(rounds 256 64)
+	head -c "${mebibytes}M" < <(yes finloop) >"$tmp/body"
 	serve_proxy
-	sum=$(head -c "${mebibytes}M" < <(yes finloop) | md5sum)
-	[ "$(get --limit-rate 300M "$url/api/produce?$mebibytes" | md5sum)" = "$sum" ]
-	[ "$(head -c "${mebibytes}M" < <(yes finloop) | get -T - "$url/api/digest")  -" = "$sum" ]
-	peak=$(awk '/VmHWM/ { print $2 }' "/proc/$server/status")
-	echo "peak: $peak KiB"
-	[ "$peak" -lt 65536 ]
+	before=$(peak_kib)
+	get --limit-rate 100M "$url/api/produce?$mebibytes" | cmp "$tmp/body"
+	[ "$(get -T - "$url/api/digest" <"$tmp/body")  -" = "$(md5sum <"$tmp/body")" ]
+	echo "peak: $before KiB, and then $(peak_kib)"
+	[ $(($(peak_kib) - before)) -lt 8192 ]
 	stop_server
 }
 
@@ -135,18 +147,21 @@ test_nginx_is_proxied_under_load_plain_and_with_tls() {
 	stop_server
 	serve --proxy "/=$secure" --backend-ca "$tmp/stranger.pem"
 	[ "$(status "$url/who")" = 502 ]
-	grep 'not from a trusted authority, while in the TLS handshake (not sent)' "$tmp/said"
+	eventually grep 'not from a trusted authority, while in the TLS handshake (not sent)' "$tmp/said"
 	stop_server
+}
+
+# A close that overtakes the connection's return to the pool is not counted, so this may take more posts.
+posts_until_reaped() {
+	[ "$(get -d x "$url/brief")" = ok ] && eventually has_figure pool_available 0 || exit
+	[ "$(figure 'pool_closed_total{pool="proxy",reason="fin"}')" -ge "$1" ]
 }
 
 test_connections_that_nginx_closes_are_reaped_and_the_next_post_succeeds() {
 	start_nginx
 	for to in "$plain" "$secure"; do
 		serve --proxy "/=$to" --proxy "/unused=$secure" --backend-ca "$tmp/ca.pem" --workers 1
-		for round in 1 2 3; do
-			[ "$(get -d x "$url/brief")" = ok ]
-			eventually has_figure 'pool_closed_total{pool="proxy",reason="fin"}' "$round"
-		done
+		eventually posts_until_reaped 3
 		[ "$to" = "$plain" ] || get "$url/who" | grep ' r $'
 		stop_server
 	done

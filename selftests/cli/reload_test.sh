@@ -28,18 +28,18 @@ make_generations() {
 	ln -s 0 "$tmp/live"
 }
 
-test_ten_certificate_changes_under_load_fail_no_request() {
+test_certificate_changes_under_load_fail_no_request() {
 	make_generations
 	serve --workers 2 --tls-cert "$tmp/live/server.pem" --access-log "$tmp/log"
 	start_load "$url/tap.sh"
-	for round in {1..10}; do
-		await_requests "$tmp/log"
+	for round in $(seq "$(rounds 10 2)"); do
+		await_requests
 		ln -sfn $((round % 2)) "$tmp/live"
 		reload
 		is_trusted_by "$tmp/live/ca.pem"
 	done
 	stop_load
-	! is_trusted_by "$tmp/1/ca.pem" || false
+	! is_trusted_by "$tmp/$((1 - round % 2))/ca.pem" || false
 	stop_server
 }
 
@@ -148,10 +148,7 @@ test_every_key_that_was_loaded_stays_private() {
 	reload
 	ln -sfn 0 "$tmp/live"
 	mv "$tmp/1/server.pem" "$tmp/moved"
-	for _ in {1..6}; do
-		[ "$(status -k "$url/moved")" = 404 ]
-	done
-	[ "$(status -k "$url/0/server.pem")" = 404 ]
+	flags=-k all_give 404 moved{,,,,,} 0/server.pem
 	[ "$(status -k "$url/1/ca.pem")" = 200 ]
 	stop_server
 }

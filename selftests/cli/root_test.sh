@@ -8,14 +8,6 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
-# all_give STATUS PATH... - with any flags for curl in $flags.
-all_give() {
-	for path in "${@:2}"; do
-		# shellcheck disable=SC2086 # a list of arguments
-		[ "$(status ${flags:-} "$url/$path")" = "$1" ] || { echo "$path is not $1" && false; }
-	done
-}
-
 says() {
 	[ "$(get "$url/$1")" = "$2" ]
 }

@@ -47,7 +47,6 @@ test_the_proxy_stays_flat_and_repeats_no_post() {
 		start_backend "${backend##*:}" "$tmp/posts"
 		victim=$pid
 	done
-	started=("$victim")
 	stop_server
 	echo "$(wc -l <"$tmp/samples") restarts; $(wc -l <"$tmp/posts") POSTs arrived," \
 		"$(sort "$tmp/posts" | uniq -d | wc -l) of them twice" >&3

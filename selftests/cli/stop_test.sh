@@ -11,11 +11,8 @@ is_looking_up() {
 	[ "$(cat "/proc/$server/task/"*/comm | grep -cx finloop-resolve)" -gt 1 ]
 }
 
-has_ended() {
-	! kill -0 "$server" 2>/dev/null
-}
-
-# The hosts file is a FIFO that nobody opens for writing, so a lookup never returns.
+# The hosts file is a FIFO that nobody opens for writing, so a lookup never returns. A server that
+# waited for it would be ended by its own alarm, and fail.
 test_a_hung_lookup_does_not_delay_the_exit() {
 	local client
 
@@ -23,14 +20,25 @@ test_a_hung_lookup_does_not_delay_the_exit() {
 	unshare -rm mount -t tmpfs none /etc 2>/dev/null || skip "needs a mount namespace"
 	listen unshare -rm sh -c 'mount -t tmpfs none /etc && mkfifo /etc/hosts &&
 		echo "hosts: files" >/etc/nsswitch.conf && exec "$@"' sh \
-		./finloop serve --listen 127.0.0.1:0 --proxy /=http://backend.test:1
+		./finloop serve --listen 127.0.0.1:0 --proxy /=http://backend.test:1 --connect-timeout none
 	curl -s --noproxy '*' "$url" &
 	client=$!
 	eventually is_looking_up
 	kill "$client"
+	stop_server
+}
+
+test_a_stalled_log_reader_stops_neither_serving_nor_the_exit() {
+	needs curl
+	mkfifo "$tmp/pipe"
+	./finloop serve --listen 0 --workers 1 --access-log - --stop-timeout 1ms >"$tmp/pipe" 2>&1 &
+	server=$!
+	trap stop_all EXIT
+	exec 3<"$tmp/pipe"
+	read -r _ _ url _ <&3
+	get -A "$(printf '%030000d' 0)" -o /dev/null "$url/tap.sh?[1-200]" >/dev/null
 	kill "$server"
-	eventually has_ended || { kill -KILL "$server" && false; }
-	wait "$server"
+	! wait "$server" || false
 }
 
 run_tests

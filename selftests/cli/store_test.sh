@@ -12,7 +12,7 @@ start_store() {
 	needs curl
 	mkdir -p "$tmp/store"
 	head -c 3000000 /dev/urandom >"$tmp/large"
-	listen "$@" ./store "$tmp/store" 127.0.0.1:0
+	listen "$@" ./store "$tmp/store" "127.0.0.1:${port:-0}"
 }
 
 # put NAME TEXT - prints the status.
@@ -56,10 +56,8 @@ test_a_range_is_served_refused_or_ignored() {
 
 test_bad_names_are_refused_and_change_nothing() {
 	start_store
-	for name in "" . .. ../journal %2e%2e%2fjournal a/b a%00 a%0Ab % .new "$(printf %0256d 0)"; do
-		[ "$(put "$name" x)" = 400 ]
-		[ "$(status "$url/$name")" = 400 ]
-		[ "$(status -X DELETE "$url/$name")" = 400 ]
+	for flags in '-X PUT -d x' '' '-X DELETE'; do
+		all_give 400 "" . .. ../journal %2e%2e%2fjournal a/b a%00 a%0Ab % .new "$(printf %0256d 0)"
 	done
 	[ -z "$(ls -A "$tmp/store/objects")" ]
 	[ ! -s "$tmp/store/journal" ]
@@ -78,6 +76,7 @@ test_an_upload_that_is_cut_short_keeps_the_old_object() {
 }
 
 test_a_kill_loses_no_acknowledged_object_and_the_journal_names_them_all() {
+	reserve_port
 	start_store
 	put a old
 	begin_upload a
@@ -87,7 +86,8 @@ test_a_kill_loses_no_acknowledged_object_and_the_journal_names_them_all() {
 	done >"$tmp/acknowledged" &
 	eventually grep -qx 10 "$tmp/acknowledged"
 	kill -9 "$server"
-	wait
+	wait $!
+	wait "$server" || true
 	start_store
 	[ "$(get "$url/a")" = old ]
 	while read -r i; do
@@ -123,13 +123,10 @@ test_a_full_disk_keeps_the_old_object_and_allows_a_delete() {
 	# Take every free block, and then log more than the journal's last block can hold.
 	eventually can_put b x
 	store=/proc/$server/root$tmp/store
-	for i in {1..20}; do
-		touch "$store/objects/$(printf %0255d "$i")"
-	done
+	mapfile -t names < <(printf '%0255d\n' {1..20})
+	touch "${names[@]/#/$store/objects/}"
 	! cat /dev/zero >"$store/filler" || false
-	for i in {1..20}; do
-		[ "$(status -X DELETE "$url/$(printf %0255d "$i")")" = 204 ]
-	done
+	flags='-X DELETE' all_give 204 "${names[@]}"
 	# A request that frees nothing must not use up the journal's reserve.
 	[ "$(status -X DELETE "$url/missing")" = 404 ]
 	! grep missing "$store/journal" || false

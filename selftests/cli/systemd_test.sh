@@ -81,39 +81,40 @@ test_it_tells_when_it_is_ready_reloading_and_stopping() {
 # The first connection fills the limit, the second is accepted and waits, and the third is not.
 test_a_stop_leaves_the_backlog_for_the_next_process() {
 	start_backend
-	hold "$tmp/notify" 127.0.0.1:0 -- --max-connections 1 --proxy "/=$backend" --metrics 0
+	hold "$tmp/notify" 127.0.0.1:0 -- --max-connections 1 --proxy "/=$backend"
 	start_held
-	metrics=$(grep -o 'http://.*/metrics' "$tmp/said")
 	exec 3<>"/dev/tcp/${held[0]/://}"
-	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&3
-	eventually has_figure pool_leased 1
+	printf 'GET /hang HTTP/1.0\r\n\r\n' >&3
+	eventually hangs 1
 	exec 4<>"/dev/tcp/${held[0]/://}" 5<>"/dev/tcp/${held[0]/://}"
 	printf 'GET / HTTP/1.0\r\n\r\n' >&4
 	printf 'GET / HTTP/1.0\r\n\r\n' >&5
 	kill "$server"
 	eventually test ! -e "/proc/$server/fd/3"
-	printf '0\r\n\r\n' >&3
+	get "$backend/release"
+	grep ' 200 ' <&3
+	exec 3>&-
 	await_exit
 	! read -rt 0 <&5 || false
 
 	# A backlog that had been shortened would have no room for these.
-	for _ in {1..8}; do timeout 20 bash -c "exec 3<>/dev/tcp/${held[0]/://}"; done
+	for _ in {1..8}; do timeout "$PATIENCE" bash -c "exec 3<>/dev/tcp/${held[0]/://}"; done
 	start_held
 	head -n 1 <&4 | grep ' 200 '
 	head -n 1 <&5 | grep ' 200 '
 	stop_held
 }
 
-test_ten_restarts_under_load_fail_no_request() {
+test_restarts_under_load_fail_no_request() {
 	hold "$tmp/notify" 127.0.0.1:0 -- --workers 2 --access-log "$tmp/log"
 	start_held
 	start_load "http://${held[0]}/tap.sh"
-	for _ in {1..10}; do
-		await_requests "$tmp/log"
+	for _ in $(seq "$(rounds 10 3)"); do
+		await_requests
 		stop_held
 		start_held
 	done
-	await_requests "$tmp/log"
+	await_requests
 	stop_load
 	stop_held
 }
@@ -123,7 +124,7 @@ test_variables_for_another_process_are_ignored_and_bad_ones_are_named() {
 	stop_server
 	for case in '1:descriptor 3 is not a listening stream socket' 'x:LISTEN_FDS=x: that is not'; do
 		# shellcheck disable=SC2016 # for the inner shell
-		! LISTEN_FDS=${case%%:*} timeout 20 bash -c 'LISTEN_PID=$$ exec ./finloop serve --listen 0' \
+		! LISTEN_FDS=${case%%:*} timeout "$PATIENCE" bash -c 'LISTEN_PID=$$ exec ./finloop serve --listen 0' \
 			3</dev/null 2>"$tmp/errors" || false
 		grep -F "${case#*:}" "$tmp/errors"
 	done

@@ -56,6 +56,9 @@ test_a_mistake_in_the_user_is_named() {
 	refused 'write 54321:GROUP' --user 54321
 	refused '--user 0 is root' --user 0
 	refused "give a user's name or number" --user :1
+}
+
+test_a_right_that_is_missing_is_named() {
 	prepare
 	needs setpriv
 	refused "--root $tmp/secret: Permission denied" --listen 0 --user nobody --root "$tmp/secret"
@@ -69,11 +72,8 @@ test_a_key_that_only_root_can_read_is_loaded_once_and_stays_private() {
 	tmp=$tmp/secret make_certs
 	chmod 644 "$tmp/secret/server.pem"
 	ln "$tmp/secret/server.pem" "$tmp/site/link"
-	launch "$tmp/said" ./finloop serve --listen 0 --root "$tmp/site" --user nobody \
+	listen ./finloop serve --listen 0 --root "$tmp/site" --user nobody \
 		--tls-cert "$tmp/secret/server.pem"
-	server=$pid
-	eventually has_said 1 '^listening on'
-	url=$(grep -o 'https://[^ ]*' "$tmp/said")
 	has_said 1 'SIGHUP will not be able to load --tls-cert .*Permission denied'
 	[ "$(status -k "$url/link")" = 404 ]
 	kill -HUP "$server"
@@ -91,10 +91,7 @@ test_a_renewed_key_stays_private_though_the_user_cannot_follow_its_path() {
 	cd "$tmp/secret/site"
 	install -m 644 "$tmp/server.pem" key.pem
 	cp key.pem key.pem.old
-	launch "$tmp/said" "$here/finloop" serve --listen 0 --user nobody --tls-cert "$PWD/key.pem"
-	server=$pid
-	eventually has_said 1 '^listening on'
-	url=$(grep -o 'https://[^ ]*' "$tmp/said")
+	listen "$here/finloop" serve --listen 0 --user nobody --tls-cert "$PWD/key.pem"
 	install -m 644 "$tmp/server.pem" renewed
 	mv renewed key.pem
 	[ "$(status -k "$url/file")" = 200 ]

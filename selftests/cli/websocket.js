@@ -12,6 +12,8 @@ const WebSocket = require('ws');
 
 const SWITCH = 'HTTP/1.1 101 Yes\r\nConnection: Upgrade\r\nUpgrade: ';
 const FLOOD = 64 << 20;
+// The proxy's --websocket-timeout, for the clients that wait for it.
+const TIMEOUT_MS = Number(process.env.TIMEOUT_MS);
 const [, , role, ...args] = process.argv;
 const ca = args[1] && fs.readFileSync(args[1]);
 
@@ -52,8 +54,15 @@ function backend(pem) {
 	server.listen(0, '127.0.0.1', () => console.log(server.address().port));
 }
 
-async function open() {
-	const ws = new WebSocket(args[0].replace('http', 'ws'), 'chat', { ca });
+function connect(options) {
+	return new WebSocket(args[0].replace('http', 'ws'), 'chat', { ca, ...options });
+}
+
+// Masking a flood would take most of the time, and ws skips a mask of zeros.
+const UNMASKED = { generateMask: mask => mask.fill(0) };
+
+async function open(options) {
+	const ws = connect(options);
 
 	assert.equal((await once(ws, 'message'))[0], '127.0.0.1');
 	assert.equal(ws.protocol, 'chat');
@@ -95,22 +104,36 @@ const clients = {
 		console.log(`closed ${(await once(ws, 'close'))[0]}`);
 	},
 
-	// Ping for 1.5 s, and then wait to be closed.
+	// Ping for twice the timeout, and then wait to be closed. If any process is held up, the close
+	// may come first, and then this starts again. It never comes within the timeout of a ping.
 	async ping() {
-		const ws = await open();
-		const closed = once(ws, 'close');
+		for (let lasted = 0; lasted < 2 * TIMEOUT_MS;) {
+			const ws = connect().on('error', () => {});
+			let heardAt = performance.now(), openedAt;
 
-		for (let i = 0; i < 30; i++) {
-			ws.ping();
-			await new Promise(resolve => setTimeout(resolve, 50));
-			assert.equal(ws.readyState, WebSocket.OPEN);
+			function ping() {
+				const sentAt = performance.now();
+
+				ws.ping();
+				ws.once('pong', () => {
+					heardAt = sentAt;
+					lasted = sentAt - openedAt;
+					if (lasted < 2 * TIMEOUT_MS)
+						setTimeout(ping, TIMEOUT_MS / 10);
+				});
+			}
+
+			await once(ws, 'open');
+			openedAt = performance.now();
+			ping();
+			await new Promise(resolve => ws.on('close', resolve));
+			assert(performance.now() - heardAt >= TIMEOUT_MS);
 		}
-		await closed;
 	},
 
 	// Send a flood without reading, and only then read its echo.
 	async stall() {
-		const ws = await open(), piece = Buffer.alloc(1 << 20);
+		const ws = await open(UNMASKED), piece = Buffer.alloc(1 << 20);
 		let left = FLOOD;
 
 		ws.pause();
@@ -123,8 +146,10 @@ const clients = {
 
 	// Ask for a long echo and never read it, while sending enough not to be idle.
 	async neverRead() {
-		const ws = await open();
-		const timer = setInterval(() => ws.pong(), 50);
+		const ws = connect(UNMASKED);
+
+		await once(ws, 'open');
+		const timer = setInterval(() => ws.pong(), TIMEOUT_MS / 10);
 
 		ws.pause();
 		ws.send(Buffer.alloc(FLOOD / 4));

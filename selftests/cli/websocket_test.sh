@@ -6,11 +6,13 @@
 # shellcheck source=peers.sh
 . ./peers.sh
 
+export TIMEOUT_MS=300
+
 # start_ws_backend [PEM] - sets $backend.
 start_ws_backend() {
 	needs node
-	node -e 'require("ws")' 2>/dev/null || skip "needs node-ws"
-	launch "$tmp/backend" node "$here/websocket.js" backend "$@"
+	launch_until '^[0-9]\+$' "$tmp/backend" node "$here/websocket.js" backend "$@"
+	! grep -q "Cannot find module 'ws'" "$tmp/backend" || skip "needs node-ws"
 	backend=http${1:+s}://127.0.0.1:$(cat "$tmp/backend")
 }
 
@@ -30,7 +32,7 @@ client() {
 	local ca=()
 
 	[[ $url != https* ]] || ca=("$tmp/ca.pem")
-	timeout 100 node "$here/websocket.js" "$1" "$url${2:-}" "${ca[@]}"
+	timeout "$PATIENCE" node "$here/websocket.js" "$1" "$url${2:-}" "${ca[@]}"
 }
 
 hold() {
@@ -73,10 +75,6 @@ test_only_a_websocket_is_passed_on_and_nothing_is_smuggled() {
 	! grep hidden "$tmp/log" || false
 }
 
-peak_kib() {
-	awk '$1 == "VmHWM:" { print $2 }' "/proc/$server/status"
-}
-
 test_a_client_that_does_not_read_holds_the_backend_back() {
 	! grep -qE '__[at]san_init' "$here/finloop" || skip "a sanitizer keeps freed memory"
 	serve_plain
@@ -88,7 +86,7 @@ test_a_client_that_does_not_read_holds_the_backend_back() {
 }
 
 test_traffic_keeps_it_open_and_silence_closes_it() {
-	serve_plain --websocket-timeout 1s
+	serve_plain --websocket-timeout "${TIMEOUT_MS}ms"
 	client ping
 	eventually grep -x 'closed 1006' "$tmp/backend"
 	stop_server
@@ -96,7 +94,7 @@ test_traffic_keeps_it_open_and_silence_closes_it() {
 }
 
 test_a_client_that_takes_nothing_is_closed_although_it_sends() {
-	serve_plain --websocket-timeout 1s
+	serve_plain --websocket-timeout "${TIMEOUT_MS}ms"
 	client neverRead
 	stop_server
 	grep -E ' 101 .*"Timer expired"$' "$tmp/log"
@@ -108,7 +106,7 @@ test_it_has_a_place_in_the_connection_limit_and_none_in_the_pool() {
 	[ "$(status "$url")" = 200 ]
 	hold
 	has_figure websockets 2
-	get --max-time 0.5 "$url" || result=$?
+	get --max-time 0.2 "$url" || result=$?
 	[ "${result:-0}" = 28 ]
 	kill "$pid"
 	[ "$(status "$url")" = 200 ]
