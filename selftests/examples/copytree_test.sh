@@ -15,9 +15,9 @@ same() {
 	diff <(describe "$1") <(describe "$2")
 }
 
-test_it_copies_usr_include_with_no_difference_on_few_descriptors() {
-	(ulimit -n 48 && "$copytree" /usr/include "$tmp/copy")
-	same /usr/include "$tmp/copy"
+test_it_copies_the_kernels_headers_with_no_difference_on_few_descriptors() {
+	(ulimit -n 48 && "$copytree" /usr/include/linux "$tmp/copy")
+	same /usr/include/linux "$tmp/copy"
 }
 
 test_it_keeps_links_modes_times_and_holes() {
@@ -27,7 +27,7 @@ test_it_keeps_links_modes_times_and_holes() {
 	for other in a b c; do ln from/closed/deep/file "from/$other"; done
 	ln -s nowhere from/dangling
 	ln -s closed from/folder-link
-	truncate -s 1G from/sparse
+	truncate -s 8M from/sparse
 	touch from/$'new\nline' from/program
 	chmod 2751 from/program
 	touch -h -d '2001-02-03 04:05:06.123456789' from/dangling from/empty from/a

@@ -8,8 +8,8 @@ count=$PWD/examples/count
 
 # The kernel's headers come with libc's, so they are there; repeat them if there are too few.
 headers() {
-	find /usr/include -name '*.h' -type f | sort | awk '
-		{ names[NR] = $0 } END { for (i = 0; i < 3000; i++) print names[i % NR + 1] }'
+	find /usr/include -name '*.h' -type f | sort | awk -v count="$(rounds 3000)" '
+		{ names[NR] = $0 } END { for (i = 0; i < count; i++) print names[i % NR + 1] }'
 }
 
 agrees() {
@@ -21,10 +21,10 @@ agrees() {
 	[ "$ours" = "$theirs" ]
 }
 
-test_it_agrees_with_wc_on_3000_headers() {
+test_it_agrees_with_wc_on_many_headers() {
 	mapfile -t files < <(headers)
 	agrees "${files[@]}"
-	[ "$(wc -l <"$tmp/ours")" = 3001 ]
+	[ "$(wc -l <"$tmp/ours")" = $(($(rounds 3000) + 1)) ]
 }
 
 test_it_agrees_with_wc_on_odd_files() {
@@ -50,18 +50,23 @@ test_it_works_with_few_descriptors() {
 	agrees "${files[@]}"
 }
 
+counts_without_a_thread() {
+	# The leak check cannot run under a tracer.
+	ASAN_OPTIONS=detect_leaks=0 strace -f -o "$tmp/trace" "$count" "$tmp"/file* >"$tmp/counted" || exit
+	grep -qE '^ *200 +692 total' "$tmp/counted" || exit
+	[ "$(grep -cE '^[0-9]+ +(clone|v?fork)' "$tmp/trace")" = 0 ]
+}
+
 test_small_cached_files_take_no_thread() {
-	command -v strace >/dev/null || skip "needs strace"
+	needs strace
 	[[ $(stat -f -c %T "$tmp") =~ ^(ext2/ext3|xfs|tmpfs)$ ]] || skip "needs ext4, XFS or tmpfs"
 	for i in {1..200}; do
 		echo "$i" >"$tmp/file$i"
 	done
 	# A read leaves an access time in the future alone.
 	touch -a -d tomorrow "$tmp"/file*
-	# The leak check cannot run under a tracer.
-	ASAN_OPTIONS=detect_leaks=0 strace -f -o "$tmp/trace" "$count" "$tmp"/file* >"$tmp/counted"
-	grep -qE '^ *200 +692 total' "$tmp/counted"
-	[ "$(grep -cE '^[0-9]+ +(clone|v?fork)' "$tmp/trace")" = 0 ]
+	# A mount anywhere on the machine makes the kernel refuse a lookup that must not wait.
+	eventually counts_without_a_thread
 }
 
 run_tests

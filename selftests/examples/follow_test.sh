@@ -3,22 +3,16 @@
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=../cli/peers.sh
+. ./peers.sh
 
 follow=$PWD/examples/follow
-
-await() {
-	local deadline=$((SECONDS + 20))
-
-	until "$@"; do
-		[ "$SECONDS" -lt "$deadline" ]
-		sleep 0.002
-	done
-}
+rotations=$(rounds 100)
 
 start() {
 	"$follow" "$tmp/log" >"${1:-$tmp/out}" 2>"$tmp/said" &
 	pid=$!
-	trap 'kill $pid' EXIT
+	trap stop_all EXIT
 }
 
 is_ready() {
@@ -38,69 +32,69 @@ has_opened() {
 test_it_prints_only_what_is_appended() {
 	seq 5000 >"$tmp/log"
 	start
-	await is_ready
+	eventually is_ready
 	seq 3 >>"$tmp/log"
-	await has_printed 3
+	eventually has_printed 3
 }
 
 # The writer goes on with the old file for a while, as a daemon does until it gets its signal.
-test_it_loses_no_line_across_100_renames() {
+test_it_loses_no_line_across_renames() {
 	start
-	await is_ready
+	eventually is_ready
 	exec 3>>"$tmp/log"
-	for ((n = 0; n < 10000; n += 100)); do
-		await has_opened
+	for ((n = 0; n < 100 * rotations; n += 100)); do
+		eventually has_opened
 		seq $((n + 1)) $((n + 50)) >&3
 		mv "$tmp/log" "$tmp/log.1"
 		: >"$tmp/log"
 		seq $((n + 51)) $((n + 100)) >&3
 		exec 3>>"$tmp/log"
 	done
-	await has_printed 10000
+	eventually has_printed "$n"
 }
 
-test_it_loses_no_line_across_100_renames_while_its_output_is_blocked() {
+test_it_loses_no_line_across_renames_while_its_output_is_blocked() {
 	mkfifo "$tmp/pipe"
 	start "$tmp/pipe"
 	exec 4<"$tmp/pipe"
-	await is_ready
-	for ((n = 0; n < 100000; n += 1000)); do
-		seq $((n + 1)) $((n + 1000)) >"$tmp/log"
-		await has_opened
+	eventually is_ready
+	for ((n = 0; n < 5000 * rotations; n += 5000)); do
+		seq $((n + 1)) $((n + 5000)) >"$tmp/log"
+		eventually has_opened
 		mv "$tmp/log" "$tmp/log.1"
 	done
-	timeout 20 head -n 100000 <&4 >"$tmp/out"
-	has_printed 100000
+	timeout "$PATIENCE" head -n "$n" <&4 >"$tmp/out"
+	has_printed "$n"
 }
 
 test_a_late_write_to_the_rotated_file_is_printed_at_once() {
 	: >"$tmp/log"
 	start
-	await is_ready
+	eventually is_ready
 	mv "$tmp/log" "$tmp/log.1"
 	: >"$tmp/log"
-	await has_opened
+	eventually has_opened
 	seq 2 >>"$tmp/log.1"
-	await has_printed 2
+	eventually has_printed 2
 }
 
 # Every other time it is stopped meanwhile, so that it does not see the file shorter than it was.
-test_it_loses_no_line_across_100_copies_and_truncations() {
+test_it_loses_no_line_across_copies_and_truncations() {
 	: >"$tmp/log"
 	start
-	await is_ready
-	for ((n = 0; n < 10000; n += 100)); do
-		((n % 200)) || kill -STOP "$pid"
+	eventually is_ready
+	for ((n = 0; n < 100 * rotations; n += 100)); do
+		((n % 200)) || freeze "$pid"
 		cp "$tmp/log" "$tmp/log.1"
 		: >"$tmp/log"
 		seq $((n + 1)) $((n + 100)) >>"$tmp/log"
 		kill -CONT "$pid"
-		await has_printed $((n + 100))
+		eventually has_printed $((n + 100))
 	done
 }
 
 test_it_refuses_a_folder() {
-	timeout 20 "$follow" "$tmp" 2>"$tmp/said" && false
+	timeout "$PATIENCE" "$follow" "$tmp" 2>"$tmp/said" && false
 	grep -x "follow: $tmp: Is a directory" "$tmp/said"
 }
 

@@ -5,9 +5,10 @@
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=../cli/peers.sh
+. ./peers.sh
 
-# PostgreSQL cannot pick a port, so it shares one that the echo example holds on 127.0.0.1.
-HOST=127.0.0.2
+HOST=127.0.0.1
 # These are the states in /proc/net/tcp.
 ESTABLISHED=01
 CLOSE_WAIT=08
@@ -22,20 +23,18 @@ as_owner=(setpriv --pdeathsig QUIT)
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 
-eventually() {
-	for _ in {1..1000}; do
-		! "$@" || return 0
-		sleep 0.02
-	done
-	echo "gave up waiting for: $*"
-	false
-}
-
-# The server is copied, since the user nobody may have no way into the folder that it came in.
+# The server is copied if the user nobody has no way into the folder that it came in.
 create_cluster() {
-	cp -r "$(dirname "$(command -v debian-postgres)")/.." "$home/server"
+	local package
+
+	package=$(realpath "$(dirname "$(command -v debian-postgres)")/..")
 	echo "$PGPASSWORD" >"$home/password"
-	[ "$(id -u)" != 0 ] || chown -R nobody "$home"
+	if "${as_owner[@]}" test -x "$package/bin/debian-postgres"; then
+		ln -s "$package" "$home/server"
+	else
+		cp -r "$package" "$home/server"
+	fi
+	[ "$(id -u)" != 0 ] || chown -hR nobody "$home"
 	env -C "$home" "${as_owner[@]}" server/bin/debian-postgres initdb --no-sync --no-locale \
 		--auth scram-sha-256 --username "$PGUSER" --pwfile password data
 }
@@ -44,14 +43,14 @@ is_ready() {
 	grep -qs '^ready' "$home/data/postmaster.pid"
 }
 
-start_server() {
+start_postgres() {
 	env -C "$home" "${as_owner[@]}" server/bin/debian-postgres postgres -D data -F -h "$HOST" \
 		-p "$port" -k "$home" -c shared_buffers=1MB &
 	server=$!
 	eventually is_ready
 }
 
-stop_server() {
+stop_postgres() {
 	kill -INT "$server"
 	wait "$server"
 	server=
@@ -59,21 +58,18 @@ stop_server() {
 
 tear_down() {
 	tail -n 40 "$tmp/out" || true
-	kill -KILL "$holder" ${client:+"$client"} || true
-	[ -z "${server:-}" ] || stop_server
+	[ -z "${server:-}" ] || stop_postgres
+	stop_all
 }
 
 set_up() {
 	[ -e examples/postgres ] || skip "needs libpq's headers"
 	command -v debian-postgres >/dev/null || skip "needs debian-postgres, from scripts/fetch.sh"
 	[ -e "$home/data" ] || create_cluster
-	exec {said}< <(exec examples/echo 127.0.0.1:0)
-	holder=$!
+	reserve_port
 	trap tear_down EXIT
-	read -r _ _ port _ <&"$said"
-	port=${port##*:}
 	socket=unix:$home/.s.PGSQL.$port
-	start_server
+	start_postgres
 }
 
 # Run the example, with its input on descriptor 3.
@@ -87,8 +83,7 @@ start_client() {
 # The example fails if any query has, and under ASan if it has leaked.
 end_client() {
 	exec 3>&-
-	wait "$client" || return
-	client=
+	wait "$client"
 }
 
 # Another run of the example administers the server, through the Unix socket.
@@ -103,11 +98,7 @@ has_printed() {
 
 # has_sockets COUNT STATE - whether that many connections to the server are in the state.
 has_sockets() {
-	[ "$(grep -cE ": [0-9A-F:]+ 0200007F:$(printf %04X "$port") $2 " /proc/net/tcp)" = "$1" ]
-}
-
-is_stopped() {
-	grep -q '^State:.T' "/proc/$client/status"
+	[ "$(grep -cE ": [0-9A-F:]+ 0100007F:$(printf %04X "$port") $2 " /proc/net/tcp)" = "$1" ]
 }
 
 # Each of four queries waits until all have begun, so they need four connections.
@@ -150,8 +141,7 @@ survives() {
 	await_four
 
 	# The closes and the next queries both arrive while the loop is not running.
-	kill -STOP "$client"
-	eventually is_stopped
+	freeze "$client"
 	"$1"
 	eventually has_sockets 0 "$ESTABLISHED"
 	send_four
@@ -167,9 +157,9 @@ terminate_backends() {
 	admin "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'pooled'"
 }
 
-restart_server() {
-	stop_server
-	start_server 3>&-
+restart_postgres() {
+	stop_postgres
+	start_postgres 3>&-
 }
 
 test_it_survives_pg_terminate_backend() {
@@ -177,7 +167,7 @@ test_it_survives_pg_terminate_backend() {
 }
 
 test_it_survives_a_restart() {
-	survives restart_server
+	survives restart_postgres
 }
 
 test_it_survives_idle_session_timeout() {
@@ -210,7 +200,7 @@ test_a_goodbye_evicts_a_connection_before_its_close_arrives() {
 	eventually has_printed 1 '^1: SELECT'
 	table=$(sed -n 's/^1: \(pg_temp.*\)/\1/p' "$tmp/out")
 	admin "begin; lock $table; select pg_terminate_backend(pid) from pg_stat_activity \
-		where application_name = 'pooled'; select pg_sleep(60); end" 3>&- &
+		where application_name = 'pooled'; select pg_sleep($PATIENCE); end" 3>&- &
 	eventually has_printed 1 '^FATAL: .*terminating connection'
 	eventually has_sockets 0 "$ESTABLISHED"
 	eventually is_waiting_for_a_lock
@@ -239,7 +229,6 @@ test_errors_name_their_cause_and_later_lines_still_run() {
 		'select pg_terminate_backend(pg_backend_pid())' >&3
 	printf "select 'last'" >&3
 	! end_client || false
-	client=
 	has_printed 1 '^1: error: .*division by zero'
 	has_printed 1 '^2: error: a transaction must end'
 	has_printed 1 '^3: error: .*COPY'

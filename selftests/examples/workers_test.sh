@@ -3,13 +3,15 @@
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 . ./tap.sh
+# shellcheck source=../cli/peers.sh
+. ./peers.sh
 
 # Read the example's output until that many workers have started, and add them to $pids.
 await_workers() {
 	local left=$1 pid event
 
 	while [ "$left" != 0 ]; do
-		read -r -t 20 _ pid event <&"$said"
+		read -r -t "$PATIENCE" _ pid event <&"$said"
 		echo "$pid $event" >>"$tmp/events"
 		[ "$event" = started ] || continue
 		pids+=("$pid")
@@ -22,9 +24,9 @@ start() {
 	mkfifo "$tmp/said" "$tmp/errors"
 	"$@" examples/workers 127.0.0.1:0 >"$tmp/said" 2>"$tmp/errors" &
 	parent=$!
-	trap 'kill $parent 2>/dev/null || true' EXIT
+	trap stop_all EXIT
 	exec {said}<"$tmp/said" {errors}<"$tmp/errors"
-	read -r -t 20 _ _ where <&"$said"
+	read -r -t "$PATIENCE" _ _ where <&"$said"
 	pids=()
 	await_workers 4
 }
@@ -32,7 +34,7 @@ start() {
 # The client gets its end of file only if the parent has closed its copy too.
 each_of_them_answers() {
 	for _ in {1..12}; do
-		timeout 20 cat <"/dev/tcp/127.0.0.1/${where##*:}"
+		timeout "$PATIENCE" cat <"/dev/tcp/127.0.0.1/${where##*:}"
 	done | sort | diff - <(printf 'worker %s\n' "$@" "$@" "$@" | sort)
 }
 
@@ -62,13 +64,14 @@ test_a_worker_whose_channel_has_failed_is_replaced() {
 
 	[ "$UID" != 0 ] || unprivileged=(setpriv --bounding-set=-all --inh-caps=-all)
 	start prlimit --nofile=64 "${unprivileged[@]}"
-	kill -STOP "${pids[@]}"
-	trap 'kill -CONT "${pids[@]}" 2>/dev/null || true; kill $parent' EXIT
+	trap 'kill -CONT "${pids[@]}" 2>/dev/null || true; stop_all' EXIT
+	freeze "${pids[@]}"
 	for _ in {1..70}; do
 		: <"/dev/tcp/127.0.0.1/${where##*:}"
 	done
-	timeout 20 grep -m1 'Too many references' <&"$errors"
+	timeout "$PATIENCE" grep -m1 'Too many references' <&"$errors"
 	kill -CONT "${pids[@]}"
+	trap stop_all EXIT
 	await_workers 1
 	grep 'exited with 0' "$tmp/events"
 }
@@ -77,7 +80,7 @@ test_a_worker_whose_channel_has_failed_is_replaced() {
 test_the_workers_end_with_their_parent() {
 	start
 	kill -KILL "$parent"
-	timeout 20 cat <&"$errors" >"$tmp/last_words"
+	timeout "$PATIENCE" cat <&"$errors" >"$tmp/last_words"
 	[ ! -s "$tmp/last_words" ]
 }
 
