@@ -76,7 +76,7 @@ benchmarks: all $(filter-out $(if $(call has_header,uv.h $(UV_CFLAGS)),,$(UV_BEN
 
 install-selftests:
 	+@selftests/run.sh build
-	$(Q)mkdir -p $(or $(INSTALL_PATH),$(error name a folder in INSTALL_PATH=))
+	$(Q)mkdir -p $(or $(INSTALL_PATH),$(error name a directory in INSTALL_PATH=))
 	$(Q)cp -r $(BUILD)/kselftest/. $(INSTALL_PATH)
 
 test-packages: deb

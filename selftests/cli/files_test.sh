@@ -20,7 +20,7 @@ header() {
 	get -o /dev/null -D - "${@:2}" | tr -d '\r' | sed -n "s/^$1: //p"
 }
 
-test_files_folders_and_their_types_are_served() {
+test_files_directories_and_their_types_are_served() {
 	serve_site
 	[ "$(get "$url" "$url/docs/?x" "$url/a%20b/caf%C3%A9.TXT" "$url/a%20b/café.TXT" | xargs)" = "home docs accent accent" ]
 	get "$url/big" | cmp "$tmp/root/big"

@@ -33,7 +33,7 @@ test_the_limit_covers_all_addresses() {
 	printf 'HEAD /tap.sh HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	read -r _ <&3
 	get --unix-socket "$tmp/socket" http://localhost/tap.sh | cmp tap.sh
-	timeout "$PATIENCE" cat <&3
+	timeout "$WAIT_LIMIT" cat <&3
 	stop_server
 }
 

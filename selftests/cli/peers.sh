@@ -7,7 +7,6 @@
 # reserve_port if it cannot, or if the test goes on using the port after the server has ended.
 
 here=$PWD
-started=()
 
 # The number of a process that has ended may be another's by now, so this asks the shell.
 stop_all() {
@@ -47,7 +46,6 @@ launch_until() {
 	: >"$2"
 	"${@:3}" >>"$2" 2>&1 &
 	pid=$!
-	started+=("$pid")
 	trap stop_all EXIT
 	eventually has_printed_or_ended "$2" "$1"
 }
@@ -83,7 +81,7 @@ refused() {
 
 	# The default port may be another test's.
 	[[ " ${*:2} " != *" --listen "* ]] || listen=()
-	! timeout "$PATIENCE" ./finloop serve "${listen[@]}" "${@:2}" 2>"$tmp/errors" || false
+	! timeout "$WAIT_LIMIT" ./finloop serve "${listen[@]}" "${@:2}" 2>"$tmp/errors" || false
 	cat "$tmp/errors"
 	grep -qF -- "$1" "$tmp/errors"
 }
@@ -168,7 +166,7 @@ start_nginx() {
 }
 
 get() {
-	curl -sS --max-time "$PATIENCE" --noproxy '*' --path-as-is "$@"
+	curl -sS --max-time "$WAIT_LIMIT" --noproxy '*' --path-as-is "$@"
 }
 
 status() {
@@ -187,19 +185,19 @@ all_give() {
 		! grep -v "^$1 " "$tmp/statuses"
 }
 
-# figure NAME - a metric's first value.
-figure() {
+# metric NAME - a metric's first value.
+metric() {
 	get "$metrics" | awk -v name="finloop_$1" '!found && index($1, name) == 1 { found = 1; print $2 }'
 }
 
 has_figure() {
-	[ "$(figure "$1")" = "$2" ]
+	[ "$(metric "$1")" = "$2" ]
 }
 
 # start_wrk ARGUMENT... - until stop_load.
 start_wrk() {
 	needs wrk
-	launch "$tmp/wrk" wrk -t1 -d1h --timeout "${PATIENCE}s" -s "$here/load.lua" "$@"
+	launch "$tmp/wrk" wrk -t1 -d1h --timeout "${WAIT_LIMIT}s" -s "$here/load.lua" "$@"
 	loader=$pid
 }
 

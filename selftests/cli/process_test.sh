@@ -79,7 +79,7 @@ connection_limit() {
 serves_from_the_least_limit_up() {
 	local command=(./finloop serve --listen 127.0.0.1:0 "${@:2}") least at_once
 
-	! (under_limit 30 timeout "$PATIENCE" "${command[@]}") 2>"$tmp/errors" || false
+	! (under_limit 30 timeout "$WAIT_LIMIT" "${command[@]}") 2>"$tmp/errors" || false
 	least=$(sed -n 's/.*ulimit -v is 30 MiB, and .* needs \([0-9]*\) MiB.*/\1/p' "$tmp/errors")
 	[ "$least" -le 128 ]
 	for mib in "$least" 160 224; do
@@ -124,7 +124,7 @@ test_sigterm_closes_idle_connections_and_finishes_requests() {
 	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&4
 	eventually has_figure pool_leased 1
 	kill "$server"
-	timeout "$PATIENCE" cat <&3
+	timeout "$WAIT_LIMIT" cat <&3
 	printf '0\r\n\r\n' >&4
 	grep -a "$(md5sum </dev/null | cut -c-32)" <&4
 	exec 3>&- 4>&-
@@ -171,7 +171,7 @@ test_promtool_accepts_the_metrics_and_limits_are_divided() {
 	has_figure 'pool_max{' 100
 	eventually has_figure 'http_responses_total{code="2xx"}' 5
 	load "$url"
-	[ "$(figure pool_route_max)" -le 7 ]
+	[ "$(metric pool_route_max)" -le 7 ]
 	stop_server
 }
 

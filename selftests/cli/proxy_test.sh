@@ -154,7 +154,7 @@ test_nginx_is_proxied_under_load_plain_and_with_tls() {
 # A close that overtakes the connection's return to the pool is not counted, so this may take more posts.
 posts_until_reaped() {
 	[ "$(get -d x "$url/brief")" = ok ] && eventually has_figure pool_available 0 || exit
-	[ "$(figure 'pool_closed_total{pool="proxy",reason="fin"}')" -ge "$1" ]
+	[ "$(metric 'pool_closed_total{pool="proxy",reason="fin"}')" -ge "$1" ]
 }
 
 test_connections_that_nginx_closes_are_reaped_and_the_next_post_succeeds() {

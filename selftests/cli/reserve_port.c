@@ -5,20 +5,22 @@
  * The socket is bound and does not listen. So the kernel picks its port for nobody else and refuses
  * connections to it, and yet a server that names the port and sets SO_REUSEADDR can listen there.
  */
+#include <arpa/inet.h>
+#include <err.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "support.h"
-
 int main(void)
 {
+	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
 	int fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
-	struct fin_addr addr;
+	socklen_t len = sizeof(addr);
 
-	CHECK(!fin_addr_parse(&addr, "127.0.0.1:0"));
-	CHECK(fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)));
-	CHECK(!bind(fd, &addr.sa, addr.len) && !getsockname(fd, &addr.sa, &addr.len));
-	dprintf(STDOUT_FILENO, "%d\n", fin_addr_port(&addr));
+	if (fd < 0 || bind(fd, (struct sockaddr *)&addr, len) ||
+	    getsockname(fd, (struct sockaddr *)&addr, &len) ||
+	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)))
+		err(1, "cannot reserve a port");
+	dprintf(STDOUT_FILENO, "%d\n", ntohs(addr.sin_port));
 	pause();
 	return 0;
 }

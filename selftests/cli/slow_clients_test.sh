@@ -29,7 +29,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 		get "$how" --data-binary "@$tmp/body" "$url/echo" | cmp "$tmp/body"
 		[ "$(get "$how" -d short "$url/echo")" = short ]
 	done
-	[ "$(figure pool_leased)" -le 20 ]
+	[ "$(metric pool_leased)" -le 20 ]
 	kill "$clients"
 	eventually has_figure pool_leased 0
 	stop_server
@@ -73,7 +73,7 @@ test_a_body_still_streams_from_its_first_byte() {
 	serve --proxy "/=$backend"
 	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}"
 	printf 'POST /echo HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n6\r\nfirst\n\r\n' >&3
-	timeout "$PATIENCE" grep -m1 first <&3
+	timeout "$WAIT_LIMIT" grep -m1 first <&3
 	exec 3>&-
 	stop_server
 }

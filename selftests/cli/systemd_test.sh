@@ -98,7 +98,7 @@ test_a_stop_leaves_the_backlog_for_the_next_process() {
 	! read -rt 0 <&5 || false
 
 	# A backlog that had been shortened would have no room for these.
-	for _ in {1..8}; do timeout "$PATIENCE" bash -c "exec 3<>/dev/tcp/${held[0]/://}"; done
+	for _ in {1..8}; do timeout "$WAIT_LIMIT" bash -c "exec 3<>/dev/tcp/${held[0]/://}"; done
 	start_held
 	head -n 1 <&4 | grep ' 200 '
 	head -n 1 <&5 | grep ' 200 '
@@ -124,7 +124,7 @@ test_variables_for_another_process_are_ignored_and_bad_ones_are_named() {
 	stop_server
 	for case in '1:descriptor 3 is not a listening stream socket' 'x:LISTEN_FDS=x: that is not'; do
 		# shellcheck disable=SC2016 # for the inner shell
-		! LISTEN_FDS=${case%%:*} timeout "$PATIENCE" bash -c 'LISTEN_PID=$$ exec ./finloop serve --listen 0' \
+		! LISTEN_FDS=${case%%:*} timeout "$WAIT_LIMIT" bash -c 'LISTEN_PID=$$ exec ./finloop serve --listen 0' \
 			3</dev/null 2>"$tmp/errors" || false
 		grep -F "${case#*:}" "$tmp/errors"
 	done

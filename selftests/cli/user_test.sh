@@ -82,7 +82,7 @@ test_a_key_that_only_root_can_read_is_loaded_once_and_stays_private() {
 	stop_server
 }
 
-# The user reaches the root as the current folder, but cannot look up the key's path.
+# The user reaches the root as the current directory, but cannot look up the key's path.
 test_a_renewed_key_stays_private_though_the_user_cannot_follow_its_path() {
 	prepare
 	needs curl
@@ -100,7 +100,7 @@ test_a_renewed_key_stays_private_though_the_user_cannot_follow_its_path() {
 	stop_server
 }
 
-test_a_log_in_a_folder_of_roots_is_written_and_can_be_rotated() {
+test_a_log_in_a_directory_of_roots_is_written_and_can_be_rotated() {
 	prepare
 	serve --root "$tmp/site" --user nobody --access-log "$tmp/log" --workers 1
 	[ "$(stat -c %U "$tmp/log")" = nobody ]
@@ -132,7 +132,7 @@ test_root_follows_no_link_to_a_log_and_gives_away_no_old_file() {
 	refused 'Permission denied' --listen 0 --root "$tmp/site" --user nobody --access-log "$tmp/hard"
 }
 
-test_root_follows_no_link_to_a_logs_folder() {
+test_root_follows_no_link_to_a_logs_directory() {
 	prepare
 	install -d -o nobody "$tmp/home" "$tmp/logs"
 	ln -s ../secret "$tmp/home/logs"

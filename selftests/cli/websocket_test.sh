@@ -32,7 +32,7 @@ client() {
 	local ca=()
 
 	[[ $url != https* ]] || ca=("$tmp/ca.pem")
-	timeout "$PATIENCE" node "$here/websocket.js" "$1" "$url${2:-}" "${ca[@]}"
+	timeout "$WAIT_LIMIT" node "$here/websocket.js" "$1" "$url${2:-}" "${ca[@]}"
 }
 
 hold() {

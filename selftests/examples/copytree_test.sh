@@ -26,7 +26,7 @@ test_it_keeps_links_modes_times_and_holes() {
 	echo data >from/closed/deep/file
 	for other in a b c; do ln from/closed/deep/file "from/$other"; done
 	ln -s nowhere from/dangling
-	ln -s closed from/folder-link
+	ln -s closed from/directory-link
 	truncate -s 8M from/sparse
 	touch from/$'new\nline' from/program
 	chmod 2751 from/program

@@ -8,13 +8,13 @@
 prints_three_times() {
 	local example=examples/$1 status=0
 
-	[ "$(timeout "$PATIENCE" "$example" | wc -l)" = 3 ]
+	[ "$(timeout "$WAIT_LIMIT" "$example" | wc -l)" = 3 ]
 	# A small file is read inline, and a large one by the ring or a worker.
 	for lines in 1 500000; do
 		seq "$lines" >"$tmp/file"
-		timeout "$PATIENCE" "$example" "$tmp/file" | cmp - <(cat "$tmp"/{file,file,file})
+		timeout "$WAIT_LIMIT" "$example" "$tmp/file" | cmp - <(cat "$tmp"/{file,file,file})
 	done
-	timeout "$PATIENCE" "$example" "$tmp/absent" 2>"$tmp/errors" || status=$?
+	timeout "$WAIT_LIMIT" "$example" "$tmp/absent" 2>"$tmp/errors" || status=$?
 	[ "$status" = 1 ]
 	[ "$(cat "$tmp/errors")" = "$1: $tmp/absent: No such file or directory" ]
 }

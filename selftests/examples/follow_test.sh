@@ -63,7 +63,7 @@ test_it_loses_no_line_across_renames_while_its_output_is_blocked() {
 		eventually has_opened
 		mv "$tmp/log" "$tmp/log.1"
 	done
-	timeout "$PATIENCE" head -n "$n" <&4 >"$tmp/out"
+	timeout "$WAIT_LIMIT" head -n "$n" <&4 >"$tmp/out"
 	has_printed "$n"
 }
 
@@ -93,8 +93,8 @@ test_it_loses_no_line_across_copies_and_truncations() {
 	done
 }
 
-test_it_refuses_a_folder() {
-	timeout "$PATIENCE" "$follow" "$tmp" 2>"$tmp/said" && false
+test_it_refuses_a_directory() {
+	timeout "$WAIT_LIMIT" "$follow" "$tmp" 2>"$tmp/said" && false
 	grep -x "follow: $tmp: Is a directory" "$tmp/said"
 }
 

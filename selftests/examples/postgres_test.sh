@@ -23,7 +23,7 @@ as_owner=(setpriv --pdeathsig QUIT)
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
 
-# The server is copied if the user nobody has no way into the folder that it came in.
+# The server is copied if the user nobody has no way into the directory that it came in.
 create_cluster() {
 	local package
 
@@ -200,7 +200,7 @@ test_a_goodbye_evicts_a_connection_before_its_close_arrives() {
 	eventually has_printed 1 '^1: SELECT'
 	table=$(sed -n 's/^1: \(pg_temp.*\)/\1/p' "$tmp/out")
 	admin "begin; lock $table; select pg_terminate_backend(pid) from pg_stat_activity \
-		where application_name = 'pooled'; select pg_sleep($PATIENCE); end" 3>&- &
+		where application_name = 'pooled'; select pg_sleep($WAIT_LIMIT); end" 3>&- &
 	eventually has_printed 1 '^FATAL: .*terminating connection'
 	eventually has_sockets 0 "$ESTABLISHED"
 	eventually is_waiting_for_a_lock

@@ -11,7 +11,7 @@ await_workers() {
 	local left=$1 pid event
 
 	while [ "$left" != 0 ]; do
-		read -r -t "$PATIENCE" _ pid event <&"$said"
+		read -r -t "$WAIT_LIMIT" _ pid event <&"$said"
 		echo "$pid $event" >>"$tmp/events"
 		[ "$event" = started ] || continue
 		pids+=("$pid")
@@ -26,7 +26,7 @@ start() {
 	parent=$!
 	trap stop_all EXIT
 	exec {said}<"$tmp/said" {errors}<"$tmp/errors"
-	read -r -t "$PATIENCE" _ _ where <&"$said"
+	read -r -t "$WAIT_LIMIT" _ _ where <&"$said"
 	pids=()
 	await_workers 4
 }
@@ -34,7 +34,7 @@ start() {
 # The client gets its end of file only if the parent has closed its copy too.
 each_of_them_answers() {
 	for _ in {1..12}; do
-		timeout "$PATIENCE" cat <"/dev/tcp/127.0.0.1/${where##*:}"
+		timeout "$WAIT_LIMIT" cat <"/dev/tcp/127.0.0.1/${where##*:}"
 	done | sort | diff - <(printf 'worker %s\n' "$@" "$@" "$@" | sort)
 }
 
@@ -69,7 +69,7 @@ test_a_worker_whose_channel_has_failed_is_replaced() {
 	for _ in {1..70}; do
 		: <"/dev/tcp/127.0.0.1/${where##*:}"
 	done
-	timeout "$PATIENCE" grep -m1 'Too many references' <&"$errors"
+	timeout "$WAIT_LIMIT" grep -m1 'Too many references' <&"$errors"
 	kill -CONT "${pids[@]}"
 	trap stop_all EXIT
 	await_workers 1
@@ -80,7 +80,7 @@ test_a_worker_whose_channel_has_failed_is_replaced() {
 test_the_workers_end_with_their_parent() {
 	start
 	kill -KILL "$parent"
-	timeout "$PATIENCE" cat <&"$errors" >"$tmp/last_words"
+	timeout "$WAIT_LIMIT" cat <&"$errors" >"$tmp/last_words"
 	[ ! -s "$tmp/last_words" ]
 }
 

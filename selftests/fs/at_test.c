@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Calls relative to a folder. Each is made in one folder, and its system call in a twin of it. */
+/* Calls relative to a directory. Each is made in one directory, and its system call in a twin of it. */
 #include <kselftest_harness.h>
 
 #include "files.h"
@@ -22,7 +22,7 @@ static long plain(long value)
 	return value < 0 ? -errno : value;
 }
 
-static int make_folder(const char *name)
+static int make_dir(const char *name)
 {
 	MUST(mkdir(name, 0755));
 	MUST(chdir(name));
@@ -53,8 +53,8 @@ static bool are_alike(int first, int second)
 
 static void make_twins(void)
 {
-	ours = make_folder("ours");
-	theirs = make_folder("theirs");
+	ours = make_dir("ours");
+	theirs = make_dir("theirs");
 }
 
 static void remove_twins(void)
@@ -184,7 +184,7 @@ static bool utime_agrees(const char *path, int flags)
 
 static void expect_all_to_agree(struct __test_metadata *_metadata)
 {
-	untouched = own(make_folder("untouched"));
+	untouched = own(make_dir("untouched"));
 	make_twins();
 	EXPECT_TRUE(always(open_agrees, O_WRONLY | O_CREAT));
 	EXPECT_TRUE(always(stat_agrees, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
@@ -213,25 +213,25 @@ TEST_F(at, each_call_does_the_same_for_an_ordinary_user)
 	expect_all_to_agree(_metadata);
 }
 
-TEST_F(at, an_exchange_swaps_names_in_two_folders)
+TEST_F(at, an_exchange_swaps_names_in_two_directories)
 {
-	int folder = own(make_folder("folder"));
+	int dir = own(make_dir("directory"));
 
 	file_make("other", "other", 0644);
-	EXPECT_EQ(0, CALL(renameat, AT_FDCWD, "other", folder, "file", FIN_RENAME_EXCHANGE));
+	EXPECT_EQ(0, CALL(renameat, AT_FDCWD, "other", dir, "file", FIN_RENAME_EXCHANGE));
 	EXPECT_TRUE(file_holds("other", "text"));
-	EXPECT_TRUE(file_holds("folder/file", "other"));
+	EXPECT_TRUE(file_holds("directory/file", "other"));
 }
 
-TEST_F(at, closing_a_folder_waits_for_a_call_in_it)
+TEST_F(at, closing_a_directory_waits_for_a_call_in_it)
 {
-	int folder = make_folder("folder");
+	int dir = make_dir("directory");
 	struct outcome renamed = { 0 };
 
-	MUST(fin_fs_renameat(loop, AT_FDCWD, "folder/file", folder, "new", 0, record, &renamed));
-	EXPECT_EQ(0, CALL(close, folder));
+	MUST(fin_fs_renameat(loop, AT_FDCWD, "directory/file", dir, "new", 0, record, &renamed));
+	EXPECT_EQ(0, CALL(close, dir));
 	EXPECT_EQ(1, renamed.calls);
-	EXPECT_TRUE(file_holds("folder/new", "text"));
+	EXPECT_TRUE(file_holds("directory/new", "text"));
 }
 
 TEST_HARNESS_MAIN

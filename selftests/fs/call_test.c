@@ -12,10 +12,10 @@ FILE_FIXTURE(call);
 
 #define DESCRIPTION_SIZE 2048
 
-/* Relative names, good and bad. Two folders start alike, and must stay alike. */
+/* Relative names, good and bad. Two directories start alike, and must stay alike. */
 static const char *const names[] = {
-	"file",	   "other",	"folder", "folder/", "full", "link", "dangling",   "cycle",
-	"missing", "missing/x", "file/x", "file/",   "",     ".",    "full/inner",
+	"file",	   "other",	"directory", "directory/", "full", "link", "dangling",	 "cycle",
+	"missing", "missing/x", "file/x",    "file/",	   "",	   ".",	   "full/inner",
 };
 static const struct timespec times[2] = { { 1000, 1 }, { 2000, 2 } };
 static struct statx got_stat;
@@ -27,7 +27,7 @@ static void make_twin(const char *twin)
 	MUST(chdir(twin));
 	file_write("file", "0123456789", 10);
 	file_write("other", "abc", 3);
-	MUST(mkdir("folder", 0755));
+	MUST(mkdir("directory", 0755));
 	MUST(mkdir("full", 0755));
 	file_write("full/inner", "", 0);
 	MUST(symlink("file", "link"));
@@ -159,7 +159,7 @@ TEST_F_TIMEOUT(call, names, 200)
 	SAME(mkdir(name, 0751), AWAIT(fin_fs_mkdir(loop, name, 0751, DONE)));
 	SAME(rmdir(name), AWAIT(fin_fs_rmdir(loop, name, DONE)));
 	SAME(rename(name, "other"), AWAIT(fin_fs_rename(loop, name, "other", DONE)));
-	SAME(rename("folder", name), AWAIT(fin_fs_rename(loop, "folder", name, DONE)));
+	SAME(rename("directory", name), AWAIT(fin_fs_rename(loop, "directory", name, DONE)));
 	SAME(link(name, "missing"), AWAIT(fin_fs_link(loop, name, "missing", DONE)));
 	SAME(link("file", name), AWAIT(fin_fs_link(loop, "file", name, DONE)));
 	SAME(symlink("other", name), AWAIT(fin_fs_symlink(loop, "other", name, DONE)));
@@ -255,7 +255,7 @@ TEST_F_TIMEOUT(call, questions, 200)
 	make_twin("new");
 	MUST(AWAIT(fin_fs_readlink(loop, "new/dangling", keep_text, &waited)));
 	EXPECT_STREQ("nowhere", got_text);
-	MUST(AWAIT(fin_fs_realpath(loop, "new/folder/../link", keep_text, &waited)));
+	MUST(AWAIT(fin_fs_realpath(loop, "new/directory/../link", keep_text, &waited)));
 	EXPECT_STREQ(realpath("new/file", text), got_text);
 }
 
@@ -341,7 +341,7 @@ TEST_F(call, a_full_disk_gives_a_short_write_then_enospc_and_destroys_nothing)
 	MUST(umount2("disk", MNT_DETACH));
 }
 
-TEST_F(call, open_beneath_takes_the_current_folder_as_a_descriptor)
+TEST_F(call, open_beneath_takes_the_current_directory_as_a_descriptor)
 {
 	file_write("here", "", 0);
 	own((int)AWAIT(fin_fs_open_beneath(loop, AT_FDCWD, "here", O_RDONLY, 0, record, &waited)));

@@ -26,14 +26,14 @@ static mode_t mode_of(const char *path)
 	return st.st_mode & 07777;
 }
 
-static int open_beneath(int folder, const char *path, int flags)
+static int open_beneath(int dir, const char *path, int flags)
 {
-	int fd = AWAIT(fin_fs_open_beneath(loop, folder, path, flags, 0600, DONE));
+	int fd = AWAIT(fin_fs_open_beneath(loop, dir, path, flags, 0600, DONE));
 
 	return fd < 0 ? fd : close(fd);
 }
 
-TEST_F(compound, open_beneath_never_leaves_its_folder)
+TEST_F(compound, open_beneath_never_leaves_its_directory)
 {
 	int root;
 
@@ -96,9 +96,9 @@ static void note_entries(void *outcome, const struct fin_dirent *entries, ssize_
 	record(outcome, count);
 }
 
-TEST_F(compound, a_large_folder_is_listed_once_in_constant_memory)
+TEST_F(compound, a_large_directory_is_listed_once_in_constant_memory)
 {
-	int folder = own(open(".", O_RDONLY));
+	int dir = own(open(".", O_RDONLY));
 	size_t heap = heap_in_use();
 	char name[LONGEST_NAME + 1];
 
@@ -109,7 +109,7 @@ TEST_F(compound, a_large_folder_is_listed_once_in_constant_memory)
 		snprintf(name, sizeof(name), "%0*d", 1 + i % LONGEST_NAME, i);
 		MUST(link("2", name));
 	}
-	while (MUST(AWAIT(fin_fs_read_dir(loop, folder, note_entries, &waited))))
+	while (MUST(AWAIT(fin_fs_read_dir(loop, dir, note_entries, &waited))))
 		CHECK(heap_in_use() < heap + (200 << 10));
 	for (int i = 0; i < NR_ENTRIES; i++) {
 		ASSERT_EQ(1, seen[i]);
@@ -171,19 +171,19 @@ TEST_F(compound, write_file_replaces_a_file_whole_and_readers_keep_the_old)
 	int reader;
 
 	pattern_fill(pattern, sizeof(pattern), 0);
-	MUST(mkdir("folder", 0755));
-	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "folder/file", "old", 3, 0644, DONE)));
-	reader = own(open("folder/file", O_RDONLY));
-	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "folder/file", pattern, sizeof(pattern), 0640,
+	MUST(mkdir("directory", 0755));
+	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "directory/file", "old", 3, 0644, DONE)));
+	reader = own(open("directory/file", O_RDONLY));
+	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "directory/file", pattern, sizeof(pattern), 0640,
 					     DONE)));
-	EXPECT_TRUE(has_pattern("folder/file", sizeof(pattern)));
-	EXPECT_EQ(0640 & ~umask(0), mode_of("folder/file"));
+	EXPECT_TRUE(has_pattern("directory/file", sizeof(pattern)));
+	EXPECT_EQ(0640 & ~umask(0), mode_of("directory/file"));
 	EXPECT_EQ(3, read(reader, old, 3));
 	EXPECT_STREQ("old", old);
 
 	EXPECT_EQ(0, AWAIT(fin_fs_write_file(loop, "empty", NULL, 0, 0600, DONE)));
-	EXPECT_EQ(-EISDIR, AWAIT(fin_fs_write_file(loop, "folder", "x", 1, 0600, DONE)));
-	EXPECT_EQ(-EISDIR, AWAIT(fin_fs_write_file(loop, "folder/", "x", 1, 0600, DONE)));
+	EXPECT_EQ(-EISDIR, AWAIT(fin_fs_write_file(loop, "directory", "x", 1, 0600, DONE)));
+	EXPECT_EQ(-EISDIR, AWAIT(fin_fs_write_file(loop, "directory/", "x", 1, 0600, DONE)));
 	EXPECT_EQ(-ENOENT, AWAIT(fin_fs_write_file(loop, "missing/x", "x", 1, 0600, DONE)));
 	EXPECT_EQ(2, count_entries("."));
 }

@@ -235,16 +235,16 @@ TEST_F(copy, another_users_file_is_written_in_place)
 	EXPECT_EQ(2, count_entries("."));
 }
 
-static void drop_root_and_keep_the_folder(void)
+static void drop_root_and_keep_the_directory(void)
 {
 	if (!geteuid())
 		MUST(chown(".", NOBODY, NOBODY));
 	become_nobody();
 }
 
-TEST_F(copy, a_file_in_a_read_only_folder_is_written_in_place)
+TEST_F(copy, a_file_in_a_read_only_directory_is_written_in_place)
 {
-	drop_root_and_keep_the_folder();
+	drop_root_and_keep_the_directory();
 	file_make("from", "new", 0644);
 	file_make("to", "old", 0644);
 	MUST(chmod(".", 0555));
@@ -253,9 +253,9 @@ TEST_F(copy, a_file_in_a_read_only_folder_is_written_in_place)
 	MUST(chmod(".", 0755));
 }
 
-TEST_F(copy, a_read_only_file_is_refused_in_a_folder_of_ours)
+TEST_F(copy, a_read_only_file_is_refused_in_a_directory_of_ours)
 {
-	drop_root_and_keep_the_folder();
+	drop_root_and_keep_the_directory();
 	file_make("from", "new", 0644);
 	file_make("to", "old", 0444);
 	EXPECT_EQ(-EACCES, copy_to("to"));

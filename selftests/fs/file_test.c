@@ -51,15 +51,15 @@ TEST_F(file, what_is_written_can_be_read_back)
 TEST_F(file, errors_are_those_of_the_system_calls)
 {
 	static char long_path[PATH_MAX + 1];
-	int folder = own(open_file(".", O_RDONLY));
+	int dir = own(open_file(".", O_RDONLY));
 	char byte;
 
 	memset(long_path, 'x', PATH_MAX);
 	EXPECT_EQ(-ENOENT, open_file("missing", O_RDONLY));
 	EXPECT_EQ(-ENOENT, open_file("", O_RDONLY));
 	EXPECT_EQ(-ENAMETOOLONG, open_file(long_path, O_RDONLY));
-	EXPECT_EQ(-EISDIR, read_at(folder, &byte, 1, 0));
-	EXPECT_EQ(-EBADF, write_at(folder, "x", 0));
+	EXPECT_EQ(-EISDIR, read_at(dir, &byte, 1, 0));
+	EXPECT_EQ(-EBADF, write_at(dir, "x", 0));
 	EXPECT_EQ(-EBADF, read_at(-1, &byte, 1, 0));
 	EXPECT_EQ(-EBADF, read_at(INT_MAX, &byte, 1, 0));
 	EXPECT_EQ(-EBADF, AWAIT(fin_fs_close(loop, -1, record, &waited)));

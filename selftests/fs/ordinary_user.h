@@ -7,7 +7,7 @@
 
 #define ORDINARY_USER 65534
 
-/* The user gets the test's folder, so that the teardown can still remove it. */
+/* The user gets the test's directory, so that the teardown can still remove it. */
 static inline void become_ordinary_user(void)
 {
 	if (!geteuid())

@@ -27,26 +27,26 @@ static ssize_t publish(int fd, const char *path, unsigned int flags)
 	return AWAIT(fin_fs_publish(loop, fd, AT_FDCWD, path, flags, record, &waited));
 }
 
-TEST_F(publish, an_ordinary_user_names_a_file_in_a_folder)
+TEST_F(publish, an_ordinary_user_names_a_file_in_a_directory)
 {
-	int folder;
+	int dir;
 
 	become_ordinary_user();
-	MUST(mkdir("folder", 0700));
-	folder = own(open("folder", O_PATH));
-	EXPECT_EQ(0, AWAIT(fin_fs_publish(loop, own(open_unnamed()), folder, "file", 0, record,
+	MUST(mkdir("directory", 0700));
+	dir = own(open("directory", O_PATH));
+	EXPECT_EQ(0, AWAIT(fin_fs_publish(loop, own(open_unnamed()), dir, "file", 0, record,
 					  &waited)));
-	EXPECT_TRUE(file_holds("folder/file", "new"));
+	EXPECT_TRUE(file_holds("directory/file", "new"));
 }
 
-TEST_F(publish, a_folder_that_cannot_be_read_will_do)
+TEST_F(publish, a_directory_that_cannot_be_read_will_do)
 {
 	become_ordinary_user();
-	MUST(mkdir("folder", 0300));
-	EXPECT_EQ(0, publish(own(open_unnamed()), "folder/file", 0));
+	MUST(mkdir("directory", 0300));
+	EXPECT_EQ(0, publish(own(open_unnamed()), "directory/file", 0));
 	EXPECT_EQ(1, (int)nr_whole_syncs);
-	MUST(chmod("folder", 0700));
-	EXPECT_TRUE(file_holds("folder/file", "new"));
+	MUST(chmod("directory", 0700));
+	EXPECT_TRUE(file_holds("directory/file", "new"));
 }
 
 TEST_F(publish, a_link_is_replaced_and_not_followed)
@@ -63,9 +63,9 @@ TEST_F(publish, a_refusal_changes_nothing_and_another_name_can_be_tried)
 	int fd = own(open_unnamed());
 
 	file_make("file", "old", 0644);
-	MUST(mkdir("folder", 0700));
+	MUST(mkdir("directory", 0700));
 	EXPECT_EQ(-EEXIST, publish(fd, "file", FIN_PUBLISH_NOREPLACE));
-	EXPECT_EQ(-EISDIR, publish(fd, "folder", 0));
+	EXPECT_EQ(-EISDIR, publish(fd, "directory", 0));
 	EXPECT_EQ(-ENOENT, publish(fd, "missing/file", 0));
 	EXPECT_EQ(-EINVAL, fin_fs_publish(loop, fd, AT_FDCWD, "file", 0x80, NULL, NULL));
 	EXPECT_TRUE(file_holds("file", "old"));
@@ -87,7 +87,7 @@ static fin_op start(struct fin_loop *trapped, fin_result_cb cb, void *ctx)
 	return fin_fs_publish(trapped, unnamed, AT_FDCWD, "file", flags_given, cb, ctx);
 }
 
-/* In the trace, F and D are syncs of the file and of the folder, and R is the rename. */
+/* In the trace, F and D are syncs of the file and of the directory, and R is the rename. */
 static int judge(int step, const struct seccomp_data *call)
 {
 	/* The calls before the first open are those of a worker that is starting. */
@@ -120,7 +120,7 @@ static ssize_t replace_trapped(int flags, int step, int verdict)
 	return result;
 }
 
-TEST_F(publish, the_file_is_synced_before_the_rename_and_the_folder_after)
+TEST_F(publish, the_file_is_synced_before_the_rename_and_the_directory_after)
 {
 	EXPECT_EQ(0, replace_trapped(0, -1, 0));
 	EXPECT_STREQ("FRFD", trace);

@@ -42,19 +42,19 @@ TEST_F(tree, links_are_removed_and_not_followed)
 
 TEST_F(tree, a_path_that_ends_in_dots_is_refused)
 {
-	int folder;
+	int dir;
 
 	make_trees();
-	folder = own(open("tree/a/b", O_PATH));
-	EXPECT_EQ(-EINVAL, AWAIT(fin_fs_remove_tree(loop, folder, ".", record, &waited)));
-	EXPECT_EQ(-EINVAL, AWAIT(fin_fs_remove_tree(loop, folder, "../", record, &waited)));
-	EXPECT_EQ(-ENOENT, AWAIT(fin_fs_remove_tree(loop, folder, "", record, &waited)));
+	dir = own(open("tree/a/b", O_PATH));
+	EXPECT_EQ(-EINVAL, AWAIT(fin_fs_remove_tree(loop, dir, ".", record, &waited)));
+	EXPECT_EQ(-EINVAL, AWAIT(fin_fs_remove_tree(loop, dir, "../", record, &waited)));
+	EXPECT_EQ(-ENOENT, AWAIT(fin_fs_remove_tree(loop, dir, "", record, &waited)));
 	EXPECT_EQ(-EINVAL, remove_tree("tree/a/.."));
 	EXPECT_EQ(-ENOENT, remove_tree("missing"));
 	EXPECT_EQ(1, count_entries("tree/a/b"));
 }
 
-/* The root is a folder of the test's own, so a broken guard can do no harm. */
+/* The root is a directory of the test's own, so a broken guard can do no harm. */
 TEST_F(tree, the_root_is_refused)
 {
 	pid_t child;
@@ -93,12 +93,12 @@ TEST_F(tree, a_deep_tree_needs_three_descriptors)
 	int top = own(open(".", O_PATH));
 
 	for (int i = 0; i < 300 + rounds(3000); i++) {
-		MUST(mkdir("a-folder-in-a-folder", 0700));
-		MUST(chdir("a-folder-in-a-folder"));
+		MUST(mkdir("a-directory-in-a-directory", 0700));
+		MUST(chdir("a-directory-in-a-directory"));
 	}
 	MUST(fchdir(top));
 	limit_fds(3);
-	EXPECT_EQ(0, remove_tree("a-folder-in-a-folder"));
+	EXPECT_EQ(0, remove_tree("a-directory-in-a-directory"));
 	limit_fds(-1);
 	EXPECT_EQ(0, count_entries("."));
 }
@@ -118,7 +118,7 @@ TEST_F(tree, a_wide_tree_is_removed)
 	EXPECT_EQ(1, count_entries("."));
 }
 
-TEST_F(tree, an_ordinary_user_is_stopped_by_a_read_only_folder)
+TEST_F(tree, an_ordinary_user_is_stopped_by_a_read_only_directory)
 {
 	become_ordinary_user();
 	make_trees();
@@ -152,7 +152,7 @@ static int move_once_emptied(int step, const struct seccomp_data *call)
 	return TRAP_PASS;
 }
 
-TEST_F(tree, a_folder_that_is_moved_does_not_lead_outside)
+TEST_F(tree, a_directory_that_is_moved_does_not_lead_outside)
 {
 	make_trees();
 	EXPECT_EQ(-ESTALE, run_trapped(start, move_once_emptied));

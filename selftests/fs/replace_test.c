@@ -80,7 +80,7 @@ FIXTURE_SETUP(replace)
 		MUST(pwrite(fd, data + 60000, 5000, 60000));
 		MUST(ftruncate(fd, SIZE));
 	}
-	MUST(mkdir("folder", 0755));
+	MUST(mkdir("directory", 0755));
 }
 
 FIXTURE_TEARDOWN(replace)
@@ -90,15 +90,15 @@ FIXTURE_TEARDOWN(replace)
 
 static void make_destination(void)
 {
-	const char *file = scenario.linked ? "target" : "folder/to";
+	const char *file = scenario.linked ? "target" : "directory/to";
 
-	unlink("folder/to");
+	unlink("directory/to");
 	unlink(file);
 	if (!scenario.exists)
 		return;
 	file_make(file, "old", OLD_MODE);
 	if (scenario.linked)
-		MUST(symlink("../target", "folder/to"));
+		MUST(symlink("../target", "directory/to"));
 	/* Each of these is left out where the user or the file system does not allow it. */
 	if (scenario.attrs) {
 		old_has_acl = file_set_acl(file, ACCESS_ACL, OLD_MODE, 6);
@@ -111,8 +111,8 @@ static void make_destination(void)
 static fin_op start(struct fin_loop *on, fin_result_cb cb, void *ctx)
 {
 	if (scenario.copies)
-		return fin_fs_copy(on, "source", "folder/to", scenario.flags, cb, ctx);
-	return fin_fs_write_file(on, "folder/to", data, SIZE, NEW_MODE, cb, ctx);
+		return fin_fs_copy(on, "source", "directory/to", scenario.flags, cb, ctx);
+	return fin_fs_write_file(on, "directory/to", data, SIZE, NEW_MODE, cb, ctx);
 }
 
 static void check_access(const char *path)
@@ -125,15 +125,15 @@ static void check_access(const char *path)
 		CHECK(st.st_gid == old.st_gid && file_has_acl(path) == old_has_acl);
 }
 
-static void check_staged_files(const char *folder)
+static void check_staged_files(const char *dir_path)
 {
-	DIR *dir = opendir(folder);
+	DIR *dir = opendir(dir_path);
 	struct dirent *entry;
 	char path[300];
 
 	CHECK(dir);
 	while ((entry = readdir(dir))) {
-		snprintf(path, sizeof(path), "%s/%s", folder, entry->d_name);
+		snprintf(path, sizeof(path), "%s/%s", dir_path, entry->d_name);
 		if (entry->d_name[0] == '.' && S_ISREG(file_lstat(path).st_mode))
 			check_access(path);
 	}
@@ -158,7 +158,7 @@ static int decide(int step, const struct seccomp_data *call)
 		refused = false;
 	/* The steps before this run's have been checked by earlier runs. */
 	if (step >= run.step)
-		check_staged_files(scenario.copies && scenario.linked ? "." : "folder");
+		check_staged_files(scenario.copies && scenario.linked ? "." : "directory");
 	if (step == run.step) {
 		run.reached = true;
 		run.call = call->nr;
@@ -175,16 +175,16 @@ static bool holds_new(void)
 {
 	static char got[SIZE + 2];
 
-	return file_read("folder/to", got, sizeof(got)) == SIZE && !memcmp(got, data, SIZE);
+	return file_read("directory/to", got, sizeof(got)) == SIZE && !memcmp(got, data, SIZE);
 }
 
 static bool is_as_it_was(void)
 {
 	struct stat st;
 
-	if (stat("folder/to", &st))
+	if (stat("directory/to", &st))
 		return !scenario.exists;
-	return scenario.exists && file_holds("folder/to", "old") && st.st_ino == old.st_ino &&
+	return scenario.exists && file_holds("directory/to", "old") && st.st_ino == old.st_ino &&
 	       st.st_mode == old.st_mode;
 }
 
@@ -199,14 +199,14 @@ static ssize_t run_with(int step, int verdict)
 	run = (struct run){ .step = step, .verdict = verdict };
 	result = run_trapped(start, decide);
 
-	/* Only a failed sync of write_file's folder gives an error and the new contents. */
+	/* Only a failed sync of write_file's directory gives an error and the new contents. */
 	replaced = result >= 0 || (run.renamed && !scenario.copies && verdict < 0);
 	if (replaced ? !holds_new() : !is_as_it_was())
 		fprintf(stderr, "# step %d, verdict %d, result %zd\n", step, verdict, result);
 	CHECK(replaced ? holds_new() : is_as_it_was());
 	CHECK(result < 0 || result == (scenario.copies ? SIZE : 0));
 	CHECK(result >= 0 || run.reached);
-	CHECK(count_entries("folder") == (replaced || scenario.exists));
+	CHECK(count_entries("directory") == (replaced || scenario.exists));
 	CHECK(count_entries(".") == 2 + scenario.linked);
 	CHECK(count_fds() == fds);
 	return result;
@@ -223,7 +223,7 @@ TEST_F_TIMEOUT(replace, a_failure_at_any_step_is_reported_or_overcome, 300)
 
 		ASSERT_TRUE(result >= 0 || result == error);
 		if (result >= 0)
-			check_access("folder/to");
+			check_access("directory/to");
 		failures += result < 0;
 	} while (run.reached);
 	EXPECT_GE(failures, 5);
@@ -262,7 +262,8 @@ TEST_F_TIMEOUT(replace, short_reads_and_writes_are_continued, 300)
 	make_destination();
 	EXPECT_EQ(scenario.copies ? SIZE : 0, run_trapped(start, shorten_all));
 	EXPECT_TRUE(holds_new());
-	EXPECT_EQ(NEW_MODE, file_mode(scenario.copies && scenario.linked ? "target" : "folder/to"));
+	EXPECT_EQ(NEW_MODE,
+		  file_mode(scenario.copies && scenario.linked ? "target" : "directory/to"));
 }
 
 TEST_HARNESS_MAIN

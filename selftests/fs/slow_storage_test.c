@@ -31,14 +31,14 @@ static struct fin_timer *timer;
 static char buf[FILE_SIZE];
 
 /* Where the call under test finds its files, and whether it first drops them from the cache. */
-static const char *folder;
+static const char *dir;
 static bool dropping;
 
 static const char *path_of(const char *name)
 {
 	static char path[64];
 
-	snprintf(path, sizeof(path), "%s/%s", folder, name);
+	snprintf(path, sizeof(path), "%s/%s", dir, name);
 	return path;
 }
 
@@ -50,12 +50,12 @@ static void set_access_time(const char *name, time_t seconds)
 	MUST(utimensat(AT_FDCWD, path_of(name), times, AT_SYMLINK_NOFOLLOW));
 }
 
-static void fill_folder(const char *path)
+static void fill_dir(const char *path)
 {
 	int fd;
 
-	folder = path;
-	MUST(mkdir(folder, 0755));
+	dir = path;
+	MUST(mkdir(dir, 0755));
 	pattern_fill(buf, FILE_SIZE, 0);
 	file_write(path_of("file"), buf, FILE_SIZE);
 	MUST(symlink("file", path_of("link")));
@@ -92,13 +92,13 @@ FIXTURE_SETUP(slow)
 		SKIP(return, "%s", obstacle);
 	rig_setup();
 	MUST(mkdir("tree", 0755));
-	fill_folder("tree/used");
-	fill_folder("tree/unused");
+	fill_dir("tree/used");
+	fill_dir("tree/unused");
 	slow_fs_mount(variant->kind);
 	MUST(mkdir("tmpfs", 0755));
 	MUST(mount("tmpfs", "tmpfs", "tmpfs", 0, NULL));
-	fill_folder("tmpfs/fast");
-	fill_folder("fast");
+	fill_dir("tmpfs/fast");
+	fill_dir("fast");
 	rig_reopen(&(struct fin_loop_opts){ .size = sizeof(struct fin_loop_opts),
 					    .file_workers = WORKERS });
 	MUST(fin_timer_new(loop, &timer, let_pass, NULL));
@@ -158,7 +158,7 @@ static const char *file_path(const char *name)
 /* Returns false, after saying when, if the loop has waited. */
 static bool repeat(call_fn call, int count, const char *where, bool drop)
 {
-	folder = where;
+	dir = where;
 	dropping = drop;
 	/* The loop trusts what it knows of a descriptor for this long, even after a close(2). */
 	usleep(100);
@@ -459,7 +459,7 @@ TEST_CALL(send_file, true)
 	close(peer);
 }
 
-/* The FUSE server cannot list a folder, though it holds that request like any other. */
+/* The FUSE server cannot list a directory, though it holds that request like any other. */
 static void count_ready(void *outcome, const struct fin_change *change)
 {
 	CHECK(!change->error || change->error == -ENOSYS);
@@ -490,7 +490,7 @@ TEST_F(slow, a_small_read_ends_while_as_many_copies_as_workers_are_held)
 	char to[16];
 	int fd;
 
-	folder = "fast";
+	dir = "fast";
 	dropping = true;
 	fd = own(open_file("file", O_RDONLY));
 	gate->shut = true;

@@ -12,7 +12,7 @@
 
 RIG_FIXTURE(tier);
 
-static struct fin_loop_stats figures(void)
+static struct fin_loop_stats statistics(void)
 {
 	struct fin_loop_stats stats = { .size = sizeof(stats) };
 
@@ -25,7 +25,7 @@ static uint64_t inline_before;
 /* Whether exactly one call has been made inline since the last time that this was asked. */
 static bool was_inline(void)
 {
-	uint64_t count = figures().file_calls_inline - inline_before;
+	uint64_t count = statistics().file_calls_inline - inline_before;
 
 	inline_before += count;
 	return count == 1;
@@ -141,8 +141,8 @@ TEST_F(tier, a_whole_file_that_is_not_inline_takes_one_trip)
 	EXPECT_EQ(sizeof(wanted) - 1,
 		  AWAIT(fin_fs_read_file(loop, "file", 0, record_contents, &waited)));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
-	EXPECT_EQ(1, figures().file_calls_on_workers);
-	EXPECT_EQ(0, figures().file_calls_inline + figures().file_calls_on_ring);
+	EXPECT_EQ(1, statistics().file_calls_on_workers);
+	EXPECT_EQ(0, statistics().file_calls_inline + statistics().file_calls_on_ring);
 }
 
 TEST_F(tier, an_iteration_copies_no_more_than_its_budget_inline)
@@ -156,7 +156,7 @@ TEST_F(tier, an_iteration_copies_no_more_than_its_budget_inline)
 	run_iterations(1);
 	EXPECT_EQ(4, reads.calls);
 	RUN_UNTIL(reads.calls == 20);
-	EXPECT_EQ(20, figures().file_calls_inline);
+	EXPECT_EQ(20, statistics().file_calls_inline);
 }
 
 static bool chain_stops;
@@ -205,10 +205,10 @@ TEST_F(tier, a_read_beneath_of_a_cached_file_is_inline_even_in_a_batch)
 		MUST(fin_fs_read_beneath(loop, AT_FDCWD, "file", 0, record_file, &reads));
 	RUN_UNTIL(reads.calls == 64);
 	EXPECT_EQ(PAGE, reads.result);
-	EXPECT_EQ(64, figures().file_calls_inline);
+	EXPECT_EQ(64, statistics().file_calls_inline);
 }
 
-TEST_F(tier, a_read_beneath_does_not_leave_its_folder)
+TEST_F(tier, a_read_beneath_does_not_leave_its_directory)
 {
 	struct outcome closed = { 0 };
 	int root;

@@ -125,7 +125,7 @@ TEST_F(write_file, a_link_to_a_file_is_replaced_by_one_as_private)
 	EXPECT_TRUE(file_holds("secret", "old"));
 }
 
-TEST_F(write_file, a_link_to_nothing_or_to_a_folder_is_replaced)
+TEST_F(write_file, a_link_to_nothing_or_to_a_directory_is_replaced)
 {
 	static const char *const targets[] = { "missing", "missing/x", "link", ".", "./" };
 
@@ -228,7 +228,7 @@ TEST_F(write_file, the_longest_name_works)
 	EXPECT_EQ(1, count_entries("."));
 }
 
-TEST_F(write_file, a_folder_that_we_may_write_but_not_list_takes_a_file)
+TEST_F(write_file, a_directory_that_we_may_write_but_not_list_takes_a_file)
 {
 	if (!geteuid())
 		MUST(chown(".", NOBODY, NOBODY));

@@ -3,7 +3,7 @@
 #define SELFTESTS_CERTS_H
 
 /*
- * Write these into the current folder. Each but the first has its key behind its certificate.
+ * Write these into the current directory. Each but the first has its key behind its certificate.
  *
  *   ca.pem        the authority
  *   server.pem    from it, for localhost, backend.test, 127.0.0.1 and 127.0.0.2

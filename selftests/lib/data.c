@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What tests work on: random numbers, recognisable bytes, and files in a scratch folder. */
+/* What tests work on: random numbers, recognisable bytes, and files in a scratch directory. */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A FUSE server that passes requests on to a folder, one at a time. The kernel may cache names and
- * pages, but not attributes. So a lookup is answered from the cache, and yet an open, a stat or a
- * read of cached pages has to ask the server.
+ * A FUSE server that passes requests on to a directory, one at a time. The kernel may cache names
+ * and pages, but not attributes. So a lookup is answered from the cache, and yet an open, a stat or
+ * a read of cached pages has to ask the server.
  */
 #include <errno.h>
 #include <linux/fuse.h>

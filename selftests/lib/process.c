@@ -35,9 +35,9 @@ bool in_test_vm(void)
 	return !access("/finwatch.ko", F_OK) && getenv("FINLOOP_TEST_DIVISOR");
 }
 
-int count_entries(const char *folder)
+int count_entries(const char *path)
 {
-	DIR *dir = opendir(folder);
+	DIR *dir = opendir(path);
 	int count = -2;
 
 	CHECK(dir);

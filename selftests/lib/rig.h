@@ -7,7 +7,7 @@
 
 extern struct fin_loop *loop;
 
-/* The test runs in an empty folder. Closing the loop must close every descriptor opened since. */
+/* The test runs in an empty directory. Closing the loop must close every descriptor opened since. */
 void rig_setup(void);
 void rig_teardown(void);
 void rig_reopen(const struct fin_loop_opts *opts);

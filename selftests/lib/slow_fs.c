@@ -53,18 +53,18 @@ const char *slow_fs_obstacle(enum slow_kind kind)
 	return kind == SLOW_OVERLAY && !can_mount("overlay") ? "needs overlayfs" : NULL;
 }
 
-static void mount_on(const char *folder, const char *source, const char *type, const char *options)
+static void mount_on(const char *dir, const char *source, const char *type, const char *options)
 {
-	MUST(mkdir(folder, 0755));
-	MUST(mount(source, folder, type, 0, options));
-	mounts[nr_mounts++] = folder;
+	MUST(mkdir(dir, 0755));
+	MUST(mount(source, dir, type, 0, options));
+	mounts[nr_mounts++] = dir;
 }
 
 /*
  * The server stays outside the namespace and is the only holder of the device. Otherwise an exit
  * could unmount the disk, and wait for writes that only the exiting process can answer.
  */
-static void mount_fuse(const char *folder, const char *root)
+static void mount_fuse(const char *dir, const char *root)
 {
 	int device = MUST(open("/dev/fuse", O_RDWR | O_CLOEXEC)), mounted[2];
 	char options[128];
@@ -84,12 +84,12 @@ static void mount_fuse(const char *folder, const char *root)
 	CHECK(!mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) || errno == EINVAL);
 	snprintf(options, sizeof(options), "fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other",
 		 device);
-	mount_on(folder, "slow", "fuse", options);
+	mount_on(dir, "slow", "fuse", options);
 	close(device);
 	close(mounted[0]);
 	close(mounted[1]);
 	/* This waits for the answer to FUSE_INIT, which a test would take for a request of its own. */
-	MUST(access(folder, R_OK));
+	MUST(access(dir, R_OK));
 }
 
 static void make_image(const char *contents)
@@ -130,7 +130,7 @@ static int attach_image(const char *path)
 	return fd;
 }
 
-static void mount_ext4(const char *folder, const char *contents)
+static void mount_ext4(const char *dir, const char *contents)
 {
 	int fd;
 
@@ -138,7 +138,7 @@ static void mount_ext4(const char *folder, const char *contents)
 	mount_fuse("fuse", "served");
 	fd = attach_image("fuse/" SLOW_IMAGE);
 	/* Metadata is not read ahead, so it stays out of the cache until a call needs it. */
-	mount_on(folder, disk, "ext4",
+	mount_on(dir, disk, "ext4",
 		 "inode_readahead_blks=0,no_prefetch_block_bitmaps,noinit_itable");
 	close(fd);
 }

@@ -22,7 +22,7 @@ struct gate {
 	_Atomic unsigned int timed_out;
 };
 
-/* fuse_server.c: serve the folder @root on @device, until it is unmounted. */
+/* fuse_server.c: serve the directory @root on @device, until it is unmounted. */
 void fuse_serve(int device, const char *root, struct gate *gate);
 
 /* slow_fs.c */
@@ -38,7 +38,7 @@ extern struct gate *gate;
 const char *slow_fs_obstacle(enum slow_kind kind);
 /*
  * Enters a mount namespace, so call it before the loop has started a thread. The contents of the
- * folder "tree" appear in "slow", with nothing cached.
+ * directory "tree" appear in "slow", with nothing cached.
  */
 void slow_fs_mount(enum slow_kind kind);
 /* Write the disk's metadata back, and drop as much of it from the cache as is not in use. */

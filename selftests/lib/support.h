@@ -41,7 +41,7 @@ bool run_as_host(struct fin_loop *loop, uint64_t timeout_ns);
 /* process.c */
 bool in_test_vm(void);
 bool limits_unsent_bytes(void);
-int count_entries(const char *folder);
+int count_entries(const char *dir);
 int count_fds(void);
 bool await_fd_count(int count);
 int count_threads(const char *name_prefix);

@@ -2,10 +2,10 @@
 # shellcheck shell=bash
 #
 # For tests written in shell. Each function named test_* is one, and fails with its first command
-# that does. It runs in a subshell, with an empty folder of its own in $tmp.
+# that does. It runs in a subshell, with an empty directory of its own in $tmp.
 
 # Seconds after which a wait has hung. No test that passes comes near it, however busy the machine.
-PATIENCE=100
+WAIT_LIMIT=100
 
 skip() {
 	echo "$*" >"$tmp.skip"
@@ -31,7 +31,7 @@ rounds() {
 # eventually COMMAND... - repeat it until it succeeds, for what no event tells of. It is run as a
 # condition, so only the last status of a function counts.
 eventually() {
-	local give_up_at=$((SECONDS + PATIENCE)) pause_ms=2
+	local give_up_at=$((SECONDS + WAIT_LIMIT)) pause_ms=2
 
 	until "$@"; do
 		if ((SECONDS > give_up_at)); then

@@ -21,11 +21,11 @@ static struct fin_log *adopt(int fd)
 	return log;
 }
 
-static const char *path_of(const char *folder, int fd)
+static const char *path_of(const char *dir, int fd)
 {
 	static char path[64];
 
-	snprintf(path, sizeof(path), "%s/%d", folder, fd);
+	snprintf(path, sizeof(path), "%s/%d", dir, fd);
 	return path;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Polling a foreign descriptor, a loop's figures, and the list of what keeps it alive. */
+/* Polling a foreign descriptor, a loop's statistics, and the list of what keeps it alive. */
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -113,7 +113,7 @@ TEST_F(insight, the_list_has_all_that_keeps_the_loop_alive_and_nothing_else)
 	EXPECT_STREQ("", alive());
 }
 
-TEST_F(insight, a_zeroed_struct_of_figures_is_filled_in)
+TEST_F(insight, a_zeroed_struct_of_statistics_is_filled_in)
 {
 	struct fin_loop_stats of_loop = { 0 };
 	struct fin_pool_stats of_pool = { 0 }, of_route = { 0 };

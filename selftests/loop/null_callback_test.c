@@ -13,19 +13,19 @@ static void run_out(void)
 
 TEST_F(null_callback, file_calls_run_and_their_results_are_dropped)
 {
-	int folder = own(open(".", O_RDONLY | O_DIRECTORY));
+	int dir = own(open(".", O_RDONLY | O_DIRECTORY));
 
 	file_write("file", "text", 4);
 	MUST(symlink("file", "link"));
 	MUST(fin_fs_stat(loop, "file", NULL, NULL));
 	MUST(fin_fs_lstat(loop, "absent", NULL, NULL));
-	MUST(fin_fs_fstat(loop, folder, NULL, NULL));
+	MUST(fin_fs_fstat(loop, dir, NULL, NULL));
 	MUST(fin_fs_statfs(loop, ".", NULL, NULL));
 	MUST(fin_fs_readlink(loop, "link", NULL, NULL));
 	MUST(fin_fs_realpath(loop, "link", NULL, NULL));
-	MUST(fin_fs_read_dir(loop, folder, NULL, NULL));
+	MUST(fin_fs_read_dir(loop, dir, NULL, NULL));
 	MUST(fin_fs_read_file(loop, "file", 0, NULL, NULL));
-	MUST(fin_fs_mkdtemp(loop, "folder-XXXXXX", NULL, NULL));
+	MUST(fin_fs_mkdtemp(loop, "directory-XXXXXX", NULL, NULL));
 	run_out();
 	EXPECT_EQ(3, count_entries("."));
 }

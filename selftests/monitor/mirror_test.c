@@ -21,9 +21,9 @@ static int remove_all(const char *path)
 	return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-static void create(const char *path, bool is_folder)
+static void create(const char *path, bool is_dir)
 {
-	MUST(is_folder ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0));
+	MUST(is_dir ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0));
 }
 
 /* Each report has to make sense for the mirror as it is: nothing is created or deleted twice. */
@@ -132,7 +132,7 @@ static void run_seed(int seed)
 				run_iterations(3);
 		}
 		RUN_UNTIL(is_mirrored());
-		/* A new file in every folder shows that each is watched under its present name. */
+		/* A new file in every directory shows that each is watched under its present name. */
 		snprintf(probe, sizeof(probe), "probe%d", pass);
 		MUST(nftw("tree", add_probe, 16, FTW_PHYS));
 		RUN_UNTIL(is_mirrored());

@@ -159,7 +159,7 @@ TEST_F(monitor, a_file_is_followed_through_replacement_rotation_and_deletion)
 	HEARS("deleted ;");
 }
 
-TEST_F(monitor, a_path_is_followed_while_its_folders_come_and_go)
+TEST_F(monitor, a_path_is_followed_while_its_directories_come_and_go)
 {
 	start("a/b/../b/file", 0, 0);
 	MUST(mkdir("a", 0755));
@@ -224,7 +224,7 @@ TEST_F(monitor, each_file_of_a_log_is_handed_over_once)
 	HEARS("modified ;");
 }
 
-TEST_F(monitor, a_folder_reports_its_own_entries_and_pairs_renames)
+TEST_F(monitor, a_directory_reports_its_own_entries_and_pairs_renames)
 {
 	MUST(mkdir("top", 0755));
 	start("top", 0, 0);
@@ -241,7 +241,7 @@ TEST_F(monitor, a_folder_reports_its_own_entries_and_pairs_renames)
 	HEARS("replaced c;");
 }
 
-TEST_F(monitor, a_tree_picks_up_new_and_moved_folders)
+TEST_F(monitor, a_tree_picks_up_new_and_moved_directories)
 {
 	MUST(mkdir("top", 0755));
 	start("top", FIN_MONITOR_TREE, 1 << FIN_CHANGE_CLOSED);
@@ -363,7 +363,7 @@ static bool set_limit(const char *name, int value)
 	return fd >= 0 && dprintf(own(fd), "%d", value) > 0;
 }
 
-TEST_F(monitor, running_out_of_watches_is_reported_for_each_folder)
+TEST_F(monitor, running_out_of_watches_is_reported_for_each_directory)
 {
 	struct fin_monitor *monitor = start(".", 0, ALL_KINDS);
 	int for_the_path = count_watches();
@@ -395,7 +395,7 @@ TEST_F(monitor, without_an_instance_it_fails_and_lets_the_loop_end)
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 }
 
-TEST_F(monitor, a_folder_that_may_not_be_read_is_watched_once_it_may)
+TEST_F(monitor, a_directory_that_may_not_be_read_is_watched_once_it_may)
 {
 	if (!geteuid())
 		MUST(chown(".", 65534, 65534));

@@ -74,9 +74,9 @@ static inline struct fin_pool_stats stats(void)
 
 static inline uint64_t closed_for(enum fin_close_reason reason)
 {
-	struct fin_pool_stats figures = stats();
+	struct fin_pool_stats statistics = stats();
 
-	return figures.closed[reason];
+	return statistics.closed[reason];
 }
 
 static inline uint64_t reaped(void)

@@ -97,10 +97,10 @@ static int server_of(struct fin_stream *stream)
 
 static struct fin_pool_stats backend_stats(size_t index)
 {
-	struct fin_pool_stats figures = { .size = sizeof(figures) };
+	struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 
-	MUST(fin_route_get_backend(route, index, NULL, &figures));
-	return figures;
+	MUST(fin_route_get_backend(route, index, NULL, &statistics));
+	return statistics;
 }
 
 /* Hold @count leases at once, and return how many of them were on server @index. */
@@ -312,9 +312,9 @@ static void hold_for_an_iteration(void *ctx, struct fin_stream *stream, int erro
 
 static uint64_t connections_to(size_t index)
 {
-	struct fin_pool_stats figures = backend_stats(index);
+	struct fin_pool_stats statistics = backend_stats(index);
 
-	return figures.leased + figures.available;
+	return statistics.leased + statistics.available;
 }
 
 TEST_F(pool, a_restored_backend_gets_its_share_of_a_route_that_is_always_full)

@@ -19,10 +19,10 @@ static void fill_backlog(const struct fin_pool_opts *opts)
 
 static uint64_t iterations(void)
 {
-	struct fin_loop_stats figures = { .size = sizeof(figures) };
+	struct fin_loop_stats statistics = { .size = sizeof(statistics) };
 
-	fin_loop_get_stats(loop, &figures);
-	return figures.iterations;
+	fin_loop_get_stats(loop, &statistics);
+	return statistics.iterations;
 }
 
 TEST_F(pool, a_burst_waits_for_room_in_a_unix_backlog_and_is_served_in_order)

@@ -17,7 +17,7 @@ TEST_F(pool, the_most_recently_used_connection_is_reused_first)
 TEST_F(pool, a_route_is_its_address_however_spelt_and_its_key)
 {
 	struct fin_route *same, *other = route_with_key("alice");
-	struct fin_pool_stats figures = { .size = sizeof(figures) };
+	struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 	char spelt[64];
 
 	snprintf(spelt, sizeof(spelt), " 127.0.0.1:0%u/", fin_addr_port(&backend_addr));
@@ -27,8 +27,8 @@ TEST_F(pool, a_route_is_its_address_however_spelt_and_its_key)
 
 	fin_pool_release(acquire(route));
 	acquire(other);
-	fin_route_get_stats(other, &figures);
-	EXPECT_TRUE(figures.leased == 1 && figures.available == 0 && figures.max == 100);
+	fin_route_get_stats(other, &statistics);
+	EXPECT_TRUE(statistics.leased == 1 && statistics.available == 0 && statistics.max == 100);
 	EXPECT_TRUE(stats().opened == 2 && stats().available == 1 && stats().max == 400);
 }
 

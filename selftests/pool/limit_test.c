@@ -42,18 +42,18 @@ TEST_F(pool, lowering_a_limit_closes_idle_connections_now_and_leased_ones_on_rel
 
 TEST_F(pool, a_routes_own_limit_outlives_its_holders_and_the_default)
 {
-	struct fin_pool_stats figures = { .size = sizeof(figures) };
+	struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 	struct fin_route *special = route_with_key("special");
 
 	fin_route_set_limits(special, 7, 0);
 	fin_route_put(special);
 	fin_pool_set_limits(pool, 0, 3);
 	special = route_with_key("special");
-	fin_route_get_stats(special, &figures);
-	EXPECT_EQ(7, figures.max);
+	fin_route_get_stats(special, &statistics);
+	EXPECT_EQ(7, statistics.max);
 	fin_route_set_limits(special, 0, 0);
-	fin_route_get_stats(special, &figures);
-	EXPECT_EQ(3, figures.max);
+	fin_route_get_stats(special, &statistics);
+	EXPECT_EQ(3, statistics.max);
 }
 
 TEST_F(pool, warm_connections_are_made_kept_past_the_idle_timeout_and_replaced)

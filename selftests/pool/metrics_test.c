@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Figures as Prometheus text. */
+/* Statistics as Prometheus text. */
 #include <pthread.h>
 
 #include "backend.h"

@@ -35,12 +35,13 @@ static void prepare(void *ctx, struct fin_stream *stream)
 	fin_pool_prepared(stream, random_below(10) ? 0 : -EACCES);
 }
 
-static uint64_t total_of(const struct fin_pool_stats *figures)
+static uint64_t total_of(const struct fin_pool_stats *statistics)
 {
-	return figures->leased + figures->available + figures->held_back + figures->connecting;
+	return statistics->leased + statistics->available + statistics->held_back +
+	       statistics->connecting;
 }
 
-static void check_backends(int index, const struct fin_pool_stats *figures)
+static void check_backends(int index, const struct fin_pool_stats *statistics)
 {
 	struct fin_pool_stats part = { .size = sizeof(part) }, sum = { 0 };
 
@@ -52,53 +53,53 @@ static void check_backends(int index, const struct fin_pool_stats *figures)
 		sum.opened += part.opened;
 		sum.reported += part.reported;
 	}
-	CHECK(sum.leased == figures->leased && sum.available == figures->available);
-	CHECK(sum.held_back == figures->held_back && sum.connecting <= figures->connecting);
-	CHECK(sum.opened == figures->opened && sum.reported == figures->reported);
+	CHECK(sum.leased == statistics->leased && sum.available == statistics->available);
+	CHECK(sum.held_back == statistics->held_back && sum.connecting <= statistics->connecting);
+	CHECK(sum.opened == statistics->opened && sum.reported == statistics->reported);
 }
 
 static void check_route(int index, struct fin_pool_stats *sum)
 {
-	struct fin_pool_stats figures = { .size = sizeof(figures) };
+	struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 	uint64_t leased = 0, pending = 0, closed = 0;
 
-	fin_route_get_stats(routes[index], &figures);
+	fin_route_get_stats(routes[index], &statistics);
 	for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
 		leased += caller->route == index && caller->lease;
 		pending += caller->route == index && caller->op && !caller->cancelled;
 	}
 	for (int reason = 0; reason < FIN_CLOSE_REASONS; reason++)
-		closed += figures.closed[reason];
-	CHECK(figures.leased == leased);
-	check_backends(index, &figures);
+		closed += statistics.closed[reason];
+	CHECK(statistics.leased == leased);
+	check_backends(index, &statistics);
 	/* One whose connection has failed has left the queue, and its callback is on the way. */
-	CHECK(figures.pending <= pending && pending - figures.pending <= figures.failed);
-	CHECK(figures.opened - closed == total_of(&figures) - figures.connecting);
+	CHECK(statistics.pending <= pending && pending - statistics.pending <= statistics.failed);
+	CHECK(statistics.opened - closed == total_of(&statistics) - statistics.connecting);
 	/* A lower limit closes idle connections at once, but lets a probe run its few milliseconds. */
-	CHECK(total_of(&figures) <= figures.max ||
-	      figures.available + figures.held_back ==
+	CHECK(total_of(&statistics) <= statistics.max ||
+	      statistics.available + statistics.held_back ==
 		      routes[index]->group.slots.count[CONN_PROBING]);
-	sum->leased += figures.leased;
-	sum->available += figures.available;
-	sum->held_back += figures.held_back;
-	sum->connecting += figures.connecting;
-	sum->pending += figures.pending;
-	sum->opened += figures.opened;
+	sum->leased += statistics.leased;
+	sum->available += statistics.available;
+	sum->held_back += statistics.held_back;
+	sum->connecting += statistics.connecting;
+	sum->pending += statistics.pending;
+	sum->opened += statistics.opened;
 }
 
 static void check_counts(void)
 {
-	struct fin_pool_stats figures = stats(), sum = { 0 };
+	struct fin_pool_stats statistics = stats(), sum = { 0 };
 
 	for (int i = 0; i < ROUTES; i++)
 		check_route(i, &sum);
-	CHECK(figures.leased == sum.leased && figures.available == sum.available);
-	CHECK(figures.held_back == sum.held_back && figures.connecting == sum.connecting);
-	CHECK(figures.pending == sum.pending && figures.opened == sum.opened);
-	CHECK(figures.acquire_wait.count == leases && figures.reused == reuses);
+	CHECK(statistics.leased == sum.leased && statistics.available == sum.available);
+	CHECK(statistics.held_back == sum.held_back && statistics.connecting == sum.connecting);
+	CHECK(statistics.pending == sum.pending && statistics.opened == sum.opened);
+	CHECK(statistics.acquire_wait.count == leases && statistics.reused == reuses);
 	/* Over a limit that was lowered, it may only shrink. */
-	CHECK(total_of(&figures) <= (ceiling > figures.max ? ceiling : figures.max));
-	ceiling = total_of(&figures);
+	CHECK(total_of(&statistics) <= (ceiling > statistics.max ? ceiling : statistics.max));
+	ceiling = total_of(&statistics);
 }
 
 static uint64_t nr_objects(void)
@@ -117,10 +118,11 @@ static bool is_at_rest(void)
 	if (all.connecting || nr_objects() != total_of(&all) || all.pending != waiting)
 		return false;
 	for (int i = 0; i < ROUTES; i++) {
-		struct fin_pool_stats figures = { .size = sizeof(figures) };
+		struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 
-		fin_route_get_stats(routes[i], &figures);
-		if (figures.pending && figures.leased < figures.max && all.leased < all.max)
+		fin_route_get_stats(routes[i], &statistics);
+		if (statistics.pending && statistics.leased < statistics.max &&
+		    all.leased < all.max)
 			return false;
 	}
 	return true;

@@ -45,7 +45,7 @@ TEST_F(spawn, the_environment_is_inherited_or_replaced)
 		     run(&child, OPTS(SHELL("echo $OURS,$THEIRS"), .env = STRINGS("THEIRS=b"))));
 }
 
-TEST_F(spawn, the_childs_path_is_searched_from_its_folder)
+TEST_F(spawn, the_childs_path_is_searched_from_its_directory)
 {
 	const char **args = STRINGS("tool");
 

@@ -138,8 +138,8 @@ TEST_F(work, busy_cpu_workers_and_a_stalled_resolver_delay_no_file_call_nor_each
 		MUST(fin_resolve(loop, name, count_addrs, &lookups));
 	POLL_UNTIL(test_lookups() == 1 + 20);
 
-	EXPECT_EQ(0, AWAIT(fin_fs_mkdir(loop, "folder", 0755, record, &waited)));
-	EXPECT_EQ(0, AWAIT(fin_fs_chmod(loop, "folder", 0700, record, &waited)));
+	EXPECT_EQ(0, AWAIT(fin_fs_mkdir(loop, "directory", 0755, record, &waited)));
+	EXPECT_EQ(0, AWAIT(fin_fs_chmod(loop, "directory", 0700, record, &waited)));
 	open_gate(10, &busy);
 	EXPECT_EQ(0, lookups.calls);
 	stall_resolver(false);

@@ -54,7 +54,7 @@ test_the_examples_and_the_manual_are_in_plain_c() {
 }
 
 test_the_tutorials_programs_do_what_it_says() {
-	local backend_url
+	local backend_url backend_pid
 
 	needs curl
 	extract docs/tutorial.md
@@ -65,14 +65,16 @@ test_the_tutorials_programs_do_what_it_says() {
 	"$tmp/tutorial-2" Makefile "$tmp/absent" | sort | diff - <(
 		printf '%s\n' "Makefile: $(wc -c <Makefile) bytes" "$tmp/absent: No such file or directory" | sort
 	)
-	listen "$tmp/tutorial-3" 127.0.0.1:0
-	backend_url=$url
+	cc selftests/cli/reserve_port.c -o "$tmp/reserve_port"
+	here=$tmp reserve_port
+	listen "$tmp/tutorial-3" "127.0.0.1:$port"
+	backend_url=$url backend_pid=$server
 	[ "$(get "$url/a")" = "You asked for /a" ]
 	mv "$tmp/said" "$tmp/backend"
 	listen "$tmp/tutorial-4" 127.0.0.1:0 "$backend_url"
 	[ "$(get "$url/b")" = "You asked for /b" ]
-	kill "${started[0]}"
-	wait "${started[0]}" || true
+	kill "$backend_pid"
+	wait "$backend_pid" || true
 	eventually says_not_sent
 	stop_server
 }

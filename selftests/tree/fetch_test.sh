@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# That fetch.sh takes a package from the archive, whatever is installed. The archive is a local folder.
+# That fetch.sh takes a package from the archive, whatever is installed. The archive is a local
+# directory.
 # shellcheck disable=SC2317 # run_tests finds the functions
 # shellcheck source=../lib/tap.sh
 . selftests/lib/tap.sh

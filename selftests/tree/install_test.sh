@@ -9,7 +9,7 @@
 # shellcheck source=../cli/peers.sh
 . selftests/cli/peers.sh
 
-# With a space, as a home folder may have.
+# With a space, as a home directory may have.
 install_under_tmp() {
 	make -s install DESTDIR="$tmp/stage d" PREFIX=/opt/fin "$@"
 	mv "$tmp/stage d/opt/fin" "$tmp/fin"

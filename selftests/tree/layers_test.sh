@@ -72,7 +72,7 @@ test_only_finloop_run_may_include_the_preloads_counters_and_nothing_else_of_it()
 	refuses cli/serve/a.c '"uv/counters.h"' "public API"
 }
 
-test_an_unknown_folder_fails() {
+test_an_unknown_directory_fails() {
 	add userlib/net/quic/a.c
 	! (cd "$tmp" && "$scripts/check_layers.sh") 2>"$tmp/errors" || false
 	grep 'net/quic/ is on no layer' "$tmp/errors"

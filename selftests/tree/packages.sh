@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# packages.sh FOLDER - install the packages in a fresh Debian 12 root, with the headers of both
+# packages.sh DIRECTORY - install the packages in a fresh Debian 12 root, with the headers of both
 # kernels, and use them there. Run it as root, by `make test-packages`.
 set -euo pipefail
 

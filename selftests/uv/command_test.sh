@@ -9,7 +9,7 @@
 # kselftest's runner preloads stdbuf.
 unset LD_PRELOAD
 
-# set_up [FOLDER] - sets $finloop and $library.
+# set_up [DIRECTORY] - sets $finloop and $library.
 set_up() {
 	local root
 
@@ -109,8 +109,8 @@ test_a_library_that_was_not_built_is_an_error() {
 }
 
 test_a_path_that_cannot_be_preloaded_is_an_error() {
-	for folder in 'a b' a:b; do
-		set_up "$tmp/$folder"
+	for directory in 'a b' a:b; do
+		set_up "$tmp/$directory"
 		fails 1 'no space or colon' true
 	done
 }

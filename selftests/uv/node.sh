@@ -15,7 +15,7 @@ set_up() {
 	install -D libfinloop-uv.so "$tmp/lib/libfinloop-uv.so"
 }
 
-# play NAME SCENARIO [PREFIX...] - in a new folder. Its output and status go to $tmp/NAME.
+# play NAME SCENARIO [PREFIX...] - in a new directory. Its output and status go to $tmp/NAME.
 play() {
 	local status=0
 

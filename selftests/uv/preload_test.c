@@ -503,11 +503,11 @@ TEST_F(preload, a_change_does_not_overtake_a_call_that_waits_for_a_worker)
 {
 	uv_fs_t open, rmdir;
 
-	MUST(mkdir("folder", 0700));
+	MUST(mkdir("directory", 0700));
 	fill_finloops_pool();
 	fill_libuvs_pool();
-	MUST(uv_fs_open(&loop, &open, "folder", O_RDONLY, 0, clean_up));
-	MUST(uv_fs_rmdir(&loop, &rmdir, "folder", clean_up));
+	MUST(uv_fs_open(&loop, &open, "directory", O_RDONLY, 0, clean_up));
+	MUST(uv_fs_rmdir(&loop, &rmdir, "directory", clean_up));
 	uv_sem_post(&gate);
 	run_until(2);
 	EXPECT_EQ(0, close(open.result));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-// node scenarios.js NAME - use files in the current folder, and print all that a program can see.
+// node scenarios.js NAME - use files in the current directory, and print all that a program can see.
 // What each scenario prints does not depend on timing, so two runs can be compared.
 'use strict';
 

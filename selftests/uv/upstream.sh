@@ -18,21 +18,21 @@ finloop=$(realpath -m "$BUILD/bin/finloop")
 status=0
 export UV_RUN_AS_ROOT=1
 
-# build_runner SOURCE - sets $folder, which has the runner and the files that its tests read.
+# build_runner SOURCE - sets $directory, which has the runner and the files that its tests read.
 build_runner() {
-	folder=$(realpath -m "$BUILD/libuv/$(realpath "$1" | cksum | cut -d' ' -f1)")
-	mkdir -p "$folder/test"
+	directory=$(realpath -m "$BUILD/libuv/$(realpath "$1" | cksum | cut -d' ' -f1)")
+	mkdir -p "$directory/test"
 	echo "Building libuv's tests from $1"
 	{
-		cmake -S "$1" -B "$folder" -DLIBUV_BUILD_TESTS=ON -DCMAKE_SKIP_RPATH=ON &&
-			env -u MAKEFLAGS cmake --build "$folder" --target uv_run_tests -j "$(nproc)"
-	} >"$folder/build.log" 2>&1 || { tail -n 30 "$folder/build.log" && false; }
-	cp -r "$1/test/fixtures" "$folder/test"
+		cmake -S "$1" -B "$directory" -DLIBUV_BUILD_TESTS=ON -DCMAKE_SKIP_RPATH=ON &&
+			env -u MAKEFLAGS cmake --build "$directory" --target uv_run_tests -j "$(nproc)"
+	} >"$directory/build.log" 2>&1 || { tail -n 30 "$directory/build.log" && false; }
+	cp -r "$1/test/fixtures" "$directory/test"
 }
 
 # result LOG COMMAND... - print passed, skipped or failed.
 result() {
-	if (cd "$folder" && exec "${@:2}") </dev/null >"$1" 2>&1; then
+	if (cd "$directory" && exec "${@:2}") </dev/null >"$1" 2>&1; then
 		echo passed
 	elif grep -q '^ok .* # SKIP' "$1"; then
 		echo skipped
@@ -41,7 +41,7 @@ result() {
 	fi
 }
 
-# compare NAME SOURCE [LIBRARY-FOLDER]
+# compare NAME SOURCE [LIBRARY-DIRECTORY]
 compare() {
 	local logs=$BUILD/results/libuv-$1 tests test plain preloaded inline
 	local -A count=([passed]=0 [skipped]=0 [failed]=0 [differ]=0)
@@ -50,8 +50,8 @@ compare() {
 	LD_LIBRARY_PATH='' build_runner "$2"
 	rm -rf "$logs"
 	mkdir -p "$logs"
-	echo "== $(ldd "$folder/uv_run_tests" | awk '$1 ~ /^libuv/ { print $3 }')"
-	tests=$("$folder/uv_run_tests" --list | cut -d' ' -f1 | grep -E "$CHOSEN")
+	echo "== $(ldd "$directory/uv_run_tests" | awk '$1 ~ /^libuv/ { print $3 }')"
+	tests=$("$directory/uv_run_tests" --list | cut -d' ' -f1 | grep -E "$CHOSEN")
 	for test in $tests; do
 		plain=$(result "$logs/$test.plain" ./uv_run_tests "$test")
 		preloaded=$(result "$logs/$test.preloaded" "$finloop" run --stats ./uv_run_tests "$test")

@@ -1,20 +1,20 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# boot.sh IMAGE MODULE FOLDER COMMAND - run a shell command in a copy of FOLDER, in a VM.
+# boot.sh IMAGE MODULE DIRECTORY COMMAND - run a shell command in a copy of DIRECTORY, in a VM.
 #
 # Prints the command's output. If anything went wrong it adds a "Bail out!" line, and fails: QEMU
 # itself exits 0 even after a panic. MODULE is finwatch.ko, or empty for none. A modules/tun.ko
 # beside IMAGE is loaded too.
 #
-# VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB, besides what FOLDER needs),
+# VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB, besides what DIRECTORY needs),
 # VM_TIMEOUT (900, in seconds) and VM_APPEND (more kernel arguments) are taken from the environment.
 # With thread=multi the two CPUs truly race, but now and then one runs code that the kernel has just
 # patched, and it oopses on int3.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-image=$1 module=$2 folder=$3 command=$4
+image=$1 module=$2 directory=$3 command=$4
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -26,7 +26,7 @@ make_initramfs() {
 	cp "$here/init.sh" "$root/init"
 	[ -z "$module" ] || cp "$module" "$root/finwatch.ko"
 	[ ! -e "${image%/*}/modules/tun.ko" ] || cp "${image%/*}/modules/tun.ko" "$root/"
-	cp -r "$folder" "$root/work"
+	cp -r "$directory" "$root/work"
 	printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 	echo 'http 80/tcp' >"$root/etc/services"
 	echo "$command" >"$root/command"

@@ -120,17 +120,17 @@ def add_node_cases(
 
 
 def write_results(
-    folder: Path, machine: str, results: list[Result], matrix: Matrix, runs: list[Run]
+    directory: Path, machine: str, results: list[Result], matrix: Matrix, runs: list[Run]
 ) -> None:
     cases = {result.case.key: report.case_json(result) for result in results}
     cells = {cell.key: report.case_json(result) for cell, result in matrix.results.items()}
     pool = [asdict(run) for run in runs]
     everything = {"machine": machine, "cases": cases, "matrix": cells, "pool": pool}
-    (folder / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
-    (folder / "overview.svg").write_text(chart.overview(results))
+    (directory / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
+    (directory / "overview.svg").write_text(chart.overview(results))
     if runs:
         bursts = [run for run in runs if run.load == "bursts"]
-        (folder / "pool.svg").write_text(chart.line_chart(bursts))
+        (directory / "pool.svg").write_text(chart.line_chart(bursts))
 
 
 def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespace) -> None:
@@ -181,14 +181,14 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
     if missing:
         document.add("Left out", f"What needs {' or '.join(sorted(missing))} was not measured.\n")
     partial = args.cases or args.engines
-    folder = args.programs / ("quick" if args.quick else "some" if partial else "results")
-    folder.mkdir(exist_ok=True)
-    for old in folder.iterdir():
+    directory = args.programs / ("quick" if args.quick else "some" if partial else "results")
+    directory.mkdir(exist_ok=True)
+    for old in directory.iterdir():
         old.unlink()
     lead = "# Results\n\n![finloop over the best peer, in each case](overview.svg)"
-    (folder / "results.md").write_text(f"{lead}\n\n{document.text.rstrip()}\n")
-    write_results(folder, machine, results, matrix, runs)
-    print(f"The tables, the JSON and the charts are in {folder}/")
+    (directory / "results.md").write_text(f"{lead}\n\n{document.text.rstrip()}\n")
+    write_results(directory, machine, results, matrix, runs)
+    print(f"The tables, the JSON and the charts are in {directory}/")
     if failures:
         raise Failure("\n".join(failures))
 
@@ -200,8 +200,8 @@ def main() -> None:
     try:
         keys, cells = choose(args.cases or (ENGINE_KEYS if args.engines else []), args.quick)
         # Not in /tmp, which may be a tmpfs.
-        with tempfile.TemporaryDirectory(dir=args.programs) as folder:
-            lab = Lab(args.programs.resolve(), Path(folder).resolve(), 8 if args.quick else 100)
+        with tempfile.TemporaryDirectory(dir=args.programs) as directory:
+            lab = Lab(args.programs.resolve(), Path(directory).resolve(), 8 if args.quick else 100)
             if args.under:
                 profile(lab, cells, args.under)
             else:

@@ -30,11 +30,11 @@ def pattern(size: int, start: int = 0) -> bytes:
     return (bytes(range(251)) * ((start + size) // 251 + 1))[start : start + size]
 
 
-def fill_blocks(folder: Path, count: int) -> None:
+def fill_blocks(directory: Path, count: int) -> None:
     blocks = [n.to_bytes(4, "little") * (BLOCK // 4) for n in range(count)]
     for n, block in enumerate(blocks):
-        (folder / f"small-{n}").write_bytes(block)
-    (folder / "large").write_bytes(b"".join(blocks))
+        (directory / f"small-{n}").write_bytes(block)
+    (directory / "large").write_bytes(b"".join(blocks))
 
 
 def free_port() -> int:
@@ -67,13 +67,13 @@ class Server:
 @dataclass
 class Lab:
     programs: Path
-    folder: Path
+    directory: Path
     round_ms: int
     counting: bool = field(default=False, init=False)  # system calls, in place of timing
 
     def fill(self) -> None:
-        fill_blocks(self.folder, BLOCKS)
-        (self.folder / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
+        fill_blocks(self.directory, BLOCKS)
+        (self.directory / "written").write_bytes(b"\xff" * BLOCK * BLOCKS)
         os.sync()
 
     def find(self, name: str) -> str | None:
@@ -94,7 +94,7 @@ class Lab:
             env[name] = value
         return subprocess.Popen(
             [self.find(words[0]) or words[0], *words[1:]],
-            cwd=self.folder,
+            cwd=self.directory,
             env=env,
             text=True,
             stdin=subprocess.PIPE,

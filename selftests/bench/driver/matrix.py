@@ -81,7 +81,7 @@ def choose_cells(word: str) -> list[Cell]:
 
 def warm(system: FileSystem) -> None:
     for name in "large", *(f"small-{n}" for n in range(BLOCKS)):
-        (system.folder / name).read_bytes()
+        (system.directory / name).read_bytes()
 
 
 def contenders(cell: Cell, system: FileSystem) -> list[Contender]:
@@ -174,7 +174,8 @@ def run_matrix(lab: Lab, cells: list[Cell], peers: dict[str, str], quick: bool) 
         print(f"The matrix on {kind}", flush=True)
         try:
             with file_system(lab, kind, COLD_BLOCKS) as system:
-                there = replace(lab, folder=system.folder, round_ms=min(lab.round_ms, ROUND_MS))
+                round_ms = min(lab.round_ms, ROUND_MS)
+                there = replace(lab, directory=system.directory, round_ms=round_ms)
                 for cell in (cell for cell in cells if cell.system == kind):
                     rounds = 1 if quick else ROUNDS
                     matrix.results[cell] = run_cell(there, cell, system, peers, rounds)
@@ -196,6 +197,6 @@ def profile(lab: Lab, cells: list[Cell], profiler: str) -> None:
                 system.remount()
             else:
                 warm(system)
-            subprocess.run(command, cwd=system.folder, env=env, check=True)
+            subprocess.run(command, cwd=system.directory, env=env, check=True)
     except (Unavailable, OSError, subprocess.CalledProcessError) as error:
         raise Failure(f"{cell.key}: {error}") from error

@@ -72,25 +72,25 @@ def loop_device(image: Path) -> Iterator[str]:
 class FileSystem:
     kind: str
     device: str
-    folder: Path
+    directory: Path
 
     def mount(self) -> None:
         if self.kind != "overlay":
-            mount(self.device, self.folder, self.kind)
+            mount(self.device, self.directory, self.kind)
             return
         # As in a container, the files are in the lower layer, and the layers cannot be reached.
-        layers = self.folder.with_name("layers")
+        layers = self.directory.with_name("layers")
         layers.mkdir(exist_ok=True)
         mount(self.device, layers, "ext4")
         try:
             options = ",".join(f"{name}dir={layers / name}" for name in ("lower", "upper", "work"))
-            mount("overlay", self.folder, "overlay", options)
+            mount("overlay", self.directory, "overlay", options)
         finally:
             unmount(layers)
 
     def remount(self) -> None:
         """Afterwards no name, inode or page is cached."""
-        unmount(self.folder)
+        unmount(self.directory)
         self.mount()
 
 
@@ -99,7 +99,7 @@ def make_device(lab: Lab, kind: str, stack: ExitStack) -> str:
         return "tmpfs"
     if not lab.find(f"mkfs.{kind}"):
         raise Unavailable(f"it needs mkfs.{kind}")
-    image = lab.folder / "image"
+    image = lab.directory / "image"
     with image.open("wb") as file:
         stack.callback(image.unlink)
         file.truncate(IMAGE_SIZE)
@@ -109,11 +109,12 @@ def make_device(lab: Lab, kind: str, stack: ExitStack) -> str:
 
 def fill(system: FileSystem, base: str, blocks: int) -> None:
     """Leaves it mounted."""
-    mount(system.device, system.folder, base)
+    mount(system.device, system.directory, base)
     if system.kind == "overlay":
         for name in "lower", "upper", "work":
-            (system.folder / name).mkdir()
-    fill_blocks(system.folder / "lower" if system.kind == "overlay" else system.folder, blocks)
+            (system.directory / name).mkdir()
+    filled = system.directory / "lower" if system.kind == "overlay" else system.directory
+    fill_blocks(filled, blocks)
     if system.kind != "tmpfs":
         system.remount()  # which writes the files back
 
@@ -122,14 +123,14 @@ def fill(system: FileSystem, base: str, blocks: int) -> None:
 def file_system(lab: Lab, kind: str, blocks: int) -> Iterator[FileSystem]:
     """A new one, with files that belong to root and that everyone may read."""
     base = "ext4" if kind == "overlay" else kind
-    folder = lab.folder / kind
+    directory = lab.directory / kind
     with ExitStack() as stack:
         stack.callback(os.umask, os.umask(0o022))
-        folder.mkdir()
+        directory.mkdir()
         try:
             enter_namespace()
-            system = FileSystem(kind, make_device(lab, base, stack), folder)
-            stack.callback(libc.umount, bytes(folder))
+            system = FileSystem(kind, make_device(lab, base, stack), directory)
+            stack.callback(libc.umount, bytes(directory))
             fill(system, base, blocks)
         except (OSError, Failure) as error:
             raise Unavailable(error) from error

@@ -158,7 +158,7 @@ def run_nodes(lab: Lab, nodes: list[Node], keys: list[str], quick: bool) -> Iter
     if not lab.find("wrk"):
         yield "Not measured over HTTP: it needs wrk."
         loads = [load for load in loads if load.kind != "http"]
-    (lab.folder / "stream").write_bytes(bytes(STREAM_SIZE))
+    (lab.directory / "stream").write_bytes(bytes(STREAM_SIZE))
     os.sync()
     for node in nodes:
         yield from (run_load(lab, node, load, quick) for load in loads if not load.overlay)
@@ -166,13 +166,13 @@ def run_nodes(lab: Lab, nodes: list[Node], keys: list[str], quick: bool) -> Iter
     if not loads:
         return
     # The matrix has an overlay of its own, which would take the same name.
-    own = replace(lab, folder=lab.folder / "node")
-    own.folder.mkdir()
+    own = replace(lab, directory=lab.directory / "node")
+    own.directory.mkdir()
     try:
         with file_system(own, "overlay", BLOCKS) as system:
-            for file in system.folder.iterdir():
+            for file in system.directory.iterdir():
                 file.read_bytes()
-            there = replace(lab, folder=system.folder)
+            there = replace(lab, directory=system.directory)
             yield from (run_load(there, node, load, quick) for node in nodes for load in loads)
     except Unavailable as reason:
         yield f"Not measured on an overlay: {reason}."

@@ -36,9 +36,9 @@ def prepare(lab: Lab, load: Load) -> str:
     if load.size != BLOCK:
         names = [f"body-{load.size}.html"]
     for n, name in enumerate(names):
-        if not (lab.folder / name).exists():
-            (lab.folder / name).write_bytes(pattern(load.size, n))
-    if load.tls and not (lab.folder / "cert.pem").exists():
+        if not (lab.directory / name).exists():
+            (lab.directory / name).write_bytes(pattern(load.size, n))
+    if load.tls and not (lab.directory / "cert.pem").exists():
         lab.output(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
             " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
@@ -50,7 +50,7 @@ def check_body(lab: Lab, site: Site, path: str) -> None:
     """wrk looks only at the status."""
     connection = HTTPConnection("127.0.0.1", site.port, timeout=30)
     if site.tls:
-        context = ssl.create_default_context(cafile=lab.folder / "cert.pem")
+        context = ssl.create_default_context(cafile=lab.directory / "cert.pem")
         connection = HTTPSConnection("127.0.0.1", site.port, timeout=30, context=context)
     try:
         connection.request("GET", path)

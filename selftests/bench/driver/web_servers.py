@@ -13,7 +13,7 @@ LARGE = 64 << 10  # From this size on, bodies get larger buffers, sendfile or sp
 
 @dataclass(frozen=True)
 class Site:
-    """What a server is to serve: the lab's folder, or else what the backend has."""
+    """What a server is to serve: the lab's directory, or else what the backend has."""
 
     port: int
     size: int  # of a body
@@ -108,13 +108,13 @@ def nginx(lab: Lab, site: Site, cache: bool = True) -> str:
         tls=NGINX_TLS if site.tls else "",
         location=location,
     )
-    (lab.folder / f"nginx-{site.port}.conf").write_text(text)
+    (lab.directory / f"nginx-{site.port}.conf").write_text(text)
     return f"nginx -p . -c nginx-{site.port}.conf -e stderr"
 
 
 def haproxy(lab: Lab, site: Site) -> str:
     splice = "option splice-response" if site.size >= LARGE else ""
-    (lab.folder / "haproxy.cfg").write_text(HAPROXY.format(site=site, splice=splice))
+    (lab.directory / "haproxy.cfg").write_text(HAPROXY.format(site=site, splice=splice))
     return "haproxy -db -f haproxy.cfg"
 
 
@@ -127,5 +127,5 @@ def h2o(lab: Lab, site: Site) -> str:
         tls=H2O_TLS if site.tls else "",
         handler=proxy if site.backend else "file.dir: .",
     )
-    (lab.folder / "h2o.conf").write_text(text)
+    (lab.directory / "h2o.conf").write_text(text)
     return f"H2O_ROOT={Path(lab.find('h2o') or '').parent.parent} h2o -c h2o.conf"

@@ -46,7 +46,7 @@ bool check_step(struct chain *chain, ssize_t result, const void *data);
 void operation_done(struct chain *chain);
 void step_done(void *chain, ssize_t result);
 
-/* Run the case that the arguments CASE DEPTH name, in the folder that the driver has filled. */
+/* Run the case that the arguments CASE DEPTH name, in the directory that the driver has filled. */
 int run_chains(int argc, char **argv);
 
 #endif
