@@ -36,16 +36,29 @@ build() {
 	make -s "${jobs[@]}" "$@" || { fail "the build" && false; }
 }
 
+# build_tests BUILD PATTERNS [VARIABLE=VALUE...] - and set $built to the programs, as "fs:file_test".
+# A pattern is such a name, or a whole collection as "fs:%".
+build_tests() {
+	local pattern
+
+	build selftests BUILD="$1" PROGRAMS="$2" "${@:3}" || return
+	built=$(<"$1/kselftest/kselftest-list.txt")
+	for pattern in $2; do
+		grep -qx "${pattern/\%/.*}" <<<"$built" || fail "there is no test program $pattern"
+	done
+}
+
 # spawn LIMIT COMMAND... - run it in the background once fewer than LIMIT others run there. What it
-# prints comes in one piece at its end.
+# prints comes in one piece at its end. If it is killed before then, it counts as a failure.
 spawn() {
 	while [ "$(jobs -pr | wc -l)" -ge "$1" ]; do
 		wait -n
 	done
+	printf 'started\t%s\n' "${*:2}" >>"$verdicts"
 	{
 		# Bash has its background jobs ignore Ctrl-C.
 		trap - INT QUIT
-		said=$("${@:2}" 2>&1)
+		said=$("${@:2}" 2>&1; printf 'ended\t%s\n' "${*:2}" >>"$verdicts")
 		[ -z "$said" ] || cat <<<"$said"
 	} &
 }
@@ -53,7 +66,8 @@ spawn() {
 # judge LOG [MUST_RUN] - keep the TAP on standard input in results/LOG.tap, and report on it.
 judge() {
 	tee "$BUILD/results/$1.tap" |
-		awk -v verdicts="$verdicts" -v must_run="${2:-}" -f selftests/lib/report.awk
+		awk -v verdicts="$verdicts" -v must_run="${2:-}" -f selftests/lib/report.awk ||
+		fail "judging results/$1.tap"
 }
 
 # from_source COLLECTION SCRIPT ARGUMENT... - run a test that needs the source tree, and judge it.
@@ -118,17 +132,17 @@ is_selected() {
 	[ -n "$(selected "$@")" ]
 }
 
-# matches PROGRAM PATTERN... - programs are named as "fs:file_test", and patterns as that or "fs:%".
+# matches PROGRAM PATTERN...
 matches() {
 	[[ " ${*:2} " = *" $1 "* || " ${*:2} " = *" ${1%:*}:% "* ]]
 }
 
-# programs BUILD ENGINE - print the programs of that build which are to run on that engine.
+# programs ENGINE - print those of the programs built last that are to run on that engine.
 programs() {
-	if [ "$2" = uring ]; then
-		cat "$1/kselftest/kselftest-list.txt"
+	if [ "$1" = uring ]; then
+		echo "$built"
 	else
-		grep -vE '^(ring|kmod):' "$1/kselftest/kselftest-list.txt"
+		grep -vE '^(ring|kmod):' <<<"$built"
 	fi
 }
 
@@ -148,7 +162,7 @@ for part; do
 	debug-kernel) run_debug_kernel ;;
 	coverage) run_coverage ;;
 	demo) run_demo ;;
-	build) prepare_host && build selftests PROGRAMS="$patterns"; exit ;;
+	build) prepare_host && build_tests "$BUILD" "$patterns" && ! grep -q ^failed "$verdicts"; exit ;;
 	*) echo "run.sh: '$part' is not a part of the tests" >&2 && exit 2 ;;
 	esac
 done

@@ -27,7 +27,7 @@ test_each_lost_record_is_counted() {
 	printf '%s\nHEAD /tap.sh HTTP/1.0\r\n\r\n' "$requests" >&3
 	[ "$(grep -c '^HTTP/1.. 200' <&3)" = 50 ]
 	exec 4<&-
-	eventually has_figure log_failures_total 50
+	eventually has_metric log_failures_total 50
 	grep 'Broken pipe' "$tmp/said"
 	stop_server
 }
@@ -40,7 +40,7 @@ test_a_reopen_that_fails_loses_no_record_and_counts_none() {
 	mv "$tmp/logs" "$tmp/moved"
 	kill -HUP "$server"
 	eventually grep 'going on with the file that was open' "$tmp/said"
-	has_figure log_failures_total 0
+	has_metric log_failures_total 0
 	stop_server
 }
 

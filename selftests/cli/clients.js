@@ -16,6 +16,18 @@ function lose(response) {
 	process.exit(1);
 }
 
+// A client's answer waits for two turns of this process's loop at most. So if it was too late, one of
+// them took half of the server's wait.
+let turnedAt = performance.now(), heldUpAt = -1;
+function noteTurn() {
+	if (performance.now() - turnedAt >= STOP_IDLE_MS / 2)
+		heldUpAt = performance.now();
+}
+setInterval(() => {
+	noteTurn();
+	turnedAt = performance.now();
+}, 20).unref();
+
 // One request after another, until a response says that it is the last.
 // A client that was itself held up for longer than the server waits does not count as lost.
 function busy(socket, ready) {
@@ -25,7 +37,8 @@ function busy(socket, ready) {
 		const before = performance.now();
 
 		socket.write(head('GET'));
-		wasLate = performance.now() - askedAt >= STOP_IDLE_MS;
+		noteTurn();
+		wasLate = heldUpAt >= askedAt && performance.now() - askedAt >= STOP_IDLE_MS;
 		askedAt = before;
 	}
 

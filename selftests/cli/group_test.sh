@@ -65,13 +65,13 @@ test_https_members_are_verified_by_their_own_names() {
 	done
 	serve "${members[@]}" --backend-ca "$tmp/ca.pem" --workers 1
 	[ "$(get "$url/file?[1-20]" | grep -cx ok)" = 20 ]
-	has_figure pool_failing 1
+	has_metric pool_failing 1
 	stop_server
 }
 
 has_failing_member() {
 	status -d x "$url/api" >/dev/null
-	has_figure pool_failing "$1"
+	has_metric pool_failing "$1"
 }
 
 test_a_member_that_accepts_and_hangs_is_left_out_until_it_answers() {

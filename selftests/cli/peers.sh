@@ -190,7 +190,7 @@ metric() {
 	get "$metrics" | awk -v name="finloop_$1" '!found && index($1, name) == 1 { found = 1; print $2 }'
 }
 
-has_figure() {
+has_metric() {
 	[ "$(metric "$1")" = "$2" ]
 }
 

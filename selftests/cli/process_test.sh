@@ -122,7 +122,7 @@ test_sigterm_closes_idle_connections_and_finishes_requests() {
 	printf 'GET / HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	grep -m1 ^via <&3
 	printf 'POST /digest HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n' >&4
-	eventually has_figure pool_leased 1
+	eventually has_metric pool_leased 1
 	kill "$server"
 	timeout "$WAIT_LIMIT" cat <&3
 	printf '0\r\n\r\n' >&4
@@ -132,7 +132,7 @@ test_sigterm_closes_idle_connections_and_finishes_requests() {
 
 	serve --proxy "/=$backend" --stop-timeout 50ms
 	get "$url/hang" &
-	eventually has_figure pool_leased 1
+	eventually has_metric pool_leased 1
 	kill "$server"
 	! wait "$server" || false
 	grep -- '--stop-timeout has passed' "$tmp/said"
@@ -168,8 +168,8 @@ test_promtool_accepts_the_metrics_and_limits_are_divided() {
 	serve --proxy "/=$backend" --workers 3 --pool-max 100 --pool-max-per-backend 7
 	for _ in {1..5}; do get -o /dev/null "$url"; done
 	get "$metrics" | promtool check metrics
-	has_figure 'pool_max{' 100
-	eventually has_figure 'http_responses_total{code="2xx"}' 5
+	has_metric 'pool_max{' 100
+	eventually has_metric 'http_responses_total{code="2xx"}' 5
 	load "$url"
 	[ "$(metric pool_route_max)" -le 7 ]
 	stop_server

@@ -110,12 +110,12 @@ test_a_client_that_leaves_frees_what_it_held() {
 	printf 'GET /api/hang HTTP/1.1\r\nHost: a\r\n\r\n' >&3
 	eventually hangs 1
 	printf 'POST /api/hang HTTP/1.1\r\nHost: a\r\nContent-Length: 99999\r\n\r\nx' >&4
-	eventually has_figure pool_pending 1
+	eventually has_metric pool_pending 1
 	exec 4>&-
-	eventually has_figure pool_pending 0
+	eventually has_metric pool_pending 0
 	exec 3>&-
 	eventually hangs 0
-	eventually has_figure pool_leased 0
+	eventually has_metric pool_leased 0
 	[ "$(status "$url/api")" = 200 ]
 	stop_server
 }
@@ -153,7 +153,7 @@ test_nginx_is_proxied_under_load_plain_and_with_tls() {
 
 # A close that overtakes the connection's return to the pool is not counted, so this may take more posts.
 posts_until_reaped() {
-	[ "$(get -d x "$url/brief")" = ok ] && eventually has_figure pool_available 0 || exit
+	[ "$(get -d x "$url/brief")" = ok ] && eventually has_metric pool_available 0 || exit
 	[ "$(metric 'pool_closed_total{pool="proxy",reason="fin"}')" -ge "$1" ]
 }
 

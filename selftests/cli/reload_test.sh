@@ -74,7 +74,7 @@ test_an_open_connection_goes_on() {
 		eventually test -e "$tmp/done"
 		echo last
 	} | get --cacert "$tmp/0/ca.pem" -T - -X POST -H Expect: "$url/digest" >"$tmp/digest" &
-	eventually has_figure pool_leased 1
+	eventually has_metric pool_leased 1
 	client=$!
 	ln -sfn 1 "$tmp/live"
 	reload
@@ -94,7 +94,7 @@ test_a_slow_load_holds_up_neither_requests_nor_metrics() {
 	kill -HUP "$server"
 	exec 3>"$tmp/key"
 	is_trusted_by "$tmp/ca.pem"
-	has_figure log_failures_total 0
+	has_metric log_failures_total 0
 	has_said 0 'certificates for'
 	cat "$tmp/server.pem" >&3
 	exec 3>&-

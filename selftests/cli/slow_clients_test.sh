@@ -23,7 +23,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 	make_body
 	serve_patiently --pool-max 40
 	start_clients upload digest 200
-	eventually has_figure pool_pending 0
+	eventually has_metric pool_pending 0
 	[ "$(status "$url")" = 200 ]
 	for how in -HExpect: -HTransfer-Encoding:chunked; do
 		get "$how" --data-binary "@$tmp/body" "$url/echo" | cmp "$tmp/body"
@@ -31,7 +31,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 	done
 	[ "$(metric pool_leased)" -le 20 ]
 	kill "$clients"
-	eventually has_figure pool_leased 0
+	eventually has_metric pool_leased 0
 	stop_server
 }
 

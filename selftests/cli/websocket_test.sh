@@ -46,8 +46,8 @@ talk() {
 	client halfClose /answer-last
 	client writeAfterEnd /end-first
 	eventually grep -x 'got more' "$tmp/backend"
-	eventually has_figure websockets 0
-	has_figure 'http_responses_total{code="1xx"}' 3
+	eventually has_metric websockets 0
+	has_metric 'http_responses_total{code="1xx"}' 3
 	stop_server
 }
 
@@ -105,7 +105,7 @@ test_it_has_a_place_in_the_connection_limit_and_none_in_the_pool() {
 	hold
 	[ "$(status "$url")" = 200 ]
 	hold
-	has_figure websockets 2
+	has_metric websockets 2
 	get --max-time 0.2 "$url" || result=$?
 	[ "${result:-0}" = 28 ]
 	kill "$pid"

@@ -7,9 +7,11 @@
 . ./peers.sh
 
 # Its backend hangs up after 200 ms, which fails the request of a thread that is held up for so long.
+# Only that is a reason to try again: a crash or a report of a sanitizer ends the test.
 finds_stale_connections() {
-	examples/blocking |
-		grep -E '[1-9][0-9]* reused, [1-9][0-9]* closed while idle, [0-9]+ found closed, 0 failed'
+	examples/blocking >"$tmp/said" 2>"$tmp/errors" || [ $? = 1 ] || exit
+	! grep '' "$tmp/errors" || exit 1
+	grep -E '[1-9][0-9]* reused, [1-9][0-9]* closed while idle, [0-9]+ found closed, 0 failed' "$tmp/said"
 }
 
 test_the_blocking_pool_finds_its_stale_connections_and_needs_no_liburing() {

@@ -14,15 +14,10 @@ PROGRAMS_AT_ONCE=$((4 * $(nproc)))
 get_peers() {
 	local peer
 
-	is_selected node adapters examples uv cli tree || return 0
 	scripts/need.sh peers || [ -z "${CI:-}" ] || cannot_run "a test with peers"
 	for peer in peers node ws postgres; do
 		scripts/fetch.sh $peer "$CACHE/$peer" || [ -z "${CI:-}" ] || cannot_run "a test with $peer"
 	done
-	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
-	PATH=$PATH:$(realpath -m "$CACHE/postgres/bin")
-	NODE_PATH=$(realpath -m "$CACHE/ws/usr/share/nodejs")${NODE_PATH:+:$NODE_PATH}
-	export NODE_PATH
 }
 
 # Get what the selected collections need, and set $patterns to those that can be built.
@@ -30,6 +25,10 @@ prepare_host() {
 	local collection
 
 	get_kselftest || return
+	PATH=$PATH:$(realpath -m "$CACHE/peers/usr/bin"):$(realpath -m "$CACHE/node/bin")
+	PATH=$PATH:$(realpath -m "$CACHE/postgres/bin")
+	NODE_PATH=$(realpath -m "$CACHE/ws/usr/share/nodejs")${NODE_PATH:+:$NODE_PATH}
+	export NODE_PATH
 	patterns=
 	for collection in $(selected "${ON_HOST[@]}"); do
 		if [[ $collection =~ ^(adapters|uv)$ ]] && ! scripts/need.sh "$collection"; then
@@ -51,7 +50,7 @@ host_pass() {
 	local -x FINLOOP_ENGINE=$3
 
 	# The list ends with the longest programs, which should start first.
-	list=$(programs "$2" "$3" | tac)
+	list=$(programs "$3" | tac)
 	[ -n "$list" ] || return 0
 	echo "== host, $1, $3"
 	if ! refusal=$("$2/examples/engine" 2>&1); then
@@ -78,12 +77,12 @@ run_plain_and_sanitized() {
 	local threaded=$patterns
 
 	! runs_everything || threaded=${THREADED[*]}
-	build selftests SANITIZE= PROGRAMS="$patterns" || return
+	build_tests "$BUILD" "$patterns" SANITIZE= || return
 	FINLOOP_TEST_DIVISOR=1 on_both_engines plain "$BUILD"
 	scripts/need.sh sanitizers || { cannot_run "test-host under the sanitizers"; return; }
-	build selftests BUILD="$BUILD/asan" SANITIZE=address,undefined PROGRAMS="$patterns" || return
+	build_tests "$BUILD/asan" "$patterns" SANITIZE=address,undefined || return
 	FINLOOP_TEST_EMBEDDED=1 FINLOOP_TEST_DIVISOR=4 on_both_engines asan "$BUILD/asan"
-	build selftests BUILD="$BUILD/tsan" SANITIZE=thread PROGRAMS="$threaded" || return
+	build_tests "$BUILD/tsan" "$threaded" SANITIZE=thread || return
 	FINLOOP_TEST_DIVISOR=10 on_both_engines tsan "$BUILD/tsan"
 }
 
@@ -105,9 +104,9 @@ run_check() {
 	local engine
 
 	prepare_host || { cannot_run "make check"; return; }
-	get_peers
+	! is_selected node adapters examples uv cli || get_peers
 	if [ -n "$patterns" ]; then
-		build selftests PROGRAMS="$patterns" || return
+		build_tests "$BUILD" "$patterns" || return
 		engine=$("$BUILD/examples/engine") || { cannot_run "make check"; return; }
 		FINLOOP_TEST_DIVISOR=4 host_pass check "$BUILD" "${engine%%:*}"
 	fi
@@ -131,7 +130,7 @@ run_coverage() {
 	get_peers
 	find "$BUILD/coverage" -name '*.gcda' -delete 2>/dev/null
 	CFLAGS="-O0 -g --coverage -fprofile-update=atomic -DCOVERAGE" \
-		build selftests BUILD="$BUILD/coverage" SANITIZE= PROGRAMS="$patterns" || return
+		build_tests "$BUILD/coverage" "$patterns" SANITIZE= || return
 	FINLOOP_TEST_DIVISOR=10 on_both_engines coverage "$BUILD/coverage"
 	scripts/coverage.sh "$BUILD/coverage" || fail "the share of lines that were run"
 }

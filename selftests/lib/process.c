@@ -52,11 +52,20 @@ int count_fds(void)
 	return count_entries("/proc/self/fd");
 }
 
+uint64_t boot_time_ns(void)
+{
+	struct timespec now;
+
+	MUST(clock_gettime(CLOCK_BOOTTIME, &now));
+	return FIN_SEC(now.tv_sec) + now.tv_nsec;
+}
+
 /* The threads of children and of lookups can outlast a loop, and then close their own. */
 bool await_fd_count(int count)
 {
-	for (uint64_t limit_ns = fin_now() + WAIT_LIMIT_NS; count_fds() != count; usleep(1000)) {
-		if (fin_now() >= limit_ns)
+	for (uint64_t limit_ns = boot_time_ns() + WAIT_LIMIT_NS; count_fds() != count;
+	     usleep(1000)) {
+		if (boot_time_ns() >= limit_ns)
 			return false;
 	}
 	return true;

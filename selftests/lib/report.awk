@@ -108,5 +108,4 @@ BEGIN { start_program() }
 END {
 	if (!programs || programs != programs_planned)
 		fail("only " programs + 0 " of " programs_planned + 0 " test programs reported")
-	exit failed > 0
 }

@@ -112,15 +112,6 @@ void collect(void *ctx, const void *data, ssize_t len)
 }
 
 /* Starting a timer would make an embedded loop's descriptor readable, and so hide a lost wake-up. */
-/* A test may have frozen the clock that fin_now() reads. */
-static uint64_t boot_time_ns(void)
-{
-	struct timespec now;
-
-	MUST(clock_gettime(CLOCK_BOOTTIME, &now));
-	return FIN_SEC(now.tv_sec) + now.tv_nsec;
-}
-
 void rig_wait_begin(void)
 {
 	wait_ends_ns = boot_time_ns() + WAIT_LIMIT_NS;

@@ -52,6 +52,8 @@ bool enter_namespace(int kind);
 void stay_on_this_cpu(void);
 void refuse_syscall(int number, int error);
 void refuse_syscall_from(int number, uint32_t least_first_argument, int error);
+/* A real clock for the limits of waits, since a test may have frozen that of fin_now(). */
+uint64_t boot_time_ns(void);
 int exit_status(pid_t pid);
 
 /*

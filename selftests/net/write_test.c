@@ -438,20 +438,42 @@ static void queue_far_more_than_fits(uint64_t timeout_ns)
 		fin_stream_write(stream, pattern, sizeof(pattern), record, &writes);
 }
 
-/*
- * The reader takes too little for a send to complete, so only the kernel knows of the progress. By
- * its clock, which the test does not move, that is always recent.
- */
-TEST_F(write, a_write_timeout_spares_a_slow_reader)
+/* Read a little at a time for three timeouts. Returns the longest pause between two reads. */
+static uint64_t read_slowly(uint64_t timeout_ns)
 {
-	freeze_clock();
-	queue_far_more_than_fits(FIN_SEC(600));
-	await_first_bytes();
-	for (int i = 0; i < 6; i++) {
+	uint64_t last_ns = fin_now(), longest_ns = 0;
+
+	for (int i = 0; i < 30; i++) {
 		peer_drain(peer, &received);
-		advance_clock(FIN_SEC(400));
+		run_for(timeout_ns / 10);
+		if (fin_now() - last_ns > longest_ns)
+			longest_ns = fin_now() - last_ns;
+		last_ns = fin_now();
 	}
-	EXPECT_GE(writes.result, 0);
+	return longest_ns;
+}
+
+/*
+ * The reader takes too little for a send to complete, so only the kernel knows of the progress, and by
+ * its own clock. If the test is held up, its reader has truly stalled, and it starts again.
+ */
+TEST_F_TIMEOUT(write, a_write_timeout_spares_a_slow_reader, 300)
+{
+	for (uint64_t timeout_ns = FIN_MS(300);; timeout_ns *= 2) {
+		uint64_t longest_pause_ns;
+
+		queue_far_more_than_fits(timeout_ns);
+		longest_pause_ns = read_slowly(timeout_ns);
+		if (writes.result >= 0)
+			break;
+		ASSERT_GE(longest_pause_ns, timeout_ns / 3);
+		RUN_UNTIL(writes.calls == 10);
+		writes = (struct outcome){ 0 };
+		received = 0;
+		close(peer);
+		stream = stream_pair(&peer, "127.0.0.1:0");
+		shrink_buffers(fin_stream_fd(stream), peer);
+	}
 }
 
 TEST_F(write, a_write_timeout_fails_all_writes_to_a_stalled_reader)

@@ -5,9 +5,10 @@
 . ./tap.sh
 
 test_random_programs_run_in_the_same_order_as_in_node() {
-	local count=$((300 / ${FINLOOP_TEST_DIVISOR:-1}))
+	local count
 
-	command -v node >/dev/null || skip "needs node"
+	needs node
+	count=$(rounds 300)
 	node generate.js "$count" >"$tmp/node"
 	[ "$(wc -l <"$tmp/node")" -ge "$count" ]
 	cut -f1 "$tmp/node" | ./replay | diff "$tmp/node" -

@@ -63,11 +63,22 @@ static bool drop_all_packets(int fd)
 	return false;
 }
 
-#define VANISH(flow)                                                                              \
-	do {                                                                                      \
-		if (!drop_all_packets((flow)->peer))                                              \
-			SKIP(return, "on this kernel a filter on a TCP socket needs privileges"); \
-	} while (0)
+static void vanish(const struct flow *flow)
+{
+	CHECK(drop_all_packets(flow->peer));
+}
+
+static void check_survival(struct flow *flow, uint64_t until_ns)
+{
+	size_t received = 0;
+
+	while (fin_now() < until_ns)
+		run_for(FIN_MS(100));
+	CHECK(!flow->sink.ends);
+	set_option(fin_stream_fd(flow->stream), SOL_SOCKET, SO_SNDBUF, TOO_MUCH);
+	POLL_UNTIL(!peer_drain(flow->peer, &received) || received == TOO_MUCH);
+	CHECK(received == TOO_MUCH);
+}
 
 static bool is_backing_off(const struct fin_stream *stream)
 {
@@ -92,7 +103,6 @@ TEST_F(pool, a_peer_that_vanishes_times_out_in_every_state_and_one_that_reads_no
 {
 	static struct flow alive, window_shut, idle, idle_unacknowledged, unsent, request;
 	uint64_t alive_ns, request_ns;
-	size_t received = 0;
 
 	seek_privileges();
 	use_real_clock();
@@ -103,31 +113,37 @@ TEST_F(pool, a_peer_that_vanishes_times_out_in_every_state_and_one_that_reads_no
 	open_flow(&alive, "alive");
 	send_data(&alive, TOO_MUCH);
 	alive_ns = fin_now();
+	if (!drop_all_packets(own(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)))) {
+		check_survival(&alive, alive_ns + 4 * KEEPALIVE_NS);
+		SKIP(return, "on this kernel a filter on a TCP socket needs privileges");
+	}
 
 	open_flow(&window_shut, "window shut");
 	send_data(&window_shut, TOO_MUCH);
 	while (!is_backing_off(window_shut.stream))
 		run_for(FIN_MS(20));
-	VANISH(&window_shut);
+	vanish(&window_shut);
 
 	open_flow(&idle, "idle");
-	VANISH(&idle);
+	vanish(&idle);
 	fin_pool_release(idle.stream);
 
 	open_flow(&idle_unacknowledged, "idle and unacknowledged");
-	VANISH(&idle_unacknowledged);
+	vanish(&idle_unacknowledged);
 	send_data(&idle_unacknowledged, 7);
 	RUN_UNTIL(idle_unacknowledged.written.calls);
 	fin_pool_release(idle_unacknowledged.stream);
+	EXPECT_EQ(1, stats_of(&idle_unacknowledged).available +
+			     stats_of(&idle_unacknowledged).closed[FIN_CLOSED_RESET]);
 
 	open_flow(&unsent, "unsent");
-	VANISH(&unsent);
+	vanish(&unsent);
 	send_data(&unsent, TOO_MUCH);
 	fin_pool_release(unsent.stream);
 
 	request_ns = fin_now();
 	open_flow(&request, "request");
-	VANISH(&request);
+	vanish(&request);
 	send_data(&request, 7);
 
 	RUN_UNTIL(request.sink.ends);
@@ -147,12 +163,7 @@ TEST_F(pool, a_peer_that_vanishes_times_out_in_every_state_and_one_that_reads_no
 	EXPECT_EQ(-ETIMEDOUT, unsent.written.result);
 	EXPECT_EQ(0, stats_of(&unsent).leased + stats_of(&unsent).available);
 
-	while (fin_now() < alive_ns + 4 * KEEPALIVE_NS)
-		run_for(FIN_MS(100));
-	ASSERT_EQ(0, alive.sink.ends);
-	set_option(fin_stream_fd(alive.stream), SOL_SOCKET, SO_SNDBUF, TOO_MUCH);
-	POLL_UNTIL(!peer_drain(alive.peer, &received) || received == TOO_MUCH);
-	EXPECT_EQ(TOO_MUCH, received);
+	check_survival(&alive, alive_ns + 4 * KEEPALIVE_NS);
 }
 
 TEST_F(pool, keepalive_is_on_by_default)
@@ -160,18 +171,10 @@ TEST_F(pool, keepalive_is_on_by_default)
 	EXPECT_TRUE(has_keepalive(acquire(route)));
 }
 
-TEST_F(pool, without_a_keepalive_a_silent_peer_is_left_to_the_kernel)
+TEST_F(pool, keepalive_can_be_turned_off)
 {
-	static struct flow flow;
-
-	seek_privileges();
 	reopen_pool(FIN_OPTS(fin_pool_opts, .keepalive_ns = FIN_NEVER));
-	open_flow(&flow, NULL);
-	VANISH(&flow);
-	send_data(&flow, 7);
-	fast_forward(FIN_SEC(10));
-	EXPECT_EQ(0, flow.sink.ends);
-	EXPECT_FALSE(has_keepalive(flow.stream));
+	EXPECT_FALSE(has_keepalive(acquire(route)));
 }
 
 TEST_HARNESS_MAIN

@@ -184,16 +184,18 @@ test_each_vm_runs_the_modules_tests_in_any_program() {
 	[ "$(grep -c 'ONLY_MODULE=1 .* dns:a_test' "$tmp/arguments")" = 3 ]
 }
 
-# A program that was renamed would otherwise drop out of the TSan pass unseen.
-test_the_lists_of_programs_name_only_those_that_exist() {
-	local pattern name
+test_a_job_that_is_killed_fails() {
+	make_tree
+	# A VM's job ends by looking for the module's tests in its log.
+	stub bin/grep 'case $* in *trixie-uring.tap) kill -KILL $PPID ;; *) exec /bin/grep "$@" ;; esac'
+	program_prints 1..1 "ok 1 pool.finwatch.planted"
+	fails_with "did not run to its end" pool vm
+}
 
-	. selftests/lib/host_passes.sh
-	. selftests/vm/passes.sh
-	for pattern in "${THREADED[@]}" "${SAME_ON_EVERY_KERNEL[@]}"; do
-		name=selftests/${pattern/://}
-		[[ -e ${name%\%} || -e $name.c ]] || { echo "There is no $pattern" && false; }
-	done
+test_a_collection_with_no_program_fails() {
+	make_tree
+	echo 'sed -i /^net:/d build/kselftest/kselftest-list.txt' >>"$tmp/bin/make"
+	fails_with "there is no test program net:%" fs,net check
 }
 
 run_tests

@@ -20,7 +20,7 @@ play() {
 	local status=0
 
 	mkdir "$tmp/$1.d"
-	(cd "$tmp/$1.d" && exec timeout -sKILL 60 "${@:3}" debian-node "$here/scenarios.js" "$2") \
+	(cd "$tmp/$1.d" && exec timeout -sKILL "$WAIT_LIMIT" "${@:3}" debian-node "$here/scenarios.js" "$2") \
 		>"$tmp/$1" 2>"$tmp/$1.errors" || status=$?
 	echo "status $status" >>"$tmp/$1"
 	cat "$tmp/$1.errors"

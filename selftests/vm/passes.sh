@@ -55,7 +55,7 @@ has_module_tests() {
 vm_pass() {
 	local log=vm-${1/:/-} engine=${1#*:} program whole='' module_only=''
 
-	for program in $(programs "$BUILD" "$engine"); do
+	for program in $(programs "$engine"); do
 		if [ "$1" = "${VMS[0]}" ] || ! matches "$program" "${SAME_ON_EVERY_KERNEL[@]}"; then
 			whole+=" -t $program"
 		elif has_module_tests "$program"; then
@@ -103,7 +103,7 @@ run_vm() {
 		return
 	fi
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
-	build selftests PROGRAMS="${collections[*]/%/:%}" || return
+	build_tests "$BUILD" "${collections[*]/%/:%}" || return
 	copy_tests "$tests" "${collections[@]}"
 	for vm in "${VMS[@]}"; do
 		get_kernel "${vm%:*}" || { cannot_run "test-vm on $vm"; continue; }
@@ -126,7 +126,7 @@ run_debug_kernel() {
 	KDIR=$CACHE/linux-debug
 	selftests/vm/build-debug-kernel.sh "$KDIR" || exit
 	get_kernel own
-	build selftests PROGRAMS='kmod:% pool:%' || return
+	build_tests "$BUILD" 'kmod:% pool:%' || return
 	build kmod BUILD="$BUILD/linux-debug" KDIR="$kdir" || return
 	copy_tests "$tests" kmod pool
 	cp selftests/vm/debug-run.sh "$tests"
