@@ -201,7 +201,7 @@ static void *confine_without_threads(void *outcomes)
 	return NULL;
 }
 
-TEST_F(confined, without_a_new_worker_old_work_finishes_and_new_work_fails)
+static void check_work_without_threads(struct __test_metadata *_metadata)
 {
 	struct outcome outcomes[3] = { 0 };
 	pthread_t thread;
@@ -212,6 +212,18 @@ TEST_F(confined, without_a_new_worker_old_work_finishes_and_new_work_fails)
 	EXPECT_EQ(0, outcomes[0].result);
 	EXPECT_EQ(1, outcomes[1].result);
 	EXPECT_EQ(-EAGAIN, outcomes[2].result);
+}
+
+TEST_F(confined, without_a_new_worker_old_work_finishes_and_new_work_fails)
+{
+	check_work_without_threads(_metadata);
+}
+
+/* The kernel does not show a second filter, and in a container every filter is one. */
+TEST_F(confined, a_renewal_that_has_failed_is_still_owed_after_a_change_that_does_not_show)
+{
+	refuse_syscall(SYS_acct, EPERM);
+	check_work_without_threads(_metadata);
 }
 
 TEST_HARNESS_MAIN

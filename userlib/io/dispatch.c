@@ -38,8 +38,11 @@ static bool has_path(const struct io *io)
 	return io_takes(io, IO_ARGS_FILE) && io->file->path && io->file->path[0];
 }
 
+/* After a failure the workers' rights count as unknown, so the next call that needs them tries again. */
 static int renew_pools(struct dispatcher *dispatcher)
 {
+	dispatcher->confinement = CONFINEMENT_UNKNOWN;
+	dispatcher->is_confinement_checked = false;
 	for (int pool = 0; pool < NR_IO_POOLS; pool++) {
 		int err = thread_pool_renew(&dispatcher->pools[pool]);
 

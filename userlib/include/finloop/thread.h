@@ -53,7 +53,7 @@ bool fin_work_is_cancelled(void);
  * Idle workers end at once, and busy ones after their present job.
  *
  * Return: 0, -FIN_ETHREAD or -FIN_EFORKED; or -EAGAIN or -ENOMEM if jobs are in flight and no thread
- * can be started for them.
+ * can be started for them. New work then fails in the same way, until the loop can renew its workers.
  */
 int fin_loop_renew_workers(struct fin_loop *loop);
 
