@@ -35,6 +35,15 @@ test_programs_build_through_pkg_config_and_run() {
 	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
 }
 
+test_each_example_compiles_without_the_makefiles_flags() {
+	local example
+
+	for example in "$BUILD"/examples/*; do
+		cc -fsyntax-only -Wall -Werror -Iuserlib/include -isystem /usr/include/postgresql \
+			"userlib/examples/${example##*/}.c"
+	done
+}
+
 # Its threads can outlast every loop.
 test_dlclose_leaves_the_library_loaded() {
 	readelf -d "$BUILD/lib/libfinloop.so" | grep -w NODELETE

@@ -6,6 +6,7 @@
  * while one batch of it is read. Descriptors are therefore bounded, and memory grows only with the
  * depth of the tree, and with files whose other hard links are still to come.
  */
+#define _GNU_SOURCE
 #include <errno.h>
 #include <search.h>
 #include <stdio.h>

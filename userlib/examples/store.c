@@ -9,6 +9,7 @@
  * name is on storage there. So in any snapshot of the directory, even after a crash, the journal's
  * new lines name every object that has changed. Requests that arrive together share one sync of it.
  */
+#define _GNU_SOURCE
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
