@@ -35,6 +35,9 @@ rm -rf "$work"
 mkdir -p "$work/lists/partial" "$work/out"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+# On a full disk apt waits for ever, and says nothing. Its lists take about this much.
+head -c 100M /dev/zero >room || { echo "There is no room in ${dir%/*} to fetch the $what" >&2 && false; }
+rm room
 apt=(-qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o Dir::State::status=/dev/null
 	-o APT::Sandbox::User=root)
 

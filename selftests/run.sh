@@ -5,6 +5,9 @@
 # results. Run it through make.
 set -uo pipefail
 
+# Make runs this even under -n, since it runs make in turn.
+[[ ! ${MAKEFLAGS:-} =~ ^[[:alpha:]]*n ]] || exit 0
+
 here=$(dirname "$0")
 # The collections. The first two do not depend on the engine, and run only with the ring.
 IN_VM=(ring kmod loop thread fs log monitor net udp dns process pool http)
@@ -15,9 +18,14 @@ mkdir -p "$BUILD/results"
 verdicts=$(mktemp)
 trap 'rm -f "$verdicts"' EXIT
 
+# record WORD WHAT - if even this fails, as on a full disk, no total could be trusted.
+record() {
+	printf '%s\t%s\n' "$1" "$2" >>"$verdicts" || exit
+}
+
 fail() {
 	echo "  FAIL $1"
-	printf 'failed\t%s\n' "$1" >>"$verdicts"
+	record failed "$1"
 }
 
 cannot_run() {
@@ -25,7 +33,7 @@ cannot_run() {
 		fail "$1 cannot run on this machine"
 	else
 		echo "  SKIP $1 cannot run on this machine, for the reason above"
-		printf 'skipped\t%s\n' "$1" >>"$verdicts"
+		record skipped "$1"
 	fi
 }
 
@@ -54,11 +62,11 @@ spawn() {
 	while [ "$(jobs -pr | wc -l)" -ge "$1" ]; do
 		wait -n
 	done
-	printf 'started\t%s\n' "${*:2}" >>"$verdicts"
+	record started "${*:2}"
 	{
 		# Bash has its background jobs ignore Ctrl-C.
 		trap - INT QUIT
-		said=$("${@:2}" 2>&1; printf 'ended\t%s\n' "${*:2}" >>"$verdicts")
+		said=$("${@:2}" 2>&1; record ended "${*:2}")
 		[ -z "$said" ] || cat <<<"$said"
 	} &
 }
@@ -66,8 +74,8 @@ spawn() {
 # judge LOG [MUST_RUN] - keep the TAP on standard input in results/LOG.tap, and report on it.
 judge() {
 	tee "$BUILD/results/$1.tap" |
-		awk -v verdicts="$verdicts" -v must_run="${2:-}" -f selftests/lib/report.awk ||
-		fail "judging results/$1.tap"
+		awk -v verdicts="$verdicts" -v must_run="${2:-}" -v log_path="$BUILD/results/$1.tap" \
+			-f selftests/lib/report.awk || fail "judging results/$1.tap"
 }
 
 # from_source COLLECTION SCRIPT ARGUMENT... - run a test that needs the source tree, and judge it.
@@ -92,20 +100,27 @@ get_kselftest() {
 	false
 }
 
-# Set $only to the collections that ONLY= names.
+# Set $only to patterns for the collections and programs that ONLY= names.
 parse_only() {
-	local known="${ON_HOST[*]} tree" words word
+	local known="${ON_HOST[*]} tree" words word collection program
 
 	read -rd '' -a words <<<"${ONLY//,/ }"
 	for word in "${words[@],,}"; do
 		word=${word#./}
 		word=${word#selftests/}
 		word=${word%/}
-		if [[ $word = '' || " $known " != *" $word "* ]]; then
-			echo "ONLY=$ONLY: '$word' is not a collection. These are: $known" >&2
+		IFS=:/ read -r collection program <<<"${word%.c}"
+		if [[ $collection = '' || " $known " != *" $collection "* ]]; then
+			echo "ONLY=$ONLY: '$collection' is not a collection. These are: $known" >&2
 			exit 2
 		fi
-		only+=("$word")
+		if [[ $program && ($program != *_test* || ! -e selftests/$collection/${program%.sh}.sh &&
+			! -e selftests/$collection/$program.c) ]]; then
+			echo "ONLY=$ONLY: selftests/$collection/ has no test program '$program'" >&2
+			exit 2
+		fi
+		[ ! -e "selftests/$collection/$program.sh" ] || program+=.sh
+		only+=("$collection:${program:-%}")
 	done
 	if [[ ${#only[@]} = 0 && $ONLY = *,* ]]; then
 		echo "ONLY=$ONLY names no collection. These are: $known" >&2
@@ -113,12 +128,12 @@ parse_only() {
 	fi
 }
 
-# Print those of the collections that are to run.
+# Print those of the collections of which something is to run.
 selected() {
 	local collection
 
 	for collection; do
-		if runs_everything || [[ " ${only[*]} " = *" $collection "* ]]; then
+		if runs_everything || [[ " ${only[*]}" = *" $collection:"* ]]; then
 			echo "$collection"
 		fi
 	done
@@ -130,6 +145,18 @@ runs_everything() {
 
 is_selected() {
 	[ -n "$(selected "$@")" ]
+}
+
+# Print the patterns for what is to run of these collections.
+patterns_of() {
+	local collection pattern
+
+	for collection; do
+		! runs_everything || echo -n "$collection:% "
+		for pattern in "${only[@]}"; do
+			[ "${pattern%:*}" != "$collection" ] || echo -n "$pattern "
+		done
+	done
 }
 
 # matches PROGRAM PATTERN...

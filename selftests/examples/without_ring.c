@@ -10,7 +10,10 @@
 
 int main(int argc, char **argv)
 {
-	CHECK(argc > 2);
+	if (argc < 3 || (strcmp(argv[1], "EPERM") != 0 && strcmp(argv[1], "ENOSYS") != 0)) {
+		fputs("usage: without_ring EPERM|ENOSYS COMMAND...\n", stderr);
+		return 2;
+	}
 	refuse_syscall(SYS_io_uring_setup, strcmp(argv[1], "ENOSYS") != 0 ? EPERM : ENOSYS);
 	execvp(argv[2], argv + 2);
 	perror(argv[2]);

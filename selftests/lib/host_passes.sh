@@ -34,7 +34,7 @@ prepare_host() {
 		if [[ $collection =~ ^(adapters|uv)$ ]] && ! scripts/need.sh "$collection"; then
 			cannot_run "the collection $collection"
 		else
-			patterns+="$collection:% "
+			patterns+=$(patterns_of "$collection")
 		fi
 	done
 }
@@ -50,7 +50,7 @@ host_pass() {
 	local -x FINLOOP_ENGINE=$3
 
 	# The list ends with the longest programs, which should start first.
-	list=$(programs "$3" | tac)
+	list=$(programs "$3" | sed '1!G;h;$!d')
 	[ -n "$list" ] || return 0
 	echo "== host, $1, $3"
 	if ! refusal=$("$2/examples/engine" 2>&1); then
@@ -93,7 +93,8 @@ check_tree() {
 	build all || return
 	echo "== host, the tree"
 	for name; do
-		spawn $PROGRAMS_AT_ONCE from_source tree "${name}_test.sh"
+		! matches "tree:${name}_test.sh" "$(patterns_of tree)" ||
+			spawn $PROGRAMS_AT_ONCE from_source tree "${name}_test.sh"
 	done
 	wait
 }
@@ -108,6 +109,10 @@ run_check() {
 	if [ -n "$patterns" ]; then
 		build_tests "$BUILD" "$patterns" || return
 		engine=$("$BUILD/examples/engine") || { cannot_run "make check"; return; }
+		if [[ $engine != uring ]] && is_selected ring kmod; then
+			echo "  The engine here is $engine"
+			cannot_run "what needs the ring"
+		fi
 		FINLOOP_TEST_DIVISOR=4 host_pass check "$BUILD" "${engine%%:*}"
 	fi
 	is_selected tree || return 0

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Judge the output of run_kselftest.sh, which itself exits 0 whatever happens. Prints a line for each
-# program, the log of each failure and the reason for each skip. A test that matches `must_run` fails
-# if it is skipped or left out.
+# program, the end of each failure's log, and the reason for each skip. A test that matches `must_run`
+# fails if it is skipped or left out.
 #
 # Each run of a test adds a line to the file named by `verdicts`, with tabs between these fields:
 # "passed", "failed" or "skipped"; the program and the test; and the variant, if there is one.
@@ -14,9 +14,11 @@ function record(line) {
 	fflush(verdicts)
 }
 
-function print_failure(what) {
-	printf "%s  FAIL %s\n", log_, what
-	log_ = ""
+function print_failure(what,    i) {
+	for (i = logged > 40 ? logged - 39 : 1; i <= logged; i++)
+		print "    " log_line[i]
+	print "  FAIL " what
+	logged = 0
 	failed++
 }
 
@@ -45,7 +47,7 @@ function start_program() {
 	ran = 0
 	without_module = 0
 	failed_before = failed
-	log_ = ""
+	logged = 0
 }
 
 BEGIN { start_program() }
@@ -77,7 +79,7 @@ BEGIN { start_program() }
 	} else {
 		verdict_of[ran] = "passed"
 	}
-	log_ = ""
+	logged = 0
 	next
 }
 
@@ -95,6 +97,8 @@ BEGIN { start_program() }
 	for (reason in skips)
 		printf "       %d skipped: %s\n", skips[reason], reason
 	split("", skips)
+	if (failed != failed_before && log_path != "")
+		print "       The log is " log_path
 	sub(/ *#.*/, "", text)
 	end_program(text)
 	next
@@ -103,7 +107,7 @@ BEGIN { start_program() }
 # What the VM's runner has found wrong with the machine itself.
 /^Bail out! / { fail(substr($0, 11)); next }
 
-{ log_ = log_ "    " $0 "\n" }
+{ log_line[++logged] = $0 }
 
 END {
 	if (!programs || programs != programs_planned)

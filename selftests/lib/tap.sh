@@ -46,7 +46,9 @@ eventually() {
 run_tests() {
 	local tests name number=0 status failed=0 root
 
-	root=$(mktemp -d)
+	root=$(mktemp -d) || exit
+	# A test that handles the signal would otherwise be followed by the next.
+	trap 'rm -rf "$root"; exit 130' INT TERM
 	mapfile -t tests < <(compgen -A function test_)
 	printf 'TAP version 13\n1..%d\n' ${#tests[@]}
 	for name in "${tests[@]}"; do

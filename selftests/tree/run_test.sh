@@ -88,6 +88,15 @@ test_a_list_may_have_capitals_spaces_and_slashes() {
 	[ "$(cut -d' ' -f3 "$tmp/arguments" | sort -u | xargs)" = "fs:a_test net:a_test pool:a_test" ]
 }
 
+test_a_program_can_be_named_in_any_of_the_usual_ways() {
+	make_tree
+	mkdir "$tmp"/selftests/{fs,cli}
+	touch "$tmp"/selftests/{fs/b_test.c,cli/c_test.sh}
+	run "fs:b_test, selftests/fs/b_test.c cli/c_test cli:c_test.sh" check
+	[ "$(cut -d' ' -f3 "$tmp/arguments" | sort -u | xargs)" = "cli:c_test.sh fs:b_test" ]
+	fails_with "has no test program 'd_test'" fs:d_test check
+}
+
 test_a_run_of_only_skips_fails() {
 	make_tree
 	program_prints 1..1 "ok 1 planted # SKIP needs node"
@@ -145,6 +154,7 @@ test_a_test_that_fails_in_one_pass_of_many_has_failed() {
 	make_tree
 	stub build/asan/kselftest/run_kselftest.sh 'sed "s/^# ok/# not ok/" tap'
 	fails_with "0 passed, 1 failed" fs host
+	grep 'The log is build/results/host-asan-uring/fs-a_test.tap' "$tmp/said"
 }
 
 test_check_runs_a_collection_once_with_no_root_vm_or_peers() {
@@ -160,6 +170,7 @@ test_check_uses_epoll_where_the_ring_is_refused() {
 	stub build/examples/engine 'echo "epoll: Operation not permitted"'
 	run ring,fs check
 	[ "$(cat "$tmp/arguments")" = "epoll -t fs:a_test" ]
+	grep 'SKIP what needs the ring' "$tmp/said"
 }
 
 test_a_collection_without_its_libraries_is_skipped_by_name() {

@@ -121,7 +121,8 @@ test_a_program_that_cannot_run_gives_the_status_of_a_shell() {
 	touch "$tmp/plain"
 	mkfifo -m755 "$tmp/fifo"
 	for flag in -- --stats; do
-		fails 127 'cannot run absent-program: it was not found' "$flag" absent-program
+		# A directory that cannot be searched would give another error.
+		PATH=/usr/bin:/bin fails 127 'cannot run absent-program: it was not found' "$flag" absent-program
 		fails 127 'it was not found' "$flag" ''
 		fails 127 'its interpreter was not found' "$flag" "$tmp/orphan"
 		for file in plain fifo bin; do

@@ -103,7 +103,7 @@ run_vm() {
 		return
 	fi
 	{ get_kselftest && get_qemu; } || { cannot_run test-vm; return; }
-	build_tests "$BUILD" "${collections[*]/%/:%}" || return
+	build_tests "$BUILD" "$(patterns_of "${collections[@]}")" || return
 	copy_tests "$tests" "${collections[@]}"
 	for vm in "${VMS[@]}"; do
 		get_kernel "${vm%:*}" || { cannot_run "test-vm on $vm"; continue; }
