@@ -5,7 +5,7 @@
 # test ran go to BUILD/missed.txt.
 set -euo pipefail
 
-find "$1/obj" -name '*.gcno' ! -path '*/llhttp/*' ! -path '*/cli/*' -print0 |
+find "$1/obj" -name '*.gcno' ! -name 'llhttp*' ! -path '*/cli/*' -print0 |
 	xargs -0 gcov --stdout 2>/dev/null | awk -F: -v missed="$1/missed.txt" '
 	$3 == "Source" { file = $4; sub(/.*\/userlib\//, "userlib/", file); sub(/.*\/liburing-glue/, "liburing-glue", file) }
 	file ~ /^\// || $1 ~ /-$/ || $2 + 0 == 0 { next }
