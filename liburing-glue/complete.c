@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
-#include "io/fd.h"
 #include "io/nowait.h"
 #include "io/write_signals.h"
 #include "ring.h"
@@ -23,17 +22,14 @@ static void try_again(struct ring *ring, struct io *io, struct list *queue)
 }
 
 /*
- * Whether the kernel has left the io undone, for a reason that waiting for readiness cannot cure.
- * It answers -ECANCELED when it cannot start a worker of its own. Linux 6.1 answers -EAGAIN for
+ * Whether the kernel has left a file call undone. It answers -ECANCELED when it cannot start a worker
+ * of its own, and -EAGAIN to an open that would wait for a lease. Linux 6.1 also answers -EAGAIN for
  * ever on an O_NONBLOCK file whose device has no support for not waiting, such as dm-crypt.
  */
 static bool kernel_declined(const struct io *io, int result)
 {
-	if (io_waits_for_peer(io))
-		return false;
-	if (!(result == -ECANCELED && !io->cancelled) && !(result == -EAGAIN && io_is_transfer(io)))
-		return false;
-	return !io_is_transfer(io) || !mode_is_pollable(fd_type(io->fd));
+	return !io_waits_for_peer(io) &&
+	       (result == -EAGAIN || (result == -ECANCELED && !io->cancelled));
 }
 
 static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t flags)
@@ -62,8 +58,10 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	ring->writes_running -= io_may_raise_signal(io);
 
 	/* A stop of the process interrupts the kernel's workers, and they do not start again. */
-	if (result == -EINTR && !io->cancelled && io_has(io, IO_INPUT | IO_OUTPUT))
+	if (result == -EINTR && !io->cancelled && io_has(io, IO_INPUT | IO_OUTPUT | IO_RETURNS_FD))
 		result = -EAGAIN;
+	if (result >= 0 && io_has(io, IO_RETURNS_FD) && !(io->file->flags & O_NONBLOCK))
+		fcntl(result, F_SETFL, io->file->flags);
 	if (flags & IORING_CQE_F_BUFFER)
 		take_buffer(ring, io, result, flags);
 
@@ -72,7 +70,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	} else if (kernel_declined(io, result)) {
 		try_again(ring, io, &ring->engine.declined);
 	} else if ((result == -EAGAIN && io_has(io, IO_INPUT | IO_OUTPUT)) ||
-		   (!result && io_awaits_first_writer(io))) {
+		   (!result && io_waits_for_peer(io) && io_awaits_first_writer(io))) {
 		/* The kernel stops polling for a request that loses the race too often. */
 		io->engine_flags |= RING_IO_POLLING;
 		try_again(ring, io, &ring->queued);
@@ -95,7 +93,7 @@ static void handle_cqe(struct ring *ring, const struct io_uring_cqe *cqe)
 
 	if (tag == TAG_FENCE)
 		complete(ring, io, io->result, 0);
-	else if (io_is_fenced(io) && !io_completes_once(io))
+	else if (io_is_fenced(io))
 		io->result = result;
 	else
 		complete(ring, io, result, cqe->flags);

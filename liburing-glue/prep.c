@@ -7,22 +7,26 @@
 #include "ring.h"
 
 /*
- * A kind that is not here has IORING_OP_NOP, which is zero, and is left to a worker. That includes
- * open and close. The ring tries both on our thread, where they can wait. On a kernel worker, an open
- * waits for the other end of a FIFO, and a close completes before it has released the file's locks.
+ * A kind that is not here has IORING_OP_NOP, which is zero, and is left to a worker. Those calls need
+ * a thread even when they are quick, and ours are handed a call for less than the kernel's.
  */
 static const uint8_t opcodes[NR_IO_KINDS] = {
-	[IO_POLL] = IORING_OP_POLL_ADD,	      [IO_CONNECT] = IORING_OP_CONNECT,
-	[IO_RECV] = IORING_OP_RECV,	      [IO_RECV_LENT] = IORING_OP_RECV,
-	[IO_READ_LENT] = IORING_OP_READ,      [IO_SEND] = IORING_OP_SEND,
-	[IO_SENDMSG] = IORING_OP_SENDMSG,     [IO_READ] = IORING_OP_READ,
-	[IO_WRITE] = IORING_OP_WRITE,	      [IO_READV] = IORING_OP_READV,
-	[IO_WRITEV] = IORING_OP_WRITEV,	      [IO_FSYNC] = IORING_OP_FSYNC,
-	[IO_FDATASYNC] = IORING_OP_FSYNC,     [IO_FTRUNCATE] = RING_OP_FTRUNCATE,
-	[IO_FALLOCATE] = IORING_OP_FALLOCATE, [IO_STATX] = IORING_OP_STATX,
-	[IO_RENAME] = IORING_OP_RENAMEAT,     [IO_LINK] = IORING_OP_LINKAT,
-	[IO_SYMLINK] = IORING_OP_SYMLINKAT,   [IO_UNLINK] = IORING_OP_UNLINKAT,
-	[IO_MKDIR] = IORING_OP_MKDIRAT,
+	[IO_POLL] = IORING_OP_POLL_ADD,
+	[IO_CONNECT] = IORING_OP_CONNECT,
+	[IO_RECV] = IORING_OP_RECV,
+	[IO_RECV_LENT] = IORING_OP_RECV,
+	[IO_READ_LENT] = IORING_OP_READ,
+	[IO_SEND] = IORING_OP_SEND,
+	[IO_SENDMSG] = IORING_OP_SENDMSG,
+	[IO_READ] = IORING_OP_READ,
+	[IO_WRITE] = IORING_OP_WRITE,
+	[IO_READV] = IORING_OP_READV,
+	[IO_WRITEV] = IORING_OP_WRITEV,
+	[IO_FSYNC] = IORING_OP_FSYNC,
+	[IO_FDATASYNC] = IORING_OP_FSYNC,
+	[IO_OPEN] = IORING_OP_OPENAT2,
+	[IO_OPEN_BENEATH] = IORING_OP_OPENAT2,
+	[IO_CLOSE] = IORING_OP_CLOSE,
 };
 
 int ring_opcode(enum io_kind kind)
@@ -73,42 +77,25 @@ static void prep_peer(struct io_uring_sqe *sqe, const struct io *io)
 	}
 }
 
+/* With O_NONBLOCK, an open waits neither for the other end of a FIFO nor for a lease. */
+static void prep_open(struct io_uring_sqe *sqe, const struct io *io)
+{
+	struct file_args *a = io->file;
+
+	a->how = (struct open_how){ .flags = a->flags | O_NONBLOCK };
+	if (io->kind == IO_OPEN_BENEATH)
+		a->how.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS;
+	io_uring_prep_openat2(sqe, io->fd, a->path, &a->how);
+}
+
 static void prep_file(struct io_uring_sqe *sqe, const struct io *io)
 {
-	const struct file_args *a = io->file;
-
-	switch (io->kind) {
-	case IO_FSYNC:
-	case IO_FDATASYNC:
+	if (io_has(io, IO_RETURNS_FD))
+		prep_open(sqe, io);
+	else if (io->kind == IO_CLOSE)
+		io_uring_prep_close(sqe, io->fd);
+	else
 		io_uring_prep_fsync(sqe, io->fd, io->kind == IO_FSYNC ? 0 : IORING_FSYNC_DATASYNC);
-		break;
-	case IO_FTRUNCATE:
-		io_uring_prep_rw(RING_OP_FTRUNCATE, sqe, io->fd, NULL, 0, a->size);
-		break;
-	case IO_FALLOCATE:
-		io_uring_prep_fallocate(sqe, io->fd, a->flags, a->offset, a->size);
-		break;
-	case IO_STATX:
-		io_uring_prep_statx(sqe, io->fd, a->path, a->flags, IO_STATX_MASK, a->out);
-		break;
-	case IO_RENAME:
-		io_uring_prep_renameat(sqe, io->fd, a->path, a->to_fd, a->to_path, a->flags);
-		break;
-	case IO_LINK:
-		io_uring_prep_linkat(sqe, io->fd, a->path, a->to_fd, a->to_path, a->flags);
-		break;
-	case IO_SYMLINK:
-		io_uring_prep_symlinkat(sqe, a->path, io->fd, a->to_path);
-		break;
-	case IO_UNLINK:
-		io_uring_prep_unlinkat(sqe, io->fd, a->path, a->flags);
-		break;
-	case IO_MKDIR:
-		io_uring_prep_mkdirat(sqe, io->fd, a->path, a->mode);
-		break;
-	default:
-		assert(false);
-	}
 }
 
 void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
@@ -121,6 +108,7 @@ void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
 		io_uring_prep_rw(opcodes[io->kind], sqe, io->fd, io->buf, io->len, io->offset);
 	else
 		prep_file(sqe, io);
-	if (io->may_block)
+	/* The ring would try it on this thread first, where it can wait for more than it shows. */
+	if (!io_waits_for_peer(io))
 		sqe->flags |= IOSQE_ASYNC;
 }

@@ -13,17 +13,13 @@
 
 #include "ring_engine.h"
 
-/* From Linux 6.9 and 6.15, and so newer than the oldest headers that we build with. */
-#define RING_OP_FTRUNCATE    55
+/* From Linux 6.15, and so newer than the oldest headers that we build with. */
 #define RING_FEAT_NO_IOWAIT  (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 #define RING_BUFFER_GROUP 0
 
 #define RING_MAX_SQES 2 /* For one io. */
-
-/* The kernel cuts a write of about 2 GiB short, and calls that a success. */
-#define RING_MAX_UNSPLIT_WRITE (1 << 30)
 
 /* Which of an io's entries a completion is for. It is added to the io's address. */
 enum ring_tag {
@@ -76,13 +72,13 @@ static inline struct ring *to_ring(struct engine *engine)
 
 static inline bool io_waits_for_peer(const struct io *io)
 {
-	return io_kinds[io->kind].pool == IO_POOL_NONE || (io->hints & IO_POLLABLE);
+	return io->need == NEEDS_PEER;
 }
 
 /* A kernel worker blocks the signals that its writes raise. */
 static inline bool io_may_raise_signal(const struct io *io)
 {
-	return io_is_transfer(io) && io_has(io, IO_OUTPUT) && !io->may_block;
+	return io_is_transfer(io) && io_has(io, IO_OUTPUT) && io_waits_for_peer(io);
 }
 
 /*
@@ -92,17 +88,7 @@ static inline bool io_may_raise_signal(const struct io *io)
  */
 static inline bool io_is_fenced(const struct io *io)
 {
-	return io_has(io, IO_CHANGES_FILE) && !(io->hints & IO_POLLABLE);
-}
-
-/*
- * Whether a fenced io posts one completion, and so wakes the loop only once: the no-op's if the write
- * took all its bytes, or else the write's. The link must not be a hard one. After a failure that would
- * post both, or only the write's if the kernel refused it at submission, and the two cases look alike.
- */
-static inline bool io_completes_once(const struct io *io)
-{
-	return io->may_block && io_is_transfer(io) && io_transfer_len(io) <= RING_MAX_UNSPLIT_WRITE;
+	return io_has(io, IO_CHANGES_FILE) && !io_waits_for_peer(io);
 }
 
 /* Whether its wait must not hold its descriptor open: see epoll_set.c. */

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The queue of ios and cancels that wait for room in the submission queue. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "ring.h"
 
 void ring_submit(struct engine *engine, struct io *io)
@@ -28,15 +32,26 @@ void ring_cancel(struct engine *engine, struct io *io)
 
 static void add_fence(struct ring *ring, struct io *io, struct io_uring_sqe *sqe)
 {
-	if (io_completes_once(io)) {
-		sqe->flags |= IOSQE_IO_LINK | IOSQE_CQE_SKIP_SUCCESS;
-		io->result = (int)io_transfer_len(io);
-	} else {
-		sqe->flags |= IOSQE_IO_HARDLINK;
-	}
+	sqe->flags |= IOSQE_IO_HARDLINK;
 	sqe = io_uring_get_sqe(&ring->uring);
 	io_uring_prep_nop(sqe);
 	ring_tag(sqe, io, TAG_FENCE);
+}
+
+/* A close on the ring completes a moment before it releases the file's locks. */
+static bool may_hold_lock(int fd)
+{
+	char text[512];
+	ssize_t len;
+	int info;
+
+	snprintf(text, sizeof(text), "/proc/thread-self/fdinfo/%d", fd);
+	info = open(text, O_RDONLY | O_CLOEXEC);
+	if (info < 0)
+		return true;
+	len = read(info, text, sizeof(text));
+	close(info);
+	return len <= 0 || memmem(text, len, "\nlock:", strlen("\nlock:"));
 }
 
 static void start(struct ring *ring, struct io *io)
@@ -49,6 +64,10 @@ static void start(struct ring *ring, struct io *io)
 
 		if (err)
 			io_finish(&ring->engine.done, io, err);
+		return;
+	}
+	if (io->kind == IO_CLOSE && may_hold_lock(io->fd)) {
+		list_append(&ring->engine.declined, &io->task.link);
 		return;
 	}
 	sqe = io_uring_get_sqe(&ring->uring);

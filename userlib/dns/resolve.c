@@ -285,9 +285,9 @@ static int start_query(struct lookup *lookup, int which)
 
 bool resolver_is_busy(const struct fin_loop *loop)
 {
-	const struct thread_pool *workers = &loop->io.pools[IO_POOL_RESOLVER];
+	size_t nr_jobs = loop->io.nr_on_workers[IO_POOL_RESOLVER];
 
-	return workers->nr_jobs && workers->nr_jobs >= workers->max_threads / 2;
+	return nr_jobs && nr_jobs >= loop->io.pools[IO_POOL_RESOLVER].max_threads / 2;
 }
 
 /* The extra queries wait while the resolver is busy, to leave its threads to other names. */

@@ -11,10 +11,9 @@
 #include "fs/bytes.h"
 #include "io/sync.h"
 
-#define STEP_SIZE	(8 << 20)
-#define BUFFER_SIZE	(64 << 10)
-#define DIRECT_ALIGN	4096
-#define CANCEL_CHECK_MS 20
+#define STEP_SIZE    (8 << 20)
+#define BUFFER_SIZE  (64 << 10)
+#define DIRECT_ALIGN 4096
 
 enum direction {
 	READ,
@@ -28,25 +27,12 @@ static void advance(struct cursor *cursor, size_t len)
 		cursor->offset += len;
 }
 
-/* A cancel does not interrupt a worker's system call, so the wait is cut into short ones. */
 static int wait_for_peer(int fd, enum direction direction)
 {
-	struct pollfd request = { .fd = fd, .events = direction == READ ? POLLIN : POLLOUT };
-
-	do {
-		int ready = poll(&request, 1, CANCEL_CHECK_MS);
-
-		if (ready > 0)
-			return 0;
-		if (ready < 0 && errno != EINTR)
-			return -errno;
-		job_note_peer_wait();
-	} while (!job_is_cancelled());
-	return -ECANCELED;
+	return job_wait_for_peer(fd, direction == READ ? POLLIN : POLLOUT);
 }
 
-static ssize_t transfer_once(const struct cursor *at, enum direction direction, void *buf,
-			     size_t len)
+static ssize_t transfer_at(const struct cursor *at, enum direction direction, void *buf, size_t len)
 {
 	ssize_t result;
 
@@ -74,7 +60,7 @@ static ssize_t transfer_unaligned(const struct cursor *at, enum direction direct
 	pthread_mutex_lock(&flags_lock);
 	flags = fcntl(at->fd, F_GETFL);
 	if (flags >= 0 && (flags & O_DIRECT) && !fcntl(at->fd, F_SETFL, flags & ~O_DIRECT)) {
-		result = transfer_once(at, direction, buf, len);
+		result = transfer_at(at, direction, buf, len);
 		fcntl(at->fd, F_SETFL, flags);
 	}
 	pthread_mutex_unlock(&flags_lock);
@@ -92,7 +78,7 @@ static ssize_t transfer(struct cursor *at, enum direction direction, void *buf, 
 	for (bool waits = at->may_block;; waits = true) {
 		result = waits ? wait_for_peer(at->fd, direction) : 0;
 		if (!result)
-			result = transfer_once(at, direction, buf, len);
+			result = transfer_at(at, direction, buf, len);
 		if (result != -EAGAIN && result != -EINTR)
 			break;
 		if (job_is_cancelled())

@@ -1,5 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Reading a whole file. That is one io, unless the file is a pipe or the like. */
+/*
+ * Reading a whole file. That is one io, unless the engine has to wait for a disk or a peer. Then it is a
+ * chain of an open, reads and a close, each of which the dispatcher runs where it is best.
+ *
+ * The ring could link those itself, but only on a descriptor that statx() cannot see. It would then
+ * know neither how much to read, nor whether it is taking bytes from a FIFO that it is about to close.
+ */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +23,8 @@ struct request {
 	struct whole_file file;
 	fin_contents_cb cb; /* At most one of the callbacks is set. */
 	fin_file_cb file_cb;
+	enum io_kind kind;
+	int error; /* The result, while the file is being closed. */
 	int dirfd; /* It is held, unless it is AT_FDCWD. */
 	char first_buffer[FIRST_CAPACITY];
 	char path[];
@@ -33,8 +41,6 @@ static void report(struct op *op, int error)
 
 	if (request->dirfd != AT_FDCWD)
 		fd_put(&loop->fds, request->dirfd);
-	if (file->pollable_fd >= 0)
-		loop_close_fd(loop, file->pollable_fd);
 	op->block = NULL;
 	op_free(op);
 	if (!error)
@@ -47,17 +53,53 @@ static void report(struct op *op, int error)
 	block_put(&loop->blocks, request);
 }
 
+static void submit(struct op *op, enum io_kind kind, int fd, void (*run)(struct task *task))
+{
+	op->io =
+		(struct io){ .kind = kind, .fd = fd, .file = &((struct request *)op->block)->args };
+	task_init(&op->io.task, run);
+	op_submit(op);
+}
+
+static void closed(struct task *task)
+{
+	struct op *op = op_of(task);
+
+	io_take(&op->io);
+	report(op, ((struct request *)op->block)->error);
+}
+
+static void close_and_report(struct op *op, int error)
+{
+	struct request *request = op->block;
+
+	if (request->file.fd < 0) {
+		report(op, error);
+		return;
+	}
+	request->error = error;
+	fd_end_close(&op->loop->fds, request->file.fd);
+	submit(op, IO_CLOSE, request->file.fd, closed);
+}
+
+static void piece_read(struct task *task);
+
 static void read_more(struct op *op)
 {
 	struct whole_file *file = &((struct request *)op->block)->file;
-	int err = op->aborted ?: whole_file_make_room(file);
 
-	if (err) {
-		report(op, err);
+	if (op->aborted) {
+		close_and_report(op, op->aborted);
 		return;
 	}
-	op->io.buf = file->data + file->len;
-	op->io.len = min_size(file->capacity - file->len, IO_MAX_LEN);
+	op->io = (struct io){
+		.kind = IO_READ,
+		.fd = file->fd,
+		.buf = file->data + file->len,
+		.len = whole_file_room(file),
+		.offset = S_ISREG(file->st.stx_mode) ? (int64_t)file->len : IO_POSITION,
+	};
+	task_init(&op->io.task, piece_read);
 	op_submit(op);
 }
 
@@ -66,29 +108,57 @@ static void piece_read(struct task *task)
 	struct op *op = op_of(task);
 	int result = op_take_result(op);
 
-	if (result <= 0) {
-		report(op, result);
-		return;
-	}
-	((struct request *)op->block)->file.len += result;
-	read_more(op);
+	if (result > 0)
+		result = whole_file_add(&((struct request *)op->block)->file, result);
+	if (result > 0)
+		read_more(op);
+	else
+		close_and_report(op, result);
+}
+
+static void file_read(struct task *task);
+
+/* A worker has more ways than one to open a file, and knows which error comes first. */
+static void opened(struct task *task)
+{
+	struct op *op = op_of(task);
+	struct request *request = op->block;
+	int fd = op_take_result(op);
+
+	request->file.fd = fd;
+	request->file.needs_worker = fd < 0;
+	if (op->aborted || fd == -ENOENT)
+		close_and_report(op, op->aborted ?: fd);
+	else
+		submit(op, request->kind, request->dirfd, file_read);
 }
 
 static void file_read(struct task *task)
 {
 	struct op *op = op_of(task);
-	int fd = ((struct request *)op->block)->file.pollable_fd;
+	struct request *request = op->block;
+	struct whole_file *file = &request->file;
 	int err = op_take_result(op);
 
-	if (fd < 0) {
-		report(op, err);
-		return;
-	}
-	io_init_reader(&op->io, fd, NULL, 0, piece_read);
-	read_more(op);
+	if (err != WHOLE_FILE_IN_STEPS || op->aborted)
+		close_and_report(op, err == WHOLE_FILE_IN_STEPS ? op->aborted : err);
+	else if (file->fd < 0)
+		submit(op, request->kind == IO_READ_FILE ? IO_OPEN : IO_OPEN_BENEATH,
+		       request->dirfd, opened);
+	else if ((err = whole_file_begin(file)))
+		close_and_report(op, err);
+	else
+		read_more(op);
 }
 
-static const struct op_type read_type = { .abort = op_cancel_io };
+/* A close has to run, or the descriptor would leak. */
+static void abort_read(struct op *op)
+{
+	if (op->io.kind != IO_CLOSE)
+		op_cancel_io(op);
+}
+
+static const struct op_type read_type = { .abort = abort_read };
 
 /* Returns the operation, with its request in op->block and no callback yet, or NULL with *err set. */
 static struct op *new_read(struct fin_loop *loop, int dirfd, const char *path, size_t max_len,
@@ -109,26 +179,28 @@ static struct op *new_read(struct fin_loop *loop, int dirfd, const char *path, s
 		return NULL;
 	}
 	request->args = (struct file_args){ .path = memcpy(request->path, path, size),
+					    .flags = WHOLE_FILE_FLAGS,
 					    .out = &request->file };
 	request->file = (struct whole_file){
 		.data = request->first_buffer,
 		.capacity = FIRST_CAPACITY,
 		.max_len = min_size(max_len ?: DEFAULT_MAX_LEN, PTRDIFF_MAX),
-		.pollable_fd = -1,
+		.fd = -1,
 	};
 	request->cb = NULL;
 	request->file_cb = NULL;
-	request->dirfd = op->io.fd = dirfd;
-	op->io.file = &request->args;
+	request->dirfd = dirfd;
 	return op;
 }
 
 static fin_op start_read(struct op *op, enum io_kind kind, const char *name, void *ctx)
 {
+	struct request *request = op->block;
+
 	op->name = name;
 	op->ctx = ctx;
-	op->io.kind = kind;
-	op_submit(op);
+	request->kind = kind;
+	submit(op, kind, request->dirfd, file_read);
 	return op_number(op);
 }
 

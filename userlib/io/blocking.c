@@ -1,24 +1,76 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "io/block_map.h"
 #include "io/blocking.h"
+#include "io/thread_pool.h"
+
+/* @flags are those of preadv2(). The plain calls are a little quicker. */
+ssize_t transfer_once(const struct io *io, int flags)
+{
+	const struct iovec only = { io->buf, io->len };
+	bool is_vector = io_takes(io, IO_ARGS_VECTOR), writes = io_has(io, IO_OUTPUT);
+
+	if (!flags && !is_vector && io->offset >= 0)
+		return writes ? pwrite(io->fd, io->buf, io->len, io->offset) :
+				pread(io->fd, io->buf, io->len, io->offset);
+	return (writes ? pwritev2 : preadv2)(io->fd, is_vector ? io->buf : &only,
+					     is_vector ? (int)io->len : 1, io->offset, flags);
+}
+
+/*
+ * A write to a terminal blocks until all of it fits, and others may depend on the flags of the file
+ * that we were given. Returns one of our own with O_NONBLOCK, or -1. Opening a pty's master again
+ * would make a new pty, and /dev/tty may lead to another terminal by now.
+ */
+static int reopen_terminal(int fd)
+{
+	unsigned int number, ours, theirs;
+	char path[sizeof("/proc/thread-self/fd/2147483647")];
+	int own;
+
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY || !isatty(fd) ||
+	    !ioctl(fd, TIOCGPTN, &number) || ioctl(fd, TIOCGDEV, &theirs))
+		return -1;
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	own = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (own < 0 || (!ioctl(own, TIOCGDEV, &ours) && ours == theirs))
+		return own;
+	close(own);
+	return -1;
+}
+
+/* The wait for the device is a poll, so that a cancel can end it. */
+static int transfer_on_device(const struct io *io)
+{
+	struct io call = { .kind = io->kind, .buf = io->buf, .len = io->len, .offset = io->offset };
+	int own = io_has(io, IO_OUTPUT) ? reopen_terminal(io->fd) : -1;
+	int result = -EAGAIN;
+
+	call.fd = own < 0 ? io->fd : own;
+	while (result == -EAGAIN) {
+		result = job_is_cancelled() ? -ECANCELED :
+					      job_wait_for_peer(call.fd, (short)io_events(io));
+		if (!result)
+			result = io_result_of(transfer_once(&call, 0));
+		if (result == -ESPIPE && call.offset != IO_POSITION) {
+			call.offset = IO_POSITION;
+			result = -EAGAIN;
+		}
+	}
+	if (own >= 0)
+		close(own);
+	return result;
+}
 
 ssize_t blocking_transfer(const struct io *io)
 {
-	const struct iovec only = { io->buf, io->len };
-	const struct iovec *iov = io_takes(io, IO_ARGS_VECTOR) ? io->buf : &only;
-	int count = io_takes(io, IO_ARGS_VECTOR) ? (int)io->len : 1;
-
-	if (io->loads_block_map)
-		block_map_load(io->fd);
-	if (io->kind == IO_READ && io->offset >= 0)
-		return pread(io->fd, io->buf, io->len, io->offset);
-	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, iov, count, io->offset, 0);
+	return io->need == NEEDS_DEVICE ? set_errno(transfer_on_device(io)) : transfer_once(io, 0);
 }
 
 static int open_once(const struct io *io, int more_flags)

@@ -6,6 +6,7 @@
 #include "io/io.h"
 
 /* blocking.c */
+ssize_t transfer_once(const struct io *io, int flags);
 ssize_t blocking_transfer(const struct io *io);
 int blocking_open(const struct io *io);
 ssize_t blocking_realpath(const struct io *io);

@@ -1,24 +1,17 @@
 // SPDX-License-Identifier: MIT
 #include <assert.h>
-#include <fcntl.h>
 
 #include "io/dispatch.h"
-#include "util/clock.h"
+#include "io/whole_file.h"
 
 /* The budget of a round. What is left over waits for the next, which comes without a sleep. */
 #define ROUND_CALLS 256
 #define ROUND_BYTES (1 << 20)
 
-/*
- * With more calls than this in a round, the other tiers are faster where they can share one system
- * call among them all, or spread them over several CPUs.
- */
-#define MAX_INLINE_BATCH 8
+/* With this many file calls in flight, their checks would cost more than waking a worker. */
+#define MIN_BATCH 16
 
-#define MISSES_BEFORE_BACKOFF 4
-#define CALLS_SKIPPED	      16
-
-/* While inline calls keep the loop busy, a poll that would start nothing is made only this often. */
+/* While calls end without a sleep, a poll that would start nothing is made only this often. */
 #define POLL_PERIOD_NS FIN_US(100)
 
 static void count_call(struct dispatcher *dispatcher, const struct io *io, enum io_tier tier)
@@ -26,9 +19,8 @@ static void count_call(struct dispatcher *dispatcher, const struct io *io, enum 
 	dispatcher->file_calls[tier] += io_kinds[io->kind].pool == IO_POOL_FILE;
 }
 
-static void submit_to_engine(struct dispatcher *dispatcher, struct io *io, bool may_block)
+static void submit_to_engine(struct dispatcher *dispatcher, struct io *io)
 {
-	io->may_block = may_block;
 	dispatcher->engine_has_work = true;
 	dispatcher->engine->ops->submit(dispatcher->engine, io);
 }
@@ -87,212 +79,205 @@ static void note_new_worker(struct dispatcher *dispatcher)
 		dispatcher->confinement = CONFINEMENT_UNKNOWN;
 }
 
-static void submit_to_worker(struct dispatcher *dispatcher, struct io *io)
+static bool is_miss(const struct io *io)
 {
-	const struct io_kind_info *kind = &io_kinds[io->kind];
+	return io->need == NEEDS_DISK && io_has(io, IO_INPUT);
+}
+
+/* The io has its result. This may be called more than once. */
+static void end_miss(struct dispatcher *dispatcher, struct io *io)
+{
+	if (!is_miss(io))
+		return;
+	dispatcher->context.nr_misses--;
+	io->need = NEEDS_NOTHING;
+}
+
+static void finish_job(struct dispatcher *dispatcher, struct io *io, int result)
+{
+	dispatcher->nr_on_workers[io_kinds[io->kind].pool]--;
+	end_miss(dispatcher, io);
+	io_complete_now(dispatcher, io, result);
+}
+
+static void add_job(struct dispatcher *dispatcher, struct list *jobs, struct io *io)
+{
+	count_call(dispatcher, io, TIER_WORKER);
+	dispatcher->nr_on_workers[io_kinds[io->kind].pool]++;
+	io->state = IO_ON_WORKER;
+	list_append(jobs, &io->task.link);
+}
+
+/* Hand all of @jobs over at once. */
+static void submit_jobs(struct dispatcher *dispatcher, enum io_pool pool, struct list *jobs)
+{
+	struct hand_off hand_off;
+	uint64_t now_ns;
 	int err;
 
-	count_call(dispatcher, io, TIER_WORKER);
-	io->state = IO_ON_WORKER;
-	err = thread_pool_submit(&dispatcher->pools[kind->pool], io);
-	if (err > 0)
-		note_new_worker(dispatcher);
-	if (err >= 0)
+	if (list_empty(jobs))
 		return;
-	if (io_has(io, IO_MUST_RUN))
-		err = io_result_of(kind->blocking(io));
-	io_finish(&dispatcher->engine->done, io, err);
+	now_ns = spin_now();
+	err = thread_pool_submit(&dispatcher->pools[pool], jobs, now_ns, &hand_off);
+	if (hand_off.has_new_workers)
+		note_new_worker(dispatcher);
+	if (hand_off.spin_ns && spin_is_allowed(&dispatcher->spin)) {
+		if (!dispatcher->spin_ends_ns)
+			dispatcher->spin_began_ns = now_ns;
+		dispatcher->spin_ends_ns = now_ns + hand_off.spin_ns;
+	}
+	while (!list_empty(jobs)) {
+		struct io *io = to_io(list_pop(jobs));
+		bool runs = io_has(io, IO_MUST_RUN);
+
+		finish_job(dispatcher, io,
+			   runs ? io_result_of(io_kinds[io->kind].blocking(io)) : err);
+	}
 }
 
-/* The ring of Linux 6.1 refuses a link from an empty path, whatever the flags say. */
-static bool links_descriptor(const struct io *io)
+static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io,
+			      enum io_kind kind)
 {
-	return io->kind == IO_LINK && (io->file->flags & AT_EMPTY_PATH);
+	return io->need == NEEDS_DISK && dispatcher->engine->takes_files[kind] &&
+	       !dispatcher->files_on_workers && !(has_path(io) && kernel_workers_are_outdated());
 }
 
-static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io)
+static bool is_whole_file(const struct io *io)
 {
-	return dispatcher->engine->takes_files[io->kind] && !dispatcher->files_on_workers &&
-	       !(has_path(io) && kernel_workers_are_outdated());
+	return io->kind == IO_READ_FILE || io->kind == IO_READ_BENEATH;
 }
 
-/* Unless @may_block, the engine may try the call on the loop's thread, in its no-wait mode. */
-static void submit_file_call(struct dispatcher *dispatcher, struct io *io, bool may_block)
+/* Send the io where its need says, or add it to @jobs. */
+static void route(struct dispatcher *dispatcher, struct io *io, struct list *jobs)
 {
-	int err = follow_confinement(dispatcher, io);
+	struct list *done = &dispatcher->engine->done;
+	int err;
 
+	if (io->need == NEEDS_NOTHING) {
+		count_call(dispatcher, io, TIER_INLINE);
+		io_finish(done, io, io->result);
+		return;
+	}
+	dispatcher->context.nr_misses += is_miss(io);
+	err = follow_confinement(dispatcher, io);
 	if (err) {
-		io_finish(&dispatcher->engine->done, io, err);
-	} else if (engine_takes_file(dispatcher, io) && !links_descriptor(io)) {
+		io_finish(done, io, err);
+	} else if (io->need == NEEDS_PEER) {
+		submit_to_engine(dispatcher, io);
+	} else if (engine_takes_file(dispatcher, io, io->kind)) {
 		count_call(dispatcher, io, TIER_ENGINE);
 		kernel_workers_note_use();
-		submit_to_engine(dispatcher, io, may_block);
+		submit_to_engine(dispatcher, io);
+	} else if (is_whole_file(io) && engine_takes_file(dispatcher, io, IO_OPEN)) {
+		io_finish(done, io, WHOLE_FILE_IN_STEPS);
 	} else {
-		submit_to_worker(dispatcher, io);
+		add_job(dispatcher, jobs, io);
 	}
 }
 
-/* Returns false if @result says that the inline form has not made the call. */
-static bool finish_inline(struct dispatcher *dispatcher, struct io *io, int result)
+/* A call that has no inline form, such as a sync, is for the engine if that can take it. */
+static enum io_need try_inline(struct dispatcher *dispatcher, struct io *io)
 {
-	if (result == -EAGAIN)
-		return false;
-	count_call(dispatcher, io, TIER_INLINE);
-	io_finish(&dispatcher->engine->done, io, result);
-	return true;
+	const struct io_kind_info *kind = &io_kinds[io->kind];
+
+	if (!io_is_transfer(io))
+		dispatcher->context.last_read.fd = -1;
+	if (!kind->inline_form)
+		return NEEDS_DISK;
+	if (dispatcher->files_on_workers)
+		return io_is_transfer(io) ? need_of_descriptor(io, fd_type(io->fd)) : NEEDS_THREAD;
+	return kind->inline_form(&dispatcher->context, io);
 }
 
-/* Whether an earlier read of this round has shown that the engine can try this one too. */
-static bool can_batch_read(const struct dispatcher *dispatcher, const struct io *io,
-			   const struct fd_facts *facts)
+/*
+ * Where to note whether the last call like this one would have been quick on a worker. It is NULL if
+ * the call is always looked at. A transfer at an offset fails on a pipe or a socket, so even after the
+ * number has been reused, it cannot keep a worker waiting for those.
+ */
+static bool *find_note(struct dispatcher *dispatcher, const struct io *io)
 {
-	return io_has(io, IO_INPUT) && io->offset >= 0 && engine_takes_file(dispatcher, io) &&
-	       facts->storage == STORAGE_DISK && !facts->updates_atime && !facts->needs_block_map &&
-	       facts->times_ns && facts->confirmed_round == dispatcher->context.round;
+	if (io_is_transfer(io))
+		return io->offset == IO_POSITION ? NULL : fd_suits_worker(dispatcher->fds, io->fd);
+	return io->kind == IO_READ_FILE ? &dispatcher->paths_suit_worker : NULL;
 }
 
-/* For a read or a write of a file that cannot be polled, with fresh @facts. */
-static void submit_file_transfer(struct dispatcher *dispatcher, struct io *io,
-				 struct fd_facts *facts)
+static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool is_batch)
 {
-	bool at_position = io->offset == IO_POSITION;
-	bool is_direct = engine_takes_file(dispatcher, io) &&
-			 facts_say_direct(&dispatcher->context, io, facts, at_position);
+	bool *suits_worker = find_note(dispatcher, io);
+	enum io_need need;
 
-	io->loads_block_map = io_has(io, IO_INPUT) && facts->needs_block_map;
-	/* The ring would poll a FUSE file on this thread, and loses the position of direct I/O. */
-	if (facts->storage == STORAGE_UNKNOWN || io->loads_block_map || (is_direct && at_position))
-		submit_to_worker(dispatcher, io);
-	else if (facts->storage == STORAGE_DISK)
-		submit_file_call(dispatcher, io,
-				 io_has(io, IO_INPUT) ? facts->updates_atime : !is_direct);
-	else
-		submit_file_call(dispatcher, io, facts->storage != STORAGE_DEVICE);
-}
-
-static void dispatch_transfer(struct dispatcher *dispatcher, struct io *io, bool in_batch)
-{
-	struct inline_context *context = &dispatcher->context;
-	struct fd_facts *facts;
-	int err = fd_get_facts(dispatcher->fds, io->fd, &facts);
-
-	if (err) {
-		io_finish(&dispatcher->engine->done, io, err);
-		return;
+	if (is_batch && (suits_worker ? *suits_worker : io_has(io, IO_BATCHES) && has_path(io))) {
+		dispatcher->context.last_read.fd = -1;
+		return NEEDS_UNKNOWN;
 	}
-	if (in_batch && can_batch_read(dispatcher, io, facts)) {
-		submit_file_call(dispatcher, io, false);
-		return;
-	}
-	if (!dispatcher->files_on_workers &&
-	    finish_inline(dispatcher, io, inline_transfer(context, io, facts)))
-		return;
-	facts_refresh(context, io, facts);
-	/* A worker must never wait for a peer. */
-	if (facts->storage == STORAGE_NONE)
-		submit_to_engine(dispatcher, io, false);
-	else
-		submit_file_transfer(dispatcher, io, facts);
-}
-
-/* A call with no path is always tried. That is cheap, and a prompt close frees its number. */
-static int call_inline_form(struct dispatcher *dispatcher, struct io *io, bool in_batch)
-{
-	int (*form)(struct inline_context *, struct io *) = io_kinds[io->kind].inline_form;
-	struct inline_backoff *backoff = &dispatcher->backoff[io->kind];
-	int result;
-
-	if (!has_path(io))
-		return form(&dispatcher->context, io);
-	if (in_batch && !io_has(io, IO_INLINE_IN_BATCH))
-		return -EAGAIN;
-	if (backoff->calls_to_skip) {
-		backoff->calls_to_skip--;
-		return -EAGAIN;
-	}
-	result = form(&dispatcher->context, io);
-	if (result != -EAGAIN)
-		backoff->misses = 0;
-	else if (backoff->misses < MISSES_BEFORE_BACKOFF)
-		backoff->misses++;
-	else
-		backoff->calls_to_skip = CALLS_SKIPPED;
-	return result;
+	need = try_inline(dispatcher, io);
+	if (suits_worker)
+		*suits_worker = need == NEEDS_NOTHING || need == NEEDS_THREAD;
+	return need;
 }
 
 static void begin_round(struct inline_context *context, uint64_t now_ns)
 {
-	context->round++;
 	context->now_ns = now_ns;
 	context->copied = 0;
 }
 
-static void note_change(struct inline_context *context, const struct io *io)
-{
-	if (io_has(io, IO_CHANGES_FILE | IO_RETURNS_FD))
-		context->changed_ns = context->now_ns;
-}
-
 static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 {
+	bool is_batch = dispatcher->nr_undecided + dispatcher->nr_on_workers[IO_POOL_FILE] >=
+				MIN_BATCH &&
+			thread_pool_keeps_up(&dispatcher->pools[IO_POOL_FILE]);
 	struct inline_context *context = &dispatcher->context;
-	bool in_batch = dispatcher->nr_undecided > MAX_INLINE_BATCH;
+	struct list jobs;
 
+	list_init(&jobs);
 	begin_round(context, now_ns);
 	for (int n = 0;
 	     dispatcher->nr_undecided && n < ROUND_CALLS && context->copied < ROUND_BYTES; n++) {
 		struct io *io = to_io(list_pop(&dispatcher->undecided));
 
 		dispatcher->nr_undecided--;
-		note_change(context, io);
-		if (io_is_transfer(io))
-			dispatch_transfer(dispatcher, io, in_batch);
-		else if (!finish_inline(dispatcher, io, call_inline_form(dispatcher, io, in_batch)))
-			submit_file_call(dispatcher, io, true);
+		io->need = find_need(dispatcher, io, is_batch);
+		route(dispatcher, io, &jobs);
 	}
+	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
 }
 
 /* Cannot fail. The io's task runs later, from the loop, even if the result is known at once. */
 void io_submit(struct dispatcher *dispatcher, struct io *io)
 {
-	const struct io_kind_info *kind = &io_kinds[io->kind];
+	enum io_pool pool = io_kinds[io->kind].pool;
 
 	assert(!io_is_busy(io));
 	io->cancelled = false;
-	io->loads_block_map = false;
 	dispatcher->is_confinement_checked = false;
-	if (kind->pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
-		submit_to_engine(dispatcher, io, false);
-	} else if (io_is_transfer(io) || (kind->inline_form && !dispatcher->files_on_workers)) {
+	if (pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
+		io->need = NEEDS_PEER;
+		submit_to_engine(dispatcher, io);
+	} else if (pool == IO_POOL_FILE) {
 		io->state = IO_UNDECIDED;
 		list_append(&dispatcher->undecided, &io->task.link);
 		dispatcher->nr_undecided++;
 	} else {
-		submit_file_call(dispatcher, io, true);
+		struct list jobs;
+
+		list_init(&jobs);
+		io->need = NEEDS_THREAD;
+		route(dispatcher, io, &jobs);
+		submit_jobs(dispatcher, pool, &jobs);
 	}
-	if (io->state != IO_ON_WORKER)
+	if (io->state != IO_ON_WORKER || dispatcher->spin_ends_ns)
 		notify(&dispatcher->notifier);
 }
 
 /* Make the call now, in a round of its own. Returns its result, or -EAGAIN if it could wait. */
 int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns)
 {
-	struct fd_facts *facts;
-	int result;
-
-	if (dispatcher->files_on_workers)
-		return -EAGAIN;
 	begin_round(&dispatcher->context, now_ns);
-	note_change(&dispatcher->context, io);
-	if (!io_is_transfer(io))
-		result = call_inline_form(dispatcher, io, false);
-	else if (fd_get_facts(dispatcher->fds, io->fd, &facts))
-		result = -EAGAIN;
-	else
-		result = inline_transfer(&dispatcher->context, io, facts);
-	if (result != -EAGAIN)
-		count_call(dispatcher, io, TIER_INLINE);
-	return result;
+	if (try_inline(dispatcher, io) != NEEDS_NOTHING)
+		return -EAGAIN;
+	count_call(dispatcher, io, TIER_INLINE);
+	return io->result;
 }
 
 /* The io still completes, with -ECANCELED or its real result. An idle io stays idle. */
@@ -310,7 +295,7 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 	} else if (io->state == IO_ON_WORKER) {
 		io->cancelled = true;
 		if (thread_pool_cancel(&dispatcher->pools[io_kinds[io->kind].pool], io))
-			io_complete_now(dispatcher, io, -ECANCELED);
+			finish_job(dispatcher, io, -ECANCELED);
 	} else {
 		dispatcher->engine_has_work |= io_is_busy(io);
 		dispatcher->engine->ops->cancel(dispatcher->engine, io);
@@ -323,26 +308,132 @@ void io_abandon(struct dispatcher *dispatcher, struct io *io)
 	io_cancel(dispatcher, io);
 	if (io->state == IO_ON_WORKER &&
 	    thread_pool_abandon(&dispatcher->pools[io_kinds[io->kind].pool], io))
-		io_complete_now(dispatcher, io, -ECANCELED);
+		finish_job(dispatcher, io, -ECANCELED);
 }
 
-/* Start what is queued, and wait up to @timeout_ns for an io to appear on the engine's done list. */
-int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
+static bool has_jobs(const struct dispatcher *dispatcher)
+{
+	size_t count = 0;
+
+	for (int pool = 0; pool < NR_IO_POOLS; pool++)
+		count += dispatcher->nr_on_workers[pool];
+	return count;
+}
+
+/* Charge the time that the loop has polled. After results, it goes on if more are due. */
+static void account_spin(struct dispatcher *dispatcher, uint64_t now_ns)
+{
+	bool is_in_time = now_ns < dispatcher->spin_ends_ns;
+
+	spin_ended(&dispatcher->spin,
+		   min_time(now_ns, dispatcher->spin_ends_ns) - dispatcher->spin_began_ns,
+		   is_in_time);
+	dispatcher->spin_began_ns = now_ns;
+	if (!is_in_time || !has_jobs(dispatcher))
+		dispatcher->spin_ends_ns = 0;
+}
+
+static bool is_spinning(struct dispatcher *dispatcher)
+{
+	uint64_t now_ns = dispatcher->spin_ends_ns ? spin_now() : 0;
+
+	if (now_ns && now_ns >= dispatcher->spin_ends_ns)
+		account_spin(dispatcher, now_ns);
+	return dispatcher->spin_ends_ns;
+}
+
+/* Queue the tasks of the posts that have come, and of the ios that workers have run. */
+void dispatcher_collect(struct dispatcher *dispatcher)
+{
+	struct list ios;
+
+	if (!mailbox_has_mail(&dispatcher->mailbox))
+		return;
+	list_init(&ios);
+	mailbox_collect(&dispatcher->mailbox, dispatcher->pending, &ios);
+	while (!list_empty(&ios)) {
+		struct io *io = to_io(list_pop(&ios));
+
+		if (io->need != NEEDS_UNKNOWN || !io_is_transfer(io) || io->result != -ESPIPE) {
+			finish_job(dispatcher, io, io->result);
+		} else if (io->cancelled) {
+			finish_job(dispatcher, io, -ECANCELED);
+		} else {
+			*fd_suits_worker(dispatcher->fds, io->fd) = false;
+			dispatcher->nr_on_workers[IO_POOL_FILE]--;
+			io->state = IO_IDLE;
+			io_submit(dispatcher, io);
+		}
+	}
+	if (dispatcher->spin_ends_ns)
+		account_spin(dispatcher, spin_now());
+}
+
+static int poll_engine(struct dispatcher *dispatcher, uint64_t timeout_ns)
 {
 	struct engine *engine = dispatcher->engine;
-	uint64_t inline_calls = dispatcher->file_calls[TIER_INLINE];
+	struct list jobs;
 	int err;
 
+	dispatcher->engine_has_work = false;
+	if (timeout_ns && !mailbox_begin_sleep(&dispatcher->mailbox))
+		timeout_ns = 0;
+	err = engine->ops->wait(engine, timeout_ns);
+	mailbox_end_sleep(&dispatcher->mailbox);
+	list_init(&jobs);
+	while (!list_empty(&engine->declined))
+		add_job(dispatcher, &jobs, to_io(list_pop(&engine->declined)));
+	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
+	return err;
+}
+
+static bool has_results(struct dispatcher *dispatcher)
+{
+	return !list_empty(&dispatcher->engine->done) || mailbox_has_mail(&dispatcher->mailbox);
+}
+
+/* The loop spins only while it has nothing else to do, so it looks at the engine too. */
+static int wait_for_results(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
+{
+	bool has_spun = false;
+
+	while (timeout_ns > SPIN_NS + WAKE_DELAY_NS && !has_results(dispatcher) &&
+	       is_spinning(dispatcher)) {
+		int err = poll_engine(dispatcher, 0);
+
+		if (err)
+			return err;
+		has_spun = true;
+		dispatcher->polled_ns = now_ns;
+		cpu_relax();
+	}
+	if (has_results(dispatcher)) {
+		if (!dispatcher->engine_has_work && now_ns - dispatcher->polled_ns < POLL_PERIOD_NS)
+			return 0;
+		timeout_ns = 0;
+	}
+	if (has_spun && timeout_ns && timeout_ns != FIN_NEVER)
+		timeout_ns -= SPIN_NS;
+	dispatcher->polled_ns = now_ns;
+	return poll_engine(dispatcher, timeout_ns);
+}
+
+/* Start what is queued, and wait up to @timeout_ns for a task on the engine's done list or pending. */
+int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
+{
+	struct list *pos;
+	int err;
+
+	mailbox_end_sleep(&dispatcher->mailbox);
 	if (dispatcher->nr_undecided)
 		run_round(dispatcher, now_ns);
-	if (dispatcher->file_calls[TIER_INLINE] != inline_calls && !dispatcher->engine_has_work &&
-	    now_ns - dispatcher->polled_ns < POLL_PERIOD_NS)
-		return 0;
-	dispatcher->polled_ns = now_ns;
-	dispatcher->engine_has_work = false;
-	err = engine->ops->wait(engine, dispatcher->nr_undecided ? 0 : timeout_ns);
-	while (!list_empty(&engine->declined))
-		submit_to_worker(dispatcher, to_io(list_pop(&engine->declined)));
+	if (dispatcher->nr_undecided || !list_empty(dispatcher->pending))
+		timeout_ns = 0;
+	err = wait_for_results(dispatcher, now_ns, timeout_ns);
+	dispatcher_collect(dispatcher);
+	if (dispatcher->context.nr_misses)
+		list_for_each(pos, &dispatcher->engine->done)
+			end_miss(dispatcher, to_io(pos));
 	return err;
 }
 
@@ -353,13 +444,17 @@ int dispatcher_expose(struct dispatcher *dispatcher, int set_fd)
 		       dispatcher->engine->ops->expose(dispatcher->engine, set_fd);
 }
 
-/* Whether there is work that the exposed descriptors may not show. */
-bool dispatcher_has_work(const struct dispatcher *dispatcher)
+/*
+ * For an embedded loop. Returns false if there is work that the exposed descriptors may not show. That
+ * is also how such a loop spins: its host goes on polling, and does its own work meanwhile.
+ */
+bool dispatcher_begin_sleep(struct dispatcher *dispatcher)
 {
 	const struct engine *engine = dispatcher->engine;
 
-	return dispatcher->nr_undecided || !list_empty(&engine->done) ||
-	       engine->ops->has_work(engine);
+	return !dispatcher->nr_undecided && list_empty(&engine->done) &&
+	       !engine->ops->has_work(engine) && !is_spinning(dispatcher) &&
+	       mailbox_begin_sleep(&dispatcher->mailbox);
 }
 
 static void woken(struct task *task)
@@ -367,7 +462,6 @@ static void woken(struct task *task)
 	struct dispatcher *dispatcher = container_of(task, struct dispatcher, wakeup.task);
 
 	io_take(&dispatcher->wakeup);
-	mailbox_collect(&dispatcher->mailbox, dispatcher->pending);
 	if (!dispatcher->is_stopped)
 		io_submit(dispatcher, &dispatcher->wakeup);
 }
@@ -389,12 +483,13 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 	dispatcher->pending = pending;
 	dispatcher->fds = fds;
 	list_init(&dispatcher->undecided);
+	dispatcher->context.last_read.fd = -1;
 	dispatcher->files_on_workers = config->files_on_workers;
 	dispatcher->fork_generation = fork_generation;
 	dispatcher->confinement = confinement_of_caller();
 	for (int pool = 0; pool < NR_IO_POOLS; pool++)
 		thread_pool_init(&dispatcher->pools[pool], names[pool], config->max_workers[pool],
-				 &dispatcher->mailbox);
+				 &dispatcher->mailbox, &dispatcher->spin);
 	io_init_reader(&dispatcher->wakeup, dispatcher->mailbox.event_fd, &dispatcher->wakeup_count,
 		       sizeof(dispatcher->wakeup_count), woken);
 	dispatcher->wakeup.hints |= IO_ONE_READ_EMPTIES;

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The dispatcher decides where an io runs. A file call has three tiers: inline on the loop's thread if
- * the kernel shows that it will not wait, or else on the engine if that can keep it off the loop's
- * thread, or else on a worker. docs/architecture.md says which calls do not come this way.
+ * The dispatcher decides where an io runs. A file call is inline, on the loop's thread, if the kernel
+ * shows that it will not wait. If it has to wait for the disk, the engine takes it where it can. The
+ * rest go to workers. docs/architecture.md says which calls do not come this way.
  */
 #ifndef IO_DISPATCH_H
 #define IO_DISPATCH_H
 
 #include "io/confinement.h"
+#include "io/fd.h"
 #include "io/inline.h"
 #include "io/notifier.h"
 #include "io/thread_pool.h"
@@ -18,12 +19,6 @@ enum io_tier {
 	TIER_ENGINE,
 	TIER_WORKER,
 	NR_TIERS,
-};
-
-/* Keeps an inline form from being tried for every call, where it has been failing. */
-struct inline_backoff {
-	uint8_t misses; /* How many tries in a row have failed. */
-	uint8_t calls_to_skip;
 };
 
 struct dispatcher_config {
@@ -38,29 +33,38 @@ struct dispatcher {
 	bool files_on_workers;
 	unsigned int fork_generation; /* Of the process that created it. */
 
-	struct list undecided;
+	struct list undecided; /* The file calls of the next round. */
 	size_t nr_undecided;
 	struct inline_context context;
-	struct inline_backoff backoff[NR_IO_KINDS];
+	bool paths_suit_worker; /* The last whole file did not need the disk. */
 	uint64_t file_calls[NR_TIERS];
 	uint64_t polled_ns;   /* When the engine was last asked to wait. */
 	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
+	size_t nr_on_workers[NR_IO_POOLS];
+	/* The loop polls for results, and does not sleep, between these times. The second can be 0. */
+	uint64_t spin_began_ns;
+	uint64_t spin_ends_ns;
+
 	struct notifier notifier;
-	struct thread_pool pools[NR_IO_POOLS];
 	struct confinement confinement; /* That of the thread which started the present workers. */
 	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
-	struct mailbox mailbox;
 	struct io wakeup; /* A read of the mailbox's eventfd, in flight until dispatcher_stop(). */
 	uint64_t wakeup_count;
 	bool is_stopped;
+
+	/* Workers use these. */
+	struct spin_account spin;
+	struct mailbox mailbox;
+	struct thread_pool pools[NR_IO_POOLS];
 };
 
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
 		    struct fd_table *fds, const struct dispatcher_config *config);
 int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns);
+void dispatcher_collect(struct dispatcher *dispatcher);
 int dispatcher_expose(struct dispatcher *dispatcher, int set_fd);
-bool dispatcher_has_work(const struct dispatcher *dispatcher);
+bool dispatcher_begin_sleep(struct dispatcher *dispatcher);
 int dispatcher_renew_workers(struct dispatcher *dispatcher);
 void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);

@@ -11,7 +11,7 @@ struct fd_entry {
 	struct list waiters;
 	void (*on_unused)(void *ctx); /* It is set while a close is pending. */
 	void *ctx;
-	struct fd_facts facts;
+	bool suits_worker;
 };
 
 /* Returns NULL for a descriptor above all that operations have named. */
@@ -53,7 +53,6 @@ int fd_hold(struct fd_table *table, int fd)
 	if (table->entries[fd].on_unused)
 		return -EBADF;
 	table->entries[fd].holds++;
-	table->entries[fd].facts.is_held = true;
 	return 0;
 }
 
@@ -66,10 +65,7 @@ void fd_put(struct fd_table *table, int fd)
 {
 	struct fd_entry *entry = &table->entries[fd];
 
-	if (--entry->holds)
-		return;
-	entry->facts.is_held = entry->facts.is_certain = false;
-	if (entry->on_unused)
+	if (!--entry->holds && entry->on_unused)
 		entry->on_unused(entry->ctx);
 }
 
@@ -131,7 +127,7 @@ void fd_end_close(struct fd_table *table, int fd)
 	if (!entry || entry->holds)
 		return;
 	entry->on_unused = NULL;
-	entry->facts = (struct fd_facts){ 0 };
+	entry->suits_worker = false;
 }
 
 /* Close a descriptor that no io names any more, and whose close does not wait. */
@@ -148,14 +144,10 @@ void fd_table_free(struct fd_table *table)
 	free(table->entries);
 }
 
-/* *@facts is valid until the next call on the table. */
-int fd_get_facts(struct fd_table *table, int fd, struct fd_facts **facts)
+/* The dispatcher's note on a descriptor, or NULL if there is no room for one. */
+bool *fd_suits_worker(struct fd_table *table, int fd)
 {
-	int err = find_entry(table, fd) ? 0 : grow(table, fd);
-
-	if (!err)
-		*facts = &table->entries[fd].facts;
-	return err;
+	return find_entry(table, fd) ? &table->entries[fd].suits_worker : NULL;
 }
 
 /* The S_IFMT bits of its mode, or S_IFREG on failure. Unlike fstat(), this asks no FUSE server. */

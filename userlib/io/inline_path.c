@@ -3,240 +3,256 @@
  * The inline forms of calls on a path, and of fstat and close.
  *
  * A path is first opened with O_PATH and RESOLVE_CACHED, which fails unless every step of the lookup
- * is in the kernel's cache, and which never reaches the file system. That descriptor then shows
- * whether the file is on a local mount. Closing it releases no POSIX lock.
+ * is in the kernel's cache, and which never reaches the file system. That probe then shows whether
+ * the file is on a local mount. Closing it releases no POSIX lock.
  */
 #include <fcntl.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
+#include <time.h>
 
-#include "io/block_map.h"
 #include "io/inline.h"
+#include "io/page_cache.h"
 #include "io/whole_file.h"
 
 #define READ_ONLY_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | O_NOATIME)
 #define STATX_FLAGS	(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH)
 
-/* A file that has been looked up. */
-struct probe {
-	int fd;
-	const struct mount *mount;
-	struct statx st;
-};
+/* The kernel starts to write a page back about half a minute after it was changed. */
+#define WRITEBACK_SEC 60
 
-/* Returns a descriptor, -ENOENT if the cache shows that there is no such file, or -EAGAIN. */
-static int open_cached(struct inline_context *context, const struct io *io, int flags)
+static int open_cached(const struct io *io, int flags, uint64_t resolve)
 {
-	struct open_how how = { .flags = flags | O_CLOEXEC, .resolve = RESOLVE_CACHED };
-	int fd;
+	struct open_how how = { .flags = flags | O_CLOEXEC, .resolve = resolve | RESOLVE_CACHED };
 
-	if (context->lacks_openat2)
-		return -EAGAIN;
 	if (io->kind == IO_OPEN_BENEATH || io->kind == IO_READ_BENEATH)
 		how.resolve |= RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS;
-	fd = io_result_of(syscall(SYS_openat2, io->fd, io->file->path, &how, sizeof(how)));
-	context->lacks_openat2 = fd == -ENOSYS;
-	return fd >= 0 || fd == -ENOENT ? fd : -EAGAIN;
+	return io_result_of(syscall(SYS_openat2, io->fd, io->file->path, &how, sizeof(how)));
 }
 
-/* If this returns 0, the file is on a local mount, and the caller closes probe->fd. */
+/* Returns 0 if the file is on a local mount, -EAGAIN if the path is not cached, or another error. */
 static int probe_path(struct inline_context *context, const struct io *io, bool follows_link,
-		      struct probe *probe)
+		      struct known_file *probe)
 {
-	probe->fd = open_cached(context, io, O_PATH | (follows_link ? 0 : O_NOFOLLOW));
+	probe->fd = open_cached(io, O_PATH | (follows_link ? 0 : O_NOFOLLOW), 0);
 	if (probe->fd < 0)
 		return probe->fd;
 	probe->mount = mount_of(&context->mounts, probe->fd, IO_STATX_MASK, &probe->st);
-	if (mount_is_local(probe->mount))
-		return 0;
 	close(probe->fd);
-	return -EAGAIN;
+	return mount_is_local(probe->mount) ? 0 : -EREMOTE;
 }
 
-/* As probe_path(), for a caller that has no use for the descriptor. */
-static int inspect_path(struct inline_context *context, const struct io *io, bool follows_link,
-			struct probe *probe)
+/* Any error but ENOENT may be one that the plain call would not have. */
+static enum io_need lookup_failed(struct io *io, int err)
 {
-	int err = probe_path(context, io, follows_link, probe);
-
-	if (!err)
-		close(probe->fd);
-	return err;
+	return err == -ENOENT ? inline_result(io, err) : NEEDS_THREAD;
 }
 
-int inline_statx(struct inline_context *context, struct io *io)
+static enum io_need open_failed(struct io *io, int err)
+{
+	return err == -EAGAIN ? NEEDS_DISK : lookup_failed(io, err);
+}
+
+enum io_need inline_statx(struct inline_context *context, struct io *io)
 {
 	const struct file_args *args = io->file;
-	struct probe probe;
+	struct known_file probe;
 	int err;
 
 	if (args->flags & ~STATX_FLAGS)
-		return -EAGAIN;
+		return NEEDS_THREAD;
 	if (!args->path[0] && (args->flags & AT_EMPTY_PATH)) {
 		probe.mount = mount_of(&context->mounts, io->fd, IO_STATX_MASK, args->out);
-		return mount_is_local(probe.mount) ? 0 : -EAGAIN;
+		return mount_is_local(probe.mount) ? inline_result(io, 0) : NEEDS_THREAD;
 	}
-	err = inspect_path(context, io, !(args->flags & AT_SYMLINK_NOFOLLOW), &probe);
-	if (!err)
-		*(struct statx *)args->out = probe.st;
-	return err;
+	err = probe_path(context, io, !(args->flags & AT_SYMLINK_NOFOLLOW), &probe);
+	if (err)
+		return lookup_failed(io, err);
+	*(struct statx *)args->out = probe.st;
+	return inline_result(io, 0);
 }
 
-static int call_blocking_form(struct io *io)
+static enum io_need call_blocking_form(struct io *io)
 {
-	return io_result_of(io_kinds[io->kind].blocking(io));
+	return inline_result(io, io_result_of(io_kinds[io->kind].blocking(io)));
 }
 
 /* Even for a missing file the call is made, since it looks the path up as the real user. */
-int inline_access(struct inline_context *context, struct io *io)
+enum io_need inline_access(struct inline_context *context, struct io *io)
 {
-	struct probe probe;
-	int err = io->file->flags ? -EAGAIN : inspect_path(context, io, true, &probe);
+	struct known_file probe;
+	int err = io->file->flags ? -EINVAL : probe_path(context, io, true, &probe);
 
 	/* An overlay would go on to ask each of its layers. */
-	if (err == -EAGAIN || (!err && probe.mount->storage == STORAGE_OVERLAY))
-		return -EAGAIN;
+	if (err ? err != -ENOENT : probe.mount->storage == STORAGE_OVERLAY)
+		return NEEDS_THREAD;
 	return call_blocking_form(io);
 }
 
 /* A link that takes no blocks is stored in its inode, which is in memory. */
-static bool link_is_in_memory(const struct probe *probe)
+static bool link_is_in_memory(const struct known_file *link)
 {
-	if (probe->mount->storage == STORAGE_MEMORY)
+	if (link->mount->storage == STORAGE_MEMORY)
 		return true;
-	return probe->mount->storage == STORAGE_DISK && !probe->st.stx_blocks &&
-	       !(probe->st.stx_attributes & STATX_ATTR_ENCRYPTED) &&
-	       !read_updates_atime(probe->mount, &probe->st);
+	return link->mount->storage == STORAGE_DISK && !link->st.stx_blocks &&
+	       !(link->st.stx_attributes & STATX_ATTR_ENCRYPTED) &&
+	       !read_updates_atime(link->mount, &link->st);
 }
 
-int inline_readlink(struct inline_context *context, struct io *io)
+enum io_need inline_readlink(struct inline_context *context, struct io *io)
 {
-	struct probe probe;
-	int err = io->file->path[0] ? inspect_path(context, io, false, &probe) : -EAGAIN;
+	struct known_file probe;
+	int err = io->file->path[0] ? probe_path(context, io, false, &probe) : -EINVAL;
 
 	if (err)
-		return err;
+		return lookup_failed(io, err);
 	if (S_ISLNK(probe.st.stx_mode) && !link_is_in_memory(&probe))
-		return -EAGAIN;
+		return NEEDS_THREAD;
 	return call_blocking_form(io);
 }
 
 /* Opening other files may read a key, a hash tree, a directory's first block or an overlay's layer. */
-static bool opens_without_io(const struct probe *probe)
+static bool opens_without_io(const struct known_file *file)
 {
-	return S_ISREG(probe->st.stx_mode) && probe->mount->storage != STORAGE_OVERLAY &&
-	       !(probe->st.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
+	return S_ISREG(file->st.stx_mode) && file->mount->storage != STORAGE_OVERLAY &&
+	       !(file->st.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
 }
 
 /* Without O_NONBLOCK the open would wait for any other process to give up its lease on the file. */
-int inline_open(struct inline_context *context, struct io *io)
+enum io_need inline_open(struct inline_context *context, struct io *io)
 {
 	int flags = io->file->flags, err, fd;
-	struct probe probe;
+	struct known_file probe;
 
 	if (flags & ~READ_ONLY_FLAGS)
-		return -EAGAIN;
-	err = inspect_path(context, io, !(flags & O_NOFOLLOW), &probe);
-	if (err)
-		return err;
-	fd = opens_without_io(&probe) ? open_cached(context, io, flags | O_NONBLOCK) : -EAGAIN;
-	if (fd >= 0 && !(flags & O_NONBLOCK))
+		return NEEDS_THREAD;
+	err = probe_path(context, io, !(flags & O_NOFOLLOW), &probe);
+	if (err || !opens_without_io(&probe))
+		return open_failed(io, err);
+	fd = open_cached(io, flags | O_NONBLOCK, 0);
+	if (fd < 0)
+		return open_failed(io, fd);
+	if (!(flags & O_NONBLOCK))
 		fcntl(fd, F_SETFL, flags);
-	return fd;
+	return inline_result(io, fd);
 }
 
-/* Closing a deleted file frees its blocks, and closing a written one may start its writeback. */
-int inline_close(struct inline_context *context, struct io *io)
+/*
+ * For a descriptor that is open only for reading. Closing a deleted file frees its blocks. And if a file
+ * has been truncated and written again, the first close by anyone starts to write it back. So a file
+ * that has changed lately must be small, and clean or else read since, as by a reader that closed it.
+ */
+static bool closes_at_once(const struct known_file *file)
 {
-	struct statx st;
-	const struct mount *mount = mount_of(&context->mounts, io->fd, STATX_NLINK, &st);
+	const struct statx *st = &file->st;
+	time_t now = time(NULL);
+	struct page_counts counts;
 
-	if (!mount_is_local(mount) || !st.stx_nlink)
-		return -EAGAIN;
-	if (mount->storage != STORAGE_MEMORY && (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
-		return -EAGAIN;
-	return call_blocking_form(io);
+	if (!st->stx_nlink)
+		return false;
+	if (file->mount->storage == STORAGE_MEMORY || !S_ISREG(st->stx_mode) ||
+	    now - st->stx_ctime.tv_sec > WRITEBACK_SEC)
+		return true;
+	if (st->stx_size > MAX_INLINE_BYTES)
+		return false;
+	if (was_read_since_change(st) && st->stx_atime.tv_sec <= now + 1)
+		return true;
+	return file->mount->storage == STORAGE_DISK &&
+	       !(count_pages(file->fd, 0, 0, &counts) && counts.dirty);
 }
 
-static void close_both(int first, int second)
+enum io_need inline_close(struct inline_context *context, struct io *io)
 {
-	if (second == first + 1 && !syscall(SYS_close_range, first, second, 0))
-		return;
-	close(first);
-	close(second);
+	struct known_file file;
+
+	file.fd = io->fd;
+	file.mount = mount_of(&context->mounts, io->fd, STATX_BASIC_STATS, &file.st);
+	if (!mount_is_local(file.mount) || (file.mount->storage != STORAGE_MEMORY &&
+					    (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY))
+		return NEEDS_THREAD;
+	if (closes_at_once(&file))
+		return call_blocking_form(io);
+	return file.st.stx_nlink ? need_of_mount(file.mount) : NEEDS_THREAD;
+}
+
+static const struct mount *first_mount(struct inline_context *context, const struct io *io)
+{
+	return mount_at_start(&context->mounts, io->fd, io->file->path);
+}
+
+/*
+ * A lookup that starts on a local mount and may not leave it needs no probe. If it fails, the kernel
+ * does not say whether the path leads to another mount. So that is taken from the last path.
+ */
+static int open_whole_file(struct inline_context *context, const struct io *io)
+{
+	bool tries_first_mount = !context->paths_cross_mounts;
+	struct known_file probe;
+	int result;
+
+	if (tries_first_mount && mount_opens_inline(first_mount(context, io))) {
+		result = open_cached(io, WHOLE_FILE_FLAGS, RESOLVE_NO_XDEV);
+		if (result >= 0 || result == -ENOENT)
+			return result;
+	}
+	result = probe_path(context, io, true, &probe);
+	if (result)
+		return result;
+	result = opens_without_io(&probe) ? open_cached(io, WHOLE_FILE_FLAGS, 0) : -EREMOTE;
+	if (tries_first_mount || probe.mount->id != context->last_mount_id) {
+		context->last_mount_id = probe.mount->id;
+		context->paths_cross_mounts = !mount_opens_inline(probe.mount) ||
+					      first_mount(context, io)->id !=
+						      context->last_mount_id;
+	}
+	return result;
 }
 
 /* The buffer has room for one byte more than the size, so a read of just the size found the end. */
-static int read_whole(int fd, const struct probe *probe, struct whole_file *file)
+static enum io_need read_whole_file(struct inline_context *context, const struct known_file *file,
+				    struct whole_file *whole)
 {
-	const struct iovec iov = { file->data, file->capacity };
-	bool is_memory = probe->mount->storage == STORAGE_MEMORY;
-	ssize_t len;
+	struct io read = { .kind = IO_READ, .fd = file->fd, .len = file->st.stx_size + 1 };
+	enum io_need need;
 
-	if (is_memory && !probe->mount->has_unique_id && fcntl(fd, F_GET_SEALS) < 0)
-		return -EAGAIN;
-	len = preadv2(fd, &iov, 1, 0, is_memory ? 0 : RWF_NOWAIT);
-	if (len < 0 || (size_t)len != probe->st.stx_size)
-		return -EAGAIN;
-	file->len = len;
-	return 0;
+	if (file->st.stx_size > whole->max_len || whole_file_begin(whole))
+		return NEEDS_THREAD;
+	read.buf = whole->data;
+	need = read_if_cached(context, file, &read);
+	if (need != NEEDS_NOTHING)
+		return need;
+	if ((size_t)read.result != file->st.stx_size)
+		return NEEDS_THREAD;
+	whole->len = read.result;
+	return NEEDS_NOTHING;
 }
 
-static bool can_read_whole(const struct probe *probe, struct whole_file *file)
+/* A file that this has opened and cannot finish stays open, since closing it may wait. */
+enum io_need inline_read_file(struct inline_context *context, struct io *io)
 {
-	if (!opens_without_io(probe) ||
-	    probe->st.stx_size > min_size(file->max_len, MAX_INLINE_BYTES))
-		return false;
-	file->loads_block_map = !block_map_is_loaded(probe->mount, &probe->st);
-	return !file->loads_block_map && !read_updates_atime(probe->mount, &probe->st);
-}
+	struct whole_file *whole = io->file->out;
+	enum io_need need = NEEDS_NOTHING;
+	struct known_file file;
+	int err;
 
-/* The name is looked up twice, and may have gone to another file in between. */
-static bool is_probed_file(int fd, const struct probe *probe, struct statx *st)
-{
-	return !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, IO_STATX_MASK, st) &&
-	       st->stx_ino == probe->st.stx_ino && st->stx_dev_major == probe->st.stx_dev_major &&
-	       st->stx_dev_minor == probe->st.stx_dev_minor;
-}
-
-/* Closes probe->fd. */
-static int open_and_read(struct inline_context *context, struct io *io, const struct probe *probe)
-{
-	struct whole_file *file = io->file->out;
-	int fd = -EAGAIN, err = -EAGAIN;
-
-	if (can_read_whole(probe, file) && !whole_file_reserve(file, probe->st.stx_size))
-		fd = open_cached(context, io, WHOLE_FILE_FLAGS);
-	if (fd < 0) {
-		close(probe->fd);
-		return -EAGAIN;
-	}
-	if (io->kind != IO_READ_BENEATH || is_probed_file(fd, probe, &file->st))
-		err = read_whole(fd, probe, file);
-	context->copied += file->len;
-	close_both(probe->fd, fd);
-	return err;
-}
-
-int inline_read_file(struct inline_context *context, struct io *io)
-{
-	struct probe probe;
-
-	return probe_path(context, io, true, &probe) ?: open_and_read(context, io, &probe);
-}
-
-int inline_read_beneath(struct inline_context *context, struct io *io)
-{
-	struct probe probe;
-	int err = probe_path(context, io, true, &probe);
-
-	if (err)
-		return err;
-	err = whole_file_check_regular(io->file->out, &probe.st);
+	if (whole->needs_worker)
+		return NEEDS_THREAD;
+	if (whole->fd < 0)
+		whole->fd = open_whole_file(context, io);
+	if (whole->fd < 0)
+		return open_failed(io, whole->fd);
+	file.fd = whole->fd;
+	file.mount = mount_of(&context->mounts, file.fd, IO_STATX_MASK, &file.st);
+	if (!mount_reads_inline(file.mount, file.fd))
+		return NEEDS_THREAD;
+	whole->st = file.st;
+	err = whole_file_refusal(io, &file.st);
+	if (!closes_at_once(&file) || (!err && (file.st.stx_size > MAX_INLINE_BYTES ||
+						read_updates_atime(file.mount, &file.st))))
+		return err ? NEEDS_THREAD : need_of_mount(file.mount);
 	if (!err)
-		return open_and_read(context, io, &probe);
-	close(probe.fd);
-	return err;
+		need = read_whole_file(context, &file, whole);
+	if (need != NEEDS_NOTHING)
+		return need;
+	close(file.fd);
+	whole->fd = -1;
+	return inline_result(io, err);
 }

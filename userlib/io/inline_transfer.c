@@ -2,179 +2,175 @@
 /*
  * The inline form of reads and writes.
  *
- * A program can close a descriptor and get its number again without our knowledge. So facts from an
- * earlier round only pick the call to try, and that call must fail at once on any other kind of file.
+ * Only reads are inline. A write takes the inode's lock, even on tmpfs, and on a disk the journal's.
+ *
+ * RWF_NOWAIT keeps a read from waiting for its pages, but not from the rest. If they are missing it
+ * starts to fetch them, which can wait for the file's map of blocks and for room in the disk's queue.
+ * It also writes a new access time, and does not apply to direct I/O. So those are ruled out first.
  */
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
-#include "io/block_map.h"
+#include "io/blocking.h"
+#include "io/fd.h"
 #include "io/inline.h"
+#include "io/page_cache.h"
 #include "util/clock.h"
 
-#define SECTOR_SIZE   512
-#define MIN_PAGE_SIZE 4096
+/* With this many misses in flight, the loop's own reads may soon fill the disk's queue. */
+#define MANY_MISSES 16
+/* The kernel seldom reads further ahead than this. */
+#define READAHEAD_REACH (4 << 20)
 
 /*
- * A burst of reads looks at its file's times and map of blocks this often. Looking before each read
- * would double its cost, and this adds a fiftieth.
+ * The checks cost twice as much as a read of a page. So reads of one file that follow each other
+ * without a pause, and with no other call between them, share a check for this long.
  */
-#define TIMES_LIFETIME_NS FIN_US(100)
+#define SHARED_CHECK_NS FIN_US(20)
 
-/* Neither safety nor a result depends on flags that are this old. */
-#define FLAGS_LIFETIME_NS FIN_MS(10)
-
-#define READ_MASK (STATX_ATIME | STATX_MTIME | STATX_CTIME | STATX_SIZE | STATX_INO)
-
-/* Asking for the times makes the kernel record the next write's more finely, so a write does not. */
-void facts_refresh(struct inline_context *context, const struct io *io, struct fd_facts *facts)
+static bool has_all_pages(const struct page_counts *counts, uint64_t start, uint64_t end)
 {
-	bool reads = io_has(io, IO_INPUT);
-	const struct mount *mount;
-	struct statx st;
+	uint64_t page = getpagesize();
 
-	if (facts->refreshed_round == context->round &&
-	    (!reads || facts->times_ns == context->now_ns))
-		return;
-	if (facts->is_certain && facts->storage != STORAGE_DISK)
-		return;
-	mount = mount_of(&context->mounts, io->fd, reads ? READ_MASK : 0, &st);
-	facts->refreshed_round = context->round;
-	facts->is_certain = facts->is_held;
-	facts->storage = mount->storage;
-	facts->needs_block_map = reads && !block_map_is_loaded(mount, &st);
-	facts->times_ns = reads ? context->now_ns : 0;
-	facts->updates_atime = reads && mount->storage == STORAGE_DISK &&
-			       read_updates_atime(mount, &st) &&
-			       !(fcntl(io->fd, F_GETFL) & O_NOATIME);
+	return counts->cached >= (end - 1) / page - start / page + 1;
 }
 
-/* Whether the io is direct I/O, which comes in whole sectors. */
-bool facts_say_direct(struct inline_context *context, const struct io *io, struct fd_facts *facts,
-		      bool must_be_exact)
+/*
+ * A read that finds its pages can still set off readahead of those beyond, and one that the kernel will
+ * say nothing about can miss. Both only queue requests, so they are let be while that has room.
+ */
+static bool may_try_read(const struct inline_context *context, const struct known_file *file,
+			 uint64_t start, uint64_t end)
 {
-	if (io_transfer_len(io) % SECTOR_SIZE)
+	uint64_t size = file->st.stx_size, ahead = min_size(end + READAHEAD_REACH, size - 1);
+	bool has_room = context->nr_misses < MANY_MISSES;
+	struct page_counts counts;
+
+	if (start >= end)
+		return true;
+	if (!count_pages(file->fd, start, end - start, &counts))
+		return has_room;
+	if (!has_all_pages(&counts, start, end))
 		return false;
-	if (context->now_ns - facts->flags_ns >= (must_be_exact ? 1 : FLAGS_LIFETIME_NS)) {
-		facts->is_direct = fcntl(io->fd, F_GETFL) & O_DIRECT;
-		facts->flags_ns = context->now_ns;
+	return has_room || end == size ||
+	       (count_pages(file->fd, ahead, 1, &counts) && counts.cached);
+}
+
+/* Where a read from @start has to end, if it is to stop only at the end of the file. */
+static uint64_t end_of_read(const struct known_file *file, const struct io *io, uint64_t start)
+{
+	return min_size(start + io_transfer_len(io), file->st.stx_size);
+}
+
+/* A read with RWF_NOWAIT also stops before a page that is not cached, and is then undone. */
+static bool read_now(struct inline_context *context, const struct known_file *file, struct io *io,
+		     off_t start)
+{
+	ssize_t len = transfer_once(io, file->mount->storage == STORAGE_DISK ? RWF_NOWAIT : 0);
+
+	if (len >= 0 && (uint64_t)(start + len) >= end_of_read(file, io, start)) {
+		context->copied += len;
+		io->result = (int)len;
+		return true;
 	}
-	return facts->is_direct;
-}
-
-static ssize_t transfer(const struct io *io, int flags)
-{
-	const struct iovec only = { io->buf, io->len };
-	bool is_vector = io_takes(io, IO_ARGS_VECTOR);
-
-	return (io_has(io, IO_OUTPUT) ? pwritev2 : preadv2)(io->fd, is_vector ? io->buf : &only,
-							    is_vector ? (int)io->len : 1,
-							    io->offset, flags);
-}
-
-/* Only files in memory have seals. */
-static bool is_in_memory(struct inline_context *context, int fd, struct fd_facts *facts)
-{
-	if (facts->storage != STORAGE_MEMORY)
-		return false;
-	if (facts->confirmed_round != context->round && fcntl(fd, F_GET_SEALS) < 0)
-		return false;
-	facts->confirmed_round = context->round;
-	return true;
-}
-
-/* Direct I/O waits despite RWF_NOWAIT. A first byte that goes elsewhere makes it fail instead. */
-static ssize_t read_unless_direct(const struct io *io, char *first)
-{
-	const struct iovec iov[] = { { first, 1 }, { (char *)io->buf + 1, io->len - 1 } };
-
-	return preadv2(io->fd, iov, 2, io->offset, RWF_NOWAIT);
-}
-
-/*
- * A read with RWF_NOWAIT is short at the end of the file, but also before a page that is not cached.
- * In that case this undoes it.
- */
-static bool keep_short_read(const struct io *io, ssize_t len)
-{
-	off_t end = io->offset == IO_POSITION ? lseek(io->fd, 0, SEEK_CUR) : io->offset + len;
-	struct statx st;
-
-	if (len && end % MIN_PAGE_SIZE)
-		return true;
-	if (!statx(io->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &st) &&
-	    S_ISREG(st.stx_mode) && (uint64_t)end >= st.stx_size)
-		return true;
-	if (io->offset == IO_POSITION)
-		lseek(io->fd, -len, SEEK_CUR);
+	if (len > 0 && io->offset == IO_POSITION)
+		lseek(io->fd, start, SEEK_SET);
 	return false;
 }
 
-static bool has_recent_times(const struct inline_context *context, const struct fd_facts *facts)
+/* For a file on tmpfs, or on a disk if the read is not direct and will leave its access time alone. */
+enum io_need read_if_cached(struct inline_context *context, const struct known_file *file,
+			    struct io *io)
 {
-	return context->now_ns - facts->times_ns < TIMES_LIFETIME_NS &&
-	       context->now_ns - context->changed_ns >= TIMES_LIFETIME_NS;
+	off_t start = io->offset == IO_POSITION ? lseek(io->fd, 0, SEEK_CUR) : io->offset;
+
+	if (start < 0)
+		return NEEDS_THREAD;
+	if (file->mount->storage == STORAGE_DISK &&
+	    !may_try_read(context, file, start, end_of_read(file, io, start)))
+		return NEEDS_DISK;
+	return read_now(context, file, io, start) ? NEEDS_NOTHING : need_of_mount(file->mount);
 }
 
-/* Only a plain read at an offset fails on a pipe, and has its own defence against O_DIRECT. */
-static bool is_self_checking(const struct io *io)
+/*
+ * The program may have closed the descriptor and got its number again. So the read has to fail at once
+ * on a pipe, a socket or FUSE, as one with RWF_NOWAIT at an offset does. It also has to be whole.
+ */
+static bool read_with_last_check(struct inline_context *context, struct io *io)
 {
-	return io->kind == IO_READ && io->offset >= 0;
+	const struct known_file *file = &context->last_read;
+
+	return io->fd == file->fd && context->now_ns < context->last_read_expires_ns &&
+	       context->nr_misses < MANY_MISSES && io->kind == IO_READ && io->offset >= 0 &&
+	       io->len <= MAX_INLINE_BYTES && (uint64_t)io->offset + io->len <= file->st.stx_size &&
+	       (file->mount->storage == STORAGE_DISK || is_in_memory(io->fd)) &&
+	       read_now(context, file, io, io->offset);
 }
 
-static ssize_t read_from_disk(struct inline_context *context, struct io *io, struct fd_facts *facts)
+/* It takes two reads of one file, so a program that gives one number to many files shares nothing. */
+static void keep_check(struct inline_context *context, const struct known_file *file, bool follows)
 {
-	bool is_split = is_self_checking(io) && io->len % SECTOR_SIZE == 0;
-	char first;
-	ssize_t len;
-
-	if (facts->updates_atime || facts->needs_block_map ||
-	    facts_say_direct(context, io, facts, !is_self_checking(io)))
-		return -1;
-	len = is_split ? read_unless_direct(io, &first) : transfer(io, RWF_NOWAIT);
-	/* If only the first byte has come, the caller's buffer may be a bad address. */
-	if (len < 0 || (is_split && len == 1) ||
-	    ((size_t)len < io_transfer_len(io) && !keep_short_read(io, len)))
-		return -1;
-	if (is_split && len)
-		*(char *)io->buf = first;
-	facts->confirmed_round = context->round;
-	return len;
+	follows &= context->last_read.st.stx_ino == file->st.stx_ino;
+	context->last_read = *file;
+	context->last_read_expires_ns = follows ? context->now_ns + SHARED_CHECK_NS : 0;
 }
 
-/* A write beyond RLIMIT_FSIZE would raise SIGXFSZ, which the threads of the other tiers block. */
-static bool has_size_limit(void)
+/*
+ * What a transfer needs that is not to be inline, by its file's @mode alone.
+ *
+ * Without O_NONBLOCK, a device may block although it has polled ready. A terminal does that only to
+ * a write, and its reads stay on this thread so that job control can stop the process. A device such
+ * as /dev/urandom never waits, but takes its time over a large read.
+ */
+enum io_need need_of_descriptor(const struct io *io, mode_t mode)
 {
-	struct rlimit limit;
-
-	return getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur != RLIM_INFINITY;
+	if (!S_ISCHR(mode))
+		return mode_is_pollable(mode) ? NEEDS_PEER : NEEDS_THREAD;
+	if (io_has(io, IO_INPUT) && isatty(io->fd))
+		return NEEDS_PEER;
+	if (io_transfer_len(io) > MAX_INLINE_BYTES || !(fcntl(io->fd, F_GETFL) & O_NONBLOCK))
+		return NEEDS_DEVICE;
+	return NEEDS_PEER;
 }
 
-/* A write to a disk is never tried: even with RWF_NOWAIT it can wait, as after chattr +S. */
-static ssize_t try_transfer(struct inline_context *context, struct io *io, struct fd_facts *facts)
+/* The ring loses the position of direct I/O. */
+static enum io_need need_of_direct(const struct io *io)
 {
-	bool reads = io_has(io, IO_INPUT);
-
-	if (!is_in_memory(context, io->fd, facts) &&
-	    !(facts->storage == STORAGE_DISK && is_self_checking(io) &&
-	      has_recent_times(context, facts)))
-		facts_refresh(context, io, facts);
-	if (facts->storage == STORAGE_DISK)
-		return reads ? read_from_disk(context, io, facts) : -1;
-	if (!is_in_memory(context, io->fd, facts) || (!reads && has_size_limit()))
-		return -1;
-	return is_self_checking(io) ? pread(io->fd, io->buf, io->len, io->offset) : transfer(io, 0);
+	return io->offset == IO_POSITION ? NEEDS_THREAD : NEEDS_DISK;
 }
 
-int inline_transfer(struct inline_context *context, struct io *io, struct fd_facts *facts)
+enum io_need inline_transfer(struct inline_context *context, struct io *io)
 {
-	size_t wanted = io_transfer_len(io);
-	ssize_t len = wanted && wanted <= MAX_INLINE_BYTES ? try_transfer(context, io, facts) : -1;
+	bool reads = io_has(io, IO_INPUT), follows = io->fd == context->last_read.fd;
+	struct known_file file;
+	enum io_need need;
+	int flags = 0;
 
-	if (len < 0)
-		return -EAGAIN;
-	context->copied += len;
-	return (int)len;
+	if (read_with_last_check(context, io))
+		return NEEDS_NOTHING;
+	context->last_read.fd = -1;
+	file.fd = io->fd;
+	/* Asking for the times makes the kernel record the next write's more finely. */
+	file.mount = mount_of(&context->mounts, io->fd, reads ? STATX_BASIC_STATS : 0, &file.st);
+	switch (file.mount->storage) {
+	case STORAGE_NONE:
+		return need_of_descriptor(io, file.st.stx_mode);
+	case STORAGE_DEVICE:
+	case STORAGE_DISK:
+		flags = fcntl(io->fd, F_GETFL);
+		if (flags & O_DIRECT)
+			return need_of_direct(io);
+		break;
+	default:
+		break;
+	}
+	if (!reads || !S_ISREG(file.st.stx_mode) || !mount_reads_inline(file.mount, io->fd))
+		return NEEDS_THREAD;
+	if (io_transfer_len(io) > MAX_INLINE_BYTES ||
+	    (!(flags & O_NOATIME) && read_updates_atime(file.mount, &file.st)))
+		return need_of_mount(file.mount);
+	need = read_if_cached(context, &file, io);
+	if (need == NEEDS_NOTHING)
+		keep_check(context, &file, follows);
+	return need;
 }

@@ -4,6 +4,7 @@
 #define IO_IO_H
 
 #include <errno.h>
+#include <linux/openat2.h>
 #include <poll.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -48,8 +49,8 @@ enum io_trait {
 	IO_RETURNS_FD = 0x10,
 	IO_SLOW = 0x20,	    /* It can take seconds, so such calls may not occupy every worker. */
 	IO_MUST_RUN = 0x40, /* If no worker can be started, the loop's own thread makes the call. */
-	/* However many there are, it costs a worker as much as it costs inline. */
-	IO_INLINE_IN_BATCH = 0x80,
+	/* The checks of its inline form cost so much that one worker is quicker over a batch. */
+	IO_BATCHES = 0x80,
 };
 
 enum io_pool {
@@ -79,6 +80,16 @@ enum io_state {
 	IO_DONE,      /* It has its result, and its task is queued. */
 };
 
+/* What an io needs, which decides where it runs. */
+enum io_need {
+	NEEDS_NOTHING, /* It has been made inline. */
+	NEEDS_PEER,    /* It waits for a descriptor that can be polled, as any engine can. */
+	NEEDS_DISK,    /* It waits for storage. The engine takes it if it can, or else a worker. */
+	NEEDS_THREAD,  /* It may be quick, but the kernel does not promise that. */
+	NEEDS_DEVICE,  /* It is for a character device, and a worker waits for that. */
+	NEEDS_UNKNOWN, /* It goes to a worker as part of a batch, without being looked at. */
+};
+
 /* The arguments of file calls, which are too many to keep in every io. */
 struct file_args {
 	const char *path;
@@ -93,7 +104,8 @@ struct file_args {
 	int64_t size;
 	struct timespec times[2];
 	const void *data;
-	void *out; /* Where the call writes what it finds. */
+	void *out;	     /* Where the call writes what it finds. */
+	struct open_how how; /* The engine's, for an open. */
 };
 
 /* The io, its descriptor and all that it points to must stay valid until its task runs. */
@@ -119,9 +131,8 @@ struct io {
 
 	/* These are private to whoever carries the io out. */
 	uint8_t state;
-	bool cancelled;	      /* True if a cancel was asked for, whether or not it took effect. */
-	bool may_block;	      /* The engine must not make the call on the loop's thread. */
-	bool loads_block_map; /* The worker calls block_map_load() before it reads. */
+	uint8_t need;	/* An enum io_need. */
+	bool cancelled; /* True if a cancel was asked for, whether or not it took effect. */
 	uint8_t engine_flags;
 	uint8_t job_state;
 };
@@ -130,7 +141,7 @@ struct inline_context;
 
 /* A row of kinds.def. */
 struct io_kind_info {
-	int (*inline_form)(struct inline_context *context, struct io *io);
+	enum io_need (*inline_form)(struct inline_context *context, struct io *io);
 	int (*nowait)(struct io *io);
 	ssize_t (*blocking)(struct io *io);
 	uint8_t arguments;

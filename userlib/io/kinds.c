@@ -14,6 +14,7 @@
 /* What the quick form of a row sets. */
 #define QUICK_NOWAIT(name) .nowait = nowait_##name
 #define QUICK_INLINE(name) .inline_form = inline_##name
+#define QUICK_TRANSFER	   QUICK_NOWAIT(transfer), QUICK_INLINE(transfer)
 #define QUICK_NULL	   .nowait = NULL
 
 #define IO_KIND(name, args, flags, quick_form, pool_name, call)               \

@@ -1,4 +1,9 @@
 // SPDX-License-Identifier: MIT
+/*
+ * A sender stores its message and then loads is_asleep. The loop stores is_asleep and then loads the
+ * messages. All four are sequentially consistent, so at least one side sees the other's store: either
+ * the loop stays awake, or the sender wakes it.
+ */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -11,7 +16,6 @@ int mailbox_init(struct mailbox *mailbox)
 		return -errno;
 	pthread_mutex_init(&mailbox->lock, NULL);
 	list_init(&mailbox->posts);
-	list_init(&mailbox->finished);
 	return 0;
 }
 
@@ -21,7 +25,15 @@ void mailbox_free(struct mailbox *mailbox)
 	pthread_mutex_destroy(&mailbox->lock);
 }
 
-/* From any thread. Returns false if posts are refused. */
+/* Wake the loop if it sleeps while it has mail. It joins its workers before it frees the mailbox. */
+void mailbox_wake(struct mailbox *mailbox)
+{
+	if (mailbox->is_asleep && mailbox_has_mail(mailbox) &&
+	    atomic_exchange(&mailbox->is_asleep, false))
+		eventfd_write(mailbox->event_fd, 1);
+}
+
+/* Returns false if posts are refused. */
 bool mailbox_post(struct mailbox *mailbox, struct task *task)
 {
 	bool accepted;
@@ -30,40 +42,48 @@ bool mailbox_post(struct mailbox *mailbox, struct task *task)
 	accepted = !mailbox->is_closed;
 	if (accepted) {
 		list_append(&mailbox->posts, &task->link);
+		mailbox->has_posts = true;
 		/* This is under the lock, since the loop may be freed once it has seen the post. */
-		if (!mailbox->is_signalled)
-			eventfd_write(mailbox->event_fd, 1);
-		mailbox->is_signalled = true;
+		mailbox_wake(mailbox);
 	}
 	pthread_mutex_unlock(&mailbox->lock);
 	return accepted;
 }
 
-/* From a worker. The loop joins its workers before it frees the mailbox. */
+/* The io is the loop's from here on. The worker has to see to it that mailbox_wake() follows. */
 void mailbox_return_io(struct mailbox *mailbox, struct io *io)
 {
-	bool was_signalled;
+	struct list *link = &io->task.link;
 
-	pthread_mutex_lock(&mailbox->lock);
-	list_append(&mailbox->finished, &io->task.link);
-	was_signalled = mailbox->is_signalled;
-	mailbox->is_signalled = true;
-	pthread_mutex_unlock(&mailbox->lock);
-	if (!was_signalled)
-		eventfd_write(mailbox->event_fd, 1);
+	/* The swap releases all that the job has written to the exchange in mailbox_collect(). */
+	link->next = NULL;
+	while (!atomic_compare_exchange_weak(&mailbox->finished, &link->next, link))
+		continue;
 }
 
-/* Move all messages to @queue. Posts go first, since a job's callback may free what its posts use. */
-void mailbox_collect(struct mailbox *mailbox, struct list *queue)
+/* Ask to be woken for the next message. Returns false if there is one already. */
+bool mailbox_begin_sleep(struct mailbox *mailbox)
 {
-	pthread_mutex_lock(&mailbox->lock);
-	list_append_all(queue, &mailbox->posts);
-	while (!list_empty(&mailbox->finished)) {
-		struct io *io = to_io(mailbox->finished.next);
+	mailbox->is_asleep = true;
+	return !mailbox_has_mail(mailbox);
+}
 
-		io_finish(queue, io, io->result);
+/*
+ * Append the posts to @posts, and put the ios on @ios, which is empty, oldest first. The ios are taken
+ * first, so none comes before a post that its job has made.
+ */
+void mailbox_collect(struct mailbox *mailbox, struct list *posts, struct list *ios)
+{
+	for (struct list *link = atomic_exchange(&mailbox->finished, NULL), *next; link;
+	     link = next) {
+		next = link->next;
+		list_prepend(ios, link);
 	}
-	mailbox->is_signalled = false;
+	if (!mailbox->has_posts)
+		return;
+	pthread_mutex_lock(&mailbox->lock);
+	list_append_all(posts, &mailbox->posts);
+	mailbox->has_posts = false;
 	pthread_mutex_unlock(&mailbox->lock);
 }
 

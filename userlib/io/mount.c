@@ -14,16 +14,10 @@
 static const struct {
 	const char *name;
 	enum storage storage;
-	bool has_block_maps;
 } known_types[] = {
-	{ .name = "ext2", .storage = STORAGE_DISK, .has_block_maps = true },
-	{ .name = "ext3", .storage = STORAGE_DISK, .has_block_maps = true },
-	{ .name = "ext4", .storage = STORAGE_DISK, .has_block_maps = true },
-	{ .name = "xfs", .storage = STORAGE_DISK, .has_block_maps = true },
-	{ .name = "btrfs", .storage = STORAGE_DISK },
-	{ .name = "f2fs", .storage = STORAGE_DISK },
-	{ .name = "tmpfs", .storage = STORAGE_MEMORY },
-	{ .name = "overlay", .storage = STORAGE_OVERLAY },
+	{ "ext2", STORAGE_DISK },    { "ext3", STORAGE_DISK },	     { "ext4", STORAGE_DISK },
+	{ "xfs", STORAGE_DISK },     { "btrfs", STORAGE_DISK },	     { "f2fs", STORAGE_DISK },
+	{ "tmpfs", STORAGE_MEMORY }, { "overlay", STORAGE_OVERLAY },
 };
 
 /*
@@ -37,14 +31,9 @@ static bool supports_chattr(const struct mount *mount)
 
 static void set_type(struct mount *mount, const char *type)
 {
-	bool is_fuse = !strncmp(type, "fuse", strlen("fuse")) || !strcmp(type, "virtiofs");
-
-	mount->storage = is_fuse ? STORAGE_UNKNOWN : STORAGE_OTHER;
 	for (size_t i = 0; i < ARRAY_SIZE(known_types) && supports_chattr(mount); i++) {
-		if (!strcmp(type, known_types[i].name)) {
+		if (!strcmp(type, known_types[i].name))
 			mount->storage = known_types[i].storage;
-			mount->has_block_maps = known_types[i].has_block_maps;
-		}
 	}
 }
 
@@ -84,12 +73,12 @@ static int find_in_mountinfo(struct mount *mount)
 }
 
 /* Returns false if a shortage has kept it from finding out, so that a later try may do better. */
-static bool identify(struct mount *mount, int fd)
+static bool identify(struct mount *mount, int fd, const char *path)
 {
 	struct statx st;
 	int found;
 
-	if (statx(fd, "", FROM_MEMORY, STATX_MNT_ID, &st))
+	if (statx(fd, path, FROM_MEMORY, STATX_MNT_ID, &st))
 		return false;
 	mount->listed_id = st.stx_mnt_id;
 	found = find_in_mountinfo(mount);
@@ -98,7 +87,7 @@ static bool identify(struct mount *mount, int fd)
 	if (found > 0)
 		return true;
 	/* The mount of a memfd is not listed, nor is the one that holds the root of a chroot. */
-	if (fcntl(fd, F_GET_SEALS) >= 0)
+	if (!path[0] && is_in_memory(fd))
 		mount->storage = STORAGE_MEMORY;
 	else if (supports_chattr(mount) && mount->dev_major)
 		mount->storage = STORAGE_DISK;
@@ -106,7 +95,8 @@ static bool identify(struct mount *mount, int fd)
 }
 
 /* Returns NULL if the mount cannot be identified now. */
-static const struct mount *look_up(struct mount_table *table, int fd, const struct statx *st)
+static const struct mount *look_up(struct mount_table *table, int fd, const char *path,
+				   const struct statx *st)
 {
 	struct mount *mount = table->mounts, new;
 
@@ -121,24 +111,21 @@ static const struct mount *look_up(struct mount_table *table, int fd, const stru
 		.dev_major = st->stx_dev_major,
 		.has_unique_id = st->stx_mask & STATX_MNT_ID_UNIQUE,
 	};
-	if (!identify(&new, fd))
+	if (!identify(&new, fd, path))
 		return NULL;
 	mount = &table->mounts[table->nr_added++ % MAX_MOUNTS];
 	*mount = new;
 	return mount;
 }
 
-/*
- * Fill in @st as statx() would for @mask, if the mount is local. On any other, its contents may be
- * out of date. Returns what holds the file, which is valid until the next call.
- */
-const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mask, struct statx *st)
+static const struct mount *find_mount(struct mount_table *table, int fd, const char *path,
+				      unsigned int mask, struct statx *st)
 {
 	static const struct mount unknown, device = { .storage = STORAGE_DEVICE },
 					   none = { .storage = STORAGE_NONE };
 	const struct mount *mount;
 
-	if (statx(fd, "", FROM_MEMORY, mask | STATX_TYPE | STATX_MNT_ID_UNIQUE, st))
+	if (statx(fd, path, FROM_MEMORY, mask | STATX_TYPE | STATX_MNT_ID_UNIQUE, st))
 		return &unknown;
 	if (mode_is_pollable(st->stx_mode))
 		return &none;
@@ -146,7 +133,7 @@ const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mas
 		return &device;
 	if (!(st->stx_mask & (STATX_MNT_ID | STATX_MNT_ID_UNIQUE)))
 		return &unknown;
-	mount = look_up(table, fd, st);
+	mount = look_up(table, fd, path, st);
 	if (!mount)
 		return &unknown;
 	st->stx_mask = (st->stx_mask & ~STATX_MNT_ID_UNIQUE) | STATX_MNT_ID;
@@ -154,9 +141,32 @@ const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mas
 	return mount;
 }
 
+/*
+ * Fill in @st as statx() would for @mask, if the mount is local. On any other, its contents may be
+ * out of date. Returns what holds the file, which is valid until the next call on the table.
+ */
+const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mask, struct statx *st)
+{
+	return find_mount(table, fd, "", mask, st);
+}
+
+/* The mount at which a lookup of @path starts. */
+const struct mount *mount_at_start(struct mount_table *table, int dirfd, const char *path)
+{
+	struct statx st;
+
+	return find_mount(table, dirfd, path[0] == '/' ? "/" : "", 0, &st);
+}
+
 static bool is_later(struct statx_timestamp a, struct statx_timestamp b)
 {
 	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+/* Whether its access time shows that the file has been read since it was last changed. */
+bool was_read_since_change(const struct statx *st)
+{
+	return is_later(st->stx_atime, st->stx_mtime) && is_later(st->stx_atime, st->stx_ctime);
 }
 
 /* A new access time goes through the journal, which can wait for the disk despite RWF_NOWAIT. */
@@ -164,7 +174,6 @@ bool read_updates_atime(const struct mount *mount, const struct statx *st)
 {
 	if (mount->storage == STORAGE_MEMORY || mount->atime == ATIME_NEVER)
 		return false;
-	return mount->atime == ATIME_ALWAYS || !is_later(st->stx_atime, st->stx_mtime) ||
-	       !is_later(st->stx_atime, st->stx_ctime) ||
+	return mount->atime == ATIME_ALWAYS || !was_read_since_change(st) ||
 	       time(NULL) - st->stx_atime.tv_sec >= SEC_PER_DAY;
 }

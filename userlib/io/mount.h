@@ -6,6 +6,7 @@
 #ifndef IO_MOUNT_H
 #define IO_MOUNT_H
 
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -17,8 +18,7 @@
 #define MAX_MOUNTS 64
 
 enum storage {
-	STORAGE_UNKNOWN, /* It is FUSE or unidentified, so even a poll can wait. */
-	STORAGE_OTHER,	 /* Any call can wait, as on NFS or /proc. */
+	STORAGE_OTHER, /* Any call can wait, as on FUSE, NFS or /proc. */
 	STORAGE_OVERLAY, /* The file is in a local layer, but the overlay cannot tell what is cached. */
 	STORAGE_DISK,	/* A local file system that honours RWF_NOWAIT for reads. */
 	STORAGE_MEMORY, /* tmpfs. It can wait only for swap, as any memory can. */
@@ -40,7 +40,6 @@ struct mount {
 	enum storage storage;
 	enum atime_rule atime;
 	bool has_unique_id;
-	bool has_block_maps; /* See block_map.h. */
 };
 
 /* The mounts that a loop has met. A zeroed table is empty. */
@@ -51,6 +50,8 @@ struct mount_table {
 
 const struct mount *mount_of(struct mount_table *table, int fd, unsigned int mask,
 			     struct statx *st);
+const struct mount *mount_at_start(struct mount_table *table, int dirfd, const char *path);
+bool was_read_since_change(const struct statx *st);
 bool read_updates_atime(const struct mount *mount, const struct statx *st);
 
 /* Whether the file system keeps all that stat() reports in memory, while the file is in use. */
@@ -58,6 +59,25 @@ static inline bool mount_is_local(const struct mount *mount)
 {
 	return mount->storage == STORAGE_DISK || mount->storage == STORAGE_MEMORY ||
 	       mount->storage == STORAGE_OVERLAY;
+}
+
+/* An overlay has to open the file in one of its layers too. */
+static inline bool mount_opens_inline(const struct mount *mount)
+{
+	return mount->storage == STORAGE_DISK || mount->storage == STORAGE_MEMORY;
+}
+
+/* Only files in memory have seals. */
+static inline bool is_in_memory(int fd)
+{
+	return fcntl(fd, F_GET_SEALS) >= 0;
+}
+
+/* A read on tmpfs has no RWF_NOWAIT to guard it, so there the mount must be beyond doubt. */
+static inline bool mount_reads_inline(const struct mount *mount, int fd)
+{
+	return mount->storage == STORAGE_DISK ||
+	       (mount->storage == STORAGE_MEMORY && (mount->has_unique_id || is_in_memory(fd)));
 }
 
 #endif

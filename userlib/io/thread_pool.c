@@ -1,11 +1,19 @@
 // SPDX-License-Identifier: MIT
-#include <stdatomic.h>
+#include <linux/futex.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "io/thread_pool.h"
 #include "util/thread.h"
 
-#define MAX_PEER_WAITS 1024
+#define MAX_PEER_WAITS	1024
+#define CANCEL_CHECK_MS 20
+
+/* A job that takes this long is presumed to be waiting, so that others gain by another worker. */
+#define SLOW_JOB_NS FIN_US(20)
+/* The longest that a job which proves slow holds up others. */
+#define WATCHDOG_NS FIN_US(500)
 
 enum job_state {
 	JOB_HELD,
@@ -16,8 +24,10 @@ enum job_state {
 
 /* The pool frees a worker when it joins it. One that is abandoned is detached, and frees itself. */
 struct worker {
-	struct list link; /* On the pool's workers or retired, under its lock. */
-	bool is_retired;  /* Under that lock too. */
+	struct list link; /* On the pool's workers or retired. */
+	struct list sleep_link;
+	atomic_uint is_asleep; /* A futex, which is 1 while it is on the pool's sleepers. */
+	bool is_retired;       /* Under the pool's lock. */
 	pthread_t thread;
 	struct thread_pool *pool;
 	/* Set to the job under the pool's lock. Whoever clears it, worker or pool, has the job. */
@@ -25,6 +35,7 @@ struct worker {
 
 	/* These are the thread's own. */
 	struct io *job;
+	uint64_t now_ns; /* When it last read the clock. */
 	bool waits_for_peer;
 	bool is_abandoned;
 };
@@ -48,12 +59,18 @@ static bool has_job_to_take(const struct thread_pool *pool)
 	return !list_empty(&pool->queue) && pool->nr_running < thread_limit(pool);
 }
 
+/* The count orders nothing, since a spinning worker takes the lock before it uses the queue. */
+static void count_queued(struct thread_pool *pool, int change)
+{
+	atomic_store_explicit(&pool->nr_queued, pool->nr_queued + change, memory_order_relaxed);
+}
+
 static void enqueue(struct thread_pool *pool, struct io *io)
 {
 	io->job_state = JOB_QUEUED;
-	pool->nr_jobs++;
 	pool->nr_slow += io_has(io, IO_SLOW);
 	list_append(&pool->queue, &io->task.link);
+	count_queued(pool, 1);
 }
 
 /* Slow jobs leave a quarter of the workers, rounded up, for the others. A single worker is shared. */
@@ -72,76 +89,215 @@ static void end_slow_job(struct thread_pool *pool, const struct io *io)
 		enqueue(pool, to_io(list_pop(&pool->held)));
 }
 
-/* Wake one worker, which wakes the next if jobs remain. Short jobs are often finished by then. */
-static void unlock_and_wake(struct thread_pool *pool)
+/* How long one worker would take to empty the queue. */
+static uint64_t backlog_ns(const struct thread_pool *pool)
 {
-	bool wakes = pool->nr_sleeping && !pool->is_waking && has_job_to_take(pool);
-
-	pool->is_waking |= wakes;
-	pthread_mutex_unlock(&pool->lock);
-	if (wakes)
-		pthread_cond_signal(&pool->has_job);
+	return (uint64_t)pool->nr_queued * pool->job_ns;
 }
 
-/* Returns false when the worker is to end. */
-static bool take_job(struct worker *worker)
+/* Whether a running worker can be expected to come for the next job in a moment. */
+static bool is_moving(const struct thread_pool *pool, uint64_t now_ns)
+{
+	return pool->last_taker && pool->job_ns < SLOW_JOB_NS &&
+	       now_ns < pool->taken_ns + SLOW_JOB_NS;
+}
+
+/* Whether the queued jobs would end much sooner if one more worker were running. */
+static bool needs_help(const struct thread_pool *pool, uint64_t now_ns)
+{
+	if (!is_moving(pool, now_ns))
+		return true;
+	return pool->nr_running < pool->nr_cpus &&
+	       backlog_ns(pool) > pool->nr_running * 3 * WAKE_DELAY_NS;
+}
+
+/* Returns false if there is no watchdog. The next worker to fall asleep then becomes it. */
+static bool leave_to_watchdog(struct thread_pool *pool)
+{
+	pool->needs_watchdog = true;
+	return pool->watchdog;
+}
+
+static void end_sleep(struct thread_pool *pool, struct worker *worker)
+{
+	list_remove(&worker->sleep_link);
+	/* The sleeper takes the lock before it acts on this. */
+	atomic_store_explicit(&worker->is_asleep, 0, memory_order_relaxed);
+	if (pool->watchdog == worker)
+		pool->watchdog = NULL;
+	pool->nr_searching++;
+}
+
+/* The worker may have ended by now. A futex is only an address to the kernel, so that is harmless. */
+static void wake(atomic_uint *futex)
+{
+	syscall(SYS_futex, futex, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+/*
+ * Whoever has changed the pool unlocks it with this. So while there is a job to take, a worker is
+ * searching, or the watchdog is due to look, or no worker sleeps.
+ */
+static void unlock_and_wake(struct thread_pool *pool, uint64_t now_ns)
+{
+	atomic_uint *futex = NULL;
+
+	if (has_job_to_take(pool) && !pool->nr_searching && !list_empty(&pool->sleepers) &&
+	    (needs_help(pool, now_ns) || !leave_to_watchdog(pool))) {
+		struct worker *worker = container_of(pool->sleepers.next, struct worker,
+						     sleep_link);
+
+		end_sleep(pool, worker);
+		futex = &worker->is_asleep;
+	}
+	pthread_mutex_unlock(&pool->lock);
+	if (futex)
+		wake(futex);
+}
+
+/* The caller has the lock before and after, and counts as searching. */
+static void sleep_until_woken(struct worker *worker)
+{
+	static const struct timespec period = { .tv_nsec = WATCHDOG_NS };
+	struct thread_pool *pool = worker->pool;
+	bool is_watchdog = !pool->watchdog && (pool->needs_watchdog || has_job_to_take(pool));
+
+	pool->nr_searching--;
+	atomic_store_explicit(&worker->is_asleep, 1, memory_order_relaxed);
+	if (is_watchdog) {
+		pool->watchdog = worker;
+		pool->needs_watchdog = false;
+		list_append(&pool->sleepers, &worker->sleep_link);
+	} else {
+		list_prepend(&pool->sleepers, &worker->sleep_link);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	mailbox_wake(pool->mailbox);
+	syscall(SYS_futex, &worker->is_asleep, FUTEX_WAIT_PRIVATE, 1, is_watchdog ? &period : NULL,
+		NULL, 0);
+	pthread_mutex_lock(&pool->lock);
+	worker->now_ns = spin_now();
+	if (!worker->is_asleep)
+		return;
+	end_sleep(pool, worker);
+	/* More of the jobs behind a slow one may be slow, so have each of the next wake a worker. */
+	if (has_job_to_take(pool) && !is_moving(pool, worker->now_ns))
+		pool->job_ns = 2 * SLOW_JOB_NS;
+}
+
+/* The caller has the lock before and after, and counts as searching. */
+static void spin_for_job(struct worker *worker)
+{
+	struct thread_pool *pool = worker->pool;
+	uint64_t began_ns = worker->now_ns;
+	bool has_job;
+
+	pthread_mutex_unlock(&pool->lock);
+	mailbox_wake(pool->mailbox);
+	do {
+		cpu_relax();
+		has_job = atomic_load_explicit(&pool->nr_queued, memory_order_relaxed);
+		worker->now_ns = spin_now();
+	} while (!has_job && worker->now_ns - began_ns < SPIN_NS);
+	spin_ended(pool->spin, min_time(worker->now_ns - began_ns, SPIN_NS), has_job);
+	pthread_mutex_lock(&pool->lock);
+}
+
+/* Only one worker spins, and only where the loop can run meanwhile. */
+static bool may_spin(const struct worker *worker)
 {
 	struct thread_pool *pool = worker->pool;
 
-	pthread_mutex_lock(&pool->lock);
-	pool->nr_running -= !!worker->job;
-	worker->job = NULL;
-	while (!has_job_to_take(pool) && !worker->is_retired) {
-		pool->nr_sleeping++;
-		pthread_cond_wait(&pool->has_job, &pool->lock);
-		pool->nr_sleeping--;
-		pool->is_waking = false;
+	return list_empty(&pool->queue) && pool->nr_searching == 1 && pool->nr_cpus > 1 &&
+	       !is_moving(pool, worker->now_ns) && spin_is_allowed(pool->spin);
+}
+
+/*
+ * Whether a result that has just been returned can wait for some more. The loop is woken in time to
+ * refill the queue before it is empty, unless it would then only take the CPU from the worker.
+ */
+static bool can_delay_result(struct thread_pool *pool, uint64_t now_ns)
+{
+	return is_moving(pool, now_ns) &&
+	       (pool->nr_cpus == 1 || backlog_ns(pool) > WAKE_DELAY_NS) && leave_to_watchdog(pool);
+}
+
+/* The caller has the lock, which this releases, and counts as searching. Returns NULL to end. */
+static struct io *take_job(struct worker *worker, bool has_run_one)
+{
+	struct thread_pool *pool = worker->pool;
+	bool delays_result = false;
+
+	if (has_run_one && may_spin(worker))
+		spin_for_job(worker);
+	while (!worker->is_retired &&
+	       !(has_job_to_take(pool) && (has_run_one || needs_help(pool, worker->now_ns)))) {
+		sleep_until_woken(worker);
+		has_run_one = false;
 	}
-	if (!worker->is_retired) {
-		worker->job = to_io(list_pop(&pool->queue));
+	pool->nr_searching--;
+	worker->job = worker->is_retired ? NULL : to_io(list_pop(&pool->queue));
+	if (worker->job) {
 		worker->job->job_state = JOB_TAKEN;
+		count_queued(pool, -1);
 		pool->nr_running++;
+		pool->taken_ns = worker->now_ns;
+		pool->last_taker = io_has(worker->job, IO_SLOW) ? NULL : worker;
+		delays_result = has_run_one && can_delay_result(pool, worker->now_ns);
 	}
-	unlock_and_wake(pool);
+	unlock_and_wake(pool, worker->now_ns);
+	if (!delays_result)
+		mailbox_wake(pool->mailbox);
 	return worker->job;
 }
 
-/* Decrement nr_jobs first, so that a job which the callback submits starts no new thread. */
+/*
+ * This takes the lock. The result is returned under it, so the watchdog cannot miss one that is left
+ * to it, and a job that the callback submits finds this worker free.
+ */
 static void return_job(struct worker *worker)
 {
 	struct thread_pool *pool = worker->pool;
+	uint64_t began_ns = worker->now_ns, took_ns;
 
-	pool->nr_jobs--;
-	if (worker->waits_for_peer || io_has(worker->job, IO_SLOW)) {
-		pthread_mutex_lock(&pool->lock);
-		if (worker->waits_for_peer)
-			pool->nr_peer_waits--;
-		else
-			end_slow_job(pool, worker->job);
-		pthread_mutex_unlock(&pool->lock);
-	}
+	worker->now_ns = spin_now();
+	/* The cap keeps one job that was preempted from making all look slow. */
+	took_ns = min_time(worker->now_ns - began_ns, 4 * SLOW_JOB_NS);
+	pthread_mutex_lock(&pool->lock);
+	pool->job_ns = (7 * pool->job_ns + took_ns) / 8;
+	pool->nr_running--;
+	pool->nr_searching++;
+	if (pool->last_taker == worker)
+		pool->last_taker = NULL;
+	if (worker->waits_for_peer)
+		pool->nr_peer_waits--;
+	else
+		end_slow_job(pool, worker->job);
 	worker->waits_for_peer = false;
 	mailbox_return_io(pool->mailbox, worker->job);
 }
 
 static void *run_worker(void *arg)
 {
-	current = arg;
-	while (take_job(current)) {
-		int result = io_result_of(io_kinds[current->job->kind].blocking(current->job));
+	struct worker *worker = current = arg;
 
-		if (current->is_abandoned) {
-			free(current);
+	pthread_mutex_lock(&worker->pool->lock);
+	worker->now_ns = spin_now();
+	for (struct io *io = take_job(worker, false); io; io = take_job(worker, true)) {
+		int result = io_result_of(io_kinds[io->kind].blocking(io));
+
+		if (worker->is_abandoned) {
+			free(worker);
 			break;
 		}
-		current->job->result = result;
-		return_job(current);
+		io->result = result;
+		return_job(worker);
 	}
 	current = NULL;
 	return NULL;
 }
 
-/* The worker inherits the restrictions of the calling thread. */
+/* The worker inherits the restrictions of the calling thread, and its CPUs. */
 static int start_worker(struct thread_pool *pool)
 {
 	struct worker *worker = calloc(1, sizeof(*worker));
@@ -157,37 +313,60 @@ static int start_worker(struct thread_pool *pool)
 	}
 	list_append(&pool->workers, &worker->link);
 	pool->nr_threads++;
+	pool->nr_searching++;
+	pool->nr_cpus = thread_count_cpus();
 	return 0;
 }
 
-/* Start a worker if @nr_jobs are more than there are workers for, and the limit allows it. */
-static int grow(struct thread_pool *pool, uint32_t nr_jobs)
+/* Start workers until there are @nr_wanted, or as many as the limit allows. */
+static int grow(struct thread_pool *pool, uint32_t nr_wanted)
 {
-	if (nr_jobs <= pool->nr_threads || pool->nr_threads >= thread_limit(pool))
-		return 0;
-	return start_worker(pool);
+	int err = 0;
+
+	while (!err && pool->nr_threads < min_size(nr_wanted, thread_limit(pool)))
+		err = start_worker(pool);
+	return err;
 }
 
-/* Returns how many workers it started. Fails only if the pool has none and cannot start one. */
-int thread_pool_submit(struct thread_pool *pool, struct io *io)
+/* Takes all of @ios, unless it fails. It does so only if it has no worker and cannot start one. */
+int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
+		       struct hand_off *hand_off)
 {
-	int result = 0;
+	uint32_t nr_before;
+	int err;
 
 	pthread_mutex_lock(&pool->lock);
-	if (io_has(io, IO_SLOW) && !has_room_for_slow_job(pool)) {
-		io->job_state = JOB_HELD;
-		list_append(&pool->held, &io->task.link);
-	} else {
-		uint32_t nr_before = pool->nr_threads;
+	nr_before = pool->nr_threads;
+	hand_off->spin_ns = SPIN_NS + (pool->nr_searching || pool->last_taker ? 0 : WAKE_DELAY_NS);
+	err = grow(pool, 1);
+	while (!err && !list_empty(ios)) {
+		struct io *io = to_io(list_pop(ios));
 
-		result = grow(pool, pool->nr_jobs + 1);
-		if (pool->nr_threads) {
-			result = (int)(pool->nr_threads - nr_before);
+		if (io_has(io, IO_SLOW) && !has_room_for_slow_job(pool)) {
+			io->job_state = JOB_HELD;
+			list_append(&pool->held, &io->task.link);
+		} else {
 			enqueue(pool, io);
 		}
 	}
-	unlock_and_wake(pool);
-	return result;
+	grow(pool, pool->nr_queued + pool->nr_running);
+	hand_off->has_new_workers = pool->nr_threads > nr_before;
+	if (pool->nr_cpus <= 1 || backlog_ns(pool) > SPIN_NS)
+		hand_off->spin_ns = 0;
+	unlock_and_wake(pool, now_ns);
+	return err;
+}
+
+/* Whether a quick job that is submitted now can be expected not to wait behind slow ones. */
+bool thread_pool_keeps_up(struct thread_pool *pool)
+{
+	bool keeps_up;
+
+	pthread_mutex_lock(&pool->lock);
+	keeps_up = !pool->nr_running ||
+		   (pool->job_ns < SLOW_JOB_NS && pool->nr_running <= pool->max_threads / 2);
+	pthread_mutex_unlock(&pool->lock);
+	return keeps_up;
 }
 
 /* Returns true if no worker had taken the io, which is then the caller's to finish. */
@@ -201,13 +380,13 @@ bool thread_pool_cancel(struct thread_pool *pool, struct io *io)
 		list_remove(&io->task.link);
 	} else if (state == JOB_QUEUED) {
 		list_remove(&io->task.link);
-		pool->nr_jobs--;
+		count_queued(pool, -1);
 		end_slow_job(pool, io);
 	} else {
 		/* The job reads this without the lock. */
 		__atomic_store_n(&io->job_state, JOB_CANCELLED, __ATOMIC_RELAXED);
 	}
-	unlock_and_wake(pool);
+	unlock_and_wake(pool, spin_now());
 	return state == JOB_HELD || state == JOB_QUEUED;
 }
 
@@ -230,7 +409,6 @@ static bool abandon_on(struct thread_pool *pool, struct list *workers, struct io
 		pthread_detach(thread);
 		pool->nr_threads -= workers == &pool->workers;
 		pool->nr_running--;
-		pool->nr_jobs--;
 		end_slow_job(pool, io);
 		return true;
 	}
@@ -248,7 +426,7 @@ bool thread_pool_abandon(struct thread_pool *pool, struct io *io)
 
 	pthread_mutex_lock(&pool->lock);
 	is_ours = abandon_on(pool, &pool->workers, io) || abandon_on(pool, &pool->retired, io);
-	unlock_and_wake(pool);
+	unlock_and_wake(pool, spin_now());
 	return is_ours;
 }
 
@@ -256,10 +434,15 @@ bool thread_pool_abandon(struct thread_pool *pool, struct io *io)
 static void retire(struct thread_pool *pool, uint32_t count)
 {
 	for (pool->nr_threads -= count; count; count--) {
-		to_worker(pool->workers.next)->is_retired = true;
-		list_move_to_end(&pool->retired, pool->workers.next);
+		struct worker *worker = to_worker(pool->workers.next);
+
+		worker->is_retired = true;
+		list_move_to_end(&pool->retired, &worker->link);
+		if (worker->is_asleep) {
+			end_sleep(pool, worker);
+			wake(&worker->is_asleep);
+		}
 	}
-	pthread_cond_broadcast(&pool->has_job);
 }
 
 /* Only the loop's thread changes the list, so it needs no lock to read it. */
@@ -286,8 +469,7 @@ int thread_pool_renew(struct thread_pool *pool)
 	join_retired(pool, pthread_tryjoin_np);
 	pthread_mutex_lock(&pool->lock);
 	nr_old = pool->nr_threads;
-	/* A slow job that is just ending has left nr_jobs, but may yet make room for a held one. */
-	nr_wanted = min_size(nr_old, pool->nr_jobs + pool->nr_slow);
+	nr_wanted = min_size(nr_old, pool->nr_queued + pool->nr_running);
 	while (!err && pool->nr_threads < nr_old + nr_wanted)
 		err = start_worker(pool);
 	if (pool->nr_threads > nr_old)
@@ -299,13 +481,18 @@ int thread_pool_renew(struct thread_pool *pool)
 }
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
-		      struct mailbox *mailbox)
+		      struct mailbox *mailbox, struct spin_account *spin)
 {
-	*pool = (struct thread_pool){ .name = name,
-				      .mailbox = mailbox,
-				      .max_threads = max_threads };
-	pthread_mutex_init(&pool->lock, NULL);
-	pthread_cond_init(&pool->has_job, NULL);
+	*pool = (struct thread_pool){
+		.name = name,
+		.mailbox = mailbox,
+		.spin = spin,
+		.max_threads = max_threads,
+		/* It is held for far less time than a sleep would take. */
+		.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+		.job_ns = SLOW_JOB_NS,
+	};
+	list_init(&pool->sleepers);
 	list_init(&pool->queue);
 	list_init(&pool->held);
 	list_init(&pool->workers);
@@ -328,7 +515,7 @@ bool job_is_cancelled(void)
 }
 
 /* The job waits for a peer, perhaps for ever, so the pool may start another worker in its place. */
-void job_note_peer_wait(void)
+static void note_peer_wait(void)
 {
 	struct thread_pool *pool = current->pool;
 
@@ -340,8 +527,25 @@ void job_note_peer_wait(void)
 	end_slow_job(pool, current->job);
 	/* A retired worker would hand down its own rights, and has been replaced already. */
 	if (!current->is_retired)
-		grow(pool, pool->nr_jobs);
-	unlock_and_wake(pool);
+		grow(pool, pool->nr_queued + pool->nr_running);
+	unlock_and_wake(pool, spin_now());
+}
+
+/* A cancel does not interrupt a worker's system call, so the wait is cut into short ones. */
+int job_wait_for_peer(int fd, short events)
+{
+	struct pollfd request = { .fd = fd, .events = events };
+
+	do {
+		int ready = poll(&request, 1, CANCEL_CHECK_MS);
+
+		if (ready > 0)
+			return 0;
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+		note_peer_wait();
+	} while (!job_is_cancelled());
+	return -ECANCELED;
 }
 
 /*

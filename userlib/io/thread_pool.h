@@ -1,34 +1,57 @@
 /* SPDX-License-Identifier: MIT */
-/* Workers that make blocking calls. One is started when a job would otherwise have to wait. */
+/*
+ * Workers that make blocking calls. One is started for each job, up to a limit, but one is woken only
+ * if a job would otherwise wait for longer than that takes.
+ *
+ * So a single worker runs through a queue of quick jobs, and wakes the loop once, near the end. In
+ * case one of them proves slow, a second worker sleeps with a timeout meanwhile. That is the watchdog.
+ * It passes on the results that are waiting, and takes over the queue.
+ */
 #ifndef IO_THREAD_POOL_H
 #define IO_THREAD_POOL_H
 
 #include "io/mailbox.h"
+#include "io/spin.h"
 
 struct thread_pool {
 	const char *name;	 /* Its threads have this name. */
 	struct mailbox *mailbox; /* Finished jobs go there. */
+	struct spin_account *spin;
 	uint32_t max_threads;
-	_Atomic uint32_t nr_jobs; /* Those that are queued or running. */
 
-	/* Guards all members below, and the link and job_state of each io on these lists. */
+	/* Guards all members below, the workers' links, and the link and job_state of each io here. */
 	pthread_mutex_t lock;
-	pthread_cond_t has_job;
 	struct list queue;
+	_Atomic uint32_t nr_queued; /* A spinning worker reads it without the lock. */
+	uint32_t nr_running;	    /* Jobs that workers have taken, retired workers too. */
+	uint32_t nr_searching;	    /* Workers that are awake, and about to look at the queue. */
+	uint32_t job_ns;	    /* How long a job has lately taken, on average. */
+	uint64_t taken_ns;	    /* When the last job was taken. */
+	struct worker *last_taker;  /* Who runs that job, unless it has ended or is IO_SLOW. */
+	struct worker *watchdog;
+	bool needs_watchdog; /* A wake-up has been left to the watchdog since it last looked. */
+
 	struct list held; /* IO_SLOW jobs that may not join the queue yet, oldest first. */
 	uint32_t nr_slow; /* IO_SLOW jobs that are queued or running, and not waiting for a peer. */
 	uint32_t nr_peer_waits; /* Running jobs that do not count against max_threads. */
-	uint32_t nr_running;	/* Jobs that workers have taken, retired workers too. */
 	struct list workers;	/* Those that take jobs. */
 	struct list retired; /* Those that end after their present job, and are yet to be joined. */
-	uint32_t nr_threads; /* The length of workers. */
-	uint32_t nr_sleeping;
-	bool is_waking; /* True while a sleeping worker has been signalled and has yet to run. */
+	struct list sleepers; /* The last to fall asleep is first, and the watchdog is last. */
+	uint32_t nr_threads;  /* The length of workers. */
+	uint32_t nr_cpus;     /* How many they may run on. */
+};
+
+/* What came of thread_pool_submit(). */
+struct hand_off {
+	bool has_new_workers;
+	uint64_t spin_ns; /* For how long it is worth polling for the results, or 0. */
 };
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
-		      struct mailbox *mailbox);
-int thread_pool_submit(struct thread_pool *pool, struct io *io);
+		      struct mailbox *mailbox, struct spin_account *spin);
+int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
+		       struct hand_off *hand_off);
+bool thread_pool_keeps_up(struct thread_pool *pool);
 bool thread_pool_cancel(struct thread_pool *pool, struct io *io);
 bool thread_pool_abandon(struct thread_pool *pool, struct io *io);
 int thread_pool_renew(struct thread_pool *pool);
@@ -36,7 +59,7 @@ void thread_pool_stop(struct thread_pool *pool);
 
 /* For a job, on its worker. */
 bool job_is_cancelled(void);
-void job_note_peer_wait(void);
+int job_wait_for_peer(int fd, short events);
 bool job_begin_abandonable(void);
 bool job_end_abandonable(void);
 

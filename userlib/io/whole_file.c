@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/block_map.h"
 #include "io/blocking.h"
 #include "io/fd.h"
 #include "io/thread_pool.h"
@@ -13,7 +12,7 @@
 #define MAX_PIECE    (8 << 20)	/* A cancel takes effect between pieces. */
 
 /* Make room for @len bytes and one more, which shows the end of the file and then holds a NUL. */
-int whole_file_reserve(struct whole_file *file, size_t len)
+static int reserve(struct whole_file *file, size_t len)
 {
 	char *data;
 
@@ -29,96 +28,100 @@ int whole_file_reserve(struct whole_file *file, size_t len)
 	return 0;
 }
 
-/* Call this before each read. Fails with -EFBIG if the file has proved too long. */
-int whole_file_make_room(struct whole_file *file)
+/* The size is only a hint, since the file may change, and those in /proc claim to be empty. */
+int whole_file_begin(struct whole_file *file)
 {
+	return reserve(file, min_size(file->st.stx_size, file->max_len));
+}
+
+/* How much the next read asks for. */
+size_t whole_file_room(const struct whole_file *file)
+{
+	return min_size(file->capacity - file->len, MAX_PIECE);
+}
+
+/* After a read of @len bytes. Returns 1 if another has to follow, 0 at the end, or an error. */
+int whole_file_add(struct whole_file *file, size_t len)
+{
+	bool had_more_room = len < whole_file_room(file);
+
+	file->len += len;
 	if (file->len > file->max_len)
 		return -EFBIG;
-	if (file->len < file->capacity)
+	if (had_more_room && file->len == file->st.stx_size)
 		return 0;
-	return whole_file_reserve(file, min_size(2 * file->len, file->max_len));
+	if (file->len < file->capacity)
+		return 1;
+	return reserve(file, min_size(2 * file->len, file->max_len)) ?: 1;
 }
 
-/* @size is only a hint, since the file may change, and those in /proc claim to be empty. */
-static int read_to_end(int fd, struct whole_file *file, size_t size)
+static int read_to_end(struct whole_file *file)
 {
-	int err = whole_file_reserve(file, min_size(size, file->max_len));
+	int result = whole_file_begin(file) ?: 1;
 
-	while (!err) {
-		size_t room = min_size(file->capacity - file->len, MAX_PIECE);
-		ssize_t len = read(fd, file->data + file->len, room);
-
-		if (len < 0 && errno == EAGAIN && (fcntl(fd, F_GETFL) & O_NONBLOCK) &&
-		    !fcntl(fd, F_SETFL, 0))
-			continue;
-		if (len <= 0)
-			return io_result_of(len);
-		file->len += len;
-		err = job_is_cancelled() ? -ECANCELED : whole_file_make_room(file);
-		/* A read that had room for more, and stopped at the file's size, has seen its end. */
-		if (file->len == size && (size_t)len < room)
-			break;
+	while (result > 0) {
+		result =
+			io_result_of(read(file->fd, file->data + file->len, whole_file_room(file)));
+		if (result == -EAGAIN && (fcntl(file->fd, F_GETFL) & O_NONBLOCK))
+			result = fcntl(file->fd, F_SETFL, 0) ? -EAGAIN : 1;
+		else if (result > 0)
+			result = job_is_cancelled() ? -ECANCELED : whole_file_add(file, result);
 	}
-	return err;
+	return result;
 }
 
-/* With O_NONBLOCK a FIFO opens without a writer, but a file that someone has a lease on does not. */
+/*
+ * Why the file is refused, or 0. An IO_READ_BENEATH takes only regular files. For the others the size
+ * proves little, unless it is large.
+ */
+int whole_file_refusal(const struct io *io, const struct statx *st)
+{
+	const struct whole_file *file = io->file->out;
+	bool is_strict = io->kind == IO_READ_BENEATH;
+
+	if (!S_ISREG(st->stx_mode))
+		return S_ISDIR(st->stx_mode) ? -EISDIR : is_strict ? -ENXIO : 0;
+	return st->stx_size > file->max_len && (is_strict || st->stx_size > LARGEST_PAGE) ? -EFBIG :
+											    0;
+}
+
+static int open_file(const struct io *io, int flags)
+{
+	if (io->kind == IO_READ_BENEATH)
+		return io_result_of(open_beneath(io->fd, io->file->path, flags, 0));
+	return io_result_of(openat(io->fd, io->file->path, flags));
+}
+
+/*
+ * With O_NONBLOCK a FIFO opens without a writer, but a file that someone has a lease on does not. An
+ * IO_READ_BENEATH reports a refusal before a lack of permission, so it looks at the file in any case.
+ */
+static int open_whole(const struct io *io, struct whole_file *file)
+{
+	int fd = open_file(io, WHOLE_FILE_FLAGS);
+
+	if (fd == -EAGAIN)
+		fd = open_file(io, WHOLE_FILE_FLAGS & ~O_NONBLOCK);
+	file->fd = fd;
+	if (fd < 0 && fd != -ENOENT && io->kind == IO_READ_BENEATH)
+		file->fd = open_file(io, O_PATH | O_CLOEXEC);
+	return fd < 0 ? fd : 0;
+}
+
 int blocking_read_file(const struct io *io)
 {
 	struct whole_file *file = io->file->out;
-	int err, fd = openat(io->fd, io->file->path, WHOLE_FILE_FLAGS);
-	struct stat st;
+	int open_err = file->fd < 0 ? open_whole(io, file) : 0, err;
 
-	if (fd < 0 && errno == EAGAIN)
-		fd = openat(io->fd, io->file->path, WHOLE_FILE_FLAGS & ~O_NONBLOCK);
-	if (fd < 0)
-		return -1;
-	if (file->loads_block_map)
-		block_map_load(fd);
-	if (fstat(fd, &st)) {
-		err = -errno;
-	} else if (mode_is_pollable(st.st_mode)) {
-		file->pollable_fd = fd;
-		return 0;
-	} else if (!S_ISREG(st.st_mode)) {
-		err = read_to_end(fd, file, 0);
-	} else if ((size_t)st.st_size > file->max_len && st.st_size > LARGEST_PAGE) {
-		err = -EFBIG;
-	} else {
-		err = read_to_end(fd, file, st.st_size);
-	}
-	close(fd);
-	return (int)set_errno(err);
-}
-
-/* Why an IO_READ_BENEATH refuses a file, or 0. This comes before the check of permissions. */
-int whole_file_check_regular(const struct whole_file *file, const struct statx *st)
-{
-	if (!S_ISREG(st->stx_mode))
-		return S_ISDIR(st->stx_mode) ? -EISDIR : -ENXIO;
-	return st->stx_size > file->max_len ? -EFBIG : 0;
-}
-
-int blocking_read_beneath(const struct io *io)
-{
-	struct whole_file *file = io->file->out;
-	const char *path = io->file->path;
-	int fd = open_beneath(io->fd, path, WHOLE_FILE_FLAGS, 0);
-	int open_err = 0, err;
-
-	if (fd < 0 && errno == EAGAIN)
-		fd = open_beneath(io->fd, path, WHOLE_FILE_FLAGS & ~O_NONBLOCK, 0);
-	if (fd < 0 && errno != ENOENT) {
-		open_err = -errno;
-		fd = open_beneath(io->fd, path, O_PATH | O_CLOEXEC, 0);
-	}
-	if (fd < 0)
-		return -1;
-	err = io_result_of(statx(fd, "", AT_EMPTY_PATH, IO_STATX_MASK, &file->st));
-	err = err ?: whole_file_check_regular(file, &file->st) ?: open_err;
-	if (!err && file->loads_block_map)
-		block_map_load(fd);
-	err = err ?: read_to_end(fd, file, file->st.stx_size);
-	close(fd);
+	if (file->fd < 0)
+		return (int)set_errno(file->fd);
+	err = io_result_of(statx(file->fd, "", AT_EMPTY_PATH, IO_STATX_MASK, &file->st));
+	err = err ?: whole_file_refusal(io, &file->st) ?: open_err;
+	if (!err && mode_is_pollable(file->st.stx_mode))
+		return (int)set_errno(WHOLE_FILE_IN_STEPS);
+	if (!err)
+		err = read_to_end(file);
+	close(file->fd);
+	file->fd = -1;
 	return (int)set_errno(err);
 }

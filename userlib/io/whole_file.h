@@ -9,6 +9,12 @@
 
 #define WHOLE_FILE_FLAGS (O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)
 
+/*
+ * The result if the rest is for the engine, because it waits for a disk or a peer. If the file is open,
+ * the owner reads and closes it with ios of its own. Otherwise it opens it, and submits this io again.
+ */
+#define WHOLE_FILE_IN_STEPS (-EINPROGRESS)
+
 /* The io's file->out points to this. */
 struct whole_file {
 	char *data; /* At first the owner's buffer. If that is too small, it becomes allocated. */
@@ -16,16 +22,16 @@ struct whole_file {
 	size_t capacity;
 	size_t len;
 	size_t max_len;
-	/* It starts as -1. A file that can be polled is left open here, for the owner to read. */
-	int pollable_fd;
-	bool loads_block_map; /* The worker loads the map, so that the next read can be inline. */
-	struct statx st;      /* An IO_READ_BENEATH sets it, from the descriptor that it reads. */
+	/* It is negative until the file is open. If a tier leaves it open, the next goes on from there. */
+	int fd;
+	bool needs_worker; /* The owner sets it if an open of its own has failed. */
+	struct statx st;   /* Of that descriptor. */
 };
 
-int whole_file_reserve(struct whole_file *file, size_t len);
-int whole_file_make_room(struct whole_file *file);
-int whole_file_check_regular(const struct whole_file *file, const struct statx *st);
+int whole_file_begin(struct whole_file *file);
+size_t whole_file_room(const struct whole_file *file);
+int whole_file_add(struct whole_file *file, size_t len);
+int whole_file_refusal(const struct io *io, const struct statx *st);
 int blocking_read_file(const struct io *io);
-int blocking_read_beneath(const struct io *io);
 
 #endif

@@ -11,7 +11,7 @@
 static bool has_work(const struct fin_loop *loop)
 {
 	return loop_has_ready_callbacks(loop) || !list_empty(&loop->idle) ||
-	       !list_empty(&loop->flush) || dispatcher_has_work(&loop->io);
+	       !list_empty(&loop->flush);
 }
 
 /* Setting a timerfd also clears it. One that keeps its time is still due, if it was. */
@@ -39,7 +39,7 @@ void embedding_enter(struct fin_loop *loop)
 void embedding_leave(struct fin_loop *loop)
 {
 	loop->embedding.left_ns = fin_now();
-	if (has_work(loop)) {
+	if (has_work(loop) || !dispatcher_begin_sleep(&loop->io)) {
 		notifier_set(&loop->io.notifier);
 		return;
 	}

@@ -39,9 +39,9 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 	opts->ring_entries = opts->ring_entries ?: 256;
 	opts->buffer_count = opts->buffer_count ?: 512;
 	opts->buffer_size = opts->buffer_size ?: 17 << 10;
-	opts->kernel_workers = opts->kernel_workers ?: 16;
+	opts->kernel_workers = opts->kernel_workers ?: 64;
 	opts->cpu_workers = opts->cpu_workers ?: from_env;
-	opts->file_workers = opts->file_workers ?: 8;
+	opts->file_workers = opts->file_workers ?: 16;
 	opts->resolver_workers = opts->resolver_workers ?: 128;
 
 	if (opts->ring_entries > 16384 || opts->buffer_size > 1 << 20 ||
@@ -231,7 +231,7 @@ int fin_loop_close(struct fin_loop *loop)
 	loop->shutting_down = true;
 	loop->refs = 0;
 	mailbox_refuse_posts(&loop->io.mailbox);
-	mailbox_collect(&loop->io.mailbox, &loop->pending);
+	dispatcher_collect(&loop->io);
 	handles_close_all(loop, false);
 	ops_cancel_all(loop);
 	err = run_out(loop);

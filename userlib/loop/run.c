@@ -152,7 +152,7 @@ int fin_loop_run(struct fin_loop *loop, enum fin_run_mode mode)
 		err = iterate(loop, mode);
 		/* A post may have come since the poll. */
 		if (!err && !loop_is_alive(loop))
-			mailbox_collect(&loop->io.mailbox, &loop->pending);
+			dispatcher_collect(&loop->io);
 	} while (!err && mode == FIN_RUN_DEFAULT && !loop->stopping && loop_is_alive(loop));
 	loop->running = false;
 	loop->stopping = false;

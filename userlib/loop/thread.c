@@ -3,7 +3,6 @@
  * Between threads: the user's own work on a worker, posts to a loop, and groups, which have one loop
  * on each of several threads and start and stop them together.
  */
-#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
@@ -190,13 +189,6 @@ static int start_member(struct fin_group *group)
 	return member->error;
 }
 
-static unsigned int count_cores(void)
-{
-	cpu_set_t allowed;
-
-	return sched_getaffinity(0, sizeof(allowed), &allowed) ? MAX_MEMBERS : CPU_COUNT(&allowed);
-}
-
 int fin_group_start(struct fin_group **result, const struct fin_group_opts *user_opts, void *ctx)
 {
 	struct fin_group_opts opts;
@@ -207,7 +199,7 @@ int fin_group_start(struct fin_group **result, const struct fin_group_opts *user
 		return err;
 	if (!opts.start || opts.loops > MAX_MEMBERS)
 		return -EINVAL;
-	opts.loops = opts.loops ?: count_cores();
+	opts.loops = opts.loops ?: thread_count_cpus();
 	group = calloc(1, sizeof(*group) + opts.loops * sizeof(struct member));
 	if (!group)
 		return -ENOMEM;

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <sched.h>
 #include <signal.h>
 
 #include "util/macros.h"
@@ -57,4 +58,12 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 int thread_start_small(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
 {
 	return start(thread, name, SMALL_STACK_SIZE, run, arg);
+}
+
+/* The call fails if the machine has more CPUs than the set can hold. */
+unsigned int thread_count_cpus(void)
+{
+	cpu_set_t allowed;
+
+	return sched_getaffinity(0, sizeof(allowed), &allowed) ? CPU_SETSIZE : CPU_COUNT(&allowed);
 }

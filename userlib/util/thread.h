@@ -10,4 +10,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), v
 /* This is for a thread that only makes system calls, of which there can be thousands. */
 int thread_start_small(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 
+/* How many CPUs the calling thread may run on. */
+unsigned int thread_count_cpus(void);
+
 #endif

@@ -135,7 +135,7 @@ void address_space_divide(struct fin_loop_opts *worker_opts)
 
 	/* Further threads may take half of what is left, and connections have the other half. */
 	threads = 1 + (unused - needed) / 2 / (config.workers * count_pools() * STACK_BYTES);
-	worker_opts->file_workers = at_most(threads, 8);
+	worker_opts->file_workers = at_most(threads, 16);
 	worker_opts->cpu_workers = at_most(threads, 4);
 	worker_opts->resolver_workers = at_most(threads, 128);
 }
