@@ -18,6 +18,7 @@ Figures = dict[str, float]
 
 BLOCK = 4096
 BLOCKS = 1024
+MAX_DEPTH = 64  # as in lib/chains.h
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
 
@@ -35,6 +36,10 @@ def fill_blocks(directory: Path, count: int) -> None:
     for n, block in enumerate(blocks):
         (directory / f"small-{n}").write_bytes(block)
     (directory / "large").write_bytes(b"".join(blocks))
+    for n in range(MAX_DEPTH):
+        written = directory / f"written-{n}"
+        written.write_bytes(blocks[n])
+        written.chmod(0o666)
 
 
 def free_port() -> int:

@@ -34,7 +34,7 @@ struct chain {
 
 	uint32_t block;
 	uint64_t started_ns; /* It is set only if this operation is being timed. */
-	char own_path[16];
+	char own_path[24];
 };
 
 /* Each contender defines these. */
