@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // node node.js KIND DEPTH - for each line of input, make file calls for that many milliseconds, and
-// print the figures as a line of JSON. Every 4 bytes of the file small-N hold the number N.
+// print the figures as a line of JSON. Every 4 bytes of small-N and large-N hold the number N.
 //
 // node node.js http - print a port, and serve a file there. Each line of input prints the figures
 // since the line before.
@@ -13,27 +13,32 @@ const readline = require('readline');
 
 const BLOCK = 4096;
 const FILES = 1024;
+const [LARGE_SIZE, LARGE_FILES] = [65536, 64];
 const STREAM_SIZE = 10_000_000;
 const [kind, depth] = [process.argv[2], Number(process.argv[3])];
 const names = Array.from({ length: FILES }, (_, n) => `small-${n}`);
 const block = Buffer.alloc(BLOCK, 1);
-const written = kind === 'write' ? fs.openSync('written', 'r+') : -1;
+const written = Array.from({ length: kind === 'write' ? depth : 0 }, (_, n) => fs.openSync(`written-${n}`, 'r+'));
 let operations = 0;
 
 function must(error, isRight) {
   if (error || !isRight) throw error || new Error('wrong data');
 }
 
-function check(n, error, data) {
-  must(error, data?.length === BLOCK && data.readUInt32LE(0) === n && data.readUInt32LE(BLOCK - 4) === n);
+function check(n, error, data, size = BLOCK) {
+  must(error, data?.length === size && data.readUInt32LE(0) === n && data.readUInt32LE(size - 4) === n);
 }
 
-// Each makes one operation on file number n, and then calls done.
+// Each makes one operation on file number n, and then calls done. A write is to its chain's own file.
 const calls = {
   readfile: (n, done) => fs.readFile(names[n], (error, data) => done(check(n, error, data))),
+  readfile64k(n, done) {
+    n %= LARGE_FILES;
+    fs.readFile(`large-${n}`, (error, data) => done(check(n, error, data, LARGE_SIZE)));
+  },
   promises: (n, done) => fs.promises.readFile(names[n]).then((data) => done(check(n, null, data))),
   stat: (n, done) => fs.stat(names[n], (error, stats) => done(must(error, stats?.size === BLOCK))),
-  write: (n, done) => fs.write(written, block, 0, BLOCK, n * BLOCK, (error, size) => done(must(error, size === BLOCK))),
+  write: (n, done, chain) => fs.write(written[chain], block, 0, BLOCK, 0, (error, size) => done(must(error, size === BLOCK))),
   stream(n, done) {
     // Each chunk of 64 KiB counts as an operation too.
     const stream = fs.createReadStream('stream').on('data', () => operations++);
@@ -54,8 +59,8 @@ function startMeter() {
 async function measureRate(deadline) {
   const stop = startMeter();
   let next = 0;
-  await Promise.all(Array.from({ length: depth }, () => new Promise((resolve) => {
-    const start = () => calls[kind](next++ % FILES, done);
+  await Promise.all(Array.from({ length: depth }, (_, chain) => new Promise((resolve) => {
+    const start = () => calls[kind](next++ % FILES, done, chain);
     const done = () => {
       operations++;
       return performance.now() < deadline ? start() : resolve();

@@ -3,6 +3,7 @@
 #
 # run.sh [--engines] [--quick] [CASE]... - build the benchmark, and run it. Run it through make.
 # UNDER names a profiler, to run one cell of the matrix under. NODES lists the Node.js programs to measure.
+# AGAINST names the library directory of another build, which then runs in the matrix too.
 set -euo pipefail
 
 scripts/need.sh build python
@@ -16,6 +17,13 @@ if [[ " $* " != *" --engines "* ]]; then
 	fi
 fi
 make -s -j"$(nproc)" benchmarks
+if [ -n "${AGAINST:-}" ]; then
+	# This tree's program with the other's library, so that nothing else differs.
+	other=$BUILD/bench/other
+	install -D -m644 "$AGAINST/libfinloop.a" "$other/lib/libfinloop.a"
+	make -s BUILD="$other" --old-file="$other/lib/libfinloop.a" "$other/bench/files_finloop"
+	mv "$other/bench/files_finloop" "$BUILD/bench/files_other_build"
+fi
 for peers in "$CACHE"/{peers,h2o}/usr; do
 	peers=$(realpath -m "$peers")
 	PATH=$PATH:$peers/bin

@@ -13,16 +13,21 @@ test_every_case_runs_and_the_results_are_written() {
 	NODES='' selftests/bench/run.sh --quick
 	cd "$BUILD/bench/quick"
 	python3 - <<-END
-		import json, xml.dom.minidom
+		import json, re, xml.dom.minidom
 		results = json.load(open("results.json"))
 		node = [key for key in results["cases"] if key.startswith("node-")]
 		assert len(results["cases"]) - len(node) == 35 and len(results["pool"]) == 15
 		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
 		text = open("results.md").read()
-		assert len(node) == 14 - 3 * ("Not measured on an overlay" in text) - ("it needs wrk" in text)
-		for system, cells in ("ext4", 6), ("xfs", 6), ("tmpfs", 3), ("overlay", 6):
+		assert len(node) == 16 - 3 * ("Not measured on an overlay" in text) - 2 * ("it needs wrk" in text)
+		quota = "Not measured with quota:" not in text
+		for system, cells in ("ext4", 20 + quota), ("xfs", 7), ("tmpfs", 4), ("overlay", 7):
 		    measured = sum(f"-{system}-" in key for key in results["matrix"])
 		    assert measured == cells or f"Not measured on {system}:" in text or "needs libuv." in text
+		if worked := results["matrix"].get("matrix-ext4-cached-other-write-8-work-after-500us"):
+		    assert all(each["rate"]["high"] <= 2000 for each in worked["contenders"].values())
+		    assert len(worked["targets"]) == 4
+		    assert re.search(r"With work between calls .* \| (met|\*\*missed\*\*) +\| \d+ of 20 ", text)
 		for chart in "overview", "pool":
 		    xml.dom.minidom.parse(chart + ".svg")
 	END

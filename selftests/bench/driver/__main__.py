@@ -12,17 +12,18 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from . import chart, report
+from . import chart, goals, report
 from .cases import CASES, EPOLL, RING, Case
 from .compare import Result, compare
 from .experiment import Run, run_experiment
 from .lab import CORES, Failure, Lab
 from .matrix import CELLS, Cell, Matrix, choose_cells, profile, run_matrix
-from .node import LOADS, Node, find_nodes, run_nodes
+from .node import LOADS, Load, Node, choose_loads, find_nodes, run_nodes
 
-NODE_KEYS = [load.key for load in LOADS]
-KEYS = [case.key for case in CASES] + NODE_KEYS + ["matrix", "pool"]
+KEYS = [case.key for case in CASES] + ["node", "matrix", "pool"]
 HEADLINE = "read-1 whole-1 stat-1 echo-64 proxy-full static-one reap node-readfile-1 node-stat-1"
+# Each kind of load and of cell, but not at every depth.
+QUICK = "node-1 node-64 matrix-plain-64 matrix-ext4-write-8"
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
 
@@ -36,19 +37,25 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_intermixed_args()
 
 
-def choose(words: list[str], quick: bool) -> tuple[list[str], list[Cell]]:
-    """The cases, and the cells of the matrix."""
+def choose(words: list[str], quick: bool) -> tuple[list[str], list[Load], list[Cell]]:
+    """The cases, the loads for Node, and the cells of the matrix."""
     words = " ".join(words).lower().replace(",", " ").replace("headline", HEADLINE).split()
     if not words:
-        return KEYS, choose_cells("matrix-other-64" if quick else "matrix-other")
-    patterns = [word for word in words if word.split("-")[0] == "matrix"]
-    named = {cell for pattern in patterns for cell in choose_cells(pattern)}
-    words = ["matrix" if word in patterns else word for word in words]
+        words = [case.key for case in CASES] + ["pool", *(QUICK if quick else "node matrix").split()]
+    keys: set[str] = set()
+    loads: set[Load] = set()
+    cells: set[Cell] = set()
     for word in words:
-        if not any(word in (key, key.split("-")[0]) for key in KEYS):
+        first = word.split("-")[0]
+        if first == "node":
+            loads.update(choose_loads(word))
+        elif first == "matrix":
+            cells.update(choose_cells(word))
+        elif named := [key for key in KEYS if word in (key, key.split("-")[0])]:
+            keys.update(named)
+        else:
             raise Failure(f"{word} is not a case: choose from headline, {', '.join(KEYS)}")
-    keys = [key for key in KEYS if key in words or key.split("-")[0] in words]
-    return keys, [cell for cell in CELLS if cell in named]
+    return sorted(keys, key=KEYS.index), sorted(loads, key=LOADS.index), sorted(cells, key=CELLS.index)
 
 
 def find_peers(lab: Lab) -> dict[str, str]:
@@ -109,9 +116,9 @@ def run_case(
 
 
 def add_node_cases(
-    lab: Lab, nodes: list[Node], keys: list[str], quick: bool, document: Document
+    lab: Lab, nodes: list[Node], loads: list[Load], quick: bool, document: Document
 ) -> Iterator[Result]:
-    for result in run_nodes(lab, nodes, keys, quick):
+    for result in run_nodes(lab, nodes, loads, quick):
         if isinstance(result, str):
             document.add("Node.js", f"{result}\n")
         else:
@@ -133,10 +140,11 @@ def write_results(
         (directory / "pool.svg").write_text(chart.line_chart(bursts))
 
 
-def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespace) -> None:
+def run_all(
+    lab: Lab, keys: list[str], loads: list[Load], cells: list[Cell], args: argparse.Namespace
+) -> None:
     peers = find_peers(lab)
-    with_node = any(key in NODE_KEYS for key in keys)
-    nodes = find_nodes(lab) if with_node else []
+    nodes = find_nodes(lab) if loads else []
     machine = describe_machine(
         peers | {f"Node {node.version}": f"on libuv {node.libuv}" for node in nodes}
     )
@@ -159,9 +167,9 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
             results.append(result)
             step = f"[{keys.index(case.key) + 1}/{len(keys)}] "
             document.add(case.title, report.case_table(result), step)
-    if with_node:
+    if loads:
         try:
-            results.extend(add_node_cases(lab, nodes, keys, args.quick, document))
+            results.extend(add_node_cases(lab, nodes, loads, args.quick, document))
         except Failure as failure:
             failures.append(f"node: {failure}")
             document.add("Node.js", f"Failed: {failure}\n")
@@ -173,6 +181,8 @@ def run_all(lab: Lab, keys: list[str], cells: list[Cell], args: argparse.Namespa
             failures.append(f"matrix: {failure}")
             matrix.notes.append(f"Failed: {failure}")
         document.add("Files by engine and file system", matrix.text())
+    if summary := goals.summary([*results, *matrix.results.values()]):
+        document.add("Targets for file calls", summary)
     if "pool" in keys:
         print(f"[{len(keys)}/{len(keys)}] The pool experiment\n", flush=True)
         runs = run_experiment(lab, 0.5 if args.quick else 75)
@@ -198,7 +208,7 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        keys, cells = choose(args.cases or (ENGINE_KEYS if args.engines else []), args.quick)
+        keys, loads, cells = choose(args.cases or (ENGINE_KEYS if args.engines else []), args.quick)
         # Not in /tmp, which may be a tmpfs.
         with tempfile.TemporaryDirectory(dir=args.programs) as directory:
             lab = Lab(args.programs.resolve(), Path(directory).resolve(), 8 if args.quick else 100)
@@ -207,7 +217,7 @@ def main() -> None:
             else:
                 check_ring(lab)
                 lab.fill()
-                run_all(lab, keys, cells, args)
+                run_all(lab, keys, loads, cells, args)
     except Failure as failure:
         sys.exit(f"bench: {failure}")
     except OSError as error:

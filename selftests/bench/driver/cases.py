@@ -29,6 +29,7 @@ class Target:
     peer: str | None
     limit: float
     ours: str = RING
+    goal: str = ""  # the line of the summary that it counts for
 
     def is_met(self, value: float) -> bool:
         return value >= self.limit if self.figure == "rate" else value <= self.limit
@@ -61,13 +62,15 @@ def files(kind: str, depth: int, title: str, times_libuv: float = 0) -> Case:
     ]
     if kind in ("whole", "sync", "create"):
         contenders.insert(4, program("libuv, one job", f"files_libuv job {what}", "libuv"))
-    targets = [Target("rate", "libuv", times_libuv or 1), Target("rate", RAW, 0.85)]
+    targets = [Target("rate", RAW, 0.85)]
+    # The matrix has the same load for these two, and their targets over libuv.
+    if kind not in ("whole", "stat"):
+        targets.append(Target("rate", "libuv", times_libuv or 1))
+        targets += [] if times_libuv else [Target("cpu_us", "libuv", 1)]
     if kind in ("direct", "sync"):
         command = f"UV_THREADPOOL_SIZE=16 files_libuv pool {what}"
         contenders.insert(3, program("libuv, 16 threads", command, "libuv"))
         targets.append(Target("rate", "libuv, 16 threads", times_libuv or 1))
-    if not times_libuv:
-        targets.append(Target("cpu_us", "libuv", 1))
     if kind in ("read", "whole"):
         targets.append(Target("allocations", None, 0))
     if kind == "write" and depth == 1:
@@ -178,10 +181,10 @@ KIB, MIB = 1 << 10, 1 << 20
 CASES = [
     files("read", 1, "Cached 4 KiB read", 10),
     files("read", 64, "Cached 4 KiB read", 1.6),
-    files("whole", 1, "Whole 4 KiB file", 7),
-    files("whole", 64, "Whole 4 KiB file", 1.6),
+    files("whole", 1, "Whole 4 KiB file"),
+    files("whole", 64, "Whole 4 KiB file"),
     files("direct", 64, "O_DIRECT read", 2.3),
-    files("stat", 1, "stat", 4),
+    files("stat", 1, "stat"),
     files("stat", 64, "stat"),
     files("write", 1, "Buffered write"),
     files("write", 64, "Buffered write"),

@@ -9,9 +9,10 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 Figures = dict[str, float]
@@ -25,6 +26,10 @@ SERVER_CORE, LOAD_CORE = CORES[0], CORES[-1]
 
 class Failure(Exception):
     """A program has failed, or has found wrong data."""
+
+
+class Unavailable(Exception):
+    """This machine cannot give a case what it needs."""
 
 
 def pattern(size: int, start: int = 0) -> bytes:
@@ -74,6 +79,7 @@ class Lab:
     programs: Path
     directory: Path
     round_ms: int
+    confine: Callable[[], object] | None = None  # what a program with no core of its own does first
     counting: bool = field(default=False, init=False)  # system calls, in place of timing
 
     def fill(self) -> None:
@@ -97,6 +103,7 @@ class Lab:
         while "=" in words[0]:
             name, value = words.pop(0).split("=")
             env[name] = value
+        confine = self.confine if core is None else partial(os.sched_setaffinity, 0, {core})
         return subprocess.Popen(
             [self.find(words[0]) or words[0], *words[1:]],
             cwd=self.directory,
@@ -105,7 +112,7 @@ class Lab:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
+            preexec_fn=confine,
         )
 
     def output(self, command: str, core: int | None = None) -> str:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .lab import Failure, Lab, fill_blocks
+from .lab import Failure, Lab, Unavailable, fill_blocks
 
 CLONE_NEWNS = 0x20000
 MS_REC, MS_PRIVATE = 0x4000, 0x40000
@@ -22,10 +22,6 @@ IMAGE_SIZE = 320 << 20  # XFS needs 300 MB
 MKFS = {"ext4": "mkfs.ext4 -q -b4096 -Elazy_itable_init=0", "xfs": "mkfs.xfs -q"}
 
 libc = ctypes.CDLL(None, use_errno=True)
-
-
-class Unavailable(Exception):
-    """This machine cannot make the file system."""
 
 
 def check(result: int, what: str) -> None:

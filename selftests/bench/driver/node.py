@@ -10,16 +10,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import goals
 from .cases import RING, Case, Contender, Target
 from .compare import Result, compare
-from .lab import BLOCKS, LOAD_CORE, SERVER_CORE, Failure, Figures, Lab
-from .mounts import Unavailable, file_system
+from .lab import BLOCKS, LOAD_CORE, SERVER_CORE, Failure, Figures, Lab, Unavailable
+from .mounts import file_system
 
 SCRIPT = Path(__file__).resolve().parent.parent / "node.js"
 ALONE = "Node alone"
-ROUNDS, ROUND_MS, WARM_UP_MS = 11, 150, 600
+ROUNDS, ROUND_MS, WARM_UP_MS = 9, 80, 300
 HTTP_ROUNDS = 7  # wrk cannot run for less than a second
 STREAM_SIZE = 10_000_000
+LARGE_SIZE, LARGE_FILES = 64 << 10, 64  # as in node.js
 TIE = 0.9
 # From this version on, fs.readFile is one job on the pool, and makes no call that can be taken.
 READ_FILE_IS_ONE_JOB = 26
@@ -32,35 +34,61 @@ class Node:
     libuv: str
 
 
+GROUPS = {"handed": goals.NODE_HANDED, "twocpus": goals.NODE_SERVER, "depths": goals.NODE_DEPTHS}
+
+
 @dataclass(frozen=True)
 class Load:
     kind: str
     depth: int
     title: str
-    times: float = TIE
+    times: float = 0  # a target of its own, besides those of its groups
+    groups: tuple[str, ...] = ()
     overlay: bool = False
 
     @property
     def key(self) -> str:
-        return f"node-{self.kind}-{self.depth}{'-overlay' if self.overlay else ''}"
+        place = "-overlay" if self.overlay else "-twocpus" if "twocpus" in self.groups else ""
+        return f"node-{self.kind}-{self.depth}{place}"
+
+    @property
+    def words(self) -> set[str]:
+        return {*self.key.split("-"), *self.groups}
+
+
+def by_depth(kind: str, title: str, times: float = 0, *groups: str) -> list[Load]:
+    """The target and the groups are for depth 1."""
+    deeper = (2, 4, 8, 12, 16, 32, 64)
+    return [
+        Load(kind, 1, f"{title}, depth 1", times, ("depths", *groups)),
+        *(Load(kind, depth, f"{title}, depth {depth}", groups=("depths",)) for depth in deeper),
+    ]
 
 
 LOADS = [
-    Load("readfile", 1, "readFile of 4 KiB, depth 1", 4),
-    Load("readfile", 64, "readFile of 4 KiB, depth 64"),
-    Load("promises", 1, "promises.readFile, depth 1"),
+    *by_depth("readfile", "readFile of 4 KiB", 4),
+    *by_depth("stat", "stat", 3),
+    *by_depth("write", "write of 4 KiB", 0, "handed"),
+    Load("readfile64k", 1, "readFile of 64 KiB, depth 1", groups=("handed",)),
+    Load("promises", 1, "promises.readFile, depth 1", TIE),
     Load("promises", 64, "promises.readFile, depth 64", 1.5),
-    Load("stat", 1, "stat, depth 1", 3),
-    Load("stat", 64, "stat, depth 64"),
-    Load("stream", 1, "chunks of a 10 MB stream"),
-    Load("write", 1, "write of 4 KiB, depth 1"),
-    Load("write", 64, "write of 4 KiB, depth 64"),
-    Load("http", 64, "HTTP with a readFile, 64 connections", 1.6),
+    Load("stream", 1, "chunks of a 10 MB stream", TIE),
+    Load("http", 64, "HTTP with a readFile, on one CPU", 1.6),
+    Load("http", 64, "HTTP with a readFile, on two CPUs", groups=("twocpus",)),
     Load("hashes", 1, "readFile behind four hashes"),
-    Load("readfile", 1, "readFile on an overlay, depth 1", overlay=True),
-    Load("readfile", 64, "readFile on an overlay, depth 64", overlay=True),
+    Load("readfile", 1, "readFile on an overlay, depth 1", groups=("handed",), overlay=True),
+    Load("readfile", 64, "readFile on an overlay, depth 64", groups=("depths",), overlay=True),
     Load("hashes", 1, "readFile on an overlay, behind four hashes", overlay=True),
 ]
+
+
+def choose_loads(word: str) -> list[Load]:
+    """The word is a load's key, or "node" and then in any order the words that loads must have."""
+    loads = [load for load in LOADS if load.key == word]
+    loads = loads or [load for load in LOADS if set(word.split("-")) <= load.words]
+    if not loads:
+        raise Failure(f"{word} is not a case: choose from {', '.join(load.key for load in LOADS)}")
+    return loads
 
 
 def identify(lab: Lab, name: str) -> Node:
@@ -83,11 +111,14 @@ def find_nodes(lab: Lab) -> list[Node]:
 
 
 def targets(node: Node, load: Load) -> list[Target]:
-    uses_read_file = load.kind in ("readfile", "http", "hashes")
+    uses_read_file = load.kind in ("readfile", "readfile64k", "http", "hashes")
     out_of_reach = uses_read_file and int(node.version.split(".")[0]) >= READ_FILE_IS_ONE_JOB
     if load.kind == "hashes":
         return [] if out_of_reach else [Target("waited_percent", None, 0)]
-    return [Target("rate", ALONE, TIE if out_of_reach else load.times)]
+    if out_of_reach:
+        return [Target("rate", ALONE, TIE)]
+    own = [Target("rate", ALONE, load.times)] if load.times else []
+    return own + [target for group in load.groups for target in GROUPS[group].targets(ALONE)]
 
 
 @contextmanager
@@ -95,7 +126,8 @@ def running(lab: Lab, command: str, load: Load, quick: bool) -> Iterator[Callabl
     """One process makes all of a contender's rounds, since its code is compiled as it runs."""
     is_server = load.kind == "http"
     command += f" {SCRIPT} {load.kind} {load.depth}"
-    with lab.start(command, SERVER_CORE if is_server else None) as process:
+    is_pinned = is_server and "twocpus" not in load.groups
+    with lab.start(command, SERVER_CORE if is_pinned else None) as process:
 
         def read_line() -> str:
             assert process.stdout and process.stderr
@@ -149,16 +181,17 @@ def run_load(lab: Lab, node: Node, load: Load, quick: bool) -> Result:
     return result
 
 
-def run_nodes(lab: Lab, nodes: list[Node], keys: list[str], quick: bool) -> Iterator[Result | str]:
+def run_nodes(lab: Lab, nodes: list[Node], loads: list[Load], quick: bool) -> Iterator[Result | str]:
     """Yield each result, or a sentence about what could not be measured."""
     if not nodes or not lab.find("finloop"):
         yield "Not measured: it needs the finloop command, and a Node with a shared libuv."
         return
-    loads = [load for load in LOADS if load.key in keys]
     if not lab.find("wrk"):
         yield "Not measured over HTTP: it needs wrk."
         loads = [load for load in loads if load.kind != "http"]
     (lab.directory / "stream").write_bytes(bytes(STREAM_SIZE))
+    for n in range(LARGE_FILES):
+        (lab.directory / f"large-{n}").write_bytes(n.to_bytes(4, "little") * (LARGE_SIZE // 4))
     os.sync()
     for node in nodes:
         yield from (run_load(lab, node, load, quick) for load in loads if not load.overlay)
