@@ -243,6 +243,20 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
 }
 
+/*
+ * A round comes before the poll. But once the callbacks have started as many calls as workers last
+ * returned, few more are likely, and these can run during the rest of the callback.
+ */
+static void add_to_round(struct dispatcher *dispatcher, struct io *io)
+{
+	io->state = IO_UNDECIDED;
+	list_append(&dispatcher->undecided, &io->task.link);
+	if (++dispatcher->nr_undecided != dispatcher->nr_returned)
+		return;
+	dispatcher->nr_returned = 0;
+	run_round(dispatcher, clock_ns(CLOCK_MONOTONIC));
+}
+
 /* Cannot fail. The io's task runs later, from the loop, even if the result is known at once. */
 void io_submit(struct dispatcher *dispatcher, struct io *io)
 {
@@ -255,9 +269,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 		io->need = NEEDS_PEER;
 		submit_to_engine(dispatcher, io);
 	} else if (pool == IO_POOL_FILE) {
-		io->state = IO_UNDECIDED;
-		list_append(&dispatcher->undecided, &io->task.link);
-		dispatcher->nr_undecided++;
+		add_to_round(dispatcher, io);
 	} else {
 		struct list jobs;
 
@@ -266,7 +278,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 		route(dispatcher, io, &jobs);
 		submit_jobs(dispatcher, pool, &jobs);
 	}
-	if (io->state != IO_ON_WORKER || dispatcher->spin_ends_ns)
+	if (pool == IO_POOL_FILE || io->state != IO_ON_WORKER || dispatcher->spin_ends_ns)
 		notify(&dispatcher->notifier);
 }
 
@@ -355,6 +367,7 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 		struct io *io = to_io(list_pop(&ios));
 
 		if (io->need != NEEDS_UNKNOWN || !io_is_transfer(io) || io->result != -ESPIPE) {
+			dispatcher->nr_returned += io_kinds[io->kind].pool == IO_POOL_FILE;
 			finish_job(dispatcher, io, io->result);
 		} else if (io->cancelled) {
 			finish_job(dispatcher, io, -ECANCELED);
@@ -425,6 +438,7 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 	int err;
 
 	mailbox_end_sleep(&dispatcher->mailbox);
+	dispatcher->nr_returned = 0;
 	if (dispatcher->nr_undecided)
 		run_round(dispatcher, now_ns);
 	if (dispatcher->nr_undecided || !list_empty(dispatcher->pending))

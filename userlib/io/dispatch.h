@@ -35,6 +35,7 @@ struct dispatcher {
 
 	struct list undecided; /* The file calls of the next round. */
 	size_t nr_undecided;
+	size_t nr_returned; /* The file calls that workers have returned since the last round. */
 	struct inline_context context;
 	bool paths_suit_worker; /* The last whole file did not need the disk. */
 	uint64_t file_calls[NR_TIERS];
