@@ -121,11 +121,8 @@ static void submit_jobs(struct dispatcher *dispatcher, enum io_pool pool, struct
 	err = thread_pool_submit(&dispatcher->pools[pool], jobs, now_ns, &hand_off);
 	if (hand_off.has_new_workers)
 		note_new_worker(dispatcher);
-	if (hand_off.spin_ns && spin_is_allowed(&dispatcher->spin)) {
-		if (!dispatcher->spin_ends_ns)
-			dispatcher->spin_began_ns = now_ns;
-		dispatcher->spin_ends_ns = now_ns + hand_off.spin_ns;
-	}
+	if (hand_off.spin_ns && spin_is_allowed(&dispatcher->spin))
+		spin_until(&dispatcher->spin, now_ns + hand_off.spin_ns);
 	while (!list_empty(jobs)) {
 		struct io *io = to_io(list_pop(jobs));
 		bool runs = io_has(io, IO_MUST_RUN);
@@ -278,7 +275,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 		route(dispatcher, io, &jobs);
 		submit_jobs(dispatcher, pool, &jobs);
 	}
-	if (pool == IO_POOL_FILE || io->state != IO_ON_WORKER || dispatcher->spin_ends_ns)
+	if (pool == IO_POOL_FILE || io->state != IO_ON_WORKER || dispatcher->spin.ends_ns)
 		notify(&dispatcher->notifier);
 }
 
@@ -332,28 +329,6 @@ static bool has_jobs(const struct dispatcher *dispatcher)
 	return count;
 }
 
-/* Charge the time that the loop has polled. After results, it goes on if more are due. */
-static void account_spin(struct dispatcher *dispatcher, uint64_t now_ns)
-{
-	bool is_in_time = now_ns < dispatcher->spin_ends_ns;
-
-	spin_ended(&dispatcher->spin,
-		   min_time(now_ns, dispatcher->spin_ends_ns) - dispatcher->spin_began_ns,
-		   is_in_time);
-	dispatcher->spin_began_ns = now_ns;
-	if (!is_in_time || !has_jobs(dispatcher))
-		dispatcher->spin_ends_ns = 0;
-}
-
-static bool is_spinning(struct dispatcher *dispatcher)
-{
-	uint64_t now_ns = dispatcher->spin_ends_ns ? spin_now() : 0;
-
-	if (now_ns && now_ns >= dispatcher->spin_ends_ns)
-		account_spin(dispatcher, now_ns);
-	return dispatcher->spin_ends_ns;
-}
-
 /* Queue the tasks of the posts that have come, and of the ios that workers have run. */
 void dispatcher_collect(struct dispatcher *dispatcher)
 {
@@ -378,8 +353,7 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 			io_submit(dispatcher, io);
 		}
 	}
-	if (dispatcher->spin_ends_ns)
-		account_spin(dispatcher, spin_now());
+	spin_succeeded(&dispatcher->spin, has_jobs(dispatcher));
 }
 
 static int poll_engine(struct dispatcher *dispatcher, uint64_t timeout_ns)
@@ -411,7 +385,7 @@ static int wait_for_results(struct dispatcher *dispatcher, uint64_t now_ns, uint
 	bool has_spun = false;
 
 	while (timeout_ns > SPIN_NS + WAKE_DELAY_NS && !has_results(dispatcher) &&
-	       is_spinning(dispatcher)) {
+	       spin_goes_on(&dispatcher->spin)) {
 		int err = poll_engine(dispatcher, 0);
 
 		if (err)
@@ -467,7 +441,7 @@ bool dispatcher_begin_sleep(struct dispatcher *dispatcher)
 	const struct engine *engine = dispatcher->engine;
 
 	return !dispatcher->nr_undecided && list_empty(&engine->done) &&
-	       !engine->ops->has_work(engine) && !is_spinning(dispatcher) &&
+	       !engine->ops->has_work(engine) && !spin_goes_on(&dispatcher->spin) &&
 	       mailbox_begin_sleep(&dispatcher->mailbox);
 }
 
@@ -503,7 +477,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 	dispatcher->confinement = confinement_of_caller();
 	for (int pool = 0; pool < NR_IO_POOLS; pool++)
 		thread_pool_init(&dispatcher->pools[pool], names[pool], config->max_workers[pool],
-				 &dispatcher->mailbox, &dispatcher->spin);
+				 &dispatcher->mailbox);
 	io_init_reader(&dispatcher->wakeup, dispatcher->mailbox.event_fd, &dispatcher->wakeup_count,
 		       sizeof(dispatcher->wakeup_count), woken);
 	dispatcher->wakeup.hints |= IO_ONE_READ_EMPTIES;

@@ -43,9 +43,7 @@ struct dispatcher {
 	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
 	size_t nr_on_workers[NR_IO_POOLS];
-	/* The loop polls for results, and does not sleep, between these times. The second can be 0. */
-	uint64_t spin_began_ns;
-	uint64_t spin_ends_ns;
+	struct spin spin; /* For their results. */
 
 	struct notifier notifier;
 	struct confinement confinement; /* That of the thread which started the present workers. */
@@ -55,7 +53,6 @@ struct dispatcher {
 	bool is_stopped;
 
 	/* Workers use these. */
-	struct spin_account spin;
 	struct mailbox mailbox;
 	struct thread_pool pools[NR_IO_POOLS];
 };

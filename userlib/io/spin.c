@@ -2,43 +2,51 @@
 #include "io/spin.h"
 #include "util/macros.h"
 
-#define FULL_NS FIN_US(250)
-/* A new try has enough to wake both threads and see them meet. */
-#define TRY_NS FIN_US(80)
+/* The CPU time of a sleep and a wake-up. It is about half this if no CPU goes idle for it. */
+#define SLEEP_COST_NS FIN_US(8)
 
-/* At the most, tries that keep failing add about 20 ns to a sleep. */
+/* What the account can hold, and what it gets for a new try. */
+#define FULL_NS FIN_US(250)
+#define TRY_NS	FIN_US(40)
+
+/* In the end, tries that keep failing add about 20 ns to a sleep. */
 #define FIRST_SLEEPS  64
 #define MAX_DOUBLINGS 6
 
-#define load(field)	    atomic_load_explicit(&(field), memory_order_relaxed)
-#define store(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
-
-/* Ask this once for each sleep that a spin could save. */
-bool spin_is_allowed(struct spin_account *account)
+static void settle(struct spin *spin, uint64_t earned_ns)
 {
-	uint32_t sleeps = load(account->sleeps_to_wait);
-
-	if (sleeps)
-		store(account->sleeps_to_wait, sleeps - 1);
-	return !sleeps;
+	spin->spent_ns += (int64_t)(min_time(spin->now_ns, spin->ends_ns) - spin->began_ns - earned_ns);
+	spin->began_ns = 0;
+	if (spin->spent_ns <= 0) {
+		spin->spent_ns = 0;
+		spin->nr_failures = 0;
+	} else if (spin->spent_ns >= (int64_t)FULL_NS) {
+		spin->spent_ns = FULL_NS - TRY_NS;
+		spin->sleeps_to_wait = FIRST_SLEEPS << min_size(spin->nr_failures++, MAX_DOUBLINGS);
+	}
 }
 
-/* While the account stays full this writes nothing, so both threads keep it in their caches. */
-void spin_ended(struct spin_account *account, uint64_t spun_ns, bool has_saved_sleep)
+/* The thread has nothing to do. Returns whether it should look again, and not sleep. */
+bool spin_goes_on(struct spin *spin)
 {
-	int64_t before_ns = load(account->spent_ns);
-	int64_t spent_ns = before_ns + (int64_t)(spun_ns - (has_saved_sleep ? SLEEP_COST_NS : 0));
-	uint32_t nr_failures = load(account->nr_failures);
-
-	if (spent_ns >= (int64_t)FULL_NS) {
-		store(account->sleeps_to_wait,
-		      FIRST_SLEEPS << min_size(nr_failures, MAX_DOUBLINGS));
-		store(account->nr_failures, nr_failures + 1);
-		store(account->spent_ns, FULL_NS - TRY_NS);
-	} else if (spent_ns > 0) {
-		store(account->spent_ns, spent_ns);
-	} else if (before_ns) {
-		store(account->spent_ns, 0);
-		store(account->nr_failures, 0);
+	if (!spin->ends_ns)
+		return false;
+	spin->now_ns = spin_now();
+	if (spin->now_ns < spin->ends_ns) {
+		spin->began_ns = spin->began_ns ?: spin->now_ns;
+		return true;
 	}
+	if (spin->began_ns)
+		settle(spin, 0);
+	spin->ends_ns = 0;
+	return false;
+}
+
+/* What the thread was waiting for has come. That counts only if it was spinning. */
+void spin_succeeded(struct spin *spin, bool expects_more)
+{
+	if (spin->began_ns)
+		settle(spin, SLEEP_COST_NS);
+	if (!expects_more)
+		spin->ends_ns = 0;
 }

@@ -185,31 +185,25 @@ static void sleep_until_woken(struct worker *worker)
 		pool->job_ns = 2 * SLOW_JOB_NS;
 }
 
-/* The caller has the lock before and after, and counts as searching. */
+/*
+ * The caller has the lock before and after, and counts as searching. Only one worker spins, and only
+ * while the loop is running, since that could not wake in time.
+ */
 static void spin_for_job(struct worker *worker)
 {
 	struct thread_pool *pool = worker->pool;
-	uint64_t began_ns = worker->now_ns;
-	bool has_job;
 
+	if (!list_empty(&pool->queue) || pool->nr_searching > 1 || pool->nr_cpus == 1 ||
+	    is_moving(pool, worker->now_ns) || !spin_is_allowed(&pool->spin) ||
+	    pool->mailbox->is_asleep)
+		return;
 	pthread_mutex_unlock(&pool->lock);
-	mailbox_wake(pool->mailbox);
-	do {
+	spin_until(&pool->spin, worker->now_ns + SPIN_NS);
+	while (spin_goes_on(&pool->spin) && !pool->nr_queued)
 		cpu_relax();
-		has_job = atomic_load_explicit(&pool->nr_queued, memory_order_relaxed);
-		worker->now_ns = spin_now();
-	} while (!has_job && worker->now_ns - began_ns < SPIN_NS);
-	spin_ended(pool->spin, min_time(worker->now_ns - began_ns, SPIN_NS), has_job);
+	spin_succeeded(&pool->spin, false);
+	worker->now_ns = pool->spin.now_ns;
 	pthread_mutex_lock(&pool->lock);
-}
-
-/* Only one worker spins, and only where the loop can run meanwhile. */
-static bool may_spin(const struct worker *worker)
-{
-	struct thread_pool *pool = worker->pool;
-
-	return list_empty(&pool->queue) && pool->nr_searching == 1 && pool->nr_cpus > 1 &&
-	       !is_moving(pool, worker->now_ns) && spin_is_allowed(pool->spin);
 }
 
 /*
@@ -228,7 +222,7 @@ static struct io *take_job(struct worker *worker, bool has_run_one)
 	struct thread_pool *pool = worker->pool;
 	bool delays_result = false;
 
-	if (has_run_one && may_spin(worker))
+	if (has_run_one)
 		spin_for_job(worker);
 	while (!worker->is_retired &&
 	       !(has_job_to_take(pool) && (has_run_one || needs_help(pool, worker->now_ns)))) {
@@ -363,8 +357,7 @@ bool thread_pool_keeps_up(struct thread_pool *pool)
 	bool keeps_up;
 
 	pthread_mutex_lock(&pool->lock);
-	keeps_up = !pool->nr_running ||
-		   (pool->job_ns < SLOW_JOB_NS && pool->nr_running <= pool->max_threads / 2);
+	keeps_up = pool->nr_running <= pool->max_threads / 4;
 	pthread_mutex_unlock(&pool->lock);
 	return keeps_up;
 }
@@ -481,12 +474,11 @@ int thread_pool_renew(struct thread_pool *pool)
 }
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
-		      struct mailbox *mailbox, struct spin_account *spin)
+		      struct mailbox *mailbox)
 {
 	*pool = (struct thread_pool){
 		.name = name,
 		.mailbox = mailbox,
-		.spin = spin,
 		.max_threads = max_threads,
 		/* It is held for far less time than a sleep would take. */
 		.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,

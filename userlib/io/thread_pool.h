@@ -16,7 +16,6 @@
 struct thread_pool {
 	const char *name;	 /* Its threads have this name. */
 	struct mailbox *mailbox; /* Finished jobs go there. */
-	struct spin_account *spin;
 	uint32_t max_threads;
 
 	/* Guards all members below, the workers' links, and the link and job_state of each io here. */
@@ -29,6 +28,7 @@ struct thread_pool {
 	uint64_t taken_ns;	    /* When the last job was taken. */
 	struct worker *last_taker;  /* Who runs that job, unless it has ended or is IO_SLOW. */
 	struct worker *watchdog;
+	struct spin spin; /* It belongs to the one worker that is searching. */
 	bool needs_watchdog; /* A wake-up has been left to the watchdog since it last looked. */
 
 	struct list held; /* IO_SLOW jobs that may not join the queue yet, oldest first. */
@@ -48,7 +48,7 @@ struct hand_off {
 };
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
-		      struct mailbox *mailbox, struct spin_account *spin);
+		      struct mailbox *mailbox);
 int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
 		       struct hand_off *hand_off);
 bool thread_pool_keeps_up(struct thread_pool *pool);
