@@ -109,6 +109,6 @@ void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
 	else
 		prep_file(sqe, io);
 	/* The ring would try it on this thread first, where it can wait for more than it shows. */
-	if (!io_waits_for_peer(io))
+	if (io->need == NEEDS_DISK)
 		sqe->flags |= IOSQE_ASYNC;
 }

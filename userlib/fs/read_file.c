@@ -53,12 +53,21 @@ static void report(struct op *op, int error)
 	block_put(&loop->blocks, request);
 }
 
+static void start_step(struct op *op, void (*run)(struct task *task))
+{
+	struct whole_file *file = &((struct request *)op->block)->file;
+	enum io_need need = op->io.kind == IO_CLOSE ? NEEDS_UNKNOWN : file->need;
+
+	file->need = NEEDS_UNKNOWN;
+	task_init(&op->io.task, run);
+	io_submit_with_need(&op->loop->io, &op->io, need);
+}
+
 static void submit(struct op *op, enum io_kind kind, int fd, void (*run)(struct task *task))
 {
 	op->io =
 		(struct io){ .kind = kind, .fd = fd, .file = &((struct request *)op->block)->args };
-	task_init(&op->io.task, run);
-	op_submit(op);
+	start_step(op, run);
 }
 
 static void closed(struct task *task)
@@ -99,8 +108,7 @@ static void read_more(struct op *op)
 		.len = whole_file_room(file),
 		.offset = S_ISREG(file->st.stx_mode) ? (int64_t)file->len : IO_POSITION,
 	};
-	task_init(&op->io.task, piece_read);
-	op_submit(op);
+	start_step(op, piece_read);
 }
 
 static void piece_read(struct task *task)

@@ -79,9 +79,19 @@ static void note_new_worker(struct dispatcher *dispatcher)
 		dispatcher->confinement = CONFINEMENT_UNKNOWN;
 }
 
+static bool is_whole_file(const struct io *io)
+{
+	return io->kind == IO_READ_FILE || io->kind == IO_READ_BENEATH;
+}
+
+static bool waits_for_disk(const struct io *io)
+{
+	return io->need == NEEDS_DISK || io->need == NEEDS_PAGES;
+}
+
 static bool is_miss(const struct io *io)
 {
-	return io->need == NEEDS_DISK && io_has(io, IO_INPUT);
+	return waits_for_disk(io) && (io_has(io, IO_INPUT) || is_whole_file(io));
 }
 
 /* The io has its result. This may be called more than once. */
@@ -119,6 +129,8 @@ static void submit_jobs(struct dispatcher *dispatcher, enum io_pool pool, struct
 		return;
 	now_ns = spin_now();
 	err = thread_pool_submit(&dispatcher->pools[pool], jobs, now_ns, &hand_off);
+	if (pool == IO_POOL_FILE)
+		dispatcher->nr_running = hand_off.nr_running;
 	if (hand_off.has_new_workers)
 		note_new_worker(dispatcher);
 	if (hand_off.spin_ns && spin_is_allowed(&dispatcher->spin))
@@ -135,13 +147,8 @@ static void submit_jobs(struct dispatcher *dispatcher, enum io_pool pool, struct
 static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io,
 			      enum io_kind kind)
 {
-	return io->need == NEEDS_DISK && dispatcher->engine->takes_files[kind] &&
+	return waits_for_disk(io) && dispatcher->engine->takes_files[kind] &&
 	       !dispatcher->files_on_workers && !(has_path(io) && kernel_workers_are_outdated());
-}
-
-static bool is_whole_file(const struct io *io)
-{
-	return io->kind == IO_READ_FILE || io->kind == IO_READ_BENEATH;
 }
 
 /* Send the io where its need says, or add it to @jobs. */
@@ -166,6 +173,7 @@ static void route(struct dispatcher *dispatcher, struct io *io, struct list *job
 		kernel_workers_note_use();
 		submit_to_engine(dispatcher, io);
 	} else if (is_whole_file(io) && engine_takes_file(dispatcher, io, IO_OPEN)) {
+		((struct whole_file *)io->file->out)->need = io->need;
 		io_finish(done, io, WHOLE_FILE_IN_STEPS);
 	} else {
 		add_job(dispatcher, jobs, io);
@@ -187,30 +195,41 @@ static enum io_need try_inline(struct dispatcher *dispatcher, struct io *io)
 }
 
 /*
- * Where to note whether the last call like this one would have been quick on a worker. It is NULL if
- * the call is always looked at. A transfer at an offset fails on a pipe or a socket, so even after the
- * number has been reused, it cannot keep a worker waiting for those.
+ * Where to note what the last call like this one needed, or NULL if the call is always looked at. A
+ * transfer at an offset fails on a pipe or a socket, so it cannot keep a worker waiting for those even
+ * after its number has been reused.
  */
-static bool *find_note(struct dispatcher *dispatcher, const struct io *io)
+static uint8_t *find_last_need(struct dispatcher *dispatcher, const struct io *io)
 {
 	if (io_is_transfer(io))
-		return io->offset == IO_POSITION ? NULL : fd_suits_worker(dispatcher->fds, io->fd);
-	return io->kind == IO_READ_FILE ? &dispatcher->paths_suit_worker : NULL;
+		return io->offset == IO_POSITION ? NULL : fd_last_need(dispatcher->fds, io->fd);
+	return io_has(io, IO_BATCHES) && has_path(io) ? &dispatcher->last_need[io->kind] : NULL;
 }
 
-static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool is_batch)
+/*
+ * A worker can make any call, and under load that is cheaper than finding out where else it could run.
+ * But while many workers are running at once their jobs are slow, and it would wait behind those.
+ */
+static bool joins_batch(const struct dispatcher *dispatcher, enum io_need last_need, bool is_deep)
 {
-	bool *suits_worker = find_note(dispatcher, io);
-	enum io_need need;
+	size_t nr_jobs = dispatcher->nr_on_workers[IO_POOL_FILE];
 
-	if (is_batch && (suits_worker ? *suits_worker : io_has(io, IO_BATCHES) && has_path(io))) {
-		dispatcher->context.last_read.fd = -1;
-		return NEEDS_UNKNOWN;
-	}
-	need = try_inline(dispatcher, io);
-	if (suits_worker)
-		*suits_worker = need == NEEDS_NOTHING || need == NEEDS_THREAD;
-	return need;
+	if (min_size(dispatcher->nr_running, nr_jobs) >
+	    dispatcher->pools[IO_POOL_FILE].max_threads / 4)
+		return false;
+	return last_need == NEEDS_THREAD ? nr_jobs : last_need == NEEDS_NOTHING && is_deep;
+}
+
+static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool is_deep)
+{
+	uint8_t *last_need = find_last_need(dispatcher, io);
+
+	if (!last_need)
+		return try_inline(dispatcher, io);
+	if (!joins_batch(dispatcher, *last_need, is_deep))
+		return *last_need = try_inline(dispatcher, io);
+	dispatcher->context.last_read.fd = -1;
+	return NEEDS_UNKNOWN;
 }
 
 static void begin_round(struct inline_context *context, uint64_t now_ns)
@@ -221,9 +240,8 @@ static void begin_round(struct inline_context *context, uint64_t now_ns)
 
 static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 {
-	bool is_batch = dispatcher->nr_undecided + dispatcher->nr_on_workers[IO_POOL_FILE] >=
-				MIN_BATCH &&
-			thread_pool_keeps_up(&dispatcher->pools[IO_POOL_FILE]);
+	bool is_deep = dispatcher->nr_undecided + dispatcher->nr_on_workers[IO_POOL_FILE] >=
+		       MIN_BATCH;
 	struct inline_context *context = &dispatcher->context;
 	struct list jobs;
 
@@ -234,7 +252,7 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 		struct io *io = to_io(list_pop(&dispatcher->undecided));
 
 		dispatcher->nr_undecided--;
-		io->need = find_need(dispatcher, io, is_batch);
+		io->need = find_need(dispatcher, io, is_deep);
 		route(dispatcher, io, &jobs);
 	}
 	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
@@ -259,23 +277,32 @@ void io_submit(struct dispatcher *dispatcher, struct io *io)
 {
 	enum io_pool pool = io_kinds[io->kind].pool;
 
+	if (pool == IO_POOL_NONE || (io->hints & IO_POLLABLE))
+		io_submit_with_need(dispatcher, io, NEEDS_PEER);
+	else
+		io_submit_with_need(dispatcher, io,
+				    pool == IO_POOL_FILE ? NEEDS_UNKNOWN : NEEDS_THREAD);
+}
+
+/* The same, for an owner that has been told what the io needs. */
+void io_submit_with_need(struct dispatcher *dispatcher, struct io *io, enum io_need need)
+{
+	struct list jobs;
+
 	assert(!io_is_busy(io));
 	io->cancelled = false;
+	io->need = need;
 	dispatcher->is_confinement_checked = false;
-	if (pool == IO_POOL_NONE || (io->hints & IO_POLLABLE)) {
-		io->need = NEEDS_PEER;
+	if (need == NEEDS_PEER) {
 		submit_to_engine(dispatcher, io);
-	} else if (pool == IO_POOL_FILE) {
+	} else if (need == NEEDS_UNKNOWN) {
 		add_to_round(dispatcher, io);
 	} else {
-		struct list jobs;
-
 		list_init(&jobs);
-		io->need = NEEDS_THREAD;
 		route(dispatcher, io, &jobs);
-		submit_jobs(dispatcher, pool, &jobs);
+		submit_jobs(dispatcher, io_kinds[io->kind].pool, &jobs);
 	}
-	if (pool == IO_POOL_FILE || io->state != IO_ON_WORKER || dispatcher->spin.ends_ns)
+	if (need != NEEDS_THREAD || io->state != IO_ON_WORKER || dispatcher->spin.ends_ns)
 		notify(&dispatcher->notifier);
 }
 
@@ -347,7 +374,7 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 		} else if (io->cancelled) {
 			finish_job(dispatcher, io, -ECANCELED);
 		} else {
-			*fd_suits_worker(dispatcher->fds, io->fd) = false;
+			*fd_last_need(dispatcher->fds, io->fd) = NEEDS_PEER;
 			dispatcher->nr_on_workers[IO_POOL_FILE]--;
 			io->state = IO_IDLE;
 			io_submit(dispatcher, io);

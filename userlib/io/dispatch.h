@@ -37,13 +37,14 @@ struct dispatcher {
 	size_t nr_undecided;
 	size_t nr_returned; /* The file calls that workers have returned since the last round. */
 	struct inline_context context;
-	bool paths_suit_worker; /* The last whole file did not need the disk. */
+	uint8_t last_need[NR_IO_KINDS]; /* Of the last call on a path that was looked at. */
 	uint64_t file_calls[NR_TIERS];
 	uint64_t polled_ns;   /* When the engine was last asked to wait. */
 	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
 	size_t nr_on_workers[NR_IO_POOLS];
-	struct spin spin; /* For their results. */
+	uint32_t nr_running; /* File workers that were busy when they last got jobs. */
+	struct spin spin;    /* For their results. */
 
 	struct notifier notifier;
 	struct confinement confinement; /* That of the thread which started the present workers. */
@@ -68,6 +69,7 @@ void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);
 
 void io_submit(struct dispatcher *dispatcher, struct io *io);
+void io_submit_with_need(struct dispatcher *dispatcher, struct io *io, enum io_need need);
 void io_cancel(struct dispatcher *dispatcher, struct io *io);
 void io_abandon(struct dispatcher *dispatcher, struct io *io);
 int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns);

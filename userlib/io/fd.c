@@ -11,7 +11,7 @@ struct fd_entry {
 	struct list waiters;
 	void (*on_unused)(void *ctx); /* It is set while a close is pending. */
 	void *ctx;
-	bool suits_worker;
+	uint8_t last_need;
 };
 
 /* Returns NULL for a descriptor above all that operations have named. */
@@ -127,7 +127,7 @@ void fd_end_close(struct fd_table *table, int fd)
 	if (!entry || entry->holds)
 		return;
 	entry->on_unused = NULL;
-	entry->suits_worker = false;
+	entry->last_need = NEEDS_UNKNOWN;
 }
 
 /* Close a descriptor that no io names any more, and whose close does not wait. */
@@ -144,10 +144,10 @@ void fd_table_free(struct fd_table *table)
 	free(table->entries);
 }
 
-/* The dispatcher's note on a descriptor, or NULL if there is no room for one. */
-bool *fd_suits_worker(struct fd_table *table, int fd)
+/* Where to note what the last read or write of @fd needed, or NULL if no operation has held it. */
+uint8_t *fd_last_need(struct fd_table *table, int fd)
 {
-	return find_entry(table, fd) ? &table->entries[fd].suits_worker : NULL;
+	return find_entry(table, fd) ? &table->entries[fd].last_need : NULL;
 }
 
 /* The S_IFMT bits of its mode, or S_IFREG on failure. Unlike fstat(), this asks no FUSE server. */

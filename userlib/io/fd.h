@@ -34,7 +34,7 @@ void fd_end_close(struct fd_table *table, int fd);
 void fd_close(struct fd_table *table, struct engine *engine, int fd);
 void fd_table_free(struct fd_table *table);
 
-bool *fd_suits_worker(struct fd_table *table, int fd);
+uint8_t *fd_last_need(struct fd_table *table, int fd);
 mode_t fd_type(int fd);
 
 /* A regular file or a block device always polls as ready. An eventfd and its like have no type. */

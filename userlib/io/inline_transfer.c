@@ -18,7 +18,7 @@
 #include "util/clock.h"
 
 /* With this many misses in flight, the loop's own reads may soon fill the disk's queue. */
-#define MANY_MISSES 16
+#define MANY_MISSES 32
 /* The kernel seldom reads further ahead than this. */
 #define READAHEAD_REACH (4 << 20)
 
@@ -89,7 +89,9 @@ enum io_need read_if_cached(struct inline_context *context, const struct known_f
 	if (file->mount->storage == STORAGE_DISK &&
 	    !may_try_read(context, file, start, end_of_read(file, io, start)))
 		return NEEDS_DISK;
-	return read_now(context, file, io, start) ? NEEDS_NOTHING : need_of_mount(file->mount);
+	if (read_now(context, file, io, start))
+		return NEEDS_NOTHING;
+	return file->mount->storage == STORAGE_DISK ? NEEDS_PAGES : NEEDS_THREAD;
 }
 
 /*

@@ -82,12 +82,13 @@ enum io_state {
 
 /* What an io needs, which decides where it runs. */
 enum io_need {
+	NEEDS_UNKNOWN, /* It has not been looked at, and may go to a worker like that. */
 	NEEDS_NOTHING, /* It has been made inline. */
 	NEEDS_PEER,    /* It waits for a descriptor that can be polled, as any engine can. */
 	NEEDS_DISK,    /* It waits for storage. The engine takes it if it can, or else a worker. */
+	NEEDS_PAGES,   /* The same, for a read that has already asked the disk for its pages. */
 	NEEDS_THREAD,  /* It may be quick, but the kernel does not promise that. */
 	NEEDS_DEVICE,  /* It is for a character device, and a worker waits for that. */
-	NEEDS_UNKNOWN, /* It goes to a worker as part of a batch, without being looked at. */
 };
 
 /* The arguments of file calls, which are too many to keep in every io. */

@@ -50,14 +50,15 @@ bool mailbox_post(struct mailbox *mailbox, struct task *task)
 	return accepted;
 }
 
-/* The io is the loop's from here on. The worker has to see to it that mailbox_wake() follows. */
-void mailbox_return_io(struct mailbox *mailbox, struct io *io)
+/* Takes all of @ios, which has the newest first. The worker goes on to call mailbox_wake(). */
+void mailbox_return_ios(struct mailbox *mailbox, struct list *ios)
 {
-	struct list *link = &io->task.link;
+	struct list *newest = ios->next, *oldest = ios->prev;
 
-	/* The swap releases all that the job has written to the exchange in mailbox_collect(). */
-	link->next = NULL;
-	while (!atomic_compare_exchange_weak(&mailbox->finished, &link->next, link))
+	list_init(ios);
+	oldest->next = NULL;
+	/* The swap releases all that the jobs have written to the exchange in mailbox_collect(). */
+	while (!atomic_compare_exchange_weak(&mailbox->finished, &oldest->next, newest))
 		continue;
 }
 

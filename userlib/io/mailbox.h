@@ -28,7 +28,7 @@ void mailbox_free(struct mailbox *mailbox);
 
 /* From other threads. */
 bool mailbox_post(struct mailbox *mailbox, struct task *task);
-void mailbox_return_io(struct mailbox *mailbox, struct io *io);
+void mailbox_return_ios(struct mailbox *mailbox, struct list *ios);
 void mailbox_wake(struct mailbox *mailbox);
 
 /* From the loop's thread. */

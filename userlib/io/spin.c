@@ -15,7 +15,8 @@
 
 static void settle(struct spin *spin, uint64_t earned_ns)
 {
-	spin->spent_ns += (int64_t)(min_time(spin->now_ns, spin->ends_ns) - spin->began_ns - earned_ns);
+	spin->spent_ns +=
+		(int64_t)(min_time(spin->now_ns, spin->ends_ns) - spin->began_ns - earned_ns);
 	spin->began_ns = 0;
 	if (spin->spent_ns <= 0) {
 		spin->spent_ns = 0;

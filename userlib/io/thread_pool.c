@@ -108,7 +108,7 @@ static bool needs_help(const struct thread_pool *pool, uint64_t now_ns)
 	if (!is_moving(pool, now_ns))
 		return true;
 	return pool->nr_running < pool->nr_cpus &&
-	       backlog_ns(pool) > pool->nr_running * 3 * WAKE_DELAY_NS;
+	       backlog_ns(pool) > pool->nr_running * WAKE_DELAY_NS;
 }
 
 /* Returns false if there is no watchdog. The next worker to fall asleep then becomes it. */
@@ -155,6 +155,14 @@ static void unlock_and_wake(struct thread_pool *pool, uint64_t now_ns)
 		wake(futex);
 }
 
+/* The caller goes on to call mailbox_wake(), once it has unlocked the pool. */
+static void deliver_results(struct thread_pool *pool)
+{
+	if (pool->nr_finished)
+		mailbox_return_ios(pool->mailbox, &pool->finished);
+	pool->nr_finished = 0;
+}
+
 /* The caller has the lock before and after, and counts as searching. */
 static void sleep_until_woken(struct worker *worker)
 {
@@ -171,6 +179,7 @@ static void sleep_until_woken(struct worker *worker)
 	} else {
 		list_prepend(&pool->sleepers, &worker->sleep_link);
 	}
+	deliver_results(pool);
 	pthread_mutex_unlock(&pool->lock);
 	mailbox_wake(pool->mailbox);
 	syscall(SYS_futex, &worker->is_asleep, FUTEX_WAIT_PRIVATE, 1, is_watchdog ? &period : NULL,
@@ -197,7 +206,9 @@ static void spin_for_job(struct worker *worker)
 	    is_moving(pool, worker->now_ns) || !spin_is_allowed(&pool->spin) ||
 	    pool->mailbox->is_asleep)
 		return;
+	deliver_results(pool);
 	pthread_mutex_unlock(&pool->lock);
+	mailbox_wake(pool->mailbox);
 	spin_until(&pool->spin, worker->now_ns + SPIN_NS);
 	while (spin_goes_on(&pool->spin) && !pool->nr_queued)
 		cpu_relax();
@@ -207,20 +218,23 @@ static void spin_for_job(struct worker *worker)
 }
 
 /*
- * Whether a result that has just been returned can wait for some more. The loop is woken in time to
- * refill the queue before it is empty, unless it would then only take the CPU from the worker.
+ * Whether the results can wait for some more. A loop that is awake gets them in two halves. One that
+ * sleeps is woken in time to refill the queue, unless it would then only take the CPU from the worker.
  */
-static bool can_delay_result(struct thread_pool *pool, uint64_t now_ns)
+static bool can_delay_results(struct thread_pool *pool, uint64_t now_ns)
 {
-	return is_moving(pool, now_ns) &&
-	       (pool->nr_cpus == 1 || backlog_ns(pool) > WAKE_DELAY_NS) && leave_to_watchdog(pool);
+	bool is_early = pool->mailbox->is_asleep ? backlog_ns(pool) > SPIN_NS :
+						   pool->nr_finished < pool->nr_queued;
+
+	return is_moving(pool, now_ns) && (is_early || pool->nr_cpus == 1) &&
+	       leave_to_watchdog(pool);
 }
 
 /* The caller has the lock, which this releases, and counts as searching. Returns NULL to end. */
 static struct io *take_job(struct worker *worker, bool has_run_one)
 {
 	struct thread_pool *pool = worker->pool;
-	bool delays_result = false;
+	bool delays_results = false;
 
 	if (has_run_one)
 		spin_for_job(worker);
@@ -237,19 +251,18 @@ static struct io *take_job(struct worker *worker, bool has_run_one)
 		pool->nr_running++;
 		pool->taken_ns = worker->now_ns;
 		pool->last_taker = io_has(worker->job, IO_SLOW) ? NULL : worker;
-		delays_result = has_run_one && can_delay_result(pool, worker->now_ns);
+		delays_results = has_run_one && can_delay_results(pool, worker->now_ns);
 	}
+	if (!delays_results)
+		deliver_results(pool);
 	unlock_and_wake(pool, worker->now_ns);
-	if (!delays_result)
+	if (!delays_results)
 		mailbox_wake(pool->mailbox);
 	return worker->job;
 }
 
-/*
- * This takes the lock. The result is returned under it, so the watchdog cannot miss one that is left
- * to it, and a job that the callback submits finds this worker free.
- */
-static void return_job(struct worker *worker)
+/* This takes the lock. */
+static void finish_job(struct worker *worker)
 {
 	struct thread_pool *pool = worker->pool;
 	uint64_t began_ns = worker->now_ns, took_ns;
@@ -268,7 +281,8 @@ static void return_job(struct worker *worker)
 	else
 		end_slow_job(pool, worker->job);
 	worker->waits_for_peer = false;
-	mailbox_return_io(pool->mailbox, worker->job);
+	list_prepend(&pool->finished, &worker->job->task.link);
+	pool->nr_finished++;
 }
 
 static void *run_worker(void *arg)
@@ -285,7 +299,7 @@ static void *run_worker(void *arg)
 			break;
 		}
 		io->result = result;
-		return_job(worker);
+		finish_job(worker);
 	}
 	current = NULL;
 	return NULL;
@@ -344,22 +358,12 @@ int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_
 		}
 	}
 	grow(pool, pool->nr_queued + pool->nr_running);
+	hand_off->nr_running = pool->nr_running;
 	hand_off->has_new_workers = pool->nr_threads > nr_before;
-	if (pool->nr_cpus <= 1 || backlog_ns(pool) > SPIN_NS)
+	if (pool->nr_cpus <= 1 || backlog_ns(pool) > WAKE_DELAY_NS)
 		hand_off->spin_ns = 0;
 	unlock_and_wake(pool, now_ns);
 	return err;
-}
-
-/* Whether a quick job that is submitted now can be expected not to wait behind slow ones. */
-bool thread_pool_keeps_up(struct thread_pool *pool)
-{
-	bool keeps_up;
-
-	pthread_mutex_lock(&pool->lock);
-	keeps_up = pool->nr_running <= pool->max_threads / 4;
-	pthread_mutex_unlock(&pool->lock);
-	return keeps_up;
 }
 
 /* Returns true if no worker had taken the io, which is then the caller's to finish. */
@@ -485,6 +489,7 @@ void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_t
 		.job_ns = SLOW_JOB_NS,
 	};
 	list_init(&pool->sleepers);
+	list_init(&pool->finished);
 	list_init(&pool->queue);
 	list_init(&pool->held);
 	list_init(&pool->workers);

@@ -24,11 +24,13 @@ struct thread_pool {
 	_Atomic uint32_t nr_queued; /* A spinning worker reads it without the lock. */
 	uint32_t nr_running;	    /* Jobs that workers have taken, retired workers too. */
 	uint32_t nr_searching;	    /* Workers that are awake, and about to look at the queue. */
-	uint32_t job_ns;	    /* How long a job has lately taken, on average. */
-	uint64_t taken_ns;	    /* When the last job was taken. */
-	struct worker *last_taker;  /* Who runs that job, unless it has ended or is IO_SLOW. */
+	struct list finished;	    /* Ios that the loop has yet to get, newest first. */
+	uint32_t nr_finished;
+	uint32_t job_ns;	   /* How long a job has lately taken, on average. */
+	uint64_t taken_ns;	   /* When the last job was taken. */
+	struct worker *last_taker; /* Who runs that job, unless it has ended or is IO_SLOW. */
 	struct worker *watchdog;
-	struct spin spin; /* It belongs to the one worker that is searching. */
+	struct spin spin;    /* It belongs to the one worker that is searching. */
 	bool needs_watchdog; /* A wake-up has been left to the watchdog since it last looked. */
 
 	struct list held; /* IO_SLOW jobs that may not join the queue yet, oldest first. */
@@ -44,6 +46,7 @@ struct thread_pool {
 /* What came of thread_pool_submit(). */
 struct hand_off {
 	bool has_new_workers;
+	uint32_t nr_running;
 	uint64_t spin_ns; /* For how long it is worth polling for the results, or 0. */
 };
 
@@ -51,7 +54,6 @@ void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_t
 		      struct mailbox *mailbox);
 int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
 		       struct hand_off *hand_off);
-bool thread_pool_keeps_up(struct thread_pool *pool);
 bool thread_pool_cancel(struct thread_pool *pool, struct io *io);
 bool thread_pool_abandon(struct thread_pool *pool, struct io *io);
 int thread_pool_renew(struct thread_pool *pool);
