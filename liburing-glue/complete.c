@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 
 #include "io/nowait.h"
-#include "io/write_signals.h"
 #include "ring.h"
 #include "util/clock.h"
+#include "util/write_signals.h"
 
 /* How long to leave the kernel alone when it has no memory for a request. */
 #define SHORTAGE_WAIT_NS 1000000

@@ -285,9 +285,9 @@ static int start_query(struct lookup *lookup, int which)
 
 bool resolver_is_busy(const struct fin_loop *loop)
 {
-	size_t nr_jobs = loop->io.nr_on_workers[IO_POOL_RESOLVER];
+	size_t nr_jobs = loop->io.workers.nr_jobs[IO_POOL_RESOLVER];
 
-	return nr_jobs && nr_jobs >= loop->io.pools[IO_POOL_RESOLVER].max_threads / 2;
+	return nr_jobs && nr_jobs >= loop->io.workers.pools[IO_POOL_RESOLVER].max_threads / 2;
 }
 
 /* The extra queries wait while the resolver is busy, to leave its threads to other names. */

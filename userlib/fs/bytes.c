@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 
 #include "fs/bytes.h"
-#include "io/sync.h"
+#include "util/sync.h"
 
 #define STEP_SIZE    (8 << 20)
 #define BUFFER_SIZE  (64 << 10)

@@ -5,7 +5,7 @@
 
 #include "fs/bytes.h"
 #include "fs/replace.h"
-#include "io/sync.h"
+#include "util/sync.h"
 
 #define LOOKUP_TRIES 100
 

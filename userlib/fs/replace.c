@@ -9,7 +9,7 @@
 #include <sys/vfs.h>
 
 #include "fs/replace.h"
-#include "io/sync.h"
+#include "util/sync.h"
 
 #define MAX_LINKS 40 /* as in the kernel */
 

@@ -2,7 +2,7 @@
 /* Replacing a file atomically and durably, as one job on a worker. */
 #include "fs/bytes.h"
 #include "fs/replace.h"
-#include "io/sync.h"
+#include "util/sync.h"
 
 static int write_contents(int fd, const struct fs_call *call)
 {

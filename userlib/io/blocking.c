@@ -9,6 +9,7 @@
 
 #include "io/blocking.h"
 #include "io/thread_pool.h"
+#include "util/beneath.h"
 
 /* @flags are those of preadv2(). The plain calls are a little quicker. */
 ssize_t transfer_once(const struct io *io, int flags)

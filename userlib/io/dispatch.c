@@ -16,7 +16,7 @@
 
 static void count_call(struct dispatcher *dispatcher, const struct io *io, enum io_tier tier)
 {
-	dispatcher->file_calls[tier] += io_kinds[io->kind].pool == IO_POOL_FILE;
+	dispatcher->file_calls[tier] += io_pool_of(io) == IO_POOL_FILE;
 }
 
 static void submit_to_engine(struct dispatcher *dispatcher, struct io *io)
@@ -30,53 +30,10 @@ static bool has_path(const struct io *io)
 	return io_takes(io, IO_ARGS_FILE) && io->file->path && io->file->path[0];
 }
 
-/* After a failure the workers' rights count as unknown, so the next call that needs them tries again. */
-static int renew_pools(struct dispatcher *dispatcher)
+/* The right to a read, a write, a sync or a close came with its descriptor. */
+static bool uses_callers_rights(const struct io *io)
 {
-	dispatcher->confinement = CONFINEMENT_UNKNOWN;
-	dispatcher->is_confinement_checked = false;
-	for (int pool = 0; pool < NR_IO_POOLS; pool++) {
-		int err = thread_pool_renew(&dispatcher->pools[pool]);
-
-		if (err)
-			return err;
-	}
-	dispatcher->confinement = confinement_of_caller();
-	return 0;
-}
-
-int dispatcher_renew_workers(struct dispatcher *dispatcher)
-{
-	kernel_workers_outdate();
-	return renew_pools(dispatcher);
-}
-
-/*
- * No worker may do what its caller no longer can. A read, a write, a sync or a close needs no check,
- * since the right to it came with the descriptor. The calls of one round share a check.
- */
-static int follow_confinement(struct dispatcher *dispatcher, const struct io *io)
-{
-	struct confinement now;
-	int err = 0;
-
-	if (dispatcher->is_confinement_checked ||
-	    !(io_takes(io, IO_ARGS_FILE) || io_takes(io, IO_ARGS_JOB)))
-		return 0;
-	now = confinement_since(&dispatcher->confinement);
-	if (!confinement_equal(&now, &dispatcher->confinement))
-		err = renew_pools(dispatcher);
-	dispatcher->is_confinement_checked = !err;
-	return err;
-}
-
-/* A call that needs no check may have started the worker, with rights that the others lack. */
-static void note_new_worker(struct dispatcher *dispatcher)
-{
-	struct confinement now = confinement_of_caller();
-
-	if (!confinement_equal(&now, &dispatcher->confinement))
-		dispatcher->confinement = CONFINEMENT_UNKNOWN;
+	return io_takes(io, IO_ARGS_FILE) || io_takes(io, IO_ARGS_JOB);
 }
 
 static bool is_whole_file(const struct io *io)
@@ -86,7 +43,7 @@ static bool is_whole_file(const struct io *io)
 
 static bool waits_for_disk(const struct io *io)
 {
-	return io->need == NEEDS_DISK || io->need == NEEDS_PAGES;
+	return io->need == NEEDS_DISK || io->need == NEEDS_DISK_NOWAIT;
 }
 
 static bool is_miss(const struct io *io)
@@ -105,7 +62,6 @@ static void end_miss(struct dispatcher *dispatcher, struct io *io)
 
 static void finish_job(struct dispatcher *dispatcher, struct io *io, int result)
 {
-	dispatcher->nr_on_workers[io_kinds[io->kind].pool]--;
 	end_miss(dispatcher, io);
 	io_complete_now(dispatcher, io, result);
 }
@@ -113,35 +69,7 @@ static void finish_job(struct dispatcher *dispatcher, struct io *io, int result)
 static void add_job(struct dispatcher *dispatcher, struct list *jobs, struct io *io)
 {
 	count_call(dispatcher, io, TIER_WORKER);
-	dispatcher->nr_on_workers[io_kinds[io->kind].pool]++;
-	io->state = IO_ON_WORKER;
-	list_append(jobs, &io->task.link);
-}
-
-/* Hand all of @jobs over at once. */
-static void submit_jobs(struct dispatcher *dispatcher, enum io_pool pool, struct list *jobs)
-{
-	struct hand_off hand_off;
-	uint64_t now_ns;
-	int err;
-
-	if (list_empty(jobs))
-		return;
-	now_ns = spin_now();
-	err = thread_pool_submit(&dispatcher->pools[pool], jobs, now_ns, &hand_off);
-	if (pool == IO_POOL_FILE)
-		dispatcher->nr_running = hand_off.nr_running;
-	if (hand_off.has_new_workers)
-		note_new_worker(dispatcher);
-	if (hand_off.spin_ns && spin_is_allowed(&dispatcher->spin))
-		spin_until(&dispatcher->spin, now_ns + hand_off.spin_ns);
-	while (!list_empty(jobs)) {
-		struct io *io = to_io(list_pop(jobs));
-		bool runs = io_has(io, IO_MUST_RUN);
-
-		finish_job(dispatcher, io,
-			   runs ? io_result_of(io_kinds[io->kind].blocking(io)) : err);
-	}
+	workers_add(&dispatcher->workers, jobs, io);
 }
 
 static bool engine_takes_file(const struct dispatcher *dispatcher, const struct io *io,
@@ -163,7 +91,7 @@ static void route(struct dispatcher *dispatcher, struct io *io, struct list *job
 		return;
 	}
 	dispatcher->context.nr_misses += is_miss(io);
-	err = follow_confinement(dispatcher, io);
+	err = uses_callers_rights(io) ? workers_follow_confinement(&dispatcher->workers) : 0;
 	if (err) {
 		io_finish(done, io, err);
 	} else if (io->need == NEEDS_PEER) {
@@ -206,18 +134,14 @@ static uint8_t *find_last_need(struct dispatcher *dispatcher, const struct io *i
 	return io_has(io, IO_BATCHES) && has_path(io) ? &dispatcher->last_need[io->kind] : NULL;
 }
 
-/*
- * A worker can make any call, and under load that is cheaper than finding out where else it could run.
- * But while many workers are running at once their jobs are slow, and it would wait behind those.
- */
-static bool joins_batch(const struct dispatcher *dispatcher, enum io_need last_need, bool is_deep)
+/* A worker can make any call, and under load that costs less than finding out where else it can run. */
+static bool joins_batch(const struct workers *workers, enum io_need last_need, bool is_deep)
 {
-	size_t nr_jobs = dispatcher->nr_on_workers[IO_POOL_FILE];
-
-	if (min_size(dispatcher->nr_running, nr_jobs) >
-	    dispatcher->pools[IO_POOL_FILE].max_threads / 4)
+	if (!workers_keep_up(workers, IO_POOL_FILE))
 		return false;
-	return last_need == NEEDS_THREAD ? nr_jobs : last_need == NEEDS_NOTHING && is_deep;
+	if (last_need == NEEDS_THREAD)
+		return workers->nr_jobs[IO_POOL_FILE];
+	return last_need == NEEDS_NOTHING && is_deep;
 }
 
 static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool is_deep)
@@ -226,7 +150,7 @@ static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool
 
 	if (!last_need)
 		return try_inline(dispatcher, io);
-	if (!joins_batch(dispatcher, *last_need, is_deep))
+	if (!joins_batch(&dispatcher->workers, *last_need, is_deep))
 		return *last_need = try_inline(dispatcher, io);
 	dispatcher->context.last_read.fd = -1;
 	return NEEDS_UNKNOWN;
@@ -240,7 +164,7 @@ static void begin_round(struct inline_context *context, uint64_t now_ns)
 
 static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 {
-	bool is_deep = dispatcher->nr_undecided + dispatcher->nr_on_workers[IO_POOL_FILE] >=
+	bool is_deep = dispatcher->nr_undecided + dispatcher->workers.nr_jobs[IO_POOL_FILE] >=
 		       MIN_BATCH;
 	struct inline_context *context = &dispatcher->context;
 	struct list jobs;
@@ -255,7 +179,7 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 		io->need = find_need(dispatcher, io, is_deep);
 		route(dispatcher, io, &jobs);
 	}
-	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
+	workers_hand_over(&dispatcher->workers, &jobs);
 }
 
 /*
@@ -275,7 +199,7 @@ static void add_to_round(struct dispatcher *dispatcher, struct io *io)
 /* Cannot fail. The io's task runs later, from the loop, even if the result is known at once. */
 void io_submit(struct dispatcher *dispatcher, struct io *io)
 {
-	enum io_pool pool = io_kinds[io->kind].pool;
+	enum io_pool pool = io_pool_of(io);
 
 	if (pool == IO_POOL_NONE || (io->hints & IO_POLLABLE))
 		io_submit_with_need(dispatcher, io, NEEDS_PEER);
@@ -292,7 +216,7 @@ void io_submit_with_need(struct dispatcher *dispatcher, struct io *io, enum io_n
 	assert(!io_is_busy(io));
 	io->cancelled = false;
 	io->need = need;
-	dispatcher->is_confinement_checked = false;
+	dispatcher->workers.is_confinement_checked = false;
 	if (need == NEEDS_PEER) {
 		submit_to_engine(dispatcher, io);
 	} else if (need == NEEDS_UNKNOWN) {
@@ -300,9 +224,9 @@ void io_submit_with_need(struct dispatcher *dispatcher, struct io *io, enum io_n
 	} else {
 		list_init(&jobs);
 		route(dispatcher, io, &jobs);
-		submit_jobs(dispatcher, io_kinds[io->kind].pool, &jobs);
+		workers_hand_over(&dispatcher->workers, &jobs);
 	}
-	if (need != NEEDS_THREAD || io->state != IO_ON_WORKER || dispatcher->spin.ends_ns)
+	if (need != NEEDS_THREAD || io->state != IO_ON_WORKER || dispatcher->workers.spin.ends_ns)
 		notify(&dispatcher->notifier);
 }
 
@@ -330,7 +254,7 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 		io_finish(&dispatcher->engine->done, io, -ECANCELED);
 	} else if (io->state == IO_ON_WORKER) {
 		io->cancelled = true;
-		if (thread_pool_cancel(&dispatcher->pools[io_kinds[io->kind].pool], io))
+		if (workers_take_back(&dispatcher->workers, io, thread_pool_cancel))
 			finish_job(dispatcher, io, -ECANCELED);
 	} else {
 		dispatcher->engine_has_work |= io_is_busy(io);
@@ -342,18 +266,20 @@ void io_cancel(struct dispatcher *dispatcher, struct io *io)
 void io_abandon(struct dispatcher *dispatcher, struct io *io)
 {
 	io_cancel(dispatcher, io);
-	if (io->state == IO_ON_WORKER &&
-	    thread_pool_abandon(&dispatcher->pools[io_kinds[io->kind].pool], io))
+	if (workers_take_back(&dispatcher->workers, io, thread_pool_abandon))
 		finish_job(dispatcher, io, -ECANCELED);
 }
 
-static bool has_jobs(const struct dispatcher *dispatcher)
+/* A transfer that joined a batch has found a pipe or a socket, and is looked at this time. */
+static void resubmit(struct dispatcher *dispatcher, struct io *io)
 {
-	size_t count = 0;
-
-	for (int pool = 0; pool < NR_IO_POOLS; pool++)
-		count += dispatcher->nr_on_workers[pool];
-	return count;
+	*fd_last_need(dispatcher->fds, io->fd) = NEEDS_PEER;
+	if (io->cancelled) {
+		finish_job(dispatcher, io, -ECANCELED);
+		return;
+	}
+	io->state = IO_IDLE;
+	io_submit(dispatcher, io);
 }
 
 /* Queue the tasks of the posts that have come, and of the ios that workers have run. */
@@ -361,64 +287,55 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 {
 	struct list ios;
 
-	if (!mailbox_has_mail(&dispatcher->mailbox))
+	if (!mailbox_has_mail(&dispatcher->workers.mailbox))
 		return;
 	list_init(&ios);
-	mailbox_collect(&dispatcher->mailbox, dispatcher->pending, &ios);
+	workers_collect(&dispatcher->workers, dispatcher->pending, &ios);
 	while (!list_empty(&ios)) {
 		struct io *io = to_io(list_pop(&ios));
 
-		if (io->need != NEEDS_UNKNOWN || !io_is_transfer(io) || io->result != -ESPIPE) {
-			dispatcher->nr_returned += io_kinds[io->kind].pool == IO_POOL_FILE;
+		dispatcher->nr_returned += io_pool_of(io) == IO_POOL_FILE;
+		if (io->result == -ESPIPE && io->need == NEEDS_UNKNOWN && io_is_transfer(io))
+			resubmit(dispatcher, io);
+		else
 			finish_job(dispatcher, io, io->result);
-		} else if (io->cancelled) {
-			finish_job(dispatcher, io, -ECANCELED);
-		} else {
-			*fd_last_need(dispatcher->fds, io->fd) = NEEDS_PEER;
-			dispatcher->nr_on_workers[IO_POOL_FILE]--;
-			io->state = IO_IDLE;
-			io_submit(dispatcher, io);
-		}
 	}
-	spin_succeeded(&dispatcher->spin, has_jobs(dispatcher));
 }
 
-static int poll_engine(struct dispatcher *dispatcher, uint64_t timeout_ns)
+static int poll_engine(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
 {
 	struct engine *engine = dispatcher->engine;
 	struct list jobs;
 	int err;
 
+	dispatcher->polled_ns = now_ns;
 	dispatcher->engine_has_work = false;
-	if (timeout_ns && !mailbox_begin_sleep(&dispatcher->mailbox))
+	if (timeout_ns && !mailbox_begin_sleep(&dispatcher->workers.mailbox))
 		timeout_ns = 0;
 	err = engine->ops->wait(engine, timeout_ns);
-	mailbox_end_sleep(&dispatcher->mailbox);
+	mailbox_end_sleep(&dispatcher->workers.mailbox);
 	list_init(&jobs);
 	while (!list_empty(&engine->declined))
 		add_job(dispatcher, &jobs, to_io(list_pop(&engine->declined)));
-	submit_jobs(dispatcher, IO_POOL_FILE, &jobs);
+	workers_hand_over(&dispatcher->workers, &jobs);
 	return err;
 }
 
 static bool has_results(struct dispatcher *dispatcher)
 {
-	return !list_empty(&dispatcher->engine->done) || mailbox_has_mail(&dispatcher->mailbox);
+	return !list_empty(&dispatcher->engine->done) ||
+	       mailbox_has_mail(&dispatcher->workers.mailbox);
 }
 
 /* The loop spins only while it has nothing else to do, so it looks at the engine too. */
 static int wait_for_results(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t timeout_ns)
 {
-	bool has_spun = false;
-
 	while (timeout_ns > SPIN_NS + WAKE_DELAY_NS && !has_results(dispatcher) &&
-	       spin_goes_on(&dispatcher->spin)) {
-		int err = poll_engine(dispatcher, 0);
+	       spin_goes_on(&dispatcher->workers.spin)) {
+		int err = poll_engine(dispatcher, now_ns, 0);
 
 		if (err)
 			return err;
-		has_spun = true;
-		dispatcher->polled_ns = now_ns;
 		cpu_relax();
 	}
 	if (has_results(dispatcher)) {
@@ -426,10 +343,7 @@ static int wait_for_results(struct dispatcher *dispatcher, uint64_t now_ns, uint
 			return 0;
 		timeout_ns = 0;
 	}
-	if (has_spun && timeout_ns && timeout_ns != FIN_NEVER)
-		timeout_ns -= SPIN_NS;
-	dispatcher->polled_ns = now_ns;
-	return poll_engine(dispatcher, timeout_ns);
+	return poll_engine(dispatcher, now_ns, timeout_ns);
 }
 
 /* Start what is queued, and wait up to @timeout_ns for a task on the engine's done list or pending. */
@@ -438,7 +352,7 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 	struct list *pos;
 	int err;
 
-	mailbox_end_sleep(&dispatcher->mailbox);
+	mailbox_end_sleep(&dispatcher->workers.mailbox);
 	dispatcher->nr_returned = 0;
 	if (dispatcher->nr_undecided)
 		run_round(dispatcher, now_ns);
@@ -455,7 +369,7 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 /* The engine reads the mailbox too, but the ring is slow to tell of that: see ring_expose(). */
 int dispatcher_expose(struct dispatcher *dispatcher, int set_fd)
 {
-	return add_to_set(set_fd, dispatcher->mailbox.event_fd) ?:
+	return add_to_set(set_fd, dispatcher->workers.mailbox.event_fd) ?:
 		       dispatcher->engine->ops->expose(dispatcher->engine, set_fd);
 }
 
@@ -467,9 +381,12 @@ bool dispatcher_begin_sleep(struct dispatcher *dispatcher)
 {
 	const struct engine *engine = dispatcher->engine;
 
-	return !dispatcher->nr_undecided && list_empty(&engine->done) &&
-	       !engine->ops->has_work(engine) && !spin_goes_on(&dispatcher->spin) &&
-	       mailbox_begin_sleep(&dispatcher->mailbox);
+	if (dispatcher->nr_undecided || !list_empty(&engine->done) ||
+	    engine->ops->has_work(engine) || spin_goes_on(&dispatcher->workers.spin))
+		return false;
+	/* Whatever wakes the host stays readable until the engine has been polled. */
+	dispatcher->engine_has_work = true;
+	return mailbox_begin_sleep(&dispatcher->workers.mailbox);
 }
 
 static void woken(struct task *task)
@@ -485,12 +402,7 @@ static void woken(struct task *task)
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
 		    struct fd_table *fds, const struct dispatcher_config *config)
 {
-	static const char *const names[NR_IO_POOLS] = {
-		[IO_POOL_FILE] = "finloop-file",
-		[IO_POOL_RESOLVER] = "finloop-resolve",
-		[IO_POOL_CPU] = "finloop-cpu",
-	};
-	int err = mailbox_init(&dispatcher->mailbox);
+	int err = workers_init(&dispatcher->workers, config->max_workers);
 
 	if (err)
 		return err;
@@ -501,12 +413,8 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 	dispatcher->context.last_read.fd = -1;
 	dispatcher->files_on_workers = config->files_on_workers;
 	dispatcher->fork_generation = fork_generation;
-	dispatcher->confinement = confinement_of_caller();
-	for (int pool = 0; pool < NR_IO_POOLS; pool++)
-		thread_pool_init(&dispatcher->pools[pool], names[pool], config->max_workers[pool],
-				 &dispatcher->mailbox);
-	io_init_reader(&dispatcher->wakeup, dispatcher->mailbox.event_fd, &dispatcher->wakeup_count,
-		       sizeof(dispatcher->wakeup_count), woken);
+	io_init_reader(&dispatcher->wakeup, dispatcher->workers.mailbox.event_fd,
+		       &dispatcher->wakeup_count, sizeof(dispatcher->wakeup_count), woken);
 	dispatcher->wakeup.hints |= IO_ONE_READ_EMPTIES;
 	io_submit(dispatcher, &dispatcher->wakeup);
 	return 0;
@@ -515,8 +423,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 /* Every other io must have ended. */
 void dispatcher_stop(struct dispatcher *dispatcher)
 {
-	for (int pool = 0; pool < NR_IO_POOLS; pool++)
-		thread_pool_stop(&dispatcher->pools[pool]);
+	workers_stop(&dispatcher->workers);
 	dispatcher->is_stopped = true;
 	io_cancel(dispatcher, &dispatcher->wakeup);
 }
@@ -524,5 +431,5 @@ void dispatcher_stop(struct dispatcher *dispatcher)
 void dispatcher_free(struct dispatcher *dispatcher)
 {
 	dispatcher->engine->ops->destroy(dispatcher->engine);
-	mailbox_free(&dispatcher->mailbox);
+	mailbox_free(&dispatcher->workers.mailbox);
 }

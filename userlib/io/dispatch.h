@@ -7,11 +7,10 @@
 #ifndef IO_DISPATCH_H
 #define IO_DISPATCH_H
 
-#include "io/confinement.h"
 #include "io/fd.h"
 #include "io/inline.h"
 #include "io/notifier.h"
-#include "io/thread_pool.h"
+#include "io/workers.h"
 #include "util/fork.h"
 
 enum io_tier {
@@ -42,20 +41,11 @@ struct dispatcher {
 	uint64_t polled_ns;   /* When the engine was last asked to wait. */
 	bool engine_has_work; /* It has been given an io or a cancel since then. */
 
-	size_t nr_on_workers[NR_IO_POOLS];
-	uint32_t nr_running; /* File workers that were busy when they last got jobs. */
-	struct spin spin;    /* For their results. */
-
 	struct notifier notifier;
-	struct confinement confinement; /* That of the thread which started the present workers. */
-	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
 	struct io wakeup; /* A read of the mailbox's eventfd, in flight until dispatcher_stop(). */
 	uint64_t wakeup_count;
 	bool is_stopped;
-
-	/* Workers use these. */
-	struct mailbox mailbox;
-	struct thread_pool pools[NR_IO_POOLS];
+	struct workers workers;
 };
 
 int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct list *pending,
@@ -64,7 +54,6 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 void dispatcher_collect(struct dispatcher *dispatcher);
 int dispatcher_expose(struct dispatcher *dispatcher, int set_fd);
 bool dispatcher_begin_sleep(struct dispatcher *dispatcher);
-int dispatcher_renew_workers(struct dispatcher *dispatcher);
 void dispatcher_stop(struct dispatcher *dispatcher);
 void dispatcher_free(struct dispatcher *dispatcher);
 

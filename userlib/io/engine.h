@@ -48,8 +48,8 @@ struct engine {
 	struct buffer_pool *buffers;
 	/*
 	 * Every engine takes the kinds that have no thread pool, and reads and writes of descriptors
-	 * that can be polled. These are the kinds that it takes with NEEDS_DISK as well. It never
-	 * starts those on the loop's thread.
+	 * that can be polled. These are the kinds that it takes for a disk as well. With NEEDS_DISK
+	 * it does not start them on the loop's thread.
 	 */
 	bool takes_files[NR_IO_KINDS];
 	struct list done; /* The tasks of the ios that have completed, oldest first. */

@@ -70,11 +70,6 @@ enum io_need inline_statx(struct inline_context *context, struct io *io)
 	return inline_result(io, 0);
 }
 
-static enum io_need call_blocking_form(struct io *io)
-{
-	return inline_result(io, io_result_of(io_kinds[io->kind].blocking(io)));
-}
-
 /* Even for a missing file the call is made, since it looks the path up as the real user. */
 enum io_need inline_access(struct inline_context *context, struct io *io)
 {
@@ -84,7 +79,7 @@ enum io_need inline_access(struct inline_context *context, struct io *io)
 	/* An overlay would go on to ask each of its layers. */
 	if (err ? err != -ENOENT : probe.mount->storage == STORAGE_OVERLAY)
 		return NEEDS_THREAD;
-	return call_blocking_form(io);
+	return inline_result(io, io_call_blocking(io));
 }
 
 /* A link that takes no blocks is stored in its inode, which is in memory. */
@@ -106,7 +101,7 @@ enum io_need inline_readlink(struct inline_context *context, struct io *io)
 		return lookup_failed(io, err);
 	if (S_ISLNK(probe.st.stx_mode) && !link_is_in_memory(&probe))
 		return NEEDS_THREAD;
-	return call_blocking_form(io);
+	return inline_result(io, io_call_blocking(io));
 }
 
 /* Opening other files may read a key, a hash tree, a directory's first block or an overlay's layer. */
@@ -169,7 +164,7 @@ enum io_need inline_close(struct inline_context *context, struct io *io)
 					    (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY))
 		return NEEDS_THREAD;
 	if (closes_at_once(&file))
-		return call_blocking_form(io);
+		return inline_result(io, io_call_blocking(io));
 	return file.st.stx_nlink ? need_of_mount(file.mount) : NEEDS_THREAD;
 }
 
@@ -210,18 +205,22 @@ static int open_whole_file(struct inline_context *context, const struct io *io)
 static enum io_need read_whole_file(struct inline_context *context, const struct known_file *file,
 				    struct whole_file *whole)
 {
-	struct io read = { .kind = IO_READ, .fd = file->fd, .len = file->st.stx_size + 1 };
+	uint64_t size = file->st.stx_size;
+	struct io read = { .kind = IO_READ, .fd = file->fd, .len = size + 1 };
 	enum io_need need;
 
-	if (file->st.stx_size > whole->max_len || whole_file_begin(whole))
+	if (size > MAX_INLINE_BYTES || read_updates_atime(file->mount, &file->st) ||
+	    !closes_at_once(file))
+		return need_of_mount(file->mount);
+	if (size > whole->max_len || whole_file_begin(whole))
 		return NEEDS_THREAD;
 	read.buf = whole->data;
 	need = read_if_cached(context, file, &read);
 	if (need != NEEDS_NOTHING)
 		return need;
-	if ((size_t)read.result != file->st.stx_size)
+	if ((uint64_t)read.result != size)
 		return NEEDS_THREAD;
-	whole->len = read.result;
+	whole->len = size;
 	return NEEDS_NOTHING;
 }
 
@@ -229,8 +228,8 @@ static enum io_need read_whole_file(struct inline_context *context, const struct
 enum io_need inline_read_file(struct inline_context *context, struct io *io)
 {
 	struct whole_file *whole = io->file->out;
-	enum io_need need = NEEDS_NOTHING;
 	struct known_file file;
+	enum io_need need;
 	int err;
 
 	if (whole->needs_worker)
@@ -245,10 +244,9 @@ enum io_need inline_read_file(struct inline_context *context, struct io *io)
 		return NEEDS_THREAD;
 	whole->st = file.st;
 	err = whole_file_refusal(io, &file.st);
-	if (!closes_at_once(&file) || (!err && (file.st.stx_size > MAX_INLINE_BYTES ||
-						read_updates_atime(file.mount, &file.st))))
-		return err ? NEEDS_THREAD : need_of_mount(file.mount);
-	if (!err)
+	if (err)
+		need = closes_at_once(&file) ? NEEDS_NOTHING : NEEDS_THREAD;
+	else
 		need = read_whole_file(context, &file, whole);
 	if (need != NEEDS_NOTHING)
 		return need;

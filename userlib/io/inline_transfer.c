@@ -91,7 +91,7 @@ enum io_need read_if_cached(struct inline_context *context, const struct known_f
 		return NEEDS_DISK;
 	if (read_now(context, file, io, start))
 		return NEEDS_NOTHING;
-	return file->mount->storage == STORAGE_DISK ? NEEDS_PAGES : NEEDS_THREAD;
+	return file->mount->storage == STORAGE_DISK ? NEEDS_DISK_NOWAIT : NEEDS_THREAD;
 }
 
 /*
@@ -135,10 +135,12 @@ enum io_need need_of_descriptor(const struct io *io, mode_t mode)
 	return NEEDS_PEER;
 }
 
-/* The ring loses the position of direct I/O. */
-static enum io_need need_of_direct(const struct io *io)
+/* The ring loses the position of direct I/O. On a file, it can wait for the map or the journal. */
+static enum io_need need_of_direct(const struct io *io, const struct mount *mount)
 {
-	return io->offset == IO_POSITION ? NEEDS_THREAD : NEEDS_DISK;
+	if (io->offset == IO_POSITION)
+		return NEEDS_THREAD;
+	return mount->storage == STORAGE_DEVICE ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
 }
 
 enum io_need inline_transfer(struct inline_context *context, struct io *io)
@@ -154,18 +156,12 @@ enum io_need inline_transfer(struct inline_context *context, struct io *io)
 	file.fd = io->fd;
 	/* Asking for the times makes the kernel record the next write's more finely. */
 	file.mount = mount_of(&context->mounts, io->fd, reads ? STATX_BASIC_STATS : 0, &file.st);
-	switch (file.mount->storage) {
-	case STORAGE_NONE:
+	if (file.mount->storage == STORAGE_NONE)
 		return need_of_descriptor(io, file.st.stx_mode);
-	case STORAGE_DEVICE:
-	case STORAGE_DISK:
+	if (file.mount->storage == STORAGE_DISK || file.mount->storage == STORAGE_DEVICE)
 		flags = fcntl(io->fd, F_GETFL);
-		if (flags & O_DIRECT)
-			return need_of_direct(io);
-		break;
-	default:
-		break;
-	}
+	if (flags & O_DIRECT)
+		return need_of_direct(io, file.mount);
 	if (!reads || !S_ISREG(file.st.stx_mode) || !mount_reads_inline(file.mount, io->fd))
 		return NEEDS_THREAD;
 	if (io_transfer_len(io) > MAX_INLINE_BYTES ||

@@ -86,9 +86,10 @@ enum io_need {
 	NEEDS_NOTHING, /* It has been made inline. */
 	NEEDS_PEER,    /* It waits for a descriptor that can be polled, as any engine can. */
 	NEEDS_DISK,    /* It waits for storage. The engine takes it if it can, or else a worker. */
-	NEEDS_PAGES,   /* The same, for a read that has already asked the disk for its pages. */
-	NEEDS_THREAD,  /* It may be quick, but the kernel does not promise that. */
-	NEEDS_DEVICE,  /* It is for a character device, and a worker waits for that. */
+	/* The same, but starting it cannot wait, as when a read has already asked for its pages. */
+	NEEDS_DISK_NOWAIT,
+	NEEDS_THREAD, /* It may be quick, but the kernel does not promise that. */
+	NEEDS_DEVICE, /* It is for a character device, and a worker waits for that. */
 };
 
 /* The arguments of file calls, which are too many to keep in every io. */
@@ -162,6 +163,11 @@ static inline bool io_has(const struct io *io, unsigned int traits)
 	return io_kinds[io->kind].traits & traits;
 }
 
+static inline enum io_pool io_pool_of(const struct io *io)
+{
+	return io_kinds[io->kind].pool;
+}
+
 static inline bool io_takes(const struct io *io, enum io_arguments arguments)
 {
 	return io_kinds[io->kind].arguments == arguments;
@@ -170,7 +176,7 @@ static inline bool io_takes(const struct io *io, enum io_arguments arguments)
 /* Whether it is a read or a write that works on both pollable descriptors and files. */
 static inline bool io_is_transfer(const struct io *io)
 {
-	return io_has(io, IO_INPUT | IO_OUTPUT) && io_kinds[io->kind].pool != IO_POOL_NONE;
+	return io_has(io, IO_INPUT | IO_OUTPUT) && io_pool_of(io) != IO_POOL_NONE;
 }
 
 /* How many bytes a read or a write is for. */
@@ -240,7 +246,12 @@ static inline int io_result_of(ssize_t value)
 	return value < 0 ? -errno : (int)value;
 }
 
-/* The reverse: turn a count or a negative error into what a job returns. */
+static inline int io_call_blocking(struct io *io)
+{
+	return io_result_of(io_kinds[io->kind].blocking(io));
+}
+
+/* The reverse of io_result_of(): turn a count or a negative error into what a job returns. */
 static inline ssize_t set_errno(ssize_t result)
 {
 	if (result >= 0)

@@ -7,7 +7,7 @@
 
 #include "io/fd.h"
 #include "io/nowait.h"
-#include "io/write_signals.h"
+#include "util/write_signals.h"
 
 /* Returns the events that are ready, or -EAGAIN if none is. */
 static int poll_now(int fd, unsigned int events)

@@ -15,13 +15,6 @@
 /* The longest that a job which proves slow holds up others. */
 #define WATCHDOG_NS FIN_US(500)
 
-enum job_state {
-	JOB_HELD,
-	JOB_QUEUED,
-	JOB_TAKEN,
-	JOB_CANCELLED, /* A worker had taken it when the cancel came. */
-};
-
 /* The pool frees a worker when it joins it. One that is abandoned is detached, and frees itself. */
 struct worker {
 	struct list link; /* On the pool's workers or retired. */
@@ -292,7 +285,7 @@ static void *run_worker(void *arg)
 	pthread_mutex_lock(&worker->pool->lock);
 	worker->now_ns = spin_now();
 	for (struct io *io = take_job(worker, false); io; io = take_job(worker, true)) {
-		int result = io_result_of(io_kinds[io->kind].blocking(io));
+		int result = io_call_blocking(io);
 
 		if (worker->is_abandoned) {
 			free(worker);
@@ -337,15 +330,16 @@ static int grow(struct thread_pool *pool, uint32_t nr_wanted)
 }
 
 /* Takes all of @ios, unless it fails. It does so only if it has no worker and cannot start one. */
-int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
-		       struct hand_off *hand_off)
+int thread_pool_submit(struct thread_pool *pool, struct list *ios, struct hand_off *hand_off)
 {
+	uint64_t now_ns = spin_now();
 	uint32_t nr_before;
 	int err;
 
 	pthread_mutex_lock(&pool->lock);
 	nr_before = pool->nr_threads;
-	hand_off->spin_ns = SPIN_NS + (pool->nr_searching || pool->last_taker ? 0 : WAKE_DELAY_NS);
+	hand_off->due_ns = now_ns + SPIN_NS +
+			   (pool->nr_searching || pool->last_taker ? 0 : WAKE_DELAY_NS);
 	err = grow(pool, 1);
 	while (!err && !list_empty(ios)) {
 		struct io *io = to_io(list_pop(ios));
@@ -361,7 +355,7 @@ int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_
 	hand_off->nr_running = pool->nr_running;
 	hand_off->has_new_workers = pool->nr_threads > nr_before;
 	if (pool->nr_cpus <= 1 || backlog_ns(pool) > WAKE_DELAY_NS)
-		hand_off->spin_ns = 0;
+		hand_off->due_ns = 0;
 	unlock_and_wake(pool, now_ns);
 	return err;
 }

@@ -11,7 +11,15 @@
 #define IO_THREAD_POOL_H
 
 #include "io/mailbox.h"
-#include "io/spin.h"
+#include "util/spin.h"
+
+/* An io's job_state. */
+enum job_state {
+	JOB_HELD,
+	JOB_QUEUED,
+	JOB_TAKEN,
+	JOB_CANCELLED, /* A worker had taken it when the cancel came. */
+};
 
 struct thread_pool {
 	const char *name;	 /* Its threads have this name. */
@@ -47,13 +55,12 @@ struct thread_pool {
 struct hand_off {
 	bool has_new_workers;
 	uint32_t nr_running;
-	uint64_t spin_ns; /* For how long it is worth polling for the results, or 0. */
+	uint64_t due_ns; /* Until when it is worth polling for the results, or 0. */
 };
 
 void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_threads,
 		      struct mailbox *mailbox);
-int thread_pool_submit(struct thread_pool *pool, struct list *ios, uint64_t now_ns,
-		       struct hand_off *hand_off);
+int thread_pool_submit(struct thread_pool *pool, struct list *ios, struct hand_off *hand_off);
 bool thread_pool_cancel(struct thread_pool *pool, struct io *io);
 bool thread_pool_abandon(struct thread_pool *pool, struct io *io);
 int thread_pool_renew(struct thread_pool *pool);

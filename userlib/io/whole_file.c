@@ -3,10 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/blocking.h"
 #include "io/fd.h"
 #include "io/thread_pool.h"
 #include "io/whole_file.h"
+#include "util/beneath.h"
 
 #define LARGEST_PAGE (64 << 10) /* A file in /sys claims to be one page long, whatever it holds. */
 #define MAX_PIECE    (8 << 20)	/* A cancel takes effect between pieces. */

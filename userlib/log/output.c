@@ -24,8 +24,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "io/sync.h"
 #include "log/output.h"
+#include "util/sync.h"
 
 #define MAX_LINKS      8
 #define RETRY_PAUSE_MS 10

@@ -230,7 +230,7 @@ int fin_loop_close(struct fin_loop *loop)
 
 	loop->shutting_down = true;
 	loop->refs = 0;
-	mailbox_refuse_posts(&loop->io.mailbox);
+	mailbox_refuse_posts(&loop->io.workers.mailbox);
 	dispatcher_collect(&loop->io);
 	handles_close_all(loop, false);
 	ops_cancel_all(loop);

@@ -64,7 +64,7 @@ int fin_loop_renew_workers(struct fin_loop *loop)
 {
 	int err = loop_check_thread(loop);
 
-	return err ? err : dispatcher_renew_workers(&loop->io);
+	return err ? err : workers_renew(&loop->io.workers);
 }
 
 struct post {
@@ -78,7 +78,7 @@ static int loop_post(struct fin_loop *loop, struct task *task)
 {
 	if (loop_is_forked(loop))
 		return -FIN_EFORKED;
-	return mailbox_post(&loop->io.mailbox, task) ? 0 : -FIN_ECLOSED;
+	return mailbox_post(&loop->io.workers.mailbox, task) ? 0 : -FIN_ECLOSED;
 }
 
 static void run_post(struct task *task)

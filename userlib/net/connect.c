@@ -5,8 +5,8 @@
 #include <finloop/extend.h>
 #include <finloop/socket.h>
 
-#include "io/socket.h"
 #include "net/stream.h"
+#include "util/socket.h"
 
 struct connect_op {
 	struct op op;

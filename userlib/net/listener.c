@@ -8,9 +8,9 @@
 
 #include <finloop/socket.h>
 
-#include "io/socket.h"
 #include "net/stream.h"
 #include "util/options.h"
+#include "util/socket.h"
 
 #define ACCEPT_BUDGET 64
 #define MAX_BACKLOG   65536

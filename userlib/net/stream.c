@@ -5,8 +5,8 @@
 
 #include <finloop/socket.h>
 
-#include "io/socket.h"
 #include "net/stream.h"
+#include "util/socket.h"
 
 static struct fin_stream *to_stream(struct handle *handle)
 {

@@ -11,8 +11,8 @@
 #include <finloop/fs.h>
 #include <finloop/unix.h>
 
-#include "io/socket.h"
 #include "net/stream.h"
+#include "util/socket.h"
 
 #define MAX_UNTAKEN  1024
 #define RECEIVE_SIZE (16 << 10)

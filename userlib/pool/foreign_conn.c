@@ -4,7 +4,7 @@
  * through the user's hooks. The socket is the library's, which may close it without telling.
  */
 #include "pool/foreign_conn.h"
-#include "io/socket.h"
+#include "util/socket.h"
 
 /* An input hook that does not read would be called for ever. */
 #define MAX_UNREAD_ROUNDS 64

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <netinet/tcp.h>
 
-#include "io/socket.h"
 #include "pool/keepalive.h"
+#include "util/socket.h"
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux has had it since 6.15. */

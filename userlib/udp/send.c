@@ -8,9 +8,9 @@
 #include <netinet/udp.h>
 #include <string.h>
 
-#include "io/socket.h"
 #include "loop/op.h"
 #include "udp/udp.h"
+#include "util/socket.h"
 
 #define MAX_MESSAGES  64
 #define MAX_DATAGRAMS 256

@@ -2,8 +2,8 @@
 /* A UDP socket: the handle, and every public call on it. */
 #include <unistd.h>
 
-#include "io/socket.h"
 #include "udp/udp.h"
+#include "util/socket.h"
 
 struct fin_udp {
 	struct udp_socket socket;

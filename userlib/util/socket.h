@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Making sockets and setting their options. No call waits for a peer, so each is made directly. */
-#ifndef IO_SOCKET_H
-#define IO_SOCKET_H
+#ifndef UTIL_SOCKET_H
+#define UTIL_SOCKET_H
 
 #include <finloop/addr.h>
 

@@ -7,17 +7,19 @@
  * directory that the walk came from. So no rename or link that is made meanwhile can lead outside.
  * The walk refuses the links that the kernel would. It cannot ask, since that would follow them.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "io/blocking.h"
+#include "util/beneath.h"
 
 #define MAX_LINKS 40 /* As in the kernel. */
 #define MAX_DEPTH (PATH_MAX / 2)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "io/spin.h"
+#include "util/spin.h"
 #include "util/macros.h"
 
 /* The CPU time of a sleep and a wake-up. It is about half this if no CPU goes idle for it. */

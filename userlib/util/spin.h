@@ -8,8 +8,8 @@
  * thread does not spin until it has slept a number of times, which doubles each time. So it spins only
  * while that saves CPU time, whatever may spoil it: work between calls, busy CPUs or a quota.
  */
-#ifndef IO_SPIN_H
-#define IO_SPIN_H
+#ifndef UTIL_SPIN_H
+#define UTIL_SPIN_H
 
 #include <stdbool.h>
 

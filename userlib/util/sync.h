@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Making an open file and its name durable. These calls block, and fail with negative errnos. */
-#ifndef IO_SYNC_H
-#define IO_SYNC_H
+#ifndef UTIL_SYNC_H
+#define UTIL_SYNC_H
 
 #include <stdbool.h>
 #include <sys/stat.h>

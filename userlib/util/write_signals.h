@@ -5,8 +5,8 @@
  * So the loop's thread blocks both while it writes, and discards what it has raised. Workers, ours
  * and the kernel's, never unblock either.
  */
-#ifndef IO_WRITE_SIGNALS_H
-#define IO_WRITE_SIGNALS_H
+#ifndef UTIL_WRITE_SIGNALS_H
+#define UTIL_WRITE_SIGNALS_H
 
 #include <signal.h>
 

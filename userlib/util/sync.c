@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/sync.h"
+#include "util/sync.h"
 
 /* EINVAL means that the file has nothing to sync, as with a FIFO. */
 int sync_file(int fd)

@@ -5,7 +5,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "io/socket.h"
+#include "util/socket.h"
 
 static int socket_set(int fd, int level, int option, int value)
 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <unistd.h>
 
-#include "io/write_signals.h"
+#include "util/write_signals.h"
 
 void write_signals_block(struct write_signals *signals)
 {
