@@ -32,10 +32,10 @@ enum fin_engine {
  * @buffer_count: receive buffers, shared by all streams (512, a power of two up to 32768). A loop
  *	has none until its first stream or listener.
  * @buffer_size: bytes in each (17 KiB, which holds a whole TLS record; at most 1 MiB)
- * @kernel_workers: most threads that the kernel starts for file calls that block (16, at most
- *	1024), and as many again for devices. Loops that run on one thread share them.
+ * @kernel_workers: most threads that the kernel starts for file calls that block (64, at most
+ *	1024). Loops that run on one thread share them.
  * @cpu_workers: most threads for fin_work() (FINLOOP_THREADPOOL_SIZE, or 4; at most 1024)
- * @file_workers: most threads for file calls that run neither inline nor on the ring (8, at most
+ * @file_workers: most threads for file calls that run neither inline nor on the ring (16, at most
  *	1024). Copies and syncs leave a quarter of them, rounded up, for other calls.
  * @resolver_workers: most threads for looking up names (128, at most 1024). A quarter of them,
  *	rounded up, are kept for names whose last lookup succeeded promptly.

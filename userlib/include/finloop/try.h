@@ -5,7 +5,7 @@
  *
  * Each gives the system call's result if the kernel shows that the call will not wait for storage.
  * Otherwise it returns -EAGAIN, and the caller makes the call in some other way. The loop is there to
- * remember what is known of mounts and descriptors, and need not run.
+ * remember what is known of mounts, and need not run.
  */
 #ifndef FINLOOP_TRY_H
 #define FINLOOP_TRY_H
@@ -43,6 +43,9 @@ int fin_fs_try_close(struct fin_loop *loop, int fd);
  * @buf: receives the bytes. It may have been written to even if the call fails.
  * @len: the most to read. More than 256 KiB always gives -EAGAIN.
  * @offset: where from, or FIN_POSITION
+ *
+ * Where the kernel does not say what is cached, a try that fails has asked the disk for the pages. So
+ * stop trying while dozens of the reads that failed are in flight, or they fill the disk's queue.
  *
  * Return: how many bytes, which is less than @len only at the end of the file; or -EAGAIN.
  */
