@@ -164,7 +164,7 @@ struct poster {
 
 static struct call calls[MAX_CALLS];
 static int nr_calls, nr_to_chain;
-static int nr_free, nr_blocked; /* The callbacks that are due, with posts among the first. */
+static int nr_free, nr_blocked, nr_posts; /* The callbacks that are due. */
 static struct poster posters[NR_POSTERS];
 static struct fin_loop_opts opts;
 static struct barrier barrier;
@@ -322,7 +322,7 @@ static void receive_post(void *ctx)
 	uintptr_t number = (uintptr_t)ctx;
 
 	CHECK(number / NR_POSTERS == posters[number % NR_POSTERS].nr_received++);
-	nr_free--;
+	nr_posts--;
 }
 
 static void *run_poster(void *ctx)
@@ -343,7 +343,7 @@ static void order_posts(int count)
 {
 	struct poster *poster = &posters[random_below(NR_POSTERS)];
 
-	nr_free += count;
+	nr_posts += count;
 	poster->nr_due += count;
 	while (count--)
 		sem_post(&poster->orders);
@@ -444,9 +444,9 @@ static void finish_burst(void)
 {
 	if (one_in(4))
 		pause_for(draw_pause());
-	SLEEP_UNTIL(!nr_free);
+	SLEEP_UNTIL(!nr_free && !nr_posts);
 	barrier_open(&barrier);
-	SLEEP_UNTIL(!nr_free && !nr_blocked);
+	SLEEP_UNTIL(!nr_free && !nr_posts && !nr_blocked);
 	if (one_in(2))
 		pause_for(draw_pause());
 }
@@ -505,6 +505,30 @@ TEST_F_TIMEOUT(race, every_callback_comes_once_and_no_wake_up_is_lost, 300)
 		run_seed(seed);
 		ASSERT_EQ(0, nr_free);
 		ASSERT_EQ(0, nr_blocked);
+		ASSERT_EQ(0, nr_posts);
+	}
+}
+
+static void *post_once(void *outcome)
+{
+	MUST(fin_post(loop, count_call, outcome));
+	return NULL;
+}
+
+/* The poster may still be on its way out of fin_post(). A sanitizer sees it touch the loop. */
+TEST_F(race, a_loop_can_be_closed_as_soon_as_the_last_post_has_run)
+{
+	has_jitter = true;
+	for (int i = 0; i < rounds(40); i++) {
+		struct outcome posted = { 0 };
+		pthread_t thread;
+
+		restart_alarm();
+		open_loop(NULL);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, post_once, &posted));
+		SLEEP_UNTIL(posted.calls);
+		rig_close_loop();
+		ASSERT_EQ(0, pthread_join(thread, NULL));
 	}
 }
 

@@ -2,6 +2,7 @@
 /* A loop and its workers wake each other whenever a job or a result would wait, and only then. */
 #include <dirent.h>
 #include <linux/futex.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 
 #include <kselftest_harness.h>
@@ -123,7 +124,7 @@ static void open_pool(uint32_t size, unsigned int divisor)
 	open_loop(FIN_OPTS(fin_loop_opts, .cpu_workers = size, .file_workers = size));
 }
 
-/* Run @round with a watchdog that is still due, and with workers that have all fallen asleep. */
+/* Run @round both at once, while a watchdog may be due, and after a pause in which all can sleep. */
 static void after_quick_jobs(uint32_t least_size, void (*round)(uint32_t size))
 {
 	for (uint32_t size = least_size; size <= MAX_WORKERS; size *= 2) {
@@ -302,10 +303,13 @@ static void run_until_quiet(void)
 TEST_F(wake, an_idle_loop_and_its_workers_do_not_run)
 {
 	open_pool(MAX_WORKERS, SLOW_CLOCK);
+	barrier_shut(barriers);
+	block_every_worker(MAX_WORKERS);
+	release_blocking(1);
 	for (int i = 0; i < 4; i++)
 		run_quick_jobs();
 	run_until_quiet();
-	EXPECT_LT(1, count_threads("finloop"));
+	EXPECT_EQ(MAX_WORKERS, count_threads("finloop"));
 }
 
 TEST_F(wake, nothing_runs_while_jobs_block)
@@ -320,10 +324,31 @@ TEST_F(wake, nothing_runs_while_jobs_block)
 	start_blocking(barriers);
 	start_quick(1);
 	run_until_quiet();
+
+	/* New workers are free, but the jobs of the old ones still fill the limit. */
+	MUST(fin_loop_renew_workers(loop));
+	run_until_quiet();
 	EXPECT_EQ(2, nr_blocking);
 	EXPECT_EQ(1, nr_quick);
 	release_blocking(1);
 	SLEEP_UNTIL(!nr_quick);
+}
+
+/* How often other threads have woken the loop. */
+static _Atomic int nr_loop_wake_ups;
+
+int __real_eventfd_write(int fd, eventfd_t value);
+
+int __wrap_eventfd_write(int fd, eventfd_t value)
+{
+	nr_loop_wake_ups += gettid() != getpid();
+	return __real_eventfd_write(fd, value);
+}
+
+static void run_while_readable(void)
+{
+	while (is_readable(fin_loop_fd(loop)))
+		run_iterations(1);
 }
 
 TEST_F(wake, the_descriptor_is_not_readable_while_the_loop_waits_for_a_blocked_job)
@@ -331,17 +356,39 @@ TEST_F(wake, the_descriptor_is_not_readable_while_the_loop_waits_for_a_blocked_j
 	rig_is_embedded = true;
 	open_pool(MAX_WORKERS, SLOW_CLOCK);
 	run_quick_jobs();
+	await_quiet();
+	run_while_readable();
+	nr_loop_wake_ups = 0;
+
 	barrier_shut(barriers);
 	start_blocking(barriers);
-	/* A worker may have been stalled on its way to a wake-up that is no longer needed. */
-	do {
-		while (is_readable(fin_loop_fd(loop)))
-			run_iterations(1);
-		await_quiet();
-	} while (is_readable(fin_loop_fd(loop)));
+	run_while_readable();
 	await_job_at(barriers);
-	EXPECT_EQ(1, nr_blocking);
+	await_quiet();
+	EXPECT_FALSE(is_readable(fin_loop_fd(loop)));
+	EXPECT_EQ(0, nr_loop_wake_ups);
 	release_blocking(1);
+}
+
+static void *post_batch(void *outcome)
+{
+	for (int i = 0; i < BATCH; i++)
+		MUST(fin_post(loop, count_call, outcome));
+	return NULL;
+}
+
+TEST_F(pool, only_the_first_post_to_a_sleeping_loop_wakes_it)
+{
+	struct outcome posted = { 0 };
+	pthread_t thread;
+
+	rig_is_embedded = true;
+	open_loop(NULL);
+	run_while_readable();
+	ASSERT_EQ(0, pthread_create(&thread, NULL, post_batch, &posted));
+	ASSERT_EQ(0, pthread_join(thread, NULL));
+	EXPECT_EQ(1, nr_loop_wake_ups);
+	SLEEP_UNTIL(posted.calls == BATCH);
 }
 
 /* The calling thread's calls to wake a worker. Those of a contended mutex do not come this way. */
@@ -350,8 +397,7 @@ static _Thread_local int nr_wake_calls;
 long __real_syscall(long number, ...);
 
 /* As syscall() itself does, this passes on six arguments however many there are. */
-__attribute__((no_sanitize("address"))) long __wrap_syscall(long number, long a, long b, long c,
-							    long d, long e, long f)
+long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 	nr_wake_calls += number == SYS_futex && (int)b == FUTEX_WAKE_PRIVATE;
 	return __real_syscall(number, a, b, c, d, e, f);
