@@ -532,7 +532,7 @@ TEST_F(race, a_loop_can_be_closed_as_soon_as_the_last_post_has_run)
 	}
 }
 
-/* The rest aims at the few instructions between a loop's last look for mail and its sleep. */
+/* Echoes aim at the few instructions between a loop's last look for mail and its sleep. */
 static atomic_int nr_echoes;
 static atomic_bool has_last_echo_come;
 
@@ -546,12 +546,26 @@ static void end_echoes(void *ctx)
 	has_last_echo_come = true;
 }
 
-/* Where the two threads cannot run at once, each echo is slow and shows little, so time ends this. */
+/* Left to itself, the scheduler tends to run a thread and the one that it wakes on the same CPU. */
+static void separate_from(pthread_t thread)
+{
+	cpu_set_t others;
+
+	MUST(sched_getaffinity(0, sizeof(others), &others));
+	stay_on_this_cpu();
+	CPU_CLR(sched_getcpu(), &others);
+	CHECK(!CPU_COUNT(&others) || !pthread_setaffinity_np(thread, sizeof(others), &others));
+}
+
+/*
+ * Where the two threads cannot run at once, each echo is slow and shows little, so time ends this. It
+ * waits for one echo at least, and so outlasts separate_from().
+ */
 static void *post_after_each_echo(void *ctx)
 {
 	uint64_t ends_ns = boot_time_ns() + FIN_MS(rounds(*(int *)ctx));
 
-	for (int count = 1; boot_time_ns() < ends_ns; count++) {
+	for (int count = 1; count == 1 || boot_time_ns() < ends_ns; count++) {
 		MUST(fin_post(loop, echo, NULL));
 		for (int spins = 0; nr_echoes < count; spins++) {
 			if (spins > 20000)
@@ -571,6 +585,7 @@ TEST_F(race, a_post_wakes_a_loop_that_is_falling_asleep)
 
 	open_loop(NULL);
 	ASSERT_EQ(0, pthread_create(&thread, NULL, post_after_each_echo, &duration_ms));
+	separate_from(thread);
 	SLEEP_UNTIL(has_last_echo_come);
 	EXPECT_EQ(0, pthread_join(thread, NULL));
 }
