@@ -366,7 +366,7 @@ TEST_F(wake, the_descriptor_is_not_readable_while_the_loop_waits_for_a_blocked_j
 	await_job_at(barriers);
 	await_quiet();
 	EXPECT_FALSE(is_readable(fin_loop_fd(loop)));
-	EXPECT_EQ(0, nr_loop_wake_ups);
+	EXPECT_EQ(0, (int)nr_loop_wake_ups);
 	release_blocking(1);
 }
 
@@ -387,7 +387,7 @@ TEST_F(pool, only_the_first_post_to_a_sleeping_loop_wakes_it)
 	run_while_readable();
 	ASSERT_EQ(0, pthread_create(&thread, NULL, post_batch, &posted));
 	ASSERT_EQ(0, pthread_join(thread, NULL));
-	EXPECT_EQ(1, nr_loop_wake_ups);
+	EXPECT_EQ(1, (int)nr_loop_wake_ups);
 	SLEEP_UNTIL(posted.calls == BATCH);
 }
 
