@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 
 #include <kselftest_harness.h>
@@ -367,6 +368,30 @@ TEST_F(wake, the_descriptor_is_not_readable_while_the_loop_waits_for_a_blocked_j
 	await_quiet();
 	EXPECT_FALSE(is_readable(fin_loop_fd(loop)));
 	EXPECT_EQ(0, (int)nr_loop_wake_ups);
+	release_blocking(1);
+}
+
+/* The ring leaves the close of a large, new file with a lock to a worker, and none can be started. */
+TEST_F(pool, a_call_that_ends_for_want_of_a_worker_during_a_spin_is_not_slept_on)
+{
+	static const char contents[1 << 20];
+	struct outcome closed = { 0 };
+	int fd;
+
+	file_write("file", contents, sizeof(contents));
+	fd = MUST(open("file", O_RDONLY));
+	MUST(flock(fd, LOCK_SH));
+	open_pool(1, SLOW_CLOCK * SLOW_CLOCK);
+	run_quick_jobs();
+	usleep(QUIET_MS * 1000);
+	run_iterations(3);
+	barrier_shut(&barriers[0]);
+	start_blocking(&barriers[0]);
+	MUST(fin_fs_close(loop, fd, record, &closed));
+	fail_allocations(1);
+	SLEEP_UNTIL(closed.calls);
+	fail_allocations(0);
+	EXPECT_EQ(0, closed.result);
 	release_blocking(1);
 }
 

@@ -59,8 +59,8 @@ int fin_loop_renew_workers(struct fin_loop *loop);
 
 /**
  * fin_post() - From any thread, have a loop call a function.
- * @loop: the loop. fin_loop_close() frees it, so other threads must be done posting before that
- *	begins, or be its own workers.
+ * @loop: the loop. fin_loop_close() frees it, so before that begins, other threads must be done
+ *	posting, or have had their last post called, or be its own workers.
  * @cb: called exactly once, at the latest in fin_loop_close(), and in order with the same thread's
  *	other posts. A post from a &fin_work_fn comes before that work's callback.
  * @ctx: its argument
