@@ -3,4 +3,5 @@
 include ../lib/collection.mk
 
 # See lib/cached_lookup.h.
-$(OUTPUT)/read_file_test $(OUTPUT)/tier_test: LINK_FLAGS += -Wl,--wrap=syscall
+WRAP_LOOKUPS := batch read_file ring_tier tier whole_file
+$(WRAP_LOOKUPS:%=$(OUTPUT)/%_test): LINK_FLAGS += -Wl,--wrap=syscall

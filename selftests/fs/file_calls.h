@@ -49,6 +49,12 @@ static inline int make_file(const char *path, size_t len)
 	return own(MUST(open(path, O_RDWR)));
 }
 
+/* It drops only those that are clean. */
+static inline void drop_pages(int fd)
+{
+	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+}
+
 static inline ssize_t read_at(int fd, size_t len, int64_t offset)
 {
 	return AWAIT(fin_fs_read(loop, fd, got, len, offset, record, &waited));

@@ -28,11 +28,6 @@ static int make_clean_file(const char *path, size_t len)
 	return fd;
 }
 
-static void drop_pages(int fd)
-{
-	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
-}
-
 static const char *const paths[] = {
 	"file",	     "empty",	"dir",	"link",	 "long-link", "dangling",
 	"loop",	     "missing", "",	"file/", "file/x",    "dir/../file",

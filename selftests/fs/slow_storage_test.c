@@ -11,11 +11,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "file_calls.h"
+#include "gate.h"
 #include "kselftest_harness.h"
-#include "rig.h"
-#include "slow_fs.h"
 
-#define PAGE	  4096
 #define FILE_SIZE (2 * PAGE)
 /* More than an ext4 inode has room for, so that the list is in a block of its own. */
 #define EXTENTS 8
@@ -26,9 +25,6 @@
 #define FD 100
 
 typedef void (*call_fn)(void);
-
-static struct fin_timer *timer;
-static char buf[FILE_SIZE];
 
 /* Where the call under test finds its files, and whether it first drops them from the cache. */
 static const char *dir;
@@ -56,21 +52,16 @@ static void fill_dir(const char *path)
 
 	dir = path;
 	MUST(mkdir(dir, 0755));
-	pattern_fill(buf, FILE_SIZE, 0);
-	file_write(path_of("file"), buf, FILE_SIZE);
+	pattern_fill(got, FILE_SIZE, 0);
+	file_write(path_of("file"), got, FILE_SIZE);
 	MUST(symlink("file", path_of("link")));
 	fd = MUST(creat(path_of("fragmented"), 0644));
 	for (off_t i = 0; i < EXTENTS; i++)
-		CHECK(pwrite(fd, buf, PAGE, 2 * i * PAGE) == PAGE);
+		CHECK(pwrite(fd, got, PAGE, 2 * i * PAGE) == PAGE);
 	close(fd);
 	set_access_time("file", time(NULL) + 3600);
 	set_access_time("link", time(NULL) + 3600);
 	set_access_time("fragmented", time(NULL) + 3600);
-}
-
-static void let_pass(void *ctx)
-{
-	gate->passes++;
 }
 
 FIXTURE(slow){};
@@ -86,12 +77,7 @@ FIXTURE_VARIANT_ADD(slow, overlay){ SLOW_OVERLAY };
 
 FIXTURE_SETUP(slow)
 {
-	const char *obstacle = slow_fs_obstacle(variant->kind);
-
-	if (obstacle)
-		SKIP(return, "%s", obstacle);
-	rig_setup();
-	MUST(mkdir("tree", 0755));
+	SLOW_SETUP(variant->kind);
 	fill_dir("tree/used");
 	fill_dir("tree/unused");
 	slow_fs_mount(variant->kind);
@@ -101,39 +87,20 @@ FIXTURE_SETUP(slow)
 	fill_dir("fast");
 	rig_reopen(&(struct fin_loop_opts){ .size = sizeof(struct fin_loop_opts),
 					    .file_workers = WORKERS });
-	MUST(fin_timer_new(loop, &timer, let_pass, NULL));
 }
 
 FIXTURE_TEARDOWN(slow)
 {
 	MUST(umount2("tmpfs", MNT_DETACH));
-	slow_fs_unmount();
-	rig_teardown();
-	slow_fs_await_server();
+	unmount_and_tear_down();
 }
-
-static void shut_gate(void)
-{
-	fin_timer_start(timer, FIN_US(200), FIN_US(200));
-	gate->shut = true;
-}
-
-static ssize_t open_gate(ssize_t result)
-{
-	gate->shut = false;
-	fin_timer_stop(timer);
-	return result;
-}
-
-/* As AWAIT(), with the gate shut from before the call until after its callback. */
-#define GATED(op) (shut_gate(), open_gate(AWAIT(op)))
 
 static void drop_if_asked(int fd)
 {
 	if (!dropping)
 		return;
 	MUST(fsync(fd));
-	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
+	drop_pages(fd);
 	slow_fs_drop_metadata();
 }
 
@@ -199,19 +166,12 @@ static void record_size(void *outcome, const struct statx *st, int error)
 	record(outcome, error ?: (ssize_t)st->stx_size);
 }
 
-static void record_contents(void *outcome, const char *data, ssize_t len)
-{
-	CHECK(len >= 0 && len <= FILE_SIZE);
-	memcpy(buf, data, len);
-	record(outcome, len);
-}
-
 /* Also spoils the buffer, so that the next call has to fill it again. */
 static bool has_read(ssize_t result, size_t len)
 {
-	bool matches = result == (ssize_t)len && pattern_matches(buf, len, 0);
+	bool matches = result == (ssize_t)len && pattern_matches(got, len, 0);
 
-	memset(buf, 0, sizeof(buf));
+	memset(got, 0, FILE_SIZE);
 	return matches;
 }
 
@@ -253,7 +213,7 @@ TEST_CALL(last_close_of_a_deleted_file, false)
 {
 	int fd;
 
-	file_write(path_of("deleted"), buf, FILE_SIZE);
+	file_write(path_of("deleted"), got, FILE_SIZE);
 	fd = open_file("deleted", O_RDONLY);
 	MUST(unlink(path_of("deleted")));
 	drop_if_asked(fd);
@@ -268,7 +228,7 @@ TEST_CALL(last_close_of_a_written_file, false)
 	MUST(ftruncate(fd, 0));
 	if (dropping)
 		slow_fs_drop_metadata();
-	CHECK(write(fd, buf, FILE_SIZE) == FILE_SIZE);
+	CHECK(write(fd, got, FILE_SIZE) == FILE_SIZE);
 	CHECK(!GATED(fin_fs_close(loop, fd, record, &waited)));
 }
 
@@ -276,7 +236,7 @@ TEST_CALL(read, true)
 {
 	int fd = open_file("file", O_RDONLY);
 
-	CHECK(has_read(GATED(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited)), PAGE));
+	CHECK(has_read(GATED(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited)), PAGE));
 	close(fd);
 }
 
@@ -285,11 +245,11 @@ TEST_CALL(read_that_updates_the_access_time, false)
 {
 	int fd = open_file("file", O_RDONLY);
 
-	CHECK(has_read(pread(fd, buf, PAGE, 0), PAGE));
+	CHECK(has_read(pread(fd, got, PAGE, 0), PAGE));
 	set_access_time("file", 1);
 	if (dropping)
 		slow_fs_drop_metadata();
-	CHECK(has_read(GATED(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited)), PAGE));
+	CHECK(has_read(GATED(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited)), PAGE));
 	close(fd);
 }
 
@@ -298,17 +258,49 @@ TEST_CALL(read_of_a_fragmented_file, true)
 {
 	int fd = open_file("fragmented", O_RDONLY);
 
-	CHECK(has_read(GATED(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited)), PAGE));
+	CHECK(has_read(GATED(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited)), PAGE));
 	close(fd);
 }
 
 TEST_CALL(readv, true)
 {
-	struct iovec iov[] = { { buf, PAGE }, { buf + PAGE, PAGE } };
+	struct iovec iov[] = { { got, PAGE }, { got + PAGE, PAGE } };
 	int fd = open_file("file", O_RDONLY);
 
 	CHECK(has_read(GATED(fin_fs_readv(loop, fd, iov, 2, FIN_POSITION, record, &waited)),
 		       FILE_SIZE));
+	close(fd);
+}
+
+/* Even with its pages cached, it goes to the disk. tmpfs refuses the flag before Linux 6.6. */
+static int open_direct(const char *name)
+{
+	int fd = open_file(name, O_RDWR);
+
+	CHECK(has_read(pread(fd, got, PAGE, 0), PAGE));
+	if (dropping)
+		slow_fs_drop_metadata();
+	CHECK(!fcntl(fd, F_SETFL, O_DIRECT) || strncmp(dir, "slow", 4) != 0);
+	return fd;
+}
+
+TEST_CALL(direct_read, true)
+{
+	int fd = open_direct("fragmented");
+
+	CHECK(has_read(GATED(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited)), PAGE));
+	CHECK(has_read(GATED(fin_fs_read(loop, fd, got, PAGE, FIN_POSITION, record, &waited)),
+		       PAGE));
+	close(fd);
+}
+
+TEST_CALL(direct_write, true)
+{
+	int fd = open_direct("fragmented");
+
+	pattern_fill(got, PAGE, 0);
+	CHECK(GATED(fin_fs_write(loop, fd, got, PAGE, 0, record, &waited)) == PAGE);
+	CHECK(GATED(fin_fs_write(loop, fd, got, PAGE, FIN_POSITION, record, &waited)) == PAGE);
 	close(fd);
 }
 
@@ -325,7 +317,7 @@ TEST_CALL(fsync, true)
 {
 	int fd = open_file("file", O_RDWR);
 
-	CHECK(write(fd, buf, PAGE) == PAGE);
+	CHECK(write(fd, got, PAGE) == PAGE);
 	CHECK(!GATED(fin_fs_fsync(loop, fd, record, &waited)));
 	close(fd);
 }
@@ -364,7 +356,7 @@ TEST_CALL(readlink, true)
 	const char *path = file_path("link");
 
 	CHECK(GATED(fin_fs_readlink(loop, path, record_contents, &waited)) == strlen("file"));
-	CHECK(!memcmp(buf, "file", strlen("file")));
+	CHECK(!memcmp(got, "file", strlen("file")));
 }
 
 TEST_CALL(read_file, true)
@@ -373,11 +365,6 @@ TEST_CALL(read_file, true)
 
 	CHECK(has_read(GATED(fin_fs_read_file(loop, path, 0, record_contents, &waited)),
 		       FILE_SIZE));
-}
-
-static void record_file(void *outcome, const struct statx *st, const char *data, ssize_t len)
-{
-	record_contents(outcome, data, len);
 }
 
 TEST_CALL(read_beneath, true)
@@ -400,9 +387,9 @@ TEST_CALL(tries, true)
 	fin_fs_try_stat(loop, AT_FDCWD, path, 0, &st);
 	fin_fs_try_access(loop, AT_FDCWD, path, R_OK);
 	opened = fin_fs_try_open(loop, AT_FDCWD, path, O_RDONLY);
-	len = fin_fs_try_read(loop, fd, buf, PAGE, 0);
+	len = fin_fs_try_read(loop, fd, got, PAGE, 0);
 	if (len == -EAGAIN)
-		len = AWAIT(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited));
+		len = AWAIT(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited));
 	CHECK(has_read(len, PAGE));
 	if (open_gate(fin_fs_try_close(loop, fd)) == -EAGAIN)
 		close(fd);
@@ -453,7 +440,7 @@ TEST_CALL(send_file, true)
 	struct fin_stream *stream = stream_pair(&peer, "127.0.0.1:0");
 
 	CHECK(GATED(fin_stream_send_file(stream, fd, 0, FILE_SIZE, record, &waited)) == FILE_SIZE);
-	CHECK(has_read(recv(peer, buf, FILE_SIZE, MSG_WAITALL), FILE_SIZE));
+	CHECK(has_read(recv(peer, got, FILE_SIZE, MSG_WAITALL), FILE_SIZE));
 	close(fd);
 	close_stream(stream);
 	close(peer);
@@ -483,7 +470,7 @@ TEST_F(slow, monitoring_a_tree_never_waits)
 	EXPECT_TRUE(gate->held && !gate->timed_out);
 }
 
-/* The timer is not running, so the copies are held until the read has ended. */
+/* Nothing lets them pass, so the copies are held until the read has ended. */
 TEST_F(slow, a_small_read_ends_while_as_many_copies_as_workers_are_held)
 {
 	struct outcome copied = { 0 };
@@ -499,7 +486,7 @@ TEST_F(slow, a_small_read_ends_while_as_many_copies_as_workers_are_held)
 		MUST(fin_fs_copy(loop, "slow/unused/file", to, 0, record, &copied));
 	}
 	POLL_UNTIL(gate->held);
-	EXPECT_TRUE(has_read(AWAIT(fin_fs_read(loop, fd, buf, PAGE, 0, record, &waited)), PAGE));
+	EXPECT_TRUE(has_read(AWAIT(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited)), PAGE));
 	EXPECT_TRUE(!gate->timed_out);
 	EXPECT_EQ(0, copied.calls);
 	gate->shut = false;

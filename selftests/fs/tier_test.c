@@ -1,24 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Which tier a file call takes, and the limits on inline calls. */
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
 
 #include <kselftest_harness.h>
 
 #include "cached_lookup.h"
 #include "file_calls.h"
+#include "tiers.h"
 
 RIG_FIXTURE(tier);
-
-static struct fin_loop_stats statistics(void)
-{
-	struct fin_loop_stats stats = { .size = sizeof(stats) };
-
-	fin_loop_get_stats(loop, &stats);
-	return stats;
-}
 
 static uint64_t inline_before;
 
@@ -31,17 +22,13 @@ static bool was_inline(void)
 	return count == 1;
 }
 
-static long fs_type(void)
+/* Closing a file that has dirty pages can start to write them back. */
+static int make_clean_file(const char *path, size_t len)
 {
-	struct statfs fs;
+	int fd = make_file(path, len);
 
-	MUST(statfs(".", &fs));
-	return fs.f_type;
-}
-
-static bool is_on_disk(void)
-{
-	return fs_type() == EXT4_SUPER_MAGIC || fs_type() == XFS_SUPER_MAGIC;
+	MUST(fsync(fd));
+	return fd;
 }
 
 TEST_F(tier, calls_on_a_cached_file_are_inline_and_start_no_thread)
@@ -50,7 +37,7 @@ TEST_F(tier, calls_on_a_cached_file_are_inline_and_start_no_thread)
 
 	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
 		SKIP(return, "needs ext4, XFS or tmpfs");
-	make_file("file", PAGE);
+	make_clean_file("file", PAGE);
 	MUST(symlink("file", "link"));
 	settle_times("link");
 	fd = AWAIT(fin_fs_open(loop, "file", O_RDONLY, 0, record, &waited));
@@ -82,21 +69,21 @@ TEST_F(tier, a_mount_that_was_met_with_no_descriptor_to_spare_is_inline_later)
 	EXPECT_TRUE(!AWAIT(fin_fs_stat(loop, "file", record_stat, &waited)) && was_inline());
 }
 
-TEST_F(tier, a_write_to_memory_is_inline_unless_it_could_raise_a_signal)
+TEST_F(tier, not_even_a_write_to_memory_is_inline)
 {
 	int fd = own(MUST(memfd_create("file", 0)));
 
-	EXPECT_TRUE(AWAIT(fin_fs_write(loop, fd, "text", 4, 0, record, &waited)) == 4 &&
-		    was_inline());
+	EXPECT_EQ(4, AWAIT(fin_fs_write(loop, fd, "text", 4, 0, record, &waited)));
 	MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 30, RLIM_INFINITY }));
 	EXPECT_EQ(-EFBIG, AWAIT(fin_fs_write(loop, fd, "text", 4, 1 << 30, record, &waited)));
-	EXPECT_FALSE(was_inline());
+	EXPECT_EQ(2, statistics().file_calls_on_workers);
+	EXPECT_EQ(2, calls_placed());
 }
 
 TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)
 {
 	const struct timespec old[] = { { .tv_sec = 1 }, { .tv_nsec = UTIME_OMIT } };
-	int fd = make_file("file", PAGE);
+	int fd = make_clean_file("file", PAGE);
 	struct stat st;
 
 	MUST(futimens(fd, old));
@@ -107,7 +94,7 @@ TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)
 	EXPECT_FALSE(was_inline());
 	MUST(futimens(fd, old));
 	EXPECT_EQ(PAGE, AWAIT(fin_fs_read_file(loop, "file", 0, record_contents, &waited)));
-	EXPECT_FALSE(was_inline());
+	EXPECT_GE(calls_placed() - statistics().file_calls_inline, 2);
 }
 
 TEST_F(tier, direct_io_is_never_inline_even_on_a_number_that_just_was)
@@ -124,6 +111,18 @@ TEST_F(tier, direct_io_is_never_inline_even_on_a_number_that_just_was)
 	EXPECT_TRUE(read_at(number, PAGE, FIN_POSITION) == PAGE && !was_inline());
 }
 
+TEST_F(tier, a_read_of_pages_that_are_not_cached_is_not_inline)
+{
+	int fd = make_file("file", PAGE);
+
+	if (!is_on_disk() || !has_cachestat())
+		SKIP(return, "needs a disk and cachestat()");
+	MUST(fsync(fd));
+	drop_pages(fd);
+	EXPECT_TRUE(read_at(fd, PAGE, 0) == PAGE && !was_inline());
+	EXPECT_TRUE(read_at(fd, PAGE, 0) == PAGE && was_inline());
+}
+
 TEST_F(tier, closing_a_deleted_file_is_not_inline)
 {
 	int fd;
@@ -135,28 +134,33 @@ TEST_F(tier, closing_a_deleted_file_is_not_inline)
 	EXPECT_FALSE(was_inline());
 }
 
-TEST_F(tier, a_whole_file_that_is_not_inline_takes_one_trip)
+/* On the ring its steps are a read and a close. */
+TEST_F(tier, a_large_whole_file_takes_one_trip_to_a_worker_or_none)
 {
+	bool takes_ring = is_on_ring() && is_on_disk();
+
 	make_file("file", sizeof(wanted) - 1);
 	EXPECT_EQ(sizeof(wanted) - 1,
 		  AWAIT(fin_fs_read_file(loop, "file", 0, record_contents, &waited)));
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
-	EXPECT_EQ(1, statistics().file_calls_on_workers);
-	EXPECT_EQ(0, statistics().file_calls_inline + statistics().file_calls_on_ring);
+	EXPECT_EQ(takes_ring ? 2 : 0, statistics().file_calls_on_ring);
+	EXPECT_EQ(takes_ring ? 0 : 1, statistics().file_calls_on_workers);
+	EXPECT_EQ(0, statistics().file_calls_inline);
 }
 
+/* There are too few of them to be a batch. */
 TEST_F(tier, an_iteration_copies_no_more_than_its_budget_inline)
 {
 	int fd = own(MUST(memfd_create("file", 0)));
 	struct outcome reads = { 0 };
 
 	MUST(ftruncate(fd, 256 << 10));
-	for (int i = 0; i < 20; i++)
+	for (int i = 0; i < 12; i++)
 		MUST(fin_fs_read(loop, fd, got, 256 << 10, 0, record, &reads));
 	run_iterations(1);
 	EXPECT_EQ(4, reads.calls);
-	RUN_UNTIL(reads.calls == 20);
-	EXPECT_EQ(20, statistics().file_calls_inline);
+	RUN_UNTIL(reads.calls == 12);
+	EXPECT_EQ(12, statistics().file_calls_inline);
 }
 
 static bool chain_stops;
@@ -185,13 +189,15 @@ TEST_F(tier, an_endless_chain_of_inline_reads_starves_no_socket)
 TEST_F(tier, an_inline_call_can_be_cancelled_until_the_poll_and_never_calls_back_early)
 {
 	int fd = own(MUST(memfd_create("file", 0)));
-	fin_op op = fin_fs_write(loop, fd, "text", 4, FIN_POSITION, record, &waited);
+	fin_op op;
 
+	MUST(ftruncate(fd, PAGE));
+	op = fin_fs_read(loop, fd, got, PAGE, FIN_POSITION, record, &waited);
 	EXPECT_EQ(0, fin_op_cancel(loop, op));
 	EXPECT_EQ(0, waited.calls);
 	RUN_UNTIL(waited.calls);
 	EXPECT_EQ(-ECANCELED, waited.result);
-	EXPECT_EQ(0, lseek(fd, 0, SEEK_END));
+	EXPECT_EQ(0, lseek(fd, 0, SEEK_CUR));
 }
 
 TEST_F(tier, a_read_beneath_of_a_cached_file_is_inline_even_in_a_batch)
@@ -200,7 +206,7 @@ TEST_F(tier, a_read_beneath_of_a_cached_file_is_inline_even_in_a_batch)
 
 	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
 		SKIP(return, "needs a disk or a tmpfs");
-	make_file("file", PAGE);
+	make_clean_file("file", PAGE);
 	for (int i = 0; i < 64; i++)
 		MUST(fin_fs_read_beneath(loop, AT_FDCWD, "file", 0, record_file, &reads));
 	RUN_UNTIL(reads.calls == 64);
@@ -229,7 +235,7 @@ TEST_F(tier, a_read_beneath_does_not_leave_its_directory)
 
 TEST_F(tier, a_try_leaves_pipes_and_descriptors_in_use_alone)
 {
-	int fd = make_file("file", PAGE), ends[2];
+	int fd = make_clean_file("file", PAGE), ends[2];
 
 	MUST(pipe(ends));
 	MUST(write(own(ends[1]), "x", 1));

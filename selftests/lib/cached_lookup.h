@@ -13,20 +13,25 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
-#define CACHED_LOOKUP_TRIES 1000
+/* With 0 they all fail, as if no name were cached. That takes no privilege and no disk. */
+static int cached_lookup_tries = 1000;
 
 long __real_syscall(long number, ...);
 
 long __wrap_syscall(long number, long a, long b, void *c, long d, long e, long f)
 {
 	const struct open_how *how = c;
-	long result, tries = 0;
 
-	do
-		result = __real_syscall(number, a, b, c, d, e, f);
-	while (result < 0 && errno == EAGAIN && number == SYS_openat2 &&
-	       (how->resolve & RESOLVE_CACHED) && ++tries < CACHED_LOOKUP_TRIES);
-	return result;
+	if (number != SYS_openat2 || !(how->resolve & RESOLVE_CACHED))
+		return __real_syscall(number, a, b, c, d, e, f);
+	for (int i = 0; i < cached_lookup_tries; i++) {
+		long result = __real_syscall(number, a, b, c, d, e, f);
+
+		if (result >= 0 || errno != EAGAIN)
+			return result;
+	}
+	errno = EAGAIN;
+	return -1;
 }
 
 #endif
