@@ -101,7 +101,7 @@ static void make_image(const char *contents)
 	pid = MUST(fork());
 	if (!pid) {
 		execl(MKFS, MKFS, "-q", "-b4096", "-Elazy_journal_init", "-d", contents,
-		      "served/" SLOW_IMAGE, "16M", NULL);
+		      "served/" SLOW_IMAGE, "32M", NULL);
 		abort();
 	}
 	CHECK(!exit_status(pid));
