@@ -53,18 +53,58 @@ test_it_loses_no_line_across_renames() {
 	eventually has_printed "$n"
 }
 
+# rotate_full_logs COUNT - leaves the number of lines in $n.
+rotate_full_logs() {
+	for ((n = 0; n < 5000 * $1; n += 5000)); do
+		seq $((n + 1)) $((n + 5000)) >"$tmp/log"
+		eventually has_opened
+		mv "$tmp/log" "$tmp/log.1"
+	done
+}
+
+prints_all_once_read() {
+	timeout "$WAIT_LIMIT" head -n "$n" <&4 >"$tmp/out"
+	has_printed "$n"
+}
+
 test_it_loses_no_line_across_renames_while_its_output_is_blocked() {
 	mkfifo "$tmp/pipe"
 	start "$tmp/pipe"
 	exec 4<"$tmp/pipe"
 	eventually is_ready
-	for ((n = 0; n < 5000 * rotations; n += 5000)); do
-		seq $((n + 1)) $((n + 5000)) >"$tmp/log"
-		eventually has_opened
-		mv "$tmp/log" "$tmp/log.1"
-	done
-	timeout "$WAIT_LIMIT" head -n "$n" <&4 >"$tmp/out"
-	has_printed "$n"
+	rotate_full_logs "$rotations"
+	prints_all_once_read
+}
+
+# start_on_terminal KEYS - type these first. Descriptor 3 is then the keyboard, and 4 the screen.
+start_on_terminal() {
+	needs script
+	mkfifo "$tmp/keys" "$tmp/screen"
+	export tmp follow
+	# The terminal has acted on the keys by the time that their line can be read.
+	# shellcheck disable=SC2016 # the inner shell expands them
+	SHELL=/bin/sh script -q -E never /dev/null <"$tmp/keys" >"$tmp/screen" -c \
+		'stty -onlcr; read -r _; echo $$ >"$tmp/pid"; exec "$follow" "$tmp/log" 2>"$tmp/said"' &
+	# Without a reader, script cannot be stuck in a write when it is told to end.
+	trap 'exec 4<&-; stop_all' EXIT
+	exec 3>"$tmp/keys" 4<"$tmp/screen"
+	echo "$1" >&3
+	eventually is_ready
+	pid=$(<"$tmp/pid")
+}
+
+test_it_loses_no_line_across_renames_while_its_terminal_is_paused() {
+	start_on_terminal $'\cS'
+	rotate_full_logs 3
+	read -r -t 0 <&4 && false
+	printf %s $'\cQ' >&3
+	prints_all_once_read
+}
+
+test_it_loses_no_line_across_renames_while_its_terminal_is_full() {
+	start_on_terminal ""
+	rotate_full_logs 20
+	prints_all_once_read
 }
 
 test_a_late_write_to_the_rotated_file_is_printed_at_once() {

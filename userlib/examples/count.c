@@ -2,7 +2,8 @@
 /*
  * count FILE... - print each file's lines and bytes, as "wc -lc" does.
  *
- * Many files are in flight at once. Those that are small and cached take no thread.
+ * Many files are in flight at once. Cached ones are read on the loop's own thread. With io_uring the
+ * rest go to the ring, so the process starts no thread, whatever their size and however cold the disk.
  */
 #include <errno.h>
 #include <stdio.h>
