@@ -78,16 +78,17 @@ test_it_loses_no_line_across_renames_while_its_output_is_blocked() {
 
 # start_on_terminal KEYS - type these first. Descriptor 3 is then the keyboard, and 4 the screen.
 start_on_terminal() {
-	needs script
+	needs python3
 	mkfifo "$tmp/keys" "$tmp/screen"
 	export tmp follow
 	# The terminal has acted on the keys by the time that their line can be read.
 	# shellcheck disable=SC2016 # the inner shell expands them
-	SHELL=/bin/sh script -q -E never /dev/null <"$tmp/keys" >"$tmp/screen" -c \
-		'stty -onlcr; read -r _; echo $$ >"$tmp/pid"; exec "$follow" "$tmp/log" 2>"$tmp/said"' &
-	# Without a reader, script cannot be stuck in a write when it is told to end.
-	trap 'exec 4<&-; stop_all' EXIT
+	python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' sh -c 'stty -echo -onlcr
+		echo $$ >"$tmp/pid"; read -r _; exec "$follow" "$tmp/log" 2>"$tmp/said"' \
+		<"$tmp/keys" >"$tmp/screen" &
+	trap stop_all EXIT
 	exec 3>"$tmp/keys" 4<"$tmp/screen"
+	eventually test -s "$tmp/pid"
 	echo "$1" >&3
 	eventually is_ready
 	pid=$(<"$tmp/pid")

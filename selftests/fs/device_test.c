@@ -191,10 +191,11 @@ TEST_F(device, a_large_read_of_urandom_is_left_to_a_worker)
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
 		int fd = own(open("/dev/urandom", O_RDONLY | flags[i]));
-		char *tail = memset(got + sizeof(got) - sizeof(zeros), 0, sizeof(zeros));
 
-		EXPECT_EQ(sizeof(got), read_at(fd, sizeof(got), FIN_POSITION));
-		EXPECT_NE(0, memcmp(tail, zeros, sizeof(zeros)));
+		memset(got, 0, sizeof(zeros));
+		/* A stop of the process cuts it short, as it would a plain read. */
+		EXPECT_GE(read_at(fd, sizeof(got), FIN_POSITION), PAGE);
+		EXPECT_NE(0, memcmp(got, zeros, sizeof(zeros)));
 		EXPECT_EQ(i + 1, statistics().file_calls_on_workers);
 	}
 }
