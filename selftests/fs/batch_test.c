@@ -178,4 +178,10 @@ TEST_F(reused, writes_can_be_cancelled)
 	EXPECT_TRUE(all_give(-ECANCELED));
 }
 
+TEST_F(reused, a_single_read_ignores_its_offset)
+{
+	ASSERT_EQ(1, write(write_end, "x", 1));
+	EXPECT_EQ(1, read_at(read_end, 1, PAGE));
+}
+
 TEST_HARNESS_MAIN

@@ -23,6 +23,7 @@ FIXTURE_VARIANT(terminal)
 
 FIXTURE_VARIANT_ADD(terminal, slave){ false, 0 };
 FIXTURE_VARIANT_ADD(terminal, nonblocking_slave){ false, O_NONBLOCK };
+FIXTURE_VARIANT_ADD(terminal, master){ true, 0 };
 FIXTURE_VARIANT_ADD(terminal, nonblocking_master){ true, O_NONBLOCK };
 
 FIXTURE_SETUP(terminal)

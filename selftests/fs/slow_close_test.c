@@ -7,6 +7,7 @@
 
 #include "file_calls.h"
 #include "gate.h"
+#include "ordinary_user.h"
 #include "tiers.h"
 
 #define LARGE (sizeof(got) - PAGE)
@@ -80,6 +81,32 @@ TEST_F(rewritten, refusing_it_as_too_large_delays_no_timer)
 	EXPECT_EQ(-EFBIG,
 		  AWAIT(fin_fs_read_beneath(loop, AT_FDCWD, "slow/file", 1, record_file, &waited)));
 	EXPECT_FALSE(open_gate(gate->timed_out));
+}
+
+/* The read gives it an access time that is later than the change. */
+TEST_F(rewritten, closing_it_after_a_read_delays_no_timer)
+{
+	const struct timespec old[] = { { .tv_sec = 1 }, { .tv_nsec = UTIME_OMIT } };
+	int reader = MUST(open("slow/file", O_RDONLY));
+
+	MUST(futimens(reader, old));
+	/* File times move only with the kernel's tick. */
+	run_for(FIN_MS(25));
+	EXPECT_EQ(PAGE, read_at(reader, PAGE, 0));
+	shut_gate();
+	EXPECT_EQ(0, await_with_writeback(fin_fs_close(loop, reader, record, &waited)));
+	EXPECT_TRUE(!gate->timed_out);
+}
+
+TEST_F(rewritten, a_close_by_a_user_who_may_only_read_it_delays_no_timer)
+{
+	int reader = MUST(open("slow/file", O_RDONLY));
+
+	act_as(ORDINARY_USER);
+	shut_gate();
+	EXPECT_EQ(0, await_with_writeback(fin_fs_close(loop, reader, record, &waited)));
+	act_as(0);
+	EXPECT_TRUE(!gate->timed_out);
 }
 
 TEST_HARNESS_MAIN

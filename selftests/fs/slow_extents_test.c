@@ -4,6 +4,7 @@
 
 #include "file_calls.h"
 #include "gate.h"
+#include "ordinary_user.h"
 
 #define EXTENTS 1500
 #define WORKERS 4
@@ -54,6 +55,55 @@ TEST_F(extents, a_cold_read_right_after_a_cached_one_delays_no_timer)
 	EXPECT_EQ(PAGE, GATED(fin_fs_read(loop, fd, got, PAGE, 2L * (EXTENTS - 1) * PAGE, record,
 					  &waited)));
 	EXPECT_TRUE(gate->held && !gate->timed_out);
+}
+
+static bool reads_delay_no_timer(const off_t *pages, int count)
+{
+	struct outcome reads = { 0 };
+
+	shut_gate();
+	for (int i = 0; i < count; i++)
+		MUST(fin_fs_read(loop, fd, got + (size_t)i * PAGE, PAGE, pages[i] * PAGE, record,
+				 &reads));
+	RUN_UNTIL(reads.calls == count);
+	return !open_gate(gate->timed_out) && reads.result == PAGE;
+}
+
+TEST_F(extents, a_cold_read_in_one_round_with_cached_ones_delays_no_timer)
+{
+	EXPECT_TRUE(reads_delay_no_timer((off_t[]){ 0, 0, EXTENTS }, 3));
+}
+
+TEST_F(extents, a_cold_read_by_a_user_who_may_only_read_delays_no_timer)
+{
+	act_as(ORDINARY_USER);
+	EXPECT_TRUE(reads_delay_no_timer((off_t[]){ EXTENTS }, 1));
+	act_as(0);
+}
+
+/* Reading a cached page sets off the readahead of others, whose extents have yet to be read. */
+TEST_F(extents, reading_it_from_start_to_end_delays_no_timer)
+{
+	CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_NORMAL));
+	shut_gate();
+	while (MUST(read_at(fd, (size_t)16 * PAGE, FIN_POSITION)))
+		continue;
+	EXPECT_FALSE(open_gate(gate->timed_out));
+}
+
+/* A thread that reads or writes at the position holds a lock on it meanwhile. */
+TEST_F(extents, a_read_at_the_position_behind_a_slow_write_at_it_delays_no_timer)
+{
+	int both = own(open("slow/file", O_RDWR));
+	struct outcome calls = { 0 };
+
+	MUST(lseek(both, (off_t)EXTENTS * PAGE, SEEK_SET));
+	gate->shut = true;
+	MUST(fin_fs_write(loop, both, "new", 3, FIN_POSITION, record, &calls));
+	POLL_UNTIL(gate->held);
+	MUST(fin_fs_read(loop, both, got, 1, FIN_POSITION, record, &calls));
+	EXPECT_TRUE(loop_outruns_storage());
+	RUN_UNTIL(calls.calls == 2);
 }
 
 TEST_HARNESS_MAIN

@@ -144,6 +144,14 @@ TEST_F(queue, hundreds_of_cold_reads_delay_no_timer)
 	EXPECT_TRUE(loop_goes_on(CALLS));
 }
 
+TEST_F(queue, hundreds_of_whole_files_with_cold_pages_delay_no_timer)
+{
+	look_files_up(CALLS);
+	gate->shut = true;
+	start_whole_files(CALLS);
+	EXPECT_TRUE(loop_goes_on(CALLS));
+}
+
 TEST_F(queue, hundreds_of_whole_files_with_cold_names_delay_no_timer)
 {
 	gate->shut = true;
