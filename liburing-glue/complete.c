@@ -74,6 +74,10 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		/* The kernel stops polling for a request that loses the race too often. */
 		io->engine_flags |= RING_IO_POLLING;
 		try_again(ring, io, &ring->queued);
+	} else if (result == -ESPIPE && io_waits_for_peer(io) && io_is_transfer(io) &&
+		   !(io->engine_flags & RING_IO_NO_OFFSET)) {
+		io->engine_flags |= RING_IO_NO_OFFSET;
+		try_again(ring, io, &ring->queued);
 	} else if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT)) {
 		io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
 		ring_note_shortage(ring);

@@ -105,7 +105,8 @@ void ring_prep(struct io_uring_sqe *sqe, const struct io *io)
 	else if (io_kinds[io->kind].pool == IO_POOL_NONE)
 		prep_peer(sqe, io);
 	else if (io_is_transfer(io))
-		io_uring_prep_rw(opcodes[io->kind], sqe, io->fd, io->buf, io->len, io->offset);
+		io_uring_prep_rw(opcodes[io->kind], sqe, io->fd, io->buf, io->len,
+				 (io->engine_flags & RING_IO_NO_OFFSET) ? IO_POSITION : io->offset);
 	else
 		prep_file(sqe, io);
 	/* The ring would try it on this thread first, where it can wait for more than it shows. */

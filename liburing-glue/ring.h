@@ -33,6 +33,7 @@ enum ring_io_flag {
 	RING_IO_POLLING = 0x1,	    /* It is waiting for readiness before another try. */
 	RING_IO_SOCKET_EMPTY = 0x2, /* The last receive emptied the socket. */
 	RING_IO_IN_SET = 0x4,	    /* Its socket is in the epoll set. */
+	RING_IO_NO_OFFSET = 0x8,    /* Its descriptor has refused the offset, as a socket does. */
 };
 
 /* The receive buffers that the kernel has been given to choose from. */

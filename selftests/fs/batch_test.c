@@ -70,14 +70,14 @@ TEST_F(batch, reads_at_the_position_are_still_checked)
 	EXPECT_EQ(0, statistics().file_calls_on_workers);
 }
 
-TEST_F(batch, stats_of_a_cached_path_go_to_workers)
+TEST_F(batch, stats_of_a_cached_path_go_to_workers_once_one_has_been_checked)
 {
 	make_file("file", PAGE);
 	for (int i = 0; i < BATCH; i++)
 		MUST(fin_fs_stat(loop, "file", record_stat, &calls[i]));
 	EXPECT_TRUE(all_give(0));
 	EXPECT_EQ(PAGE, got_stat.stx_size);
-	EXPECT_EQ(BATCH, statistics().file_calls_on_workers);
+	EXPECT_EQ(BATCH - 1, statistics().file_calls_on_workers);
 }
 
 TEST_F(batch, cached_whole_files_go_to_workers_once_one_has_been_checked)

@@ -143,10 +143,11 @@ static void check_tries(const char *path)
 	result = fin_fs_try_read(loop, fd, got, 2 * FILE_LEN, FIN_POSITION);
 	CHECK(agrees(result, st.stx_size) && (result < 0 || pattern_matches(got, result, 0)));
 	CHECK(lseek(fd, 0, SEEK_CUR) == (result < 0 ? 0 : result));
-	CHECK(!fin_fs_try_close(loop, fd) && fcntl(fd, F_GETFD) < 0);
+	result = fin_fs_try_close(loop, fd);
+	CHECK(result == -EAGAIN ? !close(fd) : !result && fcntl(fd, F_GETFD) < 0);
 }
 
-/* Each path gets a new loop, so that failed inline tries on the last do not put this one off. */
+/* Each path gets a new loop, so that what the last one needed does not decide its tier. */
 static void check_path(const char *path)
 {
 	char target[PATH_MAX];

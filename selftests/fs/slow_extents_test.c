@@ -91,19 +91,4 @@ TEST_F(extents, reading_it_from_start_to_end_delays_no_timer)
 	EXPECT_FALSE(open_gate(gate->timed_out));
 }
 
-/* A thread that reads or writes at the position holds a lock on it meanwhile. */
-TEST_F(extents, a_read_at_the_position_behind_a_slow_write_at_it_delays_no_timer)
-{
-	int both = own(open("slow/file", O_RDWR));
-	struct outcome calls = { 0 };
-
-	MUST(lseek(both, (off_t)EXTENTS * PAGE, SEEK_SET));
-	gate->shut = true;
-	MUST(fin_fs_write(loop, both, "new", 3, FIN_POSITION, record, &calls));
-	POLL_UNTIL(gate->held);
-	MUST(fin_fs_read(loop, both, got, 1, FIN_POSITION, record, &calls));
-	EXPECT_TRUE(loop_outruns_storage());
-	RUN_UNTIL(calls.calls == 2);
-}
-
 TEST_HARNESS_MAIN

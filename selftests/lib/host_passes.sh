@@ -4,7 +4,8 @@
 # The part of run.sh that runs tests on this machine.
 
 # What has threads, for TSan.
-THREADED=(thread:% process:% loop:random_test fs:{copy,file,parity,tier}_test log:{log,fault}_test
+THREADED=(thread:% process:% loop:random_test log:{log,fault}_test
+	fs:{batch,copy,device,file,parity,ring_tier,tier,whole_file}_test
 	monitor:mirror_test dns:name_test kmod:watchset_test pool:metrics_test uv:preload_test
 	examples:network_test.sh cli:{process,reload}_test.sh)
 # Tests spend most of their time waiting, so several share each CPU.

@@ -11,6 +11,9 @@
 #include "io/thread_pool.h"
 #include "util/beneath.h"
 
+/* A terminal that polls writable nearly always takes this much at once. */
+#define TERMINAL_PIECE 1024
+
 /* @flags are those of preadv2(). The plain calls are a little quicker. */
 ssize_t transfer_once(const struct io *io, int flags)
 {
@@ -35,8 +38,8 @@ static int reopen_terminal(int fd)
 	char path[sizeof("/proc/thread-self/fd/2147483647")];
 	int own;
 
-	if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY || !isatty(fd) ||
-	    !ioctl(fd, TIOCGPTN, &number) || ioctl(fd, TIOCGDEV, &theirs))
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY || !ioctl(fd, TIOCGPTN, &number) ||
+	    ioctl(fd, TIOCGDEV, &theirs))
 		return -1;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	own = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -46,14 +49,32 @@ static int reopen_terminal(int fd)
 	return -1;
 }
 
+static void shorten_write(struct io *io, size_t most)
+{
+	const struct iovec *iov = io->buf;
+
+	for (uint32_t i = 0; io->kind == IO_WRITEV && i < io->len; i++) {
+		if (iov[i].iov_len)
+			*io = (struct io){ .kind = IO_WRITE,
+					   .fd = io->fd,
+					   .offset = io->offset,
+					   .buf = iov[i].iov_base,
+					   .len = min_size(iov[i].iov_len, most) };
+	}
+	io->len = min_size(io->len, most);
+}
+
 /* The wait for the device is a poll, so that a cancel can end it. */
 static int transfer_on_device(const struct io *io)
 {
 	struct io call = { .kind = io->kind, .buf = io->buf, .len = io->len, .offset = io->offset };
-	int own = io_has(io, IO_OUTPUT) ? reopen_terminal(io->fd) : -1;
+	bool writes_terminal = io_has(io, IO_OUTPUT) && isatty(io->fd);
+	int own = writes_terminal ? reopen_terminal(io->fd) : -1;
 	int result = -EAGAIN;
 
 	call.fd = own < 0 ? io->fd : own;
+	if (writes_terminal && own < 0)
+		shorten_write(&call, TERMINAL_PIECE);
 	while (result == -EAGAIN) {
 		result = job_is_cancelled() ? -ECANCELED :
 					      job_wait_for_peer(call.fd, (short)io_events(io));

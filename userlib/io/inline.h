@@ -13,6 +13,8 @@
 /* The most that one inline call copies. */
 #define MAX_INLINE_BYTES (256 << 10)
 
+#define RECENT_OPENS 64
+
 /* A file that statx() has just described. */
 struct known_file {
 	int fd;
@@ -34,7 +36,8 @@ struct inline_context {
 	struct known_file last_read;
 	uint64_t last_read_expires_ns;
 
-	/* For whole files: see inline_path.c. */
+	/* These are for inline_path.c. The first has, by descriptor, a change that a close followed. */
+	uint64_t closed_since_ns[RECENT_OPENS];
 	uint64_t last_mount_id;
 	bool paths_cross_mounts;
 };

@@ -12,6 +12,7 @@
 #include "io/inline.h"
 #include "io/page_cache.h"
 #include "io/whole_file.h"
+#include "util/clock.h"
 
 #define READ_ONLY_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | O_NOATIME)
 #define STATX_FLAGS	(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH)
@@ -111,6 +112,17 @@ static bool opens_without_io(const struct known_file *file)
 	       !(file->st.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
 }
 
+/* For a file that is just being opened: whoever has read it since its last change has closed it too. */
+static bool had_reader_since_change(const struct statx *st)
+{
+	return was_read_since_change(st) && st->stx_atime.tv_sec <= time(NULL) + 1;
+}
+
+static uint64_t change_time_ns(const struct statx *st)
+{
+	return FIN_SEC(st->stx_ctime.tv_sec) + st->stx_ctime.tv_nsec;
+}
+
 /* Without O_NONBLOCK the open would wait for any other process to give up its lease on the file. */
 enum io_need inline_open(struct inline_context *context, struct io *io)
 {
@@ -127,31 +139,29 @@ enum io_need inline_open(struct inline_context *context, struct io *io)
 		return open_failed(io, fd);
 	if (!(flags & O_NONBLOCK))
 		fcntl(fd, F_SETFL, flags);
+	if (had_reader_since_change(&probe.st))
+		context->closed_since_ns[fd % RECENT_OPENS] = change_time_ns(&probe.st);
 	return inline_result(io, fd);
 }
 
 /*
  * For a descriptor that is open only for reading. Closing a deleted file frees its blocks. And if a file
  * has been truncated and written again, the first close by anyone starts to write it back. So a file
- * that has changed lately must be small, and clean or else read since, as by a reader that closed it.
+ * that has changed lately must be small, and either clean or known to have been closed since.
  */
-static bool closes_at_once(const struct known_file *file)
+static bool closes_at_once(const struct known_file *file, bool was_closed)
 {
 	const struct statx *st = &file->st;
-	time_t now = time(NULL);
 	struct page_counts counts;
 
 	if (!st->stx_nlink)
 		return false;
 	if (file->mount->storage == STORAGE_MEMORY || !S_ISREG(st->stx_mode) ||
-	    now - st->stx_ctime.tv_sec > WRITEBACK_SEC)
+	    time(NULL) - st->stx_ctime.tv_sec > WRITEBACK_SEC)
 		return true;
-	if (st->stx_size > MAX_INLINE_BYTES)
+	if (st->stx_size > MAX_INLINE_BYTES || file->mount->storage != STORAGE_DISK)
 		return false;
-	if (was_read_since_change(st) && st->stx_atime.tv_sec <= now + 1)
-		return true;
-	return file->mount->storage == STORAGE_DISK &&
-	       !(count_pages(file->fd, 0, 0, &counts) && counts.dirty);
+	return was_closed || (count_pages(file->fd, 0, 0, &counts) && !counts.dirty);
 }
 
 enum io_need inline_close(struct inline_context *context, struct io *io)
@@ -163,7 +173,8 @@ enum io_need inline_close(struct inline_context *context, struct io *io)
 	if (!mount_is_local(file.mount) || (file.mount->storage != STORAGE_MEMORY &&
 					    (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY))
 		return NEEDS_THREAD;
-	if (closes_at_once(&file))
+	if (closes_at_once(&file, context->closed_since_ns[io->fd % RECENT_OPENS] ==
+					  change_time_ns(&file.st)))
 		return inline_result(io, io_call_blocking(io));
 	return file.st.stx_nlink ? need_of_mount(file.mount) : NEEDS_THREAD;
 }
@@ -210,7 +221,7 @@ static enum io_need read_whole_file(struct inline_context *context, const struct
 	enum io_need need;
 
 	if (size > MAX_INLINE_BYTES || read_updates_atime(file->mount, &file->st) ||
-	    !closes_at_once(file))
+	    !closes_at_once(file, had_reader_since_change(&file->st)))
 		return need_of_mount(file->mount);
 	if (size > whole->max_len || whole_file_begin(whole))
 		return NEEDS_THREAD;
@@ -245,7 +256,8 @@ enum io_need inline_read_file(struct inline_context *context, struct io *io)
 	whole->st = file.st;
 	err = whole_file_refusal(io, &file.st);
 	if (err)
-		need = closes_at_once(&file) ? NEEDS_NOTHING : NEEDS_THREAD;
+		need = closes_at_once(&file, had_reader_since_change(&file.st)) ? NEEDS_NOTHING :
+										  NEEDS_THREAD;
 	else
 		need = read_whole_file(context, &file, whole);
 	if (need != NEEDS_NOTHING)

@@ -17,6 +17,8 @@
 #include "io/page_cache.h"
 #include "util/clock.h"
 
+#define SECTOR_SIZE 512
+
 /* With this many misses in flight, the loop's own reads may soon fill the disk's queue. */
 #define MANY_MISSES 32
 /* The kernel seldom reads further ahead than this. */
@@ -36,24 +38,42 @@ static bool has_all_pages(const struct page_counts *counts, uint64_t start, uint
 }
 
 /*
- * A read that finds its pages can still set off readahead of those beyond, and one that the kernel will
- * say nothing about can miss. Both only queue requests, so they are let be while that has room.
+ * ext4 and XFS count the blocks of a file's map among its own. So a file that has just those of its
+ * contents has its map in its inode, which is in memory. There is always room for four extents.
+ */
+static bool map_is_in_inode(const struct statx *st)
+{
+	uint64_t nr_blocks = (st->stx_size + st->stx_blksize - 1) / st->stx_blksize;
+
+	return nr_blocks <= 4 || st->stx_blocks * SECTOR_SIZE == nr_blocks * st->stx_blksize;
+}
+
+/* Whether a read that asks the disk for pages would do no more than add to a queue that has room. */
+static bool can_afford_miss(const struct inline_context *context, const struct known_file *file)
+{
+	return file->mount->storage == STORAGE_MEMORY ||
+	       (context->nr_misses < MANY_MISSES && map_is_in_inode(&file->st));
+}
+
+/*
+ * The kernel may not say what is cached. And a read that finds its pages can set off readahead of those
+ * beyond, unless they are cached too, for which one that is far enough ahead stands.
  */
 static bool may_try_read(const struct inline_context *context, const struct known_file *file,
 			 uint64_t start, uint64_t end)
 {
 	uint64_t size = file->st.stx_size, ahead = min_size(end + READAHEAD_REACH, size - 1);
-	bool has_room = context->nr_misses < MANY_MISSES;
 	struct page_counts counts;
 
 	if (start >= end)
 		return true;
+	/* On a kernel that is too old to be asked, RWF_NOWAIT starts no I/O. */
 	if (!count_pages(file->fd, start, end - start, &counts))
-		return has_room;
-	if (!has_all_pages(&counts, start, end))
-		return false;
-	return has_room || end == size ||
-	       (count_pages(file->fd, ahead, 1, &counts) && counts.cached);
+		return errno == ENOSYS ? context->nr_misses < MANY_MISSES :
+					 can_afford_miss(context, file);
+	return has_all_pages(&counts, start, end) &&
+	       (end == size || can_afford_miss(context, file) ||
+		(count_pages(file->fd, ahead, 1, &counts) && counts.cached));
 }
 
 /* Where a read from @start has to end, if it is to stop only at the end of the file. */
@@ -91,7 +111,9 @@ enum io_need read_if_cached(struct inline_context *context, const struct known_f
 		return NEEDS_DISK;
 	if (read_now(context, file, io, start))
 		return NEEDS_NOTHING;
-	return file->mount->storage == STORAGE_DISK ? NEEDS_DISK_NOWAIT : NEEDS_THREAD;
+	if (file->mount->storage != STORAGE_DISK)
+		return NEEDS_THREAD;
+	return can_afford_miss(context, file) ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
 }
 
 /*
@@ -103,7 +125,7 @@ static bool read_with_last_check(struct inline_context *context, struct io *io)
 	const struct known_file *file = &context->last_read;
 
 	return io->fd == file->fd && context->now_ns < context->last_read_expires_ns &&
-	       context->nr_misses < MANY_MISSES && io->kind == IO_READ && io->offset >= 0 &&
+	       can_afford_miss(context, file) && io->kind == IO_READ && io->offset >= 0 &&
 	       io->len <= MAX_INLINE_BYTES && (uint64_t)io->offset + io->len <= file->st.stx_size &&
 	       (file->mount->storage == STORAGE_DISK || is_in_memory(io->fd)) &&
 	       read_now(context, file, io, io->offset);
@@ -135,12 +157,20 @@ enum io_need need_of_descriptor(const struct io *io, mode_t mode)
 	return NEEDS_PEER;
 }
 
-/* The ring loses the position of direct I/O. On a file, it can wait for the map or the journal. */
-static enum io_need need_of_direct(const struct io *io, const struct mount *mount)
+static bool updates_atime(const struct known_file *file, int flags)
+{
+	return !(flags & O_NOATIME) && read_updates_atime(file->mount, &file->st);
+}
+
+/* The ring loses the position of direct I/O. Starting it can wait for a file's map or the journal. */
+static enum io_need need_of_direct(const struct io *io, const struct known_file *file, int flags)
 {
 	if (io->offset == IO_POSITION)
 		return NEEDS_THREAD;
-	return mount->storage == STORAGE_DEVICE ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
+	if (file->mount->storage == STORAGE_DEVICE ||
+	    (io_has(io, IO_INPUT) && map_is_in_inode(&file->st) && !updates_atime(file, flags)))
+		return NEEDS_DISK_NOWAIT;
+	return NEEDS_DISK;
 }
 
 enum io_need inline_transfer(struct inline_context *context, struct io *io)
@@ -161,11 +191,10 @@ enum io_need inline_transfer(struct inline_context *context, struct io *io)
 	if (file.mount->storage == STORAGE_DISK || file.mount->storage == STORAGE_DEVICE)
 		flags = fcntl(io->fd, F_GETFL);
 	if (flags & O_DIRECT)
-		return need_of_direct(io, file.mount);
+		return need_of_direct(io, &file, flags);
 	if (!reads || !S_ISREG(file.st.stx_mode) || !mount_reads_inline(file.mount, io->fd))
 		return NEEDS_THREAD;
-	if (io_transfer_len(io) > MAX_INLINE_BYTES ||
-	    (!(flags & O_NOATIME) && read_updates_atime(file.mount, &file.st)))
+	if (io_transfer_len(io) > MAX_INLINE_BYTES || updates_atime(&file, flags))
 		return need_of_mount(file.mount);
 	need = read_if_cached(context, &file, io);
 	if (need == NEEDS_NOTHING)
