@@ -43,9 +43,9 @@ static bool has_all_pages(const struct page_counts *counts, uint64_t start, uint
  */
 static bool map_is_in_inode(const struct statx *st)
 {
-	uint64_t nr_blocks = (st->stx_size + st->stx_blksize - 1) / st->stx_blksize;
+	uint64_t block = st->stx_blksize;
 
-	return nr_blocks <= 4 || st->stx_blocks * SECTOR_SIZE == nr_blocks * st->stx_blksize;
+	return st->stx_size <= 4 * block || st->stx_blocks * SECTOR_SIZE - st->stx_size < block;
 }
 
 /* Whether a read that asks the disk for pages would do no more than add to a queue that has room. */
