@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Many calls at once go to workers without the checks of the inline tier. */
+#include <signal.h>
 #include <sys/mman.h>
 
 #include <kselftest_harness.h>
@@ -68,6 +69,54 @@ TEST_F(batch, reads_at_the_position_are_still_checked)
 	EXPECT_TRUE(all_give(1));
 	EXPECT_EQ(0, memcmp(wanted, bytes, BATCH));
 	EXPECT_EQ(0, statistics().file_calls_on_workers);
+}
+
+TEST_F(batch, cached_reads_are_inline_if_no_worker_can_be_started)
+{
+	start_reads(make_known_file());
+	fail_allocations(1);
+	EXPECT_TRUE(all_give(1));
+	fail_allocations(0);
+	EXPECT_EQ(1 + BATCH, statistics().file_calls_inline);
+}
+
+/* The call waits on a worker until the lease is given up. Returns the descriptor that has it. */
+static int start_call_that_hangs(struct outcome *outcome)
+{
+	int holder = own(open("leased", O_RDONLY | O_CREAT, 0600));
+
+	signal(SIGIO, SIG_IGN);
+	MUST(fcntl(holder, F_SETLEASE, F_RDLCK));
+	MUST(fin_fs_truncate(loop, "leased", 0, record, outcome));
+	POLL_UNTIL(fcntl(holder, F_GETLEASE) == F_UNLCK);
+	return holder;
+}
+
+TEST_F(batch, cached_reads_do_not_queue_behind_workers_that_hang)
+{
+	struct outcome hung = { 0 };
+	int fd, holder;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
+	fd = make_known_file();
+	holder = start_call_that_hangs(&hung);
+	start_reads(fd);
+	EXPECT_TRUE(all_give(1));
+	EXPECT_EQ(0, hung.calls);
+	MUST(fcntl(holder, F_SETLEASE, F_UNLCK));
+	RUN_UNTIL(hung.calls);
+}
+
+TEST_F(batch, a_single_call_is_looked_at_whatever_the_last_one_needed)
+{
+	struct outcome hung = { 0 };
+	int fd = make_known_file(), holder = start_call_that_hangs(&hung);
+
+	EXPECT_EQ(1, AWAIT(fin_fs_write(loop, fd, "x", 1, 0, record, &waited)));
+	EXPECT_EQ(1, read_at(fd, 1, 0));
+	EXPECT_EQ(2, statistics().file_calls_inline);
+	MUST(fcntl(holder, F_SETLEASE, F_UNLCK));
+	RUN_UNTIL(hung.calls);
 }
 
 TEST_F(batch, stats_of_a_cached_path_go_to_workers_once_one_has_been_checked)

@@ -201,4 +201,11 @@ TEST_F(device, a_large_read_of_urandom_is_left_to_a_worker)
 	}
 }
 
+TEST_F(device, a_write_does_not_wait_for_a_device_that_never_polls_writable)
+{
+	int fd = own(open("/dev/random", O_WRONLY));
+
+	EXPECT_EQ(4, AWAIT(fin_fs_write(loop, fd, "text", 4, FIN_POSITION, record, &waited)));
+}
+
 TEST_HARNESS_MAIN

@@ -207,4 +207,27 @@ TEST_F(uncached, a_close_has_released_its_flock_by_the_callback)
 	EXPECT_EQ(0, statistics().file_calls_inline);
 }
 
+static void count_whole_page(void *outcome, const char *data, ssize_t len)
+{
+	CHECK(len == PAGE);
+	count_call(outcome);
+}
+
+RIG_FIXTURE(many);
+
+TEST_F(many, whole_files_do_not_use_up_the_descriptors)
+{
+	struct outcome reads = { 0 };
+	char path[16];
+
+	for (int i = 0; i < 200; i++) {
+		snprintf(path, sizeof(path), "file%d", i);
+		file_write(path, wanted, PAGE);
+		MUST(fin_fs_read_file(loop, path, 0, count_whole_page, &reads));
+	}
+	limit_fds(40);
+	RUN_UNTIL(reads.calls == 200);
+	limit_fds(-1);
+}
+
 TEST_HARNESS_MAIN

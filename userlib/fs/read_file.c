@@ -41,6 +41,7 @@ static void report(struct op *op, int error)
 
 	if (request->dirfd != AT_FDCWD)
 		fd_put(&loop->fds, request->dirfd);
+	loop->io.context.nr_whole_files -= file->is_counted;
 	op->block = NULL;
 	op_free(op);
 	if (!error)
@@ -134,7 +135,7 @@ static void opened(struct task *task)
 	int fd = op_take_result(op);
 
 	request->file.fd = fd;
-	request->file.needs_worker = fd < 0;
+	request->file.need = fd < 0 ? NEEDS_THREAD : NEEDS_UNKNOWN;
 	if (op->aborted || fd == -ENOENT)
 		close_and_report(op, op->aborted ?: fd);
 	else

@@ -64,7 +64,7 @@ static void shorten_write(struct io *io, size_t most)
 	io->len = min_size(io->len, most);
 }
 
-/* The wait for the device is a poll, so that a cancel can end it. */
+/* The wait is a poll, which a cancel can end. But /dev/kmsg and others never poll writable. */
 static int transfer_on_device(const struct io *io)
 {
 	struct io call = { .kind = io->kind, .buf = io->buf, .len = io->len, .offset = io->offset };
@@ -75,14 +75,15 @@ static int transfer_on_device(const struct io *io)
 	call.fd = own < 0 ? io->fd : own;
 	if (writes_terminal && own < 0)
 		shorten_write(&call, TERMINAL_PIECE);
-	while (result == -EAGAIN) {
+	for (bool polls = writes_terminal || io_has(io, IO_INPUT); result == -EAGAIN;
+	     polls = true) {
+		result = polls ? job_wait_for_peer(call.fd, (short)io_events(io)) : 0;
 		result = job_is_cancelled() ? -ECANCELED :
-					      job_wait_for_peer(call.fd, (short)io_events(io));
-		if (!result)
-			result = io_result_of(transfer_once(&call, 0));
+			 result		    ?:
+					      io_result_of(transfer_once(&call, 0));
 		if (result == -ESPIPE && call.offset != IO_POSITION) {
 			call.offset = IO_POSITION;
-			result = -EAGAIN;
+			result = io_result_of(transfer_once(&call, 0));
 		}
 	}
 	if (own >= 0)

@@ -124,8 +124,8 @@ static enum io_need try_inline(struct dispatcher *dispatcher, struct io *io)
 
 /*
  * Where to note what the last call like this one needed, or NULL if the call is always looked at. A
- * transfer at an offset fails on a pipe or a socket, so it cannot keep a worker waiting for those even
- * after its number has been reused.
+ * transfer at an offset fails on a pipe, a socket or a terminal, so it cannot keep a worker waiting for
+ * those even if close(2) has given its number to one.
  */
 static uint8_t *find_last_need(struct dispatcher *dispatcher, const struct io *io)
 {
@@ -134,23 +134,17 @@ static uint8_t *find_last_need(struct dispatcher *dispatcher, const struct io *i
 	return io_has(io, IO_BATCHES) && has_path(io) ? &dispatcher->last_need[io->kind] : NULL;
 }
 
-/* A worker can make any call, and under load that costs less than finding out where else it can run. */
-static bool joins_batch(const struct workers *workers, enum io_need last_need, bool is_deep)
-{
-	if (!workers_keep_up(workers, IO_POOL_FILE))
-		return false;
-	if (last_need == NEEDS_THREAD)
-		return workers->nr_jobs[IO_POOL_FILE];
-	return last_need == NEEDS_NOTHING && is_deep;
-}
-
-static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, bool is_deep)
+/*
+ * A worker can make any call, and under load that costs less than finding out where else it can run.
+ * So a call is not looked at if the last one like it had a need in the set @batched.
+ */
+static enum io_need find_need(struct dispatcher *dispatcher, struct io *io, unsigned int batched)
 {
 	uint8_t *last_need = find_last_need(dispatcher, io);
 
 	if (!last_need)
 		return try_inline(dispatcher, io);
-	if (!joins_batch(&dispatcher->workers, *last_need, is_deep))
+	if (!(batched & 1U << *last_need))
 		return *last_need = try_inline(dispatcher, io);
 	dispatcher->context.last_read.fd = -1;
 	return NEEDS_UNKNOWN;
@@ -164,8 +158,11 @@ static void begin_round(struct inline_context *context, uint64_t now_ns)
 
 static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 {
-	bool is_deep = dispatcher->nr_undecided + dispatcher->workers.nr_jobs[IO_POOL_FILE] >=
-		       MIN_BATCH;
+	struct workers *workers = &dispatcher->workers;
+	bool is_deep = dispatcher->nr_undecided + workers->nr_jobs[IO_POOL_FILE] >= MIN_BATCH;
+	bool may_batch = (is_deep || dispatcher->nr_undecided > 1) &&
+			 workers_keep_up(workers, IO_POOL_FILE);
+	unsigned int batched = may_batch && is_deep ? 1U << NEEDS_NOTHING | 1U << NEEDS_THREAD : 0;
 	struct inline_context *context = &dispatcher->context;
 	struct list jobs;
 
@@ -176,10 +173,12 @@ static void run_round(struct dispatcher *dispatcher, uint64_t now_ns)
 		struct io *io = to_io(list_pop(&dispatcher->undecided));
 
 		dispatcher->nr_undecided--;
-		io->need = find_need(dispatcher, io, is_deep);
+		io->need = find_need(dispatcher, io, batched);
+		if (may_batch && io->need == NEEDS_THREAD)
+			batched |= 1U << NEEDS_THREAD;
 		route(dispatcher, io, &jobs);
 	}
-	workers_hand_over(&dispatcher->workers, &jobs);
+	workers_hand_over(workers, &jobs);
 }
 
 /*
@@ -270,10 +269,16 @@ void io_abandon(struct dispatcher *dispatcher, struct io *io)
 		finish_job(dispatcher, io, -ECANCELED);
 }
 
-/* A transfer that joined a batch has found a pipe or a socket, and is looked at this time. */
+/* Whether the io went to a worker without being looked at, and might do better elsewhere. */
+static bool needs_second_look(const struct io *io)
+{
+	return io->need == NEEDS_UNKNOWN &&
+	       (io->job_state == JOB_REFUSED || (io->result == -ESPIPE && io_is_transfer(io)));
+}
+
 static void resubmit(struct dispatcher *dispatcher, struct io *io)
 {
-	*fd_last_need(dispatcher->fds, io->fd) = NEEDS_PEER;
+	*find_last_need(dispatcher, io) = NEEDS_UNKNOWN;
 	if (io->cancelled) {
 		finish_job(dispatcher, io, -ECANCELED);
 		return;
@@ -295,7 +300,7 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 		struct io *io = to_io(list_pop(&ios));
 
 		dispatcher->nr_returned += io_pool_of(io) == IO_POOL_FILE;
-		if (io->result == -ESPIPE && io->need == NEEDS_UNKNOWN && io_is_transfer(io))
+		if (needs_second_look(io))
 			resubmit(dispatcher, io);
 		else
 			finish_job(dispatcher, io, io->result);

@@ -9,9 +9,9 @@
 
 #include "io/fd.h"
 #include "io/inline.h"
-#include "io/notifier.h"
 #include "io/workers.h"
 #include "util/fork.h"
+#include "util/notifier.h"
 
 enum io_tier {
 	TIER_INLINE,

@@ -23,14 +23,14 @@ struct known_file {
 };
 
 /*
- * The dispatcher makes its choices in rounds, one before each poll. No user code runs during a
- * round, so what has been learnt of a descriptor's number stays true until the round ends.
+ * The dispatcher makes its choices in rounds, usually one before each poll.
  */
 struct inline_context {
 	struct mount_table mounts;
-	uint64_t now_ns;	/* When the round began. */
-	size_t copied;		/* How many bytes this round has moved. */
-	unsigned int nr_misses; /* Reads in flight whose pages were not all cached. */
+	uint64_t now_ns;	     /* When the round began. */
+	size_t copied;		     /* How many bytes this round has moved. */
+	unsigned int nr_whole_files; /* Those that may be open while they wait for a later tier. */
+	unsigned int nr_misses;	     /* Reads in flight whose pages were not all cached. */
 
 	/* The last read, if it was inline and no other call has followed: see inline_transfer.c. */
 	struct known_file last_read;

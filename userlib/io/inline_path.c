@@ -10,15 +10,17 @@
 #include <time.h>
 
 #include "io/inline.h"
-#include "io/page_cache.h"
 #include "io/whole_file.h"
 #include "util/clock.h"
+#include "util/page_cache.h"
 
 #define READ_ONLY_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | O_NOATIME)
 #define STATX_FLAGS	(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH)
 
 /* The kernel starts to write a page back about half a minute after it was changed. */
 #define WRITEBACK_SEC 60
+
+#define DESCRIPTOR_SHARE 16U
 
 static int open_cached(const struct io *io, int flags, uint64_t resolve)
 {
@@ -236,15 +238,13 @@ static enum io_need read_whole_file(struct inline_context *context, const struct
 }
 
 /* A file that this has opened and cannot finish stays open, since closing it may wait. */
-enum io_need inline_read_file(struct inline_context *context, struct io *io)
+static enum io_need open_and_read(struct inline_context *context, struct io *io)
 {
 	struct whole_file *whole = io->file->out;
 	struct known_file file;
 	enum io_need need;
 	int err;
 
-	if (whole->needs_worker)
-		return NEEDS_THREAD;
 	if (whole->fd < 0)
 		whole->fd = open_whole_file(context, io);
 	if (whole->fd < 0)
@@ -265,4 +265,21 @@ enum io_need inline_read_file(struct inline_context *context, struct io *io)
 	close(file.fd);
 	whole->fd = -1;
 	return inline_result(io, err);
+}
+
+/* Beyond a share of the process's descriptors, files are left to the workers, which have one each. */
+enum io_need inline_read_file(struct inline_context *context, struct io *io)
+{
+	struct whole_file *whole = io->file->out;
+	enum io_need need;
+
+	if (whole->is_counted)
+		return open_and_read(context, io);
+	if (context->nr_whole_files &&
+	    context->nr_whole_files >= getdtablesize() / DESCRIPTOR_SHARE)
+		return NEEDS_THREAD;
+	need = open_and_read(context, io);
+	whole->is_counted = whole->fd >= 0 || need == NEEDS_DISK;
+	context->nr_whole_files += whole->is_counted;
+	return need;
 }

@@ -14,8 +14,8 @@
 #include "io/blocking.h"
 #include "io/fd.h"
 #include "io/inline.h"
-#include "io/page_cache.h"
 #include "util/clock.h"
+#include "util/page_cache.h"
 
 #define SECTOR_SIZE 512
 

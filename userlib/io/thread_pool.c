@@ -52,10 +52,10 @@ static bool has_job_to_take(const struct thread_pool *pool)
 	return !list_empty(&pool->queue) && pool->nr_running < thread_limit(pool);
 }
 
-/* The count orders nothing, since a spinning worker takes the lock before it uses the queue. */
-static void count_queued(struct thread_pool *pool, int change)
+/* The lock keeps writers apart, so this needs no atomic addition. */
+static void count(_Atomic uint32_t *counter, int change)
 {
-	atomic_store_explicit(&pool->nr_queued, pool->nr_queued + change, memory_order_relaxed);
+	atomic_store_explicit(counter, *counter + change, memory_order_relaxed);
 }
 
 static void enqueue(struct thread_pool *pool, struct io *io)
@@ -63,7 +63,7 @@ static void enqueue(struct thread_pool *pool, struct io *io)
 	io->job_state = JOB_QUEUED;
 	pool->nr_slow += io_has(io, IO_SLOW);
 	list_append(&pool->queue, &io->task.link);
-	count_queued(pool, 1);
+	count(&pool->nr_queued, 1);
 }
 
 /* Slow jobs leave a quarter of the workers, rounded up, for the others. A single worker is shared. */
@@ -101,7 +101,7 @@ static bool needs_help(const struct thread_pool *pool, uint64_t now_ns)
 	if (!is_moving(pool, now_ns))
 		return true;
 	return pool->nr_running < pool->nr_cpus &&
-	       backlog_ns(pool) > pool->nr_running * WAKE_DELAY_NS;
+	       backlog_ns(pool) > pool->nr_running * WAKE_DELAY_NS * 3 / 2;
 }
 
 /* Returns false if there is no watchdog. The next worker to fall asleep then becomes it. */
@@ -240,8 +240,8 @@ static struct io *take_job(struct worker *worker, bool has_run_one)
 	worker->job = worker->is_retired ? NULL : to_io(list_pop(&pool->queue));
 	if (worker->job) {
 		worker->job->job_state = JOB_TAKEN;
-		count_queued(pool, -1);
-		pool->nr_running++;
+		count(&pool->nr_queued, -1);
+		count(&pool->nr_running, 1);
 		pool->taken_ns = worker->now_ns;
 		pool->last_taker = io_has(worker->job, IO_SLOW) ? NULL : worker;
 		delays_results = has_run_one && can_delay_results(pool, worker->now_ns);
@@ -265,7 +265,7 @@ static void finish_job(struct worker *worker)
 	took_ns = min_time(worker->now_ns - began_ns, 4 * SLOW_JOB_NS);
 	pthread_mutex_lock(&pool->lock);
 	pool->job_ns = (7 * pool->job_ns + took_ns) / 8;
-	pool->nr_running--;
+	count(&pool->nr_running, -1);
 	pool->nr_searching++;
 	if (pool->last_taker == worker)
 		pool->last_taker = NULL;
@@ -352,7 +352,6 @@ int thread_pool_submit(struct thread_pool *pool, struct list *ios, struct hand_o
 		}
 	}
 	grow(pool, pool->nr_queued + pool->nr_running);
-	hand_off->nr_running = pool->nr_running;
 	hand_off->has_new_workers = pool->nr_threads > nr_before;
 	if (pool->nr_cpus <= 1 || backlog_ns(pool) > WAKE_DELAY_NS)
 		hand_off->due_ns = 0;
@@ -371,7 +370,7 @@ bool thread_pool_cancel(struct thread_pool *pool, struct io *io)
 		list_remove(&io->task.link);
 	} else if (state == JOB_QUEUED) {
 		list_remove(&io->task.link);
-		count_queued(pool, -1);
+		count(&pool->nr_queued, -1);
 		end_slow_job(pool, io);
 	} else {
 		/* The job reads this without the lock. */
@@ -399,7 +398,7 @@ static bool abandon_on(struct thread_pool *pool, struct list *workers, struct io
 		}
 		pthread_detach(thread);
 		pool->nr_threads -= workers == &pool->workers;
-		pool->nr_running--;
+		count(&pool->nr_running, -1);
 		end_slow_job(pool, io);
 		return true;
 	}
@@ -421,10 +420,10 @@ bool thread_pool_abandon(struct thread_pool *pool, struct io *io)
 	return is_ours;
 }
 
-/* Retire the @count oldest workers. */
-static void retire(struct thread_pool *pool, uint32_t count)
+/* Retire the @nr_old oldest workers. */
+static void retire(struct thread_pool *pool, uint32_t nr_old)
 {
-	for (pool->nr_threads -= count; count; count--) {
+	for (pool->nr_threads -= nr_old; nr_old; nr_old--) {
 		struct worker *worker = to_worker(pool->workers.next);
 
 		worker->is_retired = true;

@@ -18,6 +18,7 @@ enum job_state {
 	JOB_HELD,
 	JOB_QUEUED,
 	JOB_TAKEN,
+	JOB_REFUSED,   /* There was no worker, and none could be started. */
 	JOB_CANCELLED, /* A worker had taken it when the cancel came. */
 };
 
@@ -29,10 +30,11 @@ struct thread_pool {
 	/* Guards all members below, the workers' links, and the link and job_state of each io here. */
 	pthread_mutex_t lock;
 	struct list queue;
-	_Atomic uint32_t nr_queued; /* A spinning worker reads it without the lock. */
-	uint32_t nr_running;	    /* Jobs that workers have taken, retired workers too. */
-	uint32_t nr_searching;	    /* Workers that are awake, and about to look at the queue. */
-	struct list finished;	    /* Ios that the loop has yet to get, newest first. */
+	/* These two are also read without the lock, as hints that order nothing. */
+	_Atomic uint32_t nr_queued;
+	_Atomic uint32_t nr_running; /* Jobs that workers have taken, retired workers too. */
+	uint32_t nr_searching;	     /* Workers that are awake, and about to look at the queue. */
+	struct list finished;	     /* Ios that the loop has yet to get, newest first. */
 	uint32_t nr_finished;
 	uint32_t job_ns;	   /* How long a job has lately taken, on average. */
 	uint64_t taken_ns;	   /* When the last job was taken. */
@@ -54,7 +56,6 @@ struct thread_pool {
 /* What came of thread_pool_submit(). */
 struct hand_off {
 	bool has_new_workers;
-	uint32_t nr_running;
 	uint64_t due_ns; /* Until when it is worth polling for the results, or 0. */
 };
 

@@ -24,9 +24,9 @@ struct whole_file {
 	size_t max_len;
 	/* It is negative until the file is open. If a tier leaves it open, the next goes on from there. */
 	int fd;
-	uint8_t need; /* With WHOLE_FILE_IN_STEPS, what the next step needs, if that is known. */
-	bool needs_worker; /* The owner sets it if an open of its own has failed. */
-	struct statx st;   /* Of that descriptor. */
+	uint8_t need;	 /* What the next step needs, if that is known. */
+	bool is_counted; /* It is among the loop's nr_whole_files, until its owner takes it off. */
+	struct statx st; /* Of that descriptor. */
 };
 
 int whole_file_begin(struct whole_file *file);

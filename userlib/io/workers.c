@@ -79,7 +79,7 @@ static void fail_jobs(struct workers *workers, struct list *jobs, int err)
 		struct io *io = to_io(list_pop(jobs));
 
 		io->result = io_has(io, IO_MUST_RUN) ? io_call_blocking(io) : err;
-		io->job_state = JOB_TAKEN;
+		io->job_state = JOB_REFUSED;
 		list_prepend(&failed, &io->task.link);
 	}
 	mailbox_return_ios(&workers->mailbox, &failed);
@@ -96,11 +96,11 @@ void workers_hand_over(struct workers *workers, struct list *jobs)
 		return;
 	pool = io_pool_of(to_io(jobs->next));
 	err = thread_pool_submit(&workers->pools[pool], jobs, &hand_off);
+	workers->lacks_thread = err;
 	if (err) {
 		fail_jobs(workers, jobs, err);
 		return;
 	}
-	workers->nr_running[pool] = hand_off.nr_running;
 	if (hand_off.has_new_workers)
 		note_new_worker(workers);
 	if (hand_off.due_ns && spin_is_allowed(&workers->spin))

@@ -7,9 +7,9 @@
 #include "io/thread_pool.h"
 
 struct workers {
-	size_t nr_jobs[NR_IO_POOLS];	  /* Those that have been added, and have not come back. */
-	uint32_t nr_running[NR_IO_POOLS]; /* How many were running at the last hand-off. */
-	struct spin spin;		  /* The loop's, for their results. */
+	size_t nr_jobs[NR_IO_POOLS];	/* Those that have been added, and have not come back. */
+	bool lacks_thread;		/* The last hand-off failed. */
+	struct spin spin;		/* The loop's, for their results. */
 	struct confinement confinement; /* That of the thread which started the present workers. */
 	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
 
@@ -31,8 +31,8 @@ void workers_stop(struct workers *workers);
 /* When many of a pool's workers are running at once, their jobs are slow, and hold up quick ones. */
 static inline bool workers_keep_up(const struct workers *workers, enum io_pool pool)
 {
-	return min_size(workers->nr_running[pool], workers->nr_jobs[pool]) <=
-	       workers->pools[pool].max_threads / 4;
+	return !workers->lacks_thread &&
+	       workers->pools[pool].nr_running <= workers->pools[pool].max_threads / 4;
 }
 
 #endif

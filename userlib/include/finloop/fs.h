@@ -154,7 +154,7 @@ typedef void (*fin_file_cb)(void *ctx, const struct statx *stat, const char *dat
  * @ctx: its argument
  *
  * It is all that a file server needs for a small file, in half the system calls of separate
- * operations and at most one trip to a worker.
+ * operations.
  *
  * Return: the operation.
  */

@@ -3,8 +3,8 @@
  * An eventfd that tells the host of an embedded loop that work has been queued. It is for the loop's
  * own thread, and other threads use the mailbox. A zeroed notifier does nothing.
  */
-#ifndef IO_NOTIFIER_H
-#define IO_NOTIFIER_H
+#ifndef UTIL_NOTIFIER_H
+#define UTIL_NOTIFIER_H
 
 #include <stdbool.h>
 

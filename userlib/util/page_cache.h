@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Asking the kernel which pages of a file are cached. It has answered since Linux 6.5. */
-#ifndef IO_PAGE_CACHE_H
-#define IO_PAGE_CACHE_H
+#ifndef UTIL_PAGE_CACHE_H
+#define UTIL_PAGE_CACHE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
-#include "io/notifier.h"
 #include "util/fork.h"
+#include "util/notifier.h"
 
 /* The caller closes event_fd. */
 int notifier_init(struct notifier *notifier)
