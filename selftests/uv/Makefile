@@ -11,8 +11,8 @@ include ../lib/collection.mk
 
 LIBRARIES += -luv -ldl
 # See lib/cached_lookup.h.
-$(OUTPUT)/preload_test: LINK_FLAGS += -Wl,--wrap=syscall
-$(OUTPUT)/preload_test: $(patsubst ../../%.c,$(BUILD)/obj/%.o,$(wildcard ../../userlib/uv/*.c))
+$(TEST_GEN_PROGS): LINK_FLAGS += -Wl,--wrap=syscall
+$(TEST_GEN_PROGS): $(OUTPUT)/preload.o $(patsubst ../../%.c,$(BUILD)/obj/%.o,$(wildcard ../../userlib/uv/*.c))
 
 # What the scripts run under the command. These are never sanitized.
 $(OUTPUT)/stand_in.so: private HOW := -shared -xc /dev/null

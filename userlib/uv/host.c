@@ -25,21 +25,25 @@ static void **host_slot(uv_loop_t *loop)
 /* In a child of fork() the descriptor shows the parent's work. */
 static void collect(struct host *host)
 {
+	host->is_collecting = true;
 	if (fin_loop_run(host->loop, FIN_RUN_NOWAIT) == -FIN_EFORKED)
 		host->uv->poll_stop(&host->poll);
-}
-
-/* Outside on_readable(), the caller goes on to call host_wake(). */
-void host_add_finished(struct host *host, uv_fs_t *req)
-{
-	list_append(&host->finished, &state_of(req)->link);
+	host->is_collecting = false;
 }
 
 /* Have libuv call on_readable() in its next poll phase. */
-void host_wake(struct host *host)
+static void keep_readable(struct host *host)
 {
 	fin_hook_start(host->idle);
 	host->is_kept_readable = true;
+}
+
+/* @req has its result, and is due to be called back. */
+void host_finish(struct host *host, uv_fs_t *req)
+{
+	list_append(&host->finished, &state_of(req)->link);
+	if (!host->is_collecting)
+		keep_readable(host);
 }
 
 /* As in libuv, a request that one of these callbacks makes ends in a later iteration. */
@@ -54,7 +58,7 @@ static void call_back(struct host *host)
 	while (!list_empty(&batch)) {
 		uv_fs_t *req = container_of((void *)list_pop(&batch), uv_fs_t, reserved);
 
-		count_active_request(req->loop, -1);
+		count_request(host, -1);
 		req->cb(req);
 	}
 }
@@ -73,7 +77,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
 	fin_hook_stop(host->idle);
 	collect(host);
 	if (!list_empty(&host->finished))
-		host_wake(host);
+		keep_readable(host);
 }
 
 /* The program's limit on calls at a time holds for our workers too. */
@@ -93,10 +97,29 @@ static bool has_several_cpus(void)
 	return sched_getaffinity(0, sizeof(cpus), &cpus) || CPU_COUNT(&cpus) > 1;
 }
 
+/*
+ * A write past RLIMIT_FSIZE, and a read of a terminal from the background, raise signals if their
+ * thread allows it. libuv's threads inherit their mask from the caller, and ours block all.
+ */
+static void find_worker_signals(sigset_t *set)
+{
+	static const int raised[] = { SIGXFSZ, SIGTTIN };
+	sigset_t blocked;
+
+	pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+	sigemptyset(set);
+	for (size_t i = 0; i < ARRAY_SIZE(raised); i++) {
+		if (!sigismember(&blocked, raised[i]))
+			sigaddset(set, raised[i]);
+	}
+}
+
 static void host_free(struct host *host)
 {
-	if (host)
-		fin_loop_close(host->loop);
+	if (!host)
+		return;
+	fin_loop_close(host->loop);
+	jobs_free_spares(host);
 	free(host);
 }
 
@@ -123,14 +146,15 @@ static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 		  &(struct epoll_event){ EPOLLIN, { .fd = fd } });
 	host->has_workers = nr_workers > 1;
 	host->has_several_cpus = has_several_cpus();
+	find_worker_signals(&host->worker_signals);
 	host->uv = uv;
 	list_init(&host->finished);
-	list_init(&host->jobs);
+	list_init(&host->spare_jobs);
 	return 0;
 }
 
 /* Returns NULL if the loop has no host. */
-struct host *host_find(const struct libuv *uv, uv_loop_t *loop)
+static struct host *host_find(const struct libuv *uv, uv_loop_t *loop)
 {
 	return uv->is_known && *host_slot(loop) != &unusable ? *host_slot(loop) : NULL;
 }

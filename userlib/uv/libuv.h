@@ -11,7 +11,7 @@
 /* clang-format off */
 #define LIBUV_FUNCTIONS(X) \
 	X(version) X(replace_allocator) X(cancel) X(loop_close) X(loop_delete) X(unref) \
-	X(poll_init) X(poll_start) X(poll_stop) \
+	X(poll_init) X(poll_start) X(poll_stop) X(queue_work) X(library_shutdown) \
 	X(fs_open) X(fs_close) X(fs_read) X(fs_stat) X(fs_lstat) X(fs_fstat) X(fs_access) \
 	X(fs_readlink) X(fs_write) X(fs_fsync) X(fs_fdatasync) X(fs_ftruncate) X(fs_sendfile) \
 	X(fs_unlink) X(fs_copyfile) X(fs_mkdir) X(fs_mkdtemp) X(fs_mkstemp) X(fs_rmdir) \

@@ -6,74 +6,40 @@
 #include "uv/order.h"
 
 #define NR_COUNTERS 4093 /* A prime. */
+#define FIRST_INDEX (ANY_INODE + 1)
 
 /* How many claims are held. All loops share libuv's queue, and so they share these. */
-static atomic_int changes, writes, descriptors[1 + NR_COUNTERS], inodes[1 + NR_COUNTERS];
+static atomic_uint calls, changes, misses, writes;
+static atomic_uint descriptors[FIRST_INDEX + NR_COUNTERS], inodes[FIRST_INDEX + NR_COUNTERS];
+static atomic_uint ended_writes;
 
-/*
- * Finding its inode would cost a write as much as all the rest. So the overlapping writes on one
- * descriptor leave that to the calls that need to know. This is the descriptor, shifted left by 32,
- * plus the number of those writes.
- */
-static _Atomic uint64_t burst;
-
-static uint16_t index_of(uint64_t number)
+uint16_t index_of(uint64_t number)
 {
-	return 1 + number % NR_COUNTERS;
+	return FIRST_INDEX + number % NR_COUNTERS;
 }
 
-/* Returns false unless @fd is a regular file. Unlike fstat(), this asks no FUSE or NFS server. */
-bool find_regular_inode(int fd, uint64_t *inode)
+/* That of its inode, or 0 for any other file. Unlike fstat(), this asks no FUSE or NFS server. */
+uint16_t index_of_regular_file(int fd)
 {
 	struct statx st;
+	int err = statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &st);
 
-	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &st))
-		return false;
-	*inode = st.stx_ino;
-	return S_ISREG(st.stx_mode);
+	return !err && S_ISREG(st.stx_mode) ? index_of(st.stx_ino) : 0;
 }
 
 /* A close has to follow such a call, and so does a read at the descriptor's position. */
 struct claim claim_descriptor(int fd)
 {
-	return (struct claim){ .descriptor = index_of(fd) };
-}
-
-static bool join_burst(uint32_t fd)
-{
-	uint64_t seen = burst;
-
-	while (!(uint32_t)seen || seen >> 32 == fd) {
-		if (atomic_compare_exchange_weak(&burst, &seen,
-						 ((uint64_t)fd << 32) + (uint32_t)seen + 1))
-			return true;
-	}
-	return false;
-}
-
-static bool find_burst_inode(uint64_t *inode)
-{
-	uint64_t seen = burst;
-
-	return (uint32_t)seen && find_regular_inode((int)(seen >> 32), inode);
-}
-
-/* A write holds up only the calls on its own file. Otherwise a server's log would hold up all. */
-struct claim claim_write(int fd)
-{
-	struct claim claim = claim_descriptor(fd);
-	uint64_t inode;
-
-	claim.is_in_burst = descriptor_is_claimed(fd) && join_burst(fd);
-	if (!claim.is_in_burst && find_regular_inode(fd, &inode))
-		claim.inode = index_of(inode);
-	return claim;
+	return (struct claim){ .descriptor = fd < 0 ? 0 : index_of(fd) };
 }
 
 static void add(struct claim claim, int count)
 {
+	calls += count;
 	if (claim.is_change)
 		changes += count;
+	if (claim.is_miss)
+		misses += count;
 	if (claim.descriptor)
 		descriptors[claim.descriptor] += count;
 	if (claim.inode) {
@@ -87,11 +53,27 @@ void claim_hold(struct claim claim)
 	add(claim, 1);
 }
 
+/* Whoever sees that a write's claim is gone sees that it has been counted as ended. */
 void claim_release(struct claim claim)
 {
+	if (claim.inode)
+		ended_writes++;
 	add(claim, -1);
-	if (claim.is_in_burst)
-		burst--;
+}
+
+unsigned int calls_in_flight(void)
+{
+	return calls;
+}
+
+unsigned int misses_in_flight(void)
+{
+	return misses;
+}
+
+unsigned int writes_ended(void)
+{
+	return ended_writes;
 }
 
 bool any_change_in_flight(void)
@@ -101,16 +83,12 @@ bool any_change_in_flight(void)
 
 bool any_write_in_flight(void)
 {
-	uint64_t inode;
-
-	return writes || find_burst_inode(&inode);
+	return writes;
 }
 
-bool inode_is_claimed(uint64_t inode)
+bool inode_is_claimed(uint16_t index)
 {
-	uint64_t written;
-
-	return inodes[index_of(inode)] || (find_burst_inode(&written) && written == inode);
+	return inodes[index] || inodes[ANY_INODE];
 }
 
 bool descriptor_is_claimed(int fd)

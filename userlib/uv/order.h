@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeping the order of calls. libuv starts a process's file calls in the order in which they were
- * made, and programs come to rely on that. So each call in flight holds a claim on what it affects,
- * and a later call that a claim covers goes to libuv's queue, behind it.
+ * Keeping the order of calls. libuv has one queue for a process's file calls, and programs come to
+ * rely on that. So each call in flight holds a claim on what it affects. A later call that a claim
+ * covers is not made inline, but queued behind it.
  *
- * Descriptors and inodes share counters by hash. A collision only sends a call to libuv.
+ * Descriptors and inodes share counters by hash. A collision only makes a call queue.
  */
 #ifndef UV_ORDER_H
 #define UV_ORDER_H
@@ -14,24 +14,29 @@
 
 struct claim {
 	uint16_t descriptor; /* The index of its counter, or 0 for none. */
-	uint16_t inode;	     /* The same, for a file whose contents it changes. */
+	uint16_t inode;	     /* The same, for a file that it writes. */
 	bool is_change;	     /* It can change what any later call finds. */
-	bool is_in_burst;    /* A write whose inode is found later. Its claim must be released. */
+	bool is_miss;	     /* A read that was tried inline, which may have started readahead. */
 };
+
+/* The index for a write whose file is not known, and which so claims them all. */
+#define ANY_INODE 1
 
 #define NO_CLAIM     ((struct claim){ 0 })
 #define CLAIM_CHANGE ((struct claim){ .is_change = true })
 
+uint16_t index_of(uint64_t number);
+uint16_t index_of_regular_file(int fd);
 struct claim claim_descriptor(int fd);
-struct claim claim_write(int fd);
 void claim_hold(struct claim claim);
 void claim_release(struct claim claim);
 
+unsigned int calls_in_flight(void);
+unsigned int misses_in_flight(void);
+unsigned int writes_ended(void);
 bool any_change_in_flight(void);
 bool any_write_in_flight(void);
-bool inode_is_claimed(uint64_t inode);
+bool inode_is_claimed(uint16_t index);
 bool descriptor_is_claimed(int fd);
-
-bool find_regular_inode(int fd, uint64_t *inode);
 
 #endif
