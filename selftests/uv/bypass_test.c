@@ -111,19 +111,29 @@ TEST_F(preload, a_burst_stays_inline_while_jobs_are_waiting_for_workers)
 	drain_pools();
 }
 
-TEST_F(preload, libuv_makes_the_calls_if_no_worker_can_be_started)
+/* The filter binds this thread alone, so a sanitizer can still start its own at exit. */
+static void write_without_new_threads(void *arg)
 {
 	uv_fs_t req;
 
-	MUST(uv_fs_fsync(&loop, &req, file, clean_up));
-	run_until(1);
 	refuse_syscall(SYS_clone3, EAGAIN);
 	refuse_syscall(SYS_clone, EAGAIN);
 	for (int i = 0; i < 2; i++) {
 		MUST(uv_fs_write(&loop, &req, file, &buf, 1, -1, clean_up));
 		drain_pools();
-		EXPECT_EQ(sizeof(bytes), req.result);
+		CHECK(req.result == sizeof(bytes));
 	}
+}
+
+TEST_F(preload, libuv_makes_the_calls_if_no_worker_can_be_started)
+{
+	uv_thread_t thread;
+	uv_fs_t req;
+
+	MUST(uv_fs_fsync(&loop, &req, file, clean_up));
+	run_until(1);
+	MUST(uv_thread_create(&thread, write_without_new_threads, NULL));
+	MUST(uv_thread_join(&thread));
 	EXPECT_EQ(3, calls_by(WAY_LIBUV));
 }
 

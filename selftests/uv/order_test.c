@@ -136,7 +136,7 @@ TEST_F(preload, calls_follow_a_read_and_a_write_of_another_loop_that_is_not_runn
 	EXPECT_EQ(longer.len, write.result);
 }
 
-TEST_F(preload, a_loop_does_not_wait_for_the_pipes_of_another)
+TEST_F(preload, a_loop_can_close_while_libuv_runs_a_call_that_was_ahead_of_its_own)
 {
 	uv_fs_t read, sync;
 	uv_loop_t other;
@@ -147,7 +147,8 @@ TEST_F(preload, a_loop_does_not_wait_for_the_pipes_of_another)
 	fill_finloops_pool();
 	MUST(uv_fs_read(&loop, &read, fds[0], &buf, 1, -1, clean_up));
 	MUST(uv_fs_fsync(&other, &sync, file, clean_up));
-	uv_run(&other, UV_RUN_DEFAULT);
+	while (!nr_done)
+		uv_run(&other, UV_RUN_ONCE);
 	MUST(uv_loop_close(&other));
 	close(fds[1]);
 	drain_pools();

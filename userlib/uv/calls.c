@@ -43,13 +43,13 @@ static void release_claim_and_call_back(uv_fs_t *req)
 }
 
 /* Returns the callback to give libuv. */
-static uv_fs_cb begin_passing(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req, uv_fs_cb cb)
+static uv_fs_cb begin_passing(const struct libuv *uv, uv_fs_t *req, uv_fs_cb cb)
 {
 	if (cb)
 		count_call(WAY_LIBUV);
 	if (!is_tracked(uv, req, cb))
 		return cb;
-	jobs_offer_to_libuv(uv, loop);
+	jobs_offer_to_libuv(uv);
 	return release_claim_and_call_back;
 }
 
@@ -76,7 +76,7 @@ static int end_passing(const struct libuv *uv, uv_fs_t *req, uv_fs_cb cb, struct
 #define PASS(name, claim, ...)                                                            \
 	({                                                                                \
 		const struct libuv *uv = CALLERS_LIBUV();                                 \
-		uv_fs_cb given = begin_passing(uv, loop, req, cb);                        \
+		uv_fs_cb given = begin_passing(uv, req, cb);                              \
                                                                                           \
 		end_passing(uv, req, cb, claim, uv->name(loop, req, __VA_ARGS__, given)); \
 	})
@@ -100,7 +100,7 @@ static int start(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req, struct f
 		if (call->type == UV_FS_WRITE)
 			call->claim.inode = index_of_regular_file(call->fd);
 	}
-	given = begin_passing(uv, loop, req, cb);
+	given = begin_passing(uv, req, cb);
 	return end_passing(uv, req, cb, call->claim, call_libuv(uv, loop, req, call, given));
 }
 

@@ -85,7 +85,7 @@ bool bypass(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req, struct file_c
 bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call);
 bool jobs_are_waiting(struct host *host);
 void jobs_free_spares(struct host *host);
-void jobs_offer_to_libuv(const struct libuv *uv, uv_loop_t *loop);
+void jobs_offer_to_libuv(const struct libuv *uv);
 
 /* host.c */
 struct host *host_get(const struct libuv *uv, uv_loop_t *loop);

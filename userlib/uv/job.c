@@ -23,7 +23,7 @@ struct job {
 	uv_fs_t *req;
 	fin_op op;
 	uint64_t queued_ms;
-	atomic_uint refs; /* Its host has one, and so has the loop that has offered it to libuv. */
+	atomic_uint refs; /* Its host has one, and so has its offer to libuv. */
 
 	pthread_mutex_t lock; /* It is held during the call, and guards the changes to is_taken. */
 	atomic_bool is_taken;
@@ -40,7 +40,18 @@ static struct {
 	pthread_mutex_t lock; /* Guards the lists. It is taken before the lock of a job. */
 	struct list fresh;
 	struct list offered; /* Those that no call in libuv's queue can overtake. */
+	/*
+	 * An offer may outlast the job, and must not keep a program's loop from closing. So offers
+	 * belong to this one, which is only what libuv's threads need to return work: a list, its lock
+	 * and a wake-up that is always pending.
+	 */
+	uv_loop_t sink;
 } jobs;
+
+static struct list *returned_offers(void)
+{
+	return (struct list *)&jobs.sink.wq;
+}
 
 /* A child of fork() must not repeat its parent's writes. */
 static void init_jobs(void)
@@ -48,6 +59,9 @@ static void init_jobs(void)
 	pthread_mutex_init(&jobs.lock, NULL);
 	list_init(&jobs.fresh);
 	list_init(&jobs.offered);
+	list_init(returned_offers());
+	pthread_mutex_init(&jobs.sink.wq_mutex, NULL);
+	jobs.sink.wq_async.pending = 1;
 }
 
 static void set_up(void)
@@ -242,32 +256,27 @@ static void run_offer(uv_work_t *work)
 		call_once_and_unlock(job);
 }
 
-static void offer_ended(uv_work_t *work, int status)
+static void put_returned_offers(void)
 {
-	put_job(NULL, container_of(work, struct job, offer));
+	pthread_mutex_lock(&jobs.sink.wq_mutex);
+	while (!list_empty(returned_offers()))
+		put_job(NULL, container_of((void *)list_pop(returned_offers()), struct job,
+					   offer.work_req.wq));
+	pthread_mutex_unlock(&jobs.sink.wq_mutex);
 }
 
-static bool may_wait_for_ever(const struct file_call *call)
-{
-	return call->type == UV_FS_OPEN ||
-	       (call->type == UV_FS_READ && !index_of_regular_file(call->fd));
-}
-
-/* An offer keeps @loop alive, so it leaves out the jobs of other loops that may never end. */
-void jobs_offer_to_libuv(const struct libuv *uv, uv_loop_t *loop)
+void jobs_offer_to_libuv(const struct libuv *uv)
 {
 	lock_jobs();
-	for (struct list *pos = jobs.fresh.next, *next; pos != &jobs.fresh; pos = next) {
-		struct job *job = to_job(pos);
+	while (!list_empty(&jobs.fresh)) {
+		struct job *job = to_job(jobs.fresh.next);
 
-		next = pos->next;
-		if (job->host->poll.loop != loop && !job->is_taken && may_wait_for_ever(&job->call))
-			continue;
-		list_move_to_end(&jobs.offered, pos);
+		list_move_to_end(&jobs.offered, &job->link);
 		if (job->is_taken)
 			continue;
+		put_returned_offers();
 		job->refs++;
-		uv->queue_work(loop, &job->offer, run_offer, offer_ended);
+		uv->queue_work(&jobs.sink, &job->offer, run_offer, NULL);
 	}
 	pthread_mutex_unlock(&jobs.lock);
 }
