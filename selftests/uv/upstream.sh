@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # libuv's own tests of files and the thread pool, with and without the preload. It fails if a result
-# differs. Run it as `make test-libuv`.
+# differs, apart from those that MAY_DIFFER names. Run it as `make test-libuv`.
 #
 # It tests the system's libuv with the tests of the same Debian release. If LIBUV names the prefix
 # of a newer one, it also tests that, with the tests in LIBUV_SOURCE or those of Debian 13.
@@ -13,6 +13,8 @@ NEWER_SUITE=trixie
 CHOSEN='^(fs_|threadpool_|fork_|metrics_|spawn_(fs_open|std.*_to_file))|osfhandle'
 CHOSEN+='|^(close_fd|closed_fd_events|eintr_handling|getters_setters|pipe_set_non_blocking'
 CHOSEN+='|queue_foreach_delete)$'
+# These count the loop's iterations and events, which docs/adopting.md lists as a difference.
+MAY_DIFFER='^metrics_(info_check|pool_events)$'
 
 finloop=$(realpath -m "$BUILD/bin/finloop")
 status=0
@@ -58,7 +60,11 @@ compare() {
 		if [ "$plain" != "$preloaded" ]; then
 			echo "  DIFFERS $test: $plain without the preload, and $preloaded with it"
 			plain=differ
-			status=1
+			if [[ $test =~ $MAY_DIFFER ]]; then
+				echo "    which is expected"
+			else
+				status=1
+			fi
 		elif [ "$plain" = failed ]; then
 			echo "  $test failed both ways"
 		fi
