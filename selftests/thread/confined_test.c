@@ -40,6 +40,18 @@ TEST_F(confined, work_runs_with_no_new_privs)
 	EXPECT_EQ(1, AWAIT(fin_work(loop, read_no_new_privs, record, &waited)));
 }
 
+TEST_F(confined, workers_with_fixed_rights_change_only_at_a_renewal)
+{
+	if (read_no_new_privs(NULL))
+		SKIP(return, "needs to start without no_new_privs");
+	rig_reopen(FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_FIXED_RIGHTS, .cpu_workers = 1));
+	MUST(AWAIT(fin_work(loop, NULL, record, &waited)));
+	forbid_new_privileges();
+	EXPECT_EQ(0, AWAIT(fin_work(loop, read_no_new_privs, record, &waited)));
+	MUST(fin_loop_renew_workers(loop));
+	EXPECT_EQ(1, AWAIT(fin_work(loop, read_no_new_privs, record, &waited)));
+}
+
 TEST_F(confined, file_calls_obey_landlock)
 {
 	if (!has_landlock() || read_no_new_privs(NULL))

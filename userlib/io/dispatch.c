@@ -417,6 +417,7 @@ int dispatcher_init(struct dispatcher *dispatcher, struct engine *engine, struct
 	list_init(&dispatcher->undecided);
 	dispatcher->context.last_read.fd = -1;
 	dispatcher->files_on_workers = config->files_on_workers;
+	dispatcher->workers.has_fixed_rights = config->has_fixed_rights;
 	dispatcher->fork_generation = fork_generation;
 	io_init_reader(&dispatcher->wakeup, dispatcher->workers.mailbox.event_fd,
 		       &dispatcher->wakeup_count, sizeof(dispatcher->wakeup_count), woken);

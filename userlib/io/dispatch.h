@@ -23,6 +23,7 @@ enum io_tier {
 struct dispatcher_config {
 	uint32_t max_workers[NR_IO_POOLS];
 	bool files_on_workers; /* Use only the last tier. */
+	bool has_fixed_rights;
 };
 
 struct dispatcher {

@@ -70,6 +70,18 @@ bool mailbox_begin_sleep(struct mailbox *mailbox)
 }
 
 /*
+ * For a loop that has slept outside its engine. Clearing the eventfd here costs less than to end the
+ * engine's read and start another. That read finds a wake-up which this misses.
+ */
+void mailbox_take_wakeup(struct mailbox *mailbox)
+{
+	eventfd_t count;
+
+	if (!mailbox->is_asleep)
+		eventfd_read(mailbox->event_fd, &count);
+}
+
+/*
  * Append the posts to @posts, and put the ios on @ios, which is empty, oldest first. The ios are taken
  * first, so none comes before a post that its job has made.
  */

@@ -33,6 +33,7 @@ void mailbox_wake(struct mailbox *mailbox);
 
 /* From the loop's thread. */
 bool mailbox_begin_sleep(struct mailbox *mailbox);
+void mailbox_take_wakeup(struct mailbox *mailbox);
 void mailbox_collect(struct mailbox *mailbox, struct list *posts, struct list *ios);
 void mailbox_refuse_posts(struct mailbox *mailbox);
 

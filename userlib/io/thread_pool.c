@@ -479,7 +479,7 @@ void thread_pool_init(struct thread_pool *pool, const char *name, uint32_t max_t
 		.max_threads = max_threads,
 		/* It is held for far less time than a sleep would take. */
 		.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-		.job_ns = SLOW_JOB_NS,
+		.job_ns = 2 * SLOW_JOB_NS,
 	};
 	list_init(&pool->sleepers);
 	list_init(&pool->finished);

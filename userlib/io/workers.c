@@ -43,7 +43,7 @@ int workers_follow_confinement(struct workers *workers)
 	struct confinement now;
 	int err = 0;
 
-	if (workers->is_confinement_checked)
+	if (workers->has_fixed_rights || workers->is_confinement_checked)
 		return 0;
 	now = confinement_since(&workers->confinement);
 	if (!confinement_equal(&now, &workers->confinement))

@@ -11,6 +11,7 @@ struct workers {
 	bool lacks_thread;		/* The last hand-off failed. */
 	struct spin spin;		/* The loop's, for their results. */
 	struct confinement confinement; /* That of the thread which started the present workers. */
+	bool has_fixed_rights;		/* They do not follow the caller's confinement. */
 	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
 
 	/* The workers use these too. */

@@ -46,7 +46,8 @@ static int read_opts(struct fin_loop_opts *opts, const struct fin_loop_opts *use
 
 	if (opts->ring_entries > 16384 || opts->buffer_size > 1 << 20 ||
 	    opts->buffer_count > 32768 || __builtin_popcount(opts->buffer_count) != 1 ||
-	    (opts->flags & ~(FIN_LOOP_FILES_ON_WORKERS | FIN_LOOP_ANY_THREAD)))
+	    (opts->flags &
+	     ~(FIN_LOOP_FILES_ON_WORKERS | FIN_LOOP_ANY_THREAD | FIN_LOOP_FIXED_RIGHTS)))
 		return -EINVAL;
 	if (opts->engine > FIN_ENGINE_EPOLL || opts->kernel_workers > MAX_THREADS ||
 	    opts->cpu_workers > MAX_THREADS || opts->file_workers > MAX_THREADS ||
@@ -94,6 +95,7 @@ static int start_io(struct fin_loop *loop, const struct fin_loop_opts *opts)
 				 [IO_POOL_RESOLVER] = opts->resolver_workers,
 				 [IO_POOL_CPU] = opts->cpu_workers },
 		.files_on_workers = opts->flags & FIN_LOOP_FILES_ON_WORKERS,
+		.has_fixed_rights = opts->flags & FIN_LOOP_FIXED_RIGHTS,
 	};
 	struct engine *engine;
 	int err = create_engine(loop, opts, &engine);

@@ -127,8 +127,9 @@ static void host_free(struct host *host)
 static int host_init(struct host *host, const struct libuv *uv, uv_loop_t *loop)
 {
 	uint32_t nr_workers = pool_size();
-	int err = fin_loop_new(&host->loop, FIN_OPTS(fin_loop_opts, .flags = FIN_LOOP_ANY_THREAD,
-						     .cpu_workers = nr_workers));
+	uint32_t flags = FIN_LOOP_ANY_THREAD | FIN_LOOP_FIXED_RIGHTS;
+	int err = fin_loop_new(&host->loop,
+			       FIN_OPTS(fin_loop_opts, .flags = flags, .cpu_workers = nr_workers));
 	int fd;
 
 	err = err ?: fin_hook_new(host->loop, &host->idle, FIN_PHASE_IDLE, NULL, NULL);

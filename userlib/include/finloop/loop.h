@@ -42,6 +42,8 @@ enum fin_engine {
  * @flags: FIN_LOOP_FILES_ON_WORKERS runs every file call on those threads, and none inline or on
  *	the ring, for tests and comparisons. FIN_LOOP_ANY_THREAD lets threads take turns at using the
  *	loop, for a host that moves between them. Such a loop uses epoll, since a ring cannot move.
+ *	With FIN_LOOP_FIXED_RIGHTS, workers keep the rights that they started with until
+ *	fin_loop_renew_workers(), which saves up to three system calls for each job.
  * @engine: an &enum fin_engine
  */
 struct fin_loop_opts {
@@ -59,6 +61,7 @@ struct fin_loop_opts {
 
 #define FIN_LOOP_FILES_ON_WORKERS 0x1U
 #define FIN_LOOP_ANY_THREAD	  0x2U
+#define FIN_LOOP_FIXED_RIGHTS	  0x4U
 
 /**
  * fin_loop_new() - Create a loop.
