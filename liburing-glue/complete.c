@@ -49,7 +49,9 @@ static void poll_ended(struct ring *ring, struct io *io, int events)
 	bool only_half_closed = io_has(io, IO_OUTPUT) && !(events & (POLLOUT | POLLERR | POLLHUP));
 
 	io->engine_flags &= ~RING_IO_POLLING;
-	if (!only_half_closed || io->cancelled || epoll_set_wait(ring, io))
+	if (io->need == NEEDS_DEVICE)
+		try_again(ring, io, &ring->engine.declined);
+	else if (!only_half_closed || io->cancelled || epoll_set_wait(ring, io))
 		try_again(ring, io, &ring->queued);
 }
 

@@ -73,13 +73,13 @@ static inline struct ring *to_ring(struct engine *engine)
 
 static inline bool io_waits_for_peer(const struct io *io)
 {
-	return io->need == NEEDS_PEER;
+	return io->need == NEEDS_PEER || io->need == NEEDS_DEVICE;
 }
 
 /* A kernel worker blocks the signals that its writes raise. */
 static inline bool io_may_raise_signal(const struct io *io)
 {
-	return io_is_transfer(io) && io_has(io, IO_OUTPUT) && io_waits_for_peer(io);
+	return io_is_transfer(io) && io_has(io, IO_OUTPUT) && io->need == NEEDS_PEER;
 }
 
 /*

@@ -10,6 +10,8 @@ void ring_submit(struct engine *engine, struct io *io)
 {
 	io->state = IO_QUEUED;
 	io->engine_flags &= ~RING_IO_POLLING;
+	if (io->need == NEEDS_DEVICE)
+		io->engine_flags |= RING_IO_POLLING;
 	list_append(&to_ring(engine)->queued, &io->task.link);
 }
 

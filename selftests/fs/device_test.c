@@ -201,6 +201,26 @@ TEST_F(device, a_large_read_of_urandom_is_left_to_a_worker)
 	}
 }
 
+TEST_F(terminal, writes_that_wait_for_it_hold_no_thread_and_no_descriptor)
+{
+	struct outcome writes = { 0 };
+	int nr_fds;
+
+	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
+	run_iterations(1);
+	nr_fds = count_fds();
+	MUST(tcflow(writer, TCOOFF));
+	for (int i = 0; i < 100; i++)
+		MUST(fin_fs_write(loop, writer, "x", 1, 0, record, &writes));
+	MUST(AWAIT(fin_fs_chmod(loop, ".", 0700, record, &waited)));
+	EXPECT_EQ(1, count_threads("finloop-file"));
+	EXPECT_EQ(nr_fds, count_fds());
+	EXPECT_EQ(0, writes.calls);
+	MUST(tcflow(writer, TCOON));
+	RUN_UNTIL(writes.calls == 100);
+	EXPECT_EQ(1, writes.result);
+}
+
 TEST_F(device, a_write_does_not_wait_for_a_device_that_never_polls_writable)
 {
 	int fd = own(open("/dev/random", O_WRONLY));

@@ -22,12 +22,19 @@ static bool was_inline(void)
 	return count == 1;
 }
 
-/* Closing a file that has dirty pages can start to write them back. */
-static int make_clean_file(const char *path, size_t len)
+/* A new file is closed inline on any kernel if it has been read since it was written. */
+static int make_used_file(const char *path, size_t len)
 {
 	int fd = make_file(path, len);
+	struct stat st;
 
-	MUST(fsync(fd));
+	do {
+		const struct timespec times[] = { { .tv_sec = time(NULL) + 1 },
+						  { .tv_nsec = UTIME_OMIT } };
+
+		MUST(futimens(fd, times));
+		MUST(fstat(fd, &st));
+	} while (st.st_atime <= st.st_ctime);
 	return fd;
 }
 
@@ -37,7 +44,7 @@ TEST_F(tier, calls_on_a_cached_file_are_inline_and_start_no_thread)
 
 	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
 		SKIP(return, "needs ext4, XFS or tmpfs");
-	make_clean_file("file", PAGE);
+	make_used_file("file", PAGE);
 	MUST(symlink("file", "link"));
 	settle_times("link");
 	fd = AWAIT(fin_fs_open(loop, "file", O_RDONLY, 0, record, &waited));
@@ -83,7 +90,7 @@ TEST_F(tier, not_even_a_write_to_memory_is_inline)
 TEST_F(tier, a_read_that_would_update_the_access_time_is_not_inline)
 {
 	const struct timespec old[] = { { .tv_sec = 1 }, { .tv_nsec = UTIME_OMIT } };
-	int fd = make_clean_file("file", PAGE);
+	int fd = make_used_file("file", PAGE);
 	struct stat st;
 
 	MUST(futimens(fd, old));
@@ -115,8 +122,8 @@ TEST_F(tier, a_read_of_pages_that_are_not_cached_is_not_inline)
 {
 	int fd = make_file("file", PAGE);
 
-	if (!is_on_disk() || !has_cachestat())
-		SKIP(return, "needs a disk and cachestat()");
+	if (!is_on_disk())
+		SKIP(return, "needs a disk");
 	MUST(fsync(fd));
 	drop_pages(fd);
 	EXPECT_TRUE(read_at(fd, PAGE, 0) == PAGE && !was_inline());
@@ -206,7 +213,7 @@ TEST_F(tier, a_read_beneath_of_a_cached_file_is_inline_even_in_a_batch)
 
 	if (!is_on_disk() && fs_type() != TMPFS_MAGIC)
 		SKIP(return, "needs a disk or a tmpfs");
-	make_clean_file("file", PAGE);
+	make_used_file("file", PAGE);
 	for (int i = 0; i < 64; i++)
 		MUST(fin_fs_read_beneath(loop, AT_FDCWD, "file", 0, record_file, &reads));
 	RUN_UNTIL(reads.calls == 64);
@@ -235,7 +242,7 @@ TEST_F(tier, a_read_beneath_does_not_leave_its_directory)
 
 TEST_F(tier, a_try_leaves_pipes_and_descriptors_in_use_alone)
 {
-	int fd = make_clean_file("file", PAGE), ends[2];
+	int fd = make_used_file("file", PAGE), ends[2];
 
 	MUST(pipe(ends));
 	MUST(write(own(ends[1]), "x", 1));
@@ -245,7 +252,7 @@ TEST_F(tier, a_try_leaves_pipes_and_descriptors_in_use_alone)
 	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, -1, got, 1, 0));
 	EXPECT_EQ(-EAGAIN, fin_fs_try_read(loop, fd, got, (size_t)1 << 32 | 1, 0));
 
-	fd = MUST(open("file", O_RDONLY));
+	fd = MUST(AWAIT(fin_fs_open(loop, "file", O_RDONLY, 0, record, &waited)));
 	MUST(fin_fs_read(loop, fd, got, PAGE, 0, record, &waited));
 	EXPECT_EQ(-EAGAIN, fin_fs_try_close(loop, fd));
 	RUN_UNTIL(waited.calls);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* One callback for each operation: under cancel, deadline, full queues and shutdown. */
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <kselftest_harness.h>
@@ -52,10 +53,11 @@ static void cancel_victim(void *ctx, ssize_t result)
 
 TEST_F(op, a_cancel_that_comes_too_late_reports_the_real_result)
 {
-	int zero = own(open("/dev/zero", O_RDONLY));
+	int file = own(memfd_create("file", 0));
 
-	fin_fs_read(loop, zero, &byte, 1, 0, cancel_victim, NULL);
-	victim = fin_fs_read(loop, zero, &byte, 1, 0, record, &waited);
+	MUST(ftruncate(file, 1));
+	fin_fs_read(loop, file, &byte, 1, 0, cancel_victim, NULL);
+	victim = fin_fs_read(loop, file, &byte, 1, 0, record, &waited);
 	EXPECT_EQ(1, AWAIT(victim));
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The work pool, and that the three kinds of worker do not delay each other. */
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 
@@ -199,6 +200,24 @@ TEST_F(work, a_post_from_the_last_callback_is_run)
 	fin_immediate(loop, post_from_callback, &waited);
 	EXPECT_EQ(0, fin_loop_run(loop, FIN_RUN_DEFAULT));
 	EXPECT_EQ(1, waited.calls);
+}
+
+static ssize_t take_a_moment(void *ctx)
+{
+	return usleep(100);
+}
+
+TEST_F(work, waking_an_embedded_loop_starts_no_kernel_worker)
+{
+	struct pollfd host = { .fd = MUST(fin_loop_fd(loop)), .events = POLLIN };
+	struct outcome worked = { 0 };
+
+	for (int i = 0; i < 300; i++) {
+		MUST(fin_work(loop, take_a_moment, record, &worked));
+		while (worked.calls == i && poll(&host, 1, -1))
+			MUST(fin_loop_run(loop, FIN_RUN_NOWAIT));
+	}
+	EXPECT_EQ(0, count_threads("iou-wrk"));
 }
 
 TEST_HARNESS_MAIN

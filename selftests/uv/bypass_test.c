@@ -98,12 +98,30 @@ TEST_F(preload, on_one_cpu_a_burst_stays_inline)
 	EXPECT_EQ(20, calls_by(WAY_INLINE));
 }
 
-TEST_F(preload, a_burst_stays_inline_while_jobs_are_waiting_for_workers)
+TEST_F(preload, a_read_of_a_pipe_is_left_to_libuv)
 {
-	uv_fs_t waiting;
+	uv_fs_t req;
+	int fds[2];
 
+	MUST(pipe(fds));
+	MUST(uv_fs_read(&loop, &req, fds[0], &buf, 1, -1, clean_up));
+	close(fds[1]);
+	drain_pools();
+	EXPECT_EQ(0, req.result);
+	EXPECT_EQ(0, bypassed());
+	close(fds[0]);
+}
+
+TEST_F(preload, a_job_is_counted_before_it_ends)
+{
 	fill_finloops_pool();
-	MUST(uv_fs_stat(&loop, &waiting, "/proc/version", clean_up));
+	EXPECT_EQ(POOL_SIZE, calls_by(WAY_WORKER));
+	drain_pools();
+}
+
+TEST_F(preload, a_burst_stays_inline_while_the_workers_hang)
+{
+	fill_finloops_pool();
 	uv_sleep(20);
 	uv_update_time(&loop);
 	stat_in_a_burst();

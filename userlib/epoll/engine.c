@@ -190,12 +190,26 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 	return result;
 }
 
+/* A worker makes the call on a device, once that is ready. */
+static bool leave_to_worker(struct epoll_engine *epoll, struct io *io)
+{
+	if (io->need != NEEDS_DEVICE || nowait_poll(io) == -EAGAIN)
+		return false;
+	unsubscribe_if_unused(epoll, io->fd);
+	list_append(&epoll->engine.declined, &io->task.link);
+	return true;
+}
+
 static void run_queued(struct epoll_engine *epoll)
 {
 	while (!list_empty(&epoll->queued)) {
 		struct io *io = to_io(list_pop(&epoll->queued));
-		int result = io_has(io, IO_ON_DEMAND) ? -EAGAIN : attempt(epoll, io);
+		int result = -EAGAIN;
 
+		if (leave_to_worker(epoll, io))
+			continue;
+		if (!io_has(io, IO_ON_DEMAND) && io->need != NEEDS_DEVICE)
+			result = attempt(epoll, io);
 		if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT))
 			list_append(&epoll->starved, &io->task.link);
 		else if (result != -EAGAIN || (result = start_waiting(epoll, io)))
@@ -261,7 +275,9 @@ static int epoll_engine_wait(struct engine *engine, uint64_t timeout_ns)
 
 	list_prepend_all(&epoll->queued, &epoll->starved);
 	run_queued(epoll);
-	count = wait_for_edges(epoll, events, list_empty(&engine->done) ? timeout_ns : 0);
+	if (!list_empty(&engine->done) || !list_empty(&engine->declined))
+		timeout_ns = 0;
+	count = wait_for_edges(epoll, events, timeout_ns);
 	if (count < 0)
 		return errno == EINTR ? 0 : -errno;
 	for (int i = 0; i < count; i++)
@@ -353,6 +369,7 @@ int epoll_engine_create(struct engine **engine, struct buffer_pool *buffers)
 		return err;
 	}
 	engine_init(&epoll->engine, &epoll_ops, buffers);
+	epoll->engine.reads_only_if_ready = true;
 	epoll->has_pwait2 = true;
 	list_init(&epoll->queued);
 	list_init(&epoll->starved);

@@ -11,9 +11,10 @@
 #include "fs/bytes.h"
 #include "util/sync.h"
 
-#define STEP_SIZE    (8 << 20)
-#define BUFFER_SIZE  (64 << 10)
-#define DIRECT_ALIGN 4096
+#define STEP_SIZE	(8 << 20)
+#define BUFFER_SIZE	(64 << 10)
+#define DIRECT_ALIGN	4096
+#define CANCEL_CHECK_MS 20
 
 enum direction {
 	READ,
@@ -27,9 +28,21 @@ static void advance(struct cursor *cursor, size_t len)
 		cursor->offset += len;
 }
 
+/* A cancel does not interrupt a worker's system call, so the wait is cut into short ones. */
 static int wait_for_peer(int fd, enum direction direction)
 {
-	return job_wait_for_peer(fd, direction == READ ? POLLIN : POLLOUT);
+	struct pollfd request = { .fd = fd, .events = direction == READ ? POLLIN : POLLOUT };
+
+	do {
+		int ready = poll(&request, 1, CANCEL_CHECK_MS);
+
+		if (ready > 0)
+			return 0;
+		if (ready < 0 && errno != EINTR)
+			return -errno;
+		job_note_peer_wait();
+	} while (!job_is_cancelled());
+	return -ECANCELED;
 }
 
 static ssize_t transfer_at(const struct cursor *at, enum direction direction, void *buf, size_t len)

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "io/blocking.h"
-#include "io/thread_pool.h"
+#include "io/nowait.h"
 #include "util/beneath.h"
 
 /* A terminal that polls writable nearly always takes this much at once. */
@@ -64,28 +64,34 @@ static void shorten_write(struct io *io, size_t most)
 	io->len = min_size(io->len, most);
 }
 
-/* The wait is a poll, which a cancel can end. But /dev/kmsg and others never poll writable. */
+static int transfer_at_any_offset(struct io *call)
+{
+	int result = io_result_of(transfer_once(call, 0));
+
+	call->offset = IO_POSITION;
+	return result == -ESPIPE ? io_result_of(transfer_once(call, 0)) : result;
+}
+
+/*
+ * Returns -EAGAIN if the device is not ready, and the engine then waits for that. A write is tried in
+ * any case unless it is for a terminal, since /dev/kmsg and others never poll writable.
+ */
 static int transfer_on_device(const struct io *io)
 {
-	struct io call = { .kind = io->kind, .buf = io->buf, .len = io->len, .offset = io->offset };
-	bool writes_terminal = io_has(io, IO_OUTPUT) && isatty(io->fd);
-	int own = writes_terminal ? reopen_terminal(io->fd) : -1;
-	int result = -EAGAIN;
+	struct io call = {
+		.kind = io->kind, .fd = io->fd, .buf = io->buf, .len = io->len, .offset = io->offset
+	};
+	bool writes = io_has(io, IO_OUTPUT), writes_terminal = writes && isatty(io->fd);
+	int result, own;
 
-	call.fd = own < 0 ? io->fd : own;
-	if (writes_terminal && own < 0)
+	if ((!writes || writes_terminal) && nowait_poll(&call) == -EAGAIN)
+		return -EAGAIN;
+	own = writes_terminal ? reopen_terminal(io->fd) : -1;
+	if (own >= 0)
+		call.fd = own;
+	else if (writes_terminal)
 		shorten_write(&call, TERMINAL_PIECE);
-	for (bool polls = writes_terminal || io_has(io, IO_INPUT); result == -EAGAIN;
-	     polls = true) {
-		result = polls ? job_wait_for_peer(call.fd, (short)io_events(io)) : 0;
-		result = job_is_cancelled() ? -ECANCELED :
-			 result		    ?:
-					      io_result_of(transfer_once(&call, 0));
-		if (result == -ESPIPE && call.offset != IO_POSITION) {
-			call.offset = IO_POSITION;
-			result = io_result_of(transfer_once(&call, 0));
-		}
-	}
+	result = transfer_at_any_offset(&call);
 	if (own >= 0)
 		close(own);
 	return result;

@@ -129,8 +129,10 @@ static enum io_need try_inline(struct dispatcher *dispatcher, struct io *io)
  */
 static uint8_t *find_last_need(struct dispatcher *dispatcher, const struct io *io)
 {
+	struct fd_table *fds = dispatcher->fds;
+
 	if (io_is_transfer(io))
-		return io->offset == IO_POSITION ? NULL : fd_last_need(dispatcher->fds, io->fd);
+		return io->offset == IO_POSITION ? NULL : fd_last_need(fds, io->fd);
 	return io_has(io, IO_BATCHES) && has_path(io) ? &dispatcher->last_need[io->kind] : NULL;
 }
 
@@ -269,22 +271,28 @@ void io_abandon(struct dispatcher *dispatcher, struct io *io)
 		finish_job(dispatcher, io, -ECANCELED);
 }
 
-/* Whether the io went to a worker without being looked at, and might do better elsewhere. */
-static bool needs_second_look(const struct io *io)
+/*
+ * Whether a worker has left the io undone. Either its device was not ready, or it has not been looked at
+ * and may do better elsewhere.
+ */
+static bool needs_another_try(const struct io *io)
 {
+	bool is_refused = io->job_state == JOB_REFUSED;
+
+	if (io->need == NEEDS_DEVICE)
+		return io->result == -EAGAIN && !is_refused;
 	return io->need == NEEDS_UNKNOWN &&
-	       (io->job_state == JOB_REFUSED || (io->result == -ESPIPE && io_is_transfer(io)));
+	       (is_refused || (io->result == -ESPIPE && io_is_transfer(io)));
 }
 
-static void resubmit(struct dispatcher *dispatcher, struct io *io)
+static void try_again(struct dispatcher *dispatcher, struct io *io)
 {
-	*find_last_need(dispatcher, io) = NEEDS_UNKNOWN;
-	if (io->cancelled) {
-		finish_job(dispatcher, io, -ECANCELED);
+	if (io->need == NEEDS_DEVICE) {
+		submit_to_engine(dispatcher, io);
 		return;
 	}
-	io->state = IO_IDLE;
-	io_submit(dispatcher, io);
+	*find_last_need(dispatcher, io) = NEEDS_UNKNOWN;
+	add_to_round(dispatcher, io);
 }
 
 /* Queue the tasks of the posts that have come, and of the ios that workers have run. */
@@ -300,10 +308,12 @@ void dispatcher_collect(struct dispatcher *dispatcher)
 		struct io *io = to_io(list_pop(&ios));
 
 		dispatcher->nr_returned += io_pool_of(io) == IO_POOL_FILE;
-		if (needs_second_look(io))
-			resubmit(dispatcher, io);
-		else
+		if (!needs_another_try(io))
 			finish_job(dispatcher, io, io->result);
+		else if (io->cancelled)
+			finish_job(dispatcher, io, -ECANCELED);
+		else
+			try_again(dispatcher, io);
 	}
 }
 

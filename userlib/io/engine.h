@@ -52,8 +52,9 @@ struct engine {
 	 * it does not start them on the loop's thread.
 	 */
 	bool takes_files[NR_IO_KINDS];
-	struct list done; /* The tasks of the ios that have completed, oldest first. */
-	/* Ios for files that wait() could not carry out after all. None has had any effect. */
+	bool reads_only_if_ready; /* A read that waits costs nothing if others take its input. */
+	struct list done;	  /* The tasks of the ios that have completed, oldest first. */
+	/* Ios that wait() has left to a worker, such as for a device that is ready. None has had any effect. */
 	struct list declined;
 };
 

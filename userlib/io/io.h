@@ -89,7 +89,7 @@ enum io_need {
 	/* The same, but starting it cannot wait, as when a read has already asked for its pages. */
 	NEEDS_DISK_NOWAIT,
 	NEEDS_THREAD, /* It may be quick, but the kernel does not promise that. */
-	NEEDS_DEVICE, /* It is for a character device, and a worker waits for that. */
+	NEEDS_DEVICE, /* A character device: the engine waits for it, and a worker makes the call. */
 };
 
 /* The arguments of file calls, which are too many to keep in every io. */

@@ -24,7 +24,7 @@ static int poll_now(int fd, unsigned int events)
 /* The ring reports POLLRDHUP whether or not it was asked for, so this does too. */
 int nowait_poll(struct io *io)
 {
-	return poll_now(io->fd, io->events | POLLRDHUP);
+	return poll_now(io->fd, io_events(io) | POLLRDHUP);
 }
 
 /* Calling connect() again gives the outcome, even after a wake-up that had another cause. */

@@ -7,8 +7,7 @@
 #include "io/thread_pool.h"
 #include "util/thread.h"
 
-#define MAX_PEER_WAITS	1024
-#define CANCEL_CHECK_MS 20
+#define MAX_PEER_WAITS 1024
 
 /* A job that takes this long is presumed to be waiting, so that others gain by another worker. */
 #define SLOW_JOB_NS FIN_US(20)
@@ -505,7 +504,7 @@ bool job_is_cancelled(void)
 }
 
 /* The job waits for a peer, perhaps for ever, so the pool may start another worker in its place. */
-static void note_peer_wait(void)
+void job_note_peer_wait(void)
 {
 	struct thread_pool *pool = current->pool;
 
@@ -519,23 +518,6 @@ static void note_peer_wait(void)
 	if (!current->is_retired)
 		grow(pool, pool->nr_queued + pool->nr_running);
 	unlock_and_wake(pool, spin_now());
-}
-
-/* A cancel does not interrupt a worker's system call, so the wait is cut into short ones. */
-int job_wait_for_peer(int fd, short events)
-{
-	struct pollfd request = { .fd = fd, .events = events };
-
-	do {
-		int ready = poll(&request, 1, CANCEL_CHECK_MS);
-
-		if (ready > 0)
-			return 0;
-		if (ready < 0 && errno != EINTR)
-			return -errno;
-		note_peer_wait();
-	} while (!job_is_cancelled());
-	return -ECANCELED;
 }
 
 /*

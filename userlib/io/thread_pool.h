@@ -69,7 +69,7 @@ void thread_pool_stop(struct thread_pool *pool);
 
 /* For a job, on its worker. */
 bool job_is_cancelled(void);
-int job_wait_for_peer(int fd, short events);
+void job_note_peer_wait(void);
 bool job_begin_abandonable(void);
 bool job_end_abandonable(void);
 

@@ -31,7 +31,8 @@ static void set_timer(struct embedding *embedding, uint64_t due_ns)
 /* A run begins. The host's time since the last one does not count as the loop's lag. */
 void embedding_enter(struct fin_loop *loop)
 {
-	if (loop->io.notifier.is_armed && !loop_is_forked(loop))
+	if (loop->io.notifier.is_armed && loop->io.engine->reads_only_if_ready &&
+	    !loop_is_forked(loop))
 		mailbox_take_wakeup(&loop->io.workers.mailbox);
 	loop->io.notifier.is_armed = false;
 	loop->counters.in_host_ns += fin_now() - loop->embedding.left_ns;

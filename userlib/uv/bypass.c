@@ -100,6 +100,12 @@ static bool has_call_to_follow(const struct file_call *call)
 	}
 }
 
+/* A read at an offset fails on a pipe or a terminal, so there is no need to ask. */
+static bool reads_file(const struct file_call *call)
+{
+	return call->offset >= 0 || index_of_regular_file(call->fd);
+}
+
 static ssize_t try_read(struct host *host, struct file_call *call)
 {
 	ssize_t len;
@@ -110,7 +116,7 @@ static ssize_t try_read(struct host *host, struct file_call *call)
 			      call->offset < 0 ? FIN_POSITION : call->offset);
 	if (len > 0)
 		host->inline_bytes += len;
-	call->claim.is_miss = len < 0;
+	call->claim.is_miss = len < 0 && reads_file(call);
 	return len;
 }
 
@@ -157,18 +163,15 @@ static bool finish_inline(struct host *host, uv_fs_t *req, struct file_call *cal
 /* Calls that cannot wait are better inline than behind those that do. */
 static bool is_in_burst(struct host *host)
 {
-	return host->has_several_cpus && host->nr_requests >= MIN_BURST && !jobs_are_waiting(host);
+	return host->has_several_cpus && host->nr_requests >= MIN_BURST && !jobs_are_slow(host);
 }
 
-/*
- * Returns false for a write to anything but a regular file, which is left to libuv. One at an offset
- * fails on a pipe or a terminal. So a burst, in which nothing is inline anyway, need not ask.
- */
-static bool claim_written_file(struct host *host, struct file_call *call)
+/* A call that could wait for a peer for ever is left to libuv. */
+static bool suits_worker(struct file_call *call)
 {
-	bool skips_check = call->offset >= 0 && is_in_burst(host);
-
-	call->claim.inode = skips_check ? ANY_INODE : index_of_regular_file(call->fd);
+	if (call->type != UV_FS_WRITE)
+		return call->type != UV_FS_READ || reads_file(call);
+	call->claim.inode = index_of_regular_file(call->fd);
 	return call->claim.inode;
 }
 
@@ -177,8 +180,7 @@ static bool start_on_worker(struct host *host, uv_fs_t *req, struct file_call *c
 {
 	if (!host->has_workers || (calls_in_flight() != host->nr_jobs && has_call_to_follow(call)))
 		return false;
-	return (call->type != UV_FS_WRITE || claim_written_file(host, call)) &&
-	       job_start(host, req, call);
+	return suits_worker(call) && job_start(host, req, call);
 }
 
 /* Give @req the fields that libuv's has at its callback, apart from the result. */

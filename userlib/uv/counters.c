@@ -37,6 +37,13 @@ void count_call(enum preload_way way)
 		atomic_fetch_add_explicit(&counters->calls[way], 1, memory_order_relaxed);
 }
 
+void recount_call(enum preload_way from, enum preload_way to)
+{
+	count_call(to);
+	if (counters)
+		atomic_fetch_sub_explicit(&counters->calls[from], 1, memory_order_relaxed);
+}
+
 void count_unknown_version(unsigned int version)
 {
 	pthread_once(&mapped, map_counters);

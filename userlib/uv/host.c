@@ -98,20 +98,17 @@ static bool has_several_cpus(void)
 }
 
 /*
- * A write past RLIMIT_FSIZE, and a read of a terminal from the background, raise signals if their
- * thread allows it. libuv's threads inherit their mask from the caller, and ours block all.
+ * A write past RLIMIT_FSIZE raises a signal if its thread allows that. libuv's threads inherit their mask
+ * from the caller, and ours block all.
  */
 static void find_worker_signals(sigset_t *set)
 {
-	static const int raised[] = { SIGXFSZ, SIGTTIN };
 	sigset_t blocked;
 
 	pthread_sigmask(SIG_BLOCK, NULL, &blocked);
 	sigemptyset(set);
-	for (size_t i = 0; i < ARRAY_SIZE(raised); i++) {
-		if (!sigismember(&blocked, raised[i]))
-			sigaddset(set, raised[i]);
-	}
+	if (!sigismember(&blocked, SIGXFSZ))
+		sigaddset(set, SIGXFSZ);
 }
 
 static void host_free(struct host *host)

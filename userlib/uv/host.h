@@ -83,7 +83,7 @@ bool bypass(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req, struct file_c
 
 /* job.c */
 bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call);
-bool jobs_are_waiting(struct host *host);
+bool jobs_are_slow(struct host *host);
 void jobs_free_spares(struct host *host);
 void jobs_offer_to_libuv(const struct libuv *uv);
 

@@ -14,7 +14,7 @@
 
 #define MAX_SPARE_JOBS 256
 
-/* A job that has waited this long for a worker is behind calls that wait for storage. */
+/* A job that has taken this long is waiting for storage, or is behind others that are. */
 #define LAG_MS 2
 
 struct job {
@@ -184,12 +184,10 @@ static void ended(void *ctx, ssize_t result)
 	struct host *host = job->host;
 
 	if (!result || result == -ECANCELED) {
-		count_call(WAY_WORKER);
 		finish(job);
 		return;
 	}
-	count_call(WAY_LIBUV);
-	host->has_workers = false;
+	recount_call(WAY_WORKER, WAY_LIBUV);
 	host->uv->queue_work(job->req->loop, &job->stand_in, run_stand_in, stand_in_ended);
 }
 
@@ -218,6 +216,7 @@ bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call)
 	req->work_req.done = job_mark;
 	state_of(req)->job = job;
 	host->nr_jobs++;
+	count_call(WAY_WORKER);
 	claim_hold(call->claim);
 	lock_jobs();
 	list_append(&jobs.fresh, &job->link);
@@ -225,24 +224,25 @@ bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call)
 	return true;
 }
 
-static bool oldest_waiting_job_lags(const struct host *host)
+static bool oldest_job_lags(const struct host *host, const struct list *list)
 {
 	struct list *pos;
 
-	list_for_each(pos, &jobs.fresh) {
-		if (to_job(pos)->host == host && !to_job(pos)->is_taken)
+	list_for_each(pos, list) {
+		if (to_job(pos)->host == host)
 			return host->checked_ms - to_job(pos)->queued_ms >= LAG_MS;
 	}
 	return false;
 }
 
-/* Whether a new job would wait for a worker. The answer stands until libuv's clock moves. */
-bool jobs_are_waiting(struct host *host)
+/* Whether a new job might wait for a worker. The answer stands until libuv's clock moves. */
+bool jobs_are_slow(struct host *host)
 {
 	if (host->checked_ms != host->poll.loop->time) {
 		host->checked_ms = host->poll.loop->time;
 		lock_jobs();
-		host->workers_lag = oldest_waiting_job_lags(host);
+		host->workers_lag = oldest_job_lags(host, &jobs.offered) ||
+				    oldest_job_lags(host, &jobs.fresh);
 		pthread_mutex_unlock(&jobs.lock);
 	}
 	return host->workers_lag;

@@ -39,6 +39,7 @@ struct libuv *libuv_for(const void *caller);
 
 /* counters.c */
 void count_call(enum preload_way way);
+void recount_call(enum preload_way from, enum preload_way to);
 void count_unknown_version(unsigned int version);
 
 #endif

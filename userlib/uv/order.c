@@ -6,16 +6,15 @@
 #include "uv/order.h"
 
 #define NR_COUNTERS 4093 /* A prime. */
-#define FIRST_INDEX (ANY_INODE + 1)
 
 /* How many claims are held. All loops share libuv's queue, and so they share these. */
 static atomic_uint calls, changes, misses, writes;
-static atomic_uint descriptors[FIRST_INDEX + NR_COUNTERS], inodes[FIRST_INDEX + NR_COUNTERS];
+static atomic_uint descriptors[1 + NR_COUNTERS], inodes[1 + NR_COUNTERS];
 static atomic_uint ended_writes;
 
 uint16_t index_of(uint64_t number)
 {
-	return FIRST_INDEX + number % NR_COUNTERS;
+	return 1 + number % NR_COUNTERS;
 }
 
 /* That of its inode, or 0 for any other file. Unlike fstat(), this asks no FUSE or NFS server. */
@@ -88,7 +87,7 @@ bool any_write_in_flight(void)
 
 bool inode_is_claimed(uint16_t index)
 {
-	return inodes[index] || inodes[ANY_INODE];
+	return inodes[index];
 }
 
 bool descriptor_is_claimed(int fd)

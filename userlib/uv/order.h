@@ -19,9 +19,6 @@ struct claim {
 	bool is_miss;	     /* A read that was tried inline, which may have started readahead. */
 };
 
-/* The index for a write whose file is not known, and which so claims them all. */
-#define ANY_INODE 1
-
 #define NO_CLAIM     ((struct claim){ 0 })
 #define CLAIM_CHANGE ((struct claim){ .is_change = true })
 

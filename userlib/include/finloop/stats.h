@@ -24,7 +24,8 @@ extern "C" {
  * @budgets_hit: how often a phase or a drain of ticks stopped at its budget
  * @file_calls_inline: file calls that the loop's thread made itself, since they could not wait
  * @file_calls_on_ring: those that went to io_uring
- * @file_calls_on_workers: those that went to the library's threads. A compound call counts once.
+ * @file_calls_on_workers: those that went to the library's threads. A compound call counts once,
+ *	but a whole file that needs the ring counts once for each step.
  */
 struct fin_loop_stats {
 	size_t size;
