@@ -103,8 +103,11 @@ void workers_hand_over(struct workers *workers, struct list *jobs)
 	}
 	if (hand_off.has_new_workers)
 		note_new_worker(workers);
-	if (hand_off.due_ns && spin_is_allowed(&workers->spin))
-		spin_until(&workers->spin, hand_off.due_ns);
+	if (!hand_off.due_ns || !spin_is_allowed(&workers->spin))
+		return;
+	spin_until(&workers->spin, hand_off.due_ns);
+	/* An embedded loop may be in its host, which the caller tells to run it again. */
+	mailbox_end_sleep(&workers->mailbox);
 }
 
 /* @take is thread_pool_cancel() or thread_pool_abandon(), and this returns what that does. */

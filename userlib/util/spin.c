@@ -43,10 +43,13 @@ bool spin_goes_on(struct spin *spin)
 	return false;
 }
 
-/* What the thread was waiting for has come. That counts only if it was spinning. */
+/*
+ * What the thread was waiting for has come. If that needed no wait at all, the other thread was awake,
+ * which is what the spins before have bought.
+ */
 void spin_succeeded(struct spin *spin, bool expects_more)
 {
-	if (spin->began_ns)
+	if (spin->began_ns || (spin->spent_ns && spin_goes_on(spin)))
 		settle(spin, SLEEP_COST_NS);
 	if (!expects_more)
 		spin->ends_ns = 0;

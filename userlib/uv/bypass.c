@@ -167,11 +167,15 @@ static bool is_in_burst(struct host *host)
 }
 
 /* A call that could wait for a peer for ever is left to libuv. */
-static bool suits_worker(struct file_call *call)
+static bool suits_worker(const struct host *host, struct file_call *call)
 {
+	const struct file_call *last = host->last_write;
+
 	if (call->type != UV_FS_WRITE)
 		return call->type != UV_FS_READ || reads_file(call);
-	call->claim.inode = index_of_regular_file(call->fd);
+	/* A descriptor stays the same file while a write to it is in flight. */
+	call->claim.inode = last && last->fd == call->fd ? last->claim.inode :
+							   index_of_regular_file(call->fd);
 	return call->claim.inode;
 }
 
@@ -180,7 +184,7 @@ static bool start_on_worker(struct host *host, uv_fs_t *req, struct file_call *c
 {
 	if (!host->has_workers || (calls_in_flight() != host->nr_jobs && has_call_to_follow(call)))
 		return false;
-	return suits_worker(call) && job_start(host, req, call);
+	return suits_worker(host, call) && job_start(host, req, call);
 }
 
 /* Give @req the fields that libuv's has at its callback, apart from the result. */

@@ -31,6 +31,8 @@ struct host {
 	size_t nr_jobs;		 /* Those of them that have no result yet. */
 	uint64_t checked_ms;	 /* When workers_lag was last found out, by libuv's clock. */
 	bool workers_lag;
+	const struct file_call
+		*last_write; /* The latest job that writes, until it has its result. */
 	struct list spare_jobs;
 	size_t nr_spare_jobs;
 };

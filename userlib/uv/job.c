@@ -164,6 +164,8 @@ static void finish(struct job *job)
 	pthread_mutex_unlock(&jobs.lock);
 	claim_release(job->call.claim);
 	job->host->nr_jobs--;
+	if (job->host->last_write == &job->call)
+		job->host->last_write = NULL;
 	host_finish(job->host, req);
 	put_job(job->host, job);
 }
@@ -216,6 +218,8 @@ bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call)
 	req->work_req.done = job_mark;
 	state_of(req)->job = job;
 	host->nr_jobs++;
+	if (call->type == UV_FS_WRITE)
+		host->last_write = &job->call;
 	count_call(WAY_WORKER);
 	claim_hold(call->claim);
 	lock_jobs();
