@@ -13,7 +13,7 @@
 /* The most that one inline call copies. */
 #define MAX_INLINE_BYTES (256 << 10)
 
-#define RECENT_OPENS 64
+#define RECENT_OPENS 256
 
 /* A file that statx() has just described. */
 struct known_file {

@@ -114,15 +114,16 @@ static bool opens_without_io(const struct known_file *file)
 	       !(file->st.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
 }
 
-/* For a file that is just being opened: whoever has read it since its last change has closed it too. */
-static bool had_reader_since_change(const struct statx *st)
-{
-	return was_read_since_change(st) && st->stx_atime.tv_sec <= time(NULL) + 1;
-}
-
 static uint64_t change_time_ns(const struct statx *st)
 {
 	return FIN_SEC(st->stx_ctime.tv_sec) + st->stx_ctime.tv_nsec;
+}
+
+/* Whoever read the file before this open, and after its last change, has presumably closed it too. */
+static void note_open(struct inline_context *context, int fd, const struct statx *st)
+{
+	if (was_read_since_change(st) && st->stx_atime.tv_sec <= time(NULL) + 1)
+		context->closed_since_ns[fd % RECENT_OPENS] = change_time_ns(st);
 }
 
 /* Without O_NONBLOCK the open would wait for any other process to give up its lease on the file. */
@@ -141,8 +142,7 @@ enum io_need inline_open(struct inline_context *context, struct io *io)
 		return open_failed(io, fd);
 	if (!(flags & O_NONBLOCK))
 		fcntl(fd, F_SETFL, flags);
-	if (had_reader_since_change(&probe.st))
-		context->closed_since_ns[fd % RECENT_OPENS] = change_time_ns(&probe.st);
+	note_open(context, fd, &probe.st);
 	return inline_result(io, fd);
 }
 
@@ -151,7 +151,7 @@ enum io_need inline_open(struct inline_context *context, struct io *io)
  * has been truncated and written again, the first close by anyone starts to write it back. So a file
  * that has changed lately must be small, and either clean or known to have been closed since.
  */
-static bool closes_at_once(const struct known_file *file, bool was_closed)
+static bool closes_at_once(const struct inline_context *context, const struct known_file *file)
 {
 	const struct statx *st = &file->st;
 	struct page_counts counts;
@@ -163,7 +163,8 @@ static bool closes_at_once(const struct known_file *file, bool was_closed)
 		return true;
 	if (st->stx_size > MAX_INLINE_BYTES || file->mount->storage != STORAGE_DISK)
 		return false;
-	return was_closed || (count_pages(file->fd, 0, 0, &counts) && !counts.dirty);
+	return context->closed_since_ns[file->fd % RECENT_OPENS] == change_time_ns(st) ||
+	       (count_pages(file->fd, 0, 0, &counts) && !counts.dirty);
 }
 
 enum io_need inline_close(struct inline_context *context, struct io *io)
@@ -175,8 +176,7 @@ enum io_need inline_close(struct inline_context *context, struct io *io)
 	if (!mount_is_local(file.mount) || (file.mount->storage != STORAGE_MEMORY &&
 					    (fcntl(io->fd, F_GETFL) & O_ACCMODE) != O_RDONLY))
 		return NEEDS_THREAD;
-	if (closes_at_once(&file, context->closed_since_ns[io->fd % RECENT_OPENS] ==
-					  change_time_ns(&file.st)))
+	if (closes_at_once(context, &file))
 		return inline_result(io, io_call_blocking(io));
 	return file.st.stx_nlink ? need_of_mount(file.mount) : NEEDS_THREAD;
 }
@@ -223,7 +223,7 @@ static enum io_need read_whole_file(struct inline_context *context, const struct
 	enum io_need need;
 
 	if (size > MAX_INLINE_BYTES || read_updates_atime(file->mount, &file->st) ||
-	    !closes_at_once(file, had_reader_since_change(&file->st)))
+	    !closes_at_once(context, file))
 		return need_of_mount(file->mount);
 	if (size > whole->max_len || whole_file_begin(whole))
 		return NEEDS_THREAD;
@@ -253,11 +253,11 @@ static enum io_need open_and_read(struct inline_context *context, struct io *io)
 	file.mount = mount_of(&context->mounts, file.fd, IO_STATX_MASK, &file.st);
 	if (!mount_reads_inline(file.mount, file.fd))
 		return NEEDS_THREAD;
+	note_open(context, file.fd, &file.st);
 	whole->st = file.st;
 	err = whole_file_refusal(io, &file.st);
 	if (err)
-		need = closes_at_once(&file, had_reader_since_change(&file.st)) ? NEEDS_NOTHING :
-										  NEEDS_THREAD;
+		need = closes_at_once(context, &file) ? NEEDS_NOTHING : NEEDS_THREAD;
 	else
 		need = read_whole_file(context, &file, whole);
 	if (need != NEEDS_NOTHING)
