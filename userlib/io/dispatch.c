@@ -3,6 +3,7 @@
 
 #include "io/dispatch.h"
 #include "io/whole_file.h"
+#include "util/disk.h"
 
 /* The budget of a round. What is left over waits for the next, which comes without a sleep. */
 #define ROUND_CALLS 256
@@ -52,17 +53,17 @@ static bool is_miss(const struct io *io)
 }
 
 /* The io has its result. This may be called more than once. */
-static void end_miss(struct dispatcher *dispatcher, struct io *io)
+static void end_miss(struct io *io)
 {
 	if (!is_miss(io))
 		return;
-	dispatcher->context.nr_misses--;
+	nr_misses--;
 	io->need = NEEDS_NOTHING;
 }
 
 static void finish_job(struct dispatcher *dispatcher, struct io *io, int result)
 {
-	end_miss(dispatcher, io);
+	end_miss(io);
 	io_complete_now(dispatcher, io, result);
 }
 
@@ -90,7 +91,8 @@ static void route(struct dispatcher *dispatcher, struct io *io, struct list *job
 		io_finish(done, io, io->result);
 		return;
 	}
-	dispatcher->context.nr_misses += is_miss(io);
+	if (is_miss(io))
+		nr_misses++;
 	err = uses_callers_rights(io) ? workers_follow_confinement(&dispatcher->workers) : 0;
 	if (err) {
 		io_finish(done, io, err);
@@ -375,9 +377,9 @@ int dispatcher_wait(struct dispatcher *dispatcher, uint64_t now_ns, uint64_t tim
 		timeout_ns = 0;
 	err = wait_for_results(dispatcher, now_ns, timeout_ns);
 	dispatcher_collect(dispatcher);
-	if (dispatcher->context.nr_misses)
+	if (nr_misses)
 		list_for_each(pos, &dispatcher->engine->done)
-			end_miss(dispatcher, to_io(pos));
+			end_miss(to_io(pos));
 	return err;
 }
 

@@ -30,7 +30,6 @@ struct inline_context {
 	uint64_t now_ns;	     /* When the round began. */
 	size_t copied;		     /* How many bytes this round has moved. */
 	unsigned int nr_whole_files; /* Those that may be open while they wait for a later tier. */
-	unsigned int nr_misses;	     /* Reads in flight whose pages were not all cached. */
 
 	/* The last read, if it was inline and no other call has followed: see inline_transfer.c. */
 	struct known_file last_read;

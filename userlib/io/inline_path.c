@@ -12,7 +12,7 @@
 #include "io/inline.h"
 #include "io/whole_file.h"
 #include "util/clock.h"
-#include "util/page_cache.h"
+#include "util/disk.h"
 
 #define READ_ONLY_FLAGS (O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW | O_NOATIME)
 #define STATX_FLAGS	(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH)

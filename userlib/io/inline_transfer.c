@@ -15,12 +15,10 @@
 #include "io/fd.h"
 #include "io/inline.h"
 #include "util/clock.h"
-#include "util/page_cache.h"
+#include "util/disk.h"
 
 #define SECTOR_SIZE 512
 
-/* With this many misses in flight, the loop's own reads may soon fill the disk's queue. */
-#define MANY_MISSES 32
 /* The kernel seldom reads further ahead than this. */
 #define READAHEAD_REACH (4 << 20)
 
@@ -48,19 +46,24 @@ static bool map_is_in_inode(const struct statx *st)
 	return st->stx_size <= 4 * block || st->stx_blocks * SECTOR_SIZE - st->stx_size < block;
 }
 
+/* A miss can take two requests, with its readahead. */
+static bool queue_has_room(const struct mount *mount)
+{
+	return nr_misses < mount->queue_length / 2;
+}
+
 /* Whether a read that asks the disk for pages would do no more than add to a queue that has room. */
-static bool can_afford_miss(const struct inline_context *context, const struct known_file *file)
+static bool can_afford_miss(const struct known_file *file)
 {
 	return file->mount->storage == STORAGE_MEMORY ||
-	       (context->nr_misses < MANY_MISSES && map_is_in_inode(&file->st));
+	       (queue_has_room(file->mount) && map_is_in_inode(&file->st));
 }
 
 /*
  * The kernel may not say what is cached. And a read that finds its pages can set off readahead of those
  * beyond, unless they are cached too, for which one that is far enough ahead stands.
  */
-static bool may_try_read(const struct inline_context *context, const struct known_file *file,
-			 uint64_t start, uint64_t end)
+static bool may_try_read(const struct known_file *file, uint64_t start, uint64_t end)
 {
 	uint64_t size = file->st.stx_size, ahead = min_size(end + READAHEAD_REACH, size - 1);
 	struct page_counts counts;
@@ -69,10 +72,9 @@ static bool may_try_read(const struct inline_context *context, const struct know
 		return true;
 	/* On a kernel that is too old to be asked, RWF_NOWAIT starts no I/O. */
 	if (!count_pages(file->fd, start, end - start, &counts))
-		return errno == ENOSYS ? context->nr_misses < MANY_MISSES :
-					 can_afford_miss(context, file);
+		return errno == ENOSYS ? queue_has_room(file->mount) : can_afford_miss(file);
 	return has_all_pages(&counts, start, end) &&
-	       (end == size || can_afford_miss(context, file) ||
+	       (end == size || can_afford_miss(file) ||
 		(count_pages(file->fd, ahead, 1, &counts) && counts.cached));
 }
 
@@ -107,13 +109,13 @@ enum io_need read_if_cached(struct inline_context *context, const struct known_f
 	if (start < 0)
 		return NEEDS_THREAD;
 	if (file->mount->storage == STORAGE_DISK &&
-	    !may_try_read(context, file, start, end_of_read(file, io, start)))
+	    !may_try_read(file, start, end_of_read(file, io, start)))
 		return NEEDS_DISK;
 	if (read_now(context, file, io, start))
 		return NEEDS_NOTHING;
 	if (file->mount->storage != STORAGE_DISK)
 		return NEEDS_THREAD;
-	return can_afford_miss(context, file) ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
+	return can_afford_miss(file) ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
 }
 
 /*
@@ -125,7 +127,7 @@ static bool read_with_last_check(struct inline_context *context, struct io *io)
 	const struct known_file *file = &context->last_read;
 
 	return io->fd == file->fd && context->now_ns < context->last_read_expires_ns &&
-	       can_afford_miss(context, file) && io->kind == IO_READ && io->offset >= 0 &&
+	       can_afford_miss(file) && io->kind == IO_READ && io->offset >= 0 &&
 	       io->len <= MAX_INLINE_BYTES && (uint64_t)io->offset + io->len <= file->st.stx_size &&
 	       (file->mount->storage == STORAGE_DISK || is_in_memory(io->fd)) &&
 	       read_now(context, file, io, io->offset);

@@ -7,6 +7,7 @@
 
 #include "io/fd.h"
 #include "io/mount.h"
+#include "util/disk.h"
 
 #define FROM_MEMORY (AT_EMPTY_PATH | AT_STATX_DONT_SYNC)
 #define SEC_PER_DAY 86400
@@ -113,6 +114,8 @@ static const struct mount *look_up(struct mount_table *table, int fd, const char
 	};
 	if (!identify(&new, fd, path))
 		return NULL;
+	if (new.storage == STORAGE_DISK)
+		new.queue_length = disk_queue_length(st->stx_dev_major, st->stx_dev_minor);
 	mount = &table->mounts[table->nr_added++ % MAX_MOUNTS];
 	*mount = new;
 	return mount;

@@ -36,7 +36,8 @@ struct mount {
 	uint64_t id;	     /* From Linux 6.8 it is never used again for another mount. */
 	uint64_t attributes; /* These two tell most mounts apart if an id is used again. */
 	uint32_t dev_major;
-	uint32_t listed_id; /* Its id in mountinfo, which is what a plain statx() reports. */
+	uint32_t listed_id;    /* Its id in mountinfo, which is what a plain statx() reports. */
+	uint32_t queue_length; /* Of a disk. */
 	enum storage storage;
 	enum atime_rule atime;
 	bool has_unique_id;

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Asking the kernel which pages of a file are cached. It has answered since Linux 6.5. */
-#ifndef UTIL_PAGE_CACHE_H
-#define UTIL_PAGE_CACHE_H
+/* What stands between a read and a disk: the page cache, and the queue of requests. */
+#ifndef UTIL_DISK_H
+#define UTIL_DISK_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -12,6 +13,11 @@
 #define SYS_cachestat 451
 #endif
 
+/* The reads in flight whose pages were not all cached. A process's loops share the disks' queues. */
+extern atomic_uint nr_misses;
+
+unsigned int disk_queue_length(unsigned int major, unsigned int minor);
+
 /* The kernel's struct cachestat. */
 struct page_counts {
 	uint64_t cached;
@@ -19,7 +25,7 @@ struct page_counts {
 	uint64_t others[3];
 };
 
-/* Returns false if it will not say, as for a user who neither owns the file nor may write it. */
+/* Returns false before Linux 6.5, and for a user who neither owns the file nor may write it. */
 static inline bool count_pages(int fd, uint64_t offset, uint64_t len, struct page_counts *counts)
 {
 	const uint64_t range[] = { offset, len };
