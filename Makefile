@@ -111,7 +111,8 @@ make lint               formatting, static analysis, and warnings as errors
 make baselines          rewrite the API reference and the ABI baseline, after a change to a header
 
 make bench              finloop beside libuv, epoll, nginx and others; ONLY=headline for two minutes
-                        LIBUV=PREFIX for a newer libuv; NODES=PROGRAM,... for the cases of ONLY=node
+                        LIBUV=PREFIX for a newer libuv; NODES=PROGRAM,... for the cases of ONLY=node;
+                        AGAINST=DIR for the libraries of another build
 make bench-engines      the ring beside epoll, on files and echo
 make clean              remove $(BUILD)/, but for its downloads
 
