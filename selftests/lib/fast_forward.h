@@ -37,6 +37,7 @@ static inline void use_real_clock(void)
 static inline void skip_time(uint64_t span_ns)
 {
 	CHECK(frozen_ns);
+	await_sent_packets();
 	frozen_ns += span_ns;
 }
 
@@ -56,7 +57,7 @@ static inline void fast_forward(uint64_t span_ns)
 		step_clock(began_ns, began_ns + span_ns);
 }
 
-/* @cond must need only timers. The clock would outrun another thread, or a packet on a link. */
+/* @cond may need timers and loopback. The clock would outrun another thread, or a slower link. */
 #define FAST_FORWARD_UNTIL(cond)                                      \
 	do {                                                          \
 		const uint64_t from_ns = frozen_ns;                   \

@@ -6,6 +6,7 @@
 #ifndef SELFTESTS_FROZEN_CLOCK_H
 #define SELFTESTS_FROZEN_CLOCK_H
 
+#include <errno.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,9 +47,37 @@ static inline void thaw_clock(void)
 	frozen_ns = 0;
 }
 
+/* A UDP socket that sends to itself. It is opened before any test counts or limits descriptors. */
+static int echo_fd;
+
+static __attribute__((constructor)) void open_echo_socket(void)
+{
+	struct fin_addr addr;
+
+	echo_fd = MUST(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
+	MUST(bind(echo_fd, &addr.sa, addr.len));
+	MUST(getsockname(echo_fd, &addr.sa, &addr.len));
+	MUST(connect(echo_fd, &addr.sa, addr.len));
+}
+
+/*
+ * Loopback mostly delivers a packet within the call that sends it. But the kernel can leave that to
+ * ksoftirqd, which may not run until this thread sleeps, and a test could move the clock by seconds
+ * before that. A CPU delivers its packets in order, so a wait for one more is a wait for them all.
+ */
+static inline void await_sent_packets(void)
+{
+	char byte = 0;
+
+	CHECK(write(echo_fd, &byte, 1) == 1);
+	CHECK(TEMP_FAILURE_RETRY(read(echo_fd, &byte, 1)) == 1);
+}
+
 /* Move the clock, and run the timers that are due and those that they set off. */
 static inline void advance_clock(uint64_t span_ns)
 {
+	await_sent_packets();
 	frozen_ns += span_ns;
 	run_iterations(3);
 }

@@ -332,6 +332,7 @@ TEST_F(read, four_buffers_serve_a_hundred_senders_in_turn_and_then_sleep)
 			ASSERT_TRUE(flood(peers[i], &sent, 3 * turn));
 		}
 	}
+	await_sent_packets();
 
 	RUN_UNTIL(sinks[0].len > 2 * turn);
 	for (int i = 0; i < 100; i++) {

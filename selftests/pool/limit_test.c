@@ -120,6 +120,7 @@ TEST_F(pool, running_out_of_ports_is_named_and_counted_and_passes)
 	EXPECT_TRUE(refused == 50 && stats().out_of_ports == 50 && stats().leased == 200);
 
 	peer_reset(backend_accept());
+	await_sent_packets();
 	EXPECT_EQ(0, AWAIT(start_acquire(route, &waited)));
 }
 
