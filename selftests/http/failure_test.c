@@ -177,6 +177,7 @@ TEST_F(client, a_deadline_names_the_stage_before_sending)
 	set_url("http://127.0.0.1");
 	MUST(listen(backend, 0));
 	own(peer_connect(&backend_addr));
+	ASSERT_TRUE(await_readable(backend));
 	op = MUST(START(0));
 	RUN_UNTIL(stats().connecting);
 	EXPECT_HAS(time_out(op), "while connecting (not sent)");

@@ -257,11 +257,24 @@ static void greet(void *ctx, struct fin_exchange *exchange, const struct fin_htt
 	fin_exchange_reply(exchange, 200, "hello");
 }
 
+static size_t allocations_in_100_requests(void)
+{
+	size_t before = allocations;
+
+	for (int i = 0; i < 100; i++) {
+		struct answer answer = { 0 };
+
+		MUST(fin_http_get(client, url, note_result, &answer));
+		RUN_UNTIL(answer.calls);
+		CHECK(!strcmp(answer.body, "hello"));
+	}
+	return allocations - before;
+}
+
 TEST_F(random, in_the_steady_state_a_request_allocates_nothing)
 {
-	struct answer answer = { 0 };
 	struct fin_addr addr;
-	size_t before = 0;
+	size_t count;
 
 	freeze_clock();
 	MUST(fin_addr_parse(&addr, "127.0.0.1:0"));
@@ -270,13 +283,12 @@ TEST_F(random, in_the_steady_state_a_request_allocates_nothing)
 	fin_http_server_addr(server, &addr);
 	sprintf(url, "http://127.0.0.1:%u", fin_addr_port(&addr));
 	MUST(fin_http_client_new(loop, &client, NULL));
-	for (int i = 1; i <= 200; i++) {
-		before = i == 100 ? allocations : before;
-		MUST(fin_http_get(client, url, note_result, &answer));
-		RUN_UNTIL(answer.calls == i);
-		ASSERT_STREQ("hello", answer.body);
-	}
-	EXPECT_EQ(before, allocations);
+	count = allocations_in_100_requests();
+	ASSERT_GT(count, 0);
+	/* The caches grow to the peak of what is in use, and a rare order of events can raise that. */
+	for (int round = 0; round < 5 && count; round++)
+		count = allocations_in_100_requests();
+	EXPECT_EQ(0, count);
 	thaw_clock();
 }
 

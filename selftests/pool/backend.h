@@ -141,6 +141,7 @@ static inline void backend_go_silent(void)
 {
 	MUST(listen(backend, 0));
 	own(peer_connect(&backend_addr));
+	CHECK(await_readable(backend));
 }
 
 #endif

@@ -54,6 +54,7 @@ static void silence_server(int index)
 	MUST(bind(server->silent[0], &server->addr.sa, server->addr.len));
 	MUST(listen(server->silent[0], 0));
 	server->silent[1] = peer_connect(&server->addr);
+	CHECK(await_readable(server->silent[0]));
 }
 
 static void end_silence(int index)

@@ -211,7 +211,8 @@ static void disturb_a_peer(void)
 {
 	int at;
 
-	for (int i = 0; i < 2; i++) {
+	/* To a stream that is still connecting, a reset would be a refusal. */
+	for (int i = 0; i < 2 && (is_foreign || !stats().connecting); i++) {
 		while (nr_peers < 4096 && is_readable(listeners[i]))
 			peers[nr_peers++] = MUST(accept(listeners[i], NULL, NULL));
 	}
