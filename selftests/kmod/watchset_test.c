@@ -172,7 +172,7 @@ static void *add_and_read(void *arg)
 			for (int n = MUST(fin_watchset_read(set, events, SLOTS)); n--;)
 				__atomic_add_fetch(&events_seen[events[n].cookie], 1,
 						   __ATOMIC_RELAXED);
-			sched_yield();
+			usleep(10);
 		}
 		fin_watch_remove(set, &conn.watch);
 		close(conn.watch.fd);
