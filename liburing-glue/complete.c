@@ -62,6 +62,8 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 	/* A stop of the process interrupts the kernel's workers, and they do not start again. */
 	if (result == -EINTR && !io->cancelled && io_has(io, IO_INPUT | IO_OUTPUT | IO_RETURNS_FD))
 		result = -EAGAIN;
+	if (result == -EAGAIN && io_has_lost_reader(io))
+		result = -EIO;
 	if (result >= 0 && io_has(io, IO_RETURNS_FD) && !(io->file->flags & O_NONBLOCK))
 		fcntl(result, F_SETFL, io->file->flags);
 	if (flags & IORING_CQE_F_BUFFER)

@@ -174,6 +174,18 @@ TEST_F(terminal, a_deadline_when_it_is_full_gives_the_count)
 	EXPECT_TRUE(stops_at_true_count(op, -ETIME));
 }
 
+/* That is how it goes when a child exits without reading its input. */
+TEST_F(terminal, a_write_ends_with_its_count_when_the_other_side_closes)
+{
+	fin_op op = write_until_full();
+	ssize_t count;
+
+	MUST(dup2(writer, reader));
+	count = AWAIT(op);
+	EXPECT_TRUE(count > 0 && count < LEN);
+	EXPECT_EQ(-EIO, write_error);
+}
+
 TEST_F(terminal, closing_the_loop_ends_a_write_during_a_pause)
 {
 	write_while_paused();

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Streams that are not TCP: Unix sockets, pipes, terminals and files. */
+#include <termios.h>
+
 #include <kselftest_harness.h>
 
 #include "rig.h"
@@ -167,6 +169,25 @@ TEST_F(local, a_terminal_works_both_ways)
 	ASSERT_EQ(3, write(master, "hi\n", 3));
 	EXPECT_EQ(3, AWAIT(op));
 	EXPECT_STREQ("hi\n", line);
+}
+
+TEST_F(local, a_write_to_a_full_terminal_fails_once_its_slave_has_closed)
+{
+	int master = posix_openpt(O_RDWR | O_NOCTTY), slave;
+	struct termios raw;
+	fin_op op;
+
+	if (master < 0)
+		SKIP(return, "no pseudo-terminals: %s", strerror(errno));
+	MUST(unlockpt(master));
+	slave = MUST(open(ptsname(master), O_RDWR | O_NOCTTY));
+	MUST(tcgetattr(slave, &raw));
+	cfmakeraw(&raw);
+	MUST(tcsetattr(slave, TCSANOW, &raw));
+	op = fin_stream_write(adopt(master), pattern, sizeof(pattern), record, &waited);
+	POLL_UNTIL(is_readable(slave));
+	close(slave);
+	EXPECT_EQ(-EIO, AWAIT(op));
 }
 
 TEST_F(local, bytes_behind_a_passed_descriptor_arrive_too)

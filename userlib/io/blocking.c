@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,10 +83,14 @@ static int transfer_on_device(const struct io *io)
 		.kind = io->kind, .fd = io->fd, .buf = io->buf, .len = io->len, .offset = io->offset
 	};
 	bool writes = io_has(io, IO_OUTPUT), writes_terminal = writes && isatty(io->fd);
+	int events = !writes || writes_terminal ? nowait_poll(&call) : POLLOUT;
 	int result, own;
 
-	if ((!writes || writes_terminal) && nowait_poll(&call) == -EAGAIN)
+	if (events == -EAGAIN)
 		return -EAGAIN;
+	/* The write would block for good: see io_has_lost_reader(). */
+	if (writes && events == POLLHUP)
+		return -EIO;
 	own = writes_terminal ? reopen_terminal(io->fd) : -1;
 	if (own >= 0)
 		call.fd = own;

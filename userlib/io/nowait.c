@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "io/fd.h"
 #include "io/nowait.h"
@@ -139,6 +140,16 @@ bool io_awaits_first_writer(const struct io *io)
 	       poll_now(io->fd, 0) == -EAGAIN;
 }
 
+/*
+ * For a transfer that has found its descriptor not ready. A pty's master whose slave has closed stays
+ * full, and polls as hung up, but the kernel does not fail a write to it as it does a read.
+ */
+bool io_has_lost_reader(const struct io *io)
+{
+	return io_has(io, IO_OUTPUT) && io_kinds[io->kind].nowait == nowait_transfer &&
+	       isatty(io->fd) && poll_now(io->fd, POLLOUT) == POLLHUP;
+}
+
 /* For a descriptor that can be polled. */
 int nowait_transfer(struct io *io)
 {
@@ -149,5 +160,7 @@ int nowait_transfer(struct io *io)
 
 	if (result == -EOPNOTSUPP)
 		result = transfer_if_ready(io, iov, count);
+	if (result == -EAGAIN && io_has_lost_reader(io))
+		return -EIO;
 	return !result && io_awaits_first_writer(io) ? -EAGAIN : result;
 }

@@ -19,5 +19,6 @@ int nowait_sendmmsg(struct io *io);
 int nowait_transfer(struct io *io);
 
 bool io_awaits_first_writer(const struct io *io);
+bool io_has_lost_reader(const struct io *io);
 
 #endif
