@@ -193,13 +193,16 @@ TEST_F(confined, renewals_lose_no_work_and_keep_its_order_and_its_limit)
 	EXPECT_EQ(1, (int)most_running);
 }
 
+static uint32_t loop_flags;
+
 /* The filter is on a thread of its own, since the leak check needs clone() too. */
 static void *confine_without_threads(void *outcomes)
 {
 	struct outcome *early = outcomes, *queued = early + 1, *late = early + 2;
 	struct fin_loop *own_loop;
 
-	MUST(fin_loop_new(&own_loop, FIN_OPTS(fin_loop_opts, .cpu_workers = 1)));
+	MUST(fin_loop_new(&own_loop,
+			  FIN_OPTS(fin_loop_opts, .flags = loop_flags, .cpu_workers = 1)));
 	MUST(fin_work(own_loop, wait_for_leave, record, early));
 	MUST(fin_work(own_loop, wait_for_leave, record, queued));
 	refuse_syscall(SYS_clone3, ENOSYS);
@@ -235,6 +238,12 @@ TEST_F(confined, without_a_new_worker_old_work_finishes_and_new_work_fails)
 TEST_F(confined, a_renewal_that_has_failed_is_still_owed_after_a_change_that_does_not_show)
 {
 	refuse_syscall(SYS_acct, EPERM);
+	check_work_without_threads(_metadata);
+}
+
+TEST_F(confined, a_renewal_that_has_failed_is_still_owed_with_fixed_rights)
+{
+	loop_flags = FIN_LOOP_FIXED_RIGHTS;
 	check_work_without_threads(_metadata);
 }
 

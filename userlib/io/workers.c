@@ -21,6 +21,7 @@ static int renew_pools(struct workers *workers)
 {
 	workers->confinement = CONFINEMENT_UNKNOWN;
 	workers->is_confinement_checked = false;
+	workers->owes_renewal = true;
 	for (int pool = 0; pool < NR_IO_POOLS; pool++) {
 		int err = thread_pool_renew(&workers->pools[pool]);
 
@@ -28,6 +29,7 @@ static int renew_pools(struct workers *workers)
 			return err;
 	}
 	workers->confinement = confinement_of_caller();
+	workers->owes_renewal = false;
 	return 0;
 }
 
@@ -43,7 +45,8 @@ int workers_follow_confinement(struct workers *workers)
 	struct confinement now;
 	int err = 0;
 
-	if (workers->has_fixed_rights || workers->is_confinement_checked)
+	if ((workers->has_fixed_rights && !workers->owes_renewal) ||
+	    workers->is_confinement_checked)
 		return 0;
 	now = confinement_since(&workers->confinement);
 	if (!confinement_equal(&now, &workers->confinement))

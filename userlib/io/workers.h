@@ -12,7 +12,8 @@ struct workers {
 	struct spin spin;		/* The loop's, for their results. */
 	struct confinement confinement; /* That of the thread which started the present workers. */
 	bool has_fixed_rights;		/* They do not follow the caller's confinement. */
-	bool is_confinement_checked;	/* No io has been submitted since it was last compared. */
+	bool owes_renewal;	     /* The last one failed, so even fixed rights are in doubt. */
+	bool is_confinement_checked; /* No io has been submitted since it was last compared. */
 
 	/* The workers use these too. */
 	struct mailbox mailbox;
