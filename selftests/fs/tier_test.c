@@ -260,4 +260,50 @@ TEST_F(tier, a_try_leaves_pipes_and_descriptors_in_use_alone)
 	EXPECT_EQ(0, fin_fs_try_close(loop, fd));
 }
 
+/* Files that are written in one tick of the kernel have the same time. They stay open and dirty. */
+static void write_two_at_one_time(void)
+{
+	struct stat a, b;
+
+	do {
+		int fds[2];
+
+		unlink("a");
+		unlink("b");
+		fds[0] = own(creat("a", 0600));
+		fds[1] = own(creat("b", 0600));
+		CHECK(write(fds[0], "a", 1) == 1 && write(fds[1], "b", 1) == 1);
+		CHECK(!fstat(fds[0], &a) && !fstat(fds[1], &b));
+	} while (memcmp(&a.st_ctim, &b.st_ctim, sizeof(a.st_ctim)) != 0);
+}
+
+static bool is_clean(int fd)
+{
+	uint64_t range[2] = { 0 };
+	struct {
+		uint64_t cached, dirty, others[3];
+	} pages;
+
+	return !syscall(SYS_cachestat, fd, range, &pages, 0) && !pages.dirty;
+}
+
+TEST_F(tier, that_one_file_closes_at_once_says_nothing_of_another_with_its_number_and_its_time)
+{
+	int fd, other, result;
+
+	if (!is_on_disk())
+		SKIP(return, "needs ext4 or XFS");
+	write_two_at_one_time();
+	run_for(FIN_MS(25));
+	MUST(file_read("a", got, PAGE));
+	fd = MUST(AWAIT(fin_fs_open(loop, "a", O_RDONLY, 0, record, &waited)));
+	other = own(open("b", O_RDONLY));
+	MUST(dup2(other, fd));
+	result = fin_fs_try_close(loop, fd);
+	if (result)
+		close(fd);
+	/* A sync by any other process makes the close safe. */
+	EXPECT_TRUE(result == -EAGAIN || is_clean(other));
+}
+
 TEST_HARNESS_MAIN

@@ -22,6 +22,12 @@ struct known_file {
 	struct statx st;
 };
 
+/* A file as it was between two changes. */
+struct file_version {
+	uint64_t inode;
+	uint64_t changed_ns;
+};
+
 /*
  * The dispatcher makes its choices in rounds, usually one before each poll.
  */
@@ -36,7 +42,7 @@ struct inline_context {
 	uint64_t last_read_expires_ns;
 
 	/* These are for inline_path.c. The first has, by descriptor, a change that a close followed. */
-	uint64_t closed_since_ns[RECENT_OPENS];
+	struct file_version closed_since[RECENT_OPENS];
 	uint64_t last_mount_id;
 	bool paths_cross_mounts;
 };

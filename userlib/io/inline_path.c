@@ -123,7 +123,8 @@ static uint64_t change_time_ns(const struct statx *st)
 static void note_open(struct inline_context *context, int fd, const struct statx *st)
 {
 	if (was_read_since_change(st) && st->stx_atime.tv_sec <= time(NULL) + 1)
-		context->closed_since_ns[fd % RECENT_OPENS] = change_time_ns(st);
+		context->closed_since[fd % RECENT_OPENS] =
+			(struct file_version){ st->stx_ino, change_time_ns(st) };
 }
 
 /* Without O_NONBLOCK the open would wait for any other process to give up its lease on the file. */
@@ -153,6 +154,7 @@ enum io_need inline_open(struct inline_context *context, struct io *io)
  */
 static bool closes_at_once(const struct inline_context *context, const struct known_file *file)
 {
+	const struct file_version *closed = &context->closed_since[file->fd % RECENT_OPENS];
 	const struct statx *st = &file->st;
 	struct page_counts counts;
 
@@ -163,7 +165,7 @@ static bool closes_at_once(const struct inline_context *context, const struct kn
 		return true;
 	if (st->stx_size > MAX_INLINE_BYTES || file->mount->storage != STORAGE_DISK)
 		return false;
-	return context->closed_since_ns[file->fd % RECENT_OPENS] == change_time_ns(st) ||
+	return (closed->inode == st->stx_ino && closed->changed_ns == change_time_ns(st)) ||
 	       (count_pages(file->fd, 0, 0, &counts) && !counts.dirty);
 }
 
