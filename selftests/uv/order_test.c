@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* No call overtakes one that it would have followed in the queue of libuv. */
+#include "confine.h"
 #include "fixture.h"
 
 static const uv_buf_t longer = { "new and longer", 14 };
@@ -41,7 +42,6 @@ TEST_F(preload, calls_on_a_file_follow_a_write_in_libuv_and_others_do_not)
 	EXPECT_EQ(0, calls_by(WAY_WORKER));
 }
 
-/* A burst does not find out which file it writes. */
 TEST_F(preload, a_stat_follows_a_write_in_a_burst)
 {
 	uv_fs_t fstats[8], write, stat;
@@ -138,22 +138,48 @@ TEST_F(preload, calls_follow_a_read_and_a_write_of_another_loop_that_is_not_runn
 
 TEST_F(preload, a_loop_can_close_while_libuv_runs_a_call_that_was_ahead_of_its_own)
 {
-	uv_fs_t read, sync;
+	uv_fs_t opening, sync;
 	uv_loop_t other;
-	int fds[2];
 
-	MUST(pipe(fds));
+	MUST(mkfifo("fifo", 0600));
 	MUST(uv_loop_init(&other));
 	fill_finloops_pool();
-	MUST(uv_fs_read(&loop, &read, fds[0], &buf, 1, -1, clean_up));
+	MUST(uv_fs_open(&loop, &opening, "fifo", O_RDONLY, 0, close_result));
 	MUST(uv_fs_fsync(&other, &sync, file, clean_up));
+	await_waiting_opens(POOL_SIZE + 1);
 	while (!nr_done)
 		uv_run(&other, UV_RUN_ONCE);
 	MUST(uv_loop_close(&other));
-	close(fds[1]);
+	close(MUST(open("fifo", O_WRONLY)));
 	drain_pools();
-	EXPECT_EQ(0, read.result);
-	close(fds[0]);
+	EXPECT_EQ(1, calls_by(WAY_LIBUV));
+}
+
+static void *write_without_threads(void *req)
+{
+	refuse_syscall(SYS_clone3, EAGAIN);
+	refuse_syscall(SYS_clone, EAGAIN);
+	MUST(uv_fs_write(&loop, req, file, &(uv_buf_t){ "a", 1 }, 1, -1, clean_up));
+	while (!calls_by(WAY_LIBUV))
+		uv_run(&loop, UV_RUN_NOWAIT);
+	return NULL;
+}
+
+TEST_F(preload, a_write_follows_one_that_went_to_libuv_for_lack_of_a_worker)
+{
+	uv_fs_t first, second;
+	pthread_t thread;
+
+	fill_libuvs_pool();
+	ASSERT_EQ(0, pthread_create(&thread, NULL, write_without_threads, &first));
+	pthread_join(thread, NULL);
+	MUST(uv_fs_write(&loop, &second, file, &(uv_buf_t){ "b", 1 }, 1, -1, clean_up));
+	EXPECT_EQ(2, calls_by(WAY_LIBUV));
+	free_libuv_thread();
+	run_until(2);
+	drain_pools();
+	MUST(file_read("file", bytes, sizeof(bytes)));
+	EXPECT_STREQ("abntents", bytes);
 }
 
 TEST_F(preload, calls_follow_a_change_that_another_loop_made)

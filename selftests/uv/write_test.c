@@ -37,6 +37,43 @@ TEST_F(preload, a_write_to_a_pipe_is_left_to_libuv)
 	close(fds[1]);
 }
 
+TEST_F(preload, a_number_that_a_worker_has_closed_can_be_a_pipe_before_the_loop_hears_of_it)
+{
+	int fd = MUST(open("file", O_WRONLY)), fds[2];
+	uv_fs_t first, closing, second;
+
+	MUST(pipe(fds));
+	MUST(uv_fs_write(&loop, &first, fd, &(uv_buf_t){ "!", 1 }, 1, 0, clean_up));
+	while (bytes[0] != '!')
+		MUST(pread(file, bytes, 1, 0));
+	MUST(uv_fs_close(&loop, &closing, fd, clean_up));
+	while (fcntl(fd, F_GETFD) >= 0)
+		usleep(100);
+	MUST(dup2(fds[1], fd));
+	MUST(uv_fs_write(&loop, &second, fd, &buf, 1, -1, clean_up));
+	EXPECT_EQ(1, calls_by(WAY_LIBUV));
+	drain_pools();
+	close(fd);
+	close(fds[0]);
+	close(fds[1]);
+}
+
+TEST_F(preload, a_burst_of_writes_that_a_sync_has_followed_leaves_little_memory_behind)
+{
+	static uv_fs_t writes[5000];
+	size_t before, during;
+	uv_fs_t sync;
+
+	fill_finloops_pool();
+	before = heap_in_use();
+	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
+		MUST(uv_fs_write(&loop, &writes[i], file, &buf, 1, 0, clean_up));
+	during = heap_in_use();
+	MUST(uv_fs_fsync(&loop, &sync, file, clean_up));
+	drain_pools();
+	EXPECT_LE(heap_in_use(), before + (during - before) / 2);
+}
+
 static atomic_int nr_signals;
 
 static void count_signal(int number)

@@ -169,13 +169,9 @@ static bool is_in_burst(struct host *host)
 /* A call that could wait for a peer for ever is left to libuv. */
 static bool suits_worker(const struct host *host, struct file_call *call)
 {
-	const struct file_call *last = host->last_write;
-
 	if (call->type != UV_FS_WRITE)
 		return call->type != UV_FS_READ || reads_file(call);
-	/* A descriptor stays the same file while a write to it is in flight. */
-	call->claim.inode = last && last->fd == call->fd ? last->claim.inode :
-							   index_of_regular_file(call->fd);
+	call->claim.inode = jobs_inode_to_write(host, call->fd) ?: index_of_regular_file(call->fd);
 	return call->claim.inode;
 }
 

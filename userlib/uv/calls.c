@@ -37,6 +37,7 @@ static bool is_tracked(const struct libuv *uv, const uv_fs_t *req, uv_fs_cb cb)
 
 static void release_claim_and_call_back(uv_fs_t *req)
 {
+	jobs_put_returned_offers();
 	claim_release(state_of(req)->claim);
 	req->cb = state_of(req)->cb;
 	req->cb(req);

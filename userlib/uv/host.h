@@ -28,11 +28,10 @@ struct host {
 	bool has_several_cpus;
 	sigset_t worker_signals; /* Those that a worker must not block. */
 	size_t nr_requests;	 /* Those that have bypassed libuv, until their callbacks. */
-	size_t nr_jobs;		 /* Those of them that have no result yet. */
+	size_t nr_jobs;		 /* Those of them that the workers have. */
 	uint64_t checked_ms;	 /* When workers_lag was last found out, by libuv's clock. */
 	bool workers_lag;
-	const struct file_call
-		*last_write; /* The latest job that writes, until it has its result. */
+	const struct job *last_write; /* The latest job that writes, until it has its result. */
 	struct list spare_jobs;
 	size_t nr_spare_jobs;
 };
@@ -86,8 +85,10 @@ bool bypass(const struct libuv *uv, uv_loop_t *loop, uv_fs_t *req, struct file_c
 /* job.c */
 bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call);
 bool jobs_are_slow(struct host *host);
+uint16_t jobs_inode_to_write(const struct host *host, int fd);
 void jobs_free_spares(struct host *host);
 void jobs_offer_to_libuv(const struct libuv *uv);
+void jobs_put_returned_offers(void);
 
 /* host.c */
 struct host *host_get(const struct libuv *uv, uv_loop_t *loop);

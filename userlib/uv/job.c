@@ -163,8 +163,7 @@ static void finish(struct job *job)
 	list_remove(&job->link);
 	pthread_mutex_unlock(&jobs.lock);
 	claim_release(job->call.claim);
-	job->host->nr_jobs--;
-	if (job->host->last_write == &job->call)
+	if (job->host->last_write == job)
 		job->host->last_write = NULL;
 	host_finish(job->host, req);
 	put_job(job->host, job);
@@ -185,6 +184,7 @@ static void ended(void *ctx, ssize_t result)
 	struct job *job = ctx;
 	struct host *host = job->host;
 
+	host->nr_jobs--;
 	if (!result || result == -ECANCELED) {
 		finish(job);
 		return;
@@ -219,13 +219,24 @@ bool job_start(struct host *host, uv_fs_t *req, const struct file_call *call)
 	state_of(req)->job = job;
 	host->nr_jobs++;
 	if (call->type == UV_FS_WRITE)
-		host->last_write = &job->call;
+		host->last_write = job;
 	count_call(WAY_WORKER);
 	claim_hold(call->claim);
 	lock_jobs();
 	list_append(&jobs.fresh, &job->link);
 	pthread_mutex_unlock(&jobs.lock);
 	return true;
+}
+
+/*
+ * The index of @fd's inode if the latest write is for @fd and has yet to begin, and otherwise 0. After
+ * that write a worker may close the descriptor, before the loop has heard of either.
+ */
+uint16_t jobs_inode_to_write(const struct host *host, int fd)
+{
+	const struct job *last = host->last_write;
+
+	return last && last->call.fd == fd && !last->is_taken ? last->call.claim.inode : 0;
 }
 
 static bool oldest_job_lags(const struct host *host, const struct list *list)
@@ -260,7 +271,8 @@ static void run_offer(uv_work_t *work)
 		call_once_and_unlock(job);
 }
 
-static void put_returned_offers(void)
+/* When a call in libuv's queue ends, so have nearly all the offers that were made ahead of it. */
+void jobs_put_returned_offers(void)
 {
 	pthread_mutex_lock(&jobs.sink.wq_mutex);
 	while (!list_empty(returned_offers()))
@@ -278,7 +290,6 @@ void jobs_offer_to_libuv(const struct libuv *uv)
 		list_move_to_end(&jobs.offered, &job->link);
 		if (job->is_taken)
 			continue;
-		put_returned_offers();
 		job->refs++;
 		uv->queue_work(&jobs.sink, &job->offer, run_offer, NULL);
 	}
