@@ -64,7 +64,8 @@ static __attribute__((constructor)) void open_echo_socket(void)
 /*
  * Loopback mostly delivers a packet within the call that sends it. But the kernel can leave that to
  * ksoftirqd, which may not run until this thread sleeps, and a test could move the clock by seconds
- * before that. A CPU delivers its packets in order, so a wait for one more is a wait for them all.
+ * before that. A CPU delivers its packets in order, so this waits for one more. The answers to the
+ * others may take a second call.
  */
 static inline void await_sent_packets(void)
 {
