@@ -45,12 +45,15 @@ FIXTURE_TEARDOWN(pool)
 	rig_teardown();
 }
 
+/* If @opts has a judge, foreign connections get their library's input hook in its place. */
 static inline void open_pool(const char *target, struct fin_pool_opts opts)
 {
-	const struct fin_conn_hooks *hooks = CLIENT_HOOKS();
+	const struct fin_conn_hooks *hooks = CLIENT_HOOKS(.input = opts.judge ? client_input :
+										NULL);
 
 	opts.size = sizeof(opts);
 	opts.conn_hooks = is_foreign ? hooks : NULL;
+	opts.judge = is_foreign ? NULL : opts.judge;
 	fin_close(pool);
 	MUST(fin_pool_new(loop, &pool, &opts));
 	MUST(fin_pool_route(pool, &route, target, NULL));

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* At a limit, a timeout that restarts have taught ends, and a true one stays. */
+#include "pool/pool.h"
+
 #include "caller.h"
 
 /* A Unix socket has no round trip, and delivers a close at once. */
@@ -216,6 +218,42 @@ TEST_F(pool, a_lease_that_fails_close_to_the_timeout_restores_the_margin)
 	burst(1);
 	pass(FIN_MS(900));
 	EXPECT_EQ(0, burst(1));
+}
+
+static enum fin_verdict want_more(void *ctx, struct fin_stream *stream, const void *data,
+				  size_t len)
+{
+	return FIN_VERDICT_NEED_MORE;
+}
+
+static bool is_probing(void)
+{
+	return route->group.slots.count[CONN_PROBING];
+}
+
+TEST_F(pool, bytes_during_a_probe_keep_no_connection_over_a_lowered_limit)
+{
+	struct caller holder, waiter;
+
+	TEACH(2, .max_per_route = 2, .judge = want_more);
+	for (;;) {
+		start_call(&holder, route);
+		await_call(&holder);
+		pass(FIN_MS(900));
+		start_call(&waiter, route);
+		SPIN_UNTIL(waiter.is_served || is_probing());
+		if (is_probing())
+			break;
+		end_call(&waiter);
+		end_call(&holder);
+	}
+	fin_route_set_limits(route, 1, 0);
+	while (is_readable(listener))
+		send(own(accept4(listener, NULL, NULL, SOCK_CLOEXEC)), "half a", 6, MSG_NOSIGNAL);
+	SPIN_UNTIL(!is_probing());
+	EXPECT_EQ(0, stats().available + stats().held_back);
+	fail_call(&holder);
+	await_call(&waiter);
 }
 
 TEST_HARNESS_MAIN

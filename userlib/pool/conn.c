@@ -415,12 +415,17 @@ static uint32_t start_watching(struct conn *conn)
 	return flags;
 }
 
+static bool is_over_limit(const struct conn *conn)
+{
+	return !conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
+				      slots_remaining(&conn->group->pool->slots) < 0);
+}
+
 static void return_to_pool(struct conn *conn, uint64_t now_ns)
 {
 	uint32_t flags;
 
-	if (!conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
-				   slots_remaining(&conn->group->pool->slots) < 0)) {
+	if (is_over_limit(conn)) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
@@ -455,6 +460,11 @@ void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
 	/* Its holder has given it up, so there is nobody to keep it for. */
 	if (conn->state == CONN_RESERVED_PROBING) {
 		conn_close(conn, FIN_CLOSED_DISCARD);
+		return;
+	}
+	/* A lower limit spared it for its probe, which these bytes end. */
+	if (is_over_limit(conn)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
 	conn->ops->read_idle_input(conn);
