@@ -217,6 +217,8 @@ TEST_F(pool, nothing_fails_while_one_backend_lives_whichever_that_is)
 		RUN_UNTIL(!stats().available && !stats().held_back);
 		alive = (alive + 1) % 3;
 		start_server(alive);
+		/* Sooner than this, the route would take its last refusal for the truth. */
+		advance_clock(FIN_MS(100));
 	}
 }
 

@@ -166,14 +166,19 @@ int fin_op_cancel(struct fin_loop *loop, fin_op number)
 	return 0;
 }
 
-int fin_op_deadline(struct fin_loop *loop, fin_op number, uint64_t timeout_ns)
+int fin_op_deadline_at(struct fin_loop *loop, fin_op number, uint64_t time_ns)
 {
 	struct op *op = op_find(loop, number, NULL);
 
 	if (!op)
 		return -ENOENT;
-	alarm_start(loop, &op->deadline, timeout_ns);
+	alarm_set(loop, &op->deadline, time_ns);
 	return 0;
+}
+
+int fin_op_deadline(struct fin_loop *loop, fin_op number, uint64_t timeout_ns)
+{
+	return fin_op_deadline_at(loop, number, time_add(fin_now(), timeout_ns));
 }
 
 void op_unref(struct op *op)

@@ -156,6 +156,9 @@ static struct acquire *acquire_new(struct fin_pool *pool, const struct fin_acqui
 	handle_hold(&pool->base.handle);
 	acquire->pool = pool;
 	acquire->user_stage = opts.stage;
+	acquire->waiter.message = opts.message;
+	if (opts.message)
+		opts.message[0] = '\0';
 	acquire->waiter.arrival = pool->arrivals++;
 	acquire->waiter.started_ns = fin_now();
 	acquire->waiter.stage = FIN_STAGE_ROOM;
@@ -233,6 +236,26 @@ static struct waiter *first_for_idle(const struct wait_queue *queue)
 	return NULL;
 }
 
+/* @waiter may be NULL. */
+static bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
+{
+	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
+}
+
+/* While a route is down, its waiters share the result of one connect, unless that may have hung. */
+static bool awaits_trial(const struct conn_group *group)
+{
+	return group->slots.count[CONN_OPENING] &&
+	       !conn_in_group(group->slots.conns[CONN_OPENING].prev)->is_slow &&
+	       backends_are_down(group);
+}
+
+static bool may_open(const struct conn_group *group)
+{
+	return (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)) &&
+	       !backends_await_lookups(group) && !awaits_trial(group);
+}
+
 /* The waiter that the route could do something for, if the pool has a slot for it. */
 static struct waiter *next_to_serve(const struct fin_route *route)
 {
@@ -241,17 +264,10 @@ static struct waiter *next_to_serve(const struct fin_route *route)
 
 	if (group->slots.count[CONN_IDLE])
 		waiter = first_for_idle(&group->waiters);
-	if (!waiter &&
-	    (slots_remaining(&group->slots) > 0 || slots_first_to_evict(&group->slots)) &&
-	    (group->slots.count[CONN_IDLE] || !backends_await_lookups(group)))
-		waiter = wait_queue_first_unmatched(&group->waiters);
-	return waiter;
-}
-
-/* @waiter may be NULL. */
-static bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
-{
-	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
+	if (waiter)
+		return waiter;
+	waiter = wait_queue_first_unmatched(&group->waiters);
+	return waiter && (waiter_can_reuse(group, waiter) || may_open(group)) ? waiter : NULL;
 }
 
 static void set_in_heap(struct heap *heap, struct heap_node *node, const struct waiter *waiter)
@@ -333,6 +349,17 @@ static bool open_conn(struct backend *backend, struct waiter *waiter)
 	if (err)
 		conn_fail_for(conn, err, waiter);
 	return !err;
+}
+
+static void open_for(struct conn_group *group, struct waiter *waiter)
+{
+	struct backend *backend = backends_are_down(group) ? backends_begin_trial(group) :
+							     backend_to_open(group, NULL);
+
+	if (backend)
+		open_conn(backend, waiter);
+	else
+		waiter_refuse(waiter, backends_furthest_refusal(group, NULL));
 }
 
 /*
@@ -512,7 +539,7 @@ bool serve_next(struct fin_pool *pool)
 	if (waiter_can_reuse(&route->group, waiter))
 		reuse(route);
 	else if (has_room(&route->group))
-		open_conn(backend_to_open(&route->group, NULL), waiter);
+		open_for(&route->group, waiter);
 	else
 		return evict_for(pool, &route->group, waiter);
 	return true;

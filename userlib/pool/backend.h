@@ -24,21 +24,26 @@
 struct conn;
 struct conn_group;
 
-/*
- * A backend is healthy until something fails on it, and is then left out for as long as another is
- * healthy. After a delay that doubles it gets one connection, the trial, whose success restores it.
- */
-struct health {
-	uint32_t failures;   /* How many there have been in a row. */
-	bool was_reported;   /* A user reported the last, so it takes a lease to show success. */
-	uint64_t changed_ns; /* What began before this time says nothing new. */
-	uint64_t retry_ns;   /* When the next trial is due. */
-	const struct conn *trial;
-
-	uint64_t suspected_ns; /* When it last failed in any way, or was slow to connect. */
-	uint64_t refused_ns;   /* When a connection last failed to open. The next two say how. */
+/* Why a connection could not be opened. */
+struct refusal {
 	int error;
 	enum fin_acquire_stage stage;
+	char message[FIN_MESSAGE_MAX];
+};
+
+/* See health.c. */
+struct health {
+	uint32_t failures; /* How many there have been in a row. */
+	bool was_reported; /* A user reported the last, so it takes a lease to show success. */
+	bool is_silent; /* It has stopped answering, so a lease that is discarded is a failure. */
+	uint64_t changed_ns; /* What began before this time says nothing new. */
+	uint64_t retry_ns;   /* When the next trial is due. */
+
+	uint64_t suspected_ns; /* When it last failed in any way, or was slow to connect. */
+	uint64_t refused_ns;   /* When a connection last failed to open. */
+	struct refusal refusal;
+	uint32_t refusals;     /* How many there have been since a connection opened. */
+	uint64_t reconnect_ns; /* When the next trial is due if the route is down. */
 };
 
 struct backend {
@@ -54,6 +59,9 @@ struct backend {
 	struct slots slots;  /* It has no limit of its own. */
 	struct estimate estimate;
 	struct health health;
+	const struct conn *trial;
+	uint64_t answered_turn; /* From group->turns, when it last answered a request. */
+	uint32_t silences;	/* The requests since then that it has not answered. */
 };
 
 /*
@@ -98,16 +106,23 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 bool endpoint_may_lose_address(const struct endpoint *endpoint);
 bool backends_await_lookups(const struct conn_group *group);
 
-/* Health. */
+/* health.c */
 void backend_note_slow(struct backend *backend, uint64_t began_ns);
-void backend_note_refusal(struct backend *backend, uint64_t began_ns, int error,
-			  enum fin_acquire_stage stage);
+void backend_note_refusal(struct backend *backend, uint64_t began_ns,
+			  const struct refusal *refusal);
 void backend_note_report(struct backend *backend, uint64_t began_ns);
 void backend_note_opened(struct backend *backend);
 void backend_note_served(struct backend *backend, uint64_t began_ns);
 bool backend_has_faster_peer(const struct backend *backend, uint64_t since_ns);
-const struct health *backends_all_refused(const struct backend *backend, uint64_t since_ns);
+bool backends_all_refused(const struct backend *backend, uint64_t since_ns);
+const struct refusal *backends_furthest_refusal(const struct conn_group *group,
+						const struct refusal *latest);
 bool backend_is_left_out(const struct backend *backend);
+bool backend_is_due_for_trial(const struct backend *backend);
+bool backend_note_silence(struct backend *backend, uint64_t turn);
+void backend_note_answer(struct backend *backend);
+bool backends_are_down(const struct conn_group *group);
+struct backend *backends_begin_trial(const struct conn_group *group);
 
 /* The choice. */
 struct backend *backend_to_open(const struct conn_group *group, const struct endpoint *endpoint);

@@ -7,6 +7,7 @@
  * sweeps the pool. Since the loop may run that timer late, an acquire checks the time again.
  */
 #include <netinet/tcp.h>
+#include <stdio.h>
 
 #include "pool/conn.h"
 
@@ -64,14 +65,14 @@ static void join_backend(struct conn *conn, struct backend *backend)
 {
 	conn->backend = backend;
 	backend->last_turn = ++conn->group->turns;
-	if (backend->health.failures && !backend->health.trial)
-		backend->health.trial = conn;
+	if (backend->health.failures && !backend->trial)
+		backend->trial = conn;
 }
 
 static void leave_backend(struct conn *conn)
 {
-	if (conn->backend->health.trial == conn)
-		conn->backend->health.trial = NULL;
+	if (conn->backend->trial == conn)
+		conn->backend->trial = NULL;
 	backend_free_if_unused(conn->backend);
 	conn->backend = NULL;
 }
@@ -144,7 +145,7 @@ static void note_slow(struct conn *conn)
 		expect_within(conn, MAX_SLOW_OPEN_NS - taken_ns);
 	} else if (has_peer) {
 		/* A full route evicts a slow trial, so the next one gets more time. */
-		if (conn->backend->health.trial == conn)
+		if (conn->backend->trial == conn)
 			conn->backend->open_ns = taken_ns;
 		backend_note_slow(conn->backend, conn->started_ns);
 		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
@@ -182,32 +183,40 @@ static bool is_local_error(int error)
 	       error == -ECANCELED || error == -FIN_ECLOSED;
 }
 
-/* The connection could not be opened. @waiter fails too, unless it is NULL or can try elsewhere. */
-void conn_fail_for(struct conn *conn, int error, struct waiter *waiter)
+static void fail(struct conn *conn, int error, const char *message, struct waiter *waiter)
 {
-	struct health own = { .error = error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error,
-			      .stage = conn_stage(conn) };
-	const struct health *refusal = &own;
+	struct refusal refusal = { .error = error == -EADDRNOTAVAIL ? -FIN_ENOPORTS : error,
+				   .stage = conn_stage(conn) };
 
+	snprintf(refusal.message, sizeof(refusal.message), "%s", message);
 	conn_count(conn, failed, 1);
 	conn_count(conn, out_of_ports, error == -EADDRNOTAVAIL);
 	if (!is_local_error(error) && !conn->retries_on_failure) {
-		backend_note_refusal(conn->backend, conn->started_ns, own.error, own.stage);
-		refusal = waiter ? backends_all_refused(conn->backend, waiter->started_ns) : NULL;
+		backend_note_refusal(conn->backend, conn->started_ns, &refusal);
+		if (waiter && backends_all_refused(conn->backend, waiter->started_ns))
+			refusal = *backends_furthest_refusal(conn->group, &refusal);
+		else
+			waiter = NULL;
 	}
-	/* The close may free the backend. */
-	if (refusal)
-		own = *refusal;
 	conn_close(conn, FIN_CLOSED_DISCARD);
-	if (waiter && refusal) {
-		waiter->stage = own.stage;
-		op_abort(&waiter->op, own.error);
-	}
+	if (waiter)
+		waiter_refuse(waiter, &refusal);
+}
+
+/* The connection could not be opened. @waiter fails too, unless it is NULL or can try elsewhere. */
+void conn_fail_for(struct conn *conn, int error, struct waiter *waiter)
+{
+	fail(conn, error, "", waiter);
+}
+
+void conn_fail_with(struct conn *conn, int error, const char *message)
+{
+	fail(conn, error, message, dependent_waiter(conn));
 }
 
 void conn_fail(struct conn *conn, int error)
 {
-	conn_fail_for(conn, error, dependent_waiter(conn));
+	conn_fail_with(conn, error, "");
 }
 
 /* The socket has connected. If it is TCP, @timed_out is called if its peer falls silent. */
@@ -285,7 +294,10 @@ void *conn_begin_lease(struct conn *conn, char *label)
 	block_put(&group_loop(group)->blocks, conn->lease.label);
 	conn->lease.label = label;
 	conn->lease.is_overdue = false;
-	conn->backend->last_turn = ++group->turns;
+	conn->lease.is_unanswered = false;
+	conn->lease.is_reported = false;
+	conn->lease.turn = ++group->turns;
+	conn->backend->last_turn = conn->lease.turn;
 	group->warm_delay_ns = 0;
 	conn_count(conn, reused, conn->lease.is_reuse);
 	set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
@@ -306,13 +318,70 @@ static void check_overdue_lease(struct conn *conn)
 	conn_give_up_slot(conn, flags);
 }
 
-/* The holder blames the backend, and goes on to close the connection. */
+/* Whether the pool takes reports from the connection's holder. */
+static bool has_holder(const struct conn *conn)
+{
+	return conn_is_held(conn) && !loop_is_forked(group_loop(conn->group));
+}
+
+/* The holder blames the backend. */
 void conn_report_failure(struct conn *conn)
 {
-	if (!conn_is_held(conn) || loop_is_forked(group_loop(conn->group)))
+	if (!has_holder(conn) || conn->lease.is_reported)
 		return;
+	conn->lease.is_reported = true;
 	conn_count(conn, reported, 1);
 	backend_note_report(conn->backend, conn->lease.checked_ns);
+}
+
+/* A backend that always answers too late must be left out, so a late answer does not count. */
+void conn_note_answer(struct conn *conn)
+{
+	if (has_holder(conn) && !conn->lease.is_unanswered)
+		backend_note_answer(conn->backend);
+}
+
+void conn_note_silence(struct conn *conn)
+{
+	if (!has_holder(conn) || conn->lease.is_unanswered)
+		return;
+	conn->lease.is_unanswered = true;
+	if (backend_note_silence(conn->backend, conn->lease.turn))
+		conn_report_failure(conn);
+}
+
+static void set_late(struct conn *conn, bool is_late)
+{
+	conn->group->slots.late += is_late - conn->lease.is_late;
+	conn->group->pool->slots.late += is_late - conn->lease.is_late;
+	conn->lease.is_late = is_late;
+}
+
+static bool has_room_for_late(const struct slots *slots)
+{
+	return slots->late < slots->stats.max / 2;
+}
+
+uint64_t conn_await_late(struct conn *conn)
+{
+	const struct pool_base *pool;
+
+	if (conn->state != CONN_LEASED || !has_holder(conn) || conn->lease.is_late)
+		return 0;
+	pool = conn->group->pool;
+	if (pool->opts.late_timeout_ns == FIN_NEVER || pool->drain || conn->is_reserved ||
+	    !has_room_for_late(&conn->group->slots) || !has_room_for_late(&pool->slots))
+		return 0;
+	set_late(conn, true);
+	conn_count(conn, late, 1);
+	return pool->opts.late_timeout_ns;
+}
+
+/* A lease that ends with nothing reported shows that its backend works. */
+static void note_served(struct conn *conn)
+{
+	if (!conn->lease.is_unanswered)
+		backend_note_served(conn->backend, conn->lease.checked_ns);
 }
 
 /* A change of state must follow, which tells the route of the room. */
@@ -329,7 +398,8 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 {
 	conn->announced_ns = !announced_ns || announced_ns > FIN_NEVER / 4 ? FIN_NEVER :
 									     announced_ns;
-	backend_note_served(conn->backend, conn->lease.checked_ns);
+	note_served(conn);
+	set_late(conn, false);
 	set_timer(conn, FIN_NEVER);
 }
 
@@ -604,6 +674,7 @@ static void retire(struct conn *conn, enum fin_close_reason reason)
 		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
 	set_timer(conn, FIN_NEVER);
 	conn_set_reserved(conn, false);
+	set_late(conn, false);
 	if (!conn->opened_ns)
 		return;
 	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
@@ -625,8 +696,8 @@ static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason ot
 /* A leased connection has ended, as @flags says. It stays its holder's, and stays on its route. */
 void conn_give_up_slot(struct conn *conn, uint32_t flags)
 {
-	if (conn->backend->health.trial == conn)
-		conn->backend->health.trial = NULL;
+	if (conn->backend->trial == conn)
+		conn->backend->trial = NULL;
 	retire(conn, reason_for(flags, FIN_CLOSED_DISCARD));
 	set_state(conn, CONN_DEAD);
 }
@@ -636,8 +707,10 @@ void conn_detach(struct conn *conn, enum fin_close_reason reason)
 {
 	struct conn_group *group = conn->group;
 
-	if (conn->state == CONN_LEASED)
-		backend_note_served(conn->backend, conn->lease.checked_ns);
+	if (reason == FIN_CLOSED_DISCARD && conn->backend->health.is_silent)
+		conn_report_failure(conn);
+	else if (conn->state == CONN_LEASED)
+		note_served(conn);
 	retire(conn, reason);
 	list_remove(&conn->in_lookup);
 	set_state(conn, CONN_CLOSED);

@@ -39,8 +39,12 @@ struct conn_ops {
 struct lease {
 	uint64_t checked_ns; /* When the connection was last checked for an acquire. */
 	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
+	uint64_t turn;	     /* From group->turns, when it began. */
 	bool is_reuse;	     /* True if the connection had been idle. */
 	bool is_overdue;
+	bool is_unanswered;
+	bool is_reported;
+	bool is_late;	/* Its holder only waits for an answer that has missed its deadline. */
 	bool is_unread; /* True once it has been counted so. The connection has ended by then. */
 };
 
@@ -82,6 +86,7 @@ void conn_move(struct conn *conn, struct backend *backend);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
 void conn_orphan(struct conn *conn);
 void conn_fail_for(struct conn *conn, int error, struct waiter *waiter);
+void conn_fail_with(struct conn *conn, int error, const char *message);
 void conn_fail(struct conn *conn, int error);
 void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepalive *keepalive));
 void conn_watch(struct conn *conn, int fd);
@@ -91,6 +96,9 @@ void conn_opened(struct conn *conn);
 /* A lease. */
 void *conn_begin_lease(struct conn *conn, char *label);
 void conn_report_failure(struct conn *conn);
+void conn_note_answer(struct conn *conn);
+void conn_note_silence(struct conn *conn);
+uint64_t conn_await_late(struct conn *conn);
 void conn_set_reserved(struct conn *conn, bool is_reserved);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
 
@@ -143,7 +151,7 @@ static inline bool conn_is_held(const struct conn *conn)
 
 static inline bool conn_is_left_out(const struct conn *conn)
 {
-	return conn->backend->health.trial != conn && backend_is_left_out(conn->backend);
+	return conn->backend->trial != conn && backend_is_left_out(conn->backend);
 }
 
 static inline bool conn_is_probing(const struct conn *conn)

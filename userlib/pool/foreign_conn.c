@@ -144,13 +144,28 @@ static void peer_timed_out(struct keepalive *keepalive)
 		shutdown(to_foreign(conn)->fd, SHUT_RDWR);
 }
 
+/* Whether the pool still waits for the result of the open hook. */
+static bool awaits_open(const struct fin_conn *foreign)
+{
+	if (foreign->conn.state == CONN_CLOSED || loop_is_forked(foreign->handle.loop))
+		return false;
+	assert(conn_is_opening(&foreign->conn) && foreign->fd < 0);
+	return true;
+}
+
+void fin_conn_refused(struct fin_conn *foreign, int error, const char *message)
+{
+	assert(error < 0);
+	if (awaits_open(foreign))
+		conn_fail_with(&foreign->conn, error, message ?: "");
+}
+
 void fin_conn_opened(struct fin_conn *foreign, int fd)
 {
 	struct conn *conn = &foreign->conn;
 
-	if (conn->state == CONN_CLOSED || loop_is_forked(foreign->handle.loop))
+	if (!awaits_open(foreign))
 		return;
-	assert(conn_is_opening(conn) && foreign->fd < 0);
 	foreign->cookie = fd < 0 ? 0 : socket_cookie(fd);
 	if (!foreign->cookie) {
 		conn_fail(conn, fd < 0 ? fd : -ENOTSOCK);
@@ -306,6 +321,21 @@ void fin_conn_fail(struct fin_conn *foreign)
 {
 	conn_report_failure(&foreign->conn);
 	fin_close(foreign);
+}
+
+void fin_conn_answered(struct fin_conn *foreign)
+{
+	conn_note_answer(&foreign->conn);
+}
+
+void fin_conn_unanswered(struct fin_conn *foreign)
+{
+	conn_note_silence(&foreign->conn);
+}
+
+uint64_t fin_conn_await_late(struct fin_conn *foreign)
+{
+	return conn_await_late(&foreign->conn);
 }
 
 void fin_conn_set_object(struct fin_conn *foreign, void *object)

@@ -6,6 +6,8 @@
 #ifndef POOL_GROUP_H
 #define POOL_GROUP_H
 
+#include <string.h>
+
 #include <finloop/conn.h>
 #include <finloop/pool.h>
 #include <finloop/socket.h>
@@ -31,6 +33,7 @@ struct waiter {
 	struct op op;
 	uint64_t arrival; /* Its place in the order of all the acquires of its pool. */
 	uint64_t started_ns;
+	char *message; /* The user's, or NULL. */
 	enum fin_acquire_stage stage;
 	bool is_matched;
 	bool wants_new; /* An idle connection will not do. */
@@ -115,6 +118,14 @@ static inline struct waiter *wait_queue_first_unmatched(const struct wait_queue 
 static inline struct waiter *wait_queue_first(const struct wait_queue *queue)
 {
 	return queue->nr_matched ? op_of(queue->matched.next) : wait_queue_first_unmatched(queue);
+}
+
+static inline void waiter_refuse(struct waiter *waiter, const struct refusal *refusal)
+{
+	waiter->stage = refusal->stage;
+	if (waiter->message)
+		memcpy(waiter->message, refusal->message, sizeof(refusal->message));
+	op_abort(&waiter->op, refusal->error);
 }
 
 static inline struct fin_loop *group_loop(const struct conn_group *group)

@@ -64,7 +64,9 @@ struct family {
 	  "Leases whose holders reported a failure of the backend.") \
 	X(reclaimed, "reclaimed_total", COUNTER, COUNT, \
 	  "Overdue leases that gave up their slots because the peer had closed.") \
-	X(unread, "unread_total", COUNTER, COUNT, "Requests that crossed the peer's close.")
+	X(unread, "unread_total", COUNTER, COUNT, "Requests that crossed the peer's close.") \
+	X(late, "late_total", COUNTER, COUNT, "Leases that waited for a late answer.") \
+	X(moved, "moved_total", COUNTER, COUNT, "Connections that came from another loop.")
 
 #define SIZE_OF(member) sizeof(((struct fin_pool_stats *)0)->member)
 #define AS_ROW(member, name, prometheus_type, type, help) \

@@ -128,6 +128,7 @@ static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *use
 	opts->lifetime_ns = opts->lifetime_ns ?: FIN_SEC(30 * 60);
 	opts->lease_timeout_ns = opts->lease_timeout_ns ?: FIN_SEC(60);
 	opts->keepalive_ns = opts->keepalive_ns ?: FIN_SEC(30);
+	opts->late_timeout_ns = opts->late_timeout_ns ?: FIN_MS(250);
 	/* TCP takes no longer keepalive time than this. */
 	return opts->keepalive_ns > FIN_SEC(32767) && opts->keepalive_ns != FIN_NEVER ? -EINVAL : 0;
 }
@@ -138,10 +139,9 @@ static int read_conn_hooks(struct fin_conn_hooks *hooks, const struct fin_pool_o
 
 	if (err || !opts->conn_hooks)
 		return err;
-	return !hooks->open || !hooks->close || opts->prepare || opts->judge || opts->overdue ||
-			       opts->connect ?
-		       -EINVAL :
-		       0;
+	if (!hooks->open || !hooks->close || (hooks->flags & ~(uint64_t)FIN_CONN_MOVABLE))
+		return -EINVAL;
+	return opts->prepare || opts->judge || opts->overdue || opts->connect ? -EINVAL : 0;
 }
 
 int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,

@@ -16,6 +16,7 @@
  *   lookup.c                                the addresses of a name
  *   conn.c                                  the life of any connection
  *   backend.c                               which backend a route uses
+ *   health.c                                which of them are failing
  *   estimate.c, keepalive.c, finwatcher.c   a peer's timeout, its silence and its FIN
  *   metric_family.c                         Prometheus text
  */

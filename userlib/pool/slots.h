@@ -14,6 +14,7 @@
 struct slots {
 	uint32_t used;
 	uint32_t reserved; /* Those of the used that count against no limit. */
+	uint32_t late;	   /* The leases that wait for a late answer. */
 	uint32_t count[CONN_CLOSED];
 	struct list conns[CONN_CLOSED]; /* Each is in the order of entering that state. */
 	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */

@@ -358,6 +358,21 @@ void fin_pool_fail(struct fin_stream *stream)
 	fin_close(stream);
 }
 
+void fin_pool_answered(struct fin_stream *stream)
+{
+	conn_note_answer(&stream_conn_of(stream)->conn);
+}
+
+void fin_pool_unanswered(struct fin_stream *stream)
+{
+	conn_note_silence(&stream_conn_of(stream)->conn);
+}
+
+uint64_t fin_pool_await_late(struct fin_stream *stream)
+{
+	return conn_await_late(&stream_conn_of(stream)->conn);
+}
+
 /* Input that arrives while the connection is idle. */
 
 /*

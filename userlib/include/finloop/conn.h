@@ -26,6 +26,8 @@ struct fin_conn;
  * @input: bytes have arrived on an idle connection. It has the library read them without blocking,
  *	and says what they mean. If NULL, they evict the connection.
  * @overdue: gets a connection whose lease is too old, once, with its label or "". May be NULL.
+ * @flags: FIN_CONN_MOVABLE, if an idle object refers to neither its loop nor its pool's ctx. It can
+ *	then move to a pool that shares the limits, whose hooks it gets from then on.
  *
  * Each is called from the loop, with the pool's ctx, and never from inside a call to the pool.
  */
@@ -35,7 +37,10 @@ struct fin_conn_hooks {
 	void (*close)(void *ctx, struct fin_conn *conn);
 	enum fin_verdict (*input)(void *ctx, struct fin_conn *conn);
 	void (*overdue)(void *ctx, struct fin_conn *conn, const char *label);
+	uint64_t flags;
 };
+
+#define FIN_CONN_MOVABLE 0x1U
 
 /**
  * fin_conn_set_object() - Attach the library's own object to a connection.
@@ -75,6 +80,14 @@ const char *fin_conn_target(const struct fin_conn *conn);
  * @fd: its connected socket, or a negative error for an acquire
  */
 void fin_conn_opened(struct fin_conn *conn, int fd);
+
+/**
+ * fin_conn_refused() - As fin_conn_opened() with an error, and say why in the library's own words.
+ * @conn: the connection
+ * @error: a negative error for an acquire
+ * @message: for the @message of &struct fin_acquire_opts; copied, and cut to fit
+ */
+void fin_conn_refused(struct fin_conn *conn, int error, const char *message);
 
 /**
  * fin_conn_lost() - Tell the pool that the library is about to close a connection's socket.
@@ -139,6 +152,26 @@ void fin_conn_discard(struct fin_conn *conn);
  * @conn: the connection
  */
 void fin_conn_fail(struct fin_conn *conn);
+
+/**
+ * fin_conn_answered() - As fin_pool_answered(), for a foreign connection.
+ * @conn: a leased connection
+ */
+void fin_conn_answered(struct fin_conn *conn);
+
+/**
+ * fin_conn_unanswered() - As fin_pool_unanswered(), for a foreign connection.
+ * @conn: a leased connection
+ */
+void fin_conn_unanswered(struct fin_conn *conn);
+
+/**
+ * fin_conn_await_late() - As fin_pool_await_late(), for a foreign connection.
+ * @conn: a leased connection
+ *
+ * Return: the time in nanoseconds; or 0, and then the holder discards the connection now.
+ */
+uint64_t fin_conn_await_late(struct fin_conn *conn);
 
 /**
  * fin_conn_was_idle() - Tell whether a leased connection has been idle, or has just been made.

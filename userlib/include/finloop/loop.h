@@ -186,6 +186,16 @@ int fin_op_cancel(struct fin_loop *loop, fin_op op);
 int fin_op_deadline(struct fin_loop *loop, fin_op op, uint64_t timeout_ns);
 
 /**
+ * fin_op_deadline_at() - As fin_op_deadline(), at a time that several operations can share.
+ * @loop: its loop
+ * @op: the operation
+ * @time_ns: a time of fin_now(), which may have passed
+ *
+ * Return: 0, or -ENOENT if the callback has been called.
+ */
+int fin_op_deadline_at(struct fin_loop *loop, fin_op op, uint64_t time_ns);
+
+/**
  * fin_op_unref() - Let the loop end although this operation is in flight.
  * @loop: its loop
  * @op: the operation, which still gets its callback, at the latest in fin_loop_close()

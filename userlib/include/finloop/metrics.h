@@ -77,6 +77,8 @@ struct fin_histogram {
  * @reported: leases whose holders reported a failure of the backend
  * @reclaimed: overdue leases that gave up their slots because the peer had closed
  * @unread: requests that crossed the peer's close, so that it is very unlikely to have read them
+ * @late: leases that were given time for an answer that had missed its deadline
+ * @moved: connections that came from another loop's pool. They count as opened only there.
  */
 struct fin_pool_stats {
 	size_t size;
@@ -101,6 +103,8 @@ struct fin_pool_stats {
 	uint64_t reported;
 	uint64_t reclaimed;
 	uint64_t unread;
+	uint64_t late;
+	uint64_t moved;
 };
 
 /**

@@ -65,6 +65,7 @@ enum fin_verdict {
  * @conn_hooks: makes it a pool of another library's connections, as in conn.h; copied. The three
  *	hooks for streams must then be NULL, and so must @connect.
  * @connect: what to do to each socket before it connects, as in socket.h; copied
+ * @late_timeout_ns: the time that fin_pool_await_late() gives; FIN_NEVER gives none (250 ms)
  */
 struct fin_pool_opts {
 	size_t size;
@@ -86,6 +87,7 @@ struct fin_pool_opts {
 	void *ctx;
 	const struct fin_conn_hooks *conn_hooks;
 	const struct fin_connect_opts *connect;
+	uint64_t late_timeout_ns;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
@@ -241,15 +243,19 @@ enum fin_acquire_stage {
  * @label: names the caller if the lease is overdue; copied
  * @flags: FIN_ACQUIRE_NEW, to insist on a connection that has just been made, as for a retry
  * @stage: receives how far it had come, if it fails; lent until the callback
+ * @message: FIN_MESSAGE_MAX bytes, which receive the text of fin_conn_refused() or else ""; lent
+ *	until the callback
  */
 struct fin_acquire_opts {
 	size_t size;
 	const char *label;
 	uint64_t flags;
 	enum fin_acquire_stage *stage;
+	char *message;
 };
 
 #define FIN_ACQUIRE_NEW 0x1U
+#define FIN_MESSAGE_MAX 256
 
 /**
  * fin_pool_acquire() - Lease a connection: an idle one, or else a new one.
@@ -263,7 +269,8 @@ struct fin_acquire_opts {
  * The backend that is least in use gets the lease, and a connect that fails moves on to the next. At
  * a limit, a route's acquires wait and are served in order of arrival; at the total limit an idle
  * connection of another route makes room. A Unix socket whose backlog is full is waited for, within
- * the connect timeout.
+ * the connect timeout. While every backend keeps refusing, one connect is tried at least every
+ * 100 ms, and the acquires in between fail at once with its error.
  *
  * The connection is checked just before @cb, and is not handed out if a FIN, a reset or stray bytes
  * had arrived by then. (Bytes on a new connection are a greeting, and not stray.) If time passes
@@ -338,6 +345,34 @@ void fin_pool_detach(struct fin_stream *stream);
  * one lease at a time, until one of them ends without this call.
  */
 void fin_pool_fail(struct fin_stream *stream);
+
+/**
+ * fin_pool_answered() - Report that the backend has begun to answer a lease's request.
+ * @stream: from fin_pool_acquire(). The lease goes on.
+ *
+ * It does nothing after fin_pool_unanswered() in the same lease, so a late answer does not count.
+ */
+void fin_pool_answered(struct fin_stream *stream);
+
+/**
+ * fin_pool_unanswered() - Report that a lease's request has timed out or was dropped.
+ * @stream: from fin_pool_acquire(). The lease goes on.
+ *
+ * One such request may be to blame itself. After two in a row, with no fin_pool_answered() since they
+ * began, the backend is left out as by fin_pool_fail(), until it answers a request in time.
+ */
+void fin_pool_unanswered(struct fin_stream *stream);
+
+/**
+ * fin_pool_await_late() - Ask for time to read an answer that nobody waits for any more.
+ * @stream: from fin_pool_acquire(), whose request has missed its deadline
+ *
+ * If the holder reads the whole answer within that time, it can release the connection, which saves
+ * a new one. Otherwise it discards it. Such leases get at most half of any limit.
+ *
+ * Return: the time in nanoseconds; or 0, and then the holder discards the connection now.
+ */
+uint64_t fin_pool_await_late(struct fin_stream *stream);
 
 /**
  * fin_pool_check_unread() - Find out whether the peer had closed before a lease's request arrived.
