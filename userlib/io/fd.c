@@ -130,12 +130,18 @@ void fd_end_close(struct fd_table *table, int fd)
 	entry->last_need = NEEDS_UNKNOWN;
 }
 
-/* Close a descriptor that no io names any more, and whose close does not wait. */
-void fd_close(struct fd_table *table, struct engine *engine, int fd)
+/* A descriptor that no io names any more is about to be closed, or to go to another loop. */
+void fd_forget(struct fd_table *table, struct engine *engine, int fd)
 {
 	fd_end_close(table, fd);
 	if (engine->ops->forget)
 		engine->ops->forget(engine, fd);
+}
+
+/* Close a descriptor that no io names any more, and whose close does not wait. */
+void fd_close(struct fd_table *table, struct engine *engine, int fd)
+{
+	fd_forget(table, engine, fd);
 	close(fd);
 }
 

@@ -31,6 +31,7 @@ void fd_cancel_waiters(struct fd_table *table, int fd);
 
 int fd_begin_close(struct fd_table *table, int fd, void (*on_unused)(void *ctx), void *ctx);
 void fd_end_close(struct fd_table *table, int fd);
+void fd_forget(struct fd_table *table, struct engine *engine, int fd);
 void fd_close(struct fd_table *table, struct engine *engine, int fd);
 void fd_table_free(struct fd_table *table);
 

@@ -120,6 +120,16 @@ void handle_abandon(struct handle *handle)
 	free(handle);
 }
 
+void handle_move(struct handle *handle, struct fin_loop *loop)
+{
+	assert(handle_is_at_rest(handle) && !handle->loop != !loop);
+	handle->loop = loop;
+	if (loop)
+		task_queue(&loop->handles, &handle->task);
+	else
+		task_unqueue(&handle->task);
+}
+
 void handle_set_active(struct handle *handle, bool active)
 {
 	if (handle->active != active)

@@ -52,6 +52,8 @@ struct handle {
 void *handle_new(struct fin_loop *loop, const struct handle_type *type, size_t size, int *err);
 /* Undo handle_new(), for a handle that nobody has seen. */
 void handle_abandon(struct handle *handle);
+/* One that is at rest leaves its loop if @loop is NULL. Another thread then gives it its own. */
+void handle_move(struct handle *handle, struct fin_loop *loop);
 void handle_set_active(struct handle *handle, bool active);
 
 void handles_close_all(struct fin_loop *loop, bool last_too);
@@ -60,6 +62,12 @@ void handles_free_remains(struct fin_loop *loop);
 static inline bool keeps_loop_alive(const struct handle *handle)
 {
 	return handle->closing || (handle->active && handle->referenced);
+}
+
+/* Whether it is open, and no io or operation points to it. */
+static inline bool handle_is_at_rest(const struct handle *handle)
+{
+	return handle->holds == 1 && !handle->closing && !handle->active;
 }
 
 /* Whether it should go on calling its user, whose last callback may have stopped it or forked. */

@@ -20,7 +20,7 @@ int fin_filter_push(struct fin_stream *stream, const struct fin_filter_ops *user
 
 	if (err)
 		return err;
-	if (!ops.read || !ops.write)
+	if (!ops.read || !ops.write || (ops.flags & ~(uint64_t)FIN_FILTER_MOVABLE))
 		return -EINVAL;
 	if (stream_is_ending(stream))
 		return -FIN_ECLOSED;

@@ -62,6 +62,45 @@ void stream_abort(struct fin_stream *stream, int error)
 	stream_fail(stream, error);
 }
 
+/* After this, stream_move() can bring streams to @loop. */
+int stream_prepare_loop(struct fin_loop *loop)
+{
+	int err;
+
+	stream_totals_of(loop, &err);
+	return err;
+}
+
+bool stream_is_movable(const struct fin_stream *stream)
+{
+	for (const struct fin_filter *filter = stream->filter; filter; filter = filter->below) {
+		if (!(filter->ops.flags & FIN_FILTER_MOVABLE))
+			return false;
+	}
+	return !stream->received_fds;
+}
+
+/* Whether an unused stream has no io, task, timer or buffer of its loop. */
+bool stream_is_at_rest(const struct fin_stream *stream)
+{
+	return handle_is_at_rest(&stream->handle) && list_empty(&stream->deliver.link) &&
+	       list_empty(&stream->flush.link) && !stream->held.data && !stream->send_block &&
+	       !stream->timer && !fd_is_held(&stream_loop(stream)->fds, stream->fd);
+}
+
+/* As handle_move(). */
+void stream_move(struct fin_stream *stream, struct fin_loop *loop)
+{
+	struct fin_loop *old = stream_loop(stream);
+
+	if (old) {
+		stream_forget_room(stream);
+		fd_forget(&old->fds, old->io.engine, stream->fd);
+	}
+	stream->totals = loop ? stream_totals_of(loop, &(int){ 0 }) : NULL;
+	handle_move(&stream->handle, loop);
+}
+
 enum buffered_input stream_buffered_input(const struct fin_stream *stream)
 {
 	const struct io *recv = &stream->recv;

@@ -51,6 +51,11 @@ void stream_clear_checks(struct fin_stream *stream);
 void stream_keep_receiving(struct fin_stream *stream, bool receive);
 void stream_abort(struct fin_stream *stream, int error);
 
+int stream_prepare_loop(struct fin_loop *loop);
+bool stream_is_movable(const struct fin_stream *stream);
+bool stream_is_at_rest(const struct fin_stream *stream);
+void stream_move(struct fin_stream *stream, struct fin_loop *loop);
+
 enum buffered_input stream_buffered_input(const struct fin_stream *stream);
 uint64_t stream_sent_before_use(const struct fin_stream *stream);
 bool stream_is_receiving(const struct fin_stream *stream);

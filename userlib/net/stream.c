@@ -92,15 +92,23 @@ static const struct handle_type stream_handle_type = {
 	.destroy = stream_destroy,
 };
 
-/* Takes over @fd, unless it fails. */
-struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
+/* What a loop needs for any stream. Returns NULL with *err set if it cannot be had. */
+struct stream_totals *stream_totals_of(struct fin_loop *loop, int *err)
 {
 	static const struct loop_local totals_key = { .size = sizeof(struct stream_totals) };
 	struct stream_totals *totals = loop_local(loop, &totals_key);
-	struct fin_stream *stream;
 
 	*err = totals ? buffer_pool_map(&loop->buffers) : -ENOMEM;
-	stream = *err ? NULL : handle_new(loop, &stream_handle_type, sizeof(*stream), err);
+	return *err ? NULL : totals;
+}
+
+/* Takes over @fd, unless it fails. */
+struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
+{
+	struct stream_totals *totals = stream_totals_of(loop, err);
+	struct fin_stream *stream;
+
+	stream = totals ? handle_new(loop, &stream_handle_type, sizeof(*stream), err) : NULL;
 	if (!stream)
 		return NULL;
 	stream->totals = totals;

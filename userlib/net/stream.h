@@ -183,6 +183,7 @@ static inline bool write_needs_refill(const struct write_op *write)
 }
 
 /* stream.c */
+struct stream_totals *stream_totals_of(struct fin_loop *loop, int *err);
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
 void stream_fail(struct fin_stream *stream, int error);
 

@@ -13,21 +13,6 @@
 #include "pool/pool.h"
 #include "util/options.h"
 
-/*
- * Evictions at the total limit are rationed. If the oldest waiter always got the next free slot,
- * busy routes would close one another's connections for nearly every lease. So after a burst, a
- * waiter first waits 20 ms for a release on its own route. Then a connection that is in demand is
- * closed only once in 50 reuses, plus four times a second. Meanwhile later waiters take their own
- * routes' connections, and these numbers bound how far they overtake.
- */
-#define EVICTION_BURST	    16
-#define RELEASE_WAIT_NS	    FIN_MS(20)
-#define REUSES_PER_EVICTION 50
-#define EVICTION_COST_NS    FIN_MS(250)
-
-/* A connection that has been idle for this long is not in demand. */
-#define UNWANTED_AFTER_NS FIN_MS(100)
-
 /* The wait between two rounds of warm connections. */
 #define FIRST_WARM_DELAY_NS FIN_MS(100)
 #define LAST_WARM_DELAY_NS  FIN_SEC(5)
@@ -256,6 +241,13 @@ static bool may_open(const struct conn_group *group)
 	       !backends_await_lookups(group) && !awaits_trial(group);
 }
 
+/* Whether only another loop can make room for the route. */
+static bool awaits_share(const struct conn_group *group)
+{
+	return group->member.is_blocked && !group->member.granted &&
+	       !slots_first_to_evict(&group->slots);
+}
+
 /* The waiter that the route could do something for, if the pool has a slot for it. */
 static struct waiter *next_to_serve(const struct fin_route *route)
 {
@@ -267,7 +259,9 @@ static struct waiter *next_to_serve(const struct fin_route *route)
 	if (waiter)
 		return waiter;
 	waiter = wait_queue_first_unmatched(&group->waiters);
-	return waiter && (waiter_can_reuse(group, waiter) || may_open(group)) ? waiter : NULL;
+	if (!waiter || waiter_can_reuse(group, waiter))
+		return waiter;
+	return may_open(group) && !awaits_share(group) ? waiter : NULL;
 }
 
 static void set_in_heap(struct heap *heap, struct heap_node *node, const struct waiter *waiter)
@@ -305,6 +299,21 @@ static void orphan_slow_conn(const struct conn_group *group)
 		conn_orphan(oldest);
 }
 
+/* A route has something to publish if it waits for its share, or has what another loop may want. */
+static void update_member(struct conn_group *group)
+{
+	struct route_member *member = &group->member;
+
+	if (member->is_blocked)
+		member->is_blocked = wait_queue_first_unmatched(&group->waiters) && may_open(group);
+	if (group->pool->handle.closing ||
+	    !(member->is_blocked || member->is_held ||
+	      (slots_first_to_evict(&group->slots) && share_is_wanted(member, FIN_NEVER))))
+		return;
+	list_move_to_end(&member->pool->dirty, &member->in_dirty);
+	loop_defer(group_loop(group), &member->pool->sync);
+}
+
 /* Call this after any change to a route's waiters, connections or limits. */
 void route_update(struct conn_group *group)
 {
@@ -320,11 +329,16 @@ void route_update(struct conn_group *group)
 	schedule_warm_up(route);
 	if ((pool->ready.count || pool->base.drain) && !pool->base.handle.closing)
 		loop_defer(pool_loop(pool), &pool->serve);
+	if (group->member.route)
+		update_member(group);
 	orphan_slow_conn(group);
 }
 
-static bool has_room(const struct conn_group *group)
+/* If this returns true, the caller must go on to open_conn(). */
+static bool take_slot(struct conn_group *group)
 {
+	if (group->member.route)
+		return share_take(&group->member);
 	return slots_remaining(&group->slots) > 0 && slots_remaining(&group->pool->slots) > 0;
 }
 
@@ -337,6 +351,8 @@ static bool open_conn(struct backend *backend, struct waiter *waiter)
 	int err;
 
 	if (!conn) {
+		if (group->member.route)
+			share_give_back(&group->member);
 		group_count(group, failed, 1);
 		if (waiter) {
 			waiter->stage = FIN_STAGE_CONNECT;
@@ -351,17 +367,6 @@ static bool open_conn(struct backend *backend, struct waiter *waiter)
 	return !err;
 }
 
-static void open_for(struct conn_group *group, struct waiter *waiter)
-{
-	struct backend *backend = backends_are_down(group) ? backends_begin_trial(group) :
-							     backend_to_open(group, NULL);
-
-	if (backend)
-		open_conn(backend, waiter);
-	else
-		waiter_refuse(waiter, backends_furthest_refusal(group, NULL));
-}
-
 /*
  * Open warm connections only while no acquire is waiting for a slot. Each round doubles the wait for
  * the next, until a connection has been leased or has stayed open for long.
@@ -374,8 +379,7 @@ void route_warm_up(struct alarm *alarm)
 
 	group->warm_delay_ns = min_time(2 * group->warm_delay_ns ?: FIRST_WARM_DELAY_NS,
 					LAST_WARM_DELAY_NS);
-	while (needs_warm_conn(route) && slots_remaining(&pool->base.slots) > 0 &&
-	       !pool->ready.count) {
+	while (needs_warm_conn(route) && !pool->ready.count && take_slot(group)) {
 		if (!open_conn(backend_to_open(group, NULL), NULL))
 			break;
 	}
@@ -386,7 +390,7 @@ void route_warm_up(struct alarm *alarm)
 /* Without room, the busier backend gives a connection up, unless that would only reverse the two. */
 static bool make_room_for(const struct backend *backend, const struct backend *busier)
 {
-	const struct conn_group *group = backend_group(backend);
+	struct conn_group *group = backend_group(backend);
 	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
 
 	if (victim->state == CONN_IDLE) {
@@ -396,32 +400,32 @@ static bool make_room_for(const struct backend *backend, const struct backend *b
 		victim = conn_in_backend(busier->slots.conns[CONN_IDLE].next);
 	}
 	conn_evict(victim, group);
-	return has_room(group);
+	return take_slot(group);
 }
 
 /*
  * A backend that has no idle connection would never get a lease while the others have enough. So it
  * gets a new connection, which the present waiter does not have to wait for.
  */
-static void spread_connections(const struct conn_group *group)
+static void spread_connections(struct conn_group *group)
 {
 	struct backend *backend = backend_to_open(group, NULL);
 	const struct backend *busier = backend_to_reuse(group);
 
 	if (backend_lacks_share(backend, busier) &&
-	    (has_room(group) || make_room_for(backend, busier)))
+	    (take_slot(group) || make_room_for(backend, busier)))
 		open_conn(backend, NULL);
 }
 
 /* The route's next waiter can take an idle connection. This may call the user. */
-static void reuse(struct fin_route *route)
+static void reuse(struct fin_route *route, struct waiter *waiter)
 {
 	struct conn_group *group = &route->group;
-	struct eviction_budget *budget = &route_pool(route)->evictions;
-	struct waiter *waiter = next_to_serve(route);
 	const struct list *idle;
 	struct conn *conn;
 
+	if (share_is_wanted(&group->member, waiter->started_ns))
+		share_publish(&group->member);
 	if (group_has_choice(group))
 		spread_connections(group);
 	if (!group->slots.count[CONN_IDLE])
@@ -433,7 +437,8 @@ static void reuse(struct fin_route *route)
 		return;
 	lookup_note_reuse(conn);
 	/* Each reuse earns a part of an eviction. */
-	budget->full_ns -= min_time(budget->full_ns, EVICTION_COST_NS / REUSES_PER_EVICTION);
+	route_pool(route)->evictions.reuses++;
+	group->pool->member.reuses++;
 	acquire_serve(waiter, conn);
 }
 
@@ -472,34 +477,9 @@ static bool is_free_to_evict(const struct conn *victim, const struct conn_group 
 	return !expects_release(group) && !wait_queue_first(&victim->group->waiters);
 }
 
-/* When a bucket next has a token. */
-static uint64_t token_due(uint64_t full_ns)
+static struct fin_route *reusable_route(struct heap_node *node)
 {
-	return full_ns - min_time(full_ns, (EVICTION_BURST - 1) * EVICTION_COST_NS);
-}
-
-static void take_token(uint64_t *full_ns, uint64_t now_ns)
-{
-	*full_ns = (*full_ns > now_ns ? *full_ns : now_ns) + EVICTION_COST_NS;
-}
-
-/* Returns 0 if @victim may be closed for @waiter of @group, or else when to ask again. */
-static uint64_t eviction_request(struct eviction_budget *budget, const struct conn *victim,
-				 const struct conn_group *group, const struct waiter *waiter)
-{
-	uint64_t now_ns = fin_now(), unwanted_ns = victim->idle.since_ns + UNWANTED_AFTER_NS;
-	uint64_t waited_ns = expects_release(group) ? waiter->started_ns + RELEASE_WAIT_NS : 0;
-
-	if (is_free_to_evict(victim, group) || unwanted_ns <= now_ns)
-		return 0;
-	if (now_ns < waited_ns && now_ns < token_due(budget->prompt_full_ns))
-		return waited_ns;
-	if (now_ns < token_due(budget->full_ns))
-		return min_time(unwanted_ns, token_due(budget->full_ns));
-	if (now_ns < waited_ns)
-		take_token(&budget->prompt_full_ns, now_ns);
-	take_token(&budget->full_ns, now_ns);
-	return 0;
+	return container_of(node, struct fin_route, in_reusable);
 }
 
 /* Close a connection to free a slot for @group. If that has to wait, let a later waiter go first. */
@@ -508,18 +488,50 @@ static bool evict_for(struct fin_pool *pool, const struct conn_group *group,
 {
 	struct conn *victim = eviction_victim(group);
 	struct heap_node *later = heap_first(&pool->reusable);
-	uint64_t retry_ns;
+	uint64_t retry_ns = 0;
 
 	if (!victim)
 		return false;
-	retry_ns = eviction_request(&pool->evictions, victim, group, waiter);
+	if (!is_free_to_evict(victim, group))
+		retry_ns = eviction_request(&pool->evictions, victim->idle.since_ns,
+					    waiter->started_ns, expects_release(group));
 	if (!retry_ns)
 		conn_evict(victim, group);
 	else if (later)
-		reuse(container_of(later, struct fin_route, in_reusable));
+		reuse(reusable_route(later), next_to_serve(reusable_route(later)));
 	else
 		alarm_set(pool_loop(pool), &pool->retry_eviction, retry_ns);
 	return !retry_ns || later;
+}
+
+/* The share makes room among the loops and routes. This route's own connections are for it to close. */
+static void ask_share(struct conn_group *group)
+{
+	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
+
+	group->member.is_blocked = true;
+	if (victim)
+		conn_evict(victim, group);
+	else
+		route_update(group);
+}
+
+/* Take a step toward a new connection for @waiter. Returns false if it has to wait. */
+static bool open_for(struct fin_route *route, struct waiter *waiter)
+{
+	struct conn_group *group = &route->group;
+	struct backend *backend = backends_are_down(group) ? backend_for_trial(group) :
+							     backend_to_open(group, NULL);
+
+	if (!backend)
+		waiter_refuse(waiter, backends_furthest_refusal(group, NULL));
+	else if (take_slot(group))
+		open_conn(backend, waiter);
+	else if (group->member.route)
+		ask_share(group);
+	else
+		return evict_for(route_pool(route), group, waiter);
+	return true;
 }
 
 /*
@@ -536,11 +548,11 @@ bool serve_next(struct fin_pool *pool)
 		return false;
 	route = container_of(first, struct fin_route, in_ready);
 	waiter = next_to_serve(route);
-	if (waiter_can_reuse(&route->group, waiter))
-		reuse(route);
-	else if (has_room(&route->group))
-		open_for(&route->group, waiter);
+	if (!waiter)
+		route_update(&route->group); /* Another loop has taken a grant back. */
+	else if (waiter_can_reuse(&route->group, waiter))
+		reuse(route, waiter);
 	else
-		return evict_for(pool, &route->group, waiter);
+		return open_for(route, waiter);
 	return true;
 }

@@ -25,17 +25,19 @@ static void backend_init(struct backend *backend, struct endpoint *endpoint,
 	backend->addr = *addr;
 	slots_init(&backend->slots, 0);
 	list_append(&endpoint->group->backends, &backend->in_group);
-	set_listed(backend, true);
+	backend_share(backend);
 }
 
 /* @endpoint must be zeroed, and @target must last as long. For a name, the len of @addr is 0. */
-void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
-		   const struct fin_addr *addr)
+void endpoint_init(struct endpoint *endpoint, struct conn_group *group, uint32_t index,
+		   const char *target, const struct fin_addr *addr)
 {
 	endpoint->group = group;
 	endpoint->target = target;
-	backend_init(&endpoint->own, endpoint, addr);
+	endpoint->index = index;
 	estimate_init(&endpoint->own.estimate);
+	backend_init(&endpoint->own, endpoint, addr);
+	set_listed(&endpoint->own, true);
 	list_init(&endpoint->backlog.connects);
 	alarm_init(&endpoint->backlog.retry, NULL);
 	list_init(&endpoint->awaiting);
@@ -50,17 +52,19 @@ static bool is_resolved(const struct backend *backend)
 
 static void backend_free(struct backend *backend)
 {
+	backend_unshare(backend);
 	list_remove(&backend->in_group);
-	free(backend);
+	if (is_resolved(backend))
+		free(backend);
 }
 
 /* Some names have other addresses at every lookup, so a new one starts with the latest estimate. */
-static void share_estimate(const struct backend *backend)
+static void keep_estimate(const struct backend *backend)
 {
-	struct estimate *shared = &backend->endpoint->own.estimate;
+	struct estimate *latest = &backend->endpoint->own.estimate;
 
-	if (backend->estimate.changed_ns > shared->changed_ns)
-		*shared = backend->estimate;
+	if (backend->estimate.changed_ns > latest->changed_ns)
+		*latest = backend->estimate;
 }
 
 void backend_free_if_unused(struct backend *backend)
@@ -68,36 +72,45 @@ void backend_free_if_unused(struct backend *backend)
 	if (!is_resolved(backend) || backend->is_listed || backend->slots.used ||
 	    backend->slots.count[CONN_DEAD])
 		return;
-	share_estimate(backend);
+	keep_estimate(backend);
 	backend_free(backend);
 }
 
 void backends_free(struct conn_group *group)
 {
-	for (struct list *link = group->backends.next; link != &group->backends;) {
-		struct backend *backend = backend_at(group, link);
+	list_for_each_entry(struct backend, backend, &group->backends, in_group)
+		backend_free(backend);
+}
 
-		link = link->next;
-		if (is_resolved(backend))
-			backend_free(backend);
+/* Find a backend of the group's endpoint with this index, or add it unlisted. NULL means no memory. */
+struct backend *backend_find(struct conn_group *group, uint32_t endpoint,
+			     const struct fin_addr *addr)
+{
+	struct endpoint *found = NULL;
+	struct backend *added;
+
+	for_each_backend(group, backend) {
+		if (backend->endpoint->index != endpoint)
+			continue;
+		if (addr_equal(&backend->addr, addr))
+			return backend;
+		found = backend->endpoint;
 	}
+	added = found ? calloc(1, sizeof(*added)) : NULL;
+	if (!added)
+		return NULL;
+	added->estimate = found->own.estimate;
+	backend_init(added, found, addr);
+	return added;
 }
 
 static int list_address(struct endpoint *endpoint, const struct fin_addr *addr)
 {
-	struct backend *added;
+	struct backend *backend = backend_find(endpoint->group, endpoint->index, addr);
 
-	for_each_backend(endpoint->group, backend) {
-		if (backend->endpoint == endpoint && addr_equal(&backend->addr, addr)) {
-			set_listed(backend, true);
-			return 0;
-		}
-	}
-	added = calloc(1, sizeof(*added));
-	if (!added)
+	if (!backend)
 		return -ENOMEM;
-	backend_init(added, endpoint, addr);
-	added->estimate = endpoint->own.estimate;
+	set_listed(backend, true);
 	return 0;
 }
 
@@ -143,7 +156,7 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 	for_each_backend(group, backend) {
 		if (backend->endpoint != endpoint || !is_resolved(backend))
 			continue;
-		share_estimate(backend);
+		keep_estimate(backend);
 		if (is_partial && !has_family(addrs, count, backend->addr.sa.sa_family)) {
 			has_any |= backend->is_listed;
 			continue;
@@ -160,12 +173,8 @@ int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *add
 		endpoint->own.trial = NULL;
 	}
 
-	for (struct list *link = group->backends.next; link != &group->backends;) {
-		struct backend *backend = backend_at(group, link);
-
-		link = link->next;
+	list_for_each_entry(struct backend, backend, &group->backends, in_group)
 		backend_free_if_unused(backend);
-	}
 	return has_any || !count ? 0 : -ENOMEM;
 }
 

@@ -59,6 +59,7 @@ struct backend {
 	struct slots slots;  /* It has no limit of its own. */
 	struct estimate estimate;
 	struct health health;
+	struct shared_backend *shared; /* NULL unless those two are copies: see shared_backend.c. */
 	const struct conn *trial;
 	uint64_t answered_turn; /* From group->turns, when it last answered a request. */
 	uint32_t silences;	/* The requests since then that it has not answered. */
@@ -80,6 +81,7 @@ struct endpoint {
 	struct backend own;
 	struct conn_group *group;
 	const char *target;
+	uint32_t index; /* Its place in the route's target. */
 	struct backlog_queue backlog;
 
 	/* These are for a name: see lookup.c. */
@@ -97,8 +99,10 @@ struct endpoint {
 };
 
 /* The list. */
-void endpoint_init(struct endpoint *endpoint, struct conn_group *group, const char *target,
-		   const struct fin_addr *addr);
+void endpoint_init(struct endpoint *endpoint, struct conn_group *group, uint32_t index,
+		   const char *target, const struct fin_addr *addr);
+struct backend *backend_find(struct conn_group *group, uint32_t endpoint,
+			     const struct fin_addr *addr);
 void backend_free_if_unused(struct backend *backend);
 void backends_free(struct conn_group *group);
 int endpoint_set_addresses(struct endpoint *endpoint, const struct fin_addr *addrs, size_t count,
@@ -122,7 +126,7 @@ bool backend_is_due_for_trial(const struct backend *backend);
 bool backend_note_silence(struct backend *backend, uint64_t turn);
 void backend_note_answer(struct backend *backend);
 bool backends_are_down(const struct conn_group *group);
-struct backend *backends_begin_trial(const struct conn_group *group);
+struct backend *backend_for_trial(const struct conn_group *group);
 
 /* The choice. */
 struct backend *backend_to_open(const struct conn_group *group, const struct endpoint *endpoint);

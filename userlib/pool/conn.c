@@ -28,6 +28,15 @@
 
 static void timer_fired(struct alarm *alarm);
 
+/* Let other loops ask for a connection that nobody holds or waits for. */
+static void offer(struct conn *conn)
+{
+	if (conn->state == CONN_IDLE)
+		slot_offer(&conn->slot, conn->idle.since_ns);
+	else if (conn->state == CONN_ORPHANED || conn_is_watched(conn) || conn_is_being_read(conn))
+		slot_offer(&conn->slot, 0);
+}
+
 static void set_state(struct conn *conn, enum conn_state state)
 {
 	struct conn_group *group = conn->group;
@@ -45,7 +54,15 @@ static void set_state(struct conn *conn, enum conn_state state)
 		slots_add(&group->slots, state, &conn->in_group);
 		slots_add(&group->pool->slots, state, &conn->in_pool);
 	}
+	if (conn->slot.route)
+		offer(conn);
 	group->ops->changed(group);
+}
+
+static void free_slot(struct conn *conn)
+{
+	if (conn->slot.route)
+		share_free_slot(&conn->slot);
 }
 
 static void set_timer(struct conn *conn, uint64_t due_ns)
@@ -56,6 +73,13 @@ static void set_timer(struct conn *conn, uint64_t due_ns)
 static bool is_watched_by_module(const struct conn *conn)
 {
 	return conn->watch.word;
+}
+
+static void stop_watching(struct conn *conn)
+{
+	if (is_watched_by_module(conn))
+		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
+	set_timer(conn, FIN_NEVER);
 }
 
 /* Opening. */
@@ -103,6 +127,8 @@ void conn_start(struct conn *conn, struct backend *backend)
 	list_init(&conn->in_lookup);
 	alarm_init(&conn->timer, timer_fired);
 	join_backend(conn, backend);
+	if (conn->group->member.route)
+		share_fill_slot(&conn->group->member, &conn->slot);
 	set_state(conn, CONN_OPENING);
 	conn->expires_ns = time_add(fin_now(), conn->group->pool->opts.connect_timeout_ns);
 	conn_start_clock(conn);
@@ -271,6 +297,11 @@ void conn_opened(struct conn *conn)
 	uint64_t now_ns;
 
 	backend_note_opened(conn->backend);
+	if (!slot_claim(&conn->slot)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+		return;
+	}
+	conn->slot.fd = conn->watch.fd;
 	now_ns = fin_now();
 	conn->backend->open_ns = now_ns - conn->started_ns;
 	conn->lease.checked_ns = now_ns;
@@ -354,12 +385,18 @@ static void set_late(struct conn *conn, bool is_late)
 {
 	conn->group->slots.late += is_late - conn->lease.is_late;
 	conn->group->pool->slots.late += is_late - conn->lease.is_late;
+	if (conn->lease.is_late && conn->slot.route)
+		share_set_late(&conn->slot, false);
 	conn->lease.is_late = is_late;
 }
 
-static bool has_room_for_late(const struct slots *slots)
+static bool take_room_for_late(struct conn *conn)
 {
-	return slots->late < slots->stats.max / 2;
+	const struct slots *route = &conn->group->slots, *total = &conn->group->pool->slots;
+
+	if (conn->slot.route)
+		return share_set_late(&conn->slot, true);
+	return late_fits(route->late, route->stats.max) && late_fits(total->late, total->stats.max);
 }
 
 uint64_t conn_await_late(struct conn *conn)
@@ -370,10 +407,13 @@ uint64_t conn_await_late(struct conn *conn)
 		return 0;
 	pool = conn->group->pool;
 	if (pool->opts.late_timeout_ns == FIN_NEVER || pool->drain || conn->is_reserved ||
-	    !has_room_for_late(&conn->group->slots) || !has_room_for_late(&pool->slots))
+	    !take_room_for_late(conn))
 		return 0;
 	set_late(conn, true);
 	conn_count(conn, late, 1);
+	/* After that time the holder has discarded it, unless its loop has stalled. */
+	if (conn->slot.route)
+		slot_offer(&conn->slot, time_add(fin_now(), pool->opts.late_timeout_ns));
 	return pool->opts.late_timeout_ns;
 }
 
@@ -391,6 +431,8 @@ void conn_set_reserved(struct conn *conn, bool is_reserved)
 	conn->group->slots.reserved += is_reserved - conn->is_reserved;
 	conn->group->pool->slots.reserved += is_reserved - conn->is_reserved;
 	conn->is_reserved = is_reserved;
+	if (is_reserved)
+		free_slot(conn);
 }
 
 /* The connection stays in CONN_LEASED until conn_become_idle(), but cannot become overdue. */
@@ -405,19 +447,49 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 
 /* Idle, until it is taken again. */
 
-/* @changed_ns is the estimate's own, from before it was last called. */
-static void check_estimate(struct conn *conn, uint64_t changed_ns)
+/* Call this before changing the estimate, and pass the result to end_change(). */
+static uint64_t begin_change(struct conn *conn)
 {
+	backend_lock(conn->backend);
+	return conn->backend->estimate.changed_ns;
+}
+
+static void end_change(struct conn *conn, uint64_t changed_ns)
+{
+	backend_unlock(conn->backend);
 	if (conn->backend->estimate.changed_ns != changed_ns)
 		group_recheck_idle(conn->group);
 }
 
+/* Tell the estimate of the connection's idle period, by one of estimate_note_*(). */
+static void teach(struct conn *conn,
+		  void (*note)(struct estimate *, const struct idle_period *, uint64_t),
+		  uint64_t when_ns)
+{
+	uint64_t changed_ns = begin_change(conn);
+
+	note(&conn->backend->estimate, &conn->idle, when_ns);
+	end_change(conn, changed_ns);
+}
+
 static void note_survival(struct conn *conn, uint64_t now_ns)
 {
-	uint64_t changed_ns = conn->backend->estimate.changed_ns;
+	teach(conn, estimate_note_survival, now_ns);
+}
 
-	estimate_note_survival(&conn->backend->estimate, &conn->idle, now_ns);
-	check_estimate(conn, changed_ns);
+/* As estimate_forbids(), with no lock unless that will change the estimate. */
+static bool is_forbidden(struct conn *conn, uint64_t now_ns, uint64_t *until_ns)
+{
+	struct estimate *estimate = &conn->backend->estimate;
+	uint64_t changed_ns;
+	bool result;
+
+	if (!estimate_is_outlived(estimate, &conn->idle, now_ns))
+		return estimate_forbids(estimate, &conn->idle, now_ns, until_ns);
+	changed_ns = begin_change(conn);
+	result = estimate_forbids(estimate, &conn->idle, now_ns, until_ns);
+	end_change(conn, changed_ns);
+	return result;
 }
 
 /* When to close the connection for being idle. The time is extended if group->warm needs it. */
@@ -449,7 +521,7 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
 	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), end_of_life(conn));
-	uint64_t changed_ns = conn->backend->estimate.changed_ns, next_ns;
+	uint64_t next_ns;
 	bool is_risky;
 
 	if (close_ns <= now_ns) {
@@ -458,9 +530,8 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 			   end_of_life(conn) <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
 		return false;
 	}
-	is_risky = estimate_forbids(&conn->backend->estimate, &conn->idle, now_ns, &next_ns) ||
-		   risky_ns <= now_ns || (!conn->is_reserved && conn_is_left_out(conn));
-	check_estimate(conn, changed_ns);
+	is_risky = is_forbidden(conn, now_ns, &next_ns) || risky_ns <= now_ns ||
+		   (!conn->is_reserved && conn_is_left_out(conn));
 	if (risky_ns > now_ns)
 		next_ns = min_time(next_ns, risky_ns);
 	set_timer(conn, min_time(next_ns, close_ns));
@@ -487,6 +558,8 @@ static uint32_t start_watching(struct conn *conn)
 
 static bool is_over_limit(const struct conn *conn)
 {
+	if (conn->slot.route)
+		return slot_is_revoked(&conn->slot);
 	return !conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
 				      slots_remaining(&conn->group->pool->slots) < 0);
 }
@@ -587,6 +660,14 @@ static bool is_quiet(struct conn *conn)
 	return !flags;
 }
 
+static void begin_move(struct conn *conn)
+{
+	conn->ops->poll(conn, false);
+	conn->send_tries = 0;
+	set_timer(conn, FIN_NEVER);
+	set_state(conn, CONN_MOVING);
+}
+
 /* Check an idle connection for an acquire. If it fails the check, it is not in CONN_IDLE. */
 bool conn_try_take(struct conn *conn)
 {
@@ -598,6 +679,10 @@ bool conn_try_take(struct conn *conn)
 	if (!flags) {
 		if (!check_age(conn, conn->lease.checked_ns, false))
 			return false;
+		if (!slot_claim(&conn->slot)) {
+			begin_move(conn);
+			return false;
+		}
 		/* finwatch may shut an idle socket down at any moment, until it is leased. */
 		flags = is_watched_by_module(conn) ? fin_watch_lease(&conn->watch) : 0;
 	}
@@ -646,6 +731,68 @@ bool conn_try_take_reserved(struct conn *conn)
 	return false;
 }
 
+/* Between the loops of a share. */
+
+/* Another loop has asked for the connection's slot. */
+void conn_give_up(struct conn *conn)
+{
+	if (conn->state == CONN_LEASED) {
+		/* It waits for a late answer, and its time is up. */
+		conn->ops->answer_fin(conn);
+		conn_give_up_slot(conn, 0);
+	} else if (conn->slot.must_close || slot_is_revoked(&conn->slot) ||
+		   (conn->state != CONN_IDLE && conn->state != CONN_HELD_BACK &&
+		    conn->state != CONN_MOVING) ||
+		   !conn->ops->is_movable(conn)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+	} else if (conn->state != CONN_MOVING) {
+		begin_move(conn);
+	}
+}
+
+static void leave_group(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+
+	leave_backend(conn);
+	conn->group = NULL;
+	group_put(group);
+}
+
+/* The connection is at rest. It keeps its slot, and belongs to no loop until conn_arrive(). */
+void conn_depart(struct conn *conn)
+{
+	stop_watching(conn);
+	keepalive_move(&conn->keepalive, NULL);
+	block_put(&group_loop(conn->group)->blocks, conn->lease.label);
+	conn->lease.label = NULL;
+	conn->slot.endpoint = conn->backend->endpoint->index;
+	conn->slot.addr = conn->backend->addr;
+	conn->ops->move(conn, NULL);
+	set_state(conn, CONN_CLOSED);
+	leave_group(conn);
+}
+
+void conn_arrive(struct conn *conn, struct conn_group *group)
+{
+	struct backend *backend = backend_find(group, conn->slot.endpoint, &conn->slot.addr);
+
+	group_get(group);
+	conn->group = group;
+	/* Without memory for its backend it is closed, and any other will do for that. */
+	conn->backend = backend ?: backend_at(group, group->backends.next);
+	conn->ops->move(conn, group->pool);
+	keepalive_move(&conn->keepalive, group_loop(group));
+	conn_count(conn, moved, 1);
+	set_state(conn, CONN_MOVING);
+	if (!backend || group->pool->handle.closing) {
+		conn_close(conn, backend ? FIN_CLOSED_POOL : FIN_CLOSED_ROOM);
+		return;
+	}
+	conn_watch(conn, conn->slot.fd);
+	return_to_pool(conn, fin_now());
+}
+
 /* Closing. */
 
 /*
@@ -670,16 +817,13 @@ void conn_evict(struct conn *conn, const struct conn_group *group)
 /* Stop watching, and count the close if that has not been done. */
 static void retire(struct conn *conn, enum fin_close_reason reason)
 {
-	if (is_watched_by_module(conn))
-		finwatcher_remove(conn->group->pool->finwatcher, &conn->watch);
-	set_timer(conn, FIN_NEVER);
+	stop_watching(conn);
 	conn_set_reserved(conn, false);
 	set_late(conn, false);
 	if (!conn->opened_ns)
 		return;
 	if (conn->state == CONN_LEASED && conn->lease.is_reuse)
-		estimate_note_discard(&conn->backend->estimate, &conn->idle,
-				      conn->lease.checked_ns);
+		teach(conn, estimate_note_discard, conn->lease.checked_ns);
 	conn_count(conn, closed[reason], 1);
 	if (fin_now() - conn->opened_ns > STABLE_AFTER_NS)
 		conn->group->warm_delay_ns = 0;
@@ -700,12 +844,15 @@ void conn_give_up_slot(struct conn *conn, uint32_t flags)
 		conn->backend->trial = NULL;
 	retire(conn, reason_for(flags, FIN_CLOSED_DISCARD));
 	set_state(conn, CONN_DEAD);
+	free_slot(conn);
 }
 
 /* The connection stops being the pool's, and its slot is free. Its socket stays open. */
 void conn_detach(struct conn *conn, enum fin_close_reason reason)
 {
-	struct conn_group *group = conn->group;
+	/* A lease that outlasts its pool still counts against the limits that others share. */
+	bool keeps_slot = reason == FIN_CLOSED_POOL && conn->state == CONN_LEASED &&
+			  conn->slot.route && slot_claim(&conn->slot);
 
 	if (reason == FIN_CLOSED_DISCARD && conn->backend->health.is_silent)
 		conn_report_failure(conn);
@@ -714,9 +861,11 @@ void conn_detach(struct conn *conn, enum fin_close_reason reason)
 	retire(conn, reason);
 	list_remove(&conn->in_lookup);
 	set_state(conn, CONN_CLOSED);
-	leave_backend(conn);
-	conn->group = NULL;
-	group_put(group);
+	if (keeps_slot)
+		share_disown_slot(&conn->slot);
+	else
+		free_slot(conn);
+	leave_group(conn);
 }
 
 void conn_close(struct conn *conn, enum fin_close_reason reason)
@@ -736,12 +885,16 @@ void conn_close(struct conn *conn, enum fin_close_reason reason)
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns)
 {
 	struct conn_group *group = conn->group;
-	uint64_t now_ns = fin_now(), changed_ns = conn->backend->estimate.changed_ns;
+	uint64_t now_ns = fin_now();
 
+	/* It was another loop that shut it down. */
+	if (slot_is_revoked(&conn->slot)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+		return;
+	}
 	/* Stray bytes count too: a 408 or a close_notify has the same cause as the FIN behind it. */
 	if (!(group->pool->opts.flags & FIN_POOL_NO_LEARNING))
-		estimate_note_close(&conn->backend->estimate, &conn->idle, when_ns ?: now_ns);
-	check_estimate(conn, changed_ns);
+		teach(conn, estimate_note_close, when_ns ?: now_ns);
 	if (when_ns && when_ns <= now_ns && (flags & FIN_WATCH_FIN)) {
 		histogram_add(&conn->backend->slots.stats.fin_to_close, now_ns - when_ns);
 		group_record_time(group, fin_to_close, now_ns - when_ns);
@@ -757,6 +910,8 @@ void conn_closed_by_user(struct conn *conn)
 		conn_fail(conn, -ECONNABORTED);
 	else if (conn->state != CONN_CLOSED)
 		conn_detach(conn, FIN_CLOSED_DISCARD);
+	else
+		free_slot(conn);
 }
 
 static void timer_fired(struct alarm *alarm)

@@ -33,6 +33,13 @@ struct conn_ops {
 	bool (*answer_fin)(struct conn *conn);
 	/* Close the socket, and free the connection now or later. It has just left its group. */
 	void (*close)(struct conn *conn);
+
+	/* Return true if the idle connection can work on another loop. */
+	bool (*is_movable)(const struct conn *conn);
+	/* Return true if its loop has nothing in progress for it. */
+	bool (*is_at_rest)(const struct conn *conn);
+	/* Leave the loop if @pool is NULL, and otherwise join that pool's. */
+	void (*move)(struct conn *conn, const struct pool_base *pool);
 };
 
 /* One use of a connection, from an acquire to its release. */
@@ -71,6 +78,9 @@ struct conn {
 	struct lease lease;
 	struct idle_period idle;
 	uint64_t announced_ns; /* The idle timeout that the peer has announced, or FIN_NEVER. */
+
+	struct shared_slot slot;
+	uint32_t send_tries; /* How often it was not at rest since it became CONN_MOVING. */
 };
 
 /* Add to a member of struct fin_pool_stats, for the connection's backend, group and pool. */
@@ -111,6 +121,11 @@ void conn_input_consumed(struct conn *conn);
 bool conn_try_take(struct conn *conn);
 bool conn_try_take_reserved(struct conn *conn);
 void conn_evict(struct conn *conn, const struct conn_group *group);
+
+/* Between the loops of a share. */
+void conn_give_up(struct conn *conn);
+void conn_depart(struct conn *conn);
+void conn_arrive(struct conn *conn, struct conn_group *group);
 
 /* Closing. */
 void conn_give_up_slot(struct conn *conn, uint32_t flags);

@@ -26,7 +26,8 @@
  * timeout, or whose backend is left out, becomes HELD_BACK instead. One that is HELD_BACK when its
  * slot is needed may be PROBING for a moment before it is closed: see estimate.c. A connection that
  * its holder has reserved is RESERVED in place of IDLE or HELD_BACK, and RESERVED_PARTIAL in place of
- * READING or PARTIAL. So no acquire waits for it, and none evicts it.
+ * READING or PARTIAL. So no acquire waits for it, and none evicts it. One that nobody holds is MOVING
+ * once another loop has asked for it, and CLOSED between the two loops.
  */
 #ifndef POOL_CONN_STATE_H
 #define POOL_CONN_STATE_H
@@ -43,6 +44,7 @@ enum conn_state {
 	CONN_PARTIAL,	/* We are waiting for the rest of such bytes, and no acquire waits. */
 	CONN_RESERVED_PARTIAL, /* It is reserved, and we are reading bytes that came meanwhile. */
 	CONN_RESERVED_PROBING, /* It is as PROBING, but has no slot for an acquire to wait for. */
+	CONN_MOVING,	       /* It is idle, and another loop has asked for it: see share.h. */
 	CONN_DEAD,	       /* A user still has it, but it has ended and takes no slot. */
 	CONN_CLOSED,	       /* It is no longer the pool's, and takes no slot. */
 };

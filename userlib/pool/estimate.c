@@ -144,6 +144,14 @@ uint64_t estimate_probe_time(const struct estimate *estimate, const struct idle_
 	return period->rtt_ns + 2 * JITTER_NS;
 }
 
+/* Whether the period has just lasted twice the estimate. Only then does the next call change that. */
+bool estimate_is_outlived(const struct estimate *estimate, const struct idle_period *period,
+			  uint64_t now_ns)
+{
+	return !period->outlived && estimate->timeout_ns != FIN_NEVER &&
+	       now_ns >= period->since_ns + 2 * estimate->timeout_ns;
+}
+
 /* Whether the connection should not be used now. That holds until *until_ns, or changed_ns moves. */
 bool estimate_forbids(struct estimate *estimate, struct idle_period *period, uint64_t now_ns,
 		      uint64_t *until_ns)

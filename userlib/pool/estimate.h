@@ -46,6 +46,8 @@ void estimate_note_discard(struct estimate *estimate, const struct idle_period *
 			   uint64_t leased_ns);
 uint64_t estimate_probe_time(const struct estimate *estimate, const struct idle_period *period,
 			     uint64_t now_ns);
+bool estimate_is_outlived(const struct estimate *estimate, const struct idle_period *period,
+			  uint64_t now_ns);
 bool estimate_forbids(struct estimate *estimate, struct idle_period *period, uint64_t now_ns,
 		      uint64_t *until_ns);
 uint64_t period_risky_from(const struct idle_period *period, uint64_t timeout_ns);

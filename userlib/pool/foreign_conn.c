@@ -173,6 +173,7 @@ void fin_conn_opened(struct fin_conn *foreign, int fd)
 	}
 	foreign->fd = fd;
 	foreign->poll.fd = fd;
+	conn->slot.cookie = foreign->cookie;
 	conn_set_up_tcp(conn, fd, peer_timed_out);
 	defer(foreign, finish_opening);
 }
@@ -203,6 +204,32 @@ static void close_conn(struct conn *conn)
 	fin_close(to_foreign(conn));
 }
 
+static bool is_movable(const struct conn *conn)
+{
+	return to_foreign(conn)->hooks.flags & FIN_CONN_MOVABLE;
+}
+
+static bool is_at_rest(const struct conn *conn)
+{
+	const struct fin_conn *foreign = to_foreign(conn);
+
+	return handle_is_at_rest(&foreign->handle) &&
+	       !fd_is_held(&foreign->handle.loop->fds, foreign->fd);
+}
+
+static void take_hooks(struct fin_conn *foreign, const struct pool_base *pool)
+{
+	foreign->hooks = pool->conn_hooks;
+	foreign->ctx = pool->opts.ctx;
+}
+
+static void move(struct conn *conn, const struct pool_base *pool)
+{
+	handle_move(&to_foreign(conn)->handle, pool ? pool->handle.loop : NULL);
+	if (pool)
+		take_hooks(to_foreign(conn), pool);
+}
+
 static const struct conn_ops foreign_conn_ops = {
 	.connect = start_connect,
 	.stage = opening_stage,
@@ -214,6 +241,9 @@ static const struct conn_ops foreign_conn_ops = {
 	.overdue = report_overdue,
 	.answer_fin = answer_fin,
 	.close = close_conn,
+	.is_movable = is_movable,
+	.is_at_rest = is_at_rest,
+	.move = move,
 };
 
 static void foreign_stop(struct handle *handle)
@@ -253,8 +283,7 @@ struct conn *foreign_conn_new(const struct pool_base *pool)
 	if (!foreign)
 		return NULL;
 	foreign->conn.ops = &foreign_conn_ops;
-	foreign->hooks = pool->conn_hooks;
-	foreign->ctx = pool->opts.ctx;
+	take_hooks(foreign, pool);
 	foreign->fd = -1;
 	foreign->poll = (struct io){ .kind = IO_POLL, .events = POLLIN | POLLRDHUP };
 	task_init(&foreign->poll.task, polled);

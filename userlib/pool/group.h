@@ -15,6 +15,7 @@
 #include "loop/op.h"
 #include "pool/backend.h"
 #include "pool/finwatcher.h"
+#include "pool/share.h"
 #include "pool/slots.h"
 
 /* The part of a pool that all its groups share. */
@@ -26,6 +27,8 @@ struct pool_base {
 	struct slots slots;
 	struct op *drain;	       /* The fin_pool_drain() in progress, if any. */
 	struct finwatcher *finwatcher; /* NULL unless the finwatch kernel module is in use. */
+	struct fin_pool_share *share;  /* NULL unless it shares its limits, and is a member. */
+	struct pool_member member;
 };
 
 /* A waiter is queued by op.io.task.link. Aborting its operation takes it off the queue. */
@@ -67,6 +70,7 @@ struct conn_group {
 	size_t refs; /* Each connection, each waiter and each fin_route_hold() has one. */
 	struct slots slots;
 	struct wait_queue waiters;
+	struct route_member member;
 
 	struct list backends;
 	uint32_t nr_listed; /* It is never 0. */
@@ -126,6 +130,11 @@ static inline void waiter_refuse(struct waiter *waiter, const struct refusal *re
 	if (waiter->message)
 		memcpy(waiter->message, refusal->message, sizeof(refusal->message));
 	op_abort(&waiter->op, refusal->error);
+}
+
+static inline struct conn_group *member_group(const struct route_member *member)
+{
+	return container_of(member, struct conn_group, member);
 }
 
 static inline struct fin_loop *group_loop(const struct conn_group *group)

@@ -29,12 +29,6 @@ static uint64_t backoff(const struct health *health, uint64_t first_ns, uint64_t
 	return min_time(first_ns << min_size(health->failures, MAX_DOUBLINGS), last_ns);
 }
 
-static void delay_reconnect(struct health *health)
-{
-	health->reconnect_ns = fin_now() +
-			       backoff(health, FIRST_RECONNECT_DELAY_NS, LAST_RECONNECT_DELAY_NS);
-}
-
 /* Idle connections are held back while their backend is left out, so they have to be checked. */
 static void set_failures(struct backend *backend, uint32_t failures)
 {
@@ -65,7 +59,9 @@ static void note_failure(struct backend *backend, uint64_t began_ns, bool was_re
 /* A connect is taking so long that the backend may be dropping it. */
 void backend_note_slow(struct backend *backend, uint64_t began_ns)
 {
+	backend_lock(backend);
 	note_failure(backend, began_ns, false);
+	backend_unlock(backend);
 }
 
 /* A connection could not be opened. */
@@ -73,33 +69,44 @@ void backend_note_refusal(struct backend *backend, uint64_t began_ns, const stru
 {
 	struct health *health = &backend->health;
 
+	backend_lock(backend);
 	note_failure(backend, began_ns, false);
 	health->refused_ns = health->suspected_ns;
 	health->refusal = *refusal;
 	health->refusals += health->refusals < REFUSALS_TO_BE_DOWN;
-	delay_reconnect(health);
+	health->reconnect_ns = health->refused_ns +
+			       backoff(health, FIRST_RECONNECT_DELAY_NS, LAST_RECONNECT_DELAY_NS);
+	backend_unlock(backend);
 }
 
 /* The holder of a lease has reported a failure. */
 void backend_note_report(struct backend *backend, uint64_t began_ns)
 {
+	backend_lock(backend);
 	note_failure(backend, began_ns, true);
+	backend_unlock(backend);
 }
 
 void backend_note_opened(struct backend *backend)
 {
+	backend_lock(backend);
 	backend->health.refusals = 0;
 	if (backend->health.failures && !backend->health.was_reported)
 		set_failures(backend, 0);
+	backend_unlock(backend);
 }
 
 /* A lease has ended, and its holder has reported nothing. */
 void backend_note_served(struct backend *backend, uint64_t began_ns)
 {
-	if (!backend->health.failures || began_ns <= backend->health.changed_ns)
+	if (!backend->health.failures)
 		return;
-	backend->health.is_silent = false;
-	set_failures(backend, 0);
+	backend_lock(backend);
+	if (backend->health.failures && began_ns > backend->health.changed_ns) {
+		backend->health.is_silent = false;
+		set_failures(backend, 0);
+	}
+	backend_unlock(backend);
 }
 
 /* Whether an acquire that began at @since_ns has another backend left that may not be slow. */
@@ -164,11 +171,20 @@ bool backend_is_due_for_trial(const struct backend *backend)
 	       fin_now() >= backend->health.retry_ns;
 }
 
+static void set_silent(struct backend *backend, bool is_silent)
+{
+	if (backend->health.is_silent == is_silent)
+		return;
+	backend_lock(backend);
+	backend->health.is_silent = is_silent;
+	backend_unlock(backend);
+}
+
 /* The backend has not answered a request whose lease began in @turn. Returns whether it is failing. */
 bool backend_note_silence(struct backend *backend, uint64_t turn)
 {
 	if (backend->answered_turn < turn && ++backend->silences >= SILENCES_TO_FAIL)
-		backend->health.is_silent = true;
+		set_silent(backend, true);
 	return backend->health.is_silent;
 }
 
@@ -176,7 +192,7 @@ void backend_note_answer(struct backend *backend)
 {
 	backend->answered_turn = backend_group(backend)->turns;
 	backend->silences = 0;
-	backend->health.is_silent = false;
+	set_silent(backend, false);
 }
 
 bool backends_are_down(const struct conn_group *group)
@@ -189,8 +205,8 @@ bool backends_are_down(const struct conn_group *group)
 	return true;
 }
 
-/* The route is down. Returns the backend for a trial that the caller starts now, or NULL. */
-struct backend *backends_begin_trial(const struct conn_group *group)
+/* The route is down. Returns the backend whose trial is due, or NULL. */
+struct backend *backend_for_trial(const struct conn_group *group)
 {
 	struct backend *first = NULL;
 
@@ -199,8 +215,5 @@ struct backend *backends_begin_trial(const struct conn_group *group)
 		    (!first || backend->health.reconnect_ns < first->health.reconnect_ns))
 			first = backend;
 	}
-	if (!first || fin_now() < first->health.reconnect_ns)
-		return NULL;
-	delay_reconnect(&first->health);
-	return first;
+	return first && first->health.reconnect_ns <= fin_now() ? first : NULL;
 }

@@ -91,6 +91,22 @@ void keepalive_start(struct keepalive *keepalive, struct fin_loop *loop, int fd,
 	alarm_start(loop, &keepalive->alarm, idle_ns);
 }
 
+/* The connection leaves its loop if @loop is NULL, and otherwise joins that one. */
+void keepalive_move(struct keepalive *keepalive, struct fin_loop *loop)
+{
+	if (!keepalive->idle_ns)
+		return;
+	if (loop) {
+		alarm_set(loop, &keepalive->alarm, keepalive->moved_due_ns);
+	} else {
+		keepalive->moved_due_ns = alarm_is_set(&keepalive->alarm) ?
+						  keepalive->alarm.due_ns :
+						  FIN_NEVER;
+		alarm_stop(keepalive->loop, &keepalive->alarm);
+	}
+	keepalive->loop = loop;
+}
+
 /* Call this before the socket is closed. A zeroed struct has nothing to stop. */
 void keepalive_stop(struct keepalive *keepalive)
 {

@@ -18,6 +18,7 @@ struct keepalive {
 	void (*timed_out)(struct keepalive *keepalive);
 	uint64_t idle_ns;
 	uint64_t suspected_ns; /* The time of the last check if the peer owed an answer, or 0. */
+	uint64_t moved_due_ns; /* The alarm's time, while it is between two loops. */
 	uint64_t cookie;       /* The library that owns a foreign socket may have closed it. */
 	int fd;
 	bool backoff_limited;
@@ -25,6 +26,7 @@ struct keepalive {
 
 void keepalive_start(struct keepalive *keepalive, struct fin_loop *loop, int fd, uint64_t idle_ns,
 		     void (*timed_out)(struct keepalive *keepalive));
+void keepalive_move(struct keepalive *keepalive, struct fin_loop *loop);
 void keepalive_stop(struct keepalive *keepalive);
 
 #endif

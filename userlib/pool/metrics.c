@@ -64,7 +64,8 @@ static struct fin_pool_stats stats_of(const struct slots *slots)
 	stats.available = count[CONN_IDLE];
 	stats.held_back = count[CONN_HELD_BACK] + count[CONN_RESERVED] +
 			  count[CONN_RESERVED_PROBING] + count[CONN_RESERVED_PARTIAL] +
-			  count[CONN_PROBING] + count[CONN_READING] + count[CONN_PARTIAL];
+			  count[CONN_PROBING] + count[CONN_READING] + count[CONN_PARTIAL] +
+			  count[CONN_MOVING];
 	stats.connecting = count[CONN_OPENING] + count[CONN_ORPHANED];
 	stats.learned_timeout_ns = FIN_NEVER;
 	return stats;

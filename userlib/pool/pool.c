@@ -83,6 +83,8 @@ static void pool_stop(struct handle *handle)
 	}
 	task_unqueue(&pool->serve);
 	alarm_stop(handle->loop, &pool->retry_eviction);
+	if (pool->base.share)
+		handover_stop(&pool->base);
 	routes_stop(pool);
 	for (int state = 0; state < CONN_CLOSED; state++)
 		remove_all(pool, state);
@@ -97,6 +99,8 @@ static void pool_destroy(struct handle *handle)
 	if (pool->base.finwatcher)
 		finwatcher_close(pool->base.finwatcher);
 	routes_free(pool);
+	if (pool->base.share)
+		share_remove_pool(&pool->base.member);
 	metric_history_put(pool->history);
 }
 
@@ -116,11 +120,13 @@ static int read_opts(struct fin_pool_opts *opts, const struct fin_pool_opts *use
 	if (opts->watcher > FIN_WATCHER_POLL ||
 	    (opts->flags & ~(FIN_POOL_OLDEST_FIRST | FIN_POOL_NO_LEARNING)))
 		return -EINVAL;
+	if (opts->share && (opts->max_total || opts->max_per_route))
+		return -EINVAL;
 	if (from_env < 0)
 		return -FIN_EWATCHER;
 	opts->watcher = opts->watcher ?: from_env;
-	opts->max_total = opts->max_total ?: 400;
-	opts->max_per_route = opts->max_per_route ?: 100;
+	opts->max_total = opts->max_total ?: DEFAULT_MAX_TOTAL;
+	opts->max_per_route = opts->max_per_route ?: DEFAULT_MAX_PER_ROUTE;
 	opts->max_waiters = opts->max_waiters ?: 65536;
 	opts->connect_timeout_ns = opts->connect_timeout_ns ?: FIN_SEC(10);
 	opts->acquire_timeout_ns = opts->acquire_timeout_ns ?: FIN_SEC(30);
@@ -142,6 +148,25 @@ static int read_conn_hooks(struct fin_conn_hooks *hooks, const struct fin_pool_o
 	if (!hooks->open || !hooks->close || (hooks->flags & ~(uint64_t)FIN_CONN_MOVABLE))
 		return -EINVAL;
 	return opts->prepare || opts->judge || opts->overdue || opts->connect ? -EINVAL : 0;
+}
+
+static int join_share(struct pool_base *pool)
+{
+	if (!pool->opts.share)
+		return 0;
+	/* A stream that arrives from another loop cannot be refused. */
+	return (pool->conn_hooks.open ? 0 : stream_prepare_loop(pool->handle.loop)) ?:
+		       handover_start(pool);
+}
+
+static int open_watcher(struct pool_base *pool)
+{
+	int err = 0;
+
+	if (pool->opts.watcher != FIN_WATCHER_POLL)
+		err = finwatcher_open(&pool->finwatcher, &pool->handle, pool->slots.stats.max,
+				      conn_watch_event);
+	return pool->opts.watcher == FIN_WATCHER_FINWATCH ? err : 0;
 }
 
 int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
@@ -168,15 +193,10 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 	task_init(&pool->serve, serve);
 
 	pool->history = metric_history_new();
-	if (!pool->history) {
-		handle_abandon(&pool->base.handle);
-		return -ENOMEM;
-	}
-	if (opts.watcher != FIN_WATCHER_POLL)
-		err = finwatcher_open(&pool->base.finwatcher, &pool->base.handle, opts.max_total,
-				      conn_watch_event);
-	if (err && opts.watcher == FIN_WATCHER_FINWATCH) {
-		metric_history_put(pool->history);
+	err = pool->history ? join_share(&pool->base) : -ENOMEM;
+	err = err ?: open_watcher(&pool->base);
+	if (err) {
+		pool_destroy(&pool->base.handle);
 		handle_abandon(&pool->base.handle);
 		return err;
 	}
@@ -216,6 +236,11 @@ void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max
 
 	if (loop_is_forked(pool_loop(pool)))
 		return;
+	if (base->share) {
+		share_set_limits(base->share, max_total, max_per_route);
+		handover_sync(base);
+		return;
+	}
 	base->slots.stats.max = max_total ?: base->slots.stats.max;
 	base->opts.max_per_route = max_per_route ?: base->opts.max_per_route;
 	routes_for_each(pool, apply_route_limit, NULL);
@@ -236,7 +261,12 @@ void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm)
 	group->warm = warm;
 	group->warm_delay_ns = 0;
 	alarm_stop(group_loop(group), &route->warm_up);
-	apply_route_limit(route, NULL);
+	if (group->member.route) {
+		share_set_route_limit(&group->member, max);
+		handover_sync(group->pool);
+	} else {
+		apply_route_limit(route, NULL);
+	}
 	if (had_limits)
 		group_put(group);
 }

@@ -11,12 +11,16 @@
  *   metrics.c                               statistics, and reports of them
  *   route.c                                 finding, creating and freeing routes
  *   acquire.c                               an acquire, and who gets a connection
+ *   handover.c                              passing connections between loops
  *   unread.c                                whether a request crossed a close
  *   stream_conn.c, foreign_conn.c           the two kinds of connection
  *   lookup.c                                the addresses of a name
  *   conn.c                                  the life of any connection
  *   backend.c                               which backend a route uses
  *   health.c                                which of them are failing
+ *   share.c, shared_backend.c               limits and knowledge that pools share
+ *   arbiter.c                               who gets a shared slot
+ *   eviction.c                              how often a route may close another's connection
  *   estimate.c, keepalive.c, finwatcher.c   a peer's timeout, its silence and its FIN
  *   metric_family.c                         Prometheus text
  */
@@ -49,14 +53,6 @@ struct fin_route {
 	const char *key;
 	size_t nr_endpoints;
 	struct endpoint endpoints[];
-};
-
-/* Two token buckets, each kept as the time when it will be full again. Zeroed ones are full. */
-struct eviction_budget {
-	/* Every eviction takes from this, and time and reuses refill it. */
-	uint64_t full_ns;
-	/* One with no wait takes from this too, and only time refills it. */
-	uint64_t prompt_full_ns;
 };
 
 struct fin_pool {

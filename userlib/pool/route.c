@@ -157,6 +157,8 @@ static void free_route(struct fin_route *route, void *arg)
 	if (route->destroy_owner_state)
 		route->destroy_owner_state(route->owner_state);
 	backends_free(&route->group);
+	if (route->group.member.route)
+		share_remove_route(&route->group.member);
 	free(route);
 }
 
@@ -205,7 +207,7 @@ static void init_endpoints(struct fin_route *route, const char *entries)
 		struct target parts;
 
 		target_parse(&parts, entries);
-		endpoint_init(&route->endpoints[i], &route->group, entries, &parts.addr);
+		endpoint_init(&route->endpoints[i], &route->group, i, entries, &parts.addr);
 	}
 }
 
@@ -223,6 +225,11 @@ static struct fin_route *create(struct fin_pool *pool, uint64_t hash,
 		return NULL;
 	}
 	conn_group_init(&route->group, &pool->base, &route_ops);
+	if (pool->base.share && share_add_route(&route->group, target, key)) {
+		hash_table_remove(&pool->routes, &route->in_table);
+		free(route);
+		return NULL;
+	}
 	alarm_init(&route->warm_up, route_warm_up);
 	route->nr_endpoints = list->count;
 	texts = (char *)&route->endpoints[list->count];
@@ -243,6 +250,9 @@ int fin_pool_route(struct fin_pool *pool, struct fin_route **result, const char 
 
 	if (err)
 		return err;
+	/* A thread that the fork has left behind may hold the share's lock. */
+	if (pool->base.share && loop_is_forked(pool_loop(pool)))
+		return -FIN_EFORKED;
 	key = key ?: "";
 	target_list_join(&list, plain);
 	hash = hash_add(hash_add(HASH_START, plain), key);
@@ -261,7 +271,8 @@ struct fin_route *fin_route_hold(struct fin_route *route)
 
 void fin_route_put(struct fin_route *route)
 {
-	group_put(&route->group);
+	if (!loop_is_forked(group_loop(&route->group)))
+		group_put(&route->group);
 }
 
 struct fin_route *fin_pool_route_of(const struct fin_stream *stream)

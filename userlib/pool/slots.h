@@ -11,6 +11,9 @@
 #include "pool/conn_state.h"
 #include "util/list.h"
 
+#define DEFAULT_MAX_TOTAL     400
+#define DEFAULT_MAX_PER_ROUTE 100
+
 struct slots {
 	uint32_t used;
 	uint32_t reserved; /* Those of the used that count against no limit. */
@@ -39,6 +42,12 @@ static inline void slots_remove(struct slots *slots, enum conn_state state, stru
 	slots->used -= state != CONN_DEAD;
 	slots->count[state]--;
 	list_remove(link);
+}
+
+/* Whether another lease may wait for a late answer. The rest of a limit is for those on time. */
+static inline bool late_fits(uint32_t late, uint64_t max)
+{
+	return late < max / 2;
 }
 
 /* The connections that acquires share. */

@@ -523,6 +523,24 @@ static void stream_destroyed(struct stream_owner *owner)
 	free(sc);
 }
 
+static bool is_movable(const struct conn *conn)
+{
+	return stream_is_movable(to_stream_conn(conn)->stream);
+}
+
+static bool is_at_rest(const struct conn *conn)
+{
+	return stream_is_at_rest(to_stream_conn(conn)->stream);
+}
+
+static void move(struct conn *conn, const struct pool_base *pool)
+{
+	struct stream_conn *sc = to_stream_conn(conn);
+
+	sc->loop = pool ? pool->handle.loop : NULL;
+	stream_move(sc->stream, sc->loop);
+}
+
 static const struct conn_ops stream_conn_ops = {
 	.connect = connect_in_turn,
 	.stage = opening_stage,
@@ -534,6 +552,9 @@ static const struct conn_ops stream_conn_ops = {
 	.overdue = report_overdue,
 	.answer_fin = answer_fin,
 	.close = close_conn,
+	.is_movable = is_movable,
+	.is_at_rest = is_at_rest,
+	.move = move,
 };
 
 static const struct stream_owner_ops stream_conn_owner_ops = {

@@ -205,6 +205,7 @@ static const struct fin_filter_ops tls_ops = {
 	.shutdown = tls_shutdown,
 	.has_input = tls_has_input,
 	.close = tls_close,
+	.flags = FIN_FILTER_MOVABLE,
 };
 
 /* An address is never sent as SNI, and a name goes without its final dot (RFC 6066). */

@@ -13,6 +13,15 @@
 /* The body must not remove @pos. */
 #define list_for_each(pos, head) for ((pos) = (head)->next; (pos) != (head); (pos) = (pos)->next)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+/* The body may remove @pos from the list. */
+#define list_for_each_entry(type, pos, head, link)                            \
+	for (type *pos = container_of((head)->next, type, link), *pos##_next; \
+	     &pos->link != (head) &&                                          \
+	     (pos##_next = container_of(pos->link.next, type, link), true);   \
+	     pos = pos##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 struct list {
 	struct list *next;
 	struct list *prev;

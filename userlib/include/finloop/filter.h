@@ -22,6 +22,8 @@ struct fin_filter;
  * @shutdown: pass on whatever ends the output, and return 0 or an error. May be NULL.
  * @has_input: whether the filter holds input that @read has not returned. May be NULL for never.
  * @close: the stream is gone: free the filter's state, and call nothing on it. May be NULL.
+ * @flags: FIN_FILTER_MOVABLE, if its state refers to neither its loop nor its thread. Otherwise pools
+ *	that share their limits close its stream where they would move it to another loop.
  *
  * None of them may block, or call the fin_stream functions. The first three return -EAGAIN when
  * the layer below has, and only then; they are called again, with the same bytes to write, once
@@ -35,7 +37,10 @@ struct fin_filter_ops {
 	int (*shutdown)(void *ctx, struct fin_filter *filter);
 	bool (*has_input)(void *ctx);
 	void (*close)(void *ctx);
+	uint64_t flags;
 };
+
+#define FIN_FILTER_MOVABLE 0x1U
 
 /**
  * fin_filter_push() - Put a filter on an open stream, above any that it has.

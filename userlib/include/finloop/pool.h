@@ -10,6 +10,7 @@ extern "C" {
 #endif
 
 struct fin_pool;
+struct fin_pool_share;
 struct fin_route;
 struct fin_conn_hooks;
 struct fin_connect_opts;
@@ -66,6 +67,8 @@ enum fin_verdict {
  *	hooks for streams must then be NULL, and so must @connect.
  * @connect: what to do to each socket before it connects, as in socket.h; copied
  * @late_timeout_ns: the time that fin_pool_await_late() gives; FIN_NEVER gives none (250 ms)
+ * @share: limits that it shares with other pools, in place of @max_total and @max_per_route, which
+ *	must then be 0
  */
 struct fin_pool_opts {
 	size_t size;
@@ -88,10 +91,31 @@ struct fin_pool_opts {
 	const struct fin_conn_hooks *conn_hooks;
 	const struct fin_connect_opts *connect;
 	uint64_t late_timeout_ns;
+	struct fin_pool_share *share;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
 #define FIN_POOL_NO_LEARNING  0x2U /* do not learn the peer's idle timeout */
+
+/**
+ * fin_pool_share_new() - Create limits for several pools together, such as one on each loop of a group.
+ * @share: receives them, for the @share of &struct fin_pool_opts. Any thread may use it.
+ * @max_total: as in &struct fin_pool_opts, for all the pools together; 0 gives the default
+ * @max_per_route: the same, for their routes that have one target and key
+ *
+ * Any of the pools can use the whole of a limit. At a limit, an idle connection moves to the loop that
+ * waits for one, with its TLS and its state, so the pools must prepare their connections alike. What
+ * one of them learns of a backend's timeout and health, all know.
+ *
+ * Return: 0 or -ENOMEM.
+ */
+int fin_pool_share_new(struct fin_pool_share **share, uint32_t max_total, uint32_t max_per_route);
+
+/**
+ * fin_pool_share_free() - Give a share up. It lasts for as long as its pools do.
+ * @share: the share, or NULL
+ */
+void fin_pool_share_free(struct fin_pool_share *share);
 
 /**
  * fin_pool_new() - Create a pool, which is a handle. Its idle connections keep no loop alive.
@@ -130,6 +154,8 @@ const char *fin_pool_watcher(const struct fin_pool *pool);
  * @pool: the pool
  * @max_total: as in &struct fin_pool_opts; 0 leaves it
  * @max_per_route: the same
+ *
+ * If the pool has a share, this changes the share's limits.
  */
 void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max_per_route);
 
@@ -166,8 +192,8 @@ void fin_route_put(struct fin_route *route);
 /**
  * fin_route_set_limits() - Give a route limits of its own.
  * @route: the route
- * @max: most connections, or 0 for the pool's max_per_route
- * @warm: how many to keep open, leased or not, while there is room. If the peer refuses or closes
+ * @max: most connections, or 0 for the pool's max_per_route. It holds for all the pools of a share.
+ * @warm: how many this pool keeps open, leased or not, while there is room. If the peer refuses or closes
  *	them, the pool tries again after 100 ms, doubling up to 5 s.
  */
 void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm);
@@ -422,7 +448,8 @@ void fin_pool_retry_on_failure(struct fin_stream *stream);
 /**
  * fin_pool_set_state() - Attach the caller's state to a pooled connection, for all its leases.
  * @stream: the connection
- * @state: the state. An earlier one is the caller's again.
+ * @state: the state. An earlier one is the caller's again. If the pool has a share, it can move to
+ *	another loop with the idle connection, so it must not refer to its loop.
  * @destroy: gets it after the connection has closed; may be NULL
  */
 void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy);

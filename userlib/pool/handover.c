@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A loop's side of a share: see share.h. The sync task takes in the connections that have arrived,
+ * starts to give up those that were asked for, and publishes the routes that have changed. The send
+ * task passes a connection on once the loop has finished with its socket.
+ */
+#include "pool/conn.h"
+
+/* Ending a receive takes an iteration or two. After this many, something else holds the connection. */
+#define MAX_SEND_TRIES 8
+
+static struct pool_base *to_base(const struct pool_member *member)
+{
+	return container_of(member, struct pool_base, member);
+}
+
+static void take_slots(struct pool_member *pool)
+{
+	struct shared_slot *slot;
+
+	while ((slot = share_next_slot(pool))) {
+		struct conn *conn = container_of(slot, struct conn, slot);
+
+		if (!conn->group)
+			conn_arrive(conn, member_group(slot->member));
+		else
+			conn_give_up(conn);
+	}
+}
+
+/* The route is updated before it is published, and again for what it has read then. */
+static void sync_route(struct route_member *member)
+{
+	struct conn_group *group = member_group(member);
+	bool is_expecting;
+
+	group_get(group);
+	group->ops->changed(group);
+	is_expecting = share_publish(member);
+	group->ops->changed(group);
+	list_remove(&member->in_dirty);
+	if (member->is_held && !is_expecting) {
+		member->is_held = false;
+		group_put(group);
+	}
+	group_put(group);
+}
+
+void handover_sync(struct pool_base *base)
+{
+	struct pool_member *pool = &base->member;
+
+	if (base->handle.closing)
+		return;
+	take_slots(pool);
+	share_collect(base);
+	while (!list_empty(&pool->dirty))
+		sync_route(container_of(pool->dirty.next, struct route_member, in_dirty));
+	task_unqueue(&pool->sync);
+	if (base->slots.count[CONN_MOVING])
+		loop_queue(pool->loop, &pool->loop->immediates, &pool->send);
+}
+
+static void run_sync(struct task *task)
+{
+	handover_sync(to_base(container_of(task, struct pool_member, sync)));
+}
+
+/* A pool that closes while this is posted is held for it. */
+static void wake(struct task *task)
+{
+	struct pool_base *base = to_base(container_of(task, struct pool_member, wake));
+
+	share_note_woken(&base->member);
+	if (base->handle.closing)
+		handle_put(&base->handle);
+	else
+		handover_sync(base);
+}
+
+static void recheck(struct alarm *alarm)
+{
+	struct pool_member *pool = container_of(alarm, struct pool_member, recheck);
+
+	share_recheck(pool);
+	handover_sync(to_base(pool));
+}
+
+static void send_conn(struct conn *conn)
+{
+	struct conn_group *group = conn->group;
+
+	group_get(group);
+	conn_depart(conn);
+	share_send(&conn->slot);
+	/* It comes back here if nobody wants it any more, and its route must still exist then. */
+	take_slots(&group->pool->member);
+	group_put(group);
+}
+
+static void send_all(struct task *task)
+{
+	struct pool_member *pool = container_of(task, struct pool_member, send);
+	struct slots *slots = &to_base(pool)->slots;
+
+	/* An acquire may have found one asked for, and only the lock tells whether to send it. */
+	take_slots(pool);
+	for (uint32_t n = slots->count[CONN_MOVING]; n && slots->count[CONN_MOVING]; n--) {
+		struct conn *conn = conn_in_pool(slots->conns[CONN_MOVING].next);
+
+		list_move_to_end(&slots->conns[CONN_MOVING], &conn->in_pool);
+		if (conn->ops->is_at_rest(conn))
+			send_conn(conn);
+		else if (++conn->send_tries >= MAX_SEND_TRIES)
+			conn_close(conn, FIN_CLOSED_ROOM);
+	}
+	if (slots->count[CONN_MOVING])
+		loop_queue(pool->loop, &pool->loop->immediates, task);
+}
+
+/* Other loops post to the pool only once it has a route. */
+int handover_start(struct pool_base *base)
+{
+	int err = share_add_pool(base);
+
+	task_init(&base->member.wake, wake);
+	task_init(&base->member.sync, run_sync);
+	task_init(&base->member.send, send_all);
+	alarm_init(&base->member.recheck, recheck);
+	return err;
+}
+
+/* The pool is closing. Connections that were on their way here join it, to be closed with the rest. */
+void handover_stop(struct pool_base *base)
+{
+	struct pool_member *pool = &base->member;
+
+	if (share_close_pool(pool))
+		handle_hold(&base->handle);
+	take_slots(pool);
+	task_unqueue(&pool->sync);
+	task_unqueue(&pool->send);
+	alarm_stop(pool->loop, &pool->recheck);
+}
