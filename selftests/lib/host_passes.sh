@@ -4,7 +4,7 @@
 # The part of run.sh that runs tests on this machine.
 
 # What has threads, for TSan.
-THREADED=(thread:% process:% loop:random_test log:{log,fault}_test
+THREADED=(thread:% process:% pool:share_race_test loop:random_test log:{log,fault}_test
 	fs:{batch,copy,device,file,parity,ring_tier,tier,whole_file}_test
 	monitor:mirror_test dns:name_test kmod:watchset_test pool:metrics_test uv:{bypass,loop,order,request,write}_test
 	examples:network_test.sh cli:{process,reload}_test.sh)
