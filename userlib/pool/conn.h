@@ -87,12 +87,10 @@ struct conn {
 #define conn_count(conn, member, n) \
 	((conn)->backend->slots.stats.member += (n), group_count((conn)->group, member, n))
 
-void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
-
-/* Opening. */
+/* opening.c */
 void conn_start_clock(struct conn *conn);
 void conn_start(struct conn *conn, struct backend *backend);
-void conn_move(struct conn *conn, struct backend *backend);
+void conn_change_backend(struct conn *conn, struct backend *backend);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
 void conn_orphan(struct conn *conn);
 void conn_fail_for(struct conn *conn, int error, struct waiter *waiter);
@@ -102,37 +100,46 @@ void conn_set_up_tcp(struct conn *conn, int fd, void (*timed_out)(struct keepali
 void conn_watch(struct conn *conn, int fd);
 bool conn_is_usable(const struct conn *conn);
 void conn_opened(struct conn *conn);
+void conn_closed_by_user(struct conn *conn);
 
-/* A lease. */
+/* lease.c */
 void *conn_begin_lease(struct conn *conn, char *label);
-void conn_report_failure(struct conn *conn);
 void conn_note_answer(struct conn *conn);
 void conn_note_silence(struct conn *conn);
 uint64_t conn_await_late(struct conn *conn);
-void conn_set_reserved(struct conn *conn, bool is_reserved);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
 
-/* While it is idle. */
+/* idle.c */
+void conn_return(struct conn *conn, uint64_t now_ns);
 void conn_become_idle(struct conn *conn);
 void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns);
 void conn_watch_event(struct fin_watch *watch, uint64_t time_ns);
 void conn_input_incomplete(struct conn *conn);
 void conn_input_consumed(struct conn *conn);
+void conn_begin_move(struct conn *conn);
 bool conn_try_take(struct conn *conn);
 bool conn_try_take_reserved(struct conn *conn);
 void conn_evict(struct conn *conn, const struct conn_group *group);
+void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
 
-/* Between the loops of a share. */
-void conn_give_up(struct conn *conn);
-void conn_depart(struct conn *conn);
-void conn_arrive(struct conn *conn, struct conn_group *group);
-
-/* Closing. */
+/* conn.c */
+void conn_set_state(struct conn *conn, enum conn_state state);
+void conn_free_slot(struct conn *conn);
+void conn_stop_watching(struct conn *conn);
+void conn_teach(struct conn *conn,
+		void (*note)(struct estimate *, const struct idle_period *, uint64_t),
+		uint64_t when_ns);
+bool conn_is_forbidden(struct conn *conn, uint64_t now_ns, uint64_t *until_ns);
+void conn_report_failure(struct conn *conn);
+void conn_note_served(struct conn *conn);
+void conn_set_reserved(struct conn *conn, bool is_reserved);
+void conn_set_late(struct conn *conn, bool is_late);
+void conn_leave_backend(struct conn *conn);
+void conn_leave_group(struct conn *conn);
 void conn_give_up_slot(struct conn *conn, uint32_t flags);
 void conn_detach(struct conn *conn, enum fin_close_reason reason);
 void conn_close(struct conn *conn, enum fin_close_reason reason);
 void conn_reap(struct conn *conn, uint32_t flags, uint64_t when_ns);
-void conn_closed_by_user(struct conn *conn);
 
 /* lookup.c */
 int lookup_and_connect(struct conn *conn);
@@ -162,6 +169,22 @@ static inline bool conn_is_opening(const struct conn *conn)
 static inline bool conn_is_held(const struct conn *conn)
 {
 	return conn->state == CONN_LEASED || conn->state == CONN_DEAD;
+}
+
+/* Whether the pool takes reports from the connection's holder. */
+static inline bool conn_has_holder(const struct conn *conn)
+{
+	return conn_is_held(conn) && !loop_is_forked(group_loop(conn->group));
+}
+
+static inline void conn_set_timer(struct conn *conn, uint64_t due_ns)
+{
+	alarm_set(group_loop(conn->group), &conn->timer, due_ns);
+}
+
+static inline bool conn_uses_finwatch(const struct conn *conn)
+{
+	return conn->watch.word;
 }
 
 static inline bool conn_is_left_out(const struct conn *conn)

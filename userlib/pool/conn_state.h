@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The states of a pooled connection. Only conn.c changes them.
+ * The states of a pooled connection. Only conn_set_state() changes them.
  *
  *             slow, and no acquire waits
  *   OPENING -----------------------------> ORPHANED

@@ -14,6 +14,57 @@ static struct pool_base *to_base(const struct pool_member *member)
 	return container_of(member, struct pool_base, member);
 }
 
+/* Another loop has asked for the connection's slot. */
+static void give_up(struct conn *conn)
+{
+	if (conn->state == CONN_LEASED) {
+		/* It waits for a late answer, and its time is up. */
+		conn->ops->answer_fin(conn);
+		conn_give_up_slot(conn, 0);
+	} else if (conn->slot.must_close || slot_is_revoked(&conn->slot) ||
+		   (conn->state != CONN_IDLE && conn->state != CONN_HELD_BACK &&
+		    conn->state != CONN_MOVING) ||
+		   !conn->ops->is_movable(conn)) {
+		conn_close(conn, FIN_CLOSED_ROOM);
+	} else if (conn->state != CONN_MOVING) {
+		conn_begin_move(conn);
+	}
+}
+
+/* The connection is at rest. It keeps its slot, and belongs to no loop until it arrives. */
+static void depart(struct conn *conn)
+{
+	conn_stop_watching(conn);
+	keepalive_move(&conn->keepalive, NULL);
+	block_put(&group_loop(conn->group)->blocks, conn->lease.label);
+	conn->lease.label = NULL;
+	conn->slot.endpoint = conn->backend->endpoint->index;
+	conn->slot.addr = conn->backend->addr;
+	conn->ops->move(conn, NULL);
+	conn_set_state(conn, CONN_CLOSED);
+	conn_leave_group(conn);
+}
+
+static void arrive(struct conn *conn, struct conn_group *group)
+{
+	struct backend *backend = backend_find(group, conn->slot.endpoint, &conn->slot.addr);
+
+	group_get(group);
+	conn->group = group;
+	/* Without memory for its backend it is closed, and any other will do for that. */
+	conn->backend = backend ?: backend_at(group, group->backends.next);
+	conn->ops->move(conn, group->pool);
+	keepalive_move(&conn->keepalive, group_loop(group));
+	conn_count(conn, moved, 1);
+	conn_set_state(conn, CONN_MOVING);
+	if (!backend || group->pool->handle.closing) {
+		conn_close(conn, backend ? FIN_CLOSED_POOL : FIN_CLOSED_ROOM);
+		return;
+	}
+	conn_watch(conn, conn->slot.fd);
+	conn_return(conn, fin_now());
+}
+
 static void take_slots(struct pool_member *pool)
 {
 	struct shared_slot *slot;
@@ -22,9 +73,9 @@ static void take_slots(struct pool_member *pool)
 		struct conn *conn = container_of(slot, struct conn, slot);
 
 		if (!conn->group)
-			conn_arrive(conn, member_group(slot->member));
+			arrive(conn, member_group(slot->member));
 		else
-			conn_give_up(conn);
+			give_up(conn);
 	}
 }
 
@@ -91,7 +142,7 @@ static void send_conn(struct conn *conn)
 	struct conn_group *group = conn->group;
 
 	group_get(group);
-	conn_depart(conn);
+	depart(conn);
 	share_send(&conn->slot);
 	/* It comes back here if nobody wants it any more, and its route must still exist then. */
 	take_slots(&group->pool->member);

@@ -51,7 +51,7 @@ static void resume_all(struct endpoint *endpoint, int error)
 		int err = error;
 
 		if (!conn->backend->is_listed)
-			conn_move(conn, backend_to_open(endpoint->group, endpoint));
+			conn_change_backend(conn, backend_to_open(endpoint->group, endpoint));
 		if (endpoint_has_address(endpoint)) {
 			list_remove(&conn->in_lookup);
 			conn_start_clock(conn);

@@ -15,7 +15,9 @@
  *   unread.c                                whether a request crossed a close
  *   stream_conn.c, foreign_conn.c           the two kinds of connection
  *   lookup.c                                the addresses of a name
- *   conn.c                                  the life of any connection
+ *   opening.c                               any connection until it has opened,
+ *   lease.c, idle.c                         and after that
+ *   conn.c                                  its state, and its close
  *   backend.c                               which backend a route uses
  *   health.c                                which of them are failing
  *   share.c, shared_backend.c               limits and knowledge that pools share
