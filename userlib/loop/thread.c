@@ -9,6 +9,7 @@
 #include <finloop/thread.h>
 
 #include "loop/op.h"
+#include "loop/thread.h"
 #include "util/options.h"
 #include "util/thread.h"
 
@@ -73,8 +74,8 @@ struct post {
 	void *ctx;
 };
 
-/* From any thread. */
-static int loop_post(struct fin_loop *loop, struct task *task)
+/* From any thread. Returns 0, -FIN_ECLOSED or -FIN_EFORKED. */
+int loop_post(struct fin_loop *loop, struct task *task)
 {
 	if (loop_is_forked(loop))
 		return -FIN_EFORKED;
@@ -106,7 +107,8 @@ int fin_post(struct fin_loop *loop, fin_cb cb, void *ctx)
 
 struct member {
 	struct fin_group *group;
-	struct fin_loop *loop; /* NULL before it runs, and once it is closing */
+	struct fin_loop *loop;	     /* NULL before it runs, and once it is closing */
+	const struct fin_loop *made; /* the same, but it stays while the loop closes */
 	pthread_t thread;
 	struct task stop; /* made in advance, so that stopping cannot fail */
 	int error;
@@ -117,8 +119,11 @@ struct fin_group {
 	void *ctx;
 	sem_t started;
 	unsigned int nr_threads;
-	pthread_mutex_t lock; /* guards stopping, and each member's loop against other threads */
+	/* It guards stopping and state, and each member's loop against other threads. */
+	pthread_mutex_t lock;
 	bool stopping;
+	const struct group_state_type *state_type;
+	void *state;
 	struct member members[];
 };
 
@@ -151,6 +156,38 @@ static void publish(struct member *member, struct fin_loop *loop)
 	pthread_mutex_unlock(&member->group->lock);
 }
 
+/* The member whose thread this is. */
+static _Thread_local struct member *this_member;
+
+/* The group that made @loop, or NULL. Only the loop's thread may ask. */
+struct fin_group *loop_group(const struct fin_loop *loop, unsigned int *index)
+{
+	if (!this_member || this_member->made != loop)
+		return NULL;
+	*index = index_of(this_member);
+	return this_member->group;
+}
+
+/* On a group's thread, its loop; or NULL once that is closing. */
+struct fin_loop *group_running_loop(void)
+{
+	return this_member->loop;
+}
+
+/* The state, which the first call creates; or NULL if that fails. From any thread. */
+void *group_state(struct fin_group *group, const struct group_state_type *type)
+{
+	void *state;
+
+	pthread_mutex_lock(&group->lock);
+	assert(!group->state_type || group->state_type == type);
+	group->state_type = type;
+	group->state = group->state ?: type->create(group);
+	state = group->state;
+	pthread_mutex_unlock(&group->lock);
+	return state;
+}
+
 static void *run_member(void *arg)
 {
 	struct member *member = arg;
@@ -159,6 +196,8 @@ static void *run_member(void *arg)
 	int err = fin_loop_new(&loop, group->opts.loop);
 
 	if (!err) {
+		this_member = member;
+		member->made = loop;
 		fin_loop_ref(loop);
 		publish(member, loop);
 		err = group->opts.start(group->ctx, loop, index_of(member));
@@ -170,6 +209,7 @@ static void *run_member(void *arg)
 		err = fin_loop_run(loop, FIN_RUN_DEFAULT);
 	publish(member, NULL);
 	fin_loop_close(loop);
+	this_member = NULL;
 	return err < 0 ? (void *)(intptr_t)err : NULL; /* NOLINT(performance-no-int-to-ptr) */
 }
 
@@ -258,6 +298,8 @@ int fin_group_join(struct fin_group *group)
 		pthread_join(group->members[i].thread, &result);
 		err = err ?: (int)(intptr_t)result;
 	}
+	if (group->state)
+		group->state_type->destroy(group->state);
 	sem_destroy(&group->started);
 	pthread_mutex_destroy(&group->lock);
 	free(group);

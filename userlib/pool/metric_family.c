@@ -140,6 +140,15 @@ void stats_raise_counters(struct fin_pool_stats *stats, const struct fin_pool_st
 	combine(stats, floor, RAISE_COUNTERS);
 }
 
+/* Whether any counter is lower than it was. */
+bool stats_have_restarted(const struct fin_pool_stats *before, const struct fin_pool_stats *after)
+{
+	struct fin_pool_stats highest = *after;
+
+	stats_raise_counters(&highest, before);
+	return memcmp(&highest, after, sizeof(highest)) != 0;
+}
+
 /* The length of the well-formed UTF-8 character at @s, or 0. */
 static size_t utf8_len(const unsigned char *s)
 {
@@ -161,24 +170,48 @@ static size_t utf8_len(const unsigned char *s)
 	return len;
 }
 
-/* A label must be UTF-8, so any other byte is written as a hexadecimal escape. Returns its NUL. */
+/*
+ * Write the character at *@text to @out, move past it, and return the end of what was written. The
+ * text must be UTF-8, so any other byte becomes a hexadecimal escape.
+ */
+static char *escape(char *out, const char **text, bool is_quoted)
+{
+	const unsigned char *at = (const unsigned char *)*text;
+	size_t len = utf8_len(at);
+
+	*text += len ?: 1;
+	if (*at == '\n')
+		return stpcpy(out, "\\n");
+	if (*at == '\\' || (*at == '"' && is_quoted))
+		return out + sprintf(out, "\\%c", *at);
+	if (!len || *at < ' ')
+		return out + sprintf(out, "\\\\x%02x", *at);
+	return mempcpy(out, at, len);
+}
+
+/* Write name="value". Returns its NUL. */
 char *metric_label(char *out, const char *name, const char *value)
 {
 	out = stpcpy(stpcpy(out, name), "=\"");
-	for (const unsigned char *at = (const unsigned char *)value; *at;) {
-		size_t len = utf8_len(at);
-
-		if (*at == '\n')
-			out = stpcpy(out, "\\n");
-		else if (*at == '\\' || *at == '"')
-			out += sprintf(out, "\\%c", *at);
-		else if (!len || *at < ' ')
-			out += sprintf(out, "\\\\x%02x", *at);
-		else
-			out = mempcpy(out, at, len);
-		at += len ?: 1;
-	}
+	while (*value)
+		out = escape(out, &value, true);
 	return stpcpy(out, "\"");
+}
+
+void metric_print_header(FILE *out, const char *name, const char *help, const char *type)
+{
+	char escaped[METRIC_LABEL_MAX(1)];
+
+	fprintf(out, "# HELP %s ", name);
+	while (*help)
+		fwrite(escaped, 1, escape(escaped, &help, false) - escaped, out);
+	fprintf(out, "\n# TYPE %s %s\n", name, type);
+}
+
+/* End a line with a time. This avoids %f, whose decimal point depends on the locale. */
+void metric_print_seconds(FILE *out, uint64_t ns)
+{
+	fprintf(out, " %" PRIu64 ".%09" PRIu64 "\n", ns / FIN_SEC(1), ns % FIN_SEC(1));
 }
 
 static void print_count(FILE *out, const char *name, const char *labels, const void *value)
@@ -186,12 +219,11 @@ static void print_count(FILE *out, const char *name, const char *labels, const v
 	fprintf(out, "%s{%s} %" PRIu64 "\n", name, labels, *(const uint64_t *)value);
 }
 
-/* This avoids %f, whose decimal point depends on the locale. */
 static void print_seconds(FILE *out, const char *name, const char *suffix, const char *labels,
 			  uint64_t ns)
 {
-	fprintf(out, "%s%s{%s} %" PRIu64 ".%09" PRIu64 "\n", name, suffix, labels, ns / FIN_SEC(1),
-		ns % FIN_SEC(1));
+	fprintf(out, "%s%s{%s}", name, suffix, labels);
+	metric_print_seconds(out, ns);
 }
 
 static void print_timeout(FILE *out, const char *name, const char *labels, const void *value)
@@ -257,8 +289,7 @@ void metric_rows_print(FILE *out, enum row_kind kind, struct metric_row *const *
 		if (kind == ROW_BACKEND && (!count || !backends_have(family)))
 			continue;
 		snprintf(name, sizeof(name), "finloop_pool_%s%s", prefixes[kind], family->name);
-		fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, family->help, name,
-			types[family->prometheus_type]);
+		metric_print_header(out, name, family->help, types[family->prometheus_type]);
 		for (size_t i = 0; i < count; i++)
 			printers[family->type](out, name, rows[i]->labels,
 					       (const char *)&rows[i]->stats + family->offset);

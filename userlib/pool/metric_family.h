@@ -20,6 +20,8 @@ enum row_kind {
 struct metric_row {
 	struct hash_node node;
 	struct fin_pool_stats stats;
+	const void **shares; /* The shared limits that stats.max has counted. */
+	size_t nr_shares;
 	char labels[];
 };
 
@@ -27,11 +29,14 @@ struct metric_row {
 #define METRIC_LABEL_MAX(len) (5 * (len) + sizeof("=\"\""))
 
 char *metric_label(char *out, const char *name, const char *value);
+void metric_print_header(FILE *out, const char *name, const char *help, const char *type);
+void metric_print_seconds(FILE *out, uint64_t ns);
 
 void stats_add(struct fin_pool_stats *sum, const struct fin_pool_stats *part);
 void stats_subtract_counters(struct fin_pool_stats *rest, const struct fin_pool_stats *part);
 void stats_copy_counters(struct fin_pool_stats *to, const struct fin_pool_stats *from);
 void stats_raise_counters(struct fin_pool_stats *stats, const struct fin_pool_stats *floor);
+bool stats_have_restarted(const struct fin_pool_stats *before, const struct fin_pool_stats *after);
 
 void metric_rows_print(FILE *out, enum row_kind kind, struct metric_row *const *rows, size_t count);
 

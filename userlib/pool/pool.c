@@ -4,6 +4,7 @@
  * while it runs, and its drain.
  */
 #include "pool/pool.h"
+#include "pool/metric_registry.h"
 #include "util/options.h"
 
 /* One call of fin_pool_drain(). It holds the pool's handle. */
@@ -98,10 +99,11 @@ static void pool_destroy(struct handle *handle)
 
 	if (pool->base.finwatcher)
 		finwatcher_close(pool->base.finwatcher);
+	if (pool->metrics)
+		pool_metrics_end(pool->metrics);
 	routes_free(pool);
 	if (pool->base.share)
 		share_remove_pool(&pool->base.member);
-	metric_history_put(pool->history);
 }
 
 static const struct handle_type pool_type = {
@@ -192,8 +194,8 @@ int fin_pool_new(struct fin_loop *loop, struct fin_pool **result,
 	slots_init(&pool->base.slots, opts.max_total);
 	task_init(&pool->serve, serve);
 
-	pool->history = metric_history_new();
-	err = pool->history ? join_share(&pool->base) : -ENOMEM;
+	pool->metrics = pool_metrics_start(loop, pool, opts.name);
+	err = pool->metrics ? join_share(&pool->base) : -ENOMEM;
 	err = err ?: open_watcher(&pool->base);
 	if (err) {
 		pool_destroy(&pool->base.handle);

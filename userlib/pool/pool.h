@@ -8,7 +8,8 @@
  * callback or a queued task.
  *
  *   pool.c                                  a pool's options, limits, drain and close
- *   metrics.c                               statistics, and reports of them
+ *   metric_*.c                              reports: see metric_registry.h
+ *   stats.c                                 statistics as a struct
  *   route.c                                 finding, creating and freeing routes
  *   acquire.c                               an acquire, and who gets a connection
  *   handover.c                              passing connections between loops
@@ -24,7 +25,6 @@
  *   arbiter.c                               who gets a shared slot
  *   eviction.c                              how often a route may close another's connection
  *   estimate.c, keepalive.c, finwatcher.c   a peer's timeout, its silence and its FIN
- *   metric_family.c                         Prometheus text
  */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
@@ -70,12 +70,8 @@ struct fin_pool {
 	struct alarm retry_eviction;
 	uint64_t arrivals; /* How many acquires there have been. */
 	struct task serve; /* It is queued while a route is ready, or the pool is draining. */
-	struct metric_history *history;
+	struct pool_metrics *metrics;
 };
-
-/* metrics.c */
-struct metric_history *metric_history_new(void);
-void metric_history_put(struct metric_history *history);
 
 /* route.c */
 void routes_for_each(const struct fin_pool *pool, void (*fn)(struct fin_route *route, void *arg),

@@ -22,7 +22,7 @@ static void note_failure(void *ctx, ssize_t result)
 
 static void count_lost(void *ctx, ssize_t nr_records)
 {
-	worker.counts.log_failures += nr_records;
+	fin_counter_add(worker.counts.log_failures, nr_records);
 }
 
 /* Mark the new file as private now, while it still has the log's name. */
@@ -196,7 +196,7 @@ static void log_request(const struct fin_http_summary *summary)
 
 void access_log_add(void *unused, const struct fin_http_summary *summary)
 {
-	worker.counts.responses[summary->status / 100]++;
+	fin_counter_add(worker.counts.responses[summary->status / 100], 1);
 	if (worker.log && summary->status != 101)
 		log_request(summary);
 }

@@ -63,6 +63,7 @@ static int start_proxy(unsigned int index)
 
 	pool.max_total = share(pool.max_total, index);
 	pool.max_per_route = share(pool.max_per_route, index);
+	pool.name = "proxy";
 	client.pool = &pool;
 	err = fin_http_client_new(worker.loop, &worker.client, &client);
 	if (err)
@@ -83,7 +84,8 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	server.upgrades = config.nr_backends ? WEBSOCKET : NULL;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
-	err = start_proxy(index);
+	err = counts_start();
+	err = err ?: start_proxy(index);
 	err = err ?: access_log_start();
 	err = err ?: files_start();
 	err = err ?: fin_http_server_new(loop, &worker.server, &server);

@@ -5,6 +5,7 @@
 
 #include <finloop/http_client.h>
 #include <finloop/http_server.h>
+#include <finloop/metrics.h>
 
 #include "cli/cli.h"
 #include "cli/serve/rules.h"
@@ -63,9 +64,9 @@ struct config {
 
 struct worker_counts {
 	/* The index is the first digit of the status, or 0 if no response was sent. */
-	uint64_t responses[6];
-	uint64_t log_failures;
-	uint64_t tunnels; /* How many are open now. */
+	struct fin_counter *responses[6];
+	struct fin_counter *log_failures;
+	struct fin_gauge *tunnels;
 };
 
 struct worker {
@@ -180,6 +181,7 @@ void access_log_add(void *unused, const struct fin_http_summary *summary);
 void access_log_add_tunnel(const struct fin_http_summary *summary);
 
 /* metrics.c */
+int counts_start(void);
 void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head);
 
 #endif

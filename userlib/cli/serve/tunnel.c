@@ -50,7 +50,7 @@ static void free_if_closed(struct tunnel *tunnel)
 		.duration_ns = fin_now() - tunnel->opened_ns,
 	});
 	fin_exchange_end(tunnel->exchange);
-	worker.counts.tunnels--;
+	fin_gauge_add(worker.counts.tunnels, -1);
 	LIST_REMOVE(tunnel, link);
 	free(tunnel);
 }
@@ -189,7 +189,7 @@ int tunnel_open(const struct relay *relay, const struct fin_http_header *headers
 	};
 	attach(&tunnel->backend, backend);
 	LIST_INSERT_HEAD(&tunnels, tunnel, link);
-	worker.counts.tunnels++;
+	fin_gauge_add(worker.counts.tunnels, 1);
 	return 0;
 }
 

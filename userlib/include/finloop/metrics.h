@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The statistics of pools, as structs and as Prometheus text. */
+/* The statistics of pools as structs, and a service's metrics as Prometheus text. */
 #ifndef FINLOOP_METRICS_H
 #define FINLOOP_METRICS_H
 
@@ -10,6 +10,9 @@
 extern "C" {
 #endif
 
+struct fin_counter;
+struct fin_gauge;
+struct fin_group;
 struct fin_metrics;
 
 /**
@@ -137,7 +140,113 @@ int fin_route_get_backend(const struct fin_route *route, size_t index, struct fi
 			  struct fin_pool_stats *stats);
 
 /**
- * fin_metrics_new() - Begin one report, on any number of pools. It belongs to no thread.
+ * struct fin_metrics_opts - Options of fin_metrics_collect().
+ * @size: see FIN_OPTS()
+ * @wait_ns: how long to wait for a loop before it counts as stalled, or FIN_NEVER (1 s)
+ * @max_routes: the most routes to list for each pool name, and the most backends, or SIZE_MAX for
+ *	all. The busiest are listed, and the rest summed as route="other" (100)
+ */
+struct fin_metrics_opts {
+	size_t size;
+	uint64_t wait_ns;
+	size_t max_routes;
+};
+
+/**
+ * typedef fin_metrics_cb - The end of fin_metrics_collect(). May be NULL.
+ * @ctx: the pointer that was given with it
+ * @text: Prometheus's text format, with a NUL, valid until the callback returns; NULL on error
+ * @len: its length; or -ENOMEM, or the error of a cancel or deadline
+ */
+typedef void (*fin_metrics_cb)(void *ctx, const char *text, ssize_t len);
+
+/**
+ * fin_metrics_collect() - Gather the metrics of all of a group's loops, or of one loop.
+ * @loop: the caller's loop, which need not be in the group
+ * @group: the group. NULL means the group that @loop is in or, if it is in none, @loop alone. The
+ *	group may be joined while the operation is in progress.
+ * @opts: options, or NULL
+ * @cb: gets the text
+ * @ctx: its argument
+ *
+ * The text has every pool of those loops, the loops' own statistics, and the program's counters and
+ * gauges. A loop that is stalled appears as it was when it last answered. A pool that has closed
+ * and a loop that has stopped leave their counters in the sums, so that those never fall.
+ *
+ * Each loop's statistics are read as by fin_loop_get_stats(), which starts its max_lag_ns anew.
+ *
+ * Return: the operation.
+ */
+fin_op fin_metrics_collect(struct fin_loop *loop, struct fin_group *group,
+			   const struct fin_metrics_opts *opts, fin_metrics_cb cb, void *ctx);
+
+/**
+ * struct fin_label - One label of a counter or gauge. A list of them ends with a NULL name.
+ * @name: ASCII letters, digits and "_", not starting with a digit or with "__"
+ * @value: any text, which is escaped. As in Prometheus, an empty one is the same as no label.
+ */
+struct fin_label {
+	const char *name;
+	const char *value;
+};
+
+/* A list of labels in place, for C: FIN_LABELS({ "method", "GET" }, { "code", code }). */
+#define FIN_LABELS(...) ((const struct fin_label[]){ __VA_ARGS__, { NULL, NULL } })
+
+/**
+ * fin_metrics_counter() - Find or create a loop's part of one of the program's counters.
+ * @loop: the loop, whose thread this must be
+ * @counter: receives it. It starts at 0, and is valid until fin_loop_close() returns.
+ * @name: ASCII letters, digits and "_", not starting with a digit. By custom it ends in "_total".
+ * @help: any text, or NULL. The first that is given for a name is the one shown.
+ * @labels: a list in any order, or NULL
+ *
+ * All arguments are copied. fin_metrics_collect() adds up the counters that have the same name and
+ * labels on a group's loops. This call takes a lock, so on a hot path keep its result.
+ *
+ * Return: 0; -EINVAL if the name or a label's name is malformed, or a label is repeated or has a
+ * NULL value; -EEXIST if the name is a gauge's, or starts with "finloop_pool_" or "finloop_loop";
+ * -ENOMEM, -FIN_ETHREAD or -FIN_EFORKED.
+ */
+int fin_metrics_counter(struct fin_loop *loop, struct fin_counter **counter, const char *name,
+			const char *help, const struct fin_label *labels);
+
+/**
+ * fin_counter_add() - Add to a counter. This takes no lock, and touches nothing of another loop's.
+ * @counter: the counter, whose loop's thread this must be
+ * @amount: how much
+ */
+void fin_counter_add(struct fin_counter *counter, uint64_t amount);
+
+/**
+ * fin_metrics_gauge() - As fin_metrics_counter(), for a value that can fall.
+ * @loop: the loop, whose thread this must be
+ * @gauge: receives it. It leaves the sum when its loop is closed.
+ * @name: its name
+ * @help: any text, or NULL
+ * @labels: a list in any order, or NULL
+ *
+ * Return: as fin_metrics_counter(), with -EEXIST if the name is a counter's.
+ */
+int fin_metrics_gauge(struct fin_loop *loop, struct fin_gauge **gauge, const char *name,
+		      const char *help, const struct fin_label *labels);
+
+/**
+ * fin_gauge_add() - Raise or lower a loop's part of a gauge.
+ * @gauge: the gauge, whose loop's thread this must be
+ * @amount: how much, which may be negative
+ */
+void fin_gauge_add(struct fin_gauge *gauge, int64_t amount);
+
+/**
+ * fin_gauge_set() - Set a loop's part of a gauge.
+ * @gauge: the gauge, whose loop's thread this must be
+ * @value: the value
+ */
+void fin_gauge_set(struct fin_gauge *gauge, int64_t value);
+
+/**
+ * fin_metrics_new() - Begin one report, on pools that the caller picks. It belongs to no thread.
  * @metrics: receives it
  *
  * Return: 0 or -ENOMEM.
@@ -156,7 +265,8 @@ void fin_metrics_set_limit(struct fin_metrics *metrics, size_t limit);
  * fin_metrics_add() - Copy the statistics of a pool, its routes and their backends into a report.
  * @metrics: the report; several threads may add to it at once
  * @pool: the pool, whose thread this must be
- * @name: its "pool" label. Pools with one name, such as one on each loop, are added up.
+ * @name: its "pool" label. Pools with one name, such as one on each loop, are added up. With NULL it
+ *	is the name in the pool's options.
  *
  * Return: 0, or -ENOMEM, and then fin_metrics_text() fails too.
  */

@@ -69,6 +69,7 @@ enum fin_verdict {
  * @late_timeout_ns: the time that fin_pool_await_late() gives; FIN_NEVER gives none (250 ms)
  * @share: limits that it shares with other pools, in place of @max_total and @max_per_route, which
  *	must then be 0
+ * @name: its "pool" label in metrics; copied. Pools with one name are added up ("default")
  */
 struct fin_pool_opts {
 	size_t size;
@@ -92,6 +93,7 @@ struct fin_pool_opts {
 	const struct fin_connect_opts *connect;
 	uint64_t late_timeout_ns;
 	struct fin_pool_share *share;
+	const char *name;
 };
 
 #define FIN_POOL_OLDEST_FIRST 0x1U /* reuse the longest idle, not the most recently used */
