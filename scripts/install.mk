@@ -17,6 +17,8 @@ $(foreach name,DESTDIR PREFIX BINDIR LIBDIR INCLUDEDIR MANDIR,\
 DKMSDIR	?= /usr/src/finwatch-$(VERSION)
 UDEVDIR	?= /lib/udev/rules.d
 
+CMAKEDIR = $(LIBDIR)/cmake/finloop
+
 HEADERS	:= $(wildcard userlib/include/finloop/*.h)
 HTTP_HEADERS := $(wildcard $(addprefix userlib/include/finloop/,http*.h tls.h))
 ADAPTERS := $(wildcard userlib/include/finloop/adapters/*.h)
@@ -48,6 +50,16 @@ define install_command
 		install -m755 "$$work/finloop" '$(DESTDIR)$(BINDIR)'
 endef
 
+# With the relative path, the package also works from a staging directory and after a move.
+define install_cmake_package
+	$(Q)install -Dm644 -t '$(DESTDIR)$(CMAKEDIR)' scripts/cmake/finloop-config.cmake
+	$(Q)sed 's/@VERSION@/$(VERSION)/' scripts/cmake/finloop-config-version.cmake.in | \
+		install -m644 /dev/stdin '$(DESTDIR)$(CMAKEDIR)/finloop-config-version.cmake'
+	$(Q)printf 'set(%s [==[%s]==])\n' abi $(ABI) libdir '$(LIBDIR)' includedir '$(INCLUDEDIR)' \
+		includedir_from_libdir "$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')" | \
+		install -m644 /dev/stdin '$(DESTDIR)$(CMAKEDIR)/finloop-paths.cmake'
+endef
+
 install: all
 	$(Q)install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/finloop/adapters' \
 		'$(DESTDIR)$(MANDIR)/man3'
@@ -56,6 +68,7 @@ install: all
 	$(Q)umask 022 && scripts/reference.sh man '$(DESTDIR)$(MANDIR)/man3' $(INSTALLED_HEADERS) \
 		$(ADAPTERS)
 	$(call install_library,finloop,An io_uring loop and a connection pool,,-luring -pthread)
+	$(install_cmake_package)
 	$(if $(PRELOAD),$(Q)install -m755 $(PRELOAD) '$(DESTDIR)$(LIBDIR)')
 ifeq ($(HTTP),yes)
 	$(call install_library,finloop-http,HTTP and TLS on finloop,finloop = $(VERSION),$(HTTP_LIBS))
@@ -71,7 +84,7 @@ uninstall:
 		$(foreach end,a so so.$(ABI) so.$(VERSION),'$(DESTDIR)$(LIBDIR)/lib$(name).$(end)'))
 	$(Q)scripts/reference.sh names | while read -r name; do \
 		rm -f '$(DESTDIR)$(MANDIR)'/man3/$$name.3; done
-	$(Q)rm -rf '$(DESTDIR)$(INCLUDEDIR)/finloop'
+	$(Q)rm -rf '$(DESTDIR)$(INCLUDEDIR)/finloop' '$(DESTDIR)$(CMAKEDIR)'
 	$(refresh_cache)
 
 install-dkms:

@@ -61,6 +61,7 @@ table() {
 		lint	mypy		program mypy
 		tree	clang		program clang
 		tree	g++		program g++
+		tree	cmake		program cmake
 		tree	pkgconf		program pkg-config
 		tree	abigail-tools	program abidiff
 		tree	groff-base	program groff

@@ -35,6 +35,66 @@ test_programs_build_through_pkg_config_and_run() {
 	"$tmp/fetch" "$url/loop.md" | cmp docs/loop.md
 }
 
+# cmake_project LINE... - a project in $tmp/app with these lines, and two examples beside them.
+cmake_project() {
+	rm -rf "$tmp/app"
+	mkdir "$tmp/app"
+	cp userlib/examples/{count,fetch}.c "$tmp/app"
+	printf '%s\n' 'cmake_minimum_required(VERSION 3.19)' "$@" >"$tmp/app/CMakeLists.txt"
+}
+
+# cmake_build PREFIX
+cmake_build() {
+	cmake -Werror=dev -S "$tmp/app" -B "$tmp/app/build" -DCMAKE_PREFIX_PATH="$1"
+	env -u MAKEFLAGS cmake --build "$tmp/app/build"
+}
+
+test_programs_build_through_cmake_and_run_from_a_moved_multiarch_prefix() {
+	needs cmake
+	make -s install DESTDIR="$tmp/stage" PREFIX=/opt/fin LIBDIR="/opt/fin/lib/$(cc -print-multiarch)"
+	mv "$tmp/stage/opt/fin" "$tmp/moved here"
+	cmake_project 'project(app C)' 'find_package(finloop 0.2 REQUIRED)' \
+		'find_package(finloop REQUIRED COMPONENTS http)' \
+		'add_executable(count count.c)' 'target_link_libraries(count finloop::finloop)' \
+		'add_executable(fetch fetch.c)' 'target_link_libraries(fetch finloop::http)'
+	cmake_build "$tmp/moved here"
+	unset LD_LIBRARY_PATH
+	ldd "$tmp/app/build/count" | tee "$tmp/libraries" | grep -F "$tmp/moved here/"
+	! grep http "$tmp/libraries" || false
+	[ "$("$tmp/app/build/count" Makefile README.md)" = "$(wc -lc Makefile README.md)" ]
+	listen "$tmp/moved here/bin/finloop" serve --listen 0 --root docs
+	"$tmp/app/build/fetch" "$url/loop.md" | cmp docs/loop.md
+}
+
+# cmake_finds ARGUMENTS - of find_package(), after the name. It looks only under $tmp/fin.
+cmake_finds() {
+	cmake_project 'project(app NONE)' "find_package(finloop $1 REQUIRED NO_DEFAULT_PATH PATHS $tmp/fin)" \
+		'get_target_property(headers finloop::finloop INTERFACE_INCLUDE_DIRECTORIES)' \
+		"message(\"headers in \${headers}\")"
+	cmake -Werror=dev -S "$tmp/app" -B "$tmp/app/build" >"$tmp/said" 2>&1
+}
+
+# Here lib is a link to another directory, so a relative path from it would miss the headers.
+test_cmake_checks_the_version_and_the_components() {
+	local version
+
+	needs cmake
+	version=$(sed -n 's/.* FIN_VERSION "\(.*\)"/\1/p' userlib/include/finloop/base.h)
+	mkdir -p "$tmp/fin" "$tmp/other/disk"
+	ln -s "$tmp/other/disk" "$tmp/fin/lib"
+	make -s install PREFIX="$tmp/fin" HTTP=no refresh_cache=
+	for good in 0.1 "$version EXACT" "0.1...$version" 'OPTIONAL_COMPONENTS http'; do
+		cmake_finds "$good"
+		grep -x "headers in $tmp/fin/include" "$tmp/said"
+	done
+	for bad in 0.999 999 '0.1 EXACT' "0.1...<$version"; do
+		! cmake_finds "$bad" || false
+		grep -F "version: $version" "$tmp/said"
+	done
+	! cmake_finds 'COMPONENTS http' || false
+	grep 'finloop::http is not installed' "$tmp/said"
+}
+
 test_each_example_compiles_without_the_makefiles_flags() {
 	local example
 
