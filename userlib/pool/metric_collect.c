@@ -119,16 +119,16 @@ static void wait_is_over(struct alarm *alarm)
 	stop_waiting(&container_of(alarm, struct scrape, wait)->op);
 }
 
-static void add_loop(struct fin_loop_stats *sum, const struct fin_loop_stats *loop, bool is_stopped)
+static void add_loop(struct fin_loop_stats *sum, const struct fin_loop_stats *part, bool is_stopped)
 {
-	sum->iterations += loop->iterations;
-	sum->busy_ns += loop->busy_ns;
-	sum->budgets_hit += loop->budgets_hit;
+	sum->iterations += part->iterations;
+	sum->busy_ns += part->busy_ns;
+	sum->budgets_hit += part->budgets_hit;
 	if (is_stopped)
 		return;
-	sum->ops_in_flight += loop->ops_in_flight;
-	if (loop->max_lag_ns > sum->max_lag_ns)
-		sum->max_lag_ns = loop->max_lag_ns;
+	sum->ops_in_flight += part->ops_in_flight;
+	if (part->max_lag_ns > sum->max_lag_ns)
+		sum->max_lag_ns = part->max_lag_ns;
 }
 
 static void print_count(FILE *out, const char *name, const char *type, const char *help,

@@ -82,8 +82,10 @@ void pool_metrics_end(struct pool_metrics *metrics);
 /* metric_own.c */
 void own_metrics_print(const struct metric_registry *registry, FILE *out);
 
-#define for_each_source(registry, source)                        \
-	for (struct metric_source *source = (registry)->sources; \
-	     source < (registry)->sources + (registry)->nr_sources; source++)
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define for_each_source(registry, pos)                        \
+	for (struct metric_source *pos = (registry)->sources; \
+	     pos < (registry)->sources + (registry)->nr_sources; pos++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -2,6 +2,9 @@
 /* The workers' own metrics, and the handler on the main loop that serves all of them. */
 #include "cli/serve/serve.h"
 
+/* A worker that takes longer counts as stalled. Prometheus gives up after 10 s by default. */
+#define WORKER_WAIT_NS FIN_SEC(5)
+
 int counts_start(void)
 {
 	static const char *const codes[] = { "none", "1xx", "2xx", "3xx", "4xx", "5xx" };
@@ -38,8 +41,10 @@ static void answer(void *exchange, const char *text, ssize_t len)
 
 void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
+	const struct fin_metrics_opts *opts = FIN_OPTS(fin_metrics_opts, .wait_ns = WORKER_WAIT_NS);
+
 	if (!path_after(head->target, "/metrics"))
 		fin_exchange_reply(exchange, 404, "The metrics are at /metrics\n");
-	else if (fin_metrics_collect(loop, group, NULL, answer, exchange) < 0)
+	else if (fin_metrics_collect(loop, group, opts, answer, exchange) < 0)
 		fin_exchange_reply(exchange, 503, NULL);
 }
