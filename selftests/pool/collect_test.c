@@ -377,6 +377,67 @@ TEST_F(collect, the_busiest_routes_are_listed_and_the_rest_summed)
 	EXPECT_EQ(3, of_route("opened_total", "other", ""));
 }
 
+TEST_F(collect, a_limit_that_the_loops_share_is_counted_once)
+{
+	MUST(fin_pool_share_new(&pool_opts.share, 32, 8));
+	start_group();
+	fin_pool_share_free(pool_opts.share);
+	scrape(PATIENT);
+	EXPECT_EQ(32, value("finloop_pool_max{pool=\"api\"}"));
+	EXPECT_EQ(8, of_route("max", target, ""));
+	EXPECT_EQ(LOOPS, value(LEASED));
+	end_group();
+}
+
+TEST_F(collect, a_report_counts_each_share_once_beside_the_pools_that_have_none)
+{
+	struct fin_pool_share *shares[3] = { NULL };
+	struct fin_metrics *metrics;
+	struct fin_pool *pool;
+	char *result;
+	ssize_t len;
+
+	MUST(fin_pool_share_new(&shares[0], 10, 1));
+	MUST(fin_pool_share_new(&shares[1], 20, 2));
+	MUST(fin_metrics_new(&metrics));
+	for (int i = 0; i < 6; i++) {
+		pool_opts.share = shares[i % 3];
+		MUST(fin_pool_new(loop, &pool, &pool_opts));
+		use(pool, "all", 0);
+		if (i == 3)
+			use(pool, "one", 0);
+		MUST(fin_metrics_add(metrics, pool, NULL));
+	}
+	len = MUST(fin_metrics_text(metrics, &result));
+	keep_text(&waited, result, len);
+	EXPECT_EQ(10 + 20 + 2 * 400, value("finloop_pool_max{pool=\"api\"}"));
+	EXPECT_EQ(1 + 2 + 2 * 100, of_route("max", target, "all"));
+	EXPECT_EQ(1, of_route("max", target, "one"));
+	free(result);
+	fin_metrics_free(metrics);
+	fin_pool_share_free(shares[0]);
+	fin_pool_share_free(shares[1]);
+}
+
+TEST_F(collect, a_backend_that_fails_for_all_the_pools_of_a_share_is_counted_once)
+{
+	struct fin_addr refusing;
+	struct fin_pool *pool;
+
+	own(reserve_tcp_port(&refusing));
+	fin_addr_format(&refusing, target);
+	MUST(fin_pool_share_new(&pool_opts.share, 0, 0));
+	for (int i = 0; i < 2; i++) {
+		MUST(fin_pool_new(loop, &pool, &pool_opts));
+		EXPECT_EQ(-ECONNREFUSED,
+			  AWAIT(fin_pool_acquire(use(pool, "", 0), NULL, record_stream, &waited)));
+	}
+	fin_pool_share_free(pool_opts.share);
+	scrape(NULL);
+	EXPECT_EQ(1, of_route("failing", target, ""));
+	EXPECT_EQ(1, value("finloop_pool_failing{pool=\"api\"}"));
+}
+
 TEST_F(collect, labels_in_any_order_are_one_series_and_an_empty_one_is_none)
 {
 	struct fin_counter *first, *second;

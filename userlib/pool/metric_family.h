@@ -16,11 +16,18 @@ enum row_kind {
 	NR_ROW_KINDS
 };
 
+/* What a row has counted of the gauges that all the pools of one share have in common. */
+struct counted_share {
+	const void *share;
+	uint64_t max;
+	uint64_t failing;
+};
+
 /* The statistics under one set of labels. */
 struct metric_row {
 	struct hash_node node;
 	struct fin_pool_stats stats;
-	const void **shares; /* The shared limits that stats.max has counted. */
+	struct counted_share *shares;
 	size_t nr_shares;
 	char labels[];
 };

@@ -56,29 +56,41 @@ struct metric_row *rows_find(const struct hash_table *rows, const char *labels)
 	return NULL;
 }
 
-/* Returns 1 if the row has counted the limit of @share already, 0 if not, or -ENOMEM. */
-static int note_share(struct metric_row *row, const void *share)
+/* Returns NULL if there is no memory. */
+static struct counted_share *get_share(struct metric_row *row, const void *share)
 {
-	const void **shares;
+	struct counted_share *shares;
 
 	for (size_t i = 0; i < row->nr_shares; i++) {
-		if (row->shares[i] == share)
-			return 1;
+		if (row->shares[i].share == share)
+			return &row->shares[i];
 	}
 	shares = reallocarray(row->shares, row->nr_shares + 1, sizeof(*shares));
 	if (!shares)
-		return -ENOMEM;
-	shares[row->nr_shares++] = share;
+		return NULL;
 	row->shares = shares;
-	return 0;
+	shares[row->nr_shares] = (struct counted_share){ .share = share };
+	return &shares[row->nr_shares++];
 }
 
-/* Add @stats to the row that has these labels. The limit of a @share counts only once. */
+/* Raise *@counted to @value. Returns by how much. */
+static uint64_t raise_to(uint64_t *counted, uint64_t value)
+{
+	uint64_t rise = value > *counted ? value - *counted : 0;
+
+	*counted += rise;
+	return rise;
+}
+
+/*
+ * Add @stats to the row that has these labels. The pools of a @share have one limit and know of the
+ * same failing backends, so of those only the highest counts.
+ */
 int rows_add(struct hash_table *rows, const char *labels, const struct fin_pool_stats *stats,
 	     const void *share)
 {
 	struct metric_row *row = rows_find(rows, labels);
-	int counted;
+	struct fin_pool_stats part = *stats;
 
 	if (!row) {
 		row = row_new(labels);
@@ -87,12 +99,15 @@ int rows_add(struct hash_table *rows, const char *labels, const struct fin_pool_
 			return -ENOMEM;
 		}
 	}
-	counted = share ? note_share(row, share) : 0;
-	if (counted < 0)
-		return counted;
-	stats_add(&row->stats, stats);
-	if (counted)
-		row->stats.max -= stats->max;
+	if (share) {
+		struct counted_share *counted = get_share(row, share);
+
+		if (!counted)
+			return -ENOMEM;
+		part.max = raise_to(&counted->max, part.max);
+		part.failing = raise_to(&counted->failing, part.failing);
+	}
+	stats_add(&row->stats, &part);
 	return 0;
 }
 
@@ -150,6 +165,7 @@ struct snapshot *snapshot_take(const struct fin_pool *pool, const char *name, bo
 	if (!taking.snapshot)
 		return NULL;
 	memcpy(taking.snapshot->name, name, size);
+	taking.snapshot->share = pool->base.share;
 	fin_pool_get_stats(pool, &stats);
 	add(&taking, ROW_POOL, &name, &stats);
 	if (with_routes)
