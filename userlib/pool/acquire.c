@@ -41,7 +41,8 @@ static void join_queue(struct acquire *acquire, struct conn_group *group)
 	route_update(group);
 }
 
-static void leave_queue(struct acquire *acquire)
+/* The caller goes on to update the route, and takes over the reference to it that this returns. */
+static struct conn_group *leave_queue(struct acquire *acquire)
 {
 	struct conn_group *group = acquire->group;
 
@@ -49,8 +50,7 @@ static void leave_queue(struct acquire *acquire)
 	task_unqueue(&acquire->waiter.op.io.task);
 	group->waiters.nr_matched -= acquire->waiter.is_matched;
 	group_count(group, pending, -1);
-	route_update(group);
-	group_put(group);
+	return group;
 }
 
 /* @lease is a stream or a foreign connection, or NULL after a failure. */
@@ -81,13 +81,13 @@ static void finish(struct acquire *acquire, void *lease)
 void acquire_serve(struct waiter *waiter, struct conn *conn)
 {
 	struct acquire *acquire = container_of(waiter, struct acquire, waiter);
+	struct conn_group *group = leave_queue(acquire);
 	void *lease;
 
-	group_record_time(acquire->group, acquire_wait,
-			  conn->lease.checked_ns - waiter->started_ns);
+	group_record_time(group, acquire_wait, conn->lease.checked_ns - waiter->started_ns);
 	lease = conn_begin_lease(conn, waiter->op.block);
 	waiter->op.block = NULL;
-	leave_queue(acquire);
+	group_put(group);
 	finish(acquire, lease);
 }
 
@@ -101,17 +101,18 @@ static void abort_acquire(struct op *op)
 {
 	struct acquire *acquire = op_of(op);
 	struct waiter *waiter = &acquire->waiter;
-	const struct list *opening = &acquire->group->slots.conns[CONN_OPENING];
+	struct conn_group *group = leave_queue(acquire);
+	const struct list *opening = &group->slots.conns[CONN_OPENING];
 
-	if (!list_empty(opening) &&
-	    (waiter->is_matched || backends_await_lookups(acquire->group))) {
+	if (!list_empty(opening) && (waiter->is_matched || backends_await_lookups(group))) {
 		struct conn *conn = conn_in_group(opening->next);
 
 		waiter->stage = waiter->stage ?: conn_stage(conn);
 		conn->is_slow |= op->aborted == -ETIME;
 	}
-	group_count(acquire->group, timed_out, op->aborted == -ETIME);
-	leave_queue(acquire);
+	group_count(group, timed_out, op->aborted == -ETIME);
+	route_update(group);
+	group_put(group);
 	loop_defer(op->loop, &op->io.task);
 }
 

@@ -6,8 +6,8 @@
  */
 #include "pool/conn.h"
 
-/* Ending a receive takes an iteration or two. After this many, something else holds the connection. */
-#define MAX_SEND_TRIES 8
+/* Ending a receive takes a few tries. After this many, something else holds the connection. */
+#define MAX_SEND_TRIES 16
 
 static struct pool_base *to_base(const struct pool_member *member)
 {
@@ -109,7 +109,7 @@ void handover_sync(struct pool_base *base)
 		sync_route(container_of(pool->dirty.next, struct route_member, in_dirty));
 	task_unqueue(&pool->sync);
 	if (base->slots.count[CONN_MOVING])
-		loop_queue(pool->loop, &pool->loop->immediates, &pool->send);
+		loop_defer(pool->loop, &pool->send);
 }
 
 static void run_sync(struct task *task)
@@ -166,7 +166,7 @@ static void send_all(struct task *task)
 			conn_close(conn, FIN_CLOSED_ROOM);
 	}
 	if (slots->count[CONN_MOVING])
-		loop_queue(pool->loop, &pool->loop->immediates, task);
+		loop_defer(pool->loop, task);
 }
 
 /* Other loops post to the pool only once it has a route. */
