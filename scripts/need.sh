@@ -27,6 +27,7 @@ table() {
 		adapters	libhiredis-dev	header hiredis/async.h
 		adapters	libcurl4-openssl-dev	header curl/curl.h
 		adapters	libc-ares-dev	header ares.h
+		adapters	libpq-dev	header postgresql/libpq-fe.h
 		peers	libpq-dev	header postgresql/libpq-fe.h
 		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
@@ -55,7 +56,6 @@ table() {
 		lint	sparse		program sparse
 		lint	perl		program perl
 		lint	git		program git
-		lint	libpq-dev	header postgresql/libpq-fe.h
 		fuzz	clang		program clang
 		fuzz	libclang-rt-dev	fuzzer -fsanitize=fuzzer
 		lint	mypy		program mypy

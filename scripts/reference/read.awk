@@ -69,7 +69,7 @@ function bare(text) {
 }
 
 # These declare nothing for programs to use.
-FILENAME ~ /(handle_check|adapters\/driver)\.h$/ { next }
+FILENAME ~ /(handle_check|adapters\/(driver|db_link))\.h$/ { next }
 
 FNR == 1 {
 	finish_header()

@@ -24,13 +24,14 @@ extract() {
 		file { code = code $0 "\n" }' "$@"
 }
 
-# An adapter has the name of the library that it needs.
+# An adapter's name begins with that of the library that it needs.
 compile() {
 	local adapted
 
-	mapfile -t adapted < <(sed -n 's|^#include <finloop/adapters/\(.*\)\.h>|-l\1|p' "$1")
-	cc -Wall -Werror -Iuserlib/include -Iselftests/tree "$1" -L"$BUILD/lib" -lfinloop-http -lfinloop \
-		"${adapted[@]}" -Wl,-rpath,"$(realpath "$BUILD/lib")" -o "${1%.c}"
+	mapfile -t adapted < <(sed -n 's|^#include <finloop/adapters/\(lib\)\?\([a-z]*\).*|-l\2|p' "$1")
+	cc -Wall -Werror -Iuserlib/include -Iselftests/tree -isystem /usr/include/postgresql "$1" \
+		-L"$BUILD/lib" -lfinloop-http -lfinloop "${adapted[@]}" \
+		-Wl,-rpath,"$(realpath "$BUILD/lib")" -o "${1%.c}"
 }
 
 test_every_block_of_c_compiles_and_links() {

@@ -114,7 +114,8 @@ test_each_installed_adapter_compiles_alone_as_c_and_as_cxx() {
 
 	needs g++ clang
 	install_under_tmp
-	for name in cares curl hiredis; do
+	flags+=(-isystem /usr/include/postgresql)
+	for name in cares curl db hiredis hiredis_pool libpq; do
 		for compiler in {gcc,clang}' -std=c11 -xc' {g++,clang++}' -std=c++11 -xc++'; do
 			$compiler "${flags[@]}" - <<<"#include <finloop/adapters/$name.h>"
 		done
