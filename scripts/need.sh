@@ -38,6 +38,7 @@ table() {
 		peers	wrk		program wrk
 		peers	libpcre2-8-0	library libpcre2-8.so.0
 		peers	nodejs		program node
+		peers	openssl		program openssl
 		sanitizers	libtsan2	library libtsan.a
 		sanitizers	libasan8	library libasan.a
 		sanitizers	libubsan1	library libubsan.a

@@ -310,7 +310,7 @@ TEST_F(pooled, a_session_does_not_commit_without_a_query_that_was_cancelled_or_r
 
 static struct reply counted[MAX_COUNTED];
 static int nr_counted, nr_ended, nr_served;
-static bool is_loading;
+static int load_left; /* How many more queries their callbacks may start. */
 
 static void check_counts(void)
 {
@@ -330,7 +330,7 @@ static void keep_loading(struct reply *reply)
 {
 	nr_ended++;
 	nr_served += !reply->code;
-	if (is_loading && !reply->code)
+	if (!reply->code && load_left-- > 0)
 		count_next();
 }
 
@@ -347,7 +347,7 @@ static void load_for(int more)
 {
 	int goal = nr_served + more;
 
-	is_loading = true;
+	load_left = 2 * more;
 	while (nr_served < goal) {
 		while (nr_counted - nr_ended < 2 * LIMIT)
 			count_next();
@@ -357,7 +357,7 @@ static void load_for(int more)
 
 static void end_load(void)
 {
-	is_loading = false;
+	load_left = 0;
 	RUN_UNTIL(nr_ended == nr_counted);
 }
 

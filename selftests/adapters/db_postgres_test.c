@@ -94,7 +94,11 @@ static void stop_server(void)
 	if (!server)
 		return;
 	MUST(kill(server, SIGINT));
-	exit_status(server);
+	/* The server waits for a client that has connected to begin its login, or to close. */
+	if (loop)
+		POLL_UNTIL(waitpid(server, NULL, WNOHANG) == server);
+	else
+		exit_status(server);
 	server = 0;
 }
 
@@ -372,10 +376,16 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 	return remove(path);
 }
 
+static pid_t harness;
+
+static void remove_cluster(void)
+{
+	if (getpid() == harness)
+		MUST(nftw(home, remove_entry, 16, FTW_DEPTH | FTW_PHYS));
+}
+
 int main(int argc, char **argv)
 {
-	int status;
-
 	for (char **at = environ; *at;) {
 		if (!strncmp(*at, "PG", 2))
 			unsetenv(strndupa(*at, strcspn(*at, "=")));
@@ -386,8 +396,8 @@ int main(int argc, char **argv)
 	setenv("PGPASSWORD", "unused", 1);
 	setenv("PGDATABASE", "postgres", 1);
 	CHECK(realpath("postgres.sh", script) && mkdtemp(home));
+	harness = getpid();
+	atexit(remove_cluster);
 	create_cluster();
-	status = test_harness_run(argc, argv);
-	MUST(nftw(home, remove_entry, 16, FTW_DEPTH | FTW_PHYS));
-	return status;
+	return test_harness_run(argc, argv);
 }

@@ -23,7 +23,7 @@ struct reply {
 static int port;
 static struct fin_db *db;
 
-/* Each database supplies these. Those that take no database block, so the loop stands still. */
+/* Each database supplies these. Those that take no database act through a blocking connection. */
 static bool start_server(void);
 static void stop_server(void);
 static void kill_connections(void);
