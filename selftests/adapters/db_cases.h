@@ -361,12 +361,15 @@ static void end_load(void)
 	RUN_UNTIL(nr_ended == nr_counted);
 }
 
-/* While the server was away, the route's acquires came to fail fast. */
-static void await_recovery(void)
+/* Until the pool's next trial, a query may fail at once with an earlier refusal. NULL is success. */
+static void ask_until(const char *words)
 {
 	uint64_t deadline_ns = fin_now() + WAIT_LIMIT_NS;
 
-	while (ASK(echo(db, &last, "back"))) {
+	for (;;) {
+		ASK(echo(db, &last, "again"));
+		if (words ? !!strstr(last.message, words) : !last.code)
+			return;
 		CHECK(fin_now() < deadline_ns);
 		run_for(FIN_MS(5));
 	}
@@ -379,7 +382,7 @@ TEST_F(pooled, it_survives_connections_that_are_killed_under_load)
 		load_for(40);
 		kill_connections();
 		end_load();
-		await_recovery();
+		ask_until(NULL);
 	}
 	check_counts();
 }
@@ -391,11 +394,11 @@ TEST_F(pooled, it_survives_a_restart_under_load)
 	end_load();
 	RUN_UNTIL(!stats().available && !stats().connecting);
 	POLL_UNTIL(!count_close_waits());
-	EXPECT_EQ(-ECONNREFUSED, ASK(echo(db, &last, "down")));
+	ask_until("Connection refused");
+	EXPECT_EQ(-ECONNREFUSED, last.code);
 	EXPECT_EQ(FIN_DB_NOT_SENT, last.fate);
-	EXPECT_NE(NULL, strstr(last.message, "Connection refused"));
 	ASSERT_TRUE(start_server());
-	await_recovery();
+	ask_until(NULL);
 	load_for(40);
 	end_load();
 	check_counts();
@@ -421,7 +424,7 @@ TEST_F(pooled, it_survives_a_frozen_server)
 	run_to_end();
 	RUN_UNTIL(!stats().leased);
 	thaw_server();
-	await_recovery();
+	ask_until(NULL);
 	check_counts();
 }
 
@@ -577,6 +580,98 @@ TEST_F(pooled, any_allocation_may_fail)
 		EXPECT_TRUE(!op || (has_failed && op == -ENOMEM));
 		EXPECT_EQ(0, ASK(echo(db, &last, "text")));
 	}
+}
+
+/* Several loops, each on a thread of its own, with one share. */
+
+#define LOOPS	     4
+#define SHARED_LIMIT 2
+#define TURNS	     50
+
+struct worker {
+	struct reply reply;
+	struct fin_pool_share *share;
+	struct fin_db *db;
+	long connections[TURNS];
+	int turn;
+	uint64_t moved;
+};
+
+static int nr_finished;
+
+static void take_turn(struct reply *reply)
+{
+	struct worker *worker = (struct worker *)reply;
+
+	MUST(reply->code);
+	if (reply->calls)
+		worker->connections[worker->turn++] = strtol(reply->text, NULL, 10);
+	reply->calls = 0;
+	if (worker->turn < TURNS)
+		MUST(identify(worker->db, reply));
+	else
+		__atomic_add_fetch(&nr_finished, 1, __ATOMIC_SEQ_CST);
+}
+
+/* A loop runs on after its own queries, to hand its connections over. */
+static void *work(void *ctx)
+{
+	struct fin_pool_stats own_stats = { .size = sizeof(own_stats) };
+	struct worker *worker = ctx;
+	struct fin_timer *tick;
+	struct fin_loop *own_loop;
+
+	MUST(fin_loop_new(&own_loop, NULL));
+	MUST(fin_timer_new(own_loop, &tick, NULL, NULL));
+	fin_timer_start(tick, 0, FIN_MS(5));
+	worker->db = open_db(own_loop,
+			     FIN_OPTS(fin_db_opts, .pool = POOL_OPTS(.share = worker->share)));
+	worker->reply.then = take_turn;
+	take_turn(&worker->reply);
+	while (__atomic_load_n(&nr_finished, __ATOMIC_SEQ_CST) < LOOPS)
+		MUST(fin_loop_run(own_loop, FIN_RUN_ONCE));
+	fin_pool_get_stats(fin_db_pool(worker->db), &own_stats);
+	worker->moved = own_stats.moved;
+	MUST(fin_loop_close(own_loop));
+	return NULL;
+}
+
+/* Add the worker's connections to those that are known, and return how many there are then. */
+static int note_connections(const struct worker *worker, long *known, int nr_known)
+{
+	for (int turn = 0; turn < TURNS; turn++) {
+		int at = 0;
+
+		while (at < nr_known && known[at] != worker->connections[turn])
+			at++;
+		known[at] = worker->connections[turn];
+		nr_known += at == nr_known;
+	}
+	return nr_known;
+}
+
+TEST_F(pooled, loops_that_share_a_limit_pass_their_connections_around)
+{
+	struct worker workers[LOOPS] = { 0 };
+	struct fin_pool_share *share;
+	long known[LOOPS * TURNS];
+	pthread_t threads[LOOPS];
+	uint64_t moved = 0;
+	int nr_known = 0;
+
+	MUST(fin_pool_share_new(&share, 0, SHARED_LIMIT));
+	for (int i = 0; i < LOOPS; i++) {
+		workers[i].share = share;
+		CHECK(!pthread_create(&threads[i], NULL, work, &workers[i]));
+	}
+	for (int i = 0; i < LOOPS; i++) {
+		CHECK(!pthread_join(threads[i], NULL));
+		nr_known = note_connections(&workers[i], known, nr_known);
+		moved += workers[i].moved;
+	}
+	fin_pool_share_free(share);
+	EXPECT_LE(nr_known, SHARED_LIMIT);
+	EXPECT_GE(moved, LOOPS - SHARED_LIMIT);
 }
 
 #endif
