@@ -62,17 +62,17 @@ static size_t unused_bytes(size_t limit)
 /* How many of its loop's three thread pools a worker uses: for files, fin_work() and names. */
 static size_t count_pools(void)
 {
-	/* With no root it has backends. */
+	/* With no root it has upstreams. */
 	if (!config.root)
 		return 1 + !!config.access_log;
-	return 1 + !!config.nr_private_paths + !!config.nr_backends;
+	return 1 + !!config.nr_private_paths + !!config.nr_upstreams;
 }
 
 /* With one thread in each pool. A log that is not a regular file has a thread of its own. */
 static size_t needed_bytes(void)
 {
 	size_t threads = 1 + count_pools() + !!config.access_log;
-	bool reloads_certificates = config.server.tls || backends_speak_tls();
+	bool reloads_certificates = config.server.tls || upstreams_speak_tls();
 
 	return config.workers * (LOOP_BYTES + threads * STACK_BYTES) +
 	       (config.metrics.len ? LOOP_BYTES : 0) + (reloads_certificates ? STACK_BYTES : 0);

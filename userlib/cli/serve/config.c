@@ -124,7 +124,7 @@ static const struct flag flags[] = {
 	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
 	  "connections in all, divided among workers" },
 	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",
-	  "to one backend or group, divided likewise" },
+	  "to one upstream, divided likewise" },
 	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
 	  "for a request to get a connection" },
 	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
@@ -183,7 +183,7 @@ static void grow_descriptor_table(void)
  */
 static void limit_connections(void)
 {
-	unsigned int each = 1 + !!config.root + !!config.nr_backends;
+	unsigned int each = 1 + !!config.root + !!config.nr_upstreams;
 	/* At the limit, each socket has one connection that is accepted and waits. */
 	unsigned int worker_fds = WORKER_FDS + sockets_count();
 	uint32_t capacity;
@@ -215,7 +215,7 @@ static void find_root(void)
 {
 	char *current;
 
-	if (!config.root && !config.nr_backends)
+	if (!config.root && !config.nr_upstreams)
 		config.root = ".";
 	if (!config.root)
 		return;
@@ -259,7 +259,7 @@ void config_read(int argc, char **argv)
 		"again. Sockets from systemd are served too. A TIME is such as 250ms, 5s or\n"
 		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
 		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n"
-		"Backends that are given the same PREFIX form a group, and share its requests.\n",
+		"Backends that are given the same PREFIX form an upstream, and share its requests.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)
@@ -269,7 +269,7 @@ void config_read(int argc, char **argv)
 	if (front.cert_file || front.key_file || front.ca_file)
 		config.server.tls = certificates_load(&front, "tls-client-ca", "tls-cert",
 						      "tls-key");
-	if (backends_speak_tls())
+	if (upstreams_speak_tls())
 		config.client.tls = certificates_load(&back, "backend-ca", "backend-cert",
 						      "backend-key");
 	else if (back.ca_file || back.cert_file || back.key_file || insecure)
@@ -297,7 +297,7 @@ void config_free(void)
 {
 	fin_tls_free(config.server.tls);
 	fin_tls_free(config.client.tls);
-	backends_free();
+	upstreams_free();
 	free(config.listen);
 	free(config.trusted);
 	free(config.root_path);

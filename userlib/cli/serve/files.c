@@ -83,7 +83,7 @@ static void refuse(struct lookup *lookup, int status)
 }
 
 /*
- * With a fallback, a directory that has no index is the backend's, under the name that was asked
+ * With a fallback, a directory that has no index is the upstream's, under the name that was asked
  * for.
  */
 static void look_for_index(struct lookup *lookup)
@@ -251,10 +251,10 @@ static int find_path(struct lookup *lookup)
 
 /*
  * Serve a GET or a HEAD. If the file does not exist and @fallback is not NULL, the request goes to
- * that backend.
+ * that upstream.
  */
 void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct backend *fallback)
+		 const struct upstream *fallback)
 {
 	struct lookup *lookup = fin_block_get(worker.loop, sizeof(*lookup));
 	int status;
@@ -269,7 +269,7 @@ void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 	lookup->fallback = fallback;
 	status = find_path(lookup);
 	/*
-	 * Routing has accepted the target, so it goes to the backend even if it cannot name a file.
+	 * Routing has accepted the target, so it goes to the upstream even if it cannot name a file.
 	 */
 	if (status)
 		refuse(lookup, fallback ? 404 : status);

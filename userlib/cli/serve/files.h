@@ -17,8 +17,8 @@ enum lookup_kind {
 struct lookup {
 	struct fin_exchange *exchange;
 	const struct fin_http_head *head;
-	const struct backend *fallback; /* It gets the request if there is no file. May be NULL. */
-	struct lookup *next;		/* The next lookup that waits for the same open. */
+	const struct upstream *fallback; /* It gets the request if there is no file. May be NULL. */
+	struct lookup *next;		 /* The next lookup that waits for the same open. */
 	enum lookup_kind kind;
 	struct statx stx;
 	char *contents; /* Those of a small file, or NULL. */

@@ -113,11 +113,11 @@ static const char *backend_path_in(const struct relay *relay, const struct fin_h
 		*url += strspn(*url, "= '\"");
 	else
 		return NULL;
-	for (size_t i = 0; i < config.nr_backends; i++) {
-		const struct backend *backend = &config.backends[i];
+	for (size_t i = 0; i < config.nr_upstreams; i++) {
+		const struct upstream *upstream = &config.upstreams[i];
 
-		for (size_t j = 0; j < backend->nr_members && !path; j++)
-			path = location_path(*url, &backend->members[j].url,
+		for (size_t j = 0; j < upstream->nr_backends && !path; j++)
+			path = location_path(*url, &upstream->backends[j].url,
 					     client_speaks_tls(relay));
 	}
 	return path;

@@ -106,9 +106,9 @@ static void finished(void *ctx, const struct fin_http_result *result)
 	}
 	if (relay->unfit)
 		complain("%s: a response has an unknown status, or over %d headers",
-			 relay->backend->label, MAX_RESPONSE_HEADERS);
+			 relay->upstream->label, MAX_RESPONSE_HEADERS);
 	else if (result->error && result->error != -ECANCELED)
-		complain("%s: %s", relay->backend->label, result->message);
+		complain("%s: %s", relay->upstream->label, result->message);
 	if (!relay->begun) {
 		relay_refuse(relay,
 			     relay->stalled ? 408 : status_for(result->error, result->stage));
@@ -142,12 +142,12 @@ static struct fin_http_login *login_of(struct fin_exchange *exchange)
 }
 
 /*
- * Send the request to its backend, with the whole body or with @on_writable to stream it. This may
+ * Send the request to its upstream, with the whole body or with @on_writable to stream it. This may
  * free the relay.
  */
 void relay_forward(struct relay *relay, const char *body, uint64_t len, fin_cb on_writable)
 {
-	struct fin_http_request request = backend_request(relay->backend);
+	struct fin_http_request request = upstream_request(relay->upstream);
 	const struct fin_http_head *head = relay->head;
 	struct forwarded_head forwarded;
 
@@ -186,7 +186,7 @@ static void small_body_read(void *relay, const char *body, ssize_t len)
 }
 
 void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct backend *backend)
+		 const struct upstream *upstream)
 {
 	struct relay *relay;
 
@@ -206,7 +206,7 @@ void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 	*relay = (struct relay){
 		.exchange = exchange,
 		.head = head,
-		.backend = backend,
+		.upstream = upstream,
 		.trusted = is_trusted(fin_exchange_peer(exchange)),
 	};
 	fin_exchange_watch(exchange, client_has_room, client_left, relay);

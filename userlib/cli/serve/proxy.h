@@ -17,13 +17,13 @@ enum upload_state {
 	UPLOAD_NONE,	  /* It has no body to stream, or that has ended. */
 	UPLOAD_BUFFERING, /* It waits for a share, and meanwhile reads the start of its body. */
 	UPLOAD_BUFFERED,  /* It has read SMALL_BODY bytes, and waits with the client paused. */
-	UPLOAD_STREAMING, /* It counts against the backend's share. */
+	UPLOAD_STREAMING, /* It counts against the upstream's share. */
 };
 
 struct relay {
 	struct fin_exchange *exchange;
 	const struct fin_http_head *head;
-	const struct backend *backend;
+	const struct upstream *upstream;
 	fin_op op;
 	TAILQ_ENTRY(relay) forwarded_link;
 	bool trusted; /* The client is within --trusted-proxy. */
@@ -53,7 +53,7 @@ void relay_refuse(struct relay *relay, int status);
 /* upload.c */
 void upload_begin(struct relay *relay);
 void upload_end(struct relay *relay);
-uint32_t uploads_waiting(const struct backend *backend);
+uint32_t uploads_waiting(const struct upstream *upstream);
 
 /* tunnel.c */
 int tunnel_open(const struct relay *relay, const struct fin_http_header *headers,

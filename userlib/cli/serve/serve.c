@@ -25,21 +25,21 @@ static void connection_failed(void *ctx, const char *peer, int error)
 		complain("not accepting for now: %s", fin_strerror(error));
 }
 
-/* The backend of "/" comes after the files. Any other prefix hides the files beneath it. */
+/* The upstream of "/" comes after the files. Any other prefix hides the files beneath it. */
 static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
 	bool reads = !strcmp(head->method, "GET") || !strcmp(head->method, "HEAD");
-	const struct backend *backend;
+	const struct upstream *upstream;
 
 	if (head->target[0] == '*')
 		fin_exchange_respond(exchange, NULL);
-	else if (!route_find(head->target, &backend))
+	else if (!route_find(head->target, &upstream))
 		fin_exchange_reply(exchange, 400, NULL);
 	else if (config.root && reads &&
-		 (!backend || (!backend->prefix[0] && !asks_for_websocket(exchange, head))))
-		files_serve(exchange, head, backend);
-	else if (backend)
-		proxy_serve(exchange, head, backend);
+		 (!upstream || (!upstream->prefix[0] && !asks_for_websocket(exchange, head))))
+		files_serve(exchange, head, upstream);
+	else if (upstream)
+		proxy_serve(exchange, head, upstream);
 	else if (config.root)
 		fin_exchange_respond(exchange,
 				     FIN_OPTS(fin_http_response, .status = 405,
@@ -53,7 +53,7 @@ static uint32_t share(uint32_t limit, unsigned int index)
 	return limit / config.workers + (index < limit % config.workers);
 }
 
-/* Each backend's uploads get a share of its limit, or of its part of the pool if that is less. */
+/* Each upstream's uploads get a share of its limit, or of its part of the pool if that is less. */
 static int start_proxy(unsigned int index)
 {
 	struct fin_http_client_opts client = config.client;
@@ -68,7 +68,7 @@ static int start_proxy(unsigned int index)
 	err = fin_http_client_new(worker.loop, &worker.client, &client);
 	if (err)
 		return err;
-	part = pool.max_total / (config.nr_backends ?: 1);
+	part = pool.max_total / (config.nr_upstreams ?: 1);
 	part = part < pool.max_per_route ? part : pool.max_per_route;
 	return uploads_start(part) ?: stalls_start(part);
 }
@@ -81,7 +81,7 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 	worker.loop = loop;
 	server.max_connections = share(config.max_connections, index);
 	server.on_request = dispatch;
-	server.upgrades = config.nr_backends ? WEBSOCKET : NULL;
+	server.upgrades = config.nr_upstreams ? WEBSOCKET : NULL;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
 	err = counts_start();
@@ -212,13 +212,13 @@ static void announce(const struct fin_loop *loop)
 		printf("  as user %u, group %u\n", getuid(), getgid());
 	if (fin_loop_ring_error(loop))
 		printf("  no ring: %s\n", fin_strerror(fin_loop_ring_error(loop)));
-	for (size_t i = 0; i < config.nr_backends; i++)
+	for (size_t i = 0; i < config.nr_upstreams; i++)
 		printf("  %s -> %s\n",
-		       config.backends[i].prefix[0] ? config.backends[i].prefix : "/",
-		       config.backends[i].label);
+		       config.upstreams[i].prefix[0] ? config.upstreams[i].prefix : "/",
+		       config.upstreams[i].label);
 	if (config.root)
 		printf("  files from %s%s\n", config.root,
-		       config.nr_backends && !config.backends[config.nr_backends - 1].prefix[0] ?
+		       config.nr_upstreams && !config.upstreams[config.nr_upstreams - 1].prefix[0] ?
 			       ", before the backend of /" :
 			       "");
 	printf("  up to %u connections\n", config.max_connections);

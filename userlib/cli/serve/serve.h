@@ -20,20 +20,20 @@
 #define WEBSOCKET "websocket"
 
 /* The server that one --proxy names. */
-struct member {
+struct backend {
 	struct fin_url url; /* Its path is not used. */
 	char target[sizeof(((struct fin_url *)0)->target)];
 	bool is_unix;
 };
 
-/* What stands behind a prefix: one server, or a group of them. */
-struct backend {
+/* What stands behind a prefix: one backend, or several that share its requests. */
+struct upstream {
 	char *prefix; /* It has no final slash, so "" matches every path. */
-	struct member *members;
-	size_t nr_members;
-	char *url;     /* The first member's. */
-	char *targets; /* The members, as the target of a route. */
-	char *label;   /* The members, for messages. */
+	struct backend *backends;
+	size_t nr_backends;
+	char *url;     /* The first backend's. */
+	char *targets; /* The backends, as the target of a route. */
+	char *label;   /* The backends, for messages. */
 };
 
 struct config {
@@ -52,8 +52,8 @@ struct config {
 	uint64_t stop_timeout_ns;
 	struct fin_http_server_opts server;
 
-	struct backend *backends; /* They are sorted with the longest prefix first. */
-	size_t nr_backends;
+	struct upstream *upstreams; /* They are sorted with the longest prefix first. */
+	size_t nr_upstreams;
 	bool preserve_host;
 	uint64_t websocket_timeout_ns;
 	struct network *trusted;
@@ -74,7 +74,7 @@ struct worker {
 	struct fin_http_server *server;
 	struct fin_http_client *client; /* This is NULL once the worker has stopped. */
 	struct fin_log *log;
-	struct uploads *uploads; /* There is one for each backend. */
+	struct uploads *uploads; /* There is one for each upstream. */
 	struct worker_counts counts;
 	uint64_t quiet_until_ns;
 	time_t log_time;
@@ -93,11 +93,11 @@ static inline bool is_shortage(int error)
 	return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
 }
 
-/* backends.c */
+/* upstreams.c */
 const char *read_proxy(void *unused, const char *text);
-bool backends_speak_tls(void);
-struct fin_http_request backend_request(const struct backend *backend);
-void backends_free(void);
+bool upstreams_speak_tls(void);
+struct fin_http_request upstream_request(const struct upstream *upstream);
+void upstreams_free(void);
 
 /* certificates.c */
 struct fin_tls *certificates_load(const struct fin_tls_opts *opts, const char *ca_flag,
@@ -148,19 +148,19 @@ void user_become(void);
 /* files.c */
 int files_start(void);
 void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct backend *fallback);
+		 const struct upstream *fallback);
 
 /* private_files.c */
 void private_files_refresh(fin_result_cb cb);
 int private_files_note(void);
 
 /* route.c */
-bool route_find(const char *target, const struct backend **backend);
+bool route_find(const char *target, const struct upstream **upstream);
 
 /* proxy.c */
 bool asks_for_websocket(const struct fin_exchange *exchange, const struct fin_http_head *head);
 void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct backend *backend);
+		 const struct upstream *upstream);
 
 /* stall.c */
 int stalls_start(uint32_t limit);
@@ -169,7 +169,7 @@ int stalls_start(uint32_t limit);
 void tunnels_stop(void);
 
 /* upload.c */
-int uploads_start(uint32_t connections_per_backend);
+int uploads_start(uint32_t connections_per_upstream);
 
 /* access_log.c */
 void access_log_open_as_root(void);

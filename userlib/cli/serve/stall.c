@@ -38,10 +38,10 @@ static uint64_t waiting_for_room(const struct fin_pool_stats *stats)
 	return stats->pending > stats->connecting ? stats->pending - stats->connecting : 0;
 }
 
-/* How many requests would go on if connections to @backend were freed. */
-static uint64_t connections_wanted(const struct backend *backend)
+/* How many requests would go on if connections to @upstream were freed. */
+static uint64_t connections_wanted(const struct upstream *upstream)
 {
-	const struct fin_http_request request = backend_request(backend);
+	const struct fin_http_request request = upstream_request(upstream);
 	struct fin_pool_stats stats = { .size = sizeof(stats) };
 	struct fin_route *route;
 
@@ -56,9 +56,9 @@ static uint64_t connections_wanted(const struct backend *backend)
 }
 
 /* Returns whether any request is waiting. */
-static bool cut_stalled(const struct backend *backend)
+static bool cut_stalled(const struct upstream *upstream)
 {
-	uint64_t connections = connections_wanted(backend), shares = uploads_waiting(backend);
+	uint64_t connections = connections_wanted(upstream), shares = uploads_waiting(upstream);
 	bool is_wanted = connections || shares;
 	struct relay *relay;
 
@@ -67,7 +67,7 @@ static bool cut_stalled(const struct backend *backend)
 		bool in_upload = relay->upload == UPLOAD_STREAMING && relay->reading &&
 				 !relay->begun;
 
-		if (relay->backend != backend || !(connections || (in_upload && shares)) ||
+		if (relay->upstream != upstream || !(connections || (in_upload && shares)) ||
 		    !has_stalled(relay, in_upload))
 			continue;
 		connections -= !!connections;
@@ -82,8 +82,8 @@ static void check(void *ctx)
 {
 	bool is_wanted = false;
 
-	for (size_t i = 0; i < config.nr_backends && worker.client; i++)
-		is_wanted |= cut_stalled(&config.backends[i]);
+	for (size_t i = 0; i < config.nr_upstreams && worker.client; i++)
+		is_wanted |= cut_stalled(&config.upstreams[i]);
 	if (is_wanted)
 		stalls_check_soon();
 }

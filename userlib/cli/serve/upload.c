@@ -3,13 +3,13 @@
  * Streaming a request's body to its backend.
  *
  * An unfinished upload holds a connection for as long as its client likes, so uploads may hold only
- * half of a backend's connections. The first half of that share goes to any upload at once. Beyond
+ * half of an upstream's connections. The first half of that share goes to any upload at once. Beyond
  * it an upload first has to deliver SMALL_BODY bytes, so that clients which send a head and little
  * more cannot keep real uploads out. One that ends before that needs no share at all.
  */
 #include "cli/serve/proxy.h"
 
-/* One worker's uploads to one backend. */
+/* One worker's uploads to one upstream. */
 struct uploads {
 	TAILQ_HEAD(, relay) buffering, buffered;
 	uint32_t nr_buffered;
@@ -19,34 +19,34 @@ struct uploads {
 };
 
 /* The table is the data of a handle, which a loop frees only after every callback has run. */
-int uploads_start(uint32_t connections_per_backend)
+int uploads_start(uint32_t connections_per_upstream)
 {
 	static _Thread_local struct fin_handle_type type = { sizeof(type), .name = "uploads" };
 	void *handle;
 	int err;
 
-	type.data_size = config.nr_backends * sizeof(*worker.uploads);
+	type.data_size = config.nr_upstreams * sizeof(*worker.uploads);
 	err = fin_handle_new(worker.loop, &handle, &type);
 	if (err)
 		return err;
 	worker.uploads = fin_handle_data(handle);
-	for (size_t i = 0; i < config.nr_backends; i++) {
+	for (size_t i = 0; i < config.nr_upstreams; i++) {
 		TAILQ_INIT(&worker.uploads[i].buffering);
 		TAILQ_INIT(&worker.uploads[i].buffered);
-		worker.uploads[i].share = connections_per_backend / 2 ?: 1;
+		worker.uploads[i].share = connections_per_upstream / 2 ?: 1;
 	}
 	return 0;
 }
 
 static struct uploads *uploads_of(const struct relay *relay)
 {
-	return &worker.uploads[relay->backend - config.backends];
+	return &worker.uploads[relay->upstream - config.upstreams];
 }
 
 /* Returns how many uploads have delivered SMALL_BODY bytes, and wait for a share. */
-uint32_t uploads_waiting(const struct backend *backend)
+uint32_t uploads_waiting(const struct upstream *upstream)
 {
-	return worker.uploads[backend - config.backends].nr_buffered;
+	return worker.uploads[upstream - config.upstreams].nr_buffered;
 }
 
 static void set_state(struct relay *relay, enum upload_state state)
@@ -119,7 +119,7 @@ void upload_end(struct relay *relay)
 
 static void waited_too_long(void *relay)
 {
-	complain("%s: too many uploads are in progress", ((struct relay *)relay)->backend->label);
+	complain("%s: too many uploads are in progress", ((struct relay *)relay)->upstream->label);
 	relay_refuse(relay, 503);
 }
 
