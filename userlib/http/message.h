@@ -132,6 +132,7 @@ void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t typ
 		 const struct head_limits *limits);
 void parser_skip_interim(struct parser *parser);
 int parser_next(struct parser *parser, struct input *input);
+uint64_t parser_body_due(const struct parser *parser);
 bool parser_ends_at_eof(const struct parser *parser);
 void parser_free(struct parser *parser);
 

@@ -265,6 +265,12 @@ int parser_next(struct parser *parser, struct input *input)
 	return execute(parser, input);
 }
 
+/* The least number of bytes that the body still has to bring. The head must have been parsed. */
+uint64_t parser_body_due(const struct parser *parser)
+{
+	return parser->has_body ? parser->llhttp.content_length : 0;
+}
+
 /* Whether the end of the connection completes the message. */
 bool parser_ends_at_eof(const struct parser *parser)
 {

@@ -7,6 +7,12 @@
 /* A cancel after this long without an answer is a timeout of the caller's own. */
 #define LONG_WAIT_NS FIN_SEC(1)
 
+enum blame {
+	BLAME_NOBODY,
+	BLAME_UNLESS_UNREAD,
+	BLAME_BACKEND,
+};
+
 static void describe(const struct fin_http_result *result, char *text, size_t size)
 {
 	static const char *const stages[] = {
@@ -45,6 +51,18 @@ static void release_upgraded(struct call *call)
 	}
 }
 
+void call_put(struct call *call)
+{
+	struct client *client = call->client;
+
+	if (--call->holds)
+		return;
+	input_free(client->loop, &call->input);
+	parser_free(&call->parser);
+	fin_block_put(client->loop, call);
+	fin_handle_put(client->handle);
+}
+
 static void report(void *ctx, ssize_t unused)
 {
 	struct call *call = ctx;
@@ -64,13 +82,10 @@ static void report(void *ctx, ssize_t unused)
 	result->body_len = call->body.len;
 	if (call->cb)
 		call->cb(call->ctx, result);
-	input_free(client->loop, &call->input);
-	parser_free(&call->parser);
 	replay_give_up(call);
 	login_put(call->request.login);
 	fin_block_put(client->loop, call->body.data);
-	fin_block_put(client->loop, call);
-	fin_handle_put(client->handle);
+	call_put(call);
 }
 
 /* Whether to try again after the loss of a connection on which the request was sent. */
@@ -82,6 +97,28 @@ static bool may_retry(const struct call *call, bool is_unread)
 	       (call->repeatable || (is_unread && call->retries_unread && has_body));
 }
 
+/*
+ * What the loss of a connection before any answer says of its backend. One that has been idle may
+ * have met the backend's idle timeout. If it has never carried a response either, the check for an
+ * unread request decides, since the pool opens most connections to several backends ahead of use.
+ */
+static enum blame blame_for(const struct call *call, int error)
+{
+	const struct fin_stream *stream = call->output.stream;
+
+	if (error == -ETIME || error == -ETIMEDOUT || !fin_pool_was_idle(stream))
+		return BLAME_BACKEND;
+	return fin_pool_state(stream) ? BLAME_NOBODY : BLAME_UNLESS_UNREAD;
+}
+
+/* A request counts only once, so that one which crashes its handler cannot make two in a row. */
+static void blame_backend(struct call *call)
+{
+	if (!call->has_blamed)
+		fin_pool_unanswered(call->output.stream);
+	call->has_blamed = true;
+}
+
 static void abort_call(void *ctx, ssize_t reason)
 {
 	struct call *call = ctx;
@@ -89,7 +126,9 @@ static void abort_call(void *ctx, ssize_t reason)
 	if (call->state == CALL_CONNECTED && call->result.stage == FIN_HTTP_WAIT &&
 	    call->result.fate != FIN_HTTP_RESPONSE_BEGUN &&
 	    (reason == -ETIME || fin_now() - call->sent_ns >= LONG_WAIT_NS))
-		health_note_silence(call);
+		blame_backend(call);
+	if (reason == -ETIME && call->state == CALL_CONNECTED)
+		late_begin(call);
 	/* The request had failed before its deadline, and only the evidence was still to come. */
 	if (reason == -ETIME && call->state == CALL_CHECKING && !may_retry(call, true))
 		reason = call->loss;
@@ -218,10 +257,7 @@ void call_proceed(struct call *call)
 
 static void drop_connection(struct call *call)
 {
-	if (call->output.stream && health_is_failing(call))
-		fin_pool_fail(call->output.stream);
-	else
-		fin_close(call->output.stream);
+	fin_close(call->output.stream);
 	call->output.stream = NULL;
 }
 
@@ -273,8 +309,8 @@ static void checked(void *ctx, ssize_t unread)
 	}
 	call->result.unread = unread > 0 &&
 			      (call->fate_before == FIN_HTTP_NOT_SENT || call->unread_before);
-	if (!unread && health_blame_for(call, call->loss) == BLAME_UNLESS_UNREAD)
-		health_note_silence(call);
+	if (!unread && blame_for(call, call->loss) == BLAME_UNLESS_UNREAD)
+		blame_backend(call);
 	if (may_retry(call, call->result.unread))
 		retry(call);
 	else
@@ -302,17 +338,16 @@ static void discard_checked(void *stream, ssize_t unread)
 /* A request that is repeated in any case does not wait for the check, which only counts it. */
 static void count_if_unread(struct call *call)
 {
-	if (!health_is_failing(call) &&
-	    fin_pool_check_unread(call->output.stream, discard_checked, call->output.stream) > 0)
+	if (fin_pool_check_unread(call->output.stream, discard_checked, call->output.stream) > 0)
 		call->output.stream = NULL;
 }
 
 static void lost_unanswered(struct call *call, int error)
 {
-	enum blame blame = health_blame_for(call, error);
+	enum blame blame = blame_for(call, error);
 
 	if (blame == BLAME_BACKEND)
-		health_note_silence(call);
+		blame_backend(call);
 	if (error == -ETIME) {
 		call_decide(call, error);
 	} else if (may_retry(call, false) && blame != BLAME_UNLESS_UNREAD) {

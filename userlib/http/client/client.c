@@ -9,6 +9,8 @@ static void stop_client(void *ctx)
 
 	while (!list_empty(&client->calls))
 		call_decide(container_of(client->calls.next, struct call, link), -ECANCELED);
+	while (!list_empty(&client->late_calls))
+		late_end(container_of(client->late_calls.next, struct call, late.link));
 	fin_close(client->pool);
 }
 
@@ -72,6 +74,7 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **result,
 	client->limits = (struct head_limits){ .bytes = opts.max_head ?: 64 << 10,
 					       .headers = SIZE_MAX };
 	list_init(&client->calls);
+	list_init(&client->late_calls);
 	route_cache_init(&client->route_cache);
 	err = open_pool(client, opts.pool);
 	if (err)

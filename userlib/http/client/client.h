@@ -19,7 +19,8 @@ struct client {
 	struct fin_pool *pool;
 	struct fin_http_client_opts opts;
 	struct head_limits limits;
-	struct list calls; /* The calls whose outcome is not decided yet. */
+	struct list calls;	/* The calls whose outcome is not decided yet. */
+	struct list late_calls; /* Those that are decided, and whose response is being drained. */
 	struct route_cache route_cache;
 };
 
@@ -46,31 +47,25 @@ struct replay {
 	bool has_ended; /* True after fin_http_end(). */
 };
 
-/* What a route's backends have answered lately: see health.c. */
-struct health {
-	struct backend_record *records;
-	size_t nr_records;
-	uint64_t answers; /* How many responses have begun on the route. */
-};
-
-enum blame {
-	BLAME_NOBODY,
-	BLAME_UNLESS_UNREAD,
-	BLAME_BACKEND,
+/* A response that is being drained after its deadline: see late.c. */
+struct late {
+	struct list link;
+	struct fin_stream *stream;
+	struct fin_timer *timer;
+	size_t budget; /* How many more bytes may be read. */
 };
 
 struct call {
 	struct client *client;
 	struct list link;
+	unsigned int holds; /* One until the last callback, and one during a drain. */
 	fin_op op;
 	fin_http_cb cb;
 	void *ctx;
 	struct fin_http_request request; /* Only body, upgrade, login and callbacks stay valid. */
 	struct fin_route *route;
-	struct health *health;	 /* The route's. */
-	uint64_t sent_ns;	 /* When the current attempt got its connection. */
-	uint64_t answers_before; /* The value of health->answers when the request was sent. */
-	bool was_silenced;	 /* The request has counted against a backend. */
+	uint64_t sent_ns; /* When the current attempt got its connection. */
+	bool has_blamed;  /* The request has counted against a backend. */
 	enum call_state state;
 	enum upload upload;
 	/* True until a streamed body is asked for, or a byte of a response arrives. */
@@ -97,6 +92,7 @@ struct call {
 	struct output output;
 	struct buffer body;
 	struct fin_http_result result;
+	struct late late;
 
 	size_t host_at; /* Where the backend's own name goes in the head, or 0. */
 	size_t head_len;
@@ -107,15 +103,8 @@ struct call {
 void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
-struct health *route_health(const struct fin_route *route);
 bool *route_offers_sign_in(const struct fin_route *route);
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
-
-/* health.c */
-void health_note_answer(struct call *call);
-enum blame health_blame_for(const struct call *call, int error);
-void health_note_silence(struct call *call);
-bool health_is_failing(const struct call *call);
 
 /* login.c. Each takes NULL for a request that has no login. */
 void login_hold(struct fin_http_login *login);
@@ -126,6 +115,7 @@ struct fin_stream *login_take(struct fin_http_login *login, const struct fin_rou
 /* call.c */
 fin_op call_start(struct call *call);
 struct call *call_find(struct fin_http_client *client, fin_op op);
+void call_put(struct call *call);
 void call_decide(struct call *call, int error);
 void call_lost(struct call *call, int error);
 void call_proceed(struct call *call);
@@ -145,6 +135,12 @@ int replay_send(struct call *call);
 
 /* download.c */
 int download_begin(struct call *call, struct fin_stream *stream);
+void download_note_sign_in(struct call *call);
+bool download_release(struct call *call, struct fin_stream *stream);
 void download_complete(struct call *call);
+
+/* late.c */
+void late_begin(struct call *call);
+void late_end(struct call *call);
 
 #endif

@@ -34,22 +34,27 @@ static bool can_reuse(const struct call *call)
  * Returns false if the connection has to be closed instead. A login's connections are outside the
  * pool's limits, so credentials alone, which any client of a proxy can send, do not earn one.
  */
-static bool give_back(struct call *call, uint64_t timeout_ns)
+static bool give_back(struct call *call, struct fin_stream *stream, uint64_t timeout_ns)
 {
 	if (call->is_private)
 		return *route_offers_sign_in(call->route) &&
-		       login_keep(call->request.login, call->output.stream, timeout_ns);
-	fin_pool_release_for(call->output.stream, timeout_ns);
+		       login_keep(call->request.login, stream, timeout_ns);
+	fin_pool_release_for(stream, timeout_ns);
 	return true;
+}
+
+/* The response is complete. Returns false if the caller has to close its connection. */
+bool download_release(struct call *call, struct fin_stream *stream)
+{
+	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
+
+	return can_reuse(call) && announced.timeout_ns && take_one_request(stream, announced.max) &&
+	       give_back(call, stream, announced.timeout_ns);
 }
 
 void download_complete(struct call *call)
 {
-	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
-
-	if (can_reuse(call) && announced.timeout_ns &&
-	    take_one_request(call->output.stream, announced.max) &&
-	    give_back(call, announced.timeout_ns))
+	if (download_release(call, call->output.stream))
 		call->output.stream = NULL;
 	call_decide(call, 0);
 }
@@ -108,6 +113,18 @@ static int switch_protocols(struct call *call)
 	return 0;
 }
 
+/* Call this with the final head, which may show that the connection can be signed in. */
+void download_note_sign_in(struct call *call)
+{
+	const struct fin_http_head *head = &call->parser.head;
+
+	if ((call->signs_in || head->status == 401 || head->status == 407) &&
+	    auth_is_offered(head->headers)) {
+		*route_offers_sign_in(call->route) = true;
+		call->is_private |= auth_continues(head->status, head->headers);
+	}
+}
+
 static int take_head(struct call *call)
 {
 	const struct fin_http_request *request = &call->request;
@@ -121,11 +138,7 @@ static int take_head(struct call *call)
 		parser_skip_interim(&call->parser);
 		return 0;
 	}
-	if ((call->signs_in || head->status == 401 || head->status == 407) &&
-	    auth_is_offered(head->headers)) {
-		*route_offers_sign_in(call->route) = true;
-		call->is_private |= auth_continues(head->status, head->headers);
-	}
+	download_note_sign_in(call);
 	call->result.head = head;
 	call->result.stage = FIN_HTTP_BODY;
 	if (request->on_head)
@@ -195,7 +208,7 @@ static void received(void *ctx, const void *data, ssize_t len)
 		if (call->output.left)
 			upload_watch_for_stalls(call);
 		if (call->result.fate != FIN_HTTP_RESPONSE_BEGUN)
-			health_note_answer(call);
+			fin_pool_answered(call->output.stream);
 		call->result.fate = FIN_HTTP_RESPONSE_BEGUN;
 		call->repeatable = false;
 		if (call->replay.is_whole)
@@ -217,7 +230,6 @@ int download_begin(struct call *call, struct fin_stream *stream)
 		return err;
 	call->fate_before = call->result.fate;
 	call->sent_ns = fin_now();
-	call->answers_before = call->health->answers;
 	call->unread_before = call->result.unread;
 	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
 	call->result.unread = false;

@@ -3,8 +3,9 @@
 #include "http/client/client.h"
 #include "tls/tls.h"
 
-#define KNOWN_FLAGS \
-	(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY | FIN_HTTP_RETRY_UNREAD | FIN_HTTP_OWN_NAMES)
+#define KNOWN_FLAGS                                                                             \
+	(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY | FIN_HTTP_RETRY_UNREAD | FIN_HTTP_OWN_NAMES | \
+	 FIN_HTTP_CLOSE_AT_DEADLINE)
 
 static bool is_one_of(const char *method, const char *const *methods)
 {
@@ -149,11 +150,11 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 	}
 	*call = (struct call){
 		.client = client,
+		.holds = 1,
 		.cb = cb,
 		.ctx = ctx,
 		.request = request,
 		.route = route,
-		.health = route_health(route),
 		.repeatable = is_repeatable(&request),
 		.retries_unread = retries_unread(client, &request),
 		.secure = url.tls,

@@ -18,12 +18,8 @@
 /* This stands for the name of whichever backend a connection goes to. No host has it. */
 #define OWN_NAME "*"
 
-/*
- * A route's owner state. It is set by the first request or by fin_http_client_route(), and only its
- * health changes.
- */
+/* A route's owner state. It is set by the first request or by fin_http_client_route(). */
 struct origin {
-	struct health health;
 	bool offers_sign_in; /* A response has named a scheme that signs in a connection. */
 	struct fin_tls *tls;
 	char name[]; /* The name that the certificate must have. */
@@ -34,7 +30,6 @@ static void free_origin(void *ctx)
 	struct origin *origin = ctx;
 
 	fin_tls_free(origin->tls);
-	free(origin->health.records);
 	free(origin);
 }
 
@@ -44,7 +39,6 @@ static int set_origin(struct fin_route *route, struct fin_tls *tls, const char *
 
 	if (!origin)
 		return -ENOMEM;
-	origin->health = (struct health){ 0 };
 	origin->offers_sign_in = false;
 	origin->tls = tls_hold(tls);
 	stpcpy(origin->name, name);
@@ -68,11 +62,6 @@ static bool parse_target(const struct fin_route *route, struct fin_url *url)
 }
 
 /* @route must be from client_route(). */
-struct health *route_health(const struct fin_route *route)
-{
-	return &((struct origin *)fin_route_owner_state(route))->health;
-}
-
 bool *route_offers_sign_in(const struct fin_route *route)
 {
 	return &((struct origin *)fin_route_owner_state(route))->offers_sign_in;

@@ -147,7 +147,7 @@ struct fin_http_result {
 };
 
 /**
- * typedef fin_http_cb - The end of a request. Its connection is back in the pool, closed, or upgraded.
+ * typedef fin_http_cb - The end of a request. No other callback of the request follows it.
  * @ctx: the pointer that was given with it
  * @result: valid, with all that it points to, until the callback returns
  */
@@ -162,7 +162,8 @@ typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
  * @headers: a list. Host is the URL's unless it is given here.
  * @body: lent until the last callback; NULL with @on_writable
  * @body_len: its length, which with @on_writable may be FIN_HTTP_UNKNOWN
- * @flags: FIN_HTTP_IDEMPOTENT, FIN_HTTP_OWN_NAMES, and FIN_HTTP_NO_RETRY or FIN_HTTP_RETRY_UNREAD
+ * @flags: FIN_HTTP_IDEMPOTENT, FIN_HTTP_OWN_NAMES, FIN_HTTP_CLOSE_AT_DEADLINE, and
+ *	FIN_HTTP_NO_RETRY or FIN_HTTP_RETRY_UNREAD
  * @tls: other settings than the client's. Connections are shared only under the same ones.
  * @connect_to: where to connect in place of the URL's host and port, such as "unix:/run/app.sock".
  *	It may be a list, as for fin_pool_route(). Host and the name for TLS are still the URL's, or
@@ -203,6 +204,9 @@ struct fin_http_request {
 #define FIN_HTTP_RETRY_UNREAD 0x4U /* to be repeated if the server had closed before it arrived */
 #define FIN_HTTP_OWN_NAMES    0x8U /* each entry of connect_to is addressed by its own name */
 
+#define FIN_HTTP_CLOSE_AT_DEADLINE \
+	0x10U /* a missed deadline closes the connection, as a cancel does */
+
 /**
  * fin_http_send() - Make a request.
  * @client: the client
@@ -215,6 +219,11 @@ struct fin_http_request {
  * FIN_HTTP_RETRY_UNREAD, so is any request that fin_pool_check_unread() finds unread, unless more
  * than 64 KiB of a streamed body had been written. fin_op_deadline() replaces the client's timeout,
  * and covers every stage and the retry. Redirects are not followed.
+ *
+ * If the deadline passes after the whole request was sent, @cb gets -ETIME at once. The client then
+ * reads and drops up to 64 KiB of the response, in the time that fin_pool_await_late() gives, and
+ * reuses the connection. That keeps no loop alive. To tell the server to stop, close the connection
+ * with fin_op_cancel() or FIN_HTTP_CLOSE_AT_DEADLINE.
  *
  * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target, header or protocol;
  * -EINVAL; or an error of fin_pool_route().
