@@ -105,10 +105,11 @@ static bool may_retry(const struct call *call, bool is_unread)
 static enum blame blame_for(const struct call *call, int error)
 {
 	const struct fin_stream *stream = call->output.stream;
+	const struct connection *connection = fin_pool_state(stream);
 
 	if (error == -ETIME || error == -ETIMEDOUT || !fin_pool_was_idle(stream))
 		return BLAME_BACKEND;
-	return fin_pool_state(stream) ? BLAME_NOBODY : BLAME_UNLESS_UNREAD;
+	return connection->has_answered ? BLAME_NOBODY : BLAME_UNLESS_UNREAD;
 }
 
 /* A request counts only once, so that one which crashes its handler cannot make two in a row. */
@@ -177,10 +178,7 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 		call->result.stage = FIN_HTTP_CONNECT;
 	if (stream && call->state == CALL_DECIDED) {
 		fin_pool_release(stream);
-	} else if (stream && call->secure != (fin_tls_openssl(stream) != NULL)) {
-		/*
-		 * The connection was opened as a warm one, before a request had shown the scheme.
-		 */
+	} else if (stream && !route_accepts(call->route, stream)) {
 		fin_pool_discard(stream);
 		error = acquire(call, 0);
 	} else if (stream) {

@@ -18,10 +18,25 @@ struct client {
 	void *handle; /* Each call holds a reference to the handle. */
 	struct fin_pool *pool;
 	struct fin_http_client_opts opts;
+	bool has_default_tls; /* The client has loaded opts.tls itself. */
 	struct head_limits limits;
 	struct list calls;	/* The calls whose outcome is not decided yet. */
 	struct list late_calls; /* Those that are decided, and whose response is being drained. */
 	struct route_cache route_cache;
+};
+
+/*
+ * The state of a pooled connection. Under shared limits an idle connection can move to another
+ * client on another thread, so this points to nothing of a client or a loop.
+ */
+struct connection {
+	/* Only a connection that is reserved for a login is in a list, and that one never moves. */
+	struct list in_login;
+	struct fin_stream *stream; /* It is set while the connection is in that list. */
+	uint64_t requests_left;	   /* How many more the server takes. It starts at UINT64_MAX. */
+	bool has_answered;
+	unsigned long tls_id; /* From tls_id() in route.c. */
+	char name[];	      /* The name that was verified, or "" without TLS. */
 };
 
 enum call_state {
@@ -103,6 +118,7 @@ struct call {
 void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
+bool route_accepts(const struct fin_route *route, const struct fin_stream *stream);
 bool *route_offers_sign_in(const struct fin_route *route);
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
 

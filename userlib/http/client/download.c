@@ -2,19 +2,15 @@
 /* Receiving a response, and giving its connection back. */
 #include "http/client/client.h"
 
-/*
- * A pooled connection's state is the number of requests that it may still take, plus one. It is 0
- * until the first response, and UINTPTR_MAX if the server has announced no limit.
- */
+/* Count a response, which has @announced how many more may follow. Returns whether any may. */
 static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 {
-	uintptr_t state = (uintptr_t)fin_pool_state(stream);
-	uint64_t left = state && state - 2 < announced ? state - 2 : announced;
+	struct connection *connection = fin_pool_state(stream);
 
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	fin_pool_set_state(stream, (void *)(uintptr_t)(left < UINT32_MAX ? left + 1 : UINTPTR_MAX),
-			   NULL);
-	return left;
+	connection->has_answered = true;
+	if (announced < --connection->requests_left)
+		connection->requests_left = announced;
+	return connection->requests_left;
 }
 
 /* Whether the response is a step of a handshake that the request's login can continue. */

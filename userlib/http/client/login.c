@@ -13,13 +13,6 @@ struct fin_http_login {
 	bool is_freed;
 };
 
-/* This is the pool's state of a connection while that is reserved. */
-struct kept {
-	struct list link;
-	struct fin_stream *stream;
-	void *state; /* Its state during a lease. */
-};
-
 int fin_http_login_new(struct fin_http_login **result)
 {
 	struct fin_http_login *login = malloc(sizeof(*login));
@@ -44,21 +37,9 @@ void login_put(struct fin_http_login *login)
 		free(login);
 }
 
-static void forget(void *ctx)
+static struct connection *connection_at(struct list *link)
 {
-	struct kept *kept = ctx;
-
-	list_remove(&kept->link);
-	free(kept);
-}
-
-static struct fin_stream *take_out(struct kept *kept)
-{
-	struct fin_stream *stream = kept->stream;
-
-	fin_pool_set_state(stream, kept->state, NULL);
-	forget(kept);
-	return stream;
+	return container_of(link, struct connection, in_login);
 }
 
 void fin_http_login_free(struct fin_http_login *login)
@@ -66,7 +47,7 @@ void fin_http_login_free(struct fin_http_login *login)
 	if (!login)
 		return;
 	while (!list_empty(&login->kept))
-		fin_close(take_out(container_of(list_pop(&login->kept), struct kept, link)));
+		fin_close(connection_at(list_pop(&login->kept))->stream);
 	login->is_freed = true;
 	login_put(login);
 }
@@ -74,13 +55,12 @@ void fin_http_login_free(struct fin_http_login *login)
 /* End a lease, and keep its connection. Returns false if the caller has to close that instead. */
 bool login_keep(struct fin_http_login *login, struct fin_stream *stream, uint64_t timeout_ns)
 {
-	struct kept *kept = login && !login->is_freed ? malloc(sizeof(*kept)) : NULL;
+	struct connection *connection = fin_pool_state(stream);
 
-	if (!kept)
+	if (!login || login->is_freed)
 		return false;
-	*kept = (struct kept){ .stream = stream, .state = fin_pool_state(stream) };
-	list_prepend(&login->kept, &kept->link);
-	fin_pool_set_state(stream, kept, forget);
+	connection->stream = stream;
+	list_prepend(&login->kept, &connection->in_login);
 	fin_pool_reserve(stream, timeout_ns);
 	return true;
 }
@@ -91,11 +71,14 @@ struct fin_stream *login_take(struct fin_http_login *login, const struct fin_rou
 	if (!login)
 		return NULL;
 	for (struct list *link = login->kept.next; link != &login->kept;) {
-		struct kept *kept = container_of(link, struct kept, link);
-		struct fin_stream *stream = kept->stream;
+		struct connection *connection = connection_at(link);
+		struct fin_stream *stream = connection->stream;
 
 		link = link->next;
-		if (fin_pool_route_of(stream) == route && !fin_pool_take_reserved(take_out(kept)))
+		if (fin_pool_route_of(stream) != route)
+			continue;
+		list_remove(&connection->in_login);
+		if (!fin_pool_take_reserved(stream))
 			return stream;
 	}
 	return NULL;

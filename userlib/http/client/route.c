@@ -22,6 +22,7 @@
 struct origin {
 	bool offers_sign_in; /* A response has named a scheme that signs in a connection. */
 	struct fin_tls *tls;
+	unsigned long tls_id;
 	char name[]; /* The name that the certificate must have. */
 };
 
@@ -33,7 +34,14 @@ static void free_origin(void *ctx)
 	free(origin);
 }
 
-static int set_origin(struct fin_route *route, struct fin_tls *tls, const char *name)
+/* Settings that clients load by default are all alike, so they have one number, as no TLS does. */
+static unsigned long tls_id(const struct client *client, const struct fin_tls *tls)
+{
+	return !tls || (client->has_default_tls && tls == client->opts.tls) ? 0 : tls->serial;
+}
+
+static int set_origin(const struct client *client, struct fin_route *route, struct fin_tls *tls,
+		      const char *name)
 {
 	struct origin *origin = malloc(sizeof(*origin) + strlen(name) + 1);
 
@@ -41,6 +49,7 @@ static int set_origin(struct fin_route *route, struct fin_tls *tls, const char *
 		return -ENOMEM;
 	origin->offers_sign_in = false;
 	origin->tls = tls_hold(tls);
+	origin->tls_id = tls_id(client, tls);
 	stpcpy(origin->name, name);
 	fin_route_set_owner_state(route, origin, free_origin);
 	return 0;
@@ -61,7 +70,19 @@ static bool parse_target(const struct fin_route *route, struct fin_url *url)
 	       !fin_url_parse(url, text) && strcmp(url->host, "unix") != 0;
 }
 
-/* @route must be from client_route(). */
+/*
+ * Whether a connection is secured as its route's requests demand. It may have been opened as a warm
+ * one, before a request had shown the scheme, or by a client that gave the key "" to another kind of
+ * request. @route must be from client_route(), here and below.
+ */
+bool route_accepts(const struct fin_route *route, const struct fin_stream *stream)
+{
+	const struct connection *connection = fin_pool_state(stream);
+	const struct origin *origin = fin_route_owner_state(route);
+
+	return connection->tls_id == origin->tls_id && !strcmp(connection->name, origin->name);
+}
+
 bool *route_offers_sign_in(const struct fin_route *route)
 {
 	return &((struct origin *)fin_route_owner_state(route))->offers_sign_in;
@@ -88,7 +109,10 @@ int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *ur
 
 static int load_default_tls(struct client *client)
 {
-	return client->opts.tls ? 0 : fin_tls_new(&client->opts.tls, NULL);
+	if (client->opts.tls)
+		return 0;
+	client->has_default_tls = true;
+	return fin_tls_new(&client->opts.tls, NULL);
 }
 
 static void secured(void *stream, ssize_t result)
@@ -109,6 +133,43 @@ static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *n
 	}
 }
 
+static void free_connection(void *ctx)
+{
+	struct connection *connection = ctx;
+
+	list_remove(&connection->in_login);
+	free(connection);
+}
+
+static int attach_connection(struct fin_stream *stream, unsigned long id, const char *name)
+{
+	struct connection *connection = malloc(sizeof(*connection) + strlen(name) + 1);
+
+	if (!connection)
+		return -ENOMEM;
+	*connection = (struct connection){ .requests_left = UINT64_MAX, .tls_id = id };
+	list_init(&connection->in_login);
+	stpcpy(connection->name, name);
+	fin_pool_set_state(stream, connection, free_connection);
+	return 0;
+}
+
+/* @tls is NULL for plain HTTP. */
+static void prepare_as(const struct client *client, struct fin_stream *stream, struct fin_tls *tls,
+		       const char *name)
+{
+	bool has_own_name = !strcmp(name, OWN_NAME);
+	int err = attach_connection(stream, tls_id(client, tls), name);
+	struct fin_url url;
+
+	if (!err && has_own_name)
+		err = backend_url(stream, true, &url);
+	if (err || !tls)
+		fin_pool_prepared(stream, err);
+	else
+		secure(stream, tls, has_own_name ? url.host : name);
+}
+
 /*
  * The pool's prepare hook. A route that is kept warm before its first request has no origin, so
  * its port decides. A call checks each connection that it gets, in case that was the wrong guess.
@@ -119,25 +180,21 @@ void client_prepare(void *ctx, struct fin_stream *stream)
 	const struct origin *origin = fin_route_owner_state(route);
 	struct client *client = ctx;
 	struct fin_url url;
-	int err = 0;
+	int err;
 
-	if (origin && origin->tls) {
-		bool has_own_name = !strcmp(origin->name, OWN_NAME);
-
-		err = has_own_name ? backend_url(stream, true, &url) : 0;
-		if (!err) {
-			secure(stream, origin->tls, has_own_name ? url.host : origin->name);
-			return;
-		}
+	if (origin) {
+		prepare_as(client, stream, origin->tls, origin->name);
+		return;
 	}
-	if (!origin && !*fin_route_key(route) && parse_target(route, &url) && url.port == 443) {
-		err = load_default_tls(client);
-		if (!err) {
-			secure(stream, client->opts.tls, url.host);
-			return;
-		}
+	if (*fin_route_key(route) || !parse_target(route, &url) || url.port != 443) {
+		prepare_as(client, stream, NULL, "");
+		return;
 	}
-	fin_pool_prepared(stream, err);
+	err = load_default_tls(client);
+	if (err)
+		fin_pool_prepared(stream, err);
+	else
+		prepare_as(client, stream, client->opts.tls, url.host);
 }
 
 static bool may_use_keyless(const struct client *client, const struct fin_route *keyless,
@@ -160,7 +217,7 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 	int err;
 
 	if (tls)
-		snprintf(key, sizeof(key), "tls%lu %s", tls->serial, name);
+		snprintf(key, sizeof(key), "tls%lu %s", tls_id(client, tls), name);
 	err = fin_pool_route(client->pool, &keyed, target, key);
 	if (err)
 		return err;
@@ -173,7 +230,7 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 		}
 	}
 	if (!err && !fin_route_owner_state(route))
-		err = set_origin(route, tls, name);
+		err = set_origin(client, route, tls, name);
 	if (err)
 		fin_route_put(route);
 	else
