@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 // backend.js [PORT [FILE]] - a backend that misbehaves on request. The last part of the path says
 // how. It prints its port, and appends the body of each POST to /once to FILE. PORT may be the
-// absolute path of a Unix socket.
+// absolute path of a Unix socket. It speaks TLS if $BACKEND_PEM names a certificate with its key.
 const crypto = require('crypto');
 const fs = require('fs');
 const http = require('http');
+const https = require('https');
 
 const block = Buffer.alloc(1 << 20, 'finloop\n');
 const hanging = new Set();
+const gathered = [];
+let connections = 0;
 
 // Reads more slowly than loopback can send.
 function digest(request, response) {
@@ -63,6 +66,12 @@ const ways = {
 		hanging.forEach((held) => held.end());
 		response.end();
 	},
+	// Answers only when that many requests are in progress at once.
+	gather(request, response, number) {
+		if (gathered.push(response) >= number)
+			gathered.splice(0).forEach((held) => held.end('$'));
+	},
+	connections: (request, response) => response.end(String(connections)),
 	drop: (request) => request.socket.destroy(),
 	bare: (request) => request.socket.end('HTTP/1.1 200 OK\nA: b\r\nContent-Length: 3\n\nok\n'),
 	redirect: (request, response) => response.writeHead(302, { Location: request.headers['x-to'] }).end(),
@@ -80,11 +89,16 @@ function describe(request, response) {
 	response.end(`${request.method} ${request.url}\n${lines.join('')}`);
 }
 
-const server = http.createServer((request, response) => {
+function dispatch(request, response) {
 	const [path, query] = request.url.split('?');
 
 	(ways[path.split('/').pop()] || describe)(request, response, Number(query));
-});
+}
+
+const pem = process.env.BACKEND_PEM && fs.readFileSync(process.env.BACKEND_PEM);
+const server = pem ? https.createServer({ cert: pem, key: pem }, dispatch) : http.createServer(dispatch);
+
+server.on('connection', () => connections++);
 // A close for idleness could cross a request.
 server.keepAliveTimeout = 0;
 if (process.argv[2]?.startsWith('/'))

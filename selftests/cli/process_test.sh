@@ -39,7 +39,6 @@ test_a_mistake_names_its_flag_and_the_cure() {
 	refused 'write a Unix socket as PREFIX=unix:PATH' --proxy "/a=http://unix:$tmp/a"
 	refused "give the socket's path" --proxy /a=unix:
 	refused "give the socket's path" --proxy "/a=unix:$tmp/$(printf '%0200d' 0)"
-	refused '--pool-max 1 leaves a worker with no connection' --pool-max 1 --workers 2
 	refused "--root $tmp/absent: No such file" --root "$tmp/absent"
 	refused "--access-log $tmp: Is a directory" --access-log "$tmp"
 	refused 'add --tls-cert FILE' --tls-key "$tmp/server.pem"
@@ -162,7 +161,7 @@ test_a_port_after_a_colon_is_every_interface_and_a_time_can_be_a_sum() {
 	stop_server
 }
 
-test_promtool_accepts_the_metrics_and_limits_are_divided() {
+test_promtool_accepts_the_metrics_and_limits_are_shared() {
 	needs promtool
 	start_backend
 	serve --proxy "/=$backend" --workers 3 --pool-max 100 --pool-max-per-backend 7

@@ -120,6 +120,17 @@ test_a_client_that_leaves_frees_what_it_held() {
 	stop_server
 }
 
+test_the_proxy_waits_for_no_response_whose_client_has_left() {
+	serve_proxy --backend-timeout none
+	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}"
+	printf 'GET /api/hang HTTP/1.1\r\nHost: a\r\n\r\n' >&3
+	eventually hangs 1
+	exec 3>&-
+	eventually hangs 0
+	has_metric pool_late 0
+	stop_server
+}
+
 test_a_long_body_passes_each_way_to_a_slow_reader_in_little_memory() {
 	local mebibytes before
 

@@ -12,10 +12,10 @@ make_body() {
 	head -c 100000 /dev/urandom >"$tmp/body"
 }
 
-# No timeout fails a request that waits, or makes room for it.
+# No timeout fails a request that waits, or makes room for it. The clients are spread over the workers.
 serve_patiently() {
 	start_backend
-	serve --proxy "/=$backend" --workers 1 --pool-wait-timeout none --body-timeout none \
+	serve --proxy "/=$backend" --workers 4 --pool-wait-timeout none --body-timeout none \
 		--write-timeout none --backend-timeout none "$@"
 }
 
@@ -43,6 +43,14 @@ test_stalled_readers_give_way_to_a_request_that_waits_for_the_backend() {
 	stop_server
 }
 
+test_stalled_readers_give_way_to_another_upstream_when_the_pool_is_full() {
+	serve_patiently --pool-max 2 --proxy "/other=unix:$tmp/absent"
+	start_clients stall produce?100 2
+	[ "$(status "$url/other")" = 502 ]
+	kill "$clients"
+	stop_server
+}
+
 test_stalled_uploads_give_way_to_a_real_one() {
 	make_body
 	serve_patiently --pool-max 4
@@ -57,7 +65,7 @@ test_uploads_beyond_the_share_are_served_in_order() {
 
 	make_body
 	start_backend
-	serve --proxy "/=$backend" --pool-max 2
+	serve --proxy "/=$backend" --pool-max 2 --workers 4
 	for _ in {1..8}; do
 		get --data-binary "@$tmp/body" "$url/echo" | cmp "$tmp/body" &
 		uploads+=($!)

@@ -21,7 +21,7 @@ struct config config = {
 		    .max_target = MAX_REQUEST_TARGET,
 		    .max_head = MAX_REQUEST_HEAD,
 		    .max_headers = MAX_REQUEST_HEADERS },
-	.client = { .size = sizeof(config.client), .timeout_ns = FIN_NEVER },
+	.client = { .size = sizeof(config.client), .pool = &config.pool, .timeout_ns = FIN_NEVER },
 	.pool.size = sizeof(config.pool),
 };
 
@@ -121,10 +121,10 @@ static const struct flag flags[] = {
 	  "for a backend to take or send any more" },
 	{ "websocket-timeout", "TIME", read_time, &config.websocket_timeout_ns, "5m",
 	  "before an idle or stalled WebSocket is closed" },
-	{ "pool-max", "N", read_count, &config.pool.max_total, "4096",
-	  "connections in all, divided among workers" },
-	{ "pool-max-per-backend", "N", read_count, &config.pool.max_per_route, "1024",
-	  "to one upstream, divided likewise" },
+	{ "pool-max", "N", read_count, &config.pool_max, "4096",
+	  "connections in all, which the workers share" },
+	{ "pool-max-per-backend", "N", read_count, &config.pool_max_per_upstream, "1024",
+	  "to the backends of one prefix together" },
 	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
 	  "for a request to get a connection" },
 	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
@@ -136,28 +136,20 @@ static const struct flag flags[] = {
 
 static void count_workers(void)
 {
-	uint32_t least_limit = config.pool.max_total < config.pool.max_per_route ?
-				       config.pool.max_total :
-				       config.pool.max_per_route;
 	cpu_set_t cores;
 
 	if (config.workers > MAX_WORKERS)
 		die(EXIT_USAGE, "--workers %u: give at most %d", config.workers, MAX_WORKERS);
-	if (config.workers > least_limit)
-		die(EXIT_USAGE,
-		    "--%s %u leaves a worker with no connection: raise it, or lower --workers",
-		    least_limit == config.pool.max_total ? "pool-max" : "pool-max-per-backend",
-		    least_limit);
 	if (config.max_connections && config.workers > config.max_connections)
 		die(EXIT_USAGE,
 		    "--max-connections %u leaves a worker with none: raise it, or lower --workers",
 		    config.max_connections);
 	if (config.workers)
 		return;
-	if (config.max_connections && config.max_connections < least_limit)
-		least_limit = config.max_connections;
 	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ? CPU_COUNT(&cores) : 1;
-	config.workers = min_size(config.workers, min_size(least_limit, address_space_workers()));
+	config.workers = min_size(config.workers, address_space_workers());
+	if (config.max_connections)
+		config.workers = min_size(config.workers, config.max_connections);
 }
 
 static void raise_descriptor_limit(void)
@@ -192,8 +184,7 @@ static void limit_connections(void)
 	capacity = min_size(capacity, address_space_connections());
 	if (!config.max_connections)
 		config.max_connections = capacity > config.workers ? capacity : config.workers;
-	if (config.pool.max_total > config.max_connections)
-		config.pool.max_total = config.max_connections;
+	config.pool_max = min_size(config.pool_max, config.max_connections);
 }
 
 static bool can_enter(const char *dir)
@@ -291,12 +282,16 @@ void config_finish(void)
 	access_log_check();
 	certificates_check_access();
 	limit_connections();
+	config.pool.name = "proxy";
+	if (fin_pool_share_new(&config.pool.share, config.pool_max, config.pool_max_per_upstream))
+		must_have(NULL);
 }
 
 void config_free(void)
 {
 	fin_tls_free(config.server.tls);
 	fin_tls_free(config.client.tls);
+	fin_pool_share_free(config.pool.share);
 	upstreams_free();
 	free(config.listen);
 	free(config.trusted);

@@ -17,8 +17,10 @@ enum upload_state {
 	UPLOAD_NONE,	  /* It has no body to stream, or that has ended. */
 	UPLOAD_BUFFERING, /* It waits for a share, and meanwhile reads the start of its body. */
 	UPLOAD_BUFFERED,  /* It has read SMALL_BODY bytes, and waits with the client paused. */
-	UPLOAD_STREAMING, /* It counts against the upstream's share. */
+	UPLOAD_STREAMING, /* It has a share, and is on its way to the upstream. */
 };
+
+TAILQ_HEAD(relay_queue, relay);
 
 struct relay {
 	struct fin_exchange *exchange;
@@ -33,10 +35,15 @@ struct relay {
 
 	enum upload_state upload;
 	bool reading;
-	TAILQ_ENTRY(relay) link; /* It links the relay into the queue for its upload_state. */
 	struct fin_timer *timer; /* It exists only in UPLOAD_BUFFERED. */
 	char *buffer;
 	size_t buffered;
+
+	/* Any worker may give the relay a share, so the lock in upload.c guards these. */
+	struct upload_inbox *inbox; /* Its own worker's. */
+	struct relay_queue *queue;  /* The one that it is in, or NULL. */
+	TAILQ_ENTRY(relay) link;
+	bool has_share;
 };
 
 /* The head of a request as the backend gets it. Some of the headers point to the texts. */

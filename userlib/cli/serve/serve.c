@@ -48,44 +48,23 @@ static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_
 		fin_exchange_reply(exchange, 404, NULL);
 }
 
-static uint32_t share(uint32_t limit, unsigned int index)
-{
-	return limit / config.workers + (index < limit % config.workers);
-}
-
-/* Each upstream's uploads get a share of its limit, or of its part of the pool if that is less. */
-static int start_proxy(unsigned int index)
-{
-	struct fin_http_client_opts client = config.client;
-	struct fin_pool_opts pool = config.pool;
-	uint32_t part;
-	int err;
-
-	pool.max_total = share(pool.max_total, index);
-	pool.max_per_route = share(pool.max_per_route, index);
-	pool.name = "proxy";
-	client.pool = &pool;
-	err = fin_http_client_new(worker.loop, &worker.client, &client);
-	if (err)
-		return err;
-	part = pool.max_total / (config.nr_upstreams ?: 1);
-	part = part < pool.max_per_route ? part : pool.max_per_route;
-	return uploads_start(part) ?: stalls_start(part);
-}
-
 static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
 	struct fin_http_server_opts server = config.server;
 	int err;
 
+	worker.index = index;
 	worker.loop = loop;
-	server.max_connections = share(config.max_connections, index);
+	server.max_connections = config.max_connections / config.workers +
+				 (index < config.max_connections % config.workers);
 	server.on_request = dispatch;
 	server.upgrades = config.nr_upstreams ? WEBSOCKET : NULL;
 	server.on_error = connection_failed;
 	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
+	uploads_start();
 	err = counts_start();
-	err = err ?: start_proxy(index);
+	err = err ?: fin_http_client_new(loop, &worker.client, &config.client);
+	err = err ?: stalls_start();
 	err = err ?: access_log_start();
 	err = err ?: files_start();
 	err = err ?: fin_http_server_new(loop, &worker.server, &server);
@@ -169,6 +148,8 @@ static void start(struct fin_loop *loop)
 	int err = 0;
 
 	address_space_divide(&worker_opts);
+	uploads_init();
+	stalls_init();
 	if (config.metrics.len) {
 		err = fin_http_server_new(loop, &scrape_server,
 					  FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
@@ -272,6 +253,8 @@ int serve_main(int argc, char **argv)
 	/* Join the workers first, since they post to the main loop. */
 	err = fin_group_join(group) ?: err;
 	fin_loop_close(loop);
+	stalls_free();
+	uploads_free();
 	sockets_free();
 	config_free();
 	if (err < 0)

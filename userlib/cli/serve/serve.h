@@ -59,7 +59,9 @@ struct config {
 	struct network *trusted;
 	size_t nr_trusted;
 	struct fin_http_client_opts client;
-	struct fin_pool_opts pool; /* Its limits are for all workers together. */
+	struct fin_pool_opts pool; /* Its limits are those of its share. */
+	uint32_t pool_max;	   /* These limits are for all workers together. */
+	uint32_t pool_max_per_upstream;
 };
 
 struct worker_counts {
@@ -70,11 +72,11 @@ struct worker_counts {
 };
 
 struct worker {
+	unsigned int index;
 	struct fin_loop *loop;
 	struct fin_http_server *server;
 	struct fin_http_client *client; /* This is NULL once the worker has stopped. */
 	struct fin_log *log;
-	struct uploads *uploads; /* There is one for each upstream. */
 	struct worker_counts counts;
 	uint64_t quiet_until_ns;
 	time_t log_time;
@@ -163,13 +165,17 @@ void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head
 		 const struct upstream *upstream);
 
 /* stall.c */
-int stalls_start(uint32_t limit);
+void stalls_init(void);
+int stalls_start(void);
+void stalls_free(void);
 
 /* tunnel.c */
 void tunnels_stop(void);
 
 /* upload.c */
-int uploads_start(uint32_t connections_per_upstream);
+void uploads_init(void);
+void uploads_start(void);
+void uploads_free(void);
 
 /* access_log.c */
 void access_log_open_as_root(void);

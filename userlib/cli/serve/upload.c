@@ -6,67 +6,130 @@
  * half of an upstream's connections. The first half of that share goes to any upload at once. Beyond
  * it an upload first has to deliver SMALL_BODY bytes, so that clients which send a head and little
  * more cannot keep real uploads out. One that ends before that needs no share at all.
+ *
+ * The workers share the connections, so the uploads of all of them wait in the same queues.
  */
+#include <pthread.h>
+
 #include "cli/serve/proxy.h"
 
-/* One worker's uploads to one upstream. */
+/* The uploads to one upstream. */
 struct uploads {
-	TAILQ_HEAD(, relay) buffering, buffered;
-	uint32_t nr_buffered;
-	uint32_t streaming;
-	uint32_t share;
-	bool is_admitting;
+	struct relay_queue buffering, buffered;
+	uint32_t shares_taken;
 };
 
-/* The table is the data of a handle, which a loop frees only after every callback has run. */
-int uploads_start(uint32_t connections_per_upstream)
-{
-	static _Thread_local struct fin_handle_type type = { sizeof(type), .name = "uploads" };
-	void *handle;
-	int err;
+/* A worker's uploads that have been given a share, and that it has yet to forward. */
+struct upload_inbox {
+	struct relay_queue admitted;
+	struct fin_loop *loop;
+};
 
-	type.data_size = config.nr_upstreams * sizeof(*worker.uploads);
-	err = fin_handle_new(worker.loop, &handle, &type);
-	if (err)
-		return err;
-	worker.uploads = fin_handle_data(handle);
-	for (size_t i = 0; i < config.nr_upstreams; i++) {
-		TAILQ_INIT(&worker.uploads[i].buffering);
-		TAILQ_INIT(&worker.uploads[i].buffered);
-		worker.uploads[i].share = connections_per_upstream / 2 ?: 1;
+/* The lock guards the table and every inbox. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct uploads *table;
+static uint32_t max_shares;
+
+static _Thread_local struct upload_inbox inbox;
+
+/* An upstream's connections are its limit, or its part of the pool if that is less. */
+void uploads_init(void)
+{
+	size_t count = config.nr_upstreams ?: 1;
+
+	max_shares = min_size(config.pool_max / count, config.pool_max_per_upstream) / 2 ?: 1;
+	table = must_have(calloc(count, sizeof(*table)));
+	for (size_t i = 0; i < count; i++) {
+		TAILQ_INIT(&table[i].buffering);
+		TAILQ_INIT(&table[i].buffered);
 	}
-	return 0;
 }
 
-static struct uploads *uploads_of(const struct relay *relay)
+void uploads_start(void)
 {
-	return &worker.uploads[relay->upstream - config.upstreams];
+	TAILQ_INIT(&inbox.admitted);
+	inbox.loop = worker.loop;
 }
 
-/* Returns how many uploads have delivered SMALL_BODY bytes, and wait for a share. */
+void uploads_free(void)
+{
+	free(table);
+}
+
+/* Returns how many of this worker's uploads have delivered SMALL_BODY bytes, and wait for a share. */
 uint32_t uploads_waiting(const struct upstream *upstream)
 {
-	return worker.uploads[upstream - config.upstreams].nr_buffered;
+	const struct relay *relay;
+	uint32_t count = 0;
+
+	pthread_mutex_lock(&lock);
+	TAILQ_FOREACH(relay, &table[upstream - config.upstreams].buffered, link)
+	count += relay->inbox == &inbox;
+	pthread_mutex_unlock(&lock);
+	return count;
 }
 
-static void set_state(struct relay *relay, enum upload_state state)
+/* The caller holds the lock. @queue may be NULL. */
+static void move_to(struct relay *relay, struct relay_queue *queue)
 {
-	struct uploads *uploads = uploads_of(relay);
+	if (relay->queue)
+		TAILQ_REMOVE(relay->queue, relay, link);
+	relay->queue = queue;
+	if (queue)
+		TAILQ_INSERT_TAIL(queue, relay, link);
+}
 
-	if (relay->upload == UPLOAD_BUFFERING)
-		TAILQ_REMOVE(&uploads->buffering, relay, link);
-	else if (relay->upload == UPLOAD_BUFFERED)
-		TAILQ_REMOVE(&uploads->buffered, relay, link);
-	uploads->streaming += (state == UPLOAD_STREAMING) - (relay->upload == UPLOAD_STREAMING);
-	uploads->nr_buffered += (state == UPLOAD_BUFFERED) - (relay->upload == UPLOAD_BUFFERED);
+static struct relay *next_to_admit(const struct uploads *uploads)
+{
+	if (uploads->shares_taken < max_shares && !TAILQ_EMPTY(&uploads->buffered))
+		return TAILQ_FIRST(&uploads->buffered);
+	return 2 * uploads->shares_taken < max_shares ? TAILQ_FIRST(&uploads->buffering) : NULL;
+}
+
+static void forward_admitted(void *unused);
+
+/*
+ * The caller holds the lock, so a queued relay cannot end, and its loop is still open. If a post
+ * fails, that worker's next upload makes up for it.
+ */
+static void admit(struct uploads *uploads)
+{
+	struct relay *relay;
+
+	while ((relay = next_to_admit(uploads))) {
+		uploads->shares_taken++;
+		relay->has_share = true;
+		move_to(relay, &relay->inbox->admitted);
+		if (relay->inbox != &inbox)
+			fin_post(relay->inbox->loop, forward_admitted, NULL);
+	}
+}
+
+/* Returns whether the relay has a share. This may admit others, for forward_admitted(). */
+static bool set_state(struct relay *relay, enum upload_state state)
+{
+	struct uploads *uploads = &table[relay->upstream - config.upstreams];
+	bool has_share;
+
 	fin_close(relay->timer);
 	relay->timer = NULL;
-
 	relay->upload = state;
-	if (state == UPLOAD_BUFFERING)
-		TAILQ_INSERT_TAIL(&uploads->buffering, relay, link);
-	else if (state == UPLOAD_BUFFERED)
-		TAILQ_INSERT_TAIL(&uploads->buffered, relay, link);
+
+	pthread_mutex_lock(&lock);
+	relay->inbox = &inbox;
+	if (state == UPLOAD_NONE) {
+		uploads->shares_taken -= relay->has_share;
+		relay->has_share = false;
+	}
+	if (state == UPLOAD_NONE || state == UPLOAD_STREAMING)
+		move_to(relay, NULL);
+	else if (!relay->has_share)
+		move_to(relay,
+			state == UPLOAD_BUFFERING ? &uploads->buffering : &uploads->buffered);
+	admit(uploads);
+	has_share = relay->has_share;
+	pthread_mutex_unlock(&lock);
+	return has_share;
 }
 
 static void from_client(void *ctx, const void *data, ssize_t len);
@@ -87,34 +150,38 @@ static void backend_has_room(void *ctx)
 	relay->reading = true;
 }
 
-static struct relay *next_to_admit(const struct uploads *uploads)
-{
-	if (uploads->streaming < uploads->share && !TAILQ_EMPTY(&uploads->buffered))
-		return TAILQ_FIRST(&uploads->buffered);
-	return 2 * uploads->streaming < uploads->share ? TAILQ_FIRST(&uploads->buffering) : NULL;
-}
-
-/* A relay that cannot be forwarded is freed, which calls this function again. */
-static void admit(struct uploads *uploads)
+static struct relay *first_admitted(void)
 {
 	struct relay *relay;
 
-	if (uploads->is_admitting)
+	pthread_mutex_lock(&lock);
+	relay = TAILQ_FIRST(&inbox.admitted);
+	pthread_mutex_unlock(&lock);
+	return relay;
+}
+
+/* A relay that cannot be forwarded is freed, which calls this function again. */
+static void forward_admitted(void *unused)
+{
+	static _Thread_local bool is_running;
+	struct relay *relay;
+
+	if (is_running)
 		return;
-	uploads->is_admitting = true;
-	while ((relay = next_to_admit(uploads))) {
+	is_running = true;
+	while ((relay = first_admitted())) {
 		set_state(relay, UPLOAD_STREAMING);
 		fin_exchange_pause(relay->exchange);
 		relay_forward(relay, NULL, relay->head->length, backend_has_room);
 	}
-	uploads->is_admitting = false;
+	is_running = false;
 }
 
 /* Call this when the body or the relay has ended. */
 void upload_end(struct relay *relay)
 {
 	set_state(relay, UPLOAD_NONE);
-	admit(uploads_of(relay));
+	forward_admitted(NULL);
 }
 
 static void waited_too_long(void *relay)
@@ -153,13 +220,13 @@ static void wait_for_share(struct relay *relay)
 	}
 	fin_timer_start(relay->timer, config.pool.acquire_timeout_ns, 0);
 	stalls_check_soon();
-	admit(uploads_of(relay));
+	forward_admitted(NULL);
 }
 
 static void from_waiting_client(struct relay *relay, const void *data, ssize_t len)
 {
 	if (!len) {
-		set_state(relay, UPLOAD_NONE);
+		upload_end(relay);
 		relay_forward(relay, relay->buffer ?: "", relay->buffered, NULL);
 	} else if (len < 0 || !buffer_piece(relay, data, len)) {
 		relay_refuse(relay, 503);
@@ -185,11 +252,8 @@ static void from_client(void *ctx, const void *data, ssize_t len)
 
 void upload_begin(struct relay *relay)
 {
-	struct uploads *uploads = uploads_of(relay);
-
-	set_state(relay, UPLOAD_BUFFERING);
-	if (next_to_admit(uploads) == relay) {
-		admit(uploads);
+	if (set_state(relay, UPLOAD_BUFFERING)) {
+		forward_admitted(NULL);
 		return;
 	}
 	relay->reading = true;

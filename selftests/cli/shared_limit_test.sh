@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The workers of the proxy share its limits, on a backend that counts all its connections.
+# shellcheck disable=SC2317,SC2119 # run_tests finds the functions; some arguments are optional
+# shellcheck source=../lib/tap.sh
+. ./tap.sh
+# shellcheck source=peers.sh
+. ./peers.sh
+
+# serve_scheme SCHEME FLAG... - no timeout closes a connection or fails a request.
+serve_scheme() {
+	local trust=()
+
+	if [ "$1" = https ]; then
+		make_certs
+		trust=(--backend-ca "$tmp/ca.pem")
+		BACKEND_PEM=$tmp/server.pem start_backend
+	else
+		start_backend
+	fi
+	serve --proxy "/=${backend/http/$1}" "${trust[@]}" --pool-wait-timeout none \
+		--pool-idle-timeout none --connect-timeout none --head-timeout none "${@:2}"
+}
+
+# stays_within SCHEME FLAG LIMIT - the count includes closed connections, so none was replaced.
+stays_within() {
+	serve_scheme "$1" --workers 8 "$2" "$3"
+	get --parallel --parallel-immediate --parallel-max 32 -f "$url/dollar?[1-500]" >"$tmp/bodies"
+	[ "$(wc -c <"$tmp/bodies")" = 500 ]
+	[ "$(get "$url/connections")" -le "$3" ]
+	stop_server
+}
+
+test_eight_workers_share_one_connection() {
+	stays_within http --pool-max 1
+}
+
+test_eight_workers_share_four_connections() {
+	stays_within http --pool-max-per-backend 4
+}
+
+test_eight_workers_share_one_tls_connection() {
+	stays_within https --pool-max-per-backend 1
+}
+
+test_eight_workers_share_four_tls_connections() {
+	stays_within https --pool-max 4
+}
+
+# Of seven clients, one of two workers has at least four. Every four in turn hold a request at once.
+test_one_worker_can_use_the_whole_limit() {
+	local fds=() four fd set i
+
+	serve_scheme http --workers 2 --pool-max 4
+	for _ in {1..7}; do
+		exec {fd}<>"/dev/tcp/127.0.0.1/${url##*:}"
+		fds+=("$fd")
+	done
+	for set in {0..127}; do
+		four=()
+		for i in "${!fds[@]}"; do
+			((set >> i & 1)) && four+=("${fds[i]}")
+		done
+		[ "${#four[@]}" = 4 ] || continue
+		for fd in "${four[@]}"; do
+			printf 'GET /gather?4 HTTP/1.1\r\nHost: a\r\n\r\n' >&"$fd"
+		done
+		for fd in "${four[@]}"; do
+			read -r -t "$WAIT_LIMIT" -d '$' -u "$fd"
+		done
+	done
+	[ "$(get "$url/connections")" = 4 ]
+	for fd in "${fds[@]}"; do
+		exec {fd}>&-
+	done
+	stop_server
+}
+
+run_tests
