@@ -10,7 +10,6 @@ const https = require('https');
 const block = Buffer.alloc(1 << 20, 'finloop\n');
 const hanging = new Set();
 const gathered = [];
-let connections = 0;
 
 // Reads more slowly than loopback can send.
 function digest(request, response) {
@@ -50,6 +49,27 @@ function once(request, response, drops) {
 	});
 }
 
+// When each connection was surely open: from its first request to its last response. The order of
+// accepts and closes would not do, since a close can be seen after an accept that followed it.
+const spans = new Map();
+let clock = 0;
+
+function counted(request, response) {
+	const span = spans.get(request.socket) ?? { from: clock++ };
+
+	spans.set(request.socket, span);
+	setImmediate(() => {
+		span.to = clock++;
+		response.end('$');
+	});
+}
+
+function mostAtOnce() {
+	const all = [...spans.values()];
+
+	return Math.max(...all.map(({ from }) => all.filter((span) => span.from <= from && from < span.to).length));
+}
+
 const ways = {
 	digest,
 	once,
@@ -71,7 +91,8 @@ const ways = {
 		if (gathered.push(response) >= number)
 			gathered.splice(0).forEach((held) => held.end('$'));
 	},
-	connections: (request, response) => response.end(String(connections)),
+	counted,
+	connections: (request, response) => response.end(`${spans.size} ${mostAtOnce()}`),
 	drop: (request) => request.socket.destroy(),
 	bare: (request) => request.socket.end('HTTP/1.1 200 OK\nA: b\r\nContent-Length: 3\n\nok\n'),
 	redirect: (request, response) => response.writeHead(302, { Location: request.headers['x-to'] }).end(),
@@ -98,7 +119,6 @@ function dispatch(request, response) {
 const pem = process.env.BACKEND_PEM && fs.readFileSync(process.env.BACKEND_PEM);
 const server = pem ? https.createServer({ cert: pem, key: pem }, dispatch) : http.createServer(dispatch);
 
-server.on('connection', () => connections++);
 // A close for idleness could cross a request.
 server.keepAliveTimeout = 0;
 if (process.argv[2]?.startsWith('/'))
