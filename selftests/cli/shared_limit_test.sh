@@ -23,18 +23,18 @@ serve_scheme() {
 		--pool-idle-timeout none --connect-timeout none --head-timeout none "${@:2}"
 }
 
-# Make 200 requests, from 32 clients at once. Sets $opened and $most_at_once, since the start.
+# make_requests COUNT CURL_FLAG... - sets $opened and $most_at_once, which count from the start.
 make_requests() {
-	get --parallel --parallel-immediate --parallel-max 32 -f --no-progress-meter \
-		"$url/counted?[1-200]" >"$tmp/bodies" || exit
-	[ "$(wc -c <"$tmp/bodies")" = 200 ] || exit
+	get -f --no-progress-meter "${@:2}" "$url/counted?[1-$1]" >"$tmp/bodies" || exit
+	[ "$(wc -c <"$tmp/bodies")" = "$1" ] || exit
 	read -r opened most_at_once <<<"$(get "$url/connections")"
 }
 
+# Each request has a new client, so at least half come to a worker that has no connection.
 reconnects_are_few() {
 	local before=$opened
 
-	make_requests
+	make_requests 40 -H 'Connection: close'
 	[ $((opened - before)) -le 4 ]
 }
 
@@ -43,7 +43,7 @@ stays_within() {
 	local opened most_at_once
 
 	serve_scheme "$1" --workers 8 "$2" "$3"
-	make_requests
+	make_requests 200 --parallel --parallel-immediate --parallel-max 32
 	eventually reconnects_are_few
 	[ "$most_at_once" -le "$3" ]
 	stop_server
