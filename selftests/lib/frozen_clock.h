@@ -7,6 +7,7 @@
 #define SELFTESTS_FROZEN_CLOCK_H
 
 #include <errno.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -35,8 +36,14 @@ int clock_gettime(clockid_t id, struct timespec *now)
 	return 0;
 }
 
+/* This also keeps the thread on its CPU, on which await_sent_packets() depends. */
 static inline void freeze_clock(void)
 {
+	cpu_set_t here;
+
+	CPU_ZERO(&here);
+	CPU_SET(sched_getcpu(), &here);
+	MUST(sched_setaffinity(0, sizeof(here), &here));
 	frozen_ns = fin_now();
 }
 

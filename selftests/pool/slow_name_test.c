@@ -94,7 +94,7 @@ TEST_F(pool, the_wait_for_the_other_family_ends_and_makes_few_connects)
 	stall_lookups("", AF_INET6);
 	MUST(start_acquire(route_to("app.test", 0), &lease));
 	await_first_refusal();
-	FAST_FORWARD_UNTIL(lease.calls || stats().failed > 1);
+	fast_forward(FIN_SEC(2));
 	RUN_UNTIL(lease.calls);
 	EXPECT_EQ(-ECONNREFUSED, lease.result);
 	EXPECT_LE(stats().failed, 2);
