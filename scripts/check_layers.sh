@@ -94,7 +94,7 @@ check_loop_members() {
 	while IFS=: read -r file line text; do
 		[[ $file =~ ^userlib/(loop|examples|uv)/ || ${text##*>} =~ ^($services)$ ]] ||
 			fault "$file:$line" "the loop's '${text##*>}' is not for other layers; see loop_local()"
-	done < <(grep -HnoE '(\bloop|loop\w*\([^()]*\))->\w+' "$@" /dev/null)
+	done < <(grep -HnoE '(\bloop|(\b|_)loop\w*\([^()]*\))->\w+' "$@" /dev/null)
 }
 
 mapfile -t files < <(find userlib liburing-glue -name '*.[ch]' -o -name '*.def' | sort)

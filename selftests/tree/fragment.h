@@ -25,7 +25,7 @@ fin_http_cb on_result;
 void *ctx;
 char buf[1], line[1], json[1], *text;
 ssize_t len, offset;
-int fd, objects;
+int fd, objects, err;
 struct {
 	int fd;
 	char *name;
