@@ -70,7 +70,8 @@ static inline void open_node(struct node *node, struct fin_pool_opts opts)
 
 	opts.size = sizeof(opts);
 	opts.share = share;
-	opts.conn_hooks = kind == STREAMS ? NULL : hooks;
+	if (kind != STREAMS && !opts.conn_hooks)
+		opts.conn_hooks = hooks;
 	MUST(fin_loop_new(&node->loop, FIN_OPTS(fin_loop_opts, .buffer_count = 8)));
 	MUST(fin_pool_new(node->loop, &node->pool, &opts));
 	for (int i = 0; i < NR_ROUTES; i++)

@@ -108,7 +108,8 @@ static void abort_acquire(struct op *op)
 		struct conn *conn = conn_in_group(opening->next);
 
 		waiter->stage = waiter->stage ?: conn_stage(conn);
-		conn->is_slow |= op->aborted == -ETIME;
+		if (op->aborted == -ETIME)
+			conn_note_missed(conn);
 	}
 	group_count(group, timed_out, op->aborted == -ETIME);
 	route_update(group);

@@ -44,6 +44,7 @@ struct health {
 	struct refusal refusal;
 	uint32_t refusals;     /* How many there have been since a connection opened. */
 	uint64_t reconnect_ns; /* When the next trial is due if the route is down. */
+	uint64_t cut_short_ns; /* The age of the oldest connect evicted since a connection opened. */
 };
 
 struct backend {
@@ -115,12 +116,14 @@ void backend_note_slow(struct backend *backend, uint64_t began_ns);
 void backend_note_refusal(struct backend *backend, uint64_t began_ns,
 			  const struct refusal *refusal);
 void backend_note_report(struct backend *backend, uint64_t began_ns);
+void backend_note_cut_short(struct backend *backend, uint64_t began_ns);
 void backend_note_opened(struct backend *backend);
 void backend_note_served(struct backend *backend, uint64_t began_ns);
 bool backend_has_faster_peer(const struct backend *backend, uint64_t since_ns);
 bool backends_all_refused(const struct backend *backend, uint64_t since_ns);
 const struct refusal *backends_furthest_refusal(const struct conn_group *group,
 						const struct refusal *latest);
+bool backend_has_healthy_peer(const struct backend *backend);
 bool backend_is_left_out(const struct backend *backend);
 bool backend_is_due_for_trial(const struct backend *backend);
 bool backend_note_silence(struct backend *backend, uint64_t turn);

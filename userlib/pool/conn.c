@@ -196,6 +196,8 @@ void conn_detach(struct conn *conn, enum fin_close_reason reason)
 		conn_report_failure(conn);
 	else if (conn->state == CONN_LEASED)
 		conn_note_served(conn);
+	else if (conn->state == CONN_ORPHANED && reason == FIN_CLOSED_ROOM)
+		backend_note_cut_short(conn->backend, conn->started_ns);
 	retire(conn, reason);
 	list_remove(&conn->in_lookup);
 	conn_set_state(conn, CONN_CLOSED);

@@ -68,7 +68,7 @@ struct conn {
 	struct fin_watch watch;
 	struct keepalive keepalive;
 
-	bool is_slow;		 /* It has outlasted SLOW_OPEN_NS, or a waiter's deadline. */
+	bool is_slow;		 /* It has taken so long to open that it may have hung. */
 	bool retries_on_failure; /* If it fails to open, no acquire gets the error. */
 	uint64_t started_ns;	 /* When its connect began, or else its wait for a lookup. */
 	uint64_t opened_ns;	 /* 0 while it is opening, and once its close has been counted. */
@@ -92,6 +92,7 @@ void conn_start_clock(struct conn *conn);
 void conn_start(struct conn *conn, struct backend *backend);
 void conn_change_backend(struct conn *conn, struct backend *backend);
 enum fin_acquire_stage conn_stage(const struct conn *conn);
+void conn_note_missed(struct conn *conn);
 void conn_orphan(struct conn *conn);
 void conn_fail_for(struct conn *conn, int error, struct waiter *waiter);
 void conn_fail_with(struct conn *conn, int error, const char *message);

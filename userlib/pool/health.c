@@ -87,9 +87,18 @@ void backend_note_report(struct backend *backend, uint64_t began_ns)
 	backend_unlock(backend);
 }
 
+/* A slow connect has had to give up its slot. It may have needed only more time. */
+void backend_note_cut_short(struct backend *backend, uint64_t began_ns)
+{
+	backend_lock(backend);
+	backend->health.cut_short_ns = max_time(backend->health.cut_short_ns, fin_now() - began_ns);
+	backend_unlock(backend);
+}
+
 void backend_note_opened(struct backend *backend)
 {
 	backend_lock(backend);
+	backend->health.cut_short_ns = 0;
 	backend->health.refusals = 0;
 	if (backend->health.failures && !backend->health.was_reported)
 		set_failures(backend, 0);
@@ -154,15 +163,18 @@ const struct refusal *backends_furthest_refusal(const struct conn_group *group,
 	return furthest;
 }
 
-bool backend_is_left_out(const struct backend *backend)
+bool backend_has_healthy_peer(const struct backend *backend)
 {
-	if (!backend->health.failures)
-		return false;
 	for_each_backend(backend_group(backend), other) {
-		if (other->is_listed && !other->health.failures)
+		if (other != backend && other->is_listed && !other->health.failures)
 			return true;
 	}
 	return false;
+}
+
+bool backend_is_left_out(const struct backend *backend)
+{
+	return backend->health.failures && backend_has_healthy_peer(backend);
 }
 
 bool backend_is_due_for_trial(const struct backend *backend)

@@ -27,15 +27,35 @@ static void expect_within(struct conn *conn, uint64_t delay_ns)
 	conn_set_timer(conn, min_time(fin_now() + delay_ns, conn->expires_ns));
 }
 
+/*
+ * How long a connect may take before it is slow, after which it can be evicted. Each eviction doubles
+ * that, or else a login that is always slow would never end on a route that is full.
+ */
+static uint64_t time_to_open(const struct backend *backend)
+{
+	uint64_t usual_ns = backend->health.cut_short_ns;
+
+	if (backend_has_healthy_peer(backend))
+		usual_ns = min_time(max_time(usual_ns, backend->open_ns), MAX_SLOW_OPEN_NS / 2);
+	return max_time(2 * usual_ns, SLOW_OPEN_NS);
+}
+
 /* The time that a lookup has taken says nothing of the backend, so the clock starts again after it. */
 void conn_start_clock(struct conn *conn)
 {
-	uint64_t slow_ns = SLOW_OPEN_NS;
-
-	if (group_has_choice(conn->group) && 2 * conn->backend->open_ns > slow_ns)
-		slow_ns = min_time(2 * conn->backend->open_ns, MAX_SLOW_OPEN_NS);
 	conn->started_ns = fin_now();
-	expect_within(conn, slow_ns);
+	expect_within(conn, time_to_open(conn->backend));
+}
+
+/*
+ * An acquire has missed its deadline waiting for this connect. One such connect may have hung, but more
+ * than one show that the backend is slow.
+ */
+void conn_note_missed(struct conn *conn)
+{
+	if (!conn->backend->slots.count[CONN_ORPHANED] &&
+	    fin_now() - conn->started_ns >= 2 * conn->backend->health.cut_short_ns)
+		conn->is_slow = true;
 }
 
 /* Give a slot to a connection that is zeroed but for its ops. The caller goes on to connect it. */
@@ -91,9 +111,6 @@ static void note_slow(struct conn *conn)
 		/* The backend has answered, and a login takes several round trips. */
 		expect_within(conn, MAX_SLOW_OPEN_NS - taken_ns);
 	} else if (has_peer) {
-		/* A full route evicts a slow trial, so the next one gets more time. */
-		if (conn->backend->trial == conn)
-			conn->backend->open_ns = taken_ns;
 		backend_note_slow(conn->backend, conn->started_ns);
 		if (waiter && backend_has_faster_peer(conn->backend, waiter->started_ns))
 			conn_orphan(conn);

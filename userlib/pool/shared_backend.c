@@ -96,6 +96,7 @@ static bool concerns_others(const struct backend *now, const struct shared_backe
 	       now->estimate.doubt.cleared_ns != before->estimate.doubt.cleared_ns ||
 	       now->health.changed_ns != before->health.changed_ns ||
 	       now->health.refusals != before->health.refusals ||
+	       now->health.cut_short_ns != before->health.cut_short_ns ||
 	       now->health.is_silent != before->health.is_silent;
 }
 

@@ -23,6 +23,11 @@ static inline uint64_t min_time(uint64_t a, uint64_t b)
 	return a < b ? a : b;
 }
 
+static inline uint64_t max_time(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
 /* The sum saturates at FIN_NEVER. */
 static inline uint64_t time_add(uint64_t start_ns, uint64_t duration_ns)
 {
