@@ -147,6 +147,18 @@ TEST_F(pooled, a_query_that_the_server_has_read_is_never_repeated)
 	EXPECT_EQ(1, stats().opened);
 }
 
+TEST_F(pooled, a_kernel_that_counts_no_bytes_gets_no_query_repeated)
+{
+	struct reply reply = { 0 };
+
+	hides_byte_counts = true;
+	send_to_gate(db, &reply);
+	kill_connections();
+	RUN_UNTIL(reply.calls || stats().opened > 1);
+	EXPECT_EQ(FIN_DB_UNKNOWN, reply.fate);
+	rig_close_loop();
+}
+
 /* Deadlines and cancels. */
 
 static void miss_deadline(void)

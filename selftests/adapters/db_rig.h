@@ -176,6 +176,19 @@ ssize_t send(int fd, const void *buf, size_t len, int flags)
 	return syscall(SYS_sendto, fd, buf, len, flags, NULL, 0);
 }
 
+/* An emulated kernel may leave the newer members of TCP_INFO at zero. */
+static bool hides_byte_counts;
+
+int getsockopt(int fd, int level, int name, void *value, socklen_t *len)
+{
+	const size_t kept = offsetof(struct tcp_info, tcpi_total_retrans);
+	int result = (int)syscall(SYS_getsockopt, fd, level, name, value, len);
+
+	if (!result && hides_byte_counts && level == IPPROTO_TCP && name == TCP_INFO && *len > kept)
+		memset((char *)value + kept, 0, *len - kept);
+	return result;
+}
+
 FIXTURE(pooled){};
 
 FIXTURE_SETUP(pooled)

@@ -252,9 +252,10 @@ static inline void finloop_query_lost(struct finloop_query *query, int error)
 	struct finloop_link *link = query->link;
 
 	query->error.code = error;
-	if (query->offset >= 0 && link->type->written(link) == query->offset) {
+	/* The login has been written, so a count of 0 comes from a kernel that keeps none. */
+	if (query->offset > 0 && link->type->written(link) == query->offset) {
 		query->error.fate = FIN_DB_NOT_SENT;
-	} else if (query->offset >= 0 && error == -FIN_EHANGUP) {
+	} else if (query->offset > 0 && error == -FIN_EHANGUP) {
 		query->state = FINLOOP_QUERY_CHECKING;
 		query->step = fin_conn_check_unread(link->conn, (uint64_t)query->offset,
 						    finloop_query_checked, query);
