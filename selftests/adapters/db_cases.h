@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "db_rig.h"
+#include "frozen_clock.h"
 
 /* Queries and their connections. */
 
@@ -60,6 +61,21 @@ TEST_F(pooled, each_query_starts_with_the_timeout_of_the_options)
 {
 	db = open_db(loop, FIN_OPTS(fin_db_opts, .timeout_ns = FIN_MS(5)));
 	EXPECT_EQ(-ETIME, ASK(wait_at_gate(new_session(), &last)));
+}
+
+TEST_F(pooled, a_long_deadline_lets_a_query_wait_as_long_for_a_connection)
+{
+	struct reply reply = { 0 };
+	struct fin_db *session;
+
+	reopen_db(POOL_OPTS(.max_per_route = 1), 0);
+	session = new_session();
+	connection_of(session);
+	fin_op_deadline(loop, MUST(count(db, &reply, 1)), FIN_SEC(1000));
+	skew_ns += FIN_SEC(40);
+	run_iterations(3);
+	fin_close(session);
+	EXPECT_EQ(0, await_reply(&reply));
 }
 
 /* A request that meets a closed connection. */

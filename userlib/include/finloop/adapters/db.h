@@ -20,7 +20,7 @@ struct fin_db;
 /**
  * struct fin_db_opts - Options of fin_libpq_new() and fin_hiredis_pool_new().
  * @size: see FIN_OPTS()
- * @pool: the options of its pool, with no hooks; or NULL
+ * @pool: the options of its pool, with no hooks; or NULL. By default it has no acquire timeout.
  * @timeout_ns: the deadline that each query starts with; then -ETIME (30 s)
  * @flags: FIN_DB_RETRY_UNREAD does for every query what fin_db_retry_unread() does for one
  * @message: FIN_MESSAGE_MAX bytes, which receive the cause if the call fails; or NULL
@@ -567,6 +567,9 @@ static inline int finloop_db_add_pool(struct finloop_db *db, const struct fin_po
 	opts.size = sizeof(opts);
 	opts.conn_hooks = &hooks;
 	opts.ctx = db;
+	/* A query has a deadline of its own, which covers the acquire. */
+	if (!opts.acquire_timeout_ns)
+		opts.acquire_timeout_ns = FIN_NEVER;
 	err = fin_pool_new(db->loop, &db->pool, &opts);
 	if (err)
 		return err;
