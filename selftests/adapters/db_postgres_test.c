@@ -3,12 +3,14 @@
 #include <ftw.h>
 #include <kselftest_harness.h>
 #include <limits.h>
+#include <openssl/ssl.h>
 
 #include <finloop/adapters/libpq.h>
 
 #define REJECTION "division by zero"
 #define GOODBYE	  "terminating connection due to administrator command"
 
+#include "certs.h"
 #include "db_cases.h"
 
 #define POOLED "from pg_stat_activity where application_name = 'pooled'"
@@ -350,6 +352,72 @@ TEST_F(pooled, a_goodbye_that_follows_an_answer_keeps_the_connection_from_reuse)
 		usleep(1000);
 	EXPECT_EQ(0, await_reply(&reply));
 	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+}
+
+/* Pass one request on, and its whole answer back in records of the greatest size. */
+static bool relay_exchange(SSL *ssl, int fd)
+{
+	static const char ready[] = "Z\0\0\0\5I";
+	static char text[65536];
+	int len = SSL_read(ssl, text, sizeof(text));
+
+	if (len <= 0 || text[0] == 'X')
+		return false;
+	CHECK(write(fd, text, len) == len);
+	for (len = 0; len < 6 || memcmp(text + len - 6, ready, 6) != 0;) {
+		ssize_t got = read(fd, text + len, sizeof(text) - len);
+
+		CHECK(got > 0);
+		len += (int)got;
+	}
+	return SSL_write(ssl, text, len) == len;
+}
+
+/* A proxy that ends TLS in front of the server, for one connection. */
+static void *relay_tls(void *listener)
+{
+	SSL_CTX *ctx = SSL_CTX_new(TLS_server_method());
+	struct fin_addr addr;
+	char text[32];
+	int from, to;
+	SSL *ssl;
+
+	CHECK(SSL_CTX_use_certificate_chain_file(ctx, "server.pem"));
+	CHECK(SSL_CTX_use_PrivateKey_file(ctx, "server.pem", SSL_FILETYPE_PEM));
+	snprintf(text, sizeof(text), SERVER_HOST ":%d", port);
+	MUST(fin_addr_parse(&addr, text));
+	to = MUST(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	MUST(connect(to, &addr.sa, addr.len));
+	CHECK(await_readable(*(int *)listener));
+	from = MUST(accept(*(int *)listener, NULL, NULL));
+	CHECK(recv(from, text, 8, MSG_WAITALL) == 8 && write(from, "S", 1) == 1);
+	ssl = SSL_new(ctx);
+	CHECK(SSL_set_fd(ssl, from) && SSL_accept(ssl) == 1);
+	while (relay_exchange(ssl, to))
+		continue;
+	SSL_free(ssl);
+	SSL_CTX_free(ctx);
+	close(from);
+	close(to);
+	return NULL;
+}
+
+/* libpq has part of a row in its buffer, and so no room for all of the second and last record. */
+TEST_F(pooled, the_end_of_an_answer_is_not_left_inside_tls)
+{
+	struct fin_addr addr;
+	int listener = own(peer_listen(&addr, "127.0.0.1:0"));
+	pthread_t thread;
+
+	signal(SIGPIPE, SIG_IGN);
+	make_certs();
+	CHECK(!pthread_create(&thread, NULL, relay_tls, &listener));
+	EXPECT_EQ(0, ask_through("host=localhost hostaddr=127.0.0.1 port=%d sslmode=verify-full "
+				 "sslrootcert=ca.pem",
+				 port_of(listener)));
+	EXPECT_EQ(0, ASK(run(db, &last, "select repeat('x', 6400) from generate_series(1, 5)")));
+	rig_close_loop();
+	CHECK(!pthread_join(thread, NULL));
 }
 
 static void create_cluster(void)

@@ -233,13 +233,26 @@ static inline int finloop_pq_send(struct finloop_link *link, const void *data)
 	return finloop_pq_advance(pq);
 }
 
+/* This is OpenSSL's, which libpq has loaded if it uses it. The program need not link with that. */
+extern int finloop_ssl_pending(const void *ssl) __asm__("SSL_pending") __attribute__((weak));
+
+/* libpq can leave the rest of a record of more than 8 KiB inside TLS, where no poll sees it. */
+static inline bool finloop_pq_has_hidden_input(PGconn *pg)
+{
+	const void *ssl = PQsslStruct(pg, "OpenSSL");
+
+	return ssl && finloop_ssl_pending && finloop_ssl_pending(ssl);
+}
+
 static inline int finloop_pq_receive(struct finloop_link *link, int events)
 {
 	struct finloop_pq *pq = (struct finloop_pq *)link;
 
 	if (events & ~POLLOUT) {
-		if (!PQconsumeInput(pq->pg))
-			return finloop_pq_lost(pq);
+		do {
+			if (!PQconsumeInput(pq->pg))
+				return finloop_pq_lost(pq);
+		} while (finloop_pq_has_hidden_input(pq->pg));
 		link->has_input = true;
 	}
 	return finloop_pq_advance(pq);
