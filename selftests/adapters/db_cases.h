@@ -201,6 +201,9 @@ TEST_F(pooled, a_long_late_answer_closes_its_connection)
 {
 	miss_deadline();
 	open_gate(FINLOOP_MAX_LATE_BYTES + 1);
+	/* libpq could otherwise take it in one call, as it arrives. */
+	while (count_unread_bytes() < FINLOOP_MAX_LATE_BYTES * 2 / 3)
+		usleep(1000);
 	RUN_UNTIL(!stats().leased);
 	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
 }

@@ -115,6 +115,22 @@ static inline int count_close_waits(void)
 	return found;
 }
 
+/* Returns the most that any socket has. */
+static inline int count_unread_bytes(void)
+{
+	int most = 0;
+
+	for (int fd = 0; fd < 256; fd++) {
+		struct tcp_info info;
+		int queued;
+
+		if (!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) &&
+		    !ioctl(fd, FIONREAD, &queued) && queued > most)
+			most = queued;
+	}
+	return most;
+}
+
 /* The processes stand still while this is open. A child wakes them, so a failed test leaves none. */
 static int freezer = -1;
 static pid_t waker;

@@ -54,7 +54,8 @@ enum fin_db_fate {
  * struct fin_db_error - Why a query has failed. It is valid until the callback returns.
  * @code: -EREMOTEIO if the answer is an error; -ETIME or -ECANCELED; an error of fin_conn_acquire(),
  *	such as -ECONNREFUSED for a refused login; -FIN_EHANGUP if the connection was lost; -EPROTO;
- *	-ENOMEM; or -EINVAL if it began a transaction or changed its connection outside a session
+ *	-ENOMEM; -EOPNOTSUPP for a COPY; or -EINVAL if it began a transaction or changed its
+ *	connection outside a session
  * @fate: whether it has run
  * @message: one line, never empty, in the words of the server or its library where there are any
  */
