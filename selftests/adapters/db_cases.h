@@ -102,6 +102,24 @@ TEST_F(pooled, a_query_that_was_not_sent_goes_on_another_connection)
 	EXPECT_EQ(1, runs_of(1));
 }
 
+/* This spares the sends of a login. libpq's farewell may come here with a socket that is broken. */
+static void break_socket_if_leased(int fd)
+{
+	if (stats().leased)
+		shutdown(fd, SHUT_WR);
+	before_next_send = break_socket_if_leased;
+}
+
+TEST_F(pooled, a_query_is_tried_on_two_connections_at_most)
+{
+	connection_of(db);
+	before_next_send = break_socket_if_leased;
+	EXPECT_EQ(-FIN_EHANGUP, ASK(count(db, &last, 1)));
+	before_next_send = NULL;
+	EXPECT_EQ(FIN_DB_NOT_SENT, last.fate);
+	EXPECT_EQ(2, stats().opened);
+}
+
 TEST_F(pooled, an_unread_query_is_reported_and_not_repeated)
 {
 	connection_of(db);
@@ -284,6 +302,56 @@ TEST_F(pooled, a_connection_with_an_open_transaction_is_never_reused)
 	EXPECT_NE(NULL, strstr(last.message, "needs a session"));
 	EXPECT_EQ(2, stats().closed[FIN_CLOSED_DISCARD]);
 	EXPECT_EQ(0, runs_of(1));
+}
+
+/* The server stands still from before the query is sent until after its deadline. */
+static void miss_deadline_with(fin_op (*ask)(struct fin_db *on, struct reply *reply),
+			       struct fin_db *on)
+{
+	struct reply reply = { 0 };
+	fin_op op;
+
+	freeze_server();
+	op = MUST(ask(on, &reply));
+	RUN_UNTIL(stats().leased);
+	fin_op_deadline(loop, op, 0);
+	CHECK(await_reply(&reply) == -ETIME && reply.fate == FIN_DB_UNKNOWN);
+	thaw_server();
+	RUN_UNTIL(!stats().leased);
+}
+
+TEST_F(pooled, a_transaction_that_a_late_answer_opens_closes_its_connection)
+{
+	connection_of(db);
+	miss_deadline_with(begin, db);
+	EXPECT_EQ(1, stats().late);
+	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+}
+
+TEST_F(pooled, no_late_answer_is_awaited_within_a_transaction)
+{
+	struct fin_db *session = new_session();
+
+	MUST(ASK(begin(session, &last)));
+	miss_deadline_with(identify, session);
+	EXPECT_EQ(0, stats().late);
+	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+}
+
+static fin_op echo_much(struct fin_db *on, struct reply *reply)
+{
+	static char text[16 << 20];
+
+	return echo(on, reply, memset(text, 'x', sizeof(text) - 1));
+}
+
+/* The rest of the request is freed with its query. */
+TEST_F(pooled, no_late_answer_is_awaited_for_a_request_that_is_partly_sent)
+{
+	connection_of(db);
+	miss_deadline_with(echo_much, db);
+	EXPECT_EQ(0, stats().late);
+	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
 }
 
 static struct fin_db *retrying;

@@ -281,4 +281,26 @@ TEST_F(pooled, a_connection_is_reused_only_as_it_was_found)
 	EXPECT_EQ(0, stats().available);
 }
 
+/* The server gets two commands at once, and so sends both replies at once. */
+static void slip_in_command(int fd)
+{
+	MUST(send(fd, "ECHO stray\r\n", 12, MSG_MORE));
+}
+
+TEST_F(pooled, a_surplus_reply_reaches_no_later_command)
+{
+	struct fin_db *session = new_session();
+
+	connection_of(session);
+	freeze_server();
+	before_next_send = slip_in_command;
+	last = (struct reply){ 0 };
+	MUST(echo(session, &last, "surplus"));
+	thaw_server();
+	ASSERT_EQ(0, await_reply(&last));
+	EXPECT_EQ(-EPROTO, ASK(echo(session, &last, "own")));
+	EXPECT_EQ(FIN_DB_NOT_SENT, last.fate);
+	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+}
+
 TEST_HARNESS_MAIN
