@@ -194,6 +194,7 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 $(BUILD)/examples/embed_libuv: private NEEDED = $(BUILD)/lib/libfinloop.a -luring $(UV_CFLAGS) $(UV_LIBS)
+$(BUILD)/examples/postgres: $(wildcard userlib/include/finloop/adapters/*.h)
 $(BUILD)/examples/postgres: private NEEDED := $(BUILD)/lib/libfinloop.a -luring $(PQ_CFLAGS) -lpq
 
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS) $(UV_OBJECTS))

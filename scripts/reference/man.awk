@@ -14,8 +14,8 @@ function roff(text,    out, word) {
 		word = substr(text, RSTART, RLENGTH)
 		out = out substr(text, 1, RSTART - 1) (word ~ /^@/ ? "\\fI" : "\\fB")
 		text = substr(text, RSTART + RLENGTH)
-		# But not from "unix:@app", which is no parameter.
-		if (out !~ /:\\fI$/)
+		# But not from "unix:@app" or "user@host", which have no parameter.
+		if (out !~ /[:a-z]\\fI$/)
 			sub(/^[@&]/, "", word)
 		out = out word "\\fR"
 	}

@@ -7,8 +7,8 @@ function markdown(text,    out, word) {
 		word = substr(text, RSTART, RLENGTH)
 		out = out substr(text, 1, RSTART - 1)
 		text = substr(text, RSTART + RLENGTH)
-		# As in "unix:@app", which is no parameter.
-		if (out ~ /:$/ && word ~ /^@/) {
+		# As in "unix:@app" and "user@host", which have no parameter.
+		if (out ~ /[:a-z]$/ && word ~ /^@/) {
 			out = out word
 			continue
 		}

@@ -291,17 +291,72 @@ TEST_F(pooled, a_transaction_keeps_its_lease_and_then_frees_it_for_reuse)
 	EXPECT_EQ(connection, connection_of(db));
 }
 
-TEST_F(pooled, a_connection_with_an_open_transaction_is_never_reused)
+/* The one connection that was opened takes a query outside any transaction. */
+static void check_rolled_back(void)
+{
+	RUN_UNTIL(!stats().leased);
+	MUST(ASK(count(db, &last, 2)));
+	CHECK(runs_of(2) == 1 && runs_of(1) == 0 && stats().opened == 1);
+}
+
+TEST_F(pooled, a_transaction_that_its_session_leaves_open_is_rolled_back)
 {
 	struct fin_db *session = new_session();
 
 	MUST(ASK(begin(session, &last)));
 	MUST(ASK(count(session, &last, 1)));
 	fin_close(session);
+	EXPECT_EQ(0, stats().available);
+	check_rolled_back();
+}
+
+TEST_F(pooled, a_transaction_needs_a_session)
+{
 	EXPECT_EQ(-EINVAL, ASK(begin(db, &last)));
 	EXPECT_NE(NULL, strstr(last.message, "needs a session"));
-	EXPECT_EQ(2, stats().closed[FIN_CLOSED_DISCARD]);
-	EXPECT_EQ(0, runs_of(1));
+	check_rolled_back();
+}
+
+TEST_F(pooled, with_no_time_to_roll_back_a_transaction_closes_its_connection)
+{
+	reopen_db(POOL_OPTS(.late_timeout_ns = FIN_NEVER), 0);
+	EXPECT_EQ(-EINVAL, ASK(begin(db, &last)));
+	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+}
+
+TEST_F(pooled, a_commit_after_an_error_is_an_error)
+{
+	struct fin_db *session = new_session();
+
+	MUST(ASK(begin(session, &last)));
+	MUST(ASK(count(session, &last, 1)));
+	EXPECT_EQ(-EREMOTEIO, ASK(be_rejected(session, &last)));
+	EXPECT_EQ(-EREMOTEIO, ASK(commit(session, &last)));
+	fin_close(session);
+	check_rolled_back();
+}
+
+static void check_order(struct reply *reply)
+{
+	CHECK(reply[-1].calls);
+}
+
+TEST_F(pooled, a_deadline_on_the_last_query_of_a_session_ends_them_all_in_order)
+{
+	for (int is_running = 0; is_running < 2; is_running++) {
+		struct reply replies[3] = { [1].then = check_order, [2].then = check_order };
+		struct fin_db *session = new_session();
+
+		if (is_running)
+			send_to_gate(session, &replies[0]);
+		else
+			MUST(wait_at_gate(session, &replies[0]));
+		MUST(count(session, &replies[1], 1));
+		fin_op_deadline(loop, MUST(count(session, &replies[2], 1)), 0);
+		EXPECT_EQ(-ETIME, await_reply(&replies[2]));
+		EXPECT_EQ(-ETIME, replies[0].code);
+		EXPECT_EQ(FIN_DB_NOT_SENT, replies[1].fate);
+	}
 }
 
 /* The server stands still from before the query is sent until after its deadline. */
@@ -320,22 +375,23 @@ static void miss_deadline_with(fin_op (*ask)(struct fin_db *on, struct reply *re
 	RUN_UNTIL(!stats().leased);
 }
 
-TEST_F(pooled, a_transaction_that_a_late_answer_opens_closes_its_connection)
+TEST_F(pooled, a_transaction_that_a_late_answer_opens_is_rolled_back)
 {
 	connection_of(db);
 	miss_deadline_with(begin, db);
 	EXPECT_EQ(1, stats().late);
-	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+	check_rolled_back();
 }
 
-TEST_F(pooled, no_late_answer_is_awaited_within_a_transaction)
+TEST_F(pooled, a_missed_deadline_within_a_transaction_keeps_the_connection)
 {
 	struct fin_db *session = new_session();
 
 	MUST(ASK(begin(session, &last)));
+	MUST(ASK(count(session, &last, 1)));
 	miss_deadline_with(identify, session);
-	EXPECT_EQ(0, stats().late);
-	EXPECT_EQ(1, stats().closed[FIN_CLOSED_DISCARD]);
+	EXPECT_EQ(-ENOTCONN, commit(session, &last));
+	check_rolled_back();
 }
 
 static fin_op echo_much(struct fin_db *on, struct reply *reply)
@@ -395,7 +451,7 @@ TEST_F(pooled, a_session_does_not_commit_without_a_query_that_was_cancelled_or_r
 	MUST(begin(session, &replies[0]));
 	fin_op_cancel(loop, MUST(count(session, &replies[1], 1)));
 	MUST(commit(session, &replies[2]));
-	EXPECT_EQ(0, await_reply(&replies[0]));
+	EXPECT_EQ(-ECANCELED, await_reply(&replies[0]));
 	EXPECT_EQ(-ECANCELED, await_reply(&replies[2]));
 
 	session = new_session();

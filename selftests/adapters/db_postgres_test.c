@@ -221,6 +221,7 @@ TEST_F(pooled, a_conninfo_may_take_any_of_its_forms)
 	char text[8];
 
 	EXPECT_EQ(0, ask_through(" postgresql://tester@" SERVER_HOST ":%d/postgres", port));
+	EXPECT_EQ(0, ask_through("POSTGRES://" SERVER_HOST ":%d/postgres/ \n", port));
 	EXPECT_EQ(0, ask_through("host=%s port=%d", home, port));
 	EXPECT_EQ(0, ask_through("host=unknown.test hostaddr=" SERVER_HOST " port=%d", port));
 	EXPECT_EQ(0, ask_through("host='%s/absent, %s' port=1,%d", home, home, port));
@@ -247,7 +248,23 @@ TEST_F(pooled, a_bad_conninfo_is_explained)
 	EXPECT_TRUE(is_explained("hots=db", "\"hots\""));
 	EXPECT_TRUE(is_explained("host=a,b port=1,2,3", "one port"));
 	EXPECT_TRUE(is_explained("service=ads", "PGSERVICE"));
-	EXPECT_TRUE(is_explained("host=a port=99999", "a:99999"));
+	EXPECT_TRUE(is_explained("host=a port=99999", "from 1 to 65535"));
+	EXPECT_TRUE(is_explained("host=a:5432", "port="));
+}
+
+TEST_F(pooled, no_explanation_shows_a_password)
+{
+	static const char *const texts[] = {
+		"postgresql+psycopg2://app:secret@db/ads",
+		"postgres://app:secret%zz@db/ads",
+		"postgres://app:secret/x@db/ads",
+		"postgres://app:x@secret@db/ads",
+		"host=db password=two secret",
+		"postgres://app:\"secret@[db/ads",
+	};
+
+	for (int i = 0; i < ARRAY_SIZE(texts); i++)
+		EXPECT_TRUE(is_explained(texts[i], "") && !is_explained(texts[i], "secret"));
 }
 
 static const char *key_of(const char *text)

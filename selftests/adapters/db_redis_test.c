@@ -209,6 +209,70 @@ TEST_F(pooled, a_login_has_a_user_a_password_and_a_database)
 	EXPECT_EQ(1, runs_of(1));
 }
 
+static __attribute__((format(printf, 1, 2))) const char *key_through(const char *format, ...)
+{
+	char text[256];
+	va_list values;
+
+	va_start(values, format);
+	vsnprintf(text, sizeof(text), format, values);
+	va_end(values);
+	MUST(fin_hiredis_pool_new(loop, &db, text, NULL, NULL));
+	MUST(ASK(command(db, &last, "GET key")));
+	return fin_route_key(fin_db_route(db));
+}
+
+static const char *target_of(const char *text)
+{
+	MUST(fin_hiredis_pool_new(loop, &db, text, NULL, NULL));
+	return fin_route_target(fin_db_route(db));
+}
+
+TEST_F(pooled, a_target_may_be_a_uri_or_lack_its_port)
+{
+	EXPECT_STREQ("default/0", key_through("redis://%s/", target));
+	admin("ACL SETUSER app on %s ~* +@all", ">a@b /c");
+	admin("CONFIG SET requirepass secret");
+	EXPECT_STREQ("app/3", key_through(" REDIS://app:a@b%%20%%2fc@%s/3/ \n", target));
+	EXPECT_STREQ("default/0", key_through("redis://:secret@%s", target));
+	EXPECT_STREQ("default/1", key_through("redis://secret@%s/1", target));
+	EXPECT_STREQ("cache:6379", target_of("cache"));
+	EXPECT_STREQ("[::1]:6379", target_of("redis://[::1]/0"));
+	EXPECT_STREQ("unix:/run/redis.sock", target_of("/run/redis.sock"));
+}
+
+static bool is_explained(const char *text, const char *words)
+{
+	char message[FIN_MESSAGE_MAX];
+
+	return fin_hiredis_pool_new(loop, &db, text, NULL,
+				    FIN_OPTS(fin_db_opts, .message = message)) < 0 &&
+	       strstr(message, words) && !strstr(message, "secret");
+}
+
+TEST_F(pooled, a_bad_target_is_explained_without_its_password)
+{
+	EXPECT_TRUE(is_explained("rediss://:secret@cache", "TLS"));
+	EXPECT_TRUE(is_explained("http://:secret@cache", "redis://"));
+	EXPECT_TRUE(is_explained("redis://:secret@cache/one", "number"));
+	EXPECT_TRUE(is_explained("redis://:secret@cache/0?timeout=1", "number"));
+	EXPECT_TRUE(is_explained("redis://:secret%2@cache", "%"));
+	EXPECT_TRUE(is_explained("redis://:secret@cache:99999", "cache:99999"));
+	EXPECT_TRUE(is_explained("app:secret@cache:6379", "cache:6379"));
+}
+
+TEST_F(pooled, a_transaction_that_a_watched_key_stops_is_an_error)
+{
+	struct fin_db *session = new_session();
+
+	MUST(ASK(command(session, &last, "WATCH key")));
+	admin("SET key 1");
+	MUST(ASK(begin(session, &last)));
+	EXPECT_EQ(-EREMOTEIO, ASK(commit(session, &last)));
+	EXPECT_NE(NULL, strstr(last.message, "watched"));
+	EXPECT_EQ(0, ASK(command(session, &last, "GET absent")));
+}
+
 TEST_F(pooled, a_refused_login_has_the_words_of_the_server)
 {
 	log_in(target, .database = 1000);
@@ -245,6 +309,7 @@ TEST_F(pooled, bad_commands_and_those_without_one_reply_are_refused)
 {
 	EXPECT_EQ(-EOPNOTSUPP, command(db, &last, "Subscribe news"));
 	EXPECT_EQ(-EOPNOTSUPP, command(db, &last, "  monitor"));
+	EXPECT_EQ(-EOPNOTSUPP, command(db, &last, "QUIT"));
 	EXPECT_EQ(-EOPNOTSUPP, command(new_session(), &last, "CLIENT %s OFF", "reply"));
 	EXPECT_EQ(-EINVAL, command(db, &last, "GET %y"));
 	EXPECT_EQ(-EINVAL, fin_hiredis_command_argv(db, on_reply, &last, 0, NULL, NULL));
@@ -260,6 +325,7 @@ static bool is_reused_after(const char *const *commands)
 	for (; *commands; commands++)
 		ASK(command(session, &last, *commands));
 	fin_close(session);
+	RUN_UNTIL(!stats().leased);
 	return connection == connection_of(db);
 }
 
@@ -267,10 +333,11 @@ static bool is_reused_after(const char *const *commands)
 
 TEST_F(pooled, a_connection_is_reused_only_as_it_was_found)
 {
-	EXPECT_FALSE(IS_REUSED_AFTER("WATCH key"));
-	EXPECT_FALSE(IS_REUSED_AFTER("WATCH key", "EXEC"));
-	EXPECT_FALSE(IS_REUSED_AFTER("MULTI", "UNWATCH"));
-	EXPECT_FALSE(IS_REUSED_AFTER("MULTI", "DISCARD wrongly"));
+	EXPECT_TRUE(IS_REUSED_AFTER("WATCH key"));
+	EXPECT_TRUE(IS_REUSED_AFTER("WATCH key", "EXEC"));
+	EXPECT_TRUE(IS_REUSED_AFTER("MULTI", "UNWATCH"));
+	EXPECT_TRUE(IS_REUSED_AFTER("MULTI", "DISCARD wrongly"));
+	EXPECT_EQ(4, stats().late);
 	EXPECT_FALSE(IS_REUSED_AFTER("MULTI", "select 1", "EXEC"));
 	EXPECT_FALSE(IS_REUSED_AFTER("CLIENT SETNAME mine"));
 	EXPECT_TRUE(IS_REUSED_AFTER("WATCH key", "UNWATCH"));

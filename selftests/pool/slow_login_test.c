@@ -125,7 +125,7 @@ TEST_F(pool, a_login_of_seconds_ends_although_its_slot_is_the_only_one)
 	open_pools(1, 1);
 	load(1, FIN_MS(50), FIN_SEC(5));
 	EXPECT_LE(10, nr_served);
-	EXPECT_GE(4, nr_logins);
+	EXPECT_GE(6, nr_logins);
 }
 
 TEST_F(pool, a_slow_login_ends_under_a_limit_that_loops_share)

@@ -44,7 +44,8 @@ struct health {
 	struct refusal refusal;
 	uint32_t refusals;     /* How many there have been since a connection opened. */
 	uint64_t reconnect_ns; /* When the next trial is due if the route is down. */
-	uint64_t cut_short_ns; /* The age of the oldest connect evicted since a connection opened. */
+	uint64_t
+		cut_short_ns; /* The age of the oldest connect evicted since a connection opened. */
 };
 
 struct backend {

@@ -52,7 +52,8 @@ enum fin_db_fate {
 
 /**
  * struct fin_db_error - Why a query has failed. It is valid until the callback returns.
- * @code: -EREMOTEIO if the answer is an error; -ETIME or -ECANCELED; an error of fin_conn_acquire(),
+ * @code: -EREMOTEIO if the answer is an error, or tells that a commit did not take effect;
+ *	-ETIME or -ECANCELED; an error of fin_conn_acquire(),
  *	such as -ECONNREFUSED for a refused login; -FIN_EHANGUP if the connection was lost; -EPROTO;
  *	-ENOMEM; -EOPNOTSUPP for a COPY; or -EINVAL if it began a transaction or changed its
  *	connection outside a session
@@ -70,10 +71,11 @@ struct fin_db_error {
  * @db: the database
  * @session: receives it. It takes the place of @db in the calls that run queries.
  *
- * Its first query leases a connection, and fin_close() ends the lease. The connection is closed if a
- * transaction is still open, which rolls that back, or if a query has changed its settings.
+ * Its first query leases a connection, and fin_close() ends the lease. A transaction that is still open
+ * is rolled back. The connection is closed if a query has changed its settings.
  *
- * Queries run in the order of their calls, each after the callback of the one before. When one fails,
+ * Queries run in the order of their calls, each after the callback of the one before, and they end in
+ * that order. So the deadline or the cancel of one also ends those before it. When one fails,
  * those that wait behind it fail unsent, with -ECANCELED. If it was refused or got no answer, the
  * session refuses further queries with -ENOTCONN, so no transaction goes on with a part missing.
  *
@@ -110,6 +112,8 @@ static inline struct fin_pool *fin_db_pool(const struct fin_db *db);
 static inline struct fin_route *fin_db_route(const struct fin_db *db);
 
 /* The rest of this file is not for programs to name. */
+
+#define FINLOOP_SPACES " \t\r\n"
 
 struct finloop_node {
 	struct finloop_node *prev, *next;
@@ -186,20 +190,26 @@ static inline struct finloop_db *finloop_db_of(const struct fin_db *db)
 
 /* A query, from its end back to its start. */
 
+static inline const char *finloop_db_strerror(int error)
+{
+	return error == -ETIME ? "The deadline has passed" : fin_strerror(error);
+}
+
 /* The query's fate must be up to date. An empty @message stands for the text of @code. */
 static inline void finloop_query_finish(struct finloop_query *query, int code, const char *message)
 {
 	query->state = FINLOOP_QUERY_FINISHED;
 	query->error.code = code;
 	if (code)
-		finloop_set_message(query->message, message[0] ? message : fin_strerror(code));
+		finloop_set_message(query->message,
+				    message[0] ? message : finloop_db_strerror(code));
 	fin_op_finish(query->db->loop, query->op, 0);
 }
 
 static inline void finloop_query_answered(struct finloop_query *query)
 {
 	struct finloop_link *link = query->link;
-	const char *error = link->type->error_in(link->answer);
+	const char *error = link->type->failure(link);
 
 	query->answer = link->answer;
 	link->answer = NULL;
@@ -293,7 +303,8 @@ static inline void finloop_query_not_acquired(struct finloop_query *query, int e
 	if (query->message[0])
 		memcpy(message, query->message, sizeof(message));
 	else
-		snprintf(message, sizeof(message), "%s, while %s", fin_strerror(error), doing);
+		snprintf(message, sizeof(message), "%s, while %s", finloop_db_strerror(error),
+			 doing);
 	finloop_query_finish(query, error, message);
 }
 
@@ -333,6 +344,10 @@ static inline void finloop_query_start(struct finloop_query *query)
 {
 	struct finloop_link *link = query->db->link;
 
+	if (query->aborted) {
+		finloop_query_finish(query, query->aborted, "");
+		return;
+	}
 	query->db->link = NULL;
 	query->may_retry = !link;
 	if (link)
@@ -341,24 +356,47 @@ static inline void finloop_query_start(struct finloop_query *query)
 		finloop_query_acquire(query, 0);
 }
 
+/* Unlike a cancel, a deadline counts as a timeout, and lets a late answer keep its connection. */
+static inline void finloop_op_abort(struct fin_loop *loop, fin_op op, int reason)
+{
+	if (reason == -ETIME)
+		fin_op_deadline(loop, op, 0);
+	else
+		fin_op_cancel(loop, op);
+}
+
+/* A query that waits in its session ends in its turn, so those before it have to end now. */
+static inline void finloop_query_abort_earlier(const struct finloop_query *query)
+{
+	struct finloop_db *db = query->db;
+
+	for (struct finloop_node *at = query->in_db.prev; at != &db->queries; at = at->prev) {
+		struct finloop_query *earlier = (struct finloop_query *)at;
+
+		if (earlier->aborted)
+			return;
+		if (earlier->state == FINLOOP_QUERY_QUEUED)
+			earlier->aborted = query->aborted;
+		else
+			finloop_op_abort(db->loop, earlier->op, query->aborted);
+	}
+}
+
 static inline void finloop_query_abort(void *ctx, ssize_t reason)
 {
 	struct finloop_query *query = (struct finloop_query *)ctx;
 
 	query->aborted = (int)reason;
 	if (query->state == FINLOOP_QUERY_QUEUED) {
-		finloop_query_finish(query, query->aborted, "");
+		finloop_query_abort_earlier(query);
 	} else if (query->state == FINLOOP_QUERY_RUNNING) {
 		finloop_query_finish(query, query->aborted, "");
 		if (reason == -ETIME)
 			finloop_link_await_late(query->link);
 		else
 			finloop_link_discard(query->link);
-	} else if (query->state == FINLOOP_QUERY_ACQUIRING && reason == -ETIME) {
-		/* Unlike a cancel, this counts as a timeout and shows that a connect is slow. */
-		fin_op_deadline(query->db->loop, query->step, 0);
 	} else {
-		fin_op_cancel(query->db->loop, query->step);
+		finloop_op_abort(query->db->loop, query->step, query->aborted);
 	}
 }
 
@@ -375,7 +413,7 @@ static inline void finloop_query_skip_followers(struct finloop_query *query)
 		if (follower->state != FINLOOP_QUERY_QUEUED)
 			continue;
 		follower->is_skipped = true;
-		finloop_query_finish(follower, -ECANCELED,
+		finloop_query_finish(follower, follower->aborted ? follower->aborted : -ECANCELED,
 				     "an earlier query of the session has failed");
 	}
 }
@@ -591,13 +629,35 @@ static inline int finloop_db_explain(const struct fin_db_opts *user_opts, int er
 	return error;
 }
 
+static inline int finloop_db_explain_route(const struct fin_db_opts *user_opts, int error,
+					   const char *target)
+{
+	char message[FIN_MESSAGE_MAX];
+	const char *at = strrchr(target, '@');
+
+	if (error == -EINVAL)
+		return finloop_db_explain(user_opts, error,
+					  "the pool's options have hooks, a bad value, limits "
+					  "beside a share, or a share that streams or HTTP use");
+	/* What comes before an '@' may be a password. */
+	snprintf(message, sizeof(message), "%s: %.160s", fin_strerror(error), at ? at : target);
+	return finloop_db_explain(user_opts, error, error == -FIN_EADDRESS ? message : NULL);
+}
+
+/* The length of the first @len bytes of @text without the spaces at their end. */
+static inline size_t finloop_trim_end(const char *text, size_t len)
+{
+	while (len && strchr(FINLOOP_SPACES, text[len - 1]))
+		len--;
+	return len;
+}
+
 /* This takes over @settings, also if it fails. If they are NULL, there was no memory for them. */
 static inline int finloop_db_new(struct fin_loop *loop, struct fin_db **result,
 				 const struct finloop_db_type *type, void *settings,
 				 const char *target, const char *key,
 				 const struct fin_db_opts *user_opts)
 {
-	char message[FIN_MESSAGE_MAX];
 	struct fin_db_opts opts;
 	struct finloop_db *db;
 	int err = settings ? fin_opts_read(&opts, sizeof(opts), user_opts) : -ENOMEM;
@@ -618,9 +678,7 @@ static inline int finloop_db_new(struct fin_loop *loop, struct fin_db **result,
 		err = fin_pool_route(db->pool, &db->route, target, key);
 	if (err) {
 		fin_close(db->handle);
-		snprintf(message, sizeof(message), "%s: %.160s", fin_strerror(err),
-			 target ? target : "");
-		return finloop_db_explain(user_opts, err, err == -FIN_EADDRESS ? message : NULL);
+		return finloop_db_explain_route(user_opts, err, target);
 	}
 	*result = (struct fin_db *)db->handle;
 	return 0;

@@ -34,11 +34,13 @@ struct finloop_db_type {
 	int (*log_in)(struct finloop_link *link, int events);
 	int (*send)(struct finloop_link *link, const void *request);
 	int (*receive)(struct finloop_link *link, int events);
+	/* As send, with a request that ends the open transaction. */
+	int (*roll_back)(struct finloop_link *link);
 	/* Returns how many bytes have been written to the socket, or an error. */
 	int64_t (*written)(const struct finloop_link *link);
 	void (*disconnect)(struct finloop_link *link);
-	/* Returns the server's words if the answer is an error, and otherwise NULL. */
-	const char *(*error_in)(const void *answer);
+	/* Returns what has failed if the link's answer reports a failure, and otherwise NULL. */
+	const char *(*failure)(const struct finloop_link *link);
 	void (*call)(void (*cb)(void), void *ctx, const void *answer,
 		     const struct fin_db_error *error);
 	fin_cb free_answer;
@@ -48,7 +50,7 @@ enum finloop_link_state {
 	FINLOOP_LINK_OPENING,
 	FINLOOP_LINK_READY,
 	FINLOOP_LINK_EXCHANGING,
-	FINLOOP_LINK_LATE,
+	FINLOOP_LINK_LATE, /* It reads an answer that nobody waits for, and then ends its lease. */
 	FINLOOP_LINK_DISCARDED,
 	FINLOOP_LINK_CLOSING, /* The close hook has come, and waits for the poll to end. */
 };
@@ -64,8 +66,10 @@ struct finloop_link {
 	int events;
 	fin_result_cb cb;
 	void *ctx;
+	/* These three are zero when a lease begins. */
 	uint64_t late_until_ns;
 	size_t late_bytes;
+	bool has_rolled_back;
 
 	/* The adapter sets the rest. Once it has logged in, the fd stays open until it disconnects. */
 	int fd;
@@ -108,9 +112,23 @@ static inline void finloop_link_drop_answer(struct finloop_link *link)
 	link->answer = NULL;
 }
 
-static inline bool finloop_link_is_reusable(const struct finloop_link *link)
+static inline bool finloop_link_may_be_reused(const struct finloop_link *link)
 {
-	return !link->in_transaction && !link->is_changed && !link->is_unusable;
+	return !link->is_changed && !link->is_unusable;
+}
+
+/* Returns false if the pool gives no time for an answer that nobody waits for. */
+static inline bool finloop_link_become_late(struct finloop_link *link)
+{
+	if (!link->late_until_ns) {
+		uint64_t wait_ns = fin_conn_await_late(link->conn);
+
+		if (!wait_ns)
+			return false;
+		link->late_until_ns = fin_now() + wait_ns;
+	}
+	link->state = FINLOOP_LINK_LATE;
+	return true;
 }
 
 static inline void finloop_link_discard(struct finloop_link *link)
@@ -119,18 +137,24 @@ static inline void finloop_link_discard(struct finloop_link *link)
 	fin_conn_discard(link->conn);
 }
 
-/* End the lease of a link that is between two exchanges. */
+static inline void finloop_link_continue(struct finloop_link *link, int step);
+static inline void finloop_link_polled(void *ctx, ssize_t events);
+
+/* End the lease of a link that is between two exchanges, after a rollback if it needs one. */
 static inline void finloop_link_release(struct finloop_link *link)
 {
-	if (!finloop_link_is_reusable(link)) {
-		finloop_link_discard(link);
-		return;
-	}
-	link->state = FINLOOP_LINK_READY;
-	fin_conn_release(link->conn);
-}
+	bool may_be_reused = finloop_link_may_be_reused(link);
 
-static inline void finloop_link_polled(void *ctx, ssize_t events);
+	if (may_be_reused && !link->in_transaction) {
+		link->state = FINLOOP_LINK_READY;
+		fin_conn_release(link->conn);
+	} else if (may_be_reused && !link->has_rolled_back && finloop_link_become_late(link)) {
+		link->has_rolled_back = true;
+		finloop_link_continue(link, link->type->roll_back(link));
+	} else {
+		finloop_link_discard(link);
+	}
+}
 
 /* Act on what a step has returned. Returns whether the link is waiting, and else sets *error. */
 static inline bool finloop_link_wait(struct finloop_link *link, int step, int *error)
@@ -261,6 +285,9 @@ static inline struct finloop_link *finloop_link_lease(struct fin_conn *conn, str
 
 	link->loop = loop;
 	link->conn = conn;
+	link->late_until_ns = 0;
+	link->late_bytes = 0;
+	link->has_rolled_back = false;
 	return link;
 }
 
@@ -278,20 +305,13 @@ static inline void finloop_link_exchange(struct finloop_link *link, const void *
 /* The exchange has missed its deadline. Its callback is dropped, and the link ends its own lease. */
 static inline void finloop_link_await_late(struct finloop_link *link)
 {
-	uint64_t wait_ns = 0;
-
 	if (!link->has_input)
 		fin_conn_unanswered(link->conn);
-	if (!(link->events & POLLOUT) && finloop_link_is_reusable(link))
-		wait_ns = fin_conn_await_late(link->conn);
-	if (!wait_ns) {
+	if (!(link->events & POLLOUT) && finloop_link_may_be_reused(link) &&
+	    finloop_link_become_late(link))
+		fin_op_deadline_at(link->loop, link->poll, link->late_until_ns);
+	else
 		finloop_link_discard(link);
-		return;
-	}
-	link->state = FINLOOP_LINK_LATE;
-	link->late_until_ns = fin_now() + wait_ns;
-	link->late_bytes = 0;
-	fin_op_deadline_at(link->loop, link->poll, link->late_until_ns);
 }
 
 #endif

@@ -30,14 +30,16 @@ struct fin_hiredis_login {
  * fin_hiredis_pool_new() - Create a pool of connections to Redis, which is a handle.
  * @loop: the loop
  * @db: receives it
- * @target: as for fin_pool_route(), such as "cache.internal:6379" or "unix:/run/redis.sock"
- * @login: the user, the password and the database; or NULL
+ * @target: a URI such as "redis://app:password@cache.internal:6379/0", a host on port 6379, the path of
+ *	a socket, or a target as for fin_pool_route()
+ * @login: the user, the password and the database, each of which overrides the URI's; or NULL
  * @opts: options, or NULL
  *
  * Nothing connects until the first command. A server that is still loading its data counts as one that
  * refuses. fin_close() cancels the commands, and closes the sessions and the pool.
  *
- * Return: 0, or an error of fin_pool_new() or fin_pool_route().
+ * Return: 0; -EINVAL for a URI, which the message of @opts explains; or an error of fin_pool_new() or
+ * fin_pool_route().
  */
 static inline int fin_hiredis_pool_new(struct fin_loop *loop, struct fin_db **db,
 				       const char *target, const struct fin_hiredis_login *login,
@@ -156,7 +158,6 @@ static inline enum finloop_redis_effect finloop_redis_effect_of(const char *comm
 		{ "auth", NULL, FINLOOP_REDIS_CHANGES },
 		{ "hello", NULL, FINLOOP_REDIS_CHANGES },
 		{ "reset", NULL, FINLOOP_REDIS_CHANGES },
-		{ "quit", NULL, FINLOOP_REDIS_CHANGES },
 		{ "asking", NULL, FINLOOP_REDIS_CHANGES },
 		{ "readonly", NULL, FINLOOP_REDIS_CHANGES },
 		{ "readwrite", NULL, FINLOOP_REDIS_CHANGES },
@@ -173,6 +174,7 @@ static inline enum finloop_redis_effect finloop_redis_effect_of(const char *comm
 		{ "unsubscribe", NULL, FINLOOP_REDIS_UNSUPPORTED },
 		{ "punsubscribe", NULL, FINLOOP_REDIS_UNSUPPORTED },
 		{ "sunsubscribe", NULL, FINLOOP_REDIS_UNSUPPORTED },
+		{ "quit", NULL, FINLOOP_REDIS_UNSUPPORTED },
 		{ "monitor", NULL, FINLOOP_REDIS_UNSUPPORTED },
 		{ "sync", NULL, FINLOOP_REDIS_UNSUPPORTED },
 		{ "psync", NULL, FINLOOP_REDIS_UNSUPPORTED },
@@ -196,6 +198,14 @@ static inline const char *finloop_redis_error_in(const void *answer)
 	const redisReply *reply = (const redisReply *)answer;
 
 	return reply->type == REDIS_REPLY_ERROR ? reply->str : NULL;
+}
+
+static inline const char *finloop_redis_failure(const struct finloop_link *link)
+{
+	if (((const struct finloop_redis *)link)->effect == FINLOOP_REDIS_END_MULTI &&
+	    ((const redisReply *)link->answer)->type == REDIS_REPLY_NIL)
+		return "a watched key has changed, so the transaction has not run";
+	return finloop_redis_error_in(link->answer);
 }
 
 static inline bool finloop_redis_has_code(const char *error, const char *code)
@@ -287,6 +297,16 @@ static inline int finloop_redis_send(struct finloop_link *link, const void *data
 	return finloop_redis_flush(redis);
 }
 
+static inline int finloop_redis_roll_back(struct finloop_link *link)
+{
+	struct finloop_redis *redis = (struct finloop_redis *)link;
+
+	redis->effect = redis->in_multi ? FINLOOP_REDIS_END_MULTI : FINLOOP_REDIS_UNWATCH;
+	redis->unsent = redis->in_multi ? "*1\r\n$7\r\nDISCARD\r\n" : "*1\r\n$7\r\nUNWATCH\r\n";
+	redis->unsent_len = strlen(redis->unsent);
+	return finloop_redis_flush(redis);
+}
+
 static inline int finloop_redis_receive(struct finloop_link *link, int events)
 {
 	struct finloop_redis *redis = (struct finloop_redis *)link;
@@ -368,9 +388,10 @@ static inline const struct finloop_db_type *finloop_redis_type(void)
 		finloop_redis_log_in,
 		finloop_redis_send,
 		finloop_redis_receive,
+		finloop_redis_roll_back,
 		finloop_redis_written,
 		finloop_redis_disconnect,
-		finloop_redis_error_in,
+		finloop_redis_failure,
 		finloop_redis_call,
 		freeReplyObject,
 	};
@@ -404,33 +425,136 @@ static inline struct finloop_redis_settings *finloop_redis_add_login(
 	return grown;
 }
 
+/* Returns the settings for a login that has both its strings, or NULL if there is no memory. */
+static inline struct finloop_redis_settings *finloop_redis_settings_for(
+	const struct fin_hiredis_login *login)
+{
+	struct finloop_redis_settings *settings;
+
+	settings = (struct finloop_redis_settings *)calloc(1, sizeof(*settings));
+	if (login->user[0])
+		settings = finloop_redis_add_login(settings, "AUTH %s %s", login->user,
+						   login->password);
+	else if (login->password[0])
+		settings = finloop_redis_add_login(settings, "AUTH %s", login->password);
+	if (login->database)
+		settings = finloop_redis_add_login(settings, "SELECT %llu",
+						   (unsigned long long)login->database);
+	return finloop_redis_add_login(settings, "PING");
+}
+
+/* From what the caller has typed to a route and a login. */
+
+#define FINLOOP_REDIS_MAX_TARGET 4096
+
+/* Decode a part of a URI in place. Returns false if it has a bad escape. */
+static inline bool finloop_redis_unescape(char *text)
+{
+	char *to = text;
+
+	for (; *text; text++, to++) {
+		char digits[3] = { 0 };
+
+		*to = *text;
+		if (*text != '%')
+			continue;
+		if (strspn(text + 1, "0123456789abcdefABCDEF") < 2)
+			return false;
+		memcpy(digits, text + 1, 2);
+		*to = (char)strtol(digits, NULL, 16);
+		text += 2;
+	}
+	*to = '\0';
+	return true;
+}
+
+/* Cut "[[USER:]PASSWORD@]HOST[/DATABASE]" up, and leave *text at HOST. Returns NULL, or what is wrong. */
+static inline const char *finloop_redis_split_uri(char **text, struct fin_hiredis_login *login)
+{
+	char *at = strrchr(*text, '@'), *path;
+
+	if (at) {
+		char *user = at, *password = *text, *colon;
+
+		*at = '\0';
+		colon = strchr(*text, ':');
+		if (colon) {
+			*colon = '\0';
+			user = *text;
+			password = colon + 1;
+		}
+		if (!finloop_redis_unescape(user) || !finloop_redis_unescape(password))
+			return "a '%' in a URI must be followed by two hexadecimal digits";
+		login->user = login->user ? login->user : user;
+		login->password = login->password ? login->password : password;
+		*text = at + 1;
+	}
+	path = *text + strcspn(*text, "/?");
+	if (*path) {
+		size_t digits = strspn(path + 1, "0123456789");
+
+		if (path[1 + digits] && strcmp(path + 1 + digits, "/") != 0)
+			return "only the number of a database can follow the host";
+		if (!login->database)
+			login->database = strtoull(path + 1, NULL, 10);
+		*path = '\0';
+	}
+	return NULL;
+}
+
+/* Write @target from @text, which @login may then point into. Returns NULL, or what is wrong. */
+static inline const char *finloop_redis_target(char *text, char *target,
+					       struct fin_hiredis_login *login)
+{
+	const char *fault = NULL, *before = "", *after = "", *bracket;
+
+	if (!strncasecmp(text, "redis://", strlen("redis://"))) {
+		text += strlen("redis://");
+		fault = finloop_redis_split_uri(&text, login);
+	} else if (!strncasecmp(text, "rediss://", strlen("rediss://"))) {
+		fault = "the adapter for Redis has no TLS";
+	} else if (strstr(text, "://") && strncasecmp(text, "unix:", strlen("unix:")) != 0) {
+		fault = "a URI must begin with redis://";
+	}
+	bracket = strrchr(text, ']');
+	if (text[0] == '/')
+		before = "unix:";
+	else if (!strchr(bracket ? bracket : text, ':'))
+		after = ":6379";
+	if (snprintf(target, FINLOOP_REDIS_MAX_TARGET, "%s%s%s", before, text, after) >=
+	    FINLOOP_REDIS_MAX_TARGET)
+		return "the target is too long";
+	return fault;
+}
+
 static inline int fin_hiredis_pool_new(struct fin_loop *loop, struct fin_db **db,
 				       const char *target, const struct fin_hiredis_login *login,
 				       const struct fin_db_opts *opts)
 {
-	struct finloop_redis_settings *settings;
+	char text[FINLOOP_REDIS_MAX_TARGET], route[FINLOOP_REDIS_MAX_TARGET], key[FIN_MESSAGE_MAX];
 	struct fin_hiredis_login ours;
-	int err = fin_opts_read(&ours, sizeof(ours), login);
-	const char *user, *password;
-	char key[FIN_MESSAGE_MAX];
+	int err = target ? fin_opts_read(&ours, sizeof(ours), login) : -FIN_EADDRESS;
+	const char *fault;
+	size_t len;
 
 	if (err)
 		return finloop_db_explain(opts, err, NULL);
-	user = ours.user ? ours.user : "";
-	password = ours.password ? ours.password : "";
-	if (snprintf(key, sizeof(key), "%s/%llu", user[0] ? user : "default",
+	target += strspn(target, FINLOOP_SPACES);
+	len = finloop_trim_end(target, strlen(target));
+	if (len >= sizeof(text))
+		return finloop_db_explain(opts, -EINVAL, "the target is too long");
+	memcpy(text, target, len);
+	text[len] = '\0';
+	fault = finloop_redis_target(text, route, &ours);
+	if (fault)
+		return finloop_db_explain(opts, -EINVAL, fault);
+	ours.user = ours.user ? ours.user : "";
+	ours.password = ours.password ? ours.password : "";
+	if (snprintf(key, sizeof(key), "%s/%llu", ours.user[0] ? ours.user : "default",
 		     (unsigned long long)ours.database) >= (int)sizeof(key))
 		return finloop_db_explain(opts, -EINVAL, "the user's name is too long");
-	settings = (struct finloop_redis_settings *)calloc(1, sizeof(*settings));
-	if (user[0])
-		settings = finloop_redis_add_login(settings, "AUTH %s %s", user, password);
-	else if (password[0])
-		settings = finloop_redis_add_login(settings, "AUTH %s", password);
-	if (ours.database)
-		settings = finloop_redis_add_login(settings, "SELECT %llu",
-						   (unsigned long long)ours.database);
-	settings = finloop_redis_add_login(settings, "PING");
-	return finloop_db_new(loop, db, finloop_redis_type(), settings, target, key, opts);
+	return finloop_db_new(loop, db, finloop_redis_type(), finloop_redis_settings_for(&ours),
+			      route, key, opts);
 }
 
 /* @command and @len are as hiredis has formatted them: -1 is a lack of memory, and -2 a bad format. */

@@ -60,7 +60,6 @@ static inline fin_op fin_libpq_query(struct fin_db *db, const char *sql, int nr_
 #define FINLOOP_PQ_SOCKET     "/.s.PGSQL."
 #define FINLOOP_PQ_MAX_PARAMS 65535
 #define FINLOOP_PQ_MAX_TARGET 4096
-#define FINLOOP_PQ_SPACES     " \t\r\n"
 
 /* This is F_DUPFD_CLOEXEC, which strict C11 hides. */
 #define FINLOOP_DUPFD_CLOEXEC 1030
@@ -79,12 +78,19 @@ struct finloop_pq_settings {
 	bool prefers_gssapi;
 };
 
+/* What a statement does to its connection. */
+enum finloop_pq_effect {
+	FINLOOP_PQ_NONE,
+	FINLOOP_PQ_COMMITS,
+	FINLOOP_PQ_CHANGES,
+};
+
 /* The parameters' pointers follow this in the same block, and then all the text. */
 struct finloop_pq_request {
 	const char *sql;
 	const char **params;
 	int nr_params;
-	bool changes_connection;
+	enum finloop_pq_effect effect;
 };
 
 struct finloop_pq {
@@ -92,10 +98,10 @@ struct finloop_pq {
 	PGconn *pg;
 	/* Once this is set, link.fd is a duplicate, since libpq closes its own at the end of input. */
 	bool is_connected;
-	bool changes_connection;
+	enum finloop_pq_effect effect;
 };
 
-/* Statements that leave something behind on their connection. */
+/* Telling the effect of a statement from its first words. */
 
 /* Skip spaces and comments. */
 static inline const char *finloop_pq_next_word(const char *sql)
@@ -105,7 +111,7 @@ static inline const char *finloop_pq_next_word(const char *sql)
 			depth += *sql++ == '/' ? 1 : -1;
 		else if (!depth && !strncmp(sql, "--", 2))
 			sql += strcspn(sql, "\n") - 1;
-		else if (!depth && !strchr(FINLOOP_PQ_SPACES, *sql))
+		else if (!depth && !strchr(FINLOOP_SPACES, *sql))
 			break;
 	}
 	return sql;
@@ -119,7 +125,7 @@ static inline bool finloop_pq_begins(const char *sql, const char *words)
 
 		sql = finloop_pq_next_word(sql);
 		if (strncasecmp(sql, words, len) != 0 ||
-		    strcspn(sql, FINLOOP_PQ_SPACES "/-;\"'") != len)
+		    strcspn(sql, FINLOOP_SPACES "/-;\"'") != len)
 			return false;
 		sql += len;
 		words += len + (words[len] == ' ');
@@ -127,35 +133,37 @@ static inline bool finloop_pq_begins(const char *sql, const char *words)
 	return true;
 }
 
-static inline bool finloop_pq_changes_connection(const char *sql)
+static inline enum finloop_pq_effect finloop_pq_effect_of(const char *sql)
 {
 	static const struct {
 		const char *words;
-		bool changes;
+		enum finloop_pq_effect effect;
 	} rules[] = {
-		{ "set local", false },
-		{ "set transaction", false },
-		{ "set constraints", false },
-		{ "set", true },
-		{ "reset", true },
-		{ "discard", true },
-		{ "listen", true },
-		{ "load", true },
-		{ "prepare transaction", false },
-		{ "prepare", true },
-		{ "declare", true },
-		{ "create temp", true },
-		{ "create temporary", true },
-		{ "create local", true },
-		{ "create global", true },
+		{ "set local", FINLOOP_PQ_NONE },
+		{ "set transaction", FINLOOP_PQ_NONE },
+		{ "set constraints", FINLOOP_PQ_NONE },
+		{ "set", FINLOOP_PQ_CHANGES },
+		{ "reset", FINLOOP_PQ_CHANGES },
+		{ "discard", FINLOOP_PQ_CHANGES },
+		{ "listen", FINLOOP_PQ_CHANGES },
+		{ "load", FINLOOP_PQ_CHANGES },
+		{ "commit", FINLOOP_PQ_COMMITS },
+		{ "end", FINLOOP_PQ_COMMITS },
+		{ "prepare transaction", FINLOOP_PQ_COMMITS },
+		{ "prepare", FINLOOP_PQ_CHANGES },
+		{ "declare", FINLOOP_PQ_CHANGES },
+		{ "create temp", FINLOOP_PQ_CHANGES },
+		{ "create temporary", FINLOOP_PQ_CHANGES },
+		{ "create local", FINLOOP_PQ_CHANGES },
+		{ "create global", FINLOOP_PQ_CHANGES },
 	};
 
 	sql = finloop_pq_next_word(sql);
 	for (size_t i = 0; i < sizeof(rules) / sizeof(rules[0]); i++) {
 		if ((*sql | ' ') == rules[i].words[0] && finloop_pq_begins(sql, rules[i].words))
-			return rules[i].changes;
+			return rules[i].effect;
 	}
-	return false;
+	return FINLOOP_PQ_NONE;
 }
 
 /* An exchange. */
@@ -169,6 +177,15 @@ static inline const char *finloop_pq_error_in(const void *answer)
 	if (status != PGRES_FATAL_ERROR && status != PGRES_BAD_RESPONSE)
 		return NULL;
 	return primary ? primary : PQresultErrorMessage(result);
+}
+
+/* The server answers the commit of a transaction that has failed with no error, but another tag. */
+static inline const char *finloop_pq_failure(const struct finloop_link *link)
+{
+	if (((const struct finloop_pq *)link)->effect == FINLOOP_PQ_COMMITS &&
+	    !strcmp(PQcmdStatus((PGresult *)link->answer), "ROLLBACK"))
+		return "the transaction had failed, and has been rolled back";
+	return finloop_pq_error_in(link->answer);
 }
 
 /* The server's last words say more than libpq's report that it has closed. */
@@ -188,7 +205,7 @@ static inline int finloop_pq_complete(struct finloop_pq *pq)
 	while ((notify = PQnotifies(pq->pg)))
 		PQfreemem(notify);
 	pq->link.in_transaction = PQtransactionStatus(pq->pg) != PQTRANS_IDLE;
-	if (pq->changes_connection && !finloop_pq_error_in(pq->link.answer))
+	if (pq->effect == FINLOOP_PQ_CHANGES && !finloop_pq_error_in(pq->link.answer))
 		pq->link.is_changed = true;
 	return 0;
 }
@@ -226,11 +243,18 @@ static inline int finloop_pq_send(struct finloop_link *link, const void *data)
 	const struct finloop_pq_request *request = (const struct finloop_pq_request *)data;
 	struct finloop_pq *pq = (struct finloop_pq *)link;
 
-	pq->changes_connection = request->changes_connection;
+	pq->effect = request->effect;
 	if (!PQsendQueryParams(pq->pg, request->sql, request->nr_params, NULL, request->params,
 			       NULL, NULL, 0))
 		return finloop_pq_lost(pq);
 	return finloop_pq_advance(pq);
+}
+
+static inline int finloop_pq_roll_back(struct finloop_link *link)
+{
+	const struct finloop_pq_request request = { "rollback", NULL, 0, FINLOOP_PQ_NONE };
+
+	return finloop_pq_send(link, &request);
 }
 
 /* This is OpenSSL's, which libpq has loaded if it uses it. The program need not link with that. */
@@ -288,7 +312,7 @@ static inline void finloop_pq_notice(void *link, const PGresult *notice)
 static inline int finloop_pq_continue_connect(struct finloop_pq *pq,
 					      PostgresPollingStatusType status)
 {
-	const struct finloop_pq_request login = { FINLOOP_PQ_LOGIN, NULL, 0, false };
+	const struct finloop_pq_request login = { FINLOOP_PQ_LOGIN, NULL, 0, FINLOOP_PQ_NONE };
 
 	if (status == PGRES_POLLING_FAILED || PQstatus(pq->pg) == CONNECTION_BAD)
 		return finloop_link_fail(&pq->link, -ECONNREFUSED, PQerrorMessage(pq->pg));
@@ -374,9 +398,10 @@ static inline const struct finloop_db_type *finloop_pq_type(void)
 		finloop_pq_log_in,
 		finloop_pq_send,
 		finloop_pq_receive,
+		finloop_pq_roll_back,
 		finloop_pq_written,
 		finloop_pq_disconnect,
-		finloop_pq_error_in,
+		finloop_pq_failure,
 		finloop_pq_call,
 		finloop_pq_free_answer,
 	};
@@ -427,9 +452,18 @@ static inline int finloop_pq_next_item(const char **list, const char **item, con
 	len = strcspn(*item, ",");
 	if ((*item)[len])
 		*list = *item + len + 1;
+	len = finloop_trim_end(*item, len);
 	if (!len)
 		*item = if_empty;
 	return (int)(len ? len : strlen(if_empty));
+}
+
+static inline bool finloop_pq_is_port(const char *text, int len)
+{
+	char *end;
+	long port = strtol(text, &end, 10);
+
+	return port >= 1 && port <= 65535 && end == text + len;
 }
 
 /* Write the hosts and ports as fin_pool_route() takes them. Returns NULL, or what is wrong. */
@@ -452,11 +486,17 @@ static inline const char *finloop_pq_target(const struct finloop_pq_options *opt
 				       finloop_pq_next_item(&addresses, &host, "") :
 				       finloop_pq_next_item(&hosts, &host, "/var/run/postgresql");
 		int port_len = finloop_pq_next_item(&ports, &port, "5432");
+		const char *colon = (const char *)memchr(host, ':', (size_t)host_len);
 
+		if (!finloop_pq_is_port(port, port_len))
+			return "a port must be a number from 1 to 65535";
 		if (host[0] == '/' || host[0] == '@') {
 			before = "unix:";
 			between = FINLOOP_PQ_SOCKET;
-		} else if (memchr(host, ':', (size_t)host_len)) {
+		} else if (colon &&
+			   !memchr(colon + 1, ':', (size_t)(host + host_len - colon - 1))) {
+			return "a host cannot include its port, which goes in port=";
+		} else if (colon) {
 			before = "[";
 			between = "]:";
 		}
@@ -514,21 +554,58 @@ static inline int finloop_pq_new(struct fin_loop *loop, struct fin_db **db, cons
 	return finloop_db_new(loop, db, finloop_pq_type(), settings, target, key, opts);
 }
 
+/*
+ * Returns a copy from malloc(). libpq would take the spaces or the slash at the end of a URI for a part
+ * of the database's name, and it knows a scheme only in lower case.
+ */
+static inline char *finloop_pq_tidy(const char *conninfo)
+{
+	const char *text = conninfo + strspn(conninfo, FINLOOP_SPACES);
+	size_t len = strlen(text), scheme_len = strcspn(text, ":=");
+	char *copy = (char *)malloc(len + 1);
+
+	if (!copy)
+		return NULL;
+	memcpy(copy, text, len + 1);
+	if (strncmp(text + scheme_len, "://", 3) != 0)
+		return copy;
+	for (size_t i = 0; i < scheme_len; i++)
+		copy[i] |= copy[i] >= 'A' && copy[i] <= 'Z' ? ' ' : 0;
+	len = finloop_trim_end(text, len);
+	copy[len - (text[len - 1] == '/' && len > scheme_len + 3 && !strchr(text, '?'))] = '\0';
+	return copy;
+}
+
+/* libpq quotes the text that it cannot parse, and that may be or include a password. */
+static inline const char *finloop_pq_hide_password(char *fault, const char *conninfo)
+{
+	char *quote = strchr(fault, '"');
+
+	if (!strchr(conninfo, '@') && !strstr(conninfo, "password"))
+		return fault;
+	while (quote && quote[1] && strchr("=]", quote[1]) && quote[2] == '"')
+		quote = strchr(quote + 3, '"');
+	if (quote && strlen(quote) >= 3)
+		memcpy(quote, "...", 4);
+	return fault;
+}
+
 static inline int fin_libpq_new(struct fin_loop *loop, struct fin_db **db, const char *conninfo,
 				const struct fin_db_opts *opts)
 {
+	char *text = finloop_pq_tidy(conninfo ? conninfo : ""), *fault = NULL;
 	struct finloop_pq_options options;
-	char *fault = NULL;
 	int err;
 
-	/* libpq would take nothing but spaces for the name of a database. */
-	conninfo = conninfo ? conninfo + strspn(conninfo, FINLOOP_PQ_SPACES) : "";
-	options.given = PQconninfoParse(conninfo, &fault);
+	options.given = text ? PQconninfoParse(text, &fault) : NULL;
 	options.defaults = PQconndefaults();
 	if (options.given && options.defaults)
-		err = finloop_pq_new(loop, db, conninfo, &options, opts);
+		err = finloop_pq_new(loop, db, text, &options, opts);
+	else if (fault)
+		err = finloop_db_explain(opts, -EINVAL, finloop_pq_hide_password(fault, text));
 	else
-		err = finloop_db_explain(opts, fault ? -EINVAL : -ENOMEM, fault);
+		err = finloop_db_explain(opts, -ENOMEM, NULL);
+	free(text);
 	PQfreemem(fault);
 	PQconninfoFree(options.given);
 	PQconninfoFree(options.defaults);
@@ -564,7 +641,7 @@ static inline fin_op fin_libpq_query(struct fin_db *db, const char *sql, int nr_
 	request = (struct finloop_pq_request *)block;
 	request->params = (const char **)(request + 1);
 	request->nr_params = nr_params;
-	request->changes_connection = finloop_pq_changes_connection(sql);
+	request->effect = finloop_pq_effect_of(sql);
 	room = (char *)(request->params + nr_params);
 	request->sql = finloop_pq_copy(&room, sql);
 	for (int i = 0; i < nr_params; i++)
