@@ -127,6 +127,19 @@ TEST_F(pool, a_release_or_a_discard_on_one_loop_serves_the_oldest_waiter_of_the_
 	}
 }
 
+TEST_F(pool, a_discard_serves_the_older_waiter_of_a_loop_that_holds_the_whole_limit)
+{
+	OPEN_NODES(2, 0, 1);
+	take(&callers[0], 0, 0);
+	start(&callers[1], 0, 0);
+	pass_time(FIN_MS(50));
+	start(&callers[2], 1, 0);
+	run_nodes(4);
+	discard(&callers[0]);
+	RUN_NODES_UNTIL(count_leases());
+	EXPECT_NE(NULL, callers[1].lease);
+}
+
 TEST_F(pool, a_busy_loop_does_not_keep_its_connection_from_an_older_waiter)
 {
 	int leases = 0;

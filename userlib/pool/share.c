@@ -341,12 +341,18 @@ void share_disown_slot(struct shared_slot *slot)
 	unlock(slot->route->share);
 }
 
-/* The member's own waiters are in line for the slot too, so its demand is published first. */
+/*
+ * The member's own waiters are in line for the slot too, so its demand is published first. They have
+ * yet to ask for one if the member has held the whole limit.
+ */
 void share_free_slot(struct shared_slot *slot)
 {
 	struct shared_route *route = slot->route;
 
 	lock(route->share);
+	if (slot->member && !shared_route_has_room(route))
+		slot->member->is_blocked =
+			wait_queue_first_unmatched(&member_group(slot->member)->waiters);
 	if (!slot_is_revoked(slot))
 		shared_route_count(route, -1);
 	count_late(slot, false);
