@@ -290,6 +290,19 @@ TEST_F(pool, a_lease_that_outlasts_its_pool_keeps_its_slot)
 	RUN_NODES_UNTIL(callers[1].lease);
 }
 
+TEST_F(pool, a_lease_that_outlasts_its_pool_gives_its_slot_up_when_it_is_detached_or_lost)
+{
+	OPEN_NODES(2, 0, 1);
+	take(&callers[0], 0, 0);
+	fin_close(nodes[0].pool);
+	nodes[0].pool = NULL;
+	if (kind == STREAMS)
+		fin_pool_detach(callers[0].lease);
+	else
+		fin_conn_lost(callers[0].lease);
+	take(&callers[1], 1, 0);
+}
+
 TEST_F(pool, a_limit_that_one_loop_changes_holds_for_all)
 {
 	OPEN_NODES(3, 0, 2);

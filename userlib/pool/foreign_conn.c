@@ -310,10 +310,11 @@ void fin_conn_lost(struct fin_conn *foreign)
 {
 	struct conn *conn = &foreign->conn;
 
-	if (conn->state == CONN_CLOSED || conn->state == CONN_DEAD ||
-	    loop_is_forked(foreign->handle.loop))
+	if (conn->state == CONN_DEAD || loop_is_forked(foreign->handle.loop))
 		return;
-	if (conn_is_opening(conn))
+	if (conn->state == CONN_CLOSED)
+		conn_free_slot(conn);
+	else if (conn_is_opening(conn))
 		conn_fail(conn, -ECONNRESET);
 	else if (conn->state == CONN_LEASED)
 		conn_give_up_slot(conn, peek(foreign));

@@ -343,7 +343,9 @@ void fin_pool_detach(struct fin_stream *stream)
 		return;
 	stream_end_use(stream);
 	stream_clear_checks(stream);
-	if (sc->conn.state != CONN_CLOSED)
+	if (sc->conn.state == CONN_CLOSED)
+		conn_free_slot(&sc->conn);
+	else
 		conn_detach(&sc->conn, FIN_CLOSED_DISCARD);
 }
 
