@@ -2,6 +2,8 @@
 /* Pools on several loops that share their limits, and what they learn. */
 #include <dlfcn.h>
 
+#include "pool/pool.h"
+
 #include "nodes.h"
 #include "private_port.h"
 
@@ -409,6 +411,52 @@ TEST_F(pool, a_connection_moves_to_a_loop_that_has_never_looked_its_name_up)
 	EXPECT_EQ(kind != FIXED, stats_of(1).moved);
 	discard(&callers[0]);
 	take(&callers[0], 1, 0);
+}
+
+static int host_of(const struct caller *caller)
+{
+	struct sockaddr_in peer;
+
+	MUST(getpeername(caller->fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }));
+	return (int)(ntohl(peer.sin_addr.s_addr) & 0xff);
+}
+
+/* Two loops take turns, for a second each. Returns the last lease's N, of 127.0.0.N. */
+static int take_turns(int seconds)
+{
+	int host = 0;
+
+	while (seconds--) {
+		struct node *node = &nodes[seconds % 2];
+
+		take(&callers[0], node - nodes, 0);
+		host = host_of(&callers[0]);
+		release_all();
+		frozen_ns += FIN_SEC(1);
+		run_nodes(4);
+		RUN_NODES_UNTIL(!node->routes[0]->endpoints[0].lookup);
+		count_peers();
+	}
+	return host;
+}
+
+TEST_F(pool, a_connection_that_keeps_moving_leaves_an_address_that_its_name_has_lost)
+{
+	uint16_t port = private_port();
+	struct fin_addr addr;
+
+	close(listener);
+	sprintf(target, "127.0.0.3:%u", port);
+	own(peer_listen(&addr, target));
+	sprintf(target, "127.0.0.2:%u", port);
+	listener = peer_listen(&addr, target);
+	sprintf(target, "db.test:%u", port);
+	set_test_name("127.0.0.2");
+	OPEN_NODES(2, 0, 1);
+	ASSERT_EQ(2, take_turns(10));
+	set_test_name("127.0.0.3");
+	EXPECT_EQ(kind == FIXED ? 3 : 2, take_turns(10));
+	EXPECT_EQ(3, take_turns(22));
 }
 
 static int locks;

@@ -40,14 +40,29 @@ static void depart(struct conn *conn)
 	conn->lease.label = NULL;
 	conn->slot.endpoint = conn->backend->endpoint->index;
 	conn->slot.addr = conn->backend->addr;
+	conn->slot.missed_ns = conn->backend->missed_ns;
+	conn->slot.missing_ns = conn->backend->missing_ns;
 	conn->ops->move(conn, NULL);
 	conn_set_state(conn, CONN_CLOSED);
 	conn_leave_group(conn);
 }
 
+/* A loop forgets an unlisted backend with its last connection, so that brings its record along. */
+static struct backend *backend_of_slot(struct conn_group *group, const struct shared_slot *slot)
+{
+	struct backend *backend = backend_find(group, slot->endpoint, &slot->addr);
+
+	if (backend && !backend->is_listed && backend->missed_ns < slot->missed_ns) {
+		backend->missed_ns = slot->missed_ns;
+		if (backend->missing_ns < slot->missing_ns)
+			backend->missing_ns = slot->missing_ns;
+	}
+	return backend;
+}
+
 static void arrive(struct conn *conn, struct conn_group *group)
 {
-	struct backend *backend = backend_find(group, conn->slot.endpoint, &conn->slot.addr);
+	struct backend *backend = backend_of_slot(group, &conn->slot);
 
 	group_get(group);
 	conn->group = group;

@@ -152,6 +152,8 @@ struct shared_slot {
 	/* These are for the loop that the connection moves to. */
 	uint32_t endpoint;
 	struct fin_addr addr;
+	uint64_t missed_ns; /* These two are as in struct backend. */
+	uint64_t missing_ns;
 };
 
 struct backend;
