@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Pools on several loops that share their limits, and what they learn. */
 #include <dlfcn.h>
+#include <sys/wait.h>
 
 #include "pool/pool.h"
 
@@ -457,6 +458,57 @@ TEST_F(pool, a_connection_that_keeps_moving_leaves_an_address_that_its_name_has_
 	set_test_name("127.0.0.3");
 	EXPECT_EQ(kind == FIXED ? 3 : 2, take_turns(10));
 	EXPECT_EQ(3, take_turns(22));
+}
+
+/* The child is forked with the lock held, as it may be by another thread. Returns its status. */
+static int run_in_child(void (*fn)(void))
+{
+	int status;
+	pid_t pid;
+
+	pthread_mutex_lock(&share->lock);
+	pid = MUST(fork());
+	if (!pid) {
+		fn();
+		_exit(0);
+	}
+	pthread_mutex_unlock(&share->lock);
+	MUST(waitpid(pid, &status, 0));
+	return status;
+}
+
+static void end_parents_leases(void)
+{
+	if (kind == STREAMS)
+		fin_pool_reserve(callers[0].lease, FIN_NEVER);
+	CHECK(!await_late(&callers[1]));
+	release(&callers[1]);
+	discard(&callers[2]);
+}
+
+TEST_F(pool, a_child_that_ends_its_parents_leases_leaves_the_share_alone)
+{
+	OPEN_NODES(1, 0, 0);
+	start_many(3, 0, 0);
+	RUN_NODES_UNTIL(count_leases() == 3);
+	EXPECT_EQ(0, run_in_child(end_parents_leases));
+}
+
+static void join_parents_share(void)
+{
+	struct fin_loop *own_loop;
+	struct fin_pool *pool;
+
+	MUST(fin_loop_new(&own_loop, FIN_OPTS(fin_loop_opts, .buffer_count = 8)));
+	CHECK(fin_pool_new(own_loop, &pool, FIN_OPTS(fin_pool_opts, .share = share)) ==
+	      -FIN_EFORKED);
+}
+
+/* It would take its parent's loops for stalled, and shut their sockets down. */
+TEST_F(pool, a_child_cannot_join_its_parents_share)
+{
+	OPEN_NODES(1, 0, 0);
+	EXPECT_EQ(0, run_in_child(join_parents_share));
 }
 
 static int locks;

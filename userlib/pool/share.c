@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "pool/group.h"
+#include "util/fork.h"
 
 static void lock(struct fin_pool_share *share)
 {
@@ -25,6 +26,7 @@ int fin_pool_share_new(struct fin_pool_share **result, uint32_t max_total, uint3
 		return -ENOMEM;
 	pthread_mutex_init(&share->lock, NULL);
 	share->refs = 1;
+	share->fork_generation = fork_generation;
 	share->quota.max = max_total ?: DEFAULT_MAX_TOTAL;
 	share->quota.yield_ns = FIN_NEVER;
 	share->max_per_route = max_per_route ?: DEFAULT_MAX_PER_ROUTE;
@@ -46,13 +48,16 @@ void fin_pool_share_free(struct fin_pool_share *share)
 
 /* Pools and routes. */
 
-/* The member's tasks and its alarm must be ready. The pool gets the share's limits. */
+/* The pool gets the share's limits. The caller goes on to set up the member's tasks and its alarm. */
 int share_add_pool(struct pool_base *base)
 {
 	struct fin_pool_share *share = base->opts.share;
 	struct pool_member *pool = &base->member;
 	bool is_foreign = base->conn_hooks.open;
 
+	/* A child would take its parent's loops for stalled, and shut their sockets down. */
+	if (share->fork_generation != fork_generation)
+		return -FIN_EFORKED;
 	*pool = (struct pool_member){
 		.share = share, .loop = base->handle.loop, .due_ns = FIN_NEVER, .grace_ns = GRACE_NS
 	};

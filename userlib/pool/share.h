@@ -45,6 +45,7 @@ struct quota {
 struct fin_pool_share {
 	pthread_mutex_t lock;
 	atomic_size_t refs; /* Its creator, each pool and each route has one. It needs no lock. */
+	unsigned int fork_generation; /* Of the process that created it. It never changes. */
 	struct quota quota;
 	uint32_t max_per_route;
 	int is_foreign; /* The kind of its pools, or -1 before the first. */

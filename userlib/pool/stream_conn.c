@@ -312,7 +312,7 @@ void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
-	if (conn->state == CONN_LEASED)
+	if (conn->state == CONN_LEASED && conn_has_holder(conn))
 		conn_set_reserved(conn, true);
 	fin_pool_release_for(stream, timeout_ns);
 }
