@@ -62,7 +62,7 @@ static inline void close_socket(void *ctx, struct fin_conn *conn)
 	fin_conn_closed(conn);
 }
 
-static inline void open_node(struct node *node, struct fin_pool_opts opts)
+static inline void open_pool_on(struct node *node, struct fin_pool_opts opts)
 {
 	const struct fin_conn_hooks *hooks =
 		FIN_OPTS(fin_conn_hooks, .open = open_socket, .close = close_socket,
@@ -72,10 +72,15 @@ static inline void open_node(struct node *node, struct fin_pool_opts opts)
 	opts.share = share;
 	if (kind != STREAMS && !opts.conn_hooks)
 		opts.conn_hooks = hooks;
-	MUST(fin_loop_new(&node->loop, FIN_OPTS(fin_loop_opts, .buffer_count = 8)));
 	MUST(fin_pool_new(node->loop, &node->pool, &opts));
 	for (int i = 0; i < NR_ROUTES; i++)
 		MUST(fin_pool_route(node->pool, &node->routes[i], target, (char[]){ 'a' + i, 0 }));
+}
+
+static inline void open_node(struct node *node, struct fin_pool_opts opts)
+{
+	MUST(fin_loop_new(&node->loop, FIN_OPTS(fin_loop_opts, .buffer_count = 8)));
+	open_pool_on(node, opts);
 }
 
 static inline void close_node(struct node *node)

@@ -7,6 +7,8 @@
 #define MAX_TOTAL  32
 #define NR_CALLERS 96
 
+static const struct fin_pool_opts patient = { .acquire_timeout_ns = FIN_NEVER,
+					      .lease_timeout_ns = FIN_NEVER };
 static struct caller callers[NR_CALLERS];
 static bool is_late[NR_CALLERS];
 static uint32_t route_max[NR_ROUTES];
@@ -127,8 +129,7 @@ static void reopen(struct node *node)
 		if (caller->node == node)
 			*caller = (struct caller){ 0 };
 	}
-	open_node(node, (struct fin_pool_opts){ .acquire_timeout_ns = FIN_NEVER,
-						.lease_timeout_ns = FIN_NEVER });
+	open_node(node, patient);
 }
 
 static void take_step(uint32_t nr_callers, uint32_t nr_routes)
@@ -173,6 +174,119 @@ TEST_F_TIMEOUT(pool, one_route_has_all_32_leases_that_it_wants_and_never_33, 200
 TEST_F_TIMEOUT(pool, three_routes_have_all_32_leases_that_they_want_and_never_33, 200)
 {
 	run_model(NR_ROUTES, 14);
+}
+
+/* The old pool's leases go on. */
+static void replace_pool(struct node *node)
+{
+	if (random_below(2))
+		fin_close(node->pool);
+	else
+		MUST(fin_pool_drain(node->pool, NULL, NULL));
+	open_pool_on(node, patient);
+}
+
+static void renew_route(struct node *node, int route)
+{
+	fin_route_put(node->routes[route]);
+	MUST(fin_pool_route(node->pool, &node->routes[route], target, (char[]){ 'a' + route, 0 }));
+}
+
+/* The stream stays open until its loop closes, or its peer does. */
+static void take_out_of_pool(struct caller *caller)
+{
+	if (kind != STREAMS || !caller->lease || caller->node->is_stalled)
+		return;
+	if (random_below(2))
+		fin_pool_detach(caller->lease);
+	else
+		fin_pool_reserve(caller->lease, FIN_NEVER);
+	caller->lease = NULL;
+}
+
+static void disturb(struct node *node)
+{
+	uint32_t choice = random_below(1000), route = random_below(NR_ROUTES);
+
+	if (choice < 20)
+		node->is_stalled = !random_below(5);
+	if (node->is_stalled)
+		return;
+	if (choice < 500) {
+		move(random_below(NR_CALLERS), NR_ROUTES);
+	} else if (choice < 940) {
+		fail_allocations(kind == STREAMS ? 10 : 0);
+		MUST(fin_loop_run(node->loop, FIN_RUN_NOWAIT));
+		fail_allocations(0);
+	} else if (choice < 960) {
+		renew_route(node, route);
+	} else if (choice < 970) {
+		frozen_ns += FIN_MS(random_below(100));
+	} else if (choice < 980) {
+		if (count_peers())
+			shutdown(peers[random_below(nr_peers)], SHUT_WR);
+	} else if (choice < 985) {
+		fin_pool_set_limits(node->pool, random_below(MAX_TOTAL), random_below(MAX_TOTAL));
+	} else if (choice < 990) {
+		fin_route_set_limits(node->routes[route], random_below(8), random_below(3));
+	} else if (choice < 994) {
+		take_out_of_pool(&callers[random_below(NR_CALLERS)]);
+	} else if (choice < 998) {
+		replace_pool(node);
+	} else {
+		reopen(node);
+	}
+}
+
+/* Whatever the limits are by now, every acquire ends if the leases do. */
+static void end_all_calls(void)
+{
+	for (int i = 0; i < NR_NODES; i++)
+		nodes[i].is_stalled = false;
+	for (int busy = 1, steps = 0; busy; steps++) {
+		CHECK(steps < 1000);
+		busy = 0;
+		for (struct caller *caller = callers; caller < callers + NR_CALLERS; caller++) {
+			busy += caller->op || caller->lease;
+			if (caller->lease)
+				release(caller);
+		}
+		pass_time(FIN_MS(10));
+		count_peers();
+	}
+}
+
+static void take_whole_limit(int node)
+{
+	for (int i = 0; i < NR_ROUTES; i++) {
+		for (int other = 0; other < NR_NODES; other++)
+			fin_route_set_limits(nodes[other].routes[i], 0, 0);
+		route_max[i] = MAX_TOTAL;
+	}
+	fin_pool_set_limits(nodes[node].pool, MAX_TOTAL, MAX_TOTAL);
+	memset(is_late, 0, sizeof(is_late));
+	for (int i = 0; i <= MAX_TOTAL; i++)
+		start(&callers[i], node, 0);
+	for (int steps = 0; count_leases(-1) < MAX_TOTAL; steps++) {
+		CHECK(steps < 200);
+		pass_time(FIN_MS(10));
+	}
+	run_nodes(4);
+	check_slots();
+}
+
+TEST_F_TIMEOUT(pool, new_limits_drains_and_a_lack_of_memory_strand_no_slot, 200)
+{
+	OPEN_NODES(NR_NODES, MAX_TOTAL, 0, .acquire_timeout_ns = FIN_NEVER,
+		   .lease_timeout_ns = FIN_NEVER);
+	for (int round = 0; round <= rounds(10); round++) {
+		for (int step = 0; step < 2000; step++) {
+			frozen_ns += FIN_US(50);
+			disturb(&nodes[random_below(NR_NODES)]);
+		}
+		end_all_calls();
+		take_whole_limit(round % NR_NODES);
+	}
 }
 
 TEST_HARNESS_MAIN
