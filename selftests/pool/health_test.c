@@ -78,6 +78,38 @@ TEST_F(pool, two_refusals_do_not_delay_the_next_connect)
 	EXPECT_EQ(1, burst(1));
 }
 
+TEST_F(pool, a_route_that_is_back_takes_three_more_refusals_to_be_down)
+{
+	open_pool();
+	stop_backend();
+	ASSERT_EQ(0, burst(3));
+	start_backend();
+	pass_time(FIN_MS(100));
+	start(&callers[1], 0, 0);
+	RUN_NODES_UNTIL(callers[1].lease);
+	stop_backend();
+	ASSERT_EQ(0, burst(1) + burst(1));
+	start_backend();
+	EXPECT_EQ(1, burst(1));
+}
+
+TEST_F(pool, a_trial_that_hangs_holds_the_other_acquires_up_only_until_it_is_slow)
+{
+	next_hangs = true;
+	open_pool();
+	stop_backend();
+	ASSERT_EQ(0, burst(3));
+	start_backend();
+	pass_time(FIN_MS(100));
+	start(&callers[0], 0, 0);
+	start(&callers[1], 0, 0);
+	RUN_NODES_UNTIL(hung);
+	pass_time(FIN_MS(249));
+	ASSERT_EQ(1, count_peers());
+	pass_time(FIN_MS(1));
+	RUN_NODES_UNTIL(callers[0].lease);
+}
+
 TEST_F(pool, a_refusal_carries_its_stage_and_message_to_acquires_that_fail_at_once)
 {
 	open_pool();

@@ -41,6 +41,33 @@ static enum kind kind;
 static char target[FIN_ADDR_TEXT_MAX];
 static int listener, peers[1024], nr_peers, nr_accepted;
 
+/* If this is set, the next connection hangs as it opens. Pools of streams need it from their start. */
+static bool next_hangs;
+static void *hung;
+
+static inline bool hangs(void *conn)
+{
+	if (!next_hangs)
+		return false;
+	next_hangs = false;
+	hung = conn;
+	return true;
+}
+
+static inline void finish_hung(void)
+{
+	if (kind == STREAMS)
+		fin_pool_prepared(hung, 0);
+	else
+		fin_conn_opened(hung, *(int *)fin_conn_object(hung));
+}
+
+static inline void prepare_stream(void *ctx, struct fin_stream *stream)
+{
+	if (!hangs(stream))
+		fin_pool_prepared(stream, 0);
+}
+
 static inline void open_socket(void *ctx, struct fin_conn *conn, const struct fin_addr *addr)
 {
 	int *fd = malloc(sizeof(*fd));
@@ -49,7 +76,7 @@ static inline void open_socket(void *ctx, struct fin_conn *conn, const struct fi
 	fin_conn_set_object(conn, fd);
 	if (connect(*fd, &addr->sa, addr->len))
 		fin_conn_refused(conn, -errno, "not today");
-	else
+	else if (!hangs(conn))
 		fin_conn_opened(conn, *fd);
 }
 
@@ -72,6 +99,8 @@ static inline void open_pool_on(struct node *node, struct fin_pool_opts opts)
 	opts.share = share;
 	if (kind != STREAMS && !opts.conn_hooks)
 		opts.conn_hooks = hooks;
+	if (kind == STREAMS && next_hangs)
+		opts.prepare = prepare_stream;
 	MUST(fin_pool_new(node->loop, &node->pool, &opts));
 	for (int i = 0; i < NR_ROUTES; i++)
 		MUST(fin_pool_route(node->pool, &node->routes[i], target, (char[]){ 'a' + i, 0 }));

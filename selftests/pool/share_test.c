@@ -217,6 +217,59 @@ TEST_F(pool, a_stalled_loop_loses_its_idle_connections_and_learns_nothing_from_t
 	EXPECT_EQ(FIN_NEVER, stats_of(0).learned_timeout_ns);
 }
 
+TEST_F(pool, a_socket_that_has_taken_over_the_number_of_a_stalled_loops_is_not_shut_down)
+{
+	int pair[2];
+
+	if (kind == STREAMS)
+		return;
+	OPEN_NODES(2, 0, 1);
+	leave_idle(1, 0, 0);
+	nodes[0].is_stalled = true;
+	MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair));
+	MUST(dup3(own(pair[0]), callers[0].fd, O_CLOEXEC));
+	start(&callers[1], 1, 0);
+	time_until_leases(1);
+	EXPECT_FALSE(is_readable(own(pair[1])));
+}
+
+/* The first loop has the only slot, for a connection that hangs and that nobody waits for. */
+static void leave_hung(void)
+{
+	next_hangs = true;
+	OPEN_NODES(2, 0, 1);
+	start(&callers[0], 0, 0);
+	RUN_NODES_UNTIL(hung);
+	fin_op_cancel(nodes[0].loop, callers[0].op);
+	pass_time(FIN_MS(300));
+}
+
+TEST_F(pool, a_connect_that_hangs_makes_way_for_another_loop_once_its_own_has_closed_it)
+{
+	leave_hung();
+	nodes[0].is_stalled = true;
+	start(&callers[1], 1, 0);
+	for (int i = 0; i < 5; i++)
+		pass_time(FIN_MS(10));
+	ASSERT_EQ(1, count_peers());
+	nodes[0].is_stalled = false;
+	RUN_NODES_UNTIL(callers[1].lease);
+}
+
+TEST_F(pool, a_connection_that_is_asked_for_as_it_opens_is_not_leased)
+{
+	leave_hung();
+	nodes[0].is_stalled = true;
+	start(&callers[1], 1, 0);
+	run_nodes(4);
+	frozen_ns += FIN_MS(1);
+	finish_hung();
+	start(&callers[0], 0, 0);
+	nodes[0].is_stalled = false;
+	RUN_NODES_UNTIL(callers[1].lease);
+	EXPECT_EQ(1, count_leases());
+}
+
 /* What reaches it is a free slot after a discard, and a connection after a release. */
 TEST_F(pool, a_loop_that_stalls_while_it_waits_strands_nothing_and_is_served_later)
 {
@@ -354,6 +407,18 @@ TEST_F(pool, late_leases_get_half_of_the_limit_on_all_loops_and_a_stalled_loop_l
 	release(&callers[0]);
 	run_nodes(4);
 	EXPECT_EQ(0, stats_of(0).available);
+}
+
+TEST_F(pool, a_late_lease_that_is_reserved_leaves_room_for_another)
+{
+	if (kind != STREAMS)
+		return;
+	OPEN_NODES(1, 0, 2);
+	for (int i = 0; i < 3; i++) {
+		take(&callers[0], 0, 0);
+		ASSERT_NE(0, await_late(&callers[0]));
+		fin_pool_reserve(callers[0].lease, FIN_NEVER);
+	}
 }
 
 TEST_F(pool, the_timeout_that_one_loop_learns_is_known_to_all)
