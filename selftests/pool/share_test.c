@@ -576,15 +576,19 @@ TEST_F(pool, a_child_cannot_join_its_parents_share)
 	EXPECT_EQ(0, run_in_child(join_parents_share));
 }
 
-static int locks;
+static _Thread_local int locks;
+
+/* A sanitizer that is linked statically has to see each lock too, and RTLD_NEXT would skip it. */
+int sanitized_lock(pthread_mutex_t *mutex) __asm__("__interceptor_pthread_mutex_lock")
+	__attribute__((weak));
 
 int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
 	static int (*real)(pthread_mutex_t * mutex);
 
 	if (!real)
-		real = dlsym(RTLD_NEXT, "pthread_mutex_lock");
-	locks += frozen_ns != 0;
+		real = sanitized_lock ?: dlsym(RTLD_NEXT, "pthread_mutex_lock");
+	locks++;
 	return real(mutex);
 }
 
