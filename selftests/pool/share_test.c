@@ -587,7 +587,7 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 	static int (*real)(pthread_mutex_t * mutex);
 
 	if (!real)
-		real = sanitized_lock ?: dlsym(RTLD_NEXT, "pthread_mutex_lock");
+		real = (void *)sanitized_lock ?: dlsym(RTLD_NEXT, "pthread_mutex_lock");
 	locks++;
 	return real(mutex);
 }
