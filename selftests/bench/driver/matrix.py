@@ -51,7 +51,7 @@ class Cell:
 
     @property
     def is_handed(self) -> bool:
-        """Whether it needs a thread even though the file is cached."""
+        """Whether it has the hand-off's targets. A write on tmpfs is held to the inline ones."""
         if self.call == "write":
             return self.system != "tmpfs"
         return self.system == "overlay" and self.call != "stat"
