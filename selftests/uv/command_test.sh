@@ -208,13 +208,19 @@ test_with_stats_the_command_ends_as_the_program_did() {
 	done
 }
 
-test_with_stats_the_program_inherits_the_same_descriptors_and_signals() {
-	local odd=(env --ignore-signal=CHLD --block-signal=USR1)
+# signals_under [COMMAND...] - unlike /proc, this leaves out the two that glibc keeps for its threads.
+signals_under() {
+	env --ignore-signal=CHLD --block-signal=USR1 "$@" env --list-signal-handling true 2>&1 |
+		grep -E 'BLOCK|IGNORE'
+}
 
+test_with_stats_the_program_inherits_the_same_descriptors_and_signals() {
 	set_up
 	[ "$(ls /proc/self/fd)" = "$("$finloop" run --stats ls /proc/self/fd)" ]
-	[ "$("${odd[@]}" grep -E '^Sig(Blk|Ign)' /proc/self/status)" = \
-		"$("${odd[@]}" "$finloop" run --stats grep -E '^Sig(Blk|Ign)' /proc/self/status)" ]
+	signals_under >"$tmp/signals"
+	grep 'CHLD.*IGNORE' "$tmp/signals"
+	grep 'USR1.*BLOCK' "$tmp/signals"
+	signals_under "$finloop" run --stats | diff "$tmp/signals" -
 }
 
 test_with_stats_a_pipe_that_the_program_closes_is_closed() {
