@@ -6,9 +6,11 @@
 # shellcheck source=node.sh
 . ./node.sh
 
+# Each of 100 files takes an open, an fstat, a read and a close. The last two are left to libuv if
+# they come while another thread's close of the same descriptor number is still in flight.
 test_worker_threads() {
 	same workers
-	[ $((inline + on_workers)) -ge 400 ]
+	[ $((inline + on_workers)) -ge 200 ]
 }
 
 test_a_worker_is_terminated_with_reads_in_flight() {

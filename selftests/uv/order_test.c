@@ -221,6 +221,33 @@ TEST_F(preload, a_close_and_a_read_at_the_position_follow_a_read_that_libuv_has)
 	EXPECT_EQ(0, closing.result);
 }
 
+/* Until a loop hears that its close has ended, the number may still mean the old file. */
+TEST_F(preload, a_read_at_the_position_follows_the_close_of_its_number_on_another_loop)
+{
+	int fd = MUST(open("file", O_WRONLY));
+	uv_fs_t closing, read;
+	uv_loop_t other;
+
+	MUST(uv_fs_access(&loop, &read, "file", F_OK, clean_up));
+	run_until(1);
+	MUST(uv_loop_init(&other));
+	MUST(uv_fs_close(&other, &closing, fd, clean_up));
+	while (fcntl(fd, F_GETFD) >= 0)
+		uv_sleep(1);
+	MUST(dup2(file, fd));
+	MUST(uv_fs_read(&loop, &read, fd, &buf, 1, -1, clean_up));
+	EXPECT_EQ(1, calls_by(WAY_LIBUV));
+	run_until(2);
+	EXPECT_STREQ("contents", bytes);
+	uv_run(&other, UV_RUN_DEFAULT);
+	MUST(uv_loop_close(&other));
+
+	MUST(uv_fs_read(&loop, &read, fd, &buf, 1, -1, clean_up));
+	run_until(4);
+	EXPECT_EQ(1, calls_by(WAY_LIBUV));
+	close(fd);
+}
+
 TEST_F(preload, a_change_does_not_overtake_a_call_that_waits_for_a_worker)
 {
 	uv_fs_t open, rmdir;
