@@ -6,8 +6,13 @@
 # shellcheck source=node.sh
 . ./node.sh
 
-# Each of 100 files takes an open, an fstat, a read and a close. The last two are left to libuv if
-# they come while another thread's close of the same descriptor number is still in flight.
+# A thread reads 25 files, each with an open, an fstat, a read and a close.
+test_every_call_of_one_worker_thread_bypasses_libuv() {
+	same oneWorker
+	[ $((inline + on_workers)) -ge 100 ]
+}
+
+# A read or a close is left to libuv while another thread's close of the same number is in flight.
 test_worker_threads() {
 	same workers
 	[ $((inline + on_workers)) -ge 200 ]

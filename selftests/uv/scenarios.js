@@ -39,6 +39,16 @@ async function readBehindHashes(iterations) {
   say(data.length, 'bytes', hashed ? 'after a hash' : 'before any hash');
 }
 
+async function readInWorkers(count) {
+  makeFile('file', 4096);
+  const seen = await Promise.all(times(count, async () => {
+    const digests = [];
+    await once(new Worker(__filename, { workerData: 'read' }).on('message', (each) => digests.push(each)), 'exit');
+    return `${digests.length} of ${[...new Set(digests)]}`;
+  }));
+  say(...seen);
+}
+
 const inWorker = {
   async read() {
     for (let n = 0; n < 25; n++) parentPort.postMessage(digest(await call('readFile', 'file')));
@@ -141,15 +151,8 @@ const scenarios = {
     say('all arrived:', data.equals(await reading));
   },
 
-  async workers() {
-    makeFile('file', 4096);
-    const seen = await Promise.all(times(4, async () => {
-      const digests = [];
-      await once(new Worker(__filename, { workerData: 'read' }).on('message', (each) => digests.push(each)), 'exit');
-      return `${digests.length} of ${[...new Set(digests)]}`;
-    }));
-    say(...seen);
-  },
+  oneWorker: () => readInWorkers(1),
+  workers: () => readInWorkers(4),
 
   async terminatedWorker() {
     makeFile('file', 4096);
