@@ -40,18 +40,20 @@ has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop \
 		fs log monitor net udp dns process pool))
-HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/client http/server))
+HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/h1 http/client http/server \
+		http/handlers))
 CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/run cli/doctor))
 UV_OBJECTS := $(call objects,userlib/uv)
 # libfinloop hides its internal names, so libfinloop-http links its own copy of these.
-HTTP_UTIL_OBJECTS := $(BUILD)/obj/userlib/util/hash_table.o
+HTTP_UTIL_OBJECTS := $(addprefix $(BUILD)/obj/userlib/util/,hash_table.o heap.o)
 # These need only libc, and a program can take them from the archive without the rest.
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error.o
 
 EXAMPLES := $(patsubst userlib/%.c,$(BUILD)/%,$(wildcard userlib/examples/*.c))
 HTTP_EXAMPLES := $(addprefix $(BUILD)/examples/,hello fetch fanout store)
+FRONTEND := $(BUILD)/examples/frontend
 CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
-	   $(filter-out $(HTTP_EXAMPLES) %_libuv %/postgres,$(EXAMPLES))
+	   $(filter-out $(HTTP_EXAMPLES) $(FRONTEND) %_libuv %/postgres,$(EXAMPLES))
 WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
 	     $(HTTP_EXAMPLES)
 
@@ -65,9 +67,10 @@ endif
 # The preload for libuv programs is built where libuv's headers are.
 PRELOAD	:= $(if $(call has_header,uv.h),$(BUILD)/lib/libfinloop-uv.so)
 
-# The example for PostgreSQL is built where libpq's headers are.
+# The examples for databases are built where the headers of libpq, and of hiredis, are.
 PQ_CFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(shell pg_config --includedir 2>/dev/null)))
 PQ_EXAMPLE := $(if $(call has_header,libpq-fe.h $(PQ_CFLAGS)),$(BUILD)/examples/postgres)
+WITH_HTTP += $(if $(PQ_EXAMPLE),$(if $(call has_header,hiredis/hiredis.h),$(FRONTEND)))
 
 # Without an installed libllhttp, Debian's is downloaded. LLHTTP=/usr/share uses node-llhttp's source.
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
@@ -194,7 +197,9 @@ $(BUILD)/examples/blocking: private NEEDED := $(BUILD)/lib/libfinloop.a
 $(HTTP_EXAMPLES): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring
 $(HTTP_EXAMPLES): $(HTTP_ARCHIVES)
 $(BUILD)/examples/embed_libuv: private NEEDED = $(BUILD)/lib/libfinloop.a -luring $(UV_CFLAGS) $(UV_LIBS)
-$(BUILD)/examples/postgres: $(wildcard userlib/include/finloop/adapters/*.h)
+$(FRONTEND): $(HTTP_ARCHIVES)
+$(FRONTEND): private NEEDED := $(HTTP_ARCHIVES) $(HTTP_LIBS) -luring $(PQ_CFLAGS) -lpq -lhiredis
+$(BUILD)/examples/postgres $(FRONTEND): $(wildcard userlib/include/finloop/adapters/*.h)
 $(BUILD)/examples/postgres: private NEEDED := $(BUILD)/lib/libfinloop.a -luring $(PQ_CFLAGS) -lpq
 
 -include $(patsubst %.o,%.d,$(CORE_OBJECTS) $(HTTP_OBJECTS) $(CLI_OBJECTS) $(UV_OBJECTS))

@@ -15,7 +15,9 @@ layers=(
 	"log monitor fs net udp dns process"
 	"tls pool"
 	"http"
+	"http/h1"
 	"http/client http/server"
+	"http/handlers"
 	"cli uv"
 	"cli/serve cli/doctor cli/run"
 )

@@ -22,10 +22,8 @@ $(BENCHMARKS): $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/
 .PHONY: $(UV_BENCHMARKS)
 
 # A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
-FUZZED	:= $(addprefix userlib/http/,buffer.c date.c head.c header.c output.c parser.c percent.c \
-	   range.c request_line.c url.c) \
-	   $(addprefix userlib/cli/serve/,cidr.c client_claims.c conditional.c hop_by_hop.c location.c path.c) \
-	   userlib/cli/quantity.c
+FUZZED	:= $(wildcard userlib/http/*.c userlib/http/h1/*.c) userlib/cli/quantity.c \
+	   $(patsubst %,userlib/http/handlers/%.c,cidr client_claims conditional location media_type negotiation path)
 
 $(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)

@@ -8,5 +8,4 @@ TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js websocket.js load.lua
 
 include ../lib/collection.mk
 
-$(OUTPUT)/rules_test: $(patsubst %,$(BUILD)/obj/userlib/cli/%.o,quantity \
-		      $(addprefix serve/,cidr conditional hop_by_hop path))
+$(OUTPUT)/quantity_test: $(BUILD)/obj/userlib/cli/quantity.o

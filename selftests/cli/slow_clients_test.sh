@@ -29,7 +29,7 @@ test_unfinished_uploads_hold_up_neither_a_get_nor_a_real_upload() {
 		get "$how" --data-binary "@$tmp/body" "$url/echo" | cmp "$tmp/body"
 		[ "$(get "$how" -d short "$url/echo")" = short ]
 	done
-	[ "$(metric pool_leased)" -le 20 ]
+	[ "$(metric pool_leased)" -le 35 ]
 	kill "$clients"
 	eventually has_metric pool_leased 0
 	stop_server

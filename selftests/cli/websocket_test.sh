@@ -100,16 +100,16 @@ test_a_client_that_takes_nothing_is_closed_although_it_sends() {
 	grep -E ' 101 .*"Timer expired"$' "$tmp/log"
 }
 
-test_it_has_a_place_in_the_connection_limit_and_none_in_the_pool() {
-	serve_plain --max-connections 2 --pool-max 1
+test_they_have_most_places_in_the_connection_limit_and_none_in_the_pool() {
+	serve_plain --max-connections 3 --pool-max 1
 	hold
-	[ "$(status "$url")" = 200 ]
 	hold
 	has_metric websockets 2
-	get --max-time 0.2 "$url" || result=$?
-	[ "${result:-0}" = 28 ]
-	kill "$pid"
+	[ "$(status -H 'Connection: Upgrade' -H 'Upgrade: websocket' "$url")" = 503 ]
 	[ "$(status "$url")" = 200 ]
+	kill "$pid"
+	eventually has_metric websockets 1
+	hold
 	stop_server
 }
 

@@ -16,29 +16,58 @@ static uint64_t mix(uint64_t sum, const char *data, size_t len)
 	return sum;
 }
 
-static uint64_t check_head(const struct parser *parser)
+/* Compare what has been noted of each field with what a plain search finds. */
+static uint64_t check_section(const struct message *message, const struct section *section)
 {
-	struct fin_http_header passed[MOST_HEADERS + 1];
-	const struct fin_http_head *head = &parser->head;
-	uint64_t sum = mix(head->length + parser->keep_alive, head->target, strlen(head->target));
-	struct header_notes notes;
+	const struct fields *fields = &section->fields;
+	struct fin_http_header passed[MOST_HEADERS + 1] = { 0 };
+	struct field_array array;
+	size_t count = 0;
 	char text[1024];
 
+	for_each_field(field, fields)
+	{
+		bool is_named = fields_list_has(&message->headers.fields, TOKEN_CONNECTION,
+						field->name);
+
+		assert(field->name_len == strlen(field->name) &&
+		       field->value_len == strlen(field->value));
+		for (int token = TOKEN_NONE + 1; token < NR_TOKENS; token++)
+			assert((field->token == token) ==
+			       !strcasecmp(field->name, known_fields[token].name));
+		assert(field->is_for_one_hop ==
+			       (is_named || known_fields[field->token].is_for_one_hop) ||
+		       !strcasecmp(field->name, "close"));
+		if (section == &message->headers ? !field->is_for_one_hop : may_be_trailer(field))
+			passed[count++] = (struct fin_http_header){ field->name, field->value };
+	}
+	/* Only a response can have several. */
+	if (fields_import(NULL, &array, passed)) {
+		assert(message->head.status && fields_have(fields, TOKEN_HOST));
+		return 0;
+	}
+	assert(put_fields(text, &array.fields) == text + fields_size(&array.fields));
+	return mix(0, text, fields_size(&array.fields));
+}
+
+static uint64_t check_head(const struct parser *parser)
+{
+	const struct message *message = parser->message;
+	const struct fin_http_head *head = &message->head;
+	const struct fields *fields = &message->headers.fields;
+	uint64_t sum = mix(head->length + parser->keep_alive, head->target, strlen(head->target));
+
 	assert(!strpbrk(head->target, " \t\r\n") && !strpbrk(head->host, " /\r\n"));
-	assert(!fin_http_find_header(head, "Content-Length") ||
-	       !fin_http_find_header(head, "Transfer-Encoding"));
-	assert(head->status || is_token(head->method));
+	assert(!fields_have(fields, TOKEN_CONTENT_LENGTH) ||
+	       !fields_have(fields, TOKEN_TRANSFER_ENCODING));
+	assert(head->status || is_token(head->method, strlen(head->method)));
+	assert(!(message->options & OPTION_CLOSE) ==
+	       !fields_list_has(fields, TOKEN_CONNECTION, "close"));
 	for (const char *c = head->target; *c; c++)
 		assert((unsigned char)*c < 0x7f);
-	keep_alive_parse(parser->keep_alive_header);
-	hop_filter(passed, head);
-	/* Only a response can have several. */
-	if (headers_check(passed, &notes)) {
-		assert(head->status && fin_http_find_header(head, "Host"));
-		return sum;
-	}
-	assert(put_headers(text, passed) == text + notes.bytes);
-	return mix(sum, text, notes.bytes);
+	keep_alive_parse(fields_value(fields, TOKEN_KEEP_ALIVE));
+	auth_continues(401, fields);
+	return sum + message->expects_continue + check_section(message, &message->headers);
 }
 
 /* Returns a sum of the first message, or 0 if there is no whole one. */
@@ -47,11 +76,12 @@ static uint64_t parse(struct fin_loop *loop, llhttp_type_t type, const char *dat
 {
 	struct input input = { .data = data };
 	const char *end = data + size;
+	struct message message = { 0 };
 	struct parser parser;
 	uint64_t sum = 0;
 	int event;
 
-	parser_init(&parser, loop, type, &limits);
+	parser_init(&parser, loop, type, &limits, &message);
 	do {
 		if (!input.len)
 			input = (struct input){ data,
@@ -64,21 +94,21 @@ static uint64_t parse(struct fin_loop *loop, llhttp_type_t type, const char *dat
 			sum = check_head(&parser);
 		if (event == PARSED_PIECE)
 			sum = mix(sum, parser.piece, parser.piece_len);
-		if (event == PARSED_HEAD && !parser.has_body)
+		if (event == PARSED_END)
+			sum += check_section(&message, &message.trailers);
+		if (event == PARSED_HEAD && !message.has_body)
 			event = PARSED_END;
 	} while (event >= 0 && event != PARSED_END && (event || data < end));
-	parser_free(&parser);
+	message_free(loop, &message);
 	return event == PARSED_END ? (sum + (end - data)) | 1 : 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct fin_loop *loop;
+	struct fin_loop *loop = the_loop();
 	const char *text = (const char *)data;
 	llhttp_type_t type = size >= 2 && !memcmp(data, "HT", 2) ? HTTP_RESPONSE : HTTP_REQUEST;
 
-	if (!loop && fin_loop_new(&loop, NULL))
-		abort();
 	assert(parse(loop, type, text, size, size) == parse(loop, type, text, size, 1 + size % 3));
 	return 0;
 }

@@ -26,6 +26,37 @@ static void check_readings(const char *target, const char *decoded)
 	free(resolved);
 }
 
+/* The router skips the readings that path_doubts() leaves out. */
+static void check_doubts(const char *target)
+{
+	char *with = malloc(RESOLVED_SIZE(strlen(target))),
+	     *without = malloc(RESOLVED_SIZE(strlen(target)));
+
+	for (unsigned int reading = 0; reading < PATH_READINGS; reading++) {
+		bool resolves = path_resolve(target, reading, with);
+
+		assert(resolves == path_resolve(target, reading & path_doubts(target), without));
+		assert(!resolves || !strcmp(with, without));
+	}
+	free(with);
+	free(without);
+}
+
+/* A value that is cut to fit is the start of the whole one. */
+static void check_query(const char *target)
+{
+	ssize_t len = fin_url_query(target, "d", NULL, 0);
+	char *whole = len < 0 ? NULL : malloc(len + 1), start[4];
+
+	assert(fin_url_query(target, "d", start, sizeof(start)) == len);
+	if (whole) {
+		assert(fin_url_query(target, "d", whole, len + 1) == len &&
+		       strlen(whole) == (size_t)len);
+		assert(!strncmp(whole, start, sizeof(start) - 1));
+	}
+	free(whole);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *target = as_text(data, size), path[64], again[64], text[256];
@@ -40,11 +71,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		path_encode(text + 1, path);
 		assert(!path_decode(text, again, sizeof(again)) && !strcmp(path, again));
 	}
-	if (target[0] == '/')
+	if (target[0] == '/') {
 		check_readings(target, status ? NULL : path);
+		check_doubts(target);
+	}
 	/* Without an escape, a 400 can only be for climbing, and the proxy must see that too. */
 	assert(path_climbs_out(target) || status != 400 || strchr(target, '%'));
-	path_after(target, "/a/%C3");
+	check_query(target);
 	free(target);
 	return 0;
 }

@@ -12,8 +12,8 @@ out=$BUILD/fuzzing
 seeds() {
 	case $1 in
 	url) echo 'http://a.b:80/c?d#e| HTTPS://[::1]' ;;
-	path) echo '/a/../b%20/./c?d|/%2e%2e%2f;\\a' ;;
-	range) echo 'bytes=0-1, -2|W/"e", *|Sun, 06 Nov 1994 08:49:37 GMT|Sun Nov  6 08:49:37 1994' ;;
+	path) echo '/a/../b%20/./c?d=e+%41&f|/%2e%2e%2f;\\a' ;;
+	range) echo 'br;q=0.5, gzip, *;q=0|text/html|bytes=0-1, -2|W/"e", *|Sun, 06 Nov 1994 08:49:37 GMT|Sun Nov  6 08:49:37 1994' ;;
 	setting) echo '1m30s|1.5 KiB|10.0.0.0/8|[::1]/64|unix|X_Forwarded.For|x-real-ip|//127.0.0.1:90/a|log.1.gz' ;;
 	message)
 		echo -n 'POST http://a/b HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nConnection: x\r\n'

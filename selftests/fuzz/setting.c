@@ -18,14 +18,22 @@ static void check_network(const char *text)
 	assert(!network_contains(&network, "unknown"));
 }
 
+static enum claim claim_named(const char *name)
+{
+	size_t len = strlen(name);
+
+	return claim_of(
+		&(struct field){ .name = name, .name_len = len, .token = token_of(name, len) });
+}
+
 /* A name that a WSGI backend cannot tell from a claim is one too. */
 static void check_claim(char *name)
 {
-	enum claim typed = claim_of(name);
+	enum claim typed = claim_named(name);
 
 	for (char *c = name; *c; c++)
 		*c = isalnum((unsigned char)*c) ? (char)toupper((unsigned char)*c) : '-';
-	assert(!typed == !claim_of(name));
+	assert(!typed == !claim_named(name));
 }
 
 static void check_location(const char *text)

@@ -128,11 +128,13 @@ TEST_F(write, a_socket_takes_all_that_it_has_room_for)
 	}
 }
 
-TEST_F(write, a_socket_that_limits_its_unsent_bytes_has_no_known_room)
+TEST_F(write, the_room_of_a_socket_ends_at_its_limit_on_unsent_bytes)
 {
-	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 100000);
+	set_option(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, 200000);
 	set_option(fin_stream_fd(stream), IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1024);
 	EXPECT_EQ(0, fin_stream_room(stream));
+	set_option(fin_stream_fd(stream), IPPROTO_TCP, TCP_NOTSENT_LOWAT, 70000);
+	EXPECT_EQ(70000, fin_stream_room(stream));
 }
 
 TEST_F(write, only_16_streams_count_on_room_until_their_output_is_sent)

@@ -21,6 +21,7 @@ int doctor_main(int argc, char **argv);
 /* text.c */
 __attribute__((noreturn, format(printf, 2, 3))) void die(int status, const char *format, ...);
 void *must_have(void *memory);
+void append(char **list, const char *separator, const char *item);
 char *put_escaped(char *out, const char *text);
 
 /* What put_escaped() writes at most, with a NUL. */

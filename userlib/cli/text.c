@@ -24,6 +24,17 @@ void *must_have(void *memory)
 	return memory;
 }
 
+/* Add an item to a list, which is NULL while it is empty. */
+void append(char **list, const char *separator, const char *item)
+{
+	char *longer;
+
+	if (asprintf(&longer, "%s%s%s", *list ?: "", *list ? separator : "", item) < 0)
+		must_have(NULL);
+	free(*list);
+	*list = longer;
+}
+
 /* Escape untrusted text, so that it cannot end its quotes or its line, or control a terminal. */
 char *put_escaped(char *out, const char *text)
 {

@@ -5,7 +5,7 @@
  * To miss one would give a user's identity away, while a false match costs only a connection. So
  * the start of a name is enough, as it is for some servers, and a comma counts even within quotes.
  */
-#include "http/message.h"
+#include "http/fields.h"
 
 #define STARTS_WITH(text, start) (!strncasecmp(text, start, sizeof(start) - 1))
 
@@ -21,10 +21,28 @@ static const char *after_scheme(const char *list)
 	return NULL;
 }
 
-/* @credentials is the value of an Authorization or a Proxy-Authorization header. */
-bool auth_signs_in(const char *credentials)
+static bool names_scheme(const struct fields *fields, enum token token)
 {
-	return after_scheme(credentials);
+	for_each_field_named(field, fields, token)
+	{
+		if (after_scheme(field->value))
+			return true;
+	}
+	return false;
+}
+
+/* Whether a request has credentials of such a scheme. */
+bool auth_signs_in(const struct fields *request)
+{
+	return names_scheme(request, TOKEN_AUTHORIZATION) ||
+	       names_scheme(request, TOKEN_PROXY_AUTHORIZATION);
+}
+
+/* Whether a response names such a scheme, with a token or without. */
+bool auth_is_offered(const struct fields *response)
+{
+	return names_scheme(response, TOKEN_WWW_AUTHENTICATE) ||
+	       names_scheme(response, TOKEN_PROXY_AUTHENTICATE);
 }
 
 /* Unlike a parameter such as realm="a", a token has nothing after its "=" (RFC 9110, 11.2). */
@@ -38,18 +56,14 @@ static bool starts_with_token(const char *text)
 	return len && (!*text || *text == ',');
 }
 
-static bool is_challenge(const struct fin_http_header *header)
+static bool has_challenge_with_token(const struct fields *fields, enum token token)
 {
-	return !strcasecmp(header->name, "WWW-Authenticate") ||
-	       !strcasecmp(header->name, "Proxy-Authenticate");
-}
-
-/* Whether the headers of a response name such a scheme, with a token or without. */
-bool auth_is_offered(const struct fin_http_header *headers)
-{
-	for (; headers->name; headers++) {
-		if (is_challenge(headers) && after_scheme(headers->value))
-			return true;
+	for_each_field_named(field, fields, token)
+	{
+		for (const char *rest = field->value; (rest = after_scheme(rest));) {
+			if (starts_with_token(rest))
+				return true;
+		}
 	}
 	return false;
 }
@@ -58,17 +72,9 @@ bool auth_is_offered(const struct fin_http_header *headers)
  * Whether a response is a step of a handshake, which the next request on its connection must
  * continue. A challenge without a token only offers its scheme, and binds nothing.
  */
-bool auth_continues(int status, const struct fin_http_header *headers)
+bool auth_continues(int status, const struct fields *response)
 {
-	if (status != 401 && status != 407)
-		return false;
-	for (; headers && headers->name; headers++) {
-		const char *rest = headers->value;
-
-		while (is_challenge(headers) && (rest = after_scheme(rest))) {
-			if (starts_with_token(rest))
-				return true;
-		}
-	}
-	return false;
+	return (status == 401 || status == 407) &&
+	       (has_challenge_with_token(response, TOKEN_WWW_AUTHENTICATE) ||
+		has_challenge_with_token(response, TOKEN_PROXY_AUTHENTICATE));
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Buffers that grow, and copies of input that cannot be parsed yet. */
+/* Building text: buffers that grow, numbers and escapes. */
 #include "http/message.h"
 
-#define FIRST_CAPACITY 1024
+#define FIRST_CAPACITY 2048
 
 int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more)
 {
@@ -43,29 +43,22 @@ const char *buffer_string(struct buffer *buffer)
 	return buffer->data;
 }
 
-/*
- * Call this after parsing, to keep what is left over. The stream reads only while nothing is left
- * over, so at most one buffer is kept.
- */
-int input_settle(struct fin_loop *loop, struct input *input, struct fin_stream *stream)
+char *put_number(char *out, uint64_t number, unsigned int base)
 {
-	if (!input->len && input->block) {
-		input_free(loop, input);
-		fin_stream_resume(stream);
-	} else if (input->len && !input->block) {
-		fin_stream_pause(stream);
-		input->block = fin_block_get(loop, input->len);
-		if (!input->block) {
-			input->len = 0;
-			return -ENOMEM;
-		}
-		input->data = memcpy(input->block, input->data, input->len);
-	}
-	return 0;
+	char digits[20], *first = digits + sizeof(digits);
+
+	do {
+		*--first = "0123456789abcdef"[base == 10 ? number % 10 : number % 16];
+		number = base == 10 ? number / 10 : number / 16;
+	} while (number);
+	return mempcpy(out, first, digits + sizeof(digits) - first);
 }
 
-void input_free(struct fin_loop *loop, struct input *input)
+/* Percent-encode one byte. */
+char *put_escape(char *out, unsigned char byte)
 {
-	fin_block_put(loop, input->block);
-	*input = (struct input){ 0 };
+	*out++ = '%';
+	*out++ = "0123456789ABCDEF"[byte / 16];
+	*out++ = "0123456789ABCDEF"[byte % 16];
+	return out;
 }

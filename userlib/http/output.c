@@ -1,54 +1,60 @@
 // SPDX-License-Identifier: MIT
-/* Writing a message's body in its framing, and counting the writes that are under way. */
-#include "http/message.h"
+/* Counting the writes that are under way on a stream, and telling when it is full. */
+#include <errno.h>
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include <finloop/event.h>
+#include <finloop/handle.h>
+#include <finloop/http.h>
+
+#include "http/output.h"
 #include "util/macros.h"
 
 /* A peer that stops reading leaves this much queued, and the piece that crossed the mark. */
-#define HIGH_WATER	  (16 << 10)
-#define MAX_BATCH	  (256 << 10)
-#define CHUNK_FRAMING_MAX 24
+#define HIGH_WATER (16 << 10)
+#define MAX_BATCH  (256 << 10)
 
 /* Each queued write takes memory of its own, so it counts for more than its bytes. */
 #define WRITE_OVERHEAD 256
 
-char *put_number(char *out, uint64_t number, unsigned int base)
-{
-	char digits[20], *first = digits + sizeof(digits);
+/* How often a flush looks at a socket whose peer has half-closed, since every poll of it ends at once. */
+#define FLUSH_RETRY_NS FIN_MS(20)
 
-	do {
-		*--first = "0123456789abcdef"[base == 10 ? number % 10 : number % 16];
-		number = base == 10 ? number / 10 : number / 16;
-	} while (number);
-	return mempcpy(out, first, digits + sizeof(digits) - first);
+static int count(struct output *output, fin_op op, size_t len)
+{
+	if (op < 0)
+		return (int)op;
+	output->writes++;
+	output->total += len;
+	if (output->is_budgeted)
+		send_budget_charge(output);
+	return 0;
 }
 
-/* Percent-encode one byte. */
-char *put_escape(char *out, unsigned char byte)
-{
-	*out++ = '%';
-	*out++ = "0123456789ABCDEF"[byte / 16];
-	*out++ = "0123456789ABCDEF"[byte % 16];
-	return out;
-}
-
-char *put_framing(char *out, uint64_t len)
-{
-	if (len == FIN_HTTP_UNKNOWN)
-		return stpcpy(out, "Transfer-Encoding: chunked\r\n");
-	return stpcpy(put_number(stpcpy(out, "Content-Length: "), len, 10), "\r\n");
-}
-
-/* Count @op as a write in flight. Its callback must be output->written. */
-int output_count(struct output *output, fin_op op)
-{
-	output->writes += op > 0;
-	return op < 0 ? (int)op : 0;
-}
-
+/* Takes over @block, even if it fails. */
 int output_block(struct output *output, void *block, size_t len)
 {
-	return output_count(output, fin_stream_write_block(output->stream, block, len,
-							   output->written, output->ctx));
+	return count(
+		output,
+		fin_stream_write_block(output->stream, block, len, output->written, output->ctx),
+		len);
+}
+
+int output_lent(struct output *output, const void *data, size_t len)
+{
+	return count(output,
+		     fin_stream_write(output->stream, data, len, output->written, output->ctx),
+		     len);
+}
+
+int output_file(struct output *output, int fd, int64_t offset, size_t len)
+{
+	return count(
+		output,
+		fin_stream_send_file(output->stream, fd, offset, len, output->written, output->ctx),
+		len);
 }
 
 /*
@@ -75,52 +81,90 @@ static bool is_full(struct output *output, size_t added)
 	return !output->spare_room;
 }
 
-/* Returns 0, FIN_HTTP_FULL, or an error; after any but -EMSGSIZE the message cannot go on. */
-int output_piece(struct output *output, const void *data, size_t len)
+/* As output_block(), for a piece of a body. Returns 0, FIN_HTTP_FULL or an error. */
+int output_piece(struct output *output, void *block, size_t len)
 {
-	char *block, *end;
-	int err;
+	int err = output_block(output, block, len);
 
-	if (len > output->left)
-		return -EMSGSIZE;
-	if (!len)
-		return output->full ? FIN_HTTP_FULL : 0;
-	block = end = fin_block_get(output->loop, len + (output->chunked ? CHUNK_FRAMING_MAX : 0));
-	if (!block)
-		return -ENOMEM;
-	if (output->chunked)
-		end = stpcpy(put_number(end, len, 16), "\r\n");
-	end = mempcpy(end, data, len);
-	if (output->chunked)
-		end = stpcpy(end, "\r\n");
-	err = output_block(output, block, end - block);
 	if (err)
 		return err;
-	if (output->left != FIN_HTTP_UNKNOWN)
-		output->left -= len;
-	output->full = output->full || is_full(output, end - block);
-	return output->full ? FIN_HTTP_FULL : 0;
+	output->is_full = output->is_full || is_full(output, len);
+	return output->is_full ? FIN_HTTP_FULL : 0;
 }
 
-/* Returns -ENODATA if the body is shorter than announced. */
-int output_end(struct output *output)
-{
-	static const char last_chunk[] = "0\r\n\r\n";
+static void await_transmission(void *ctx, ssize_t result);
 
-	if (output->left && output->left != FIN_HTTP_UNKNOWN)
-		return -ENODATA;
-	output->left = 0;
-	if (!output->chunked)
-		return 0;
-	return output_count(output, fin_stream_write(output->stream, last_chunk, strlen(last_chunk),
-						     output->written, output->ctx));
+static void flushed(struct output *output, ssize_t result)
+{
+	socket_limit_unsent(output->stream, output->allowance.granted);
+	fin_handle_put(output->stream);
+	output->written(output->ctx, result);
+}
+
+static void end_delay(void *ctx, ssize_t reason)
+{
+	struct output *output = ctx;
+
+	fin_op_finish(output->loop, output->delay, reason == -ETIME ? 0 : reason);
+}
+
+static const struct fin_op_type delay_type = {
+	.size = sizeof(delay_type),
+	.name = "http flush",
+	.abort = end_delay,
+	.done = await_transmission,
+};
+
+static void polled(void *ctx, ssize_t events)
+{
+	struct output *output = ctx;
+
+	if (events < 0 || (events & (POLLOUT | POLLERR | POLLHUP))) {
+		flushed(output, events < 0 ? events : 0);
+		return;
+	}
+	output->delay = fin_op_new(output->loop, &delay_type, output);
+	if (output->delay < 0)
+		flushed(output, output->delay);
+	else
+		fin_op_deadline(output->loop, output->delay, FLUSH_RETRY_NS);
+}
+
+/* With a limit of one byte, a socket is writable only once it has transmitted everything. */
+static void await_transmission(void *ctx, ssize_t result)
+{
+	struct output *output = ctx;
+	int fd = fin_stream_fd(output->stream), unsent = 0;
+
+	if (result >= 0 && fin_is_closing(output->stream))
+		result = -ECANCELED;
+	if (result >= 0 && !ioctl(fd, SIOCOUTQNSD, &unsent) && unsent) {
+		socket_limit_unsent(output->stream, 1);
+		result = fin_poll(output->loop, fd, POLLOUT, polled, output);
+		if (result > 0)
+			return;
+	}
+	flushed(output, result < 0 ? result : 0);
+}
+
+/* Be full until TCP has transmitted all that has been written. That counts as one more write. */
+int output_flush(struct output *output)
+{
+	int err = count(output,
+			fin_stream_write(output->stream, NULL, 0, await_transmission, output), 0);
+
+	if (err)
+		return err;
+	fin_handle_hold(output->stream);
+	output->is_full = true;
+	return FIN_HTTP_FULL;
 }
 
 /* Returns true once each time that a full output has drained. */
 bool output_has_drained(struct output *output)
 {
-	if (!output->full || output->writes)
+	if (!output->is_full || output->writes)
 		return false;
-	output->full = false;
+	output->is_full = false;
 	return true;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Percent-decoding, of single bytes and of the path in a request's target. */
+/* Percent-decoding, of single bytes and of the path and the query in a request's target. */
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
@@ -75,4 +75,47 @@ int fin_url_decode_path(const char *target, char *path, size_t size)
 	}
 	path[len] = '\0';
 	return 0;
+}
+
+/* A form writes a space as "+". A stray "%" stands for itself, as it does in a browser. */
+static int take_query_byte(const char **at)
+{
+	bool is_space = **at == '+';
+	int byte = fin_url_decode_byte(at);
+
+	return is_space ? ' ' : byte < 0 ? '%' : byte;
+}
+
+/* Returns what follows the name of the parameter at @at if that is @name, and otherwise NULL. */
+static const char *after_name(const char *at, const char *name)
+{
+	while (*at && *at != '=' && *at != '&') {
+		if (!*name || take_query_byte(&at) != (unsigned char)*name++)
+			return NULL;
+	}
+	return *name ? NULL : at + (*at == '=');
+}
+
+ssize_t fin_url_query(const char *target, const char *name, char *value, size_t size)
+{
+	const char *at = NULL;
+	size_t len = 0;
+
+	for (const char *next = strchr(target, '?'); next && !at; next = strchr(next + 1, '&'))
+		at = after_name(next + 1, name);
+	if (size)
+		value[0] = '\0';
+	if (!at)
+		return -ENOENT;
+	for (; *at && *at != '&'; len++) {
+		int byte = take_query_byte(&at);
+
+		if (!byte)
+			return -FIN_EURL;
+		if (len + 1 < size) {
+			value[len] = (char)byte;
+			value[len + 1] = '\0';
+		}
+	}
+	return (ssize_t)len;
 }

@@ -4,6 +4,7 @@
  * stream never has more than one buffer of it. It goes to the read callback, or to the one
  * fin_stream_read_into() that is in progress.
  */
+#include <poll.h>
 #include <string.h>
 
 #include "net/stream.h"
@@ -87,6 +88,13 @@ bool input_is_buffered(const struct fin_stream *stream)
 {
 	return has_input(stream) ||
 	       (io_is_done(&stream->recv) && stream->recv.result != -ECANCELED);
+}
+
+/* Part of a filter's record does not count, since it cannot be passed on. */
+bool fin_stream_has_input(const struct fin_stream *stream)
+{
+	return held_len(stream) || stream->input_end || io_is_done(&stream->recv) ||
+	       poll(&(struct pollfd){ .fd = stream->fd, .events = POLLIN }, 1, 0) > 0;
 }
 
 /* Whether a receive is in flight into the reader's buffer. */

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* How much a socket can take without waiting. */
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "net/stream.h"
 
@@ -17,7 +19,7 @@
 /* A socket with less is nearly full, and a stream that counted on it would soon have to wait. */
 #define MIN_ROOM (64 << 10)
 
-static bool system_has_no_limit;
+static uint32_t system_limit = UINT32_MAX;
 
 static void read_system_limit(void)
 {
@@ -26,35 +28,40 @@ static void read_system_limit(void)
 
 	if (!file)
 		return;
-	system_has_no_limit = fgets(text, sizeof(text), file) &&
-			      strtoul(text, NULL, 10) == UINT32_MAX;
+	if (fgets(text, sizeof(text), file))
+		system_limit = strtoul(text, NULL, 10);
 	fclose(file);
 }
 
-/* With a low-water mark for unsent bytes, TCP refuses some that its buffer has room for. */
-static bool may_limit_unsent_bytes(int socket)
+/* TCP takes no more once it holds this many bytes that it has not sent. */
+static uint32_t limit_on_unsent(int socket)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	socklen_t len = sizeof(int);
-	int limit = 0;
+	uint32_t limit;
 
+	if (getsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &limit,
+		       &(socklen_t){ sizeof(limit) }))
+		return UINT32_MAX;
 	pthread_once(&once, read_system_limit);
-	getsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &limit, &len);
-	return limit || !system_has_no_limit;
+	return limit ?: system_limit;
 }
 
 static size_t measure_room(int socket)
 {
-	uint32_t memory[SK_MEMINFO_VARS], used;
-	socklen_t len = sizeof(memory);
+	uint32_t memory[SK_MEMINFO_VARS], used, room, limit, unsent = 0;
 
-	if (may_limit_unsent_bytes(socket) ||
-	    getsockopt(socket, SOL_SOCKET, SO_MEMINFO, memory, &len))
+	if (getsockopt(socket, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){ sizeof(memory) }))
 		return 0;
 	/* TCP counts what it holds in the first, and a Unix socket in the second. */
 	used = memory[SK_MEMINFO_WMEM_QUEUED] ?: memory[SK_MEMINFO_WMEM_ALLOC];
 	/* The kernel counts its own overhead against the buffer too. */
-	return used < memory[SK_MEMINFO_SNDBUF] ? (memory[SK_MEMINFO_SNDBUF] - used) / 2 : 0;
+	room = used < memory[SK_MEMINFO_SNDBUF] ? (memory[SK_MEMINFO_SNDBUF] - used) / 2 : 0;
+	if (room < MIN_ROOM)
+		return 0;
+	limit = limit_on_unsent(socket);
+	if (used && used + room > limit)
+		ioctl(socket, SIOCOUTQNSD, &unsent);
+	return unsent < limit ? min_size(room, limit - unsent) : 0;
 }
 
 size_t fin_stream_room(struct fin_stream *stream)

@@ -51,6 +51,7 @@ struct lease {
 	bool is_overdue;
 	bool is_unanswered;
 	bool is_reported;
+	bool is_exempt; /* It counts against no limit, and the connection ends with it. */
 	bool is_late;	/* Its holder only waits for an answer that has missed its deadline. */
 	bool is_unread; /* True once it has been counted so. The connection has ended by then. */
 };

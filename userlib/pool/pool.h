@@ -10,6 +10,7 @@
  *   pool.c                                  a pool's options, limits, drain and close
  *   metric_*.c                              reports: see metric_registry.h
  *   stats.c                                 statistics as a struct
+ *   long_lease.c                            leases that last, and who waits for them
  *   route.c                                 finding, creating and freeing routes
  *   acquire.c                               an acquire, and who gets a connection
  *   handover.c                              passing connections between loops

@@ -28,6 +28,7 @@
 
 #include "loop/loop.h"
 #include "pool/eviction.h"
+#include "pool/slots.h"
 #include "util/hash_table.h"
 
 /* How long a loop has to answer another, and how often one that waits checks on the others. */
@@ -38,6 +39,7 @@ struct quota {
 	_Atomic uint32_t max;
 	_Atomic uint32_t used; /* Slots, and grants of slots. */
 	uint32_t late;	       /* The leases that wait for a late answer. */
+	struct long_leases long_leases;
 	/* An acquire that began later may have to leave its connection to another, or FIN_NEVER. */
 	_Atomic uint64_t yield_ns;
 };

@@ -14,10 +14,17 @@
 #define DEFAULT_MAX_TOTAL     400
 #define DEFAULT_MAX_PER_ROUTE 100
 
+/* What fin_route_begin_long() has counted against one limit. */
+struct long_leases {
+	uint32_t count;
+	uint64_t refused_ns; /* When it last refused a caller that waits, or 0. */
+};
+
 struct slots {
 	uint32_t used;
 	uint32_t reserved; /* Those of the used that count against no limit. */
 	uint32_t late;	   /* The leases that wait for a late answer. */
+	struct long_leases long_leases;
 	uint32_t count[CONN_CLOSED];
 	struct list conns[CONN_CLOSED]; /* Each is in the order of entering that state. */
 	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */

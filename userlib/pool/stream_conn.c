@@ -281,7 +281,7 @@ static void last_write_done(struct fin_stream *stream)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
-	if (conn->state != CONN_LEASED || stream_is_broken(stream)) {
+	if (conn->state != CONN_LEASED || conn->lease.is_exempt || stream_is_broken(stream)) {
 		fin_close(stream);
 		return;
 	}
@@ -315,6 +315,17 @@ void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns)
 	if (conn->state == CONN_LEASED && conn_has_holder(conn))
 		conn_set_reserved(conn, true);
 	fin_pool_release_for(stream, timeout_ns);
+}
+
+void fin_pool_exempt(struct fin_stream *stream)
+{
+	struct conn *conn = &stream_conn_of(stream)->conn;
+
+	if (conn->state != CONN_LEASED || !conn_has_holder(conn) || conn->is_reserved)
+		return;
+	conn->lease.is_exempt = true;
+	conn_set_reserved(conn, true);
+	conn->group->ops->changed(conn->group);
 }
 
 int fin_pool_take_reserved(struct fin_stream *stream)

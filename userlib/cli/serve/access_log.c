@@ -25,15 +25,19 @@ static void count_lost(void *ctx, ssize_t nr_records)
 	fin_counter_add(worker.counts.log_failures, nr_records);
 }
 
+static ssize_t note_private_files(void *unused)
+{
+	return fin_http_private_files_refresh(config.files.private_files);
+}
+
 /* Mark the new file as private now, while it still has the log's name. */
 static void opened(void *ctx, ssize_t result)
 {
-	if (result >= 0) {
-		private_files_refresh(note_failure);
-		return;
-	}
-	complain("--access-log %s: %s: going on with the file that was open", config.access_log,
-		 fin_strerror(result));
+	if (result < 0)
+		complain("--access-log %s: %s: going on with the file that was open",
+			 config.access_log, fin_strerror(result));
+	else if (config.root)
+		note_failure(NULL, fin_work(worker.loop, note_private_files, note_failure, NULL));
 }
 
 void access_log_reopen(void *unused)
@@ -202,7 +206,7 @@ void access_log_add(void *unused, const struct fin_http_summary *summary)
 }
 
 /* A WebSocket is counted when it opens, but logged when it closes, with its bytes and duration. */
-void access_log_add_tunnel(const struct fin_http_summary *summary)
+void access_log_add_websocket(void *unused, const struct fin_http_summary *summary)
 {
 	if (worker.log)
 		log_request(summary);

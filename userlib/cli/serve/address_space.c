@@ -65,7 +65,7 @@ static size_t count_pools(void)
 	/* With no root it has upstreams. */
 	if (!config.root)
 		return 1 + !!config.access_log;
-	return 1 + !!config.nr_private_paths + !!config.nr_upstreams;
+	return 1 + !!config.private_paths[0] + !!config.nr_upstreams;
 }
 
 /* With one thread in each pool. A log that is not a regular file has a thread of its own. */

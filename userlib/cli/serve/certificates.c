@@ -108,14 +108,15 @@ static bool has_expired(const struct fin_tls *tls)
 static void renew(struct side *side)
 {
 	struct fin_tls *tls = NULL;
-	int err = private_files_note();
+	int err = fin_http_private_files_refresh(config.files.private_files);
 
 	if (!err && load(side, &tls)) {
 		if (has_expired(tls))
 			fail(side, "--%s %s: the certificate has expired", side->cert_flag,
 			     side->opts->cert_file);
 		else
-			err = private_files_note() ?: fin_tls_replace(side->tls, tls);
+			err = fin_http_private_files_refresh(config.files.private_files) ?:
+				      fin_tls_replace(side->tls, tls);
 	}
 	if (err)
 		fail(side, "%s", fin_strerror(err));

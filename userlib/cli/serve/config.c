@@ -13,40 +13,23 @@
 #define MAIN_FDS   (10 + MAX_SCRAPERS)
 #define WORKER_FDS 6
 
+#define POOL_MAX	      4096
+#define POOL_MAX_PER_UPSTREAM 1024
+
 /* A table of this many takes half a MiB of the kernel's memory. */
 #define MAX_PRESET_FDS 65536
 
 struct config config = {
-	.server = { .size = sizeof(config.server),
-		    .max_target = MAX_REQUEST_TARGET,
-		    .max_head = MAX_REQUEST_HEAD,
-		    .max_headers = MAX_REQUEST_HEADERS },
-	.client = { .size = sizeof(config.client), .pool = &config.pool, .timeout_ns = FIN_NEVER },
+	.server.size = sizeof(config.server),
+	.files.size = sizeof(config.files),
+	.proxy.size = sizeof(config.proxy),
+	.client = { .size = sizeof(config.client), .pool = &config.pool },
 	.pool.size = sizeof(config.pool),
 };
 
 static struct fin_tls_opts front = { .size = sizeof(front), .flags = FIN_TLS_SERVER };
 static struct fin_tls_opts back = { .size = sizeof(back) };
-static bool insecure, retry_unread;
-
-static const char *read_trusted(void *unused, const char *text)
-{
-	static const char separators[] = ", \t\r\n";
-	size_t before = config.nr_trusted;
-
-	while (*(text += strspn(text, separators))) {
-		size_t len = strcspn(text, separators);
-
-		config.trusted = must_have(reallocarray(config.trusted, config.nr_trusted + 1,
-							sizeof(*config.trusted)));
-		if (!network_parse(&config.trusted[config.nr_trusted++], text, len))
-			break;
-		text += len;
-	}
-	if (*text || config.nr_trusted == before)
-		return "give an address or a block, such as 10.0.0.0/8 or ::1, or \"unix\"";
-	return NULL;
-}
+static bool insecure, retry_unread, serves_hidden, preserves_host, redirects;
 
 static const char *read_user(void *user, const char *text)
 {
@@ -63,8 +46,12 @@ static const struct flag flags[] = {
 	  "give up root for this user, once the ports are bound" },
 	{ "root", "DIR", read_path, &config.root, NULL,
 	  "the files to serve (., unless there is a --proxy)" },
-	{ "serve-hidden", NULL, read_switch, &config.serve_hidden, NULL,
+	{ "serve-hidden", NULL, read_switch, &serves_hidden, NULL,
 	  "serve names that start with a dot, such as .git" },
+	{ "fallback", "FILE", read_path, &config.files.fallback, NULL,
+	  "the page for deep links that have no file, such as index.html" },
+	{ "header", "'NAME: VALUE'", read_header, NULL, NULL,
+	  "add it to responses that lack it; may be repeated" },
 	{ "proxy", "PREFIX=URL", read_proxy, NULL, NULL,
 	  "pass paths under PREFIX to URL or unix:PATH; may be repeated" },
 	{ "workers", "N", read_count, &config.workers, NULL,
@@ -81,6 +68,8 @@ static const struct flag flags[] = {
 	  "its key, if that is in another file" },
 	{ "tls-client-ca", "FILE", read_path, &front.ca_file, NULL,
 	  "demand client certificates from these authorities" },
+	{ "redirect-to-https", NULL, read_switch, &redirects, NULL,
+	  "from the addresses that are given as http://" },
 	{ "trusted-proxy", "CIDR", read_trusted, NULL, NULL,
 	  "believe X-Forwarded- headers from there; may be repeated" },
 	{ "max-connections", "N", read_count, &config.max_connections, NULL,
@@ -111,21 +100,21 @@ static const struct flag flags[] = {
 	  "its key, if that is in another file" },
 	{ "backend-insecure", NULL, read_switch, &insecure, NULL,
 	  "do not verify backends' certificates" },
-	{ "preserve-host", NULL, read_switch, &config.preserve_host, NULL,
+	{ "preserve-host", NULL, read_switch, &preserves_host, NULL,
 	  "send the client's Host, not the backend's" },
 	{ "retry-unread", NULL, read_switch, &retry_unread, NULL,
 	  "resend even a POST if the backend closed before it came" },
 	{ "connect-timeout", "TIME", read_time, &config.pool.connect_timeout_ns, "10s",
 	  "for the lookup, the connect and the handshake" },
-	{ "backend-timeout", "TIME", read_time, &config.client.stall_timeout_ns, "60s",
+	{ "backend-timeout", "TIME", read_time, &config.proxy.backend_timeout_ns, "60s",
 	  "for a backend to take or send any more" },
-	{ "websocket-timeout", "TIME", read_time, &config.websocket_timeout_ns, "5m",
+	{ "websocket-timeout", "TIME", read_time, &config.proxy.websocket_timeout_ns, "5m",
 	  "before an idle or stalled WebSocket is closed" },
-	{ "pool-max", "N", read_count, &config.pool_max, "4096",
-	  "connections in all, which the workers share" },
-	{ "pool-max-per-backend", "N", read_count, &config.pool_max_per_upstream, "1024",
-	  "to the backends of one prefix together" },
-	{ "pool-wait-timeout", "TIME", read_time, &config.pool.acquire_timeout_ns, "30s",
+	{ "pool-max", "N", read_count, &config.pool_max, NULL,
+	  "connections in all (4096, besides long-lived ones)" },
+	{ "pool-max-per-backend", "N", read_count, &config.pool_max_per_upstream, NULL,
+	  "to the backends of one prefix together (1024, likewise)" },
+	{ "pool-wait-timeout", "TIME", read_time, &config.proxy.wait_timeout_ns, "30s",
 	  "for a request to get a connection" },
 	{ "pool-idle-timeout", "TIME", read_time, &config.pool.idle_timeout_ns, "60s",
 	  "before an idle connection is closed" },
@@ -184,49 +173,25 @@ static void limit_connections(void)
 	capacity = min_size(capacity, address_space_connections());
 	if (!config.max_connections)
 		config.max_connections = capacity > config.workers ? capacity : config.workers;
-	config.pool_max = min_size(config.pool_max, config.max_connections);
+	config.pool_max = min_size(config.pool_max ?: POOL_MAX, config.max_connections);
+	config.pool_max_per_upstream = config.pool_max_per_upstream ?: POOL_MAX_PER_UPSTREAM;
 }
 
-static bool can_enter(const char *dir)
+static void check_redirect(void)
 {
-	struct stat st;
-
-	if (stat(dir, &st))
-		return false;
-	errno = ENOTDIR;
-	return S_ISDIR(st.st_mode) && !access(dir, X_OK);
-}
-
-/*
- * Workers reopen the root by its path. A relative path is joined to the shell's name for the
- * current directory, if possible, so that they notice when a link is switched or that directory is
- * replaced.
- */
-static void find_root(void)
-{
-	char *current;
-
-	if (!config.root && !config.nr_upstreams)
-		config.root = ".";
-	if (!config.root)
+	if (!redirects)
 		return;
-	if (!can_enter(config.root))
-		die(EXIT_FAILURE, "--root %s: %s: name a directory that this user can enter",
-		    config.root, strerror(errno));
-	current = config.root[0] == '/' ? NULL : get_current_dir_name();
-	if (current && asprintf(&config.root_path, "%s/%s", current, config.root) < 0)
-		must_have(NULL);
-	if (!current || !can_enter(config.root_path)) {
-		free(config.root_path);
-		config.root_path = must_have(strdup(config.root));
-	}
-	free(current);
+	/* A load balancer in front may be the one that speaks TLS. */
+	config.https_port = sockets_https_port() ?: config.trusted ? 443 : 0;
+	if (!config.https_port || !sockets_have_plain())
+		die(EXIT_USAGE,
+		    "--redirect-to-https needs both kinds of address: give --listen http://ADDR, --listen https://ADDR and --tls-cert FILE");
 }
 
 /* A certificate's file may hold its key too. */
 static void list_private_paths(void)
 {
-	const char *const paths[ARRAY_SIZE(config.private_paths)] = {
+	const char *const paths[ARRAY_SIZE(config.private_paths) - 1] = {
 		front.cert_file,
 		front.key_file,
 		back.cert_file,
@@ -234,9 +199,9 @@ static void list_private_paths(void)
 		logs_to_file() ? config.access_log : NULL,
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+	for (size_t i = 0, count = 0; i < ARRAY_SIZE(paths); i++) {
 		if (paths[i])
-			config.private_paths[config.nr_private_paths++] = paths[i];
+			config.private_paths[count++] = paths[i];
 	}
 }
 
@@ -250,12 +215,19 @@ void config_read(int argc, char **argv)
 		"again. Sockets from systemd are served too. A TIME is such as 250ms, 5s or\n"
 		"1m30s, with seconds if it has no unit. A SIZE is such as 512K or 16M. Either can\n"
 		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n"
+		"An address can start with http:// or https://. Without that, it has TLS if there\n"
+		"is a certificate.\n"
 		"Backends that are given the same PREFIX form an upstream, and share its requests.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)
 		die(EXIT_USAGE, "--backend-insecure would ignore --backend-ca: leave one out");
 	config.client.flags = retry_unread ? FIN_HTTP_RETRY_UNREAD : 0;
+	config.files.flags = serves_hidden ? FIN_FILES_HIDDEN : 0;
+	config.proxy.flags = preserves_host ? FIN_PROXY_PRESERVE_HOST : 0;
+	/* A limit that the operator has given may be all that a backend can take. */
+	if (config.pool_max || config.pool_max_per_upstream)
+		config.proxy.flags |= FIN_PROXY_STRICT_LIMITS;
 	back.flags = insecure ? FIN_TLS_INSECURE : 0;
 	if (front.cert_file || front.key_file || front.ca_file)
 		config.server.tls = certificates_load(&front, "tls-client-ca", "tls-cert",
@@ -278,7 +250,8 @@ void config_read(int argc, char **argv)
 /* Check what the workers will need, as the user that they run as, and with the sockets open. */
 void config_finish(void)
 {
-	find_root();
+	site_check_root();
+	check_redirect();
 	access_log_check();
 	certificates_check_access();
 	limit_connections();
@@ -294,6 +267,6 @@ void config_free(void)
 	fin_pool_share_free(config.pool.share);
 	upstreams_free();
 	free(config.listen);
-	free(config.trusted);
-	free(config.root_path);
+	fin_http_private_files_free(config.files.private_files);
+	site_free();
 }

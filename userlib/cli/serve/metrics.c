@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* The workers' own metrics, and the handler on the main loop that serves all of them. */
+/* The workers' own metrics, and the server on the main loop that serves all of them. */
 #include "cli/serve/serve.h"
-
-/* A worker that takes longer counts as stalled. Prometheus gives up after 10 s by default. */
-#define WORKER_WAIT_NS FIN_SEC(5)
 
 int counts_start(void)
 {
 	static const char *const codes[] = { "none", "1xx", "2xx", "3xx", "4xx", "5xx" };
 	struct worker_counts *counts = &worker.counts;
+	struct fin_gauge *websockets;
 	int err = 0;
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(codes); i++)
@@ -16,8 +14,9 @@ int counts_start(void)
 					  "finloop_http_responses_total",
 					  "Requests, by the class of their response.",
 					  FIN_LABELS({ "code", codes[i] }));
+	/* The proxy keeps this gauge, and a server without one shows it too. */
 	if (!err)
-		err = fin_metrics_gauge(worker.loop, &counts->tunnels, "finloop_websockets",
+		err = fin_metrics_gauge(worker.loop, &websockets, "finloop_websockets",
 					"WebSockets that are open.", NULL);
 	if (err)
 		return err;
@@ -25,26 +24,26 @@ int counts_start(void)
 				   "Records that the access log has lost.", NULL);
 }
 
-static void answer(void *exchange, const char *text, ssize_t len)
+static void point_to_metrics(void *unused, struct fin_exchange *exchange,
+			     const struct fin_http_head *head)
 {
-	static const struct fin_http_header headers[] = {
-		{ "Content-Type", "text/plain; version=0.0.4; charset=utf-8" },
-		{ NULL, NULL },
-	};
-
-	if (len < 0)
-		fin_exchange_reply(exchange, 503, NULL);
-	else
-		fin_exchange_respond(exchange, FIN_OPTS(fin_http_response, .headers = headers,
-							.body = text, .body_len = len));
+	fin_exchange_reply(exchange, 404, "The metrics are at /metrics\n");
 }
 
-void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head)
+/* Call this once the workers have started. */
+int scrape_server_start(struct fin_loop *loop, struct fin_http_server **server)
 {
-	const struct fin_metrics_opts *opts = FIN_OPTS(fin_metrics_opts, .wait_ns = WORKER_WAIT_NS);
+	struct fin_http_router *router;
+	int err = fin_http_router_new(loop, &router, NULL);
 
-	if (!path_after(head->target, "/metrics"))
-		fin_exchange_reply(exchange, 404, "The metrics are at /metrics\n");
-	else if (fin_metrics_collect(loop, group, opts, answer, exchange) < 0)
-		fin_exchange_reply(exchange, 503, NULL);
+	if (err)
+		return err;
+	err = fin_http_route_metrics(router, "/metrics", group);
+	err = err ?: fin_http_route(router, NULL, "/", point_to_metrics, NULL);
+	err = err   ?:
+		      fin_http_server_new(loop, server,
+					  FIN_OPTS(fin_http_server_opts,
+						   .on_request = fin_http_dispatch, .ctx = router,
+						   .max_connections = MAX_SCRAPERS));
+	return err ?: sockets_give_metrics(*server);
 }

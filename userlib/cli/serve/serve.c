@@ -25,48 +25,23 @@ static void connection_failed(void *ctx, const char *peer, int error)
 		complain("not accepting for now: %s", fin_strerror(error));
 }
 
-/* The upstream of "/" comes after the files. Any other prefix hides the files beneath it. */
-static void dispatch(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
-{
-	bool reads = !strcmp(head->method, "GET") || !strcmp(head->method, "HEAD");
-	const struct upstream *upstream;
-
-	if (head->target[0] == '*')
-		fin_exchange_respond(exchange, NULL);
-	else if (!route_find(head->target, &upstream))
-		fin_exchange_reply(exchange, 400, NULL);
-	else if (config.root && reads &&
-		 (!upstream || (!upstream->prefix[0] && !asks_for_websocket(exchange, head))))
-		files_serve(exchange, head, upstream);
-	else if (upstream)
-		proxy_serve(exchange, head, upstream);
-	else if (config.root)
-		fin_exchange_respond(exchange,
-				     FIN_OPTS(fin_http_response, .status = 405,
-					      .headers = FIN_HEADERS({ "Allow", "GET, HEAD" })));
-	else
-		fin_exchange_reply(exchange, 404, NULL);
-}
-
 static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
 	struct fin_http_server_opts server = config.server;
+	struct fin_http_router *router = NULL;
 	int err;
 
-	worker.index = index;
 	worker.loop = loop;
-	server.max_connections = config.max_connections / config.workers +
-				 (index < config.max_connections % config.workers);
-	server.on_request = dispatch;
-	server.upgrades = config.nr_upstreams ? WEBSOCKET : NULL;
-	server.on_error = connection_failed;
-	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
-	uploads_start();
 	err = counts_start();
 	err = err ?: fin_http_client_new(loop, &worker.client, &config.client);
-	err = err ?: stalls_start();
 	err = err ?: access_log_start();
-	err = err ?: files_start();
+	err = err ?: site_route(&router);
+	server.max_connections = config.max_connections / config.workers +
+				 (index < config.max_connections % config.workers);
+	server.on_request = fin_http_dispatch;
+	server.ctx = router;
+	server.on_error = connection_failed;
+	server.on_done = config.access_log || config.metrics.len ? access_log_add : NULL;
 	err = err ?: fin_http_server_new(loop, &worker.server, &server);
 	err = err ?: sockets_give(worker.server, index);
 	if (err)
@@ -83,14 +58,12 @@ static void worker_stopped(void *ctx, ssize_t result)
 		complain("--stop-timeout has passed, so requests in progress were cut off");
 	}
 	fin_close(worker.client);
-	worker.client = NULL;
 }
 
 static void stop_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 {
 	fin_op op = fin_http_server_drain(worker.server, worker_stopped, NULL);
 
-	tunnels_stop();
 	if (op > 0)
 		fin_op_deadline(loop, op, config.stop_timeout_ns);
 	else
@@ -137,7 +110,7 @@ static void open_and_drop_root(void)
 	user_find();
 	sockets_open();
 	access_log_open_as_root();
-	if (private_files_note())
+	if (fin_http_private_files_new(&config.files.private_files, config.private_paths))
 		must_have(NULL);
 	user_become();
 }
@@ -145,19 +118,10 @@ static void open_and_drop_root(void)
 static void start(struct fin_loop *loop)
 {
 	struct fin_loop_opts worker_opts = { .size = sizeof(worker_opts) };
-	int err = 0;
+	int err;
 
+	site_check_values(loop);
 	address_space_divide(&worker_opts);
-	uploads_init();
-	stalls_init();
-	if (config.metrics.len) {
-		err = fin_http_server_new(loop, &scrape_server,
-					  FIN_OPTS(fin_http_server_opts, .on_request = scrape_serve,
-						   .ctx = loop, .max_connections = MAX_SCRAPERS));
-		err = err ?: sockets_give_metrics(scrape_server);
-	}
-	if (err)
-		die(EXIT_FAILURE, "--metrics: %s", fin_strerror(err));
 	err = fin_group_start(&group,
 			      FIN_OPTS(fin_group_opts, .start = start_worker, .stop = stop_worker,
 				       .loop = &worker_opts, .loops = config.workers),
@@ -170,25 +134,27 @@ static void start(struct fin_loop *loop)
 	if (err)
 		die(EXIT_FAILURE, "cannot start a worker: %s", fin_strerror(err));
 	access_log_started();
+	err = config.metrics.len ? scrape_server_start(loop, &scrape_server) : 0;
+	if (err)
+		die(EXIT_FAILURE, "--metrics: %s", fin_strerror(err));
 }
 
-static const char *scheme_of(const struct fin_addr *addr)
+static const char *scheme_of(size_t which)
 {
-	if (addr->sa.sa_family == AF_UNIX)
+	if (sockets_addr(which)->sa.sa_family == AF_UNIX)
 		return "";
-	return config.server.tls ? "https://" : "http://";
+	return sockets_is_secure(which) ? "https://" : "http://";
 }
 
 static void announce(const struct fin_loop *loop)
 {
 	char text[FIN_ADDR_TEXT_MAX];
 
-	printf("listening on %s%s with %u worker%s, engine %s, watcher %s\n",
-	       scheme_of(sockets_addr(0)), fin_addr_format(sockets_addr(0), text), config.workers,
+	printf("listening on %s%s with %u worker%s, engine %s, watcher %s\n", scheme_of(0),
+	       fin_addr_format(sockets_addr(0), text), config.workers,
 	       config.workers == 1 ? "" : "s", fin_loop_engine(loop), watcher);
 	for (size_t i = 1; i < sockets_count(); i++)
-		printf("  and on %s%s\n", scheme_of(sockets_addr(i)),
-		       fin_addr_format(sockets_addr(i), text));
+		printf("  and on %s%s\n", scheme_of(i), fin_addr_format(sockets_addr(i), text));
 	if (config.user)
 		printf("  as user %u, group %u\n", getuid(), getgid());
 	if (fin_loop_ring_error(loop))
@@ -196,12 +162,14 @@ static void announce(const struct fin_loop *loop)
 	for (size_t i = 0; i < config.nr_upstreams; i++)
 		printf("  %s -> %s\n",
 		       config.upstreams[i].prefix[0] ? config.upstreams[i].prefix : "/",
-		       config.upstreams[i].label);
+		       config.upstreams[i].backends);
 	if (config.root)
 		printf("  files from %s%s\n", config.root,
 		       config.nr_upstreams && !config.upstreams[config.nr_upstreams - 1].prefix[0] ?
 			       ", before the backend of /" :
 			       "");
+	if (config.https_port)
+		printf("  plain requests are redirected to https on port %u\n", config.https_port);
 	printf("  up to %u connections\n", config.max_connections);
 	if (scrape_server) {
 		fin_http_server_addr(scrape_server, &config.metrics);
@@ -253,8 +221,6 @@ int serve_main(int argc, char **argv)
 	/* Join the workers first, since they post to the main loop. */
 	err = fin_group_join(group) ?: err;
 	fin_loop_close(loop);
-	stalls_free();
-	uploads_free();
 	sockets_free();
 	config_free();
 	if (err < 0)

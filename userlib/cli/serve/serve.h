@@ -3,61 +3,57 @@
 #ifndef CLI_SERVE_H
 #define CLI_SERVE_H
 
-#include <finloop/http_client.h>
-#include <finloop/http_server.h>
+#include <finloop/http_handlers.h>
 #include <finloop/metrics.h>
 
 #include "cli/cli.h"
-#include "cli/serve/rules.h"
 
-#define MAX_WORKERS	    1024
-#define MAX_SCRAPERS	    4
-#define MAX_REQUEST_TARGET  (8 << 10)
-#define MAX_REQUEST_HEAD    (32 << 10)
-#define MAX_REQUEST_HEADERS 100
+#define MAX_WORKERS  1024
+#define MAX_SCRAPERS 4
 
-/* The only protocol that is passed on. Another, such as h2c, could carry requests past the routes. */
-#define WEBSOCKET "websocket"
-
-/* The server that one --proxy names. */
-struct backend {
-	struct fin_url url; /* Its path is not used. */
-	char target[sizeof(((struct fin_url *)0)->target)];
-	bool is_unix;
+/* What the --proxy flags have given one prefix. */
+struct upstream {
+	char *prefix;	/* It is decoded, and has no final slash, so "" matches every path. */
+	char *typed;	/* The prefix as it was first given. */
+	char *backends; /* With ", " between them. */
+	size_t nr_backends;
+	bool is_secure;
 };
 
-/* What stands behind a prefix: one backend, or several that share its requests. */
-struct upstream {
-	char *prefix; /* It has no final slash, so "" matches every path. */
-	struct backend *backends;
-	size_t nr_backends;
-	char *url;     /* The first backend's. */
-	char *targets; /* The backends, as the target of a route. */
-	char *label;   /* The backends, for messages. */
+enum scheme {
+	SCHEME_UNSAID,
+	SCHEME_HTTP,
+	SCHEME_HTTPS,
+};
+
+/* What one --listen names. */
+struct listen {
+	struct fin_addr addr;
+	enum scheme scheme;
 };
 
 struct config {
-	struct fin_addr *listen; /* The addresses that --listen names. */
+	struct listen *listen;
 	size_t nr_listen;
 	struct fin_addr metrics; /* Its len is 0 if metrics are not served. */
 	const char *root;
-	char *root_path; /* The path by which workers reopen the root. */
-	bool serve_hidden;
-	const char *private_paths[5]; /* The certificates, their keys and the log. */
-	size_t nr_private_paths;
+	char *fallback;		      /* The memory of files.fallback. */
+	uint16_t https_port;	      /* Where plain requests are redirected to, or 0. */
+	const char *private_paths[6]; /* The certificates, their keys and the log; then NULL. */
 	const char *access_log;
 	const char *user;
 	uint32_t workers;
 	uint32_t max_connections; /* This limit is for all workers together. */
 	uint64_t stop_timeout_ns;
+	struct fin_http_header *headers;
+	size_t nr_headers;
+	char *trusted;
 	struct fin_http_server_opts server;
+	struct fin_http_files_opts files;
 
 	struct upstream *upstreams; /* They are sorted with the longest prefix first. */
 	size_t nr_upstreams;
-	bool preserve_host;
-	uint64_t websocket_timeout_ns;
-	struct network *trusted;
-	size_t nr_trusted;
+	struct fin_http_proxy_opts proxy;
 	struct fin_http_client_opts client;
 	struct fin_pool_opts pool; /* Its limits are those of its share. */
 	uint32_t pool_max;	   /* These limits are for all workers together. */
@@ -68,14 +64,12 @@ struct worker_counts {
 	/* The index is the first digit of the status, or 0 if no response was sent. */
 	struct fin_counter *responses[6];
 	struct fin_counter *log_failures;
-	struct fin_gauge *tunnels;
 };
 
 struct worker {
-	unsigned int index;
 	struct fin_loop *loop;
 	struct fin_http_server *server;
-	struct fin_http_client *client; /* This is NULL once the worker has stopped. */
+	struct fin_http_client *client;
 	struct fin_log *log;
 	struct worker_counts counts;
 	uint64_t quiet_until_ns;
@@ -90,15 +84,9 @@ static inline bool logs_to_file(void)
 	return config.access_log && strcmp(config.access_log, "-") != 0;
 }
 
-static inline bool is_shortage(int error)
-{
-	return error == -EMFILE || error == -ENFILE || error == -ENOMEM;
-}
-
 /* upstreams.c */
 const char *read_proxy(void *unused, const char *text);
 bool upstreams_speak_tls(void);
-struct fin_http_request upstream_request(const struct upstream *upstream);
 void upstreams_free(void);
 
 /* certificates.c */
@@ -106,6 +94,14 @@ struct fin_tls *certificates_load(const struct fin_tls_opts *opts, const char *c
 				  const char *cert_flag, const char *key_flag);
 void certificates_check_access(void);
 void certificates_reload(struct fin_loop *loop);
+
+/* site.c */
+const char *read_header(void *unused, const char *text);
+const char *read_trusted(void *unused, const char *text);
+void site_check_root(void);
+void site_check_values(struct fin_loop *loop);
+int site_route(struct fin_http_router **router);
+void site_free(void);
 
 /* config.c */
 void config_read(int argc, char **argv);
@@ -125,6 +121,9 @@ const char *read_listen(void *unused, const char *text);
 void sockets_open(void);
 size_t sockets_count(void);
 const struct fin_addr *sockets_addr(size_t which);
+bool sockets_is_secure(size_t which);
+uint16_t sockets_https_port(void);
+bool sockets_have_plain(void);
 int sockets_give(struct fin_http_server *server, unsigned int worker_index);
 int sockets_give_metrics(struct fin_http_server *server);
 void sockets_free(void);
@@ -147,36 +146,6 @@ void user_find(void);
 int user_give_file(int fd);
 void user_become(void);
 
-/* files.c */
-int files_start(void);
-void files_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct upstream *fallback);
-
-/* private_files.c */
-void private_files_refresh(fin_result_cb cb);
-int private_files_note(void);
-
-/* route.c */
-bool route_find(const char *target, const struct upstream **upstream);
-
-/* proxy.c */
-bool asks_for_websocket(const struct fin_exchange *exchange, const struct fin_http_head *head);
-void proxy_serve(struct fin_exchange *exchange, const struct fin_http_head *head,
-		 const struct upstream *upstream);
-
-/* stall.c */
-void stalls_init(void);
-int stalls_start(void);
-void stalls_free(void);
-
-/* tunnel.c */
-void tunnels_stop(void);
-
-/* upload.c */
-void uploads_init(void);
-void uploads_start(void);
-void uploads_free(void);
-
 /* access_log.c */
 void access_log_open_as_root(void);
 void access_log_check(void);
@@ -184,10 +153,10 @@ int access_log_start(void);
 void access_log_started(void);
 void access_log_reopen(void *unused);
 void access_log_add(void *unused, const struct fin_http_summary *summary);
-void access_log_add_tunnel(const struct fin_http_summary *summary);
+void access_log_add_websocket(void *unused, const struct fin_http_summary *summary);
 
 /* metrics.c */
 int counts_start(void);
-void scrape_serve(void *loop, struct fin_exchange *exchange, const struct fin_http_head *head);
+int scrape_server_start(struct fin_loop *loop, struct fin_http_server **server);
 
 #endif

@@ -18,6 +18,7 @@
 struct endpoint {
 	struct fin_addr addr;
 	enum fin_drain_mode drain_mode;
+	bool is_secure;
 	int *fds; /* There is one for each worker, which takes it over. */
 };
 
@@ -34,19 +35,50 @@ static bool is_same(const struct fin_addr *a, const struct fin_addr *b)
 	       !strcmp(fin_addr_format(a, a_text), fin_addr_format(b, b_text));
 }
 
+static enum scheme take_scheme(const char **text)
+{
+	*text += strspn(*text, " \t");
+	if (!strncasecmp(*text, "http://", strlen("http://"))) {
+		*text += strlen("http://");
+		return SCHEME_HTTP;
+	}
+	if (!strncasecmp(*text, "https://", strlen("https://"))) {
+		*text += strlen("https://");
+		return SCHEME_HTTPS;
+	}
+	return SCHEME_UNSAID;
+}
+
+/* As in any URL, there may be a final slash, and the scheme gives the port if there is none. */
+static const char *read_authority(struct listen *listen, const char *text)
+{
+	char authority[2 * FIN_ADDR_TEXT_MAX];
+	size_t len = min_size(strlen(text), FIN_ADDR_TEXT_MAX);
+
+	while (len && strchr("/ \t\r\n", text[len - 1]))
+		len--;
+	*(char *)mempcpy(authority, text, len) = '\0';
+	if (!read_address(&listen->addr, authority))
+		return NULL;
+	stpcpy(authority + len, listen->scheme == SCHEME_HTTPS ? ":443" : ":80");
+	return read_address(&listen->addr, len ? authority : "");
+}
+
 const char *read_listen(void *unused, const char *text)
 {
-	struct fin_addr addr;
-	const char *cure = read_address(&addr, text);
+	struct listen listen = { .scheme = take_scheme(&text) };
+	const char *cure = listen.scheme ? read_authority(&listen, text) :
+					   read_address(&listen.addr, text);
 
 	if (cure)
 		return cure;
 	for (size_t i = 0; i < config.nr_listen; i++) {
-		if (is_same(&addr, &config.listen[i]))
+		if (is_same(&listen.addr, &config.listen[i].addr))
 			return "this address is given twice: leave one out";
 	}
-	config.listen = must_have(reallocarray(config.listen, config.nr_listen + 1, sizeof(addr)));
-	config.listen[config.nr_listen++] = addr;
+	config.listen =
+		must_have(reallocarray(config.listen, config.nr_listen + 1, sizeof(listen)));
+	config.listen[config.nr_listen++] = listen;
 	return NULL;
 }
 
@@ -74,8 +106,8 @@ __attribute__((noreturn)) static void refuse(const char *flag, const struct fin_
 static bool leaves_out_ipv4(const struct fin_addr *addr)
 {
 	for (size_t i = 0; i < config.nr_listen && fin_addr_port(addr); i++) {
-		if (config.listen[i].sa.sa_family == AF_INET &&
-		    fin_addr_port(&config.listen[i]) == fin_addr_port(addr))
+		if (config.listen[i].addr.sa.sa_family == AF_INET &&
+		    fin_addr_port(&config.listen[i].addr) == fin_addr_port(addr))
 			return true;
 	}
 	return false;
@@ -132,6 +164,7 @@ static struct endpoint *add_endpoint(const struct fin_addr *addr, enum fin_drain
 	endpoints[nr_endpoints] = (struct endpoint){
 		.addr = *addr,
 		.drain_mode = drain_mode,
+		.is_secure = config.server.tls,
 		.fds = must_have(calloc(config.workers, sizeof(int))),
 	};
 	return &endpoints[nr_endpoints++];
@@ -147,18 +180,19 @@ static void share_socket(struct endpoint *endpoint, int fd)
 	}
 }
 
-static void open_endpoint(const struct fin_addr *addr)
+static struct endpoint *open_endpoint(const struct fin_addr *addr)
 {
 	struct endpoint *endpoint = add_endpoint(addr, FIN_DRAIN_PACED);
 
 	if (addr->sa.sa_family == AF_UNIX || config.workers == 1) {
 		share_socket(endpoint, open_socket("listen", &endpoint->addr, false));
-		return;
+		return endpoint;
 	}
 	/* Workers share their port, and would just as silently share it with another server. */
 	close(bind_socket("listen", addr, false));
 	for (unsigned int i = 0; i < config.workers; i++)
 		endpoint->fds[i] = open_socket("listen", &endpoint->addr, true);
+	return endpoint;
 }
 
 static void check_passed(int fd)
@@ -189,13 +223,22 @@ static void take_passed(void)
 	}
 }
 
-static bool is_served(const struct fin_addr *addr)
+static struct endpoint *find_endpoint(const struct fin_addr *addr)
 {
 	for (size_t i = 0; i < nr_endpoints; i++) {
 		if (is_same(addr, &endpoints[i].addr))
-			return true;
+			return &endpoints[i];
 	}
-	return false;
+	return NULL;
+}
+
+static size_t count_secure(void)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < nr_endpoints; i++)
+		count += endpoints[i].is_secure;
+	return count;
 }
 
 void sockets_open(void)
@@ -204,16 +247,44 @@ void sockets_open(void)
 	if (!nr_endpoints && !config.nr_listen)
 		read_listen(NULL, DEFAULT_ADDRESS);
 	for (size_t i = 0; i < config.nr_listen; i++) {
-		if (is_same(&config.listen[i], &config.metrics))
+		if (is_same(&config.listen[i].addr, &config.metrics))
 			die(EXIT_USAGE,
 			    "--metrics has the address of --listen: give it another port");
+		if (config.listen[i].scheme == SCHEME_HTTPS && !config.server.tls)
+			die(EXIT_USAGE,
+			    "--listen https:// needs a certificate: add --tls-cert FILE");
 	}
 	if (config.metrics.len && metrics_fd < 0)
 		metrics_fd = open_socket("metrics", &config.metrics, false);
 	for (size_t i = 0; i < config.nr_listen; i++) {
-		if (!is_served(&config.listen[i]))
-			open_endpoint(&config.listen[i]);
+		const struct listen *listen = &config.listen[i];
+		struct endpoint *endpoint = find_endpoint(&listen->addr) ?:
+						    open_endpoint(&listen->addr);
+
+		endpoint->is_secure &= listen->scheme != SCHEME_HTTP;
 	}
+	if (config.server.tls && !count_secure())
+		die(EXIT_USAGE, "--tls-cert would not be used: add --listen https://ADDR");
+}
+
+bool sockets_is_secure(size_t which)
+{
+	return endpoints[which].is_secure;
+}
+
+bool sockets_have_plain(void)
+{
+	return count_secure() < nr_endpoints;
+}
+
+/* Returns the port of the first address that has TLS, or 0. */
+uint16_t sockets_https_port(void)
+{
+	for (size_t i = 0; i < nr_endpoints; i++) {
+		if (endpoints[i].is_secure && endpoints[i].addr.sa.sa_family != AF_UNIX)
+			return fin_addr_port(&endpoints[i].addr);
+	}
+	return 0;
 }
 
 size_t sockets_count(void)
@@ -231,8 +302,9 @@ int sockets_give(struct fin_http_server *server, unsigned int worker_index)
 	int err = 0;
 
 	for (size_t i = 0; i < nr_endpoints && !err; i++)
-		err = fin_http_server_add_socket(server, endpoints[i].fds[worker_index],
-						 endpoints[i].drain_mode);
+		err = fin_http_server_add_socket_with(
+			server, endpoints[i].fds[worker_index], endpoints[i].drain_mode,
+			endpoints[i].is_secure ? config.server.tls : NULL);
 	return err;
 }
 

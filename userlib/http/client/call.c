@@ -58,7 +58,7 @@ void call_put(struct call *call)
 	if (--call->holds)
 		return;
 	input_free(client->loop, &call->input);
-	parser_free(&call->parser);
+	message_free(client->loop, &call->response);
 	fin_block_put(client->loop, call);
 	fin_handle_put(client->handle);
 }
@@ -78,6 +78,7 @@ static void report(void *ctx, ssize_t unused)
 		call->body.len = 0;
 	}
 	result->message = message;
+	result->trailers = message_trailers(&call->response);
 	result->body = buffer_string(&call->body);
 	result->body_len = call->body.len;
 	if (call->cb)
@@ -93,8 +94,8 @@ static bool may_retry(const struct call *call, bool is_unread)
 {
 	bool has_body = !call->body_begun || call->replay.is_whole;
 
-	return !call->result.retried &&
-	       (call->repeatable || (is_unread && call->retries_unread && has_body));
+	return !call->result.retried && has_body &&
+	       (call->repeatable || (is_unread && call->retries_unread));
 }
 
 /*
@@ -105,7 +106,7 @@ static bool may_retry(const struct call *call, bool is_unread)
 static enum blame blame_for(const struct call *call, int error)
 {
 	const struct fin_stream *stream = call->output.stream;
-	const struct connection *connection = fin_pool_state(stream);
+	const struct pooled_connection *connection = fin_pool_state(stream);
 
 	if (error == -ETIME || error == -ETIMEDOUT || !fin_pool_was_idle(stream))
 		return BLAME_BACKEND;
@@ -199,6 +200,8 @@ static int acquire(struct call *call, uint64_t flags)
 	call->state = CALL_ACQUIRING;
 	call->result.stage = FIN_HTTP_ROOM;
 	call->acquire = op > 0 ? op : 0;
+	if (call->wait_timeout_ns)
+		fin_op_deadline(call->client->loop, call->acquire, call->wait_timeout_ns);
 	return op > 0 ? 0 : (int)op;
 }
 
@@ -216,7 +219,7 @@ static int find_connection(struct call *call)
 }
 
 /* Takes over the call, and frees it on failure. */
-fin_op call_start(struct call *call)
+fin_op call_start(struct call *call, fin_http_cb cb, void *ctx)
 {
 	struct client *client = call->client;
 	fin_op op = fin_op_new(client->loop, &call_type, call);
@@ -228,11 +231,13 @@ fin_op call_start(struct call *call)
 		return op;
 	}
 	call->op = op;
+	call->cb = cb;
+	call->ctx = ctx;
 	fin_handle_hold(client->handle);
 	login_hold(call->request.login);
 	list_append(&client->calls, &call->link);
-	if (client->opts.timeout_ns != FIN_NEVER)
-		fin_op_deadline(client->loop, op, client->opts.timeout_ns);
+	if (call->timeout_ns != FIN_NEVER)
+		fin_op_deadline(client->loop, op, call->timeout_ns);
 	err = find_connection(call);
 	if (err)
 		call_decide(call, err);

@@ -10,7 +10,8 @@
 #include <finloop/http_client.h>
 
 #include "http/client/route_cache.h"
-#include "http/message.h"
+#include "http/h1/h1.h"
+#include "http/relay.h"
 #include "util/list.h"
 
 struct client {
@@ -22,14 +23,26 @@ struct client {
 	struct head_limits limits;
 	struct list calls;	/* The calls whose outcome is not decided yet. */
 	struct list late_calls; /* Those that are decided, and whose response is being drained. */
+	struct list upstreams;	/* Those that last, as a proxy's do. */
 	struct route_cache route_cache;
+};
+
+/* Where requests go, resolved once. */
+struct upstream {
+	struct client *client;	 /* It and the route are NULL once the client has closed. */
+	struct fin_route *route; /* The upstream has a reference to it. */
+	const char *authority; /* For Host, or NULL if each backend is addressed by its own name. */
+	bool is_secure;
+	/* These are only for one that lasts. */
+	struct list link;
+	uint32_t nr_long; /* The places that it has from fin_route_begin_long(). */
 };
 
 /*
  * The state of a pooled connection. Under shared limits an idle connection can move to another
  * client on another thread, so this points to nothing of a client or a loop.
  */
-struct connection {
+struct pooled_connection {
 	/* Only a connection that is reserved for a login is in a list, and that one never moves. */
 	struct list in_login;
 	struct fin_stream *stream; /* It is set while the connection is in that list. */
@@ -58,6 +71,7 @@ enum upload {
 
 struct replay {
 	struct buffer body;
+	struct fields trailers; /* From fields_copy(). */
 	bool is_whole;	/* True if the body is streamed, and all that was written is in the copy. */
 	bool has_ended; /* True after fin_http_end(). */
 };
@@ -79,12 +93,16 @@ struct call {
 	void *ctx;
 	struct fin_http_request request; /* Only body, upgrade, login and callbacks stay valid. */
 	struct fin_route *route;
+	uint64_t timeout_ns; /* These three are the client's, unless the caller changes them */
+	uint64_t stall_timeout_ns; /* before call_start(). A wait timeout of 0 is the pool's. */
+	uint64_t wait_timeout_ns;
 	uint64_t sent_ns; /* When the current attempt got its connection. */
 	bool has_blamed;  /* The request has counted against a backend. */
 	enum call_state state;
 	enum upload upload;
 	/* True until a streamed body is asked for, or a byte of a response arrives. */
 	bool repeatable;
+	bool replays_body;   /* It stays repeatable for as long as the copy of its body is whole. */
 	bool retries_unread; /* FIN_HTTP_RETRY_UNREAD applies. */
 	bool body_begun;     /* The caller has been asked for a streamed body. */
 	bool secure;
@@ -104,7 +122,12 @@ struct call {
 	struct replay replay;
 	struct input input;
 	struct parser parser;
+	struct body_writer writer;
 	struct output output;
+	struct sink
+		request_body; /* While these have relays, on_writable and on_body are not called. */
+	struct source response_body;
+	struct message response;
 	struct buffer body;
 	struct fin_http_result result;
 	struct late late;
@@ -113,6 +136,18 @@ struct call {
 	size_t head_len;
 	char head[]; /* The copy of request.upgrade follows it. */
 };
+
+/* request.c */
+struct call *call_new(const struct upstream *upstream, const struct request *head,
+		      const struct fin_http_request *request);
+
+/* upstream.c */
+int upstream_resolve(struct upstream *upstream, struct client *client, const struct fin_url *url,
+		     const struct fin_http_request *request);
+void upstream_keep(struct upstream *upstream);
+void upstream_close(struct upstream *upstream);
+bool upstream_begin_long(struct upstream *upstream, bool waits);
+void upstream_end_long(struct upstream *upstream);
 
 /* route.c */
 void client_prepare(void *ctx, struct fin_stream *stream);
@@ -129,7 +164,7 @@ bool login_keep(struct fin_http_login *login, struct fin_stream *stream, uint64_
 struct fin_stream *login_take(struct fin_http_login *login, const struct fin_route *route);
 
 /* call.c */
-fin_op call_start(struct call *call);
+fin_op call_start(struct call *call, fin_http_cb cb, void *ctx);
 struct call *call_find(struct fin_http_client *client, fin_op op);
 void call_put(struct call *call);
 void call_decide(struct call *call, int error);
@@ -137,6 +172,7 @@ void call_lost(struct call *call, int error);
 void call_proceed(struct call *call);
 
 /* upload.c */
+extern const struct sink_ops upload_ops;
 int upload_begin(struct call *call, struct fin_stream *stream);
 int upload_watch_for_stalls(struct call *call);
 bool upload_is_complete(const struct call *call);
@@ -146,10 +182,12 @@ void replay_give_up(struct call *call);
 void replay_record(struct call *call, const void *data, size_t len);
 bool replay_is_holding(const struct call *call);
 int replay_hold(struct call *call, const void *data, size_t len);
-int replay_hold_end(struct call *call);
+void replay_record_end(struct call *call, const struct fields *trailers);
+int replay_hold_end(struct call *call, const struct fields *trailers);
 int replay_send(struct call *call);
 
 /* download.c */
+extern const struct source_ops download_ops;
 int download_begin(struct call *call, struct fin_stream *stream);
 void download_note_sign_in(struct call *call);
 bool download_release(struct call *call, struct fin_stream *stream);

@@ -5,7 +5,7 @@
 /* Count a response, which has @announced how many more may follow. Returns whether any may. */
 static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 {
-	struct connection *connection = fin_pool_state(stream);
+	struct pooled_connection *connection = fin_pool_state(stream);
 
 	connection->has_answered = true;
 	if (announced < --connection->requests_left)
@@ -17,7 +17,7 @@ static bool take_one_request(struct fin_stream *stream, uint64_t announced)
 static bool continues_login(const struct call *call)
 {
 	return call->request.login &&
-	       auth_continues(call->parser.head.status, call->parser.head.headers);
+	       auth_continues(call->response.head.status, &call->response.headers.fields);
 }
 
 static bool can_reuse(const struct call *call)
@@ -42,7 +42,8 @@ static bool give_back(struct call *call, struct fin_stream *stream, uint64_t tim
 /* The response is complete. Returns false if the caller has to close its connection. */
 bool download_release(struct call *call, struct fin_stream *stream)
 {
-	struct keep_alive announced = keep_alive_parse(call->parser.keep_alive_header);
+	struct keep_alive announced =
+		keep_alive_parse(fields_value(&call->response.headers.fields, TOKEN_KEEP_ALIVE));
 
 	return can_reuse(call) && announced.timeout_ns && take_one_request(stream, announced.max) &&
 	       give_back(call, stream, announced.timeout_ns);
@@ -61,7 +62,7 @@ void download_complete(struct call *call)
  */
 static void complete(struct call *call)
 {
-	call->answered = (call->parser.head.status < 300 || continues_login(call)) &&
+	call->answered = (call->response.head.status < 300 || continues_login(call)) &&
 			 call->parser.keep_alive && !call->input.len &&
 			 call->upload != UPLOAD_BROKEN && !upload_is_complete(call);
 	if (call->answered)
@@ -73,16 +74,17 @@ static void complete(struct call *call)
 /* A 101 must answer the whole request, name only the protocol that was asked for, and have no body. */
 static bool is_valid_switch(const struct call *call)
 {
-	const struct fin_http_head *head = &call->parser.head;
+	const struct fields *fields = &call->response.headers.fields;
+	uint64_t length = call->response.head.length;
 
-	for (const struct fin_http_header *header = head->headers; header->name; header++) {
-		if (!strcasecmp(header->name, "Transfer-Encoding") ||
-		    (!strcasecmp(header->name, "Upgrade") &&
-		     strcasecmp(header->value, call->request.upgrade) != 0))
+	for_each_field_named(field, fields, TOKEN_UPGRADE)
+	{
+		if (strcasecmp(field->value, call->request.upgrade) != 0)
 			return false;
 	}
-	return head_upgrades_to(head, call->request.upgrade) && upload_is_complete(call) &&
-	       (!head->length || head->length == FIN_HTTP_UNKNOWN);
+	return message_upgrades_to(&call->response, call->request.upgrade) &&
+	       upload_is_complete(call) && !fields_have(fields, TOKEN_TRANSFER_ENCODING) &&
+	       (!length || length == FIN_HTTP_UNKNOWN);
 }
 
 /* The result holds the stream until it is reported. */
@@ -93,7 +95,7 @@ static int switch_protocols(struct call *call)
 
 	if (!is_valid_switch(call))
 		return -FIN_EHTTP;
-	call->result.head = &call->parser.head;
+	call->result.head = &call->response.head;
 	if (call->request.on_head)
 		call->request.on_head(call->ctx, call->result.head);
 	if (call->state != CALL_CONNECTED)
@@ -112,19 +114,19 @@ static int switch_protocols(struct call *call)
 /* Call this with the final head, which may show that the connection can be signed in. */
 void download_note_sign_in(struct call *call)
 {
-	const struct fin_http_head *head = &call->parser.head;
+	const struct fin_http_head *head = &call->response.head;
 
 	if ((call->signs_in || head->status == 401 || head->status == 407) &&
-	    auth_is_offered(head->headers)) {
+	    auth_is_offered(&call->response.headers.fields)) {
 		*route_offers_sign_in(call->route) = true;
-		call->is_private |= auth_continues(head->status, head->headers);
+		call->is_private |= auth_continues(head->status, &call->response.headers.fields);
 	}
 }
 
 static int take_head(struct call *call)
 {
 	const struct fin_http_request *request = &call->request;
-	const struct fin_http_head *head = &call->parser.head;
+	const struct fin_http_head *head = &call->response.head;
 
 	if (head->status == 101)
 		return switch_protocols(call);
@@ -139,10 +141,11 @@ static int take_head(struct call *call)
 	call->result.stage = FIN_HTTP_BODY;
 	if (request->on_head)
 		request->on_head(call->ctx, head);
-	if (!call->parser.has_body && call->state == CALL_CONNECTED)
+	if (!call->response.has_body && call->state == CALL_CONNECTED)
 		complete(call);
-	return !request->on_body && head->length != FIN_HTTP_UNKNOWN &&
-			       head->length > call->client->opts.max_body ?
+	if (request->on_body || call->response_body.relay || !call->response.has_body)
+		return 0;
+	return head->length != FIN_HTTP_UNKNOWN && head->length > call->client->opts.max_body ?
 		       -EMSGSIZE :
 		       0;
 }
@@ -152,6 +155,10 @@ static int take_piece(struct call *call)
 	const char *data = call->parser.piece;
 	size_t len = call->parser.piece_len;
 
+	if (call->response_body.relay) {
+		relay_push(&call->response_body, data, len);
+		return 0;
+	}
 	if (call->request.on_body) {
 		call->request.on_body(call->ctx, data, len);
 		return 0;
@@ -159,6 +166,14 @@ static int take_piece(struct call *call)
 	if (len > call->client->opts.max_body - call->body.len)
 		return -EMSGSIZE;
 	return buffer_append(call->client->loop, &call->body, data, len);
+}
+
+/* Returns false if the relay's owner has cancelled the call. */
+static bool take_end(struct call *call)
+{
+	if (call->response_body.relay)
+		relay_end(&call->response_body, &call->response.trailers.fields);
+	return call->state == CALL_CONNECTED;
 }
 
 /*
@@ -181,7 +196,7 @@ static void parse(struct call *call)
 			event = take_head(call) ?: event;
 		else if (event == PARSED_PIECE)
 			event = take_piece(call) ?: event;
-		else if (event == PARSED_END)
+		else if (event == PARSED_END && take_end(call))
 			complete(call);
 	}
 	if (event >= 0 && call->state == CALL_CONNECTED)
@@ -201,7 +216,7 @@ static void received(void *ctx, const void *data, ssize_t len)
 	if (call->answered) {
 		call_decide(call, len == -ETIME ? -ETIME : 0);
 	} else if (len > 0) {
-		if (call->output.left)
+		if (call->writer.left)
 			upload_watch_for_stalls(call);
 		if (call->result.fate != FIN_HTTP_RESPONSE_BEGUN)
 			fin_pool_answered(call->output.stream);
@@ -212,6 +227,7 @@ static void received(void *ctx, const void *data, ssize_t len)
 		call->input = (struct input){ .data = data, .len = len };
 		parse(call);
 	} else if (!len && parser_ends_at_eof(&call->parser)) {
+		take_end(call);
 		call_decide(call, 0);
 	} else {
 		call_lost(call, (int)len ?: -FIN_EHANGUP);
@@ -232,12 +248,9 @@ int download_begin(struct call *call, struct fin_stream *stream)
 	return 0;
 }
 
-void fin_http_pause(struct fin_http_client *client, fin_op op)
+static void pause_body(struct source *source)
 {
-	struct call *call = call_find(client, op);
-
-	if (call)
-		call->paused = true;
+	container_of(source, struct call, response_body)->paused = true;
 }
 
 static void resumed(void *ctx)
@@ -249,12 +262,12 @@ static void resumed(void *ctx)
 	call_proceed(call);
 }
 
-void fin_http_resume(struct fin_http_client *client, fin_op op)
+static void resume_body(struct source *source)
 {
-	struct call *call = call_find(client, op);
+	struct call *call = container_of(source, struct call, response_body);
 	int err;
 
-	if (!call)
+	if (!call->paused || call->state == CALL_DECIDED)
 		return;
 	call->paused = false;
 	if (!call->input.block && call->state == CALL_CONNECTED)
@@ -265,4 +278,22 @@ void fin_http_resume(struct fin_http_client *client, fin_op op)
 	call->resuming = !err;
 	if (err)
 		call_decide(call, err);
+}
+
+const struct source_ops download_ops = { resume_body, pause_body };
+
+void fin_http_pause(struct fin_http_client *client, fin_op op)
+{
+	struct call *call = call_find(client, op);
+
+	if (call)
+		pause_body(&call->response_body);
+}
+
+void fin_http_resume(struct fin_http_client *client, fin_op op)
+{
+	struct call *call = call_find(client, op);
+
+	if (call)
+		resume_body(&call->response_body);
 }

@@ -43,12 +43,12 @@ static int skip_input(struct call *call)
 			continue;
 		if (event != PARSED_HEAD)
 			return event;
-		if (call->parser.head.status < 200) {
+		if (call->response.head.status < 200) {
 			parser_skip_interim(&call->parser);
 			continue;
 		}
 		download_note_sign_in(call);
-		if (!call->parser.has_body)
+		if (!call->response.has_body)
 			return PARSED_END;
 	}
 }

@@ -37,9 +37,9 @@ void login_put(struct fin_http_login *login)
 		free(login);
 }
 
-static struct connection *connection_at(struct list *link)
+static struct pooled_connection *connection_at(struct list *link)
 {
-	return container_of(link, struct connection, in_login);
+	return container_of(link, struct pooled_connection, in_login);
 }
 
 void fin_http_login_free(struct fin_http_login *login)
@@ -55,7 +55,7 @@ void fin_http_login_free(struct fin_http_login *login)
 /* End a lease, and keep its connection. Returns false if the caller has to close that instead. */
 bool login_keep(struct fin_http_login *login, struct fin_stream *stream, uint64_t timeout_ns)
 {
-	struct connection *connection = fin_pool_state(stream);
+	struct pooled_connection *connection = fin_pool_state(stream);
 
 	if (!login || login->is_freed)
 		return false;
@@ -71,7 +71,7 @@ struct fin_stream *login_take(struct fin_http_login *login, const struct fin_rou
 	if (!login)
 		return NULL;
 	for (struct list *link = login->kept.next; link != &login->kept;) {
-		struct connection *connection = connection_at(link);
+		struct pooled_connection *connection = connection_at(link);
 		struct fin_stream *stream = connection->stream;
 
 		link = link->next;

@@ -4,6 +4,8 @@
  * The caller is not told of that. From the loss of the first connection until the second one is
  * ready, what it writes only joins the copy, and it is asked to wait.
  */
+#include <stdlib.h>
+
 #include "http/client/client.h"
 
 #define MAX_REPLAY (64 << 10)
@@ -12,6 +14,7 @@
 void replay_give_up(struct call *call)
 {
 	fin_block_put(call->client->loop, call->replay.body.data);
+	free(call->replay.trailers.at);
 	call->replay = (struct replay){ 0 };
 }
 
@@ -26,10 +29,18 @@ void replay_record(struct call *call, const void *data, size_t len)
 		replay_give_up(call);
 }
 
+void replay_record_end(struct call *call, const struct fields *trailers)
+{
+	if (call->replay.is_whole && fields_copy(&call->replay.trailers, trailers))
+		replay_give_up(call);
+	call->replay.has_ended = true;
+}
+
 /* Whether the body has no connection to go to at present, and may yet get another. */
 bool replay_is_holding(const struct call *call)
 {
-	return call->replay.is_whole && call->body_begun && call->upload == UPLOAD_BROKEN;
+	return call->replay.is_whole && call->body_begun && call->upload == UPLOAD_BROKEN &&
+	       call->state != CALL_DECIDED;
 }
 
 /* As fin_http_write(), while replay_is_holding(). */
@@ -48,17 +59,17 @@ int replay_hold(struct call *call, const void *data, size_t len)
 }
 
 /* As fin_http_end(), while replay_is_holding(). */
-int replay_hold_end(struct call *call)
+int replay_hold_end(struct call *call, const struct fields *trailers)
 {
 	struct replay *replay = &call->replay;
 
 	if (replay->has_ended)
 		return -EINVAL;
-	replay->has_ended = true;
-	if (call->request.body_len == FIN_HTTP_UNKNOWN ||
-	    call->request.body_len == replay->body.len)
+	replay_record_end(call, trailers);
+	if (replay->is_whole && (call->request.body_len == FIN_HTTP_UNKNOWN ||
+				 call->request.body_len == replay->body.len))
 		return 0;
-	call_decide(call, -ENODATA);
+	call_decide(call, replay->is_whole ? -ENODATA : -ENOMEM);
 	return -EPIPE;
 }
 
@@ -66,13 +77,13 @@ int replay_hold_end(struct call *call)
 int replay_send(struct call *call)
 {
 	const struct replay *replay = &call->replay;
-	int result = output_piece(&call->output, replay->body.data, replay->body.len);
+	int result = write_piece(&call->writer, &call->output, replay->body.data, replay->body.len);
 
 	if (result >= 0 && replay->has_ended)
-		result = output_end(&call->output);
+		result = write_end(&call->writer, &call->output, &replay->trailers);
 	call->upload = replay->has_ended ? UPLOAD_ENDED : UPLOAD_OPEN;
 	/* The caller may be waiting for on_writable, which is called when a full output drains. */
-	call->output.full = true;
+	call->output.is_full = true;
 	replay_give_up(call);
 	return result < 0 ? result : 0;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Checking a request, and writing its head. */
+/* Checking a request, and making a call of it. */
 #include "http/client/client.h"
 #include "tls/tls.h"
 
@@ -7,20 +7,13 @@
 	(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY | FIN_HTTP_RETRY_UNREAD | FIN_HTTP_OWN_NAMES | \
 	 FIN_HTTP_CLOSE_AT_DEADLINE)
 
-static bool is_one_of(const char *method, const char *const *methods)
+static bool is_repeatable(const struct fin_http_request *request, enum method method)
 {
-	while (*methods && strcmp(method, *methods) != 0)
-		methods++;
-	return *methods;
-}
-
-static bool is_repeatable(const struct fin_http_request *request)
-{
-	static const char *const idempotent[] = { "GET",     "HEAD",  "PUT", "DELETE",
-						  "OPTIONS", "TRACE", NULL };
+	bool is_idempotent = method != METHOD_OTHER && method != METHOD_POST &&
+			     method != METHOD_PATCH;
 
 	return !(request->flags & FIN_HTTP_NO_RETRY) &&
-	       ((request->flags & FIN_HTTP_IDEMPOTENT) || is_one_of(request->method, idempotent));
+	       (is_idempotent || (request->flags & FIN_HTTP_IDEMPOTENT));
 }
 
 static bool retries_unread(const struct client *client, const struct fin_http_request *request)
@@ -29,17 +22,10 @@ static bool retries_unread(const struct client *client, const struct fin_http_re
 	       ((request->flags | client->opts.flags) & FIN_HTTP_RETRY_UNREAD);
 }
 
-static bool announces_body(const struct fin_http_request *request)
-{
-	static const char *const with_body[] = { "POST", "PUT", "PATCH", NULL };
-
-	return request->body || request->on_writable || is_one_of(request->method, with_body);
-}
-
 static bool is_target(const char *target)
 {
-	return !strcmp(target, "*") ||
-	       (target[0] == '/' && is_field_text(target) && !strpbrk(target, "\t#"));
+	return !strcmp(target, "*") || (target[0] == '/' && is_field_text(target, strlen(target)) &&
+					!strpbrk(target, "\t#"));
 }
 
 /* Check the fields that choose a request's route. */
@@ -55,16 +41,17 @@ static int check_destination(const struct fin_http_request *request, struct fin_
 }
 
 /* With a body, two parties could disagree on where the new protocol begins. */
-static int check_upgrade(const struct fin_http_request *request, const struct header_notes *notes)
+static int check_upgrade(const struct fin_http_request *request, const struct fields *fields)
 {
 	if (!request->upgrade)
 		return 0;
 	if (request->body_len || request->on_writable)
 		return -EINVAL;
-	return is_protocol(request->upgrade) && !notes->has_upgrade ? 0 : -FIN_EHEADER;
+	return is_protocol(request->upgrade) && !fields_have(fields, TOKEN_UPGRADE) ? 0 :
+										      -FIN_EHEADER;
 }
 
-static int check(struct fin_http_request *request, struct fin_url *url, struct header_notes *notes)
+static int check(struct fin_http_request *request, struct fin_url *url)
 {
 	int err;
 
@@ -79,48 +66,88 @@ static int check(struct fin_http_request *request, struct fin_url *url, struct h
 	err = check_destination(request, url);
 	if (err)
 		return err;
-	if (!is_token(request->method) || !strcmp(request->method, "CONNECT") ||
-	    (request->target && !is_target(request->target)))
+	if (!is_token(request->method, strlen(request->method)) ||
+	    !strcmp(request->method, "CONNECT") || (request->target && !is_target(request->target)))
 		return -FIN_EHEADER;
-	if (request->target) {
-		url->path = request->target;
-		url->path_len = strlen(request->target);
-	}
-	return headers_check(request->headers, notes) ?: check_upgrade(request, notes);
+	return 0;
 }
 
-static char *put_target(char *out, const struct fin_url *url)
+static char *put_head(struct call *call, const struct request *head, const char *authority)
 {
-	if (!url->path_len || url->path[0] == '?')
-		*out++ = '/';
-	for (size_t i = 0; i < url->path_len; i++) {
-		unsigned char c = url->path[i];
+	char *out = put_request_line(call->head, head);
 
-		if (c > ' ' && c < 0x80)
-			*out++ = (char)c;
-		else
-			out = put_escape(out, c);
-	}
-	return out;
-}
-
-static char *put_head(struct call *call, const struct fin_url *url,
-		      const struct header_notes *notes)
-{
-	const struct fin_http_request *request = &call->request;
-	char *out = call->head;
-
-	out = stpcpy(put_target(stpcpy(stpcpy(out, request->method), " "), url), " HTTP/1.1\r\n");
-	if (!notes->has_host && (request->flags & FIN_HTTP_OWN_NAMES))
+	if (fields_have(head->fields, TOKEN_HOST))
+		return put_request_fields(out, head, call->close);
+	if (authority)
+		out = stpcpy(stpcpy(stpcpy(out, "Host: "), authority), "\r\n");
+	else
 		call->host_at = out - call->head;
-	else if (!notes->has_host)
-		out = stpcpy(stpcpy(stpcpy(out, "Host: "), url->authority), "\r\n");
-	out = put_headers(out, request->headers);
-	if (announces_body(request))
-		out = put_framing(out, request->body_len);
-	if (request->upgrade)
-		return stpcpy(put_upgrade(out, request->upgrade), "\r\n");
-	return stpcpy(out, notes->close ? "Connection: close\r\n\r\n" : "\r\n");
+	return put_request_fields(out, head, call->close);
+}
+
+/*
+ * Returns a call for call_start(), or NULL if there is no memory. Of @request it takes the body, the
+ * flags, the login and the callbacks.
+ */
+struct call *call_new(const struct upstream *upstream, const struct request *head,
+		      const struct fin_http_request *request)
+{
+	struct client *client = upstream->client;
+	size_t upgrade_size = head->upgrade ? strlen(head->upgrade) + 1 : 0;
+	struct call *call = fin_block_get(client->loop, sizeof(*call) + request_head_size(head) +
+								strlen(upstream->authority ?: "") +
+								upgrade_size);
+
+	if (!call)
+		return NULL;
+	*call = (struct call){
+		.client = client,
+		.holds = 1,
+		.request = *request,
+		.route = fin_route_hold(upstream->route),
+		.timeout_ns = client->opts.timeout_ns,
+		.stall_timeout_ns = client->opts.stall_timeout_ns,
+		.repeatable = is_repeatable(request, head->method_id),
+		.retries_unread = retries_unread(client, request),
+		.secure = upstream->is_secure,
+		.close = fields_list_has(head->fields, TOKEN_CONNECTION, "close"),
+		.signs_in = auth_signs_in(head->fields),
+		.request_body.ops = &upload_ops,
+		.response_body.ops = &download_ops,
+	};
+	call->replay.is_whole = call->retries_unread && request->on_writable;
+	call->head_len = put_head(call, head, upstream->authority) - call->head;
+	if (head->upgrade)
+		call->request.upgrade = memcpy(call->head + call->head_len, head->upgrade,
+					       upgrade_size);
+	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits, &call->response);
+	call->parser.answers_head = head->method_id == METHOD_HEAD;
+	call->parser.expects_upgrade = head->upgrade;
+	return call;
+}
+
+static int make_call(struct client *client, const struct fin_http_request *request,
+		     const struct fin_url *url, const struct fields *fields, struct call **call)
+{
+	const struct request head = {
+		.method = request->method,
+		.method_id = method_of(request->method),
+		.target = request->target ?: url->path,
+		.target_len = request->target ? strlen(request->target) : url->path_len,
+		.fields = fields,
+		.length = request->body_len,
+		.has_body = request->body || request->on_writable,
+		.upgrade = request->upgrade,
+	};
+	struct upstream upstream;
+	int err = check_upgrade(request, fields) ?:
+						   upstream_resolve(&upstream, client, url, request);
+
+	if (err)
+		return err;
+	*call = call_new(&upstream, &head, request);
+	upstream_close(&upstream);
+	return *call ? 0 : -ENOMEM;
 }
 
 fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_request *user_request,
@@ -128,48 +155,19 @@ fin_op fin_http_send(struct fin_http_client *handle, const struct fin_http_reque
 {
 	struct client *client = fin_handle_data(handle);
 	struct fin_http_request request;
-	struct header_notes notes;
-	struct fin_route *route;
+	struct field_array array;
+	struct call *call = NULL;
 	struct fin_url url;
-	struct call *call;
 	int err = fin_is_closing(handle) ? -FIN_ECLOSED :
 					   fin_opts_read(&request, sizeof(request), user_request);
 
-	err = err ?: check(&request, &url, &notes);
-	err = err ?: client_route(client, &route, &url, &request);
+	err = err ?: check(&request, &url);
 	if (err)
 		return err;
-	if (request.upgrade)
-		notes.bytes += 2 * strlen(request.upgrade);
-	call = fin_block_get(client->loop, sizeof(*call) + strlen(request.method) +
-						   3 * url.path_len + strlen(url.authority) +
-						   notes.bytes + OWN_HEADERS_SIZE);
-	if (!call) {
-		fin_route_put(route);
-		return -ENOMEM;
-	}
-	*call = (struct call){
-		.client = client,
-		.holds = 1,
-		.cb = cb,
-		.ctx = ctx,
-		.request = request,
-		.route = route,
-		.repeatable = is_repeatable(&request),
-		.retries_unread = retries_unread(client, &request),
-		.secure = url.tls,
-		.close = notes.close,
-		.signs_in = notes.signs_in,
-	};
-	call->replay.is_whole = call->retries_unread && request.on_writable;
-	call->head_len = put_head(call, &url, &notes) - call->head;
-	if (request.upgrade)
-		call->request.upgrade = memcpy(call->head + call->head_len, request.upgrade,
-					       strlen(request.upgrade) + 1);
-	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits);
-	call->parser.answers_head = !strcmp(request.method, "HEAD");
-	call->parser.expects_upgrade = request.upgrade;
-	return call_start(call);
+	err = fields_import(client->loop, &array, request.headers);
+	err = err ?: make_call(client, &request, &url, &array.fields, &call);
+	fields_release(client->loop, &array);
+	return call ? call_start(call, cb, ctx) : err;
 }
 
 int fin_http_client_route(struct fin_http_client *client, struct fin_route **route,

@@ -77,7 +77,7 @@ static bool parse_target(const struct fin_route *route, struct fin_url *url)
  */
 bool route_accepts(const struct fin_route *route, const struct fin_stream *stream)
 {
-	const struct connection *connection = fin_pool_state(stream);
+	const struct pooled_connection *connection = fin_pool_state(stream);
 	const struct origin *origin = fin_route_owner_state(route);
 
 	return connection->tls_id == origin->tls_id && !strcmp(connection->name, origin->name);
@@ -135,7 +135,7 @@ static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *n
 
 static void free_connection(void *ctx)
 {
-	struct connection *connection = ctx;
+	struct pooled_connection *connection = ctx;
 
 	list_remove(&connection->in_login);
 	free(connection);
@@ -143,11 +143,11 @@ static void free_connection(void *ctx)
 
 static int attach_connection(struct fin_stream *stream, unsigned long id, const char *name)
 {
-	struct connection *connection = malloc(sizeof(*connection) + strlen(name) + 1);
+	struct pooled_connection *connection = malloc(sizeof(*connection) + strlen(name) + 1);
 
 	if (!connection)
 		return -ENOMEM;
-	*connection = (struct connection){ .requests_left = UINT64_MAX, .tls_id = id };
+	*connection = (struct pooled_connection){ .requests_left = UINT64_MAX, .tls_id = id };
 	list_init(&connection->in_login);
 	stpcpy(connection->name, name);
 	fin_pool_set_state(stream, connection, free_connection);

@@ -5,7 +5,7 @@
 /* Whether the kernel has taken the request's last byte. */
 bool upload_is_complete(const struct call *call)
 {
-	return !call->output.left && !call->output.writes && call->upload != UPLOAD_BROKEN;
+	return !call->writer.left && !call->output.writes && call->upload != UPLOAD_BROKEN;
 }
 
 /*
@@ -32,16 +32,13 @@ static void written(void *ctx, ssize_t result)
 	if (call->upload == UPLOAD_WAITING ||
 	    (call->upload == UPLOAD_OPEN && output_has_drained(&call->output))) {
 		call->upload = UPLOAD_OPEN;
-		call->repeatable = false;
+		call->repeatable &= call->replays_body;
 		call->body_begun = true;
-		call->request.on_writable(call->ctx);
+		if (call->request_body.relay)
+			relay_drained(&call->request_body);
+		else
+			call->request.on_writable(call->ctx);
 	}
-}
-
-static int send_lent(struct call *call, const void *data, size_t len)
-{
-	return output_count(&call->output,
-			    fin_stream_write(call->output.stream, data, len, written, call));
 }
 
 static int send_head(struct call *call)
@@ -52,7 +49,7 @@ static int send_head(struct call *call)
 	int err;
 
 	if (!call->host_at)
-		return send_lent(call, call->head, call->head_len);
+		return output_lent(&call->output, call->head, call->head_len);
 	err = backend_url(call->output.stream, call->secure, &url);
 	if (err)
 		return err;
@@ -72,11 +69,11 @@ static int send_head(struct call *call)
  */
 int upload_watch_for_stalls(struct call *call)
 {
-	uint64_t stall_ns = call->client->opts.stall_timeout_ns;
+	uint64_t stall_ns = call->stall_timeout_ns;
 
 	if (!stall_ns)
 		return 0;
-	return call->output.left ?
+	return call->writer.left ?
 		       fin_stream_set_timeouts(call->output.stream, FIN_NEVER, stall_ns) :
 		       fin_stream_set_timeouts(call->output.stream, stall_ns, FIN_NEVER);
 }
@@ -91,6 +88,8 @@ int upload_begin(struct call *call, struct fin_stream *stream)
 		.stream = stream,
 		.written = written,
 		.ctx = call,
+	};
+	call->writer = (struct body_writer){
 		.left = request->on_writable ? request->body_len : 0,
 		.chunked = request->body_len == FIN_HTTP_UNKNOWN,
 	};
@@ -98,12 +97,15 @@ int upload_begin(struct call *call, struct fin_stream *stream)
 	err = upload_watch_for_stalls(call) ?: send_head(call);
 	if (!err && call->body_begun)
 		return replay_send(call) ?: upload_watch_for_stalls(call);
-	return err ?: request->body ? send_lent(call, request->body, request->body_len) : 0;
+	return err ?:
+		       request->body ?
+		       output_lent(&call->output, request->body, request->body_len) :
+		       0;
 }
 
 static int check_open(const struct call *call)
 {
-	if (!call || call->upload == UPLOAD_BROKEN)
+	if (call->state == CALL_DECIDED || call->upload == UPLOAD_BROKEN)
 		return -EPIPE;
 	if (!call->request.on_writable || call->upload == UPLOAD_ENDED)
 		return -EINVAL;
@@ -112,7 +114,7 @@ static int check_open(const struct call *call)
 
 static int after_write(struct call *call, int result)
 {
-	if (result >= 0 && !call->output.left)
+	if (result >= 0 && !call->writer.left)
 		upload_watch_for_stalls(call);
 	if (result >= 0 || result == -EMSGSIZE)
 		return result;
@@ -124,32 +126,61 @@ static int after_write(struct call *call, int result)
 	return -EPIPE;
 }
 
-int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, size_t len)
+static int write_body(struct sink *sink, const void *data, size_t len)
 {
-	struct call *call = call_find(client, op);
+	struct call *call = container_of(sink, struct call, request_body);
 	int result;
 
-	if (call && replay_is_holding(call))
+	if (replay_is_holding(call))
 		return replay_hold(call, data, len);
 	result = check_open(call);
 	if (result)
 		return result;
-	result = output_piece(&call->output, data, len);
+	result = write_piece(&call->writer, &call->output, data, len);
 	if (result != -EMSGSIZE)
 		replay_record(call, data, len);
 	return after_write(call, result);
 }
 
-int fin_http_end(struct fin_http_client *client, fin_op op)
+static int end_body(struct sink *sink, const struct fields *trailers)
 {
-	struct call *call = call_find(client, op);
+	struct call *call = container_of(sink, struct call, request_body);
 	int err = check_open(call);
 
-	if (call && replay_is_holding(call))
-		return replay_hold_end(call);
+	if (replay_is_holding(call))
+		return replay_hold_end(call, trailers);
 	if (err)
 		return err;
 	call->upload = UPLOAD_ENDED;
-	call->replay.has_ended = true;
-	return after_write(call, output_end(&call->output));
+	replay_record_end(call, trailers);
+	return after_write(call, write_end(&call->writer, &call->output, trailers));
+}
+
+const struct sink_ops upload_ops = { .write = write_body, .end = end_body };
+
+int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, size_t len)
+{
+	struct call *call = call_find(client, op);
+
+	return call ? write_body(&call->request_body, data, len) : -EPIPE;
+}
+
+int fin_http_end_with(struct fin_http_client *client, fin_op op,
+		      const struct fin_http_header *trailers)
+{
+	struct call *call = call_find(client, op);
+	struct field_array array;
+	int err;
+
+	if (!call)
+		return -EPIPE;
+	err = trailers_import(call->client->loop, &array, trailers);
+	err = err ?: end_body(&call->request_body, &array.fields);
+	fields_release(call->client->loop, &array);
+	return err;
+}
+
+int fin_http_end(struct fin_http_client *client, fin_op op)
+{
+	return fin_http_end_with(client, op, NULL);
 }

@@ -8,20 +8,23 @@
 static void close_server(void *ctx)
 {
 	struct server *server = ctx;
-	struct list *pos;
 
 	sockets_close(server);
-	admission_stop(server);
-	upgrade_stop(server);
-	list_for_each(pos, &server->peers)
-		peer_cut(container_of(pos, struct peer, link), -ECANCELED);
+	overload_stop(server);
+	upgrade_stop(server, true);
+	list_for_each_entry(struct connection, connection, &server->connections, link)
+		connection_cut(connection, -ECANCELED);
 	fin_op_finish(server->loop, server->stop, -ECANCELED);
 }
 
-static void destroy_server(void *server)
+static void destroy_server(void *ctx)
 {
-	free(((struct server *)server)->protocols);
-	fin_tls_free(((struct server *)server)->opts.tls);
+	struct server *server = ctx;
+
+	overload_free(server);
+	free(server->headers.at);
+	free(server->protocols);
+	fin_tls_free(server->opts.tls);
 }
 
 static const struct fin_handle_type server_type = {
@@ -54,6 +57,48 @@ static int read_opts(struct fin_http_server_opts *opts,
 											 -EINVAL;
 }
 
+static int keep_headers(struct server *server, const struct fin_http_header *list)
+{
+	const uint64_t own = TOKEN_BIT(TOKEN_CONNECTION) | TOKEN_BIT(TOKEN_KEEP_ALIVE) |
+			     TOKEN_BIT(TOKEN_DATE) | TOKEN_BIT(TOKEN_UPGRADE);
+	struct field_array array;
+	int err = fields_import(server->loop, &array, list);
+
+	if (!err)
+		err = array.fields.tokens & own ? -FIN_EHEADER :
+						  fields_copy(&server->headers, &array.fields);
+	fields_release(server->loop, &array);
+	return err;
+}
+
+/* Whether one of the server's own headers goes into a response. No failure may be kept in a cache. */
+bool server_adds_header(const struct field *header, const struct response *response)
+{
+	if (header->token == TOKEN_VARY || header->token == TOKEN_LINK ||
+	    header->token == TOKEN_SET_COOKIE)
+		return true;
+	if ((header->token == TOKEN_CACHE_CONTROL || header->token == TOKEN_EXPIRES) &&
+	    response->status >= 400 && !fin_http_has_token(header->value, "no-store") &&
+	    !fin_http_has_token(header->value, "no-cache"))
+		return false;
+	for_each_field(field, response->fields)
+	{
+		if (field->name_len == header->name_len && !strcasecmp(field->name, header->name))
+			return false;
+	}
+	return true;
+}
+
+const char *server_date(struct server *server)
+{
+	time_t now = time(NULL);
+
+	if (now != server->date_time)
+		fin_http_date_format(now, server->date);
+	server->date_time = now;
+	return server->date;
+}
+
 int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **result,
 			const struct fin_http_server_opts *user_opts)
 {
@@ -71,10 +116,13 @@ int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **result,
 	server->limits = (struct head_limits){ opts.max_target, opts.max_head, opts.max_headers };
 	tls_hold(opts.tls);
 	list_init(&server->sockets);
-	list_init(&server->peers);
+	list_init(&server->connections);
 	server->max_collected = memory_limit() / 8;
 	list_init(&server->upgraded);
-	err = admission_init(server) ?: upgrade_init(server, opts.upgrades);
+	err = overload_init(server) ?: upgrade_init(server, opts.upgrades);
+	err = err ?: fin_opts_read(&server->listen, sizeof(server->listen), opts.listen);
+	server->listen.size = sizeof(server->listen);
+	err = err ?: keep_headers(server, opts.headers);
 	if (err)
 		fin_close(handle);
 	else
@@ -83,15 +131,17 @@ int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **result,
 }
 
 static int open_server(struct fin_loop *loop, struct fin_http_server **result,
-		       const struct fin_addr *addr, int fd, enum fin_drain_mode mode,
+		       struct fin_addr *addr, int fd, enum fin_drain_mode mode,
 		       const struct fin_http_server_opts *opts)
 {
 	struct fin_http_server *handle;
+	struct server *server;
 	int err = fin_http_server_new(loop, &handle, opts);
 
 	if (err)
 		return err;
-	err = sockets_add(fin_handle_data(handle), addr, fd, mode);
+	server = fin_handle_data(handle);
+	err = sockets_add(server, addr, fd, mode, server->opts.tls);
 	if (err)
 		fin_close(handle);
 	else
@@ -102,7 +152,9 @@ static int open_server(struct fin_loop *loop, struct fin_http_server **result,
 int fin_http_listen(struct fin_loop *loop, struct fin_http_server **server,
 		    const struct fin_addr *addr, const struct fin_http_server_opts *opts)
 {
-	return open_server(loop, server, addr, -1, FIN_DRAIN_PACED, opts);
+	struct fin_addr copy = *addr;
+
+	return open_server(loop, server, &copy, -1, FIN_DRAIN_PACED, opts);
 }
 
 int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server, int fd,
@@ -115,9 +167,19 @@ int fin_http_server_add_socket(struct fin_http_server *handle, int fd, enum fin_
 {
 	struct server *server = fin_handle_data(handle);
 
-	if (server->stop || fin_is_closing(handle))
-		return -FIN_ECLOSED;
-	return sockets_add(server, NULL, fd, mode);
+	return sockets_add(server, NULL, fd, mode, server->opts.tls);
+}
+
+int fin_http_server_add_socket_with(struct fin_http_server *server, int fd,
+				    enum fin_drain_mode mode, struct fin_tls *tls)
+{
+	return sockets_add(fin_handle_data(server), NULL, fd, mode, tls);
+}
+
+int fin_http_server_listen(struct fin_http_server *server, struct fin_addr *addr,
+			   struct fin_tls *tls)
+{
+	return sockets_add(fin_handle_data(server), addr, -1, FIN_DRAIN_PACED, tls);
 }
 
 void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr *addr)
@@ -127,12 +189,10 @@ void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr 
 
 static bool has_request_in_progress(const struct server *server)
 {
-	struct list *pos;
-
-	list_for_each(pos, &server->peers) {
-		const struct peer *peer = container_of(pos, struct peer, link);
-
-		if (peer->exchange || !peer->started_ns || peer_is_still_receiving(peer))
+	list_for_each_entry(struct connection, connection, &server->connections, link) {
+		if (connection->exchange ?
+			    !connection->exchange->is_endless :
+			    !connection->started_ns || connection_is_still_receiving(connection))
 			return true;
 	}
 	return false;
@@ -164,14 +224,13 @@ static const struct fin_op_type stop_type = {
 
 void server_check_stopped(struct server *server)
 {
-	if (server->stop && list_empty(&server->sockets) && list_empty(&server->peers))
+	if (server->stop && list_empty(&server->sockets) && list_empty(&server->connections))
 		abort_stop(server, 0);
 }
 
 fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, void *ctx)
 {
 	struct server *server = fin_handle_data(handle);
-	struct list *pos;
 	fin_op op;
 
 	if (server->stop || fin_is_closing(handle))
@@ -183,8 +242,10 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 	server->stop = op;
 	server->stop_cb = cb;
 	server->stop_ctx = ctx;
-	list_for_each(pos, &server->peers)
-		timeout_shorten_for_stop(container_of(pos, struct peer, link));
+	server->stop_ns = client_clock(server);
+	list_for_each_entry(struct connection, connection, &server->connections, link)
+		timeout_schedule(connection);
+	upgrade_stop(server, false);
 	sockets_drain(server);
 	server_check_stopped(server);
 	return op;

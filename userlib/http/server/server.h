@@ -1,42 +1,69 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The internals of the HTTP server. A connection has one exchange at a time, from the first byte of
- * a request until the kernel has the last byte of its response. The handler may hold it for longer.
+ * The internals of the HTTP server.
  *
- * The handler's calls only change state and queue writes. It is called back from peer_advance() and
- * the close callback, which only the loop calls.
+ *   server.c, sockets.c              the handle, its listening sockets and its stop
+ *   connection.c                     a client's connection, from its accept to its close
+ *   http1.c, http1_response.c        its framing, which carries one exchange at a time
+ *   exchange.c, request_body.c,      an exchange, which knows its framing only as a table of calls
+ *   response.c, file_response.c,
+ *   pump.c, upgrade.c
+ *   timeout.c, progress.c            how long a client has kept the server waiting
+ *   overload.c                       who gives way when others wait
+ *
+ * A connection has an exchange from the first byte of a request until the kernel has the last byte of
+ * its response. The handler may hold it for longer.
  */
 #ifndef HTTP_SERVER_H
 #define HTTP_SERVER_H
 
-#include <arpa/inet.h>
 #include <time.h>
 
-#include <finloop/http_server.h>
-#include <finloop/timer.h>
-
-#include "http/message.h"
-#include "util/list.h"
+#include "http/h1/h1.h"
+#include "http/server/exchange.h"
+#include "util/heap.h"
 
 /* An unread body up to this size is read and discarded, so that its connection can be reused. */
 #define MAX_DISCARD (64 << 10)
 
-enum eviction_list {
-	EVICT_IDLE,
-	EVICT_SLOW_HEAD,
-	EVICT_SLOW_BODY,
-	NR_EVICTION_LISTS
+/* How a response goes to its client. The calls are made only for an exchange that has not failed. */
+struct framing {
+	/* A 1xx. Only a 101 has a @protocol. */
+	int (*inform)(struct fin_exchange *exchange, const struct response *response,
+		      const char *protocol);
+	int (*respond)(struct fin_exchange *exchange, const struct response *response,
+		       const void *body);
+	/* If @defers, nothing is sent before the body's first piece or its end. */
+	int (*begin)(struct fin_exchange *exchange, const struct response *response, bool defers);
+	/* Forget a head that is still deferred. Returns false if there is none. */
+	bool (*retract)(struct fin_exchange *exchange);
+	/* These four are as in struct sink_ops. */
+	int (*write)(struct fin_exchange *exchange, const void *data, size_t len);
+	int (*end)(struct fin_exchange *exchange, const struct fields *trailers);
+	int (*write_file)(struct fin_exchange *exchange, int fd, int64_t offset, size_t len);
+	int (*flush)(struct fin_exchange *exchange);
+	/* No more of the request is wanted. If @is_truncated, show that the response is incomplete. */
+	void (*give_up)(struct fin_exchange *exchange, bool is_truncated);
+	/* The handler has changed something that may let the exchange go on, or finish. */
+	void (*update)(struct fin_exchange *exchange);
 };
 
-/* The lists hold connections by their admission_link, oldest first. */
-struct admission {
-	struct list waiting; /* These are accepted, and wait for room before they start. */
-	struct list evictable[NR_EVICTION_LISTS];
-	struct fin_timer *retry;
+struct overload {
+	struct list
+		waiting; /* Connections that are accepted, and wait for room before they start. */
+	struct list active;  /* Those that the next sweep looks at. */
+	struct heap victims; /* Those that could give way, by the time from which they do. */
+	struct heap holders; /* During a sweep, those that could give way for a resource. */
+	struct fin_timer *heartbeat;
 	uint32_t nr_waiting;
 	uint32_t nr_admitted;
+	uint32_t nr_long_lived;
 	/* The capacity of the whole process. It applies if the server has no limit of its own. */
 	uint32_t capacity;
+	uint64_t swept_ns;
+	bool is_beating;
+	uint64_t clock_read_ns; /* These two are for client_clock(). */
+	uint64_t stalled_ns;
 };
 
 struct server {
@@ -47,22 +74,25 @@ struct server {
 	struct fin_addr addr; /* That of the first socket. */
 	bool unreferenced;    /* Its listeners do not keep the loop alive. */
 	struct fin_http_server_opts opts;
+	struct fin_listen_opts listen; /* The copy of opts.listen. */
 	struct head_limits limits;
-	struct list peers;
-	struct admission admission;
-	char *protocols;	/* The copy of opts.upgrades that upgrade_init() makes, or NULL. */
-	struct list upgraded;	/* The exchanges that have a place in the limit, but no peer. */
+	struct fields headers; /* The copy of opts.headers. Its strings follow its array. */
+	struct list connections;
+	struct overload overload;
+	char *protocols;      /* The copy of opts.upgrades that upgrade_init() makes, or NULL. */
+	struct list upgraded; /* The exchanges that have a place in the limit, but no connection. */
 	uint64_t max_collected; /* Bytes that fin_exchange_read_all() may hold, in all servers. */
 
 	fin_op stop;
+	uint64_t stop_ns; /* By client_clock(). */
 	fin_result_cb stop_cb;
 	void *stop_ctx;
 
 	time_t date_time;
-	char date[48]; /* The whole Date header, as of date_time. */
+	char date[FIN_HTTP_DATE_MAX];
 };
 
-/* What a connection's timer is for. */
+/* What the server is waiting for a client to send. */
 enum wait {
 	WAIT_NOTHING,
 	WAIT_FIRST_BYTE,
@@ -72,163 +102,181 @@ enum wait {
 	WAIT_HANGUP, /* The server is not reading, so it has to poll for a hangup. */
 };
 
-/* A client's connection. */
-struct peer {
+/* All times are by client_clock(). */
+struct timeout {
+	struct fin_timer *timer;
+	enum wait wait;
+	uint64_t began_ns;
+	uint64_t body_lag_ns; /* How far the client has fallen behind min_body_rate. */
+	enum {
+		ON_TIME,
+		OVERDUE,
+		HAD_LAST_CHANCE
+	} state;
+};
+
+/* What the sweeps have seen of a client's reading. All times are by client_clock(). */
+struct progress {
+	uint32_t requests;   /* How many it had made at the last sweep. */
+	uint64_t request_ns; /* When the latest of them was first seen. */
+	uint64_t total;	     /* How much had been written. */
+	uint64_t written_ns; /* When that last grew. */
+	int64_t taken;	     /* About how much of it the client had. */
+	uint64_t taken_ns;   /* When that last grew, or when the client fell behind. */
+	bool is_behind;	     /* The kernel holds bytes that the client has yet to take. */
+	bool is_settled;     /* The client is known to have all that was written. */
+};
+
+enum lifetime {
+	SHORT_LIVED,
+	LONG_LIVED, /* It has one of the places for such connections. */
+	IN_EXCESS,  /* It is long-lived, and has found none free. */
+};
+
+struct http1 {
+	struct input input;
+	struct parser parser;
+	struct body_writer body;
+	char *head; /* A head that is deferred, or NULL. */
+	size_t head_len;
+	uint32_t ticks; /* How many calls of advance() are queued. */
+	uint64_t discarded;
+	bool is_last;	     /* No request is read after the current one. */
+	bool until_close;    /* Closing the connection marks the end of the body. */
+	uint8_t login_steps; /* How often a handshake has kept it from being ended. */
+};
+
+struct connection {
 	struct server *server;
 	struct list link;
-	struct list admission_link;
-	struct fin_timer *timer;
 	struct fin_exchange *exchange;
-	struct input input;
 	struct output output;
+	struct http1 http1;
+	struct fin_tls *tls; /* It is NULL on a plain socket. */
 	uint32_t requests;
-	uint32_t ticks; /* How many calls peer_advance_soon() has queued. */
-	enum wait wait;
-	uint64_t wait_began_ns;
 	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
-	bool overdue;	     /* The timeout has passed, and the loop polls once more for input. */
-	bool last;	     /* No request is read after the current one. */
+	bool is_unix;
+	bool is_misdirected; /* Its client speaks plain HTTP on a socket for TLS. */
 	bool has_hung_up;
-	bool ended;
-	uint8_t login_steps; /* How often a handshake has kept it from being ended. */
-	void *state;	     /* From fin_exchange_set_connection_state(). */
-	fin_cb destroy_state;
+	bool has_ended;
+	bool is_upgraded; /* Its stream is the handler's, and its exchange has its place. */
+
+	struct timeout timeout;
+	struct progress progress;
+	enum lifetime lifetime;
+	struct list in_overload; /* It is waiting, active, or on no list while it is at rest. */
+	struct heap_node in_victims;
+	struct heap_node in_holders;
+
+	struct connection_slot user_slot; /* For fin_exchange_set_connection_state(). */
+	struct connection_slot proxy_slot;
 	char address[INET6_ADDRSTRLEN];
 };
 
-enum request_state {
-	REQUEST_HEAD,
-	REQUEST_BODY,
-	REQUEST_COMPLETE,
-};
-
-enum response_state {
-	RESPONSE_NONE,
-	RESPONSE_STREAMING,
-	RESPONSE_SWITCHING, /* A 101 has been written. */
-	RESPONSE_ENDED,
-};
-
-struct upgrade {
-	fin_op op; /* The fin_exchange_upgrade() in progress, which holds the exchange; or 0. */
-	fin_stream_cb cb;
-	void *ctx;
-	struct fin_stream *stream; /* It is set at the handover, and held until the callback. */
-	struct server *server;	   /* It is set while the exchange is on server->upgraded. */
-	struct list link;
-};
-
-struct fin_exchange {
-	struct fin_loop *loop;
-	/* NULL once the exchange is retired. If the handler still has it then, it has failed. */
-	struct peer *peer;
-	bool with_handler;
-	enum request_state request;
-	enum response_state response;
-	int error;
-	uint64_t started_ns;
-
-	fin_cb on_writable;
-	fin_result_cb on_failed;
-	void *ctx;
-
-	struct parser parser;
-	fin_read_cb reader; /* It is reset to NULL once it has been told of the body's end. */
-	void *reader_ctx;
-	bool was_read;
-	bool paused;
-	uint64_t received;
-	uint64_t body_lag_ns; /* How far the client has fallen behind min_body_rate. */
-	uint64_t discarded;
-	fin_contents_cb contents_cb;
-	void *contents_ctx;
-	struct buffer contents;
-	fin_op pump; /* The fin_exchange_pump() in progress, which holds the exchange; or 0. */
-	bool asks_upgrade; /* What follows the request may be another protocol. */
-	struct upgrade upgrade;
-
-	int status;
-	bool bodiless;
-	bool until_close; /* Closing the connection marks the end of the body. */
-	uint64_t body_bytes;
-	int file;
-	char *file_block; /* The response's head, with room after it for a small file. */
-	size_t file_block_len;
-	char address[INET6_ADDRSTRLEN];
-};
-
-static inline bool peer_is_over(const struct peer *peer)
+static inline bool connection_is_over(const struct connection *connection)
 {
-	return peer->ended || fin_is_closing(peer->output.stream);
+	return connection->has_ended || fin_is_closing(connection->output.stream);
+}
+
+/* Whether it has stopped reading, since it has input that cannot be parsed yet. */
+static inline bool connection_holds_input(const struct connection *connection)
+{
+	return connection->http1.input.block;
 }
 
 static inline bool exchange_is_reading(const struct fin_exchange *exchange)
 {
-	return exchange->reader && !exchange->paused;
+	return exchange->is_flowing && !exchange->is_paused;
 }
 
 /* server.c */
 void server_check_stopped(struct server *server);
+const char *server_date(struct server *server);
+bool server_adds_header(const struct field *header, const struct response *response);
 
 /* sockets.c */
-int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
-		enum fin_drain_mode mode);
+int sockets_add(struct server *server, struct fin_addr *addr, int fd, enum fin_drain_mode mode,
+		struct fin_tls *tls);
 void sockets_set_referenced(void *data, bool referenced);
 void sockets_resume(struct server *server);
 void sockets_drain(struct server *server);
 void sockets_close(struct server *server);
 
-/* admission.c */
-int admission_init(struct server *server);
-void admission_stop(struct server *server);
-void admission_add(struct peer *peer);
-void admission_remove(struct peer *peer);
-void admission_free_place(struct server *server);
-void admission_note_wait(struct peer *peer);
-void admission_free_descriptor(struct server *server);
+/* connection.c */
+void connection_accept(struct server *server, struct fin_stream *stream, int error,
+		       struct fin_tls *tls);
+void connection_start(struct connection *connection);
+void connection_cut(struct connection *connection, int error);
+void connection_end(struct connection *connection);
+bool connection_is_still_receiving(const struct connection *connection);
+void connection_free(struct connection *connection);
 
-/* capacity.c */
-uint64_t memory_limit(void);
+/* http1.c */
+int http1_start(struct connection *connection);
+enum wait http1_wait(const struct connection *connection);
+void http1_update(struct fin_exchange *exchange);
+void http1_free(struct connection *connection);
 
-/* peer.c */
-void peer_start(struct peer *peer);
-void peer_accept(void *server, struct fin_stream *stream, int error);
-void peer_advance(struct peer *peer);
-void peer_advance_soon(struct peer *peer);
-void peer_cut(struct peer *peer, int error);
-bool peer_is_still_receiving(const struct peer *peer);
-void peer_end(struct peer *peer);
-void peer_free(struct peer *peer);
-
-/* timeout.c */
-void timeout_update(struct peer *peer);
-void timeout_end_body_wait(struct peer *peer, size_t received);
-void timeout_expired(void *peer);
-void timeout_shorten_for_stop(struct peer *peer);
+/* http1_response.c */
+extern const struct framing http1_framing;
 
 /* exchange.c */
-struct fin_exchange *exchange_new(struct peer *peer);
-void exchange_free_if_unheld(struct fin_exchange *exchange);
-bool exchange_step(struct fin_exchange *exchange);
+struct fin_exchange *exchange_new(struct connection *connection, const struct framing *framing);
+void exchange_put(struct fin_exchange *exchange);
+void exchange_take_head(struct fin_exchange *exchange);
+void exchange_fail(struct fin_exchange *exchange, int error);
 void exchange_refuse(struct fin_exchange *exchange, int status, int error);
-void exchange_close_file(struct fin_exchange *exchange, int fd);
+void exchange_drained(struct fin_exchange *exchange);
 void exchange_retire(struct fin_exchange *exchange);
 void exchange_release(struct fin_exchange *exchange);
 
+/* request_body.c */
+extern const struct source_ops request_body_ops;
+void request_body_take(struct fin_exchange *exchange, const char *data, size_t len);
+int request_body_join(struct fin_exchange *exchange, struct relay *relay, struct sink *sink,
+		      void (*done)(struct relay *relay, int error));
+void request_body_uncount(const struct fin_exchange *exchange);
+
 /* response.c */
+extern const struct sink_ops response_body_ops;
+int response_import(struct fin_exchange *exchange, const struct fin_http_response *theirs,
+		    struct response *response, struct field_array *array, const void **body);
+int response_begin(struct fin_exchange *exchange, const struct response *response, bool defers);
+int response_send_text(struct fin_exchange *exchange, int status, const char *text);
 void response_give_up(struct fin_exchange *exchange, int status);
-void response_switch(struct fin_exchange *exchange, char *block, const char *protocol,
-		     const struct fin_http_header *headers);
+void response_fail(struct fin_exchange *exchange, int error);
+int response_conclude(struct fin_exchange *exchange, int err);
 
 /* upgrade.c */
 int upgrade_init(struct server *server, const char *list);
-void upgrade_stop(struct server *server);
-bool upgrade_is_asked(const struct server *server, const struct fin_http_head *head);
-bool upgrade_is_ready(const struct peer *peer);
-void upgrade_hand_over(struct peer *peer);
+void upgrade_stop(struct server *server, bool is_closing);
+bool upgrade_is_asked(const struct server *server, const struct message *request);
+void upgrade_hand_over(struct connection *connection);
 void upgrade_give_up_place(struct fin_exchange *exchange);
 
-/* status.c */
-const char *status_reason(int status);
+/* timeout.c */
+void timeout_update(struct connection *connection);
+void timeout_note_input(struct connection *connection, size_t received);
+void timeout_end_body_wait(struct connection *connection, size_t received);
+void timeout_expired(void *connection);
+void timeout_schedule(struct connection *connection);
+
+/* progress.c */
+uint64_t client_clock(struct server *server);
+void progress_sample(struct connection *connection, uint64_t now_ns);
+uint64_t progress_stalls_at(const struct connection *connection, enum demand demand);
+bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns);
+
+/* overload.c */
+int overload_init(struct server *server);
+void overload_stop(struct server *server);
+void overload_free(struct server *server);
+int overload_add(struct connection *connection);
+void overload_watch(struct connection *connection);
+void overload_remove(struct connection *connection);
+bool overload_has_long_lived_place(const struct connection *connection);
+void overload_keep_place(struct connection *connection);
+void overload_free_place(struct server *server);
+void overload_free_descriptor(struct server *server);
 
 #endif

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "http/server/server.h"
+#include "tls/tls.h"
 
 struct server_socket {
 	struct list link;
 	struct server *server;
 	struct fin_listener *listener;
+	struct fin_tls *tls; /* It is NULL for plain HTTP. */
 };
 
 /* At the limit each socket has one connection that waits, so a busy one cannot starve the rest. */
@@ -15,8 +17,8 @@ static void accepted(void *ctx, struct fin_stream *stream, int error)
 {
 	struct server_socket *socket = ctx;
 
-	peer_accept(socket->server, stream, error);
-	if (socket->server->admission.nr_waiting)
+	connection_accept(socket->server, stream, error, socket->tls);
+	if (socket->server->overload.nr_waiting)
 		fin_listener_pause(socket->listener);
 }
 
@@ -26,23 +28,29 @@ static void closed(void *ctx)
 	struct server *server = socket->server;
 
 	list_remove(&socket->link);
+	fin_tls_free(socket->tls);
 	free(socket);
 	server_check_stopped(server);
 	fin_handle_put(server->handle);
 }
 
-/* Listen on @addr, or on @fd if @addr is NULL. */
-int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
-		enum fin_drain_mode mode)
+/* Listen on @addr, which receives its port; or on @fd if @addr is NULL. */
+int sockets_add(struct server *server, struct fin_addr *addr, int fd, enum fin_drain_mode mode,
+		struct fin_tls *tls)
 {
-	struct server_socket *socket = malloc(sizeof(*socket));
+	struct server_socket *socket;
 	int err;
 
+	if (server->stop || fin_is_closing(server->handle))
+		return -FIN_ECLOSED;
+	if (tls && !(tls->flags & FIN_TLS_SERVER))
+		return -EINVAL;
+	socket = malloc(sizeof(*socket));
 	if (!socket)
 		return -ENOMEM;
 	if (addr)
-		err = fin_listen(server->loop, &socket->listener, addr, server->opts.listen,
-				 accepted, socket);
+		err = fin_listen(server->loop, &socket->listener, addr, &server->listen, accepted,
+				 socket);
 	else
 		err = fin_listener_adopt(server->loop, &socket->listener, fd, accepted, socket);
 	if (err) {
@@ -51,7 +59,10 @@ int sockets_add(struct server *server, const struct fin_addr *addr, int fd,
 	}
 	if (list_empty(&server->sockets))
 		fin_listener_addr(socket->listener, &server->addr);
+	if (addr)
+		fin_listener_addr(socket->listener, addr);
 	socket->server = server;
+	socket->tls = tls_hold(tls);
 	list_append(&server->sockets, &socket->link);
 	fin_listener_set_drain_mode(socket->listener, mode);
 	if (server->unreferenced)

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* The server's timeouts. Each connection has one timer, for whatever the server is waiting for. */
+/*
+ * The timeouts for what a client has to send. Each connection has one timer, which is moved only when it
+ * has to fire sooner. When it fires, it finds out whether anything is due.
+ */
 #include <poll.h>
 
 #include "http/server/server.h"
@@ -11,23 +14,9 @@
 #define STOP_IDLE_NS  FIN_SEC(1)
 #define STOP_FIRST_NS FIN_SEC(5)
 
-static enum wait current_wait(const struct peer *peer)
+static uint64_t after(uint64_t time_ns, uint64_t span_ns)
 {
-	const struct fin_exchange *exchange = peer->exchange;
-
-	if (!exchange)
-		return peer->requests ? WAIT_IDLE : WAIT_FIRST_BYTE;
-	if (exchange->error)
-		return WAIT_NOTHING;
-	if (exchange->request == REQUEST_HEAD)
-		return WAIT_HEAD;
-	if (peer->input.len)
-		return exchange->on_failed ? WAIT_HANGUP : WAIT_NOTHING;
-	if (exchange->request == REQUEST_COMPLETE)
-		return WAIT_NOTHING;
-	return exchange_is_reading(exchange) || (!exchange->with_handler && !peer->last) ?
-		       WAIT_BODY :
-		       WAIT_NOTHING;
+	return span_ns > FIN_NEVER - time_ns ? FIN_NEVER : time_ns + span_ns;
 }
 
 /* What is left of @timeout_ns when @used_ns have passed. */
@@ -38,55 +27,72 @@ static uint64_t remaining(uint64_t timeout_ns, uint64_t used_ns)
 	return used_ns < timeout_ns ? timeout_ns - used_ns : 0;
 }
 
-static uint64_t timeout_of(const struct peer *peer)
+static uint64_t usual_deadline(const struct connection *connection)
 {
-	const struct fin_http_server_opts *opts = &peer->server->opts;
+	const struct fin_http_server_opts *opts = &connection->server->opts;
+	const struct timeout *timeout = &connection->timeout;
 
-	switch (peer->wait) {
+	switch (timeout->wait) {
+	case WAIT_NOTHING:
+		return FIN_NEVER;
 	case WAIT_IDLE:
-		return opts->idle_timeout_ns;
-	case WAIT_FIRST_BYTE:
-		return opts->head_timeout_ns;
-	case WAIT_HEAD:
-		/* A connection's first head is timed from the connection's start. */
-		return remaining(opts->head_timeout_ns,
-				 peer->requests > 1 ? 0 : peer->wait_began_ns - peer->started_ns);
+		return after(timeout->began_ns, opts->idle_timeout_ns);
 	case WAIT_BODY:
-		return remaining(opts->body_timeout_ns, peer->exchange->body_lag_ns);
+		return after(timeout->began_ns,
+			     remaining(opts->body_timeout_ns, timeout->body_lag_ns));
+	case WAIT_HANGUP:
+		return timeout->began_ns + HANGUP_CHECK_NS;
 	default:
-		return HANGUP_CHECK_NS;
+		/* A connection's first head is timed from the connection's start. */
+		return after(connection->requests > 1 ? timeout->began_ns : connection->started_ns,
+			     opts->head_timeout_ns);
 	}
 }
 
-/* The server is stopping, so a connection with no request has less time to begin one. */
-void timeout_shorten_for_stop(struct peer *peer)
+static uint64_t stop_deadline(const struct connection *connection)
 {
-	uint64_t grace_ns = peer->wait == WAIT_IDLE ? STOP_IDLE_NS : STOP_FIRST_NS;
+	const struct timeout *timeout = &connection->timeout;
+	uint64_t from_ns = connection->server->stop_ns;
 
-	if ((peer->wait == WAIT_IDLE || peer->wait == WAIT_FIRST_BYTE) && !peer_is_over(peer) &&
-	    fin_timer_due(peer->timer) > fin_now() + grace_ns)
-		fin_timer_start(peer->timer, grace_ns, 0);
+	if (timeout->wait != WAIT_IDLE && timeout->wait != WAIT_FIRST_BYTE)
+		return FIN_NEVER;
+	if (timeout->began_ns > from_ns)
+		from_ns = timeout->began_ns;
+	return from_ns + (timeout->wait == WAIT_IDLE ? STOP_IDLE_NS : STOP_FIRST_NS);
 }
 
-/*
- * Restart the timer if the connection now waits for something else. When a wait ends, the timer is
- * left running, and timeout_expired() ignores it.
- */
-void timeout_update(struct peer *peer)
+static uint64_t deadline_of(const struct connection *connection)
 {
-	enum wait wait = current_wait(peer);
+	uint64_t deadline_ns = usual_deadline(connection);
 
-	if (wait == peer->wait)
+	return connection->server->stop ? min_size(deadline_ns, stop_deadline(connection)) :
+					  deadline_ns;
+}
+
+/* Call this when the connection's deadline may have come closer. */
+void timeout_schedule(struct connection *connection)
+{
+	uint64_t due_ns = after(connection->server->overload.stalled_ns, deadline_of(connection));
+	struct fin_timer *timer = connection->timeout.timer;
+
+	if (due_ns != FIN_NEVER && !connection_is_over(connection) && due_ns < fin_timer_due(timer))
+		fin_timer_start(timer, remaining(due_ns, fin_now()), 0);
+}
+
+/* Call this when the connection may be waiting for something else. */
+void timeout_update(struct connection *connection)
+{
+	struct timeout *timeout = &connection->timeout;
+	enum wait wait = http1_wait(connection);
+
+	if (wait == timeout->wait)
 		return;
-	peer->wait = wait;
-	peer->overdue = false;
-	admission_note_wait(peer);
+	timeout->wait = wait;
+	timeout->state = ON_TIME;
 	if (wait == WAIT_NOTHING)
 		return;
-	peer->wait_began_ns = fin_now();
-	fin_timer_start(peer->timer, timeout_of(peer), 0);
-	if (peer->server->stop)
-		timeout_shorten_for_stop(peer);
+	timeout->began_ns = client_clock(connection->server);
+	timeout_schedule(connection);
 }
 
 /*
@@ -94,55 +100,62 @@ void timeout_update(struct peer *peer)
  * to the client's lag, and each byte subtracts the time that it may take at the minimum rate. The
  * lag never goes below zero, so a client that starts fast cannot stall later.
  */
-void timeout_end_body_wait(struct peer *peer, size_t received)
+void timeout_end_body_wait(struct connection *connection, size_t received)
 {
-	uint64_t rate = peer->server->opts.min_body_rate, *lag_ns;
+	uint64_t rate = connection->server->opts.min_body_rate;
+	struct timeout *timeout = &connection->timeout;
 
-	if (peer->wait != WAIT_BODY)
+	if (timeout->wait != WAIT_BODY)
 		return;
-	peer->wait = WAIT_NOTHING;
-	lag_ns = &peer->exchange->body_lag_ns;
+	timeout->wait = WAIT_NOTHING;
 	if (rate != FIN_NEVER)
-		*lag_ns = remaining(*lag_ns + (fin_now() - peer->wait_began_ns),
-				    FIN_SEC(received) / rate);
+		timeout->body_lag_ns = remaining(
+			timeout->body_lag_ns + client_clock(connection->server) - timeout->began_ns,
+			FIN_SEC(received) / rate);
 }
 
-static void check_for_hangup(struct peer *peer)
+void timeout_note_input(struct connection *connection, size_t received)
 {
-	struct pollfd socket = { .fd = fin_stream_fd(peer->output.stream), .events = POLLRDHUP };
+	if (connection->timeout.state == OVERDUE)
+		connection->timeout.state = HAD_LAST_CHANCE;
+	timeout_end_body_wait(connection, received);
+}
 
-	if (peer->exchange->on_failed && poll(&socket, 1, 0) > 0)
-		peer_cut(peer, -FIN_EHANGUP);
+static void check_for_hangup(struct connection *connection)
+{
+	struct pollfd socket = { .fd = fin_stream_fd(connection->output.stream),
+				 .events = POLLRDHUP };
+
+	if (connection->exchange->on_failed && poll(&socket, 1, 0) > 0)
+		connection_cut(connection, -FIN_EHANGUP);
 	else
-		fin_timer_start(peer->timer, HANGUP_CHECK_NS, 0);
-}
-
-/* A client cannot send its next request before it has all of the last response. */
-static bool is_stopping_too_soon(const struct peer *peer)
-{
-	return peer->server->stop && peer_is_still_receiving(peer) &&
-	       fin_now() - peer->wait_began_ns < peer->server->opts.idle_timeout_ns;
+		fin_timer_start(connection->timeout.timer, HANGUP_CHECK_NS, 0);
 }
 
 void timeout_expired(void *ctx)
 {
-	struct peer *peer = ctx;
+	struct connection *connection = ctx;
+	struct timeout *timeout = &connection->timeout;
+	uint64_t now_ns = client_clock(connection->server);
 
-	if (peer_is_over(peer) || peer->wait == WAIT_NOTHING)
+	if (connection_is_over(connection))
 		return;
-	if (peer->wait == WAIT_HANGUP) {
-		check_for_hangup(peer);
-	} else if (!peer->overdue) {
-		/* Timers run before the poll, so a slow loop may have input waiting. */
-		peer->overdue = true;
-		fin_timer_start(peer->timer, FINAL_POLL_NS, 0);
-	} else if (peer->exchange) {
-		exchange_refuse(peer->exchange, 408, -ETIME);
-		peer_advance(peer);
-	} else if (is_stopping_too_soon(peer)) {
-		peer->overdue = false;
-		fin_timer_start(peer->timer, STOP_IDLE_NS, 0);
+	if (now_ns < deadline_of(connection)) {
+		timeout_schedule(connection);
+	} else if (timeout->wait == WAIT_HANGUP) {
+		check_for_hangup(connection);
+	} else if (timeout->state != HAD_LAST_CHANCE &&
+		   fin_stream_has_input(connection->output.stream)) {
+		/* Timers run before the poll, and a busy loop may take several to get to this input. */
+		timeout->state = OVERDUE;
+		fin_timer_start(timeout->timer, FINAL_POLL_NS, 0);
+	} else if (connection->exchange) {
+		exchange_refuse(connection->exchange, 408, -ETIME);
+	} else if (now_ns < usual_deadline(connection) &&
+		   connection_is_still_receiving(connection)) {
+		/* A client cannot send its next request before it has all of the last response. */
+		fin_timer_start(timeout->timer, STOP_IDLE_NS, 0);
 	} else {
-		peer_end(peer);
+		connection_end(connection);
 	}
 }

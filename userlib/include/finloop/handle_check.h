@@ -13,7 +13,7 @@
 #define FINLOOP_NOT_HANDLES(X) \
 	X(fin_loop, *) X(fin_group, *) X(fin_route, *) X(fin_filter, *) X(fin_metrics, *) \
 	X(fin_watchset, *) X(fin_watch, *) X(fin_tls, *) X(fin_exchange, *) X(fin_addr, *) \
-	X(fin_http_login, *) X(fin_monitor, **) \
+	X(fin_http_login, *) X(fin_http_private_files, *) X(fin_http_router, **) X(fin_monitor, **) \
 	X(fin_loop, **) X(fin_timer, **) X(fin_hook, **) X(fin_signal, **) X(fin_log, **) \
 	X(fin_stream, **) X(fin_listener, **) X(fin_udp, **) X(fin_pool, **) \
 	X(fin_process, **) \

@@ -25,7 +25,8 @@ extern "C" {
  * A list given to the library is refused with -FIN_EHEADER if a name is not a token, or a value has
  * a CR, an LF or another control character but a tab; and if it has Content-Length or
  * Transfer-Encoding, which the library writes. It writes Connection and Keep-Alive too, and takes
- * only "Connection: close" from the list.
+ * only "Connection: close" from the list. A list of trailers is also refused if it has a header that
+ * directs the handling of a message, such as Host, Content-Type or Set-Cookie.
  */
 struct fin_http_header {
 	const char *name;
@@ -43,7 +44,7 @@ struct fin_http_header {
  * @reason: of a response
  * @status: of a response
  * @minor_version: 0 for HTTP/1.0, 1 for HTTP/1.1
- * @headers: in their order, without the spaces around values. Trailers are not kept.
+ * @headers: in their order, without the spaces around values. Trailers are not among them.
  * @nr_headers: how many
  * @length: its Content-Length; without one, FIN_HTTP_UNKNOWN, or 0 for a request with no body
  */
@@ -186,6 +187,17 @@ int fin_url_decode_path(const char *target, char *path, size_t size);
  * Return: the byte, from 0 to 255; or -FIN_EURL for a stray "%", and at the text's end.
  */
 int fin_url_decode_byte(const char **at);
+
+/**
+ * fin_url_query() - Find a parameter in a query string, and decode it as a form's.
+ * @target: a request's target, or any URL without a fragment
+ * @name: the parameter's name, not encoded. The first with that name counts.
+ * @value: receives as much of the value as fits, and a NUL. A parameter without "=" has "".
+ * @size: the size of @value, which may be 0
+ *
+ * Return: the length of the whole value; -ENOENT; or -FIN_EURL if it has an encoded NUL.
+ */
+ssize_t fin_url_query(const char *target, const char *name, char *value, size_t size);
 
 #ifdef __cplusplus
 }

@@ -132,6 +132,7 @@ enum fin_http_fate {
  *	FIN_HTTP_POSSIBLY_PROCESSED. See fin_pool_check_unread().
  * @stream: after a 101, the connection, which is now the caller's to close; otherwise NULL. It has
  *	left the pool and has no timeouts. Its first read gives what followed the head.
+ * @trailers: those of the response, as a list that may be empty
  */
 struct fin_http_result {
 	int error;
@@ -144,6 +145,7 @@ struct fin_http_result {
 	size_t body_len;
 	bool unread;
 	struct fin_stream *stream;
+	const struct fin_http_header *trailers;
 };
 
 /**
@@ -276,6 +278,17 @@ int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, 
  * Return: as fin_http_write().
  */
 int fin_http_end(struct fin_http_client *client, fin_op op);
+
+/**
+ * fin_http_end_with() - As fin_http_end(), with trailers.
+ * @client: the client
+ * @op: the request
+ * @trailers: a list, or NULL. They are sent only if the body's length is FIN_HTTP_UNKNOWN.
+ *
+ * Return: as fin_http_end(); or -FIN_EHEADER or -ENOMEM, and then the body is still open.
+ */
+int fin_http_end_with(struct fin_http_client *client, fin_op op,
+		      const struct fin_http_header *trailers);
 
 /**
  * fin_http_pause() - Stop calling on_body, from this moment. TCP then holds the server back.

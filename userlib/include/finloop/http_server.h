@@ -16,7 +16,7 @@ struct fin_http_server;
 
 /*
  * A request and its response. It is the handler's until exactly one of fin_exchange_reply(),
- * _respond(), _respond_file(), _end() or _abort(), even if the client leaves or the server closes;
+ * _respond(), _respond_file(), _end(), _end_with() or _abort(), even if the client leaves or the server closes;
  * after that call none of its callbacks come. End it before fin_loop_close() returns.
  */
 struct fin_exchange;
@@ -47,8 +47,8 @@ struct fin_http_summary {
  * @on_error: gets the error of a failed TLS handshake, with the client's address; or with NULL why
  *	no connection can be accepted for now. May be NULL.
  * @ctx: the first argument of those three
- * @listen: for fin_listen(), or NULL
- * @tls: a server's settings, or NULL for plain HTTP
+ * @listen: for fin_listen(), or NULL; copied
+ * @tls: a server's settings, or NULL for plain HTTP. A socket that is added later can have others.
  * @idle_timeout_ns: between requests; announced in whole seconds, if it is at least one (60 s)
  * @head_timeout_ns: for a whole head, and on a new connection the handshake too; then 408 (10 s)
  * @body_timeout_ns: how far a body that is being read may fall behind @min_body_rate, and so the
@@ -65,10 +65,13 @@ struct fin_http_summary {
  * @upgrades: the protocols that fin_exchange_upgrade() may switch to, such as "websocket", with
  *	commas between them; copied. If a request names one and gets no 101, its connection ends
  *	after the response, and what followed the request is discarded (none)
+ * @headers: a list that is added to every final response; copied. A response's own header of the same
+ *	name wins, and a failure gets none that would let it be cached. Connection, Keep-Alive, Date
+ *	and Upgrade are refused (none)
  *
- * At the limit, new connections wait in the backlog. Connections that have been idle for 250 ms
- * are closed to make room, then those whose head has taken 1 s, then those that have stalled for
- * 2 s; and responses say "Connection: close".
+ * At the limit, new connections wait in the backlog, and the client that has been stalled for longest
+ * gives way. Long-lived exchanges can keep seven eighths of the connections. Responses then say
+ * "Connection: close". Time in which the process is stalled counts against no client.
  *
  * A 401 or 407 that carries a token of NTLM or Negotiate needs its connection for the next step. Up
  * to three such responses keep it open at the limit, and after a request for an upgrade that nothing
@@ -95,6 +98,7 @@ struct fin_http_server_opts {
 	uint64_t min_body_rate;
 	uint64_t max_connections;
 	const char *upgrades;
+	const struct fin_http_header *headers;
 };
 
 /**
@@ -141,7 +145,7 @@ int fin_http_server_adopt(struct fin_loop *loop, struct fin_http_server **server
  * @server: receives the server
  * @opts: options
  *
- * Return: 0, -EINVAL, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
+ * Return: 0, -EINVAL, -FIN_EHEADER, -ENOMEM, -FIN_ECLOSED or -FIN_EFORKED.
  */
 int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **server,
 			const struct fin_http_server_opts *opts);
@@ -155,6 +159,29 @@ int fin_http_server_new(struct fin_loop *loop, struct fin_http_server **server,
  * Return: 0, -FIN_ECLOSED if the server is stopping, or an error of fin_listener_adopt().
  */
 int fin_http_server_add_socket(struct fin_http_server *server, int fd, enum fin_drain_mode mode);
+
+/**
+ * fin_http_server_add_socket_with() - As fin_http_server_add_socket(), with TLS settings of its own.
+ * @server: the server
+ * @fd: the socket
+ * @mode: as for fin_http_server_add_socket()
+ * @tls: a server's settings, or NULL for plain HTTP
+ *
+ * Return: as fin_http_server_add_socket(), or -EINVAL.
+ */
+int fin_http_server_add_socket_with(struct fin_http_server *server, int fd,
+				    enum fin_drain_mode mode, struct fin_tls *tls);
+
+/**
+ * fin_http_server_listen() - Serve one more address, with TLS settings of its own.
+ * @server: the server, whose listen options apply
+ * @addr: where. If its port is 0, it receives the one that the socket got.
+ * @tls: a server's settings, or NULL for plain HTTP
+ *
+ * Return: 0, -EINVAL, -FIN_ECLOSED if the server is stopping, or an error of fin_listen().
+ */
+int fin_http_server_listen(struct fin_http_server *server, struct fin_addr *addr,
+			   struct fin_tls *tls);
 
 /**
  * fin_http_server_addr() - Get the address of a server's first socket, with the port that it got.
@@ -172,6 +199,8 @@ void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr 
  *
  * Connections in the backlog are accepted first. Every response from now on says
  * "Connection: close". A connection has 1 s to begin its next request, or 5 s to begin its first.
+ * An event stream is ended after 1 s, and any other response of unknown length is cut once it has been
+ * silent for 5 s. Their handlers get -FIN_ECLOSED, and the drain succeeds.
  *
  * Return: the operation, or -FIN_ECLOSED if the server is stopping or closing already.
  */
@@ -257,6 +286,16 @@ int fin_exchange_write(struct fin_exchange *exchange, const void *data, size_t l
 void fin_exchange_end(struct fin_exchange *exchange);
 
 /**
+ * fin_exchange_end_with() - As fin_exchange_end(), with trailers.
+ * @exchange: the exchange
+ * @trailers: a list, or NULL. They are sent only if the body's length is FIN_HTTP_UNKNOWN, and not to
+ *	an HTTP/1.0 client.
+ *
+ * Return: 0; or an error such as -FIN_EHEADER, and then this was fin_exchange_abort().
+ */
+int fin_exchange_end_with(struct fin_exchange *exchange, const struct fin_http_header *trailers);
+
+/**
  * fin_exchange_abort() - End an exchange so that the client sees that it failed.
  * @exchange: the exchange. If no response was begun, the client gets a 500.
  */
@@ -296,8 +335,9 @@ bool fin_exchange_can_upgrade(const struct fin_exchange *exchange, const char *p
  * against max_connections, and the head stays valid. The summary comes just before @cb. From then on
  * neither closing the server nor draining it touches the stream or waits for it.
  *
- * Return: the operation; -EINVAL unless fin_exchange_can_upgrade(), -FIN_EHEADER or -ENOMEM, and
- * then nothing is sent; or the error with which the exchange had failed.
+ * Return: the operation; -EINVAL unless fin_exchange_can_upgrade(), -EBUSY if long-lived exchanges
+ * have their share of max_connections, -FIN_EHEADER or -ENOMEM, and then nothing is sent;
+ * or the error with which the exchange had failed.
  */
 fin_op fin_exchange_upgrade(struct fin_exchange *exchange, const char *protocol,
 			    const struct fin_http_header *headers, fin_stream_cb cb, void *ctx);
@@ -379,6 +419,64 @@ void fin_exchange_resume(struct fin_exchange *exchange);
  * Return: its IP address without the port, or "unix"; valid as long as the exchange.
  */
 const char *fin_exchange_peer(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_is_secure() - Tell whether a request came over TLS.
+ * @exchange: the exchange
+ *
+ * Return: true if so.
+ */
+bool fin_exchange_is_secure(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_arrival() - Get the time at which the server saw a request's first byte.
+ * @exchange: the exchange
+ *
+ * Return: a time to compare with fin_now(), as for fin_op_deadline_at().
+ */
+uint64_t fin_exchange_arrival(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_trailers() - Get a request's trailers, once its whole body has been read.
+ * @exchange: the exchange
+ *
+ * Return: a list, which may be empty, and is valid as long as the exchange.
+ */
+const struct fin_http_header *fin_exchange_trailers(const struct fin_exchange *exchange);
+
+/**
+ * fin_exchange_query() - Get a parameter of a request's query string, as fin_url_query() does.
+ * @exchange: the exchange
+ * @name: its name
+ * @value: receives the decoded value, valid as long as the exchange; or NULL on failure
+ *
+ * Return: 0, -ENOENT, -FIN_EURL or -ENOMEM.
+ */
+int fin_exchange_query(struct fin_exchange *exchange, const char *name, const char **value);
+
+/**
+ * fin_exchange_alloc() - Take memory that lasts until the handler ends the exchange.
+ * @exchange: the exchange
+ * @size: how many bytes
+ *
+ * Return: the memory, zeroed, or NULL.
+ */
+void *fin_exchange_alloc(struct fin_exchange *exchange, size_t size);
+
+/**
+ * fin_exchange_set_data() - Attach a pointer of the handler's to an exchange.
+ * @exchange: the exchange
+ * @data: the pointer. The library's own handlers leave it alone.
+ */
+void fin_exchange_set_data(struct fin_exchange *exchange, void *data);
+
+/**
+ * fin_exchange_data() - Get what fin_exchange_set_data() attached.
+ * @exchange: the exchange
+ *
+ * Return: the pointer, or NULL.
+ */
+void *fin_exchange_data(const struct fin_exchange *exchange);
 
 /**
  * fin_exchange_stream() - Get an exchange's connection, for its addresses or fin_tls_openssl().

@@ -351,6 +351,39 @@ void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns);
 int fin_pool_take_reserved(struct fin_stream *stream);
 
 /**
+ * fin_pool_exempt() - Stop counting a lease against the limits, as one for an endless stream.
+ * @stream: from fin_pool_acquire(). The lease goes on, and the connection is closed when it ends.
+ */
+void fin_pool_exempt(struct fin_stream *stream);
+
+/**
+ * fin_route_begin_long() - Ask for one of the places for leases that may last for long.
+ * @route: the route. Hold it until fin_route_end_long().
+ * @waits: whether the caller, if refused, asks again within half a second until it succeeds
+ *
+ * Such places are seven eighths of the route's limit and of the pool's, in all the pools of a share.
+ * A caller that has one before it acquires leaves the rest to short leases.
+ *
+ * Return: 0, or -EAGAIN if there is none.
+ */
+int fin_route_begin_long(struct fin_route *route, bool waits);
+
+/**
+ * fin_route_end_long() - Give back what one fin_route_begin_long() has given.
+ * @route: the route
+ */
+void fin_route_end_long(struct fin_route *route);
+
+/**
+ * fin_route_wanted_since() - Tell whether anyone waits who would be served if one of its leases ended.
+ * @route: the route. The acquire that waits may be another route's, or another pool's in its share.
+ * @is_long: whether that lease has a place from fin_route_begin_long(), which others may wait for too
+ *
+ * Return: when the wait began, to compare with fin_now(); or FIN_NEVER if nobody waits.
+ */
+uint64_t fin_route_wanted_since(const struct fin_route *route, bool is_long);
+
+/**
  * fin_pool_discard() - End a lease, and close the connection. fin_close() does the same.
  * @stream: from fin_pool_acquire()
  */

@@ -71,6 +71,17 @@ void fin_stream_pause(struct fin_stream *stream);
 void fin_stream_resume(struct fin_stream *stream);
 
 /**
+ * fin_stream_has_input() - Tell whether bytes, an end or an error have arrived and not been passed on.
+ * @stream: the stream
+ *
+ * Timers run before the loop polls, so ask this before blaming a peer for a timeout. It makes a system
+ * call.
+ *
+ * Return: true if the stream or the kernel holds any.
+ */
+bool fin_stream_has_input(const struct fin_stream *stream);
+
+/**
  * fin_stream_read_into() - Read once, into the caller's buffer. No more leaves the socket.
  * @stream: the stream. With a filter, that may read ahead.
  * @buf: where to, lent until the callback
@@ -197,11 +208,10 @@ size_t fin_stream_queued(const struct fin_stream *stream);
  * A writer can queue this much for one large send. Unless the kernel is short of memory, a peer
  * that stops reading then leaves none of it in the process. To bound what is left even then, only 16
  * of a loop's streams are told of room at a time. A stream gives up its place when its output has
- * next been sent, or when it closes. The call makes two system calls.
+ * next been sent, or when it closes. The call makes up to three system calls.
  *
  * Return: a low estimate, from which what is queued has not been subtracted. It is 0 for less than
- * 64 KiB, if no place is free, if the stream is not a socket, or if the socket or the system sets
- * TCP_NOTSENT_LOWAT.
+ * 64 KiB, if no place is free, or if the stream is not a socket.
  */
 size_t fin_stream_room(struct fin_stream *stream);
 

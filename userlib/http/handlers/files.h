@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The internals of the handler for files.
+ *
+ *   files.c           which file answers a request
+ *   file_response.c   the response, and the check that its file has not changed
+ *   open_file.c       opening a file beneath the root, once for all that want it
+ *   root.c            following a deploy
+ *   private_files.c   what is never served
+ */
+#ifndef HTTP_HANDLERS_FILES_H
+#define HTTP_HANDLERS_FILES_H
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "http/handlers/path.h"
+#include "http/handlers/router.h"
+
+#define JOINABLE 64
+
+/* Something that waits for the root, or for a file. */
+struct file_waiter {
+	struct file_waiter *next;
+	void (*wake)(struct file_waiter *waiter);
+};
+
+struct root {
+	char *path;
+	int fd; /* The descriptor, or the error from opening the directory. */
+	struct statx status;
+	uint64_t generation; /* It changes whenever the path is found to lead elsewhere. */
+	uint64_t expires_ns;
+	bool is_looking;
+	int opening;		     /* The descriptor that is about to replace fd. */
+	struct file_waiter *waiting; /* These wait for the look that is in flight, */
+	struct file_waiter *later;   /* and these for the next. */
+};
+
+/* One route to a directory. */
+struct files {
+	struct router *router;
+	struct fin_loop *loop;
+	char *name; /* The root as it was given, for messages. */
+	uint64_t name_hash;
+	char *fallback;
+	bool serves_hidden;
+	struct root root;
+	/* The opens that have begun since the loop last polled, by a hash of their paths. */
+	struct open_file *joinable[JOINABLE];
+	struct fin_hook *before_poll; /* It is NULL once the router has closed. */
+
+	struct fin_http_private_files *private_files;
+	uint64_t private_due_ns; /* When its paths have to be looked up again. */
+	time_t private_time;	 /* When they last were. */
+
+	time_t date_time; /* The files of a site tend to share their time, and formatting it is not cheap. */
+	char date[FIN_HTTP_DATE_MAX];
+};
+
+/* The outcome of opening one path. All that asked for it in one iteration share it. */
+struct open_file {
+	struct files *files; /* It may be gone once the last of the exchanges has been ended. */
+	struct fin_loop *loop;
+	struct file_waiter *waiters;
+	unsigned int refs;
+	int error;
+	uint64_t generation;	  /* That of the root beneath which it was opened. */
+	struct timespec began_at; /* By the clock that gives files their times. */
+	struct statx status;
+	char *contents; /* Those of a small file, or NULL. */
+	int fd;		/* That of a large one, or -1. */
+	char path[];
+};
+
+enum coding {
+	CODING_NONE,
+	CODING_BROTLI,
+	CODING_ZSTD,
+	CODING_GZIP,
+	NR_CODINGS,
+};
+
+struct coding_names {
+	const char *name;
+	const char *suffix;
+};
+
+struct media {
+	char extension[12];
+	bool is_compressed; /* Nobody keeps a smaller copy beside such a file. */
+	const char *type;
+};
+
+/* What the response says of the file that is sent, which may be a compressed copy or the fallback. */
+struct representation {
+	const struct media *media;
+	enum coding coding;
+	bool is_fallback;
+};
+
+/* The properties of a file that conditional requests are compared with. */
+struct validators {
+	const char *etag;
+	time_t modified;
+	bool is_date_ambiguous; /* Other contents have been sent with the same date. */
+	uint64_t size;
+};
+
+/* file_response.c */
+void respond_with_file(struct fin_exchange *exchange, struct open_file *file,
+		       const struct representation *representation);
+
+/* open_file.c */
+int open_file(struct files *files, const char *path, struct file_waiter *waiter,
+	      struct open_file **result);
+void open_file_put(struct open_file *file);
+void open_files_close_to_joiners(void *files);
+
+/* root.c */
+int root_open(struct root *root, const char *name);
+bool root_is_fresh(const struct root *root);
+void root_refresh(struct files *files, struct file_waiter *waiter);
+void root_close(struct files *files);
+
+/* private_files.c */
+struct fin_http_private_files *private_files_hold(struct fin_http_private_files *files);
+void private_files_check(struct open_file *file, void (*done)(struct open_file *file, int error));
+
+/* conditional.c */
+int select_response(const struct message *request, const struct validators *file,
+		    struct fin_http_range *range);
+
+/* negotiation.c */
+extern const struct coding_names coding_names[NR_CODINGS];
+void rank_codings(const struct fields *request, uint8_t order[NR_CODINGS]);
+bool is_navigation(const struct fields *request, const char *path);
+
+/* media_type.c */
+const struct media *media_of(const char *path);
+bool media_is_known(const struct media *media);
+
+static inline bool is_same_inode(const struct statx *a, const struct statx *b)
+{
+	return a->stx_ino == b->stx_ino && a->stx_dev_major == b->stx_dev_major &&
+	       a->stx_dev_minor == b->stx_dev_minor;
+}
+
+static inline int64_t timestamp_ns(struct statx_timestamp time)
+{
+	return (int64_t)(FIN_SEC(time.tv_sec) + time.tv_nsec);
+}
+
+#endif

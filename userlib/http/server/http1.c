@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: MIT
+/* HTTP/1 on a client's connection: reading its requests, whose exchanges run one after another. */
+#include "http/server/server.h"
+
+static void take_head(struct connection *connection)
+{
+	connection->http1.is_last |= !connection->http1.parser.keep_alive;
+	exchange_take_head(connection->exchange);
+}
+
+static void take_piece(struct connection *connection)
+{
+	struct http1 *http1 = &connection->http1;
+
+	if (!connection->exchange->request_body.relay) {
+		http1->discarded += http1->parser.piece_len;
+		http1->is_last |= http1->discarded > MAX_DISCARD;
+	}
+	request_body_take(connection->exchange, http1->parser.piece, http1->parser.piece_len);
+}
+
+/* Returns false if the exchange has to wait for the client, for the handler or for a write. */
+static bool read_request(struct connection *connection)
+{
+	struct fin_exchange *exchange = connection->exchange;
+	struct http1 *http1 = &connection->http1;
+	int event;
+
+	/*
+	 * A client may read nothing until it has sent its whole request, so input that nobody will
+	 * read is discarded.
+	 */
+	if (exchange->error || (http1->is_last && !exchange->with_handler &&
+				exchange->response_state != RESPONSE_NONE)) {
+		http1->input.len = 0;
+		return false;
+	}
+	if (exchange->request_state == REQUEST_COMPLETE) {
+		if (!exchange_is_reading(exchange))
+			return false;
+		relay_end(&exchange->request_body, &exchange->request.trailers.fields);
+		return true;
+	}
+	if (exchange->with_handler && !exchange_is_reading(exchange) && http1->input.len)
+		return false;
+	event = parser_next(&http1->parser, &http1->input);
+	if (event < 0)
+		exchange_refuse(exchange, http1->parser.refusal, event);
+	else if (event == PARSED_HEAD)
+		take_head(connection);
+	else if (event == PARSED_PIECE)
+		take_piece(connection);
+	else if (event == PARSED_END)
+		exchange->request_state = REQUEST_COMPLETE;
+	return event;
+}
+
+static bool is_finished(const struct connection *connection, const struct fin_exchange *exchange)
+{
+	return (exchange->error ||
+		(exchange->response_state == RESPONSE_ENDED && !exchange->with_handler)) &&
+	       !connection->output.writes &&
+	       (exchange->request_state == REQUEST_COMPLETE || connection->http1.is_last);
+}
+
+/* Some clients send a CRLF after a body (RFC 9112, 2.2). It does not begin a request. */
+static void skip_blank_lines(struct input *input)
+{
+	for (; input->len && (*input->data == '\r' || *input->data == '\n'); input->len--)
+		input->data++;
+}
+
+static void begin_exchange(struct connection *connection)
+{
+	struct server *server = connection->server;
+	struct fin_exchange *exchange = exchange_new(connection, &http1_framing);
+	struct http1 *http1 = &connection->http1;
+
+	if (!exchange) {
+		connection_cut(connection, -ENOMEM);
+		return;
+	}
+	parser_init(&http1->parser, server->loop, HTTP_REQUEST, &server->limits,
+		    &exchange->request);
+	http1->discarded = 0;
+	http1->is_last |= connection->requests >= server->opts.max_requests;
+}
+
+/* Returns whether there may be another step to take. */
+static bool step(struct connection *connection)
+{
+	struct fin_exchange *exchange = connection->exchange;
+	struct http1 *http1 = &connection->http1;
+
+	if (!exchange || (exchange->request_state == REQUEST_COMPLETE && !exchange->asks_upgrade))
+		skip_blank_lines(&http1->input);
+	if (exchange && !is_finished(connection, exchange))
+		return read_request(connection);
+	if (exchange) {
+		exchange_retire(exchange);
+		if (http1->is_last)
+			connection_end(connection);
+		return true;
+	}
+	if (http1->input.len)
+		begin_exchange(connection);
+	return connection->exchange;
+}
+
+/* Whether a 101 has gone, and the loop has no callback left that would be given the connection. */
+static bool has_switched(const struct connection *connection)
+{
+	const struct fin_exchange *exchange = connection->exchange;
+
+	return exchange && exchange->response_state == RESPONSE_SWITCHING && !exchange->error &&
+	       !connection->output.writes && !connection->http1.ticks;
+}
+
+/* After an upgrade this frees the connection, so the caller must not use that again. */
+static void advance(struct connection *connection)
+{
+	struct fin_stream *stream = connection->output.stream;
+	struct input *input = &connection->http1.input;
+	bool switches;
+
+	while (!connection_is_over(connection) && step(connection))
+		continue;
+	if (connection_is_over(connection)) {
+		input->len = 0;
+		return;
+	}
+	switches = has_switched(connection);
+	if (switches ? input_give_back(input, stream) :
+		       input_settle(connection->server->loop, input, stream))
+		connection_cut(connection, -ENOMEM);
+	else if (switches)
+		upgrade_hand_over(connection);
+	else
+		timeout_update(connection);
+}
+
+static void advance_held(void *ctx)
+{
+	struct connection *connection = ctx;
+
+	connection->http1.ticks--;
+	fin_handle_put(connection->output.stream);
+	advance(connection);
+}
+
+void http1_update(struct fin_exchange *exchange)
+{
+	struct connection *connection = exchange->connection;
+	int err;
+
+	/* The callback of a write that is in flight advances the connection too. */
+	if (connection->http1.ticks || (connection->output.writes && !exchange->with_handler &&
+					exchange->request_state == REQUEST_COMPLETE))
+		return;
+	err = connection_is_over(connection) ?
+		      -FIN_ECLOSED :
+		      fin_next_tick(exchange->loop, advance_held, connection);
+	if (err) {
+		connection_cut(connection, err);
+		return;
+	}
+	connection->http1.ticks++;
+	fin_handle_hold(connection->output.stream);
+}
+
+static void written(void *ctx, ssize_t result)
+{
+	struct connection *connection = ctx;
+
+	connection->output.writes--;
+	if (result < 0)
+		connection_cut(connection, (int)result);
+	if (output_has_drained(&connection->output))
+		exchange_drained(connection->exchange);
+	advance(connection);
+}
+
+/* A FIN may mean that the client has left, or that it has half-closed and still wants its response. */
+static void input_ended(struct connection *connection, int error)
+{
+	const struct fin_exchange *exchange = connection->exchange;
+
+	connection->http1.is_last = connection->has_hung_up = true;
+	/* A write has failed the stream, and its callback has the cause. */
+	if (error == -ECONNABORTED && connection->output.writes)
+		return;
+	if (!exchange && !error)
+		connection_end(connection);
+	else if (error || exchange->on_failed ||
+		 (exchange->request_state != REQUEST_COMPLETE &&
+		  (exchange->with_handler || exchange->response_state == RESPONSE_NONE)))
+		connection_cut(connection, error ?: -FIN_EHANGUP);
+}
+
+static void received(void *ctx, const void *data, ssize_t len)
+{
+	struct connection *connection = ctx;
+
+	if (len > 0)
+		connection->http1.input = (struct input){ .data = data, .len = len };
+	else
+		input_ended(connection, (int)len);
+	timeout_note_input(connection, len > 0 ? len : 0);
+	advance(connection);
+}
+
+int http1_start(struct connection *connection)
+{
+	connection->output.written = written;
+	return fin_stream_read(connection->output.stream, received, connection);
+}
+
+enum wait http1_wait(const struct connection *connection)
+{
+	const struct fin_exchange *exchange = connection->exchange;
+
+	if (!exchange)
+		return connection->requests ? WAIT_IDLE : WAIT_FIRST_BYTE;
+	if (exchange->error)
+		return WAIT_NOTHING;
+	if (exchange->request_state == REQUEST_HEAD)
+		return WAIT_HEAD;
+	if (connection->http1.input.len)
+		return exchange->on_failed ? WAIT_HANGUP : WAIT_NOTHING;
+	if (exchange->request_state == REQUEST_COMPLETE ||
+	    (exchange_awaits_continue(exchange) && exchange->response_state == RESPONSE_NONE))
+		return WAIT_NOTHING;
+	return exchange_is_reading(exchange) ||
+			       (!exchange->with_handler && !connection->http1.is_last) ?
+		       WAIT_BODY :
+		       WAIT_NOTHING;
+}
+
+void http1_free(struct connection *connection)
+{
+	input_free(connection->server->loop, &connection->http1.input);
+	fin_block_put(connection->server->loop, connection->http1.head);
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+/* Measuring a client: how long it has moved nothing, and whether its exchange is a long-lived one. */
+#include "http/server/server.h"
+
+/* The heartbeat reads the clock more often than this, unless the process has stalled. */
+#define MAX_GAP_NS FIN_MS(500)
+
+/* How long a client may move nothing before it can be made to give way. */
+#define IDLE_NS	   FIN_MS(250)
+#define HEAD_NS	   FIN_SEC(1)
+#define STALLED_NS FIN_SEC(2)
+
+/*
+ * A reader's window opens only when it has read a good part of its buffer. So it also gets the time to
+ * read what it has taken at a slow pace, up to a limit.
+ */
+#define SLOW_READER_RATE (8 << 10)
+#define MAX_READING_NS	 FIN_SEC(8)
+
+#define LONG_LIVED_NS FIN_SEC(2)
+
+/* The time that counts against clients. It stands still while the process or its loop is stalled. */
+uint64_t client_clock(struct server *server)
+{
+	struct overload *overload = &server->overload;
+	uint64_t now_ns = fin_now(), gap_ns = now_ns - overload->clock_read_ns;
+
+	if (gap_ns > MAX_GAP_NS && overload->is_beating)
+		overload->stalled_ns += gap_ns - MAX_GAP_NS;
+	overload->clock_read_ns = now_ns;
+	return now_ns - overload->stalled_ns;
+}
+
+/*
+ * Only the kernel knows whether bytes are leaving, since its buffers hide that for seconds. Its count
+ * includes the overhead of TLS or of a Unix socket, so only the direction of a change is exact.
+ */
+static void ask_kernel(struct connection *connection, uint64_t now_ns)
+{
+	struct progress *progress = &connection->progress;
+	const struct output *output = &connection->output;
+	size_t in_kernel = socket_undelivered(output->stream);
+	int64_t taken = (int64_t)(output->total - fin_stream_queued(output->stream) - in_kernel);
+	bool is_behind = in_kernel > connection->has_ended;
+
+	if (progress->is_behind ? taken > progress->taken : is_behind)
+		progress->taken_ns = now_ns;
+	progress->taken = taken;
+	progress->is_behind = is_behind;
+	progress->is_settled = !is_behind && !output->writes;
+}
+
+/* A client that has made another request since the last sweep costs no system call. */
+void progress_sample(struct connection *connection, uint64_t now_ns)
+{
+	struct progress *progress = &connection->progress;
+
+	if (progress->total != connection->output.total) {
+		progress->total = connection->output.total;
+		progress->written_ns = now_ns;
+		progress->is_settled = false;
+	}
+	if (progress->requests != connection->requests) {
+		progress->requests = connection->requests;
+		progress->request_ns = now_ns;
+		progress->is_behind = false;
+	} else if (!progress->is_settled) {
+		ask_kernel(connection, now_ns);
+	}
+}
+
+static uint64_t reading_time(const struct progress *progress)
+{
+	uint64_t seconds = progress->taken > 0 ? progress->taken / SLOW_READER_RATE : 0;
+
+	return FIN_SEC(min_size(seconds, MAX_READING_NS / FIN_SEC(1)));
+}
+
+static uint64_t later_of(uint64_t a_ns, uint64_t b_ns)
+{
+	return a_ns > b_ns ? a_ns : b_ns;
+}
+
+/* From when the client counts as stalled if it moves nothing more; FIN_NEVER if it is our turn. */
+uint64_t progress_stalls_at(const struct connection *connection, enum demand demand)
+{
+	const struct progress *progress = &connection->progress;
+	const struct timeout *timeout = &connection->timeout;
+
+	if (progress->requests != connection->requests)
+		return FIN_NEVER;
+	if (progress->is_behind)
+		return progress->taken_ns + STALLED_NS +
+		       (demand == DEMAND_URGENT ? 0 : reading_time(progress));
+	switch (timeout->wait) {
+	case WAIT_FIRST_BYTE:
+		/* A TLS handshake counts as part of the first head. */
+		return timeout->began_ns + (connection->tls ? HEAD_NS : IDLE_NS);
+	case WAIT_IDLE:
+		return progress->is_settled ?
+			       later_of(timeout->began_ns, progress->taken_ns) + IDLE_NS :
+			       FIN_NEVER;
+	case WAIT_HEAD:
+		return timeout->began_ns + HEAD_NS;
+	case WAIT_BODY:
+		/* A client that sends a byte now and then restarts its wait, so its lag counts too. */
+		if (connection->exchange->response_state == RESPONSE_STREAMING)
+			return FIN_NEVER;
+		return timeout->began_ns + STALLED_NS - min_size(timeout->body_lag_ns, STALLED_NS);
+	default:
+		return FIN_NEVER;
+	}
+}
+
+/*
+ * Whether it has an upload that takes long, or a response with no end in sight. A download is not one of
+ * those, and shows by its known length, or by a client that is slower than its source.
+ */
+bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns)
+{
+	const struct fin_exchange *exchange = connection->exchange;
+	const struct progress *progress = &connection->progress;
+	bool is_old = now_ns - progress->request_ns >= LONG_LIVED_NS;
+
+	if (!exchange || exchange->error)
+		return false;
+	if (exchange->response_state == RESPONSE_SWITCHING)
+		return true;
+	if (exchange->response_state == RESPONSE_STREAMING && exchange->is_open_ended &&
+	    (exchange->is_endless || (is_old && !progress->is_behind)))
+		return true;
+	return is_old && exchange->request_state == REQUEST_BODY;
+}
