@@ -9,7 +9,7 @@
 
 #include <finloop/finloop.h>
 #include <finloop/http_client.h>
-#include <finloop/http_server.h>
+#include <finloop/http_handlers.h>
 
 struct fin_loop *loop;
 struct fin_stream *stream;

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The types that no exported call leads to, the module's among them, as variables for abidiff. */
 #include <finloop/finloop.h>
-#include <finloop/http_client.h>
-#include <finloop/http_server.h>
+#include <finloop/http_handlers.h>
 
 #include "finwatch.h"
 
