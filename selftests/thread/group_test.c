@@ -179,6 +179,69 @@ TEST_F(group, loops_pass_posts_around_and_any_can_stop_them_all_gracefully)
 	EXPECT_TRUE(hops == 1000 && stopped == 3);
 }
 
+static int start_three(uint64_t flags, int (*start_loop)(void *, struct fin_loop *, unsigned int))
+{
+	return fin_group_start(&group,
+			       FIN_OPTS(fin_group_opts, .start = start_loop, .stop = stop,
+					.loops = 3, .flags = flags),
+			       NULL);
+}
+
+TEST_F(group, either_signal_stops_it_gracefully_and_then_has_its_disposition_back)
+{
+	const int signals[] = { SIGTERM, SIGINT };
+
+	for (int i = 0; i < 2; i++) {
+		started = stopped = 0;
+		signal(signals[i], SIG_DFL);
+		MUST(start_three(FIN_GROUP_STOP_ON_SIGNAL, start));
+		MUST(kill(getpid(), signals[i]));
+		EXPECT_EQ(0, fin_group_join(group));
+		EXPECT_EQ(3, (int)stopped);
+		EXPECT_EQ(SIG_DFL, signal(signals[i], SIG_DFL));
+	}
+}
+
+static int signal_and_start(void *ctx, struct fin_loop *own_loop, unsigned int index)
+{
+	if (!index)
+		MUST(kill(getpid(), SIGTERM));
+	return start(ctx, own_loop, index);
+}
+
+TEST_F(group, a_signal_during_the_start_stops_the_loops_that_start_later_too)
+{
+	MUST(start_three(FIN_GROUP_STOP_ON_SIGNAL, signal_and_start));
+	EXPECT_EQ(0, fin_group_join(group));
+	EXPECT_EQ(3, (int)stopped);
+}
+
+static void stop_loop(void *own_loop)
+{
+	fin_loop_stop(own_loop);
+}
+
+static int start_and_end_the_first(void *ctx, struct fin_loop *own_loop, unsigned int index)
+{
+	if (!index)
+		MUST(fin_post(own_loop, stop_loop, own_loop));
+	return start(ctx, own_loop, index);
+}
+
+TEST_F(group, a_signal_stops_the_rest_after_one_loop_has_ended)
+{
+	MUST(start_three(FIN_GROUP_STOP_ON_SIGNAL, start_and_end_the_first));
+	POLL_UNTIL(closed == 1);
+	MUST(kill(getpid(), SIGTERM));
+	EXPECT_EQ(0, fin_group_join(group));
+	EXPECT_EQ(2, (int)stopped);
+}
+
+TEST_F(group, an_unknown_flag_is_refused)
+{
+	EXPECT_EQ(-EINVAL, start_three(1ULL << 40, start));
+}
+
 TEST_F(group, there_is_a_loop_for_each_core_that_we_may_use)
 {
 	cpu_set_t cores;

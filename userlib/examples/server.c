@@ -4,7 +4,6 @@
  *
  * SIGTERM or SIGINT stops it cleanly: it accepts no more, sends the answers it owes, and exits.
  */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +19,6 @@ struct client {
 };
 
 static struct fin_addr addr;
-static struct fin_group *group;
 
 /* Each loop has its own, so nothing is locked. */
 static _Thread_local struct fin_listener *listener;
@@ -91,48 +89,26 @@ static void stop(void *ctx, struct fin_loop *loop, unsigned int index)
 		fin_stream_end(client->stream);
 }
 
-static void on_signal(void *loop, int signo)
-{
-	fin_loop_stop(loop);
-}
-
 int main(int argc, char **argv)
 {
+	const struct fin_group_opts *opts = FIN_OPTS(fin_group_opts, .start = start, .stop = stop,
+						     .flags = FIN_GROUP_STOP_ON_SIGNAL);
 	const char *where = argc > 1 ? argv[1] : "127.0.0.1:7000";
 	char text[FIN_ADDR_TEXT_MAX];
-	struct fin_loop *loop = NULL;
-	struct fin_signal *signal;
+	struct fin_group *group;
 	int err;
 
 	err = fin_addr_parse(&addr, where);
 	if (err)
 		goto out;
-	err = fin_loop_new(&loop, NULL);
-	if (err)
-		goto out;
-	err = fin_signal_new(loop, &signal, SIGTERM, on_signal, loop);
-	if (err)
-		goto out;
-	err = fin_signal_new(loop, &signal, SIGINT, on_signal, loop);
-	if (err)
-		goto out;
-	err = fin_group_start(&group, FIN_OPTS(fin_group_opts, .start = start, .stop = stop), NULL);
+	err = fin_group_start(&group, opts, NULL);
 	if (err)
 		goto out;
 	printf("listening on %s with %u loops\n", fin_addr_format(&addr, text),
 	       fin_group_size(group));
 	fflush(stdout);
-	fin_loop_run(loop, FIN_RUN_DEFAULT);
+	err = fin_group_join(group);
 out:
-	/*
-	 * Closing the loop restores the signals' actions, so a second signal ends the process at
-	 * once.
-	 */
-	fin_loop_close(loop);
-	if (!err) {
-		fin_group_stop(group);
-		err = fin_group_join(group);
-	}
 	if (err)
 		fprintf(stderr, "server: %s: %s\n", where, fin_strerror(err));
 	return err != 0;

@@ -4,8 +4,11 @@
  * on each of several threads and start and stop them together.
  */
 #include <semaphore.h>
+#include <signal.h>
 #include <stdlib.h>
 
+#include <finloop/event.h>
+#include <finloop/handle.h>
 #include <finloop/thread.h>
 
 #include "loop/op.h"
@@ -110,7 +113,8 @@ struct member {
 	struct fin_loop *loop;	     /* NULL before it runs, and once it is closing */
 	const struct fin_loop *made; /* the same, but it stays while the loop closes */
 	pthread_t thread;
-	struct task stop; /* made in advance, so that stopping cannot fail */
+	struct task stop;		     /* made in advance, so that stopping cannot fail */
+	struct fin_signal *sigterm, *sigint; /* NULL without FIN_GROUP_STOP_ON_SIGNAL */
 	int error;
 };
 
@@ -140,6 +144,8 @@ static void stop_member(struct task *task)
 	/* It has stopped by itself, and this runs as part of its shutdown. */
 	if (!member->loop)
 		return;
+	fin_close(member->sigterm);
+	fin_close(member->sigint);
 	fin_loop_unref(member->loop);
 	if (group->opts.stop)
 		group->opts.stop(group->ctx, member->loop, index_of(member));
@@ -188,6 +194,25 @@ void *group_state(struct fin_group *group, const struct group_state_type *type)
 	return state;
 }
 
+static void stop_on_signal(void *group, int signo)
+{
+	fin_group_stop(group);
+}
+
+/* Every loop watches for the signals, since any of them may end by itself before the others. */
+static int watch_signals(struct member *member)
+{
+	struct fin_group *group = member->group;
+	int err;
+
+	if (!(group->opts.flags & FIN_GROUP_STOP_ON_SIGNAL))
+		return 0;
+	err = fin_signal_new(member->loop, &member->sigterm, SIGTERM, stop_on_signal, group);
+	if (err)
+		return err;
+	return fin_signal_new(member->loop, &member->sigint, SIGINT, stop_on_signal, group);
+}
+
 static void *run_member(void *arg)
 {
 	struct member *member = arg;
@@ -200,8 +225,10 @@ static void *run_member(void *arg)
 		member->made = loop;
 		fin_loop_ref(loop);
 		publish(member, loop);
-		err = group->opts.start(group->ctx, loop, index_of(member));
+		err = watch_signals(member);
 	}
+	if (!err)
+		err = group->opts.start(group->ctx, loop, index_of(member));
 	member->error = err;
 	sem_post(&group->started);
 
@@ -237,7 +264,8 @@ int fin_group_start(struct fin_group **result, const struct fin_group_opts *user
 
 	if (err)
 		return err;
-	if (!opts.start || opts.loops > MAX_MEMBERS)
+	if (!opts.start || opts.loops > MAX_MEMBERS ||
+	    (opts.flags & ~(uint64_t)FIN_GROUP_STOP_ON_SIGNAL))
 		return -EINVAL;
 	opts.loops = opts.loops ?: thread_count_cpus();
 	group = calloc(1, sizeof(*group) + opts.loops * sizeof(struct member));

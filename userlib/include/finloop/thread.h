@@ -80,6 +80,9 @@ int fin_post(struct fin_loop *loop, fin_cb cb, void *ctx);
  *	fin_loop_stop(). If NULL, the loop is closed at once.
  * @loop: options for each loop, or NULL
  * @loops: how many (one for each core that the process may use; at most 1024)
+ * @flags: FIN_GROUP_STOP_ON_SIGNAL makes SIGTERM and SIGINT call fin_group_stop(), from before the
+ *	first call of @start. Once every loop has begun to stop they have their earlier dispositions
+ *	again, so by default a second signal ends the process at once.
  */
 struct fin_group_opts {
 	size_t size;
@@ -87,7 +90,10 @@ struct fin_group_opts {
 	void (*stop)(void *ctx, struct fin_loop *loop, unsigned int index);
 	const struct fin_loop_opts *loop;
 	size_t loops;
+	uint64_t flags;
 };
+
+#define FIN_GROUP_STOP_ON_SIGNAL 0x1U
 
 /**
  * fin_group_start() - Run a loop on each of several new threads, which block signals.
