@@ -29,6 +29,7 @@ table() {
 		adapters	libc-ares-dev	header ares.h
 		adapters	libpq-dev	header postgresql/libpq-fe.h
 		peers	libpq-dev	header postgresql/libpq-fe.h
+		peers	libhiredis-dev	header hiredis/hiredis.h
 		peers	dnsmasq-base	program /usr/sbin/dnsmasq
 		peers	e2fsprogs	program /sbin/mkfs.ext4
 		peers	strace		program strace

@@ -2,7 +2,8 @@
 
 TEST_PROGS := $(wildcard *_test.sh)
 TEST_GEN_FILES := without_ring reserve_port
-TEST_FILES := ../../scripts/demo.sh ../lib/tap.sh ../lib/postgres.sh ../cli/peers.sh $(BUILD)/examples
+TEST_FILES := ../../scripts/demo.sh ../lib/tap.sh ../lib/postgres.sh ../cli/peers.sh \
+	      ../cli/backend.js $(BUILD)/examples
 
 vpath reserve_port.c ../cli
 
