@@ -50,7 +50,7 @@ static inline void on_done(void *ctx, const struct fin_http_summary *done)
 static inline void reopen_server(struct fin_http_server_opts opts)
 {
 	opts.size = sizeof(opts);
-	opts.on_request = on_request;
+	opts.on_request = opts.on_request ?: on_request;
 	opts.on_done = on_done;
 	fin_close(server);
 	MUST(fin_addr_parse(&addr, private_address("127.0.0.1")));
@@ -92,6 +92,13 @@ static inline struct fin_exchange *await_held(void)
 	exchange = held;
 	held = NULL;
 	return exchange;
+}
+
+/* As fast_forward(), in steps that are too short for the server to take them for a stall of its own. */
+static inline void pass_time(uint64_t span_ns)
+{
+	for (uint64_t end_ns = frozen_ns + span_ns; frozen_ns < end_ns;)
+		advance_clock(FIN_MS(50));
 }
 
 /* The result of a drain. Its connections linger until the kernel has an ACK, which takes real time. */

@@ -48,6 +48,18 @@ TEST_F(read, bytes_then_the_end_arrive_and_writing_goes_on)
 	EXPECT_TRUE(peer_receives(peer, "bye"));
 }
 
+TEST_F(read, input_is_known_to_wait_until_it_is_delivered)
+{
+	start();
+	run_iterations(2);
+	EXPECT_FALSE(fin_stream_has_input(stream));
+	ASSERT_EQ(5, write(own(peer), "hello", 5));
+	while (!fin_stream_has_input(stream))
+		usleep(100);
+	RUN_UNTIL(sink.len == 5);
+	EXPECT_FALSE(fin_stream_has_input(stream));
+}
+
 TEST_F(read, a_reset_is_an_error)
 {
 	start();

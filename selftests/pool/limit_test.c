@@ -195,4 +195,23 @@ TEST_F(pool, a_lower_limit_closes_a_connection_whose_idle_input_is_being_read)
 	EXPECT_EQ(0, stats().held_back);
 }
 
+TEST_F(pool, an_exempt_lease_leaves_its_slot_to_a_waiter_and_is_closed_when_it_ends)
+{
+	struct outcome waiter = { 0 };
+	struct fin_stream *endless;
+
+	reopen_pool(FIN_OPTS(fin_pool_opts, .max_total = 1));
+	endless = acquire(route);
+	MUST(start_acquire(route, &waiter));
+	run_iterations(3);
+	EXPECT_NE(FIN_NEVER, fin_route_wanted_since(route, false));
+	fin_pool_exempt(endless);
+	RUN_UNTIL(waiter.stream);
+	fin_pool_release(endless);
+	fin_pool_release(waiter.stream);
+	run_iterations(3);
+	EXPECT_EQ(1, stats().available);
+	CHECK(await_readable(own(backend_accept())));
+}
+
 TEST_HARNESS_MAIN

@@ -133,6 +133,10 @@ void flags_parse(const struct flag *flags, size_t count, const char *intro, int 
 			print_help(flags, count, intro);
 			exit(fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
 		}
+		if (!flag && argv[i][0] != '-')
+			die(EXIT_USAGE,
+			    "%s follows no flag: put a value that has spaces in quotes, or see finloop %s --help",
+			    argv[i], argv[0]);
 		if (!flag)
 			die(EXIT_USAGE, "%s is not a flag of %s: see finloop %s --help", argv[i],
 			    argv[0], argv[0]);

@@ -104,9 +104,11 @@ static uint64_t last_refusal(const struct long_leases *leases)
 uint64_t fin_route_wanted_since(const struct fin_route *route, bool is_long)
 {
 	struct counts counts = lock_counts(route);
-	uint64_t since_ns = counts.lock ? wanted_in_share(route->group.member.route) :
-					  wanted_in_pool(route);
+	uint64_t since_ns = wanted_in_pool(route);
 
+	/* A pool that holds the whole of a shared limit does not tell the share of its own waiters. */
+	if (counts.lock)
+		since_ns = min_time(since_ns, wanted_in_share(route->group.member.route));
 	if (is_long)
 		since_ns = min_time(
 			since_ns, min_time(last_refusal(counts.route), last_refusal(counts.total)));

@@ -163,6 +163,13 @@ static const char *time_text(void)
 	return worker.log_time_text;
 }
 
+static const char *describe(int error)
+{
+	if (error == -ESTALE || error == -ENODATA)
+		return "The file changed while it was sent";
+	return error ? fin_strerror(error) : "-";
+}
+
 static int write_line(const struct fin_http_summary *summary)
 {
 	const struct fin_http_head *head = summary->head;
@@ -183,7 +190,7 @@ static int write_line(const struct fin_http_summary *summary)
 	out += sprintf(out, "\" %d %" PRIu64 " \"", summary->status ?: 499, summary->body_bytes);
 	out = put_escaped(stpcpy(put_escaped(out, referer), "\" \""), agent);
 	out += sprintf(out, "\" %.6f \"%s\"\n", (double)summary->duration_ns / 1e9,
-		       summary->error ? fin_strerror(summary->error) : "-");
+		       describe(summary->error));
 	err = fin_log_write(worker.log, line, out - line);
 	fin_block_put(worker.loop, line);
 	return err;

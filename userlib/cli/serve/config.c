@@ -13,6 +13,9 @@
 #define MAIN_FDS   (10 + MAX_SCRAPERS)
 #define WORKER_FDS 6
 
+/* Each worker has its part of the limit, and keeps an eighth of that from long-lived exchanges. */
+#define MIN_WORKER_CONNECTIONS 8
+
 #define POOL_MAX	      4096
 #define POOL_MAX_PER_UPSTREAM 1024
 
@@ -56,7 +59,7 @@ static const struct flag flags[] = {
 	  "pass paths under PREFIX to URL or unix:PATH; may be repeated" },
 	{ "workers", "N", read_count, &config.workers, NULL,
 	  "threads, each with a loop (one for each core)" },
-	{ "metrics", "ADDR:PORT", read_address, &config.metrics, NULL,
+	{ "metrics", "ADDR:PORT", read_metrics, &config.metrics, NULL,
 	  "serve Prometheus metrics there, at /metrics" },
 	{ "access-log", "FILE", read_path, &config.access_log, NULL,
 	  "log requests there, or with - to the output" },
@@ -138,7 +141,8 @@ static void count_workers(void)
 	config.workers = !sched_getaffinity(0, sizeof(cores), &cores) ? CPU_COUNT(&cores) : 1;
 	config.workers = min_size(config.workers, address_space_workers());
 	if (config.max_connections)
-		config.workers = min_size(config.workers, config.max_connections);
+		config.workers = min_size(config.workers,
+					  config.max_connections / MIN_WORKER_CONNECTIONS ?: 1);
 }
 
 static void raise_descriptor_limit(void)
@@ -185,7 +189,7 @@ static void check_redirect(void)
 	config.https_port = sockets_https_port() ?: config.trusted ? 443 : 0;
 	if (!config.https_port || !sockets_have_plain())
 		die(EXIT_USAGE,
-		    "--redirect-to-https needs both kinds of address: give --listen http://ADDR, --listen https://ADDR and --tls-cert FILE");
+		    "--redirect-to-https needs both kinds of address: give --listen http://ADDR:PORT, --listen https://ADDR:PORT and --tls-cert FILE");
 }
 
 /* A certificate's file may hold its key too. */

@@ -52,11 +52,8 @@ static int start_worker(void *ctx, struct fin_loop *loop, unsigned int index)
 
 static void worker_stopped(void *ctx, ssize_t result)
 {
-	worker.quiet_until_ns = 0;
-	if (result < 0) {
-		requests_were_cut = true;
-		complain("--stop-timeout has passed, so requests in progress were cut off");
-	}
+	if (result < 0 && !atomic_exchange(&requests_were_cut, true))
+		report("--stop-timeout has passed, so requests in progress were cut off");
 	fin_close(worker.client);
 }
 
@@ -170,7 +167,8 @@ static void announce(const struct fin_loop *loop)
 			       "");
 	if (config.https_port)
 		printf("  plain requests are redirected to https on port %u\n", config.https_port);
-	printf("  up to %u connections\n", config.max_connections);
+	printf("  up to %u connection%s\n", config.max_connections,
+	       config.max_connections == 1 ? "" : "s");
 	if (scrape_server) {
 		fin_http_server_addr(scrape_server, &config.metrics);
 		printf(config.metrics.sa.sa_family == AF_UNIX ? "  metrics on %s, at /metrics\n" :

@@ -118,6 +118,7 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
 /* sockets.c */
 const char *read_listen(void *unused, const char *text);
+const char *read_metrics(void *addr, const char *text);
 void sockets_open(void);
 size_t sockets_count(void);
 const struct fin_addr *sockets_addr(size_t which);

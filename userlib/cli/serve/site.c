@@ -23,7 +23,7 @@ const char *read_header(void *unused, const char *text)
 {
 	const char *colon = strchr(text, ':');
 
-	if (!colon)
+	if (!colon || text + strspn(text, SPACES) == colon)
 		return HEADER_CURE;
 	config.headers = must_have(
 		reallocarray(config.headers, config.nr_headers + 2, sizeof(*config.headers)));
@@ -41,6 +41,32 @@ const char *read_trusted(void *unused, const char *text)
 	return text[strspn(text, "," SPACES)] ? NULL : TRUSTED_CURE;
 }
 
+static bool takes_header(struct fin_loop *loop, const char *name, const char *value)
+{
+	struct fin_http_server *server = NULL;
+	int err = fin_http_server_new(
+		loop, &server,
+		FIN_OPTS(fin_http_server_opts, .on_request = fin_http_dispatch,
+			 .max_connections = 1, .headers = FIN_HEADERS({ name, value })));
+
+	fin_close(server);
+	return err != -FIN_EHEADER;
+}
+
+/* If it would be taken under a longer name, then it is well formed, and its name is reserved. */
+static void check_header(struct fin_loop *loop, const struct fin_http_header *header)
+{
+	char longer[64];
+
+	if (takes_header(loop, header->name, header->value))
+		return;
+	snprintf(longer, sizeof(longer), "X-%s", header->name);
+	die(EXIT_USAGE, "--header \"%s\": %s", header->name,
+	    takes_header(loop, longer, header->value) ?
+		    "the server writes this itself: leave it out" :
+		    HEADER_CURE);
+}
+
 /* The library is the judge of these values. It needs a loop for that, which root does not make. */
 void site_check_values(struct fin_loop *loop)
 {
@@ -50,22 +76,14 @@ void site_check_values(struct fin_loop *loop)
 				FIN_OPTS(fin_http_router_opts,
 					 .trusted_proxies = config.trusted)) == -FIN_EADDRESS)
 		die(EXIT_USAGE, "--trusted-proxy \"%s\": " TRUSTED_CURE, config.trusted);
+	if (router && config.files.fallback &&
+	    fin_http_route_files(router, "/", config.root, &config.files) == -EINVAL)
+		die(EXIT_USAGE,
+		    "--fallback %s: this name is hidden: choose another, or add --serve-hidden",
+		    config.files.fallback);
 	fin_close(router);
-	for (const struct fin_http_header *header = config.headers; header && header->name;
-	     header++) {
-		struct fin_http_server *server = NULL;
-
-		if (fin_http_server_new(
-			    loop, &server,
-			    FIN_OPTS(fin_http_server_opts, .on_request = fin_http_dispatch,
-				     .max_connections = 1, .headers = FIN_HEADERS(*header))) ==
-		    -FIN_EHEADER)
-			die(EXIT_USAGE,
-			    "--header \"%s\": " HEADER_CURE
-			    ", and none that the server writes itself, such as Date or Content-Length",
-			    header->name);
-		fin_close(server);
-	}
+	for (size_t i = 0; i < config.nr_headers; i++)
+		check_header(loop, &config.headers[i]);
 }
 
 static bool is_file_in_root(const char *name)

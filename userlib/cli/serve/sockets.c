@@ -50,25 +50,27 @@ static enum scheme take_scheme(const char **text)
 }
 
 /* As in any URL, there may be a final slash, and the scheme gives the port if there is none. */
-static const char *read_authority(struct listen *listen, const char *text)
+static const char *read_authority(struct fin_addr *addr, enum scheme scheme, const char *text,
+				  size_t len)
 {
 	char authority[2 * FIN_ADDR_TEXT_MAX];
-	size_t len = min_size(strlen(text), FIN_ADDR_TEXT_MAX);
 
+	len = min_size(len, FIN_ADDR_TEXT_MAX);
 	while (len && strchr("/ \t\r\n", text[len - 1]))
 		len--;
 	*(char *)mempcpy(authority, text, len) = '\0';
-	if (!read_address(&listen->addr, authority))
+	if (!read_address(addr, authority))
 		return NULL;
-	stpcpy(authority + len, listen->scheme == SCHEME_HTTPS ? ":443" : ":80");
-	return read_address(&listen->addr, len ? authority : "");
+	stpcpy(authority + len, scheme == SCHEME_HTTPS ? ":443" : ":80");
+	return read_address(addr, len ? authority : "");
 }
 
 const char *read_listen(void *unused, const char *text)
 {
 	struct listen listen = { .scheme = take_scheme(&text) };
-	const char *cure = listen.scheme ? read_authority(&listen, text) :
-					   read_address(&listen.addr, text);
+	const char *cure = listen.scheme ?
+				   read_authority(&listen.addr, listen.scheme, text, strlen(text)) :
+				   read_address(&listen.addr, text);
 
 	if (cure)
 		return cure;
@@ -80,6 +82,17 @@ const char *read_listen(void *unused, const char *text)
 		must_have(reallocarray(config.listen, config.nr_listen + 1, sizeof(listen)));
 	config.listen[config.nr_listen++] = listen;
 	return NULL;
+}
+
+/* It may be given as the URL that a scraper has. */
+const char *read_metrics(void *addr, const char *text)
+{
+	enum scheme scheme = take_scheme(&text);
+
+	if (scheme == SCHEME_HTTPS)
+		return "metrics are served without TLS: leave out https://";
+	return scheme ? read_authority(addr, scheme, text, strcspn(text, "/")) :
+			read_address(addr, text);
 }
 
 __attribute__((noreturn)) static void refuse(const char *flag, const struct fin_addr *addr, int err)

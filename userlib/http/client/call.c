@@ -160,6 +160,7 @@ static int begin_attempt(struct call *call, struct fin_stream *stream, bool is_p
 	call->state = CALL_CONNECTED;
 	call->result.stage = FIN_HTTP_SEND;
 	call->is_private = is_private;
+	call->is_exempt = false;
 	return upload_begin(call, stream) ?: download_begin(call, stream);
 }
 
@@ -293,10 +294,18 @@ static bool is_loss(int error)
 	       error == -EPIPE || error == -ETIMEDOUT;
 }
 
+/* The connection is lost. What the caller writes from now on only joins the copy of the body. */
+static void suspend(struct call *call, enum call_state state)
+{
+	call->state = state;
+	if (call->body_begun)
+		call->upload = UPLOAD_BROKEN;
+}
+
 static void retry(struct call *call)
 {
 	call->result.retried = true;
-	call->state = CALL_RETRYING;
+	suspend(call, CALL_RETRYING);
 	drop_connection(call);
 	call_proceed(call);
 }
@@ -324,11 +333,9 @@ static void check_unread(struct call *call, int loss)
 {
 	fin_op op = fin_pool_check_unread(call->output.stream, checked, call);
 
-	call->state = CALL_CHECKING;
+	suspend(call, CALL_CHECKING);
 	call->check = op;
 	call->loss = loss;
-	if (call->body_begun)
-		call->upload = UPLOAD_BROKEN;
 	if (op < 0)
 		checked(call, op);
 }

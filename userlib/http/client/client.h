@@ -109,6 +109,7 @@ struct call {
 	bool close;	 /* The request has "Connection: close". */
 	bool signs_in;	 /* The request has credentials that sign in its connection. */
 	bool is_private; /* The current connection may be signed in, so it is not to be shared. */
+	bool is_exempt;	 /* It counts against no limit of the pool. */
 	bool answered;	 /* The whole response has arrived, and the request is still being sent. */
 	bool paused;
 	bool resuming; /* A tick is queued that will resume reading. */

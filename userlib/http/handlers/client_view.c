@@ -40,6 +40,12 @@ static int host_len(const char *host)
 				      strcspn(host, ":, "));
 }
 
+static bool is_acme_challenge(const char *target)
+{
+	return !strncmp(target, ACME_PREFIX, strlen(ACME_PREFIX)) &&
+	       path_is_plain(target + strlen(ACME_PREFIX) - 1);
+}
+
 /* Returns true if it has answered the request. A client may turn any other method into GET after a 301. */
 bool redirect_to_https(const struct router *router, struct fin_exchange *exchange)
 {
@@ -49,8 +55,7 @@ bool redirect_to_https(const struct router *router, struct fin_exchange *exchang
 	bool only_reads = request->method == METHOD_GET || request->method == METHOD_HEAD;
 	char port[sizeof(":65535")] = "", *url;
 
-	if (view.is_secure ||
-	    (!strncmp(target, ACME_PREFIX, strlen(ACME_PREFIX)) && path_is_plain(target)))
+	if (view.is_secure || is_acme_challenge(target))
 		return false;
 	url = exchange_alloc(exchange, sizeof("https://") + strlen(view.host) + sizeof(port) +
 					       strlen(target));

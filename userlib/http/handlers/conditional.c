@@ -51,7 +51,7 @@ static time_t date_in(const struct fields *fields, enum token token)
 /* Only the exact date counts, since a file that has been rolled back may have an earlier one. */
 static bool is_dated(const struct validators *file, time_t date)
 {
-	return date == file->modified && !file->is_date_ambiguous;
+	return date >= 0 && date == file->modified && !file->is_date_ambiguous;
 }
 
 static bool fails_precondition(const struct fields *fields, const struct validators *file)

@@ -67,6 +67,16 @@ static bool is_date_ambiguous(const struct open_file *file, time_t date, uint64_
 	return seen == tag;
 }
 
+/* A copy or the fallback has none, since it may share its second with another file of the same URL. */
+static time_t date_of(const struct open_file *file, const struct representation *representation)
+{
+	time_t changed = file->status.stx_ctime.tv_sec;
+
+	if (representation->coding || representation->is_fallback)
+		return -1;
+	return changed < 0 ? 0 : (time_t)min_size(changed, time(NULL));
+}
+
 static const char *date_text(struct files *files, time_t when)
 {
 	if (when != files->date_time)
@@ -184,11 +194,10 @@ void respond_with_file(struct fin_exchange *exchange, struct open_file *file,
 		       const struct representation *representation)
 {
 	char etag[ETAG_SIZE], part[FIN_HTTP_RANGE_MAX];
-	time_t changed = file->status.stx_ctime.tv_sec;
 	uint64_t version = version_of(file);
 	struct validators validators = {
 		.etag = etag,
-		.modified = changed < 0 ? 0 : (time_t)min_size(changed, time(NULL)),
+		.modified = date_of(file, representation),
 		.size = file->status.stx_size,
 	};
 	struct field array[MAX_FIELDS];
@@ -197,14 +206,16 @@ void respond_with_file(struct fin_exchange *exchange, struct open_file *file,
 	struct fin_http_range range;
 
 	format_etag(etag, version);
-	validators.is_date_ambiguous = is_date_ambiguous(file, validators.modified, version);
+	validators.is_date_ambiguous = validators.modified >= 0 &&
+				       is_date_ambiguous(file, validators.modified, version);
 	response.status = select_response(&exchange->request, &validators, &range);
 	fields_add_known(&fields, TOKEN_ETAG, etag);
 	add_cache_fields(&fields, representation);
-	if (response.status < 300) {
-		response.length = range.len;
+	if (response.status < 300 && validators.modified >= 0)
 		fields_add_known(&fields, TOKEN_LAST_MODIFIED,
 				 date_text(file->files, validators.modified));
+	if (response.status < 300) {
+		response.length = range.len;
 		fields_add_known(&fields, TOKEN_CONTENT_TYPE, representation->media->type);
 		fields_add_known(&fields, TOKEN_ACCEPT_RANGES, "bytes");
 	}

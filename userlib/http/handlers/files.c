@@ -99,7 +99,7 @@ static void copy_opened(struct file_waiter *waiter)
 	struct lookup *lookup = container_of(waiter, struct lookup, waiter);
 	struct open_file *copy = lookup->copy;
 
-	if (copy->error || copy->generation != lookup->file->generation ||
+	if (copy->error || !copy->status.stx_size || copy->generation != lookup->file->generation ||
 	    is_older(&copy->status, &lookup->file->status)) {
 		open_file_put(copy);
 		try_next_copy(lookup);
@@ -149,6 +149,7 @@ static void give_up(struct lookup *lookup)
 	struct fin_exchange *exchange = lookup->exchange;
 
 	if (lookup->step == FIND_FALLBACK || !lookup->files->fallback ||
+	    !strncmp(lookup->path, WELL_KNOWN "/", strlen(WELL_KNOWN "/")) ||
 	    !is_navigation(&exchange->request.headers.fields,
 			   lookup->step == FIND_FILE ? lookup->path : "")) {
 		fin_exchange_pass(exchange);
@@ -292,12 +293,18 @@ static void free_files(void *ctx)
 	free(files);
 }
 
+/* The root is open. */
 static int set_fallback(struct files *files, const char *name)
 {
+	struct stat status;
+
 	while (*name == '/' || !strncmp(name, "./", 2))
 		name++;
-	if (!*name || strlen(name) >= PATH_MAX)
+	if (strlen(name) >= PATH_MAX || strstr(name, "../") ||
+	    (!files->serves_hidden && path_is_hidden(name)))
 		return -EINVAL;
+	if (fstatat(files->root.fd, name, &status, 0) || !S_ISREG(status.st_mode))
+		return -ENOENT;
 	files->fallback = strdup(name);
 	return files->fallback ? 0 : -ENOMEM;
 }
@@ -318,9 +325,9 @@ static int set_up(struct files *files, const char *root, const struct fin_http_f
 		files->private_files = private_files_hold(opts.private_files);
 	else
 		err = fin_http_private_files_new(&files->private_files, NULL);
+	err = err ?: root_open(&files->root, root);
 	if (!err && opts.fallback)
 		err = set_fallback(files, opts.fallback);
-	err = err ?: root_open(&files->root, root);
 	return err   ?:
 		       fin_hook_new(files->loop, &files->before_poll, FIN_PHASE_PREPARE,
 				    open_files_close_to_joiners, files);

@@ -102,7 +102,7 @@ struct representation {
 /* The properties of a file that conditional requests are compared with. */
 struct validators {
 	const char *etag;
-	time_t modified;
+	time_t modified;	/* It is -1 if there is no date. */
 	bool is_date_ambiguous; /* Other contents have been sent with the same date. */
 	uint64_t size;
 };

@@ -16,17 +16,14 @@ int path_decode(const char *target, char *path, size_t size)
 	return err == -FIN_EURL ? 400 : 404;
 }
 
-/*
- * @path comes from path_decode(). .well-known is not hidden, because RFC 8615 reserves it for
- * public files.
- */
+/* @path comes from path_decode(). */
 bool path_is_hidden(const char *path)
 {
 	while (*path) {
 		size_t len = strcspn(path, "/");
 
 		if (*path == '.' &&
-		    (len != strlen(".well-known") || strncmp(path, ".well-known", len) != 0))
+		    (len != strlen(WELL_KNOWN) || strncmp(path, WELL_KNOWN, len) != 0))
 			return true;
 		path += len + (path[len] == '/');
 	}

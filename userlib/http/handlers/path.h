@@ -12,6 +12,9 @@
 #define PATH_MERGE_SLASHES 0x8U /* Empty segments are ignored. */
 #define PATH_READINGS	   0x10U
 
+/* RFC 8615 reserves this directory for public files that programs look for. */
+#define WELL_KNOWN ".well-known"
+
 /* What path_resolve() writes at most, for a target of @len bytes. */
 #define RESOLVED_SIZE(len) (3 * (len) + 2)
 

@@ -24,6 +24,8 @@ static void client_failed(void *ctx, ssize_t error)
 {
 	struct forward *forward = ctx;
 
+	/* The overload policy looks at the demand again as soon as this returns. */
+	forward_give_up_place(forward);
 	if (forward->call)
 		cancel(forward);
 	else
@@ -43,7 +45,7 @@ static enum demand demand_for_connection(struct resource *resource)
 	const struct proxy *proxy = forward->proxy;
 	uint64_t since_ns;
 
-	if (forward->is_exempt || !connection_of(forward) || !proxy->upstream.route)
+	if (forward->call->is_exempt || !connection_of(forward) || !proxy->upstream.route)
 		return DEMAND_NONE;
 	since_ns = fin_route_wanted_since(proxy->upstream.route, forward->has_place);
 	if (since_ns == FIN_NEVER)
@@ -64,7 +66,7 @@ static bool keep_connection(struct resource *resource)
 		return forward->has_place;
 	}
 	fin_pool_exempt(connection_of(forward));
-	forward->is_exempt = true;
+	forward->call->is_exempt = true;
 	forward_give_up_place(forward);
 	return true;
 }

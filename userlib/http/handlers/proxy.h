@@ -42,7 +42,6 @@ struct forward {
 	bool is_websocket;
 	bool is_unfit;	/* The backend's response cannot be passed on. */
 	bool has_place; /* Among the pool's long leases. */
-	bool is_exempt; /* Its connection counts against no limit. */
 
 	struct relay upload;
 	bool passes_expect;

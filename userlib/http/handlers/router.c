@@ -117,18 +117,10 @@ const struct route *route_after(const struct fin_exchange *exchange)
 
 static void give(struct fin_exchange *exchange, const struct route *route)
 {
+	exchange_forget_handler(exchange);
 	exchange->routing.route = route;
+	exchange->routing.is_method_known |= route->method[0];
 	route->handler(route->ctx, exchange, &exchange->request.head);
-}
-
-void fin_exchange_pass(struct fin_exchange *exchange)
-{
-	const struct route *next = route_after(exchange);
-
-	if (next && !exchange->routing.router->is_closed)
-		give(exchange, next);
-	else
-		fin_exchange_reply(exchange, next ? 503 : 404, NULL);
 }
 
 static void refuse_method(struct fin_exchange *exchange, const struct route *route)
@@ -145,6 +137,19 @@ static void refuse_method(struct fin_exchange *exchange, const struct route *rou
 	}
 	fin_exchange_respond(exchange, FIN_OPTS(fin_http_response, .status = 405,
 						.headers = FIN_HEADERS({ "Allow", allow })));
+}
+
+void fin_exchange_pass(struct fin_exchange *exchange)
+{
+	const struct routing *routing = &exchange->routing;
+	const struct route *next = route_after(exchange);
+
+	if (next && !routing->router->is_closed)
+		give(exchange, next);
+	else if (!next && routing->route && routing->route->next && !routing->is_method_known)
+		refuse_method(exchange, routing->route->next);
+	else
+		fin_exchange_reply(exchange, next ? 503 : 404, NULL);
 }
 
 void fin_http_dispatch(void *handle, struct fin_exchange *exchange,
@@ -277,7 +282,10 @@ int router_add(struct router *router, const char *method, const char *text, stru
 int fin_http_route(struct fin_http_router *router, const char *method, const char *prefix,
 		   fin_http_handler handler, void *ctx)
 {
-	return router_add(router_of(router), method, prefix,
+	/* Other routers take these for parameters. Here the route would quietly match nothing. */
+	if (prefix && (strchr(prefix, '{') || strstr(prefix, "/:")))
+		return -FIN_EURL;
+	return router_add(router_of(router), method && !strcmp(method, "*") ? NULL : method, prefix,
 			  (struct route){ .handler = handler, .ctx = ctx });
 }
 

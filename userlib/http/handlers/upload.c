@@ -100,7 +100,8 @@ void uploads_check(void *ctx)
 	uint64_t now_ns = fin_now();
 	struct forward *forward;
 
-	while ((forward = first_of(&proxy->expecting)) && forward->due_ns <= now_ns) {
+	while ((forward = first_of(&proxy->expecting)) &&
+	       (forward->due_ns <= now_ns || !proxy->timer)) {
 		list_remove(&forward->link);
 		exchange_continue(forward->exchange);
 	}
@@ -147,12 +148,34 @@ static void was_read_ahead(struct relay *relay, int error)
 		forward_send(forward, buffer_string(&forward->start), forward->start.len, NULL);
 }
 
+/* An earlier handler has read from the body, as to check a signature. */
+static void send_what_was_read(struct forward *forward)
+{
+	struct fin_exchange *exchange = forward->exchange;
+	const struct buffer *contents = &exchange->reader.contents;
+
+	if (exchange->request_state == REQUEST_COMPLETE && contents->len == exchange->received) {
+		was_read_ahead(&forward->upload, buffer_append(exchange->loop, &forward->start,
+							       contents->data, contents->len));
+		return;
+	}
+	router_report(forward->proxy->router,
+		      "%s: an earlier handler has taken part of a body, and not all by "
+		      "fin_exchange_read_all()",
+		      forward->proxy->label);
+	forward_refuse(forward, 500);
+}
+
 void upload_start(struct forward *forward)
 {
 	static const struct sink_ops read_ahead_ops = { .write = read_ahead };
 	struct fin_exchange *exchange = forward->exchange;
 	struct proxy *proxy = forward->proxy;
 
+	if (exchange->received) {
+		send_what_was_read(forward);
+		return;
+	}
 	/* A handshake can go on only if the backend gets the whole request, whatever it answers. */
 	forward->passes_expect = exchange_awaits_continue(exchange) &&
 				 !auth_signs_in(&exchange->request.headers.fields);

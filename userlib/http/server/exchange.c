@@ -73,18 +73,25 @@ void exchange_take_head(struct fin_exchange *exchange)
 	}
 }
 
-/* Call this when the handler has ended the exchange. */
-void exchange_release(struct fin_exchange *exchange)
+/* Undo what a handler has set up on the exchange, so that it is not called back. */
+void exchange_forget_handler(struct fin_exchange *exchange)
 {
 	if (exchange->pump)
 		fin_op_cancel(exchange->loop, exchange->pump);
 	if (exchange->request_body.relay)
 		relay_stop(exchange->request_body.relay);
-	upgrade_give_up_place(exchange);
-	exchange->with_handler = false;
+	exchange->is_paused = false;
 	exchange->resource = NULL;
 	exchange->on_writable = NULL;
 	exchange->on_failed = NULL;
+}
+
+/* Call this when the handler has ended the exchange. */
+void exchange_release(struct fin_exchange *exchange)
+{
+	exchange_forget_handler(exchange);
+	upgrade_give_up_place(exchange);
+	exchange->with_handler = false;
 	if (exchange->connection && !exchange->upgrade.stream)
 		exchange->framing->update(exchange);
 	exchange_put(exchange);

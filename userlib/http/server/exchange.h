@@ -56,7 +56,8 @@ struct routing {
 	struct router *router; /* The exchange has a reference to it, unless it is NULL. */
 	void (*put)(struct router *router);
 	const struct route *route;
-	const char *rest; /* What follows the route's prefix in the target. */
+	const char *rest;     /* What follows the route's prefix in the target. */
+	bool is_method_known; /* A route that names the request's method has had it. */
 };
 
 struct upgrade {
@@ -129,6 +130,7 @@ typedef void (*file_check_fn)(struct file_source *file, void *arg);
 
 /* exchange.c */
 void *exchange_alloc(struct fin_exchange *exchange, size_t size);
+void exchange_forget_handler(struct fin_exchange *exchange);
 
 /* connection.c */
 struct connection_slot *exchange_proxy_slot(struct fin_exchange *exchange);

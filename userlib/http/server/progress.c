@@ -129,5 +129,7 @@ bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns
 	if (exchange->response_state == RESPONSE_STREAMING && exchange->is_open_ended &&
 	    (exchange->is_endless || (is_old && !progress->is_behind)))
 		return true;
-	return is_old && exchange->request_state == REQUEST_BODY;
+	/* An upload that its handler holds up does not become long-lived by that. */
+	return is_old && exchange->request_state == REQUEST_BODY &&
+	       (connection->timeout.wait == WAIT_BODY || connection->lifetime == LONG_LIVED);
 }

@@ -27,6 +27,17 @@ static uint64_t remaining(uint64_t timeout_ns, uint64_t used_ns)
 	return used_ns < timeout_ns ? timeout_ns - used_ns : 0;
 }
 
+/* A client that got a response in place of its 100 owes no body while that response keeps coming. */
+static uint64_t body_owed_since(const struct connection *connection)
+{
+	uint64_t began_ns = connection->timeout.began_ns;
+	uint64_t written_ns = connection->progress.written_ns;
+
+	return exchange_awaits_continue(connection->exchange) && written_ns > began_ns ?
+		       written_ns :
+		       began_ns;
+}
+
 static uint64_t usual_deadline(const struct connection *connection)
 {
 	const struct fin_http_server_opts *opts = &connection->server->opts;
@@ -38,7 +49,7 @@ static uint64_t usual_deadline(const struct connection *connection)
 	case WAIT_IDLE:
 		return after(timeout->began_ns, opts->idle_timeout_ns);
 	case WAIT_BODY:
-		return after(timeout->began_ns,
+		return after(body_owed_since(connection),
 			     remaining(opts->body_timeout_ns, timeout->body_lag_ns));
 	case WAIT_HANGUP:
 		return timeout->began_ns + HANGUP_CHECK_NS;

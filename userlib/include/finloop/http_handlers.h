@@ -68,7 +68,7 @@ void fin_http_dispatch(void *router, struct fin_exchange *exchange,
 /**
  * fin_http_route() - Give the requests under a prefix to a handler.
  * @router: the router
- * @method: such as "POST", or NULL for any. "GET" takes HEAD too.
+ * @method: such as "POST", or NULL or "*" for any. "GET" takes HEAD too.
  * @prefix: the start of a path, such as "/api". A final slash makes no difference.
  * @handler: the handler
  * @ctx: its first argument
@@ -81,6 +81,9 @@ int fin_http_route(struct fin_http_router *router, const char *method, const cha
 /**
  * fin_exchange_pass() - Give an exchange to the next route of the same prefix, or answer with 404.
  * @exchange: an exchange that a router gave to the caller, and that is no longer the caller's
+ *
+ * The caller's watch and its reading of the body end. If the routes that remain are for other methods,
+ * and the caller's is for any, the answer is 405.
  */
 void fin_exchange_pass(struct fin_exchange *exchange);
 
@@ -139,7 +142,8 @@ struct fin_http_files_opts {
  * A request for which there is no file goes to the next route of the prefix, if there is one. This
  * call blocks while it looks at the directory.
  *
- * Return: as fin_http_route(); or -ENOENT, -ENOTDIR or -EACCES if @root cannot be entered.
+ * Return: as fin_http_route(); or -ENOENT, -ENOTDIR or -EACCES if @root cannot be entered. A fallback
+ * gives -ENOENT if it is not a file, and -EINVAL if it is hidden or outside the root.
  */
 int fin_http_route_files(struct fin_http_router *router, const char *prefix, const char *root,
 			 const struct fin_http_files_opts *opts);
