@@ -45,16 +45,31 @@ static bool is_cut(int fd)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLRDHUP }, 1, 0);
 }
 
+/* Returns a client whose socket has been filled with the start of a response. */
+static int stall_reader(struct fin_exchange **exchange)
+{
+	static const char piece[32 << 10];
+	int fd = ask(GET("/x"));
+
+	*exchange = await_held();
+	MUST(fin_exchange_begin(*exchange, FIN_OPTS(fin_http_response, .body_len = 1 << 28)));
+	while (!fin_exchange_write(*exchange, piece, sizeof(piece)))
+		run_iterations(3);
+	return fd;
+}
+
+/* A Unix socket is full at once, where TCP would take real time to stop. */
 TEST_F(server, the_reader_that_has_been_stalled_for_longest_gives_way)
 {
+	struct fin_exchange *exchanges[2];
 	int older, newer, fd;
 
 	REOPEN_SERVER(.max_connections = 2);
-	older = begin_download(1 << 28);
-	/* The kernel takes real time to fill the client's buffer. */
-	usleep(300000);
+	MUST(fin_addr_parse(&addr, "unix:socket"));
+	MUST(fin_http_server_listen(server, &addr, NULL));
+	older = stall_reader(&exchanges[0]);
 	pass_time(FIN_SEC(5));
-	newer = begin_download(1 << 28);
+	newer = stall_reader(&exchanges[1]);
 	pass_time(FIN_SEC(15));
 	EXPECT_FALSE(is_cut(older));
 	fd = ask(GET("/"));
@@ -62,19 +77,30 @@ TEST_F(server, the_reader_that_has_been_stalled_for_longest_gives_way)
 	receive_until(fd, "hello");
 	EXPECT_TRUE(is_cut(older));
 	EXPECT_FALSE(is_cut(newer));
+	fin_exchange_abort(exchanges[0]);
+	fin_exchange_abort(exchanges[1]);
 }
 
 TEST_F(server, a_reader_gives_way_even_if_the_kernel_has_its_whole_response)
 {
 	int stalled, fd;
 
-	REOPEN_SERVER(.max_connections = 1);
-	stalled = begin_download(400 << 10);
+	REOPEN_SERVER(.max_connections = 1, .idle_timeout_ns = FIN_NEVER,
+		      .write_timeout_ns = FIN_NEVER);
+	stalled = own(MUST(socket(AF_INET, SOCK_STREAM, 0)));
+	MUST(setsockopt(stalled, SOL_SOCKET, SO_RCVBUF, &(int){ 1024 }, sizeof(int)));
+	MUST(connect(stalled, &addr.sa, addr.len));
+	send_text(stalled, GET("/x"));
+	MUST(fin_exchange_respond(
+		await_held(),
+		FIN_OPTS(fin_http_response, .body = (char[8 << 10]){ 0 }, .body_len = 8 << 10)));
+	RUN_UNTIL(summaries);
 	fd = ask(GET("/"));
 	pass_time(FIN_MS(1500));
 	EXPECT_FALSE(is_readable(fd));
-	for (int waits = 0; waits < 3 && !is_readable(fd); waits++)
-		pass_time(FIN_SEC(10));
+	/* The kernel moves a few more bytes in real time, and each time the wait begins again. */
+	while (!is_readable(fd))
+		pass_time(FIN_SEC(1));
 	receive_until(fd, "hello");
 	EXPECT_TRUE(is_cut(stalled));
 }
@@ -95,6 +121,14 @@ static int held_by_kernel(int fd)
 	return MUST(bytes);
 }
 
+long __sysconf(int name); // NOLINT(bugprone-reserved-identifier): libc's other name for it
+
+/* The budget follows the machine's memory, so that is 8 GiB here. The sanitizers ask before they start. */
+__attribute__((no_sanitize("address", "thread"))) long sysconf(int name)
+{
+	return name == _SC_PHYS_PAGES ? (8L << 30) / getpagesize() : __sysconf(name);
+}
+
 TEST_F(server, a_stalled_client_holds_a_mebibyte_at_most_and_less_among_many)
 {
 	int clients[200];
@@ -105,9 +139,7 @@ TEST_F(server, a_stalled_client_holds_a_mebibyte_at_most_and_less_among_many)
 	run_for(FIN_MS(300));
 	for (size_t i = 0; i < COUNT(clients); i++)
 		ASSERT_LT(held_by_kernel(clients[i]), 1280 << 10);
-	/* What is left of the budget falls by a 128th with each, unless the machine is huge. */
-	if (!limits_unsent_bytes() && sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 16LL << 30)
-		EXPECT_LT(held_by_kernel(clients[COUNT(clients) - 1]), 640 << 10);
+	EXPECT_LT(held_by_kernel(clients[COUNT(clients) - 1]), 400 << 10);
 }
 
 static void keep_upgraded(void *ctx, struct fin_stream *stream, int error)

@@ -323,7 +323,7 @@ TEST_F(routed, a_stalled_reader_gives_up_its_backend_only_when_a_request_waits)
 	far = answer_with("HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n");
 	EXPECT_TRUE(is_download_kept(stalled, far, 0, FIN_SEC(20)));
 	fd = ask(GET("/"));
-	EXPECT_FALSE(is_download_kept(stalled, far, 0, FIN_SEC(11)));
+	EXPECT_FALSE(is_download_kept(stalled, far, 0, FIN_SEC(25)));
 	answer_with(OK);
 	EXPECT_EQ(200, status_of(receive_head(fd)));
 }

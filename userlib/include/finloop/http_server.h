@@ -66,8 +66,8 @@ struct fin_http_summary {
  *	commas between them; copied. If a request names one and gets no 101, its connection ends
  *	after the response, and what followed the request is discarded (none)
  * @headers: a list that is added to every final response; copied. A response's own header of the same
- *	name wins, and a failure gets none that would let it be cached. Connection, Keep-Alive, Date
- *	and Upgrade are refused (none)
+ *	name wins, and a failure gets none that would let it be cached. Connection, Content-Length, Date,
+ *	Keep-Alive, Transfer-Encoding and Upgrade are refused (none)
  *
  * At the limit, new connections wait in the backlog, and the client that has been stalled for longest
  * gives way. Long-lived exchanges can keep seven eighths of the connections. Responses then say
