@@ -121,7 +121,7 @@ static int held_by_kernel(int fd)
 	return MUST(bytes);
 }
 
-long __sysconf(int name); // NOLINT(bugprone-reserved-identifier): libc's other name for it
+long __sysconf(int name); /* libc's other name for it */
 
 /* The budget follows the machine's memory, so that is 8 GiB here. The sanitizers ask before they start. */
 __attribute__((no_sanitize("address", "thread"))) long sysconf(int name)

@@ -113,7 +113,7 @@ TEST_F(routed, a_put_with_an_expect_is_sent_again_if_its_backend_closes_first)
 			receive_until(far, befores[i]);
 		/* The rest of the body arrives while the request has no connection. */
 		shutdown(far, SHUT_RDWR);
-		send_text(fd, "body" + strlen(befores[i]));
+		send_text(fd, &"body"[strlen(befores[i])]);
 		EXPECT_HAS(receive_until(far = backend_accept(), "\r\n\r\nbody"), "PUT / ");
 		send_text(far,
 			  "HTTP/1.1 201 Created\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");

@@ -138,7 +138,7 @@ static void on_ad(void *loop, struct fin_exchange *exchange, const struct fin_ht
 	/* No callback comes before this function returns, and a call that was refused gets none. */
 	for (int i = 0; i < PARTS; i++) {
 		if (ops[i] < 0)
-			end_part(ad, "ad", NULL, fin_strerror(ops[i]));
+			end_part(ad, "ad", "", fin_strerror(ops[i]));
 		else
 			fin_op_deadline_at(loop, ops[i], deadline_ns);
 	}

@@ -93,6 +93,19 @@ int fin_http_private_files_refresh(struct fin_http_private_files *files)
 	return err;
 }
 
+static void destroy(struct fin_http_private_files *files)
+{
+	for (size_t i = 0; i < BUCKETS; i++) {
+		for (struct file_id *id = files->buckets[i], *next; id; id = next) {
+			next = id->next;
+			free(id);
+		}
+	}
+	for (size_t i = 0; i < files->nr_paths; i++)
+		free(files->paths[i]);
+	free(files);
+}
+
 int fin_http_private_files_new(struct fin_http_private_files **result, const char *const *paths)
 {
 	struct fin_http_private_files *files;
@@ -111,7 +124,7 @@ int fin_http_private_files_new(struct fin_http_private_files **result, const cha
 	}
 	err = err ?: fin_http_private_files_refresh(files);
 	if (err)
-		fin_http_private_files_free(files);
+		destroy(files);
 	else
 		*result = files;
 	return err;
@@ -125,17 +138,8 @@ struct fin_http_private_files *private_files_hold(struct fin_http_private_files 
 
 void fin_http_private_files_free(struct fin_http_private_files *files)
 {
-	if (!files || --files->refs)
-		return;
-	for (size_t i = 0; i < BUCKETS; i++) {
-		for (struct file_id *id = files->buckets[i], *next; id; id = next) {
-			next = id->next;
-			free(id);
-		}
-	}
-	for (size_t i = 0; i < files->nr_paths; i++)
-		free(files->paths[i]);
-	free(files);
+	if (files && !--files->refs)
+		destroy(files);
 }
 
 static const char *name_in(const char *path)
