@@ -114,6 +114,28 @@ static size_t finish_download(int fd)
 	return len;
 }
 
+/* Only so many files are read in one piece at a time, and the others go in several. */
+TEST_F(routed, files_of_a_middle_size_reach_many_clients_whole)
+{
+	const size_t size = 100001;
+	int clients[150];
+
+	serve_site(NULL);
+	pattern_fill(contents, size, 0);
+	file_write("site/middle", contents, size);
+	for (size_t i = 0; i < COUNT(clients); i++)
+		clients[i] = ask("");
+	run_iterations(COUNT(clients));
+	for (size_t i = 0; i < COUNT(clients); i++)
+		send_text(clients[i], "GET /middle HTTP/1.0\r\n\r\n");
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		receive_head(clients[i]);
+		memset(contents, 0, size);
+		ASSERT_EQ(size, finish_download(clients[i]));
+		ASSERT_TRUE(pattern_matches(contents, size, 0));
+	}
+}
+
 static void overwrite_middle(void)
 {
 	CHECK(pwrite(own(MUST(open("site/large", O_WRONLY))), "other", 5, LARGE / 2) == 5);

@@ -4,6 +4,7 @@
  * read here a piece at a time.
  */
 #include <errno.h>
+#include <stdatomic.h>
 
 #include <finloop/fs.h>
 
@@ -19,7 +20,12 @@
  */
 #define MAX_COPIED (128 << 10)
 
+/* Such a file costs half as much in one piece, so this many of the process's may be that large. */
+#define MAX_WHOLE 128
+
 #define HELD_BACK 512
+
+static atomic_uint nr_whole;
 
 static void proceed(struct file_source *file);
 
@@ -29,7 +35,7 @@ static void drop_piece(struct file_source *file)
 	file->piece = NULL;
 }
 
-/* The last piece and the end go together, whether or not the sink is full. */
+/* A small last piece and the end go together. A whole file counts until a full sink has drained. */
 static void push_piece(struct file_source *file)
 {
 	struct relay *relay = file->source.relay;
@@ -38,7 +44,7 @@ static void push_piece(struct file_source *file)
 	drop_piece(file);
 	if (result < 0) {
 		relay_fail(relay, result);
-	} else if (!file->left) {
+	} else if (!file->left && !file->is_whole) {
 		relay_end(&file->source, &(struct fields){ 0 });
 	} else {
 		relay_settle(relay, result);
@@ -77,9 +83,19 @@ static void was_read(void *ctx, ssize_t len)
 	file->check(file);
 }
 
+static size_t piece_size(struct file_source *file)
+{
+	if (file->left > PIECE_SIZE && file->left <= MAX_COPIED && nr_whole < MAX_WHOLE) {
+		file->is_whole = true;
+		nr_whole++;
+		return file->left;
+	}
+	return min_size(file->left, PIECE_SIZE);
+}
+
 static int read_piece(struct file_source *file)
 {
-	size_t len = min_size(file->left, PIECE_SIZE);
+	size_t len = piece_size(file);
 	fin_op op;
 
 	file->piece = fin_block_get(file->loop, len);
@@ -155,5 +171,7 @@ void file_source_stop(struct file_source *file)
 	if (file->state != FILE_IDLE)
 		return;
 	drop_piece(file);
+	if (file->is_whole)
+		nr_whole--;
 	file->release(file);
 }

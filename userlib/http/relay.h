@@ -76,6 +76,7 @@ struct file_source {
 		FILE_CHECKING
 	} state;
 	bool is_paused;
+	bool is_whole; /* All that was left has been read as one large piece. */
 	fin_op read;
 	char *piece;
 	size_t piece_len;
