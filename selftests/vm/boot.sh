@@ -10,7 +10,8 @@
 # VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB, besides what DIRECTORY needs),
 # VM_TIMEOUT (900, in seconds) and VM_APPEND (more kernel arguments) are taken from the environment.
 # With thread=multi the two CPUs truly race, but now and then one runs code that the kernel has just
-# patched, and it oopses on int3.
+# patched, and it oopses on int3. The CPU has no cmpxchg16b, because QEMU 7.2 can leave garbage in the
+# flags after one, and the kernel then dies of a double fault.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
@@ -47,7 +48,7 @@ make_initramfs
 memory=$((${VM_MEMORY:-1024} + 3 * ($(stat -c %s "$work/initramfs") >> 20)))
 touch "$work/console"
 timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
-	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64 -smp 2 -m "$memory" \
+	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64,-cx16 -smp 2 -m "$memory" \
 	-nic none -nodefaults -display none -no-reboot \
 	-kernel "$image" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable ${VM_APPEND:-}" \
