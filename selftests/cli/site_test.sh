@@ -59,6 +59,11 @@ test_a_bad_header_is_refused_with_its_cause() {
 	refused 'in quotes' --header X-Frame-Options: DENY
 }
 
+test_a_prefix_with_a_pattern_is_refused() {
+	refused 'no pattern' --proxy /users/:id=http://127.0.0.1:1
+	refused 'no pattern' --proxy '/users/{id}=http://127.0.0.1:1'
+}
+
 test_one_process_serves_http_and_https_and_redirects_the_one_to_the_other() {
 	local secure
 

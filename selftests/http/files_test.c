@@ -114,26 +114,54 @@ static size_t finish_download(int fd)
 	return len;
 }
 
-/* Only so many files are read in one piece at a time, and the others go in several. */
-TEST_F(routed, files_of_a_middle_size_reach_many_clients_whole)
-{
-	const size_t size = 100001;
-	int clients[150];
+#define MIDDLE 100001
 
-	serve_site(NULL);
-	pattern_fill(contents, size, 0);
-	file_write("site/middle", contents, size);
-	for (size_t i = 0; i < COUNT(clients); i++)
-		clients[i] = ask("");
-	run_iterations(COUNT(clients));
-	for (size_t i = 0; i < COUNT(clients); i++)
-		send_text(clients[i], "GET /middle HTTP/1.0\r\n\r\n");
+static struct fin_stream *streams[150];
+
+static void narrow_socket(void *ctx, struct fin_exchange *exchange,
+			  const struct fin_http_head *head)
+{
+	struct fin_stream *stream = fin_exchange_stream(exchange);
+
+	MUST(setsockopt(fin_stream_fd(stream), SOL_SOCKET, SO_SNDBUF, &(int){ 4096 }, sizeof(int)));
+	streams[requests++] = stream;
+	fin_exchange_pass(exchange);
+}
+
+/* Returns how many of the clients had the whole file queued for them while they stalled. */
+static int stall_and_finish(void)
+{
+	int clients[COUNT(streams)], whole = 0;
+
+	requests = summaries = 0;
 	for (size_t i = 0; i < COUNT(clients); i++) {
+		send_text(clients[i] = peer_connect(&addr), "GET /middle HTTP/1.0\r\n\r\n");
 		receive_head(clients[i]);
-		memset(contents, 0, size);
-		ASSERT_EQ(size, finish_download(clients[i]));
-		ASSERT_TRUE(pattern_matches(contents, size, 0));
 	}
+	for (size_t i = 0; i < COUNT(clients); i++)
+		whole += fin_stream_queued(streams[i]) > 64 << 10;
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		size_t len = 0;
+
+		memset(contents, 0, MIDDLE);
+		POLL_UNTIL(has_drained(clients[i], &len));
+		CHECK(len == MIDDLE && pattern_matches(contents, MIDDLE, 0));
+		close(clients[i]);
+	}
+	RUN_UNTIL(summaries == COUNT(clients));
+	return whole;
+}
+
+TEST_F(routed, only_so_many_stalled_clients_have_a_file_of_middle_size_queued_whole)
+{
+	MUST(fin_http_route(router, NULL, "/", narrow_socket, NULL));
+	serve_site(NULL);
+	pattern_fill(contents, MIDDLE, 0);
+	file_write("site/middle", contents, MIDDLE);
+	MUST(fin_addr_parse(&addr, "unix:socket"));
+	MUST(fin_http_server_listen(server, &addr, NULL));
+	EXPECT_EQ(128, stall_and_finish());
+	EXPECT_EQ(128, stall_and_finish());
 }
 
 static void overwrite_middle(void)

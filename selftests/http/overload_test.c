@@ -105,20 +105,31 @@ TEST_F(server, a_reader_gives_way_even_if_the_kernel_has_its_whole_response)
 	EXPECT_TRUE(is_cut(stalled));
 }
 
-/* What the server's end of the client @fd has not delivered. */
-static int held_by_kernel(int fd)
+static int server_end_of(int fd)
 {
 	struct fin_addr ours = { .len = sizeof(ours.storage) }, theirs;
-	int bytes = -1;
 
 	MUST(getsockname(fd, &ours.sa, &ours.len));
-	for (int other = 0; bytes < 0 && other < 1024; other++) {
+	for (int other = 0; other < 1024; other++) {
 		theirs.len = sizeof(theirs.storage);
 		if (!getpeername(other, &theirs.sa, &theirs.len) &&
 		    !memcmp(&ours.sa, &theirs.sa, ours.len))
-			MUST(ioctl(other, SIOCOUTQ, &bytes));
+			return other;
 	}
-	return MUST(bytes);
+	return MUST(-ENOENT);
+}
+
+static bool is_full(int fd)
+{
+	return !poll(&(struct pollfd){ .fd = server_end_of(fd), .events = POLLOUT }, 1, 0);
+}
+
+static int held_by_kernel(int fd)
+{
+	int bytes;
+
+	MUST(ioctl(server_end_of(fd), SIOCOUTQ, &bytes));
+	return bytes;
 }
 
 long __sysconf(int name); /* libc's other name for it */
@@ -135,8 +146,9 @@ TEST_F(server, a_stalled_client_holds_a_mebibyte_at_most_and_less_among_many)
 
 	for (size_t i = 0; i < COUNT(clients); i++)
 		clients[i] = begin_download(1 << 28);
-	thaw_clock();
-	run_for(FIN_MS(300));
+	/* The kernel takes real time to fill a socket. */
+	for (size_t i = 0; i < COUNT(clients); i++)
+		POLL_UNTIL(is_full(clients[i]));
 	for (size_t i = 0; i < COUNT(clients); i++)
 		ASSERT_LT(held_by_kernel(clients[i]), 1280 << 10);
 	EXPECT_LT(held_by_kernel(clients[COUNT(clients) - 1]), 400 << 10);
@@ -219,14 +231,17 @@ TEST_F(server, a_client_that_was_never_asked_for_its_body_gets_a_slow_response_w
 	int fd = ask(POST("/x") "Content-Length: 4\r\nExpect: 100-continue\r\n\r\n");
 	struct fin_exchange *exchange = await_held();
 
-	MUST(fin_exchange_begin(exchange, FIN_OPTS(fin_http_response, .body_len = 5)));
+	MUST(fin_exchange_begin(exchange, FIN_OPTS(fin_http_response, .body_len = 6)));
 	MUST(fin_exchange_read(exchange, NULL, NULL));
 	for (int i = 0; i < 5; i++) {
 		pass_time(FIN_SEC(10));
 		ASSERT_EQ(0, fin_exchange_write(exchange, "a", 1));
 	}
+	send_text(fd, "bo");
+	pass_time(FIN_SEC(1));
+	EXPECT_EQ(0, fin_exchange_write(exchange, "b", 1));
 	fin_exchange_end(exchange);
-	receive_until(fd, "aaaaa");
+	receive_until(fd, "aaaaab");
 }
 
 TEST_F(server, at_a_stop_a_silent_response_of_unknown_length_is_cut_and_that_is_no_failure)

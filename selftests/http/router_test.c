@@ -101,8 +101,8 @@ static void pass(void *ctx, struct fin_exchange *exchange, const struct fin_http
 
 TEST_F(routed, a_guard_for_every_method_hides_no_405)
 {
-	MUST(fin_http_route(router, "*", "/", pass, NULL));
 	MUST(fin_http_route(router, "GET", "/", pass, NULL));
+	MUST(fin_http_route(router, "*", "/", pass, NULL));
 	MUST(fin_http_route(router, "PUT", "/", say, "put"));
 	EXPECT_EQ(405, status_of(fetch_plainly("POST /")));
 	EXPECT_HAS(received_text, "Allow: GET, HEAD, PUT\r\n");
@@ -147,7 +147,7 @@ TEST_F(routed, a_bad_route_is_refused)
 	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a?b", say, NULL));
 	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a/*", say, NULL));
 	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a/:id", say, NULL));
-	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a/{id}", say, NULL));
+	EXPECT_EQ(-FIN_EURL, fin_http_route_proxy(router, "/a/{id}", backend_url, NULL));
 	EXPECT_EQ(-EINVAL, fin_http_route(router, "G T", "/a", say, NULL));
 	EXPECT_EQ(-EINVAL, fin_http_route(router, NULL, "/a", NULL, NULL));
 	EXPECT_EQ(-ENOENT, fin_http_route_files(router, "/a", "missing", NULL));
@@ -294,7 +294,7 @@ TEST_F(server, the_memory_of_an_exchange_is_zeroed_and_outlasts_its_client)
 	}
 	EXPECT_EQ(NULL, fin_exchange_alloc(held, SIZE_MAX - 8));
 	peer_reset(fd);
-	run_iterations(8);
+	RUN_UNTIL(summaries);
 	for (size_t i = 0; i < COUNT(pieces); i++)
 		EXPECT_EQ('a' + (int)i, pieces[i][9]);
 	fin_exchange_abort(held);

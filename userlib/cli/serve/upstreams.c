@@ -20,7 +20,8 @@ static bool read_prefix(char typed[PATH_MAX], char plain[PATH_MAX], const char *
 		end--;
 	snprintf(typed, PATH_MAX, "/%.*s/", (int)(end - text), text);
 	plain[0] = '/';
-	if (strpbrk(typed, "?#*") || fin_url_decode_path(typed, plain + 1, PATH_MAX - 1))
+	if (strpbrk(typed, "?#*{") || strstr(typed, "/:") ||
+	    fin_url_decode_path(typed, plain + 1, PATH_MAX - 1))
 		return false;
 	plain[strlen(plain) - 1] = '\0';
 	return true;

@@ -95,14 +95,17 @@ static int check_path(const struct router *router, const char *target, const str
 	return status;
 }
 
+static bool names_method(const struct route *route, const struct message *request)
+{
+	return !strcmp(route->method, request->head.method) ||
+	       (request->method == METHOD_HEAD && !strcmp(route->method, "GET"));
+}
+
 /* The first of these routes that takes the exchange's method, or NULL. */
 static const struct route *first_taker(const struct route *route,
 				       const struct fin_exchange *exchange)
 {
-	const struct message *request = &exchange->request;
-
-	while (route && route->method[0] && strcmp(route->method, request->head.method) != 0 &&
-	       !(request->method == METHOD_HEAD && !strcmp(route->method, "GET")))
+	while (route && route->method[0] && !names_method(route, &exchange->request))
 		route = route->next;
 	return route;
 }
@@ -119,37 +122,41 @@ static void give(struct fin_exchange *exchange, const struct route *route)
 {
 	exchange_forget_handler(exchange);
 	exchange->routing.route = route;
-	exchange->routing.is_method_known |= route->method[0];
 	route->handler(route->ctx, exchange, &exchange->request.head);
 }
 
-static void refuse_method(struct fin_exchange *exchange, const struct route *route)
+/* No route wants the exchange. That is for its method if routes name some, and none names that. */
+static void refuse(struct fin_exchange *exchange)
 {
+	const struct route *route = exchange->routing.first;
 	char allow[MAX_ALLOW] = "", *end = allow;
 
-	for (; route && end + MAX_METHOD + sizeof(", , HEAD") < allow + sizeof(allow);
-	     route = route->next) {
-		if (fin_http_has_token(allow, route->method))
+	for (; route && !names_method(route, &exchange->request); route = route->next) {
+		if (!route->method[0] || fin_http_has_token(allow, route->method) ||
+		    end + MAX_METHOD + sizeof(", , HEAD") >= allow + sizeof(allow))
 			continue;
 		end = stpcpy(stpcpy(end, end > allow ? ", " : ""), route->method);
 		if (!strcmp(route->method, "GET") && !fin_http_has_token(allow, "HEAD"))
 			end = stpcpy(end, ", HEAD");
 	}
-	fin_exchange_respond(exchange, FIN_OPTS(fin_http_response, .status = 405,
-						.headers = FIN_HEADERS({ "Allow", allow })));
+	if (route || end == allow)
+		fin_exchange_reply(exchange, 404, NULL);
+	else
+		fin_exchange_respond(exchange,
+				     FIN_OPTS(fin_http_response, .status = 405,
+					      .headers = FIN_HEADERS({ "Allow", allow })));
 }
 
 void fin_exchange_pass(struct fin_exchange *exchange)
 {
-	const struct routing *routing = &exchange->routing;
 	const struct route *next = route_after(exchange);
 
-	if (next && !routing->router->is_closed)
-		give(exchange, next);
-	else if (!next && routing->route && routing->route->next && !routing->is_method_known)
-		refuse_method(exchange, routing->route->next);
+	if (!next)
+		refuse(exchange);
+	else if (exchange->routing.router->is_closed)
+		fin_exchange_reply(exchange, 503, NULL);
 	else
-		fin_exchange_reply(exchange, next ? 503 : 404, NULL);
+		give(exchange, next);
 }
 
 void fin_http_dispatch(void *handle, struct fin_exchange *exchange,
@@ -173,12 +180,13 @@ void fin_http_dispatch(void *handle, struct fin_exchange *exchange,
 	routes = longest_match(router, head->target, &routing->rest);
 	status = router->is_closed ? 503 : check_path(router, head->target, routes, routing->rest);
 	taker = first_taker(routes, exchange);
-	if (status || !routes)
-		fin_exchange_reply(exchange, status ?: 404, NULL);
+	routing->first = routes;
+	if (status)
+		fin_exchange_reply(exchange, status, NULL);
 	else if (taker)
 		give(exchange, taker);
 	else
-		refuse_method(exchange, routes);
+		refuse(exchange);
 }
 
 void router_report(const struct router *router, const char *format, ...)
@@ -212,6 +220,7 @@ static struct prefix *add_child(struct router *router, const struct prefix *pare
 	return child;
 }
 
+/* Other routers take "*", "{id}" and ":id" for patterns. Here they would quietly match nothing. */
 static bool decode_prefix(const char *text, char path[PATH_MAX])
 {
 	char typed[PATH_MAX];
@@ -221,7 +230,8 @@ static bool decode_prefix(const char *text, char path[PATH_MAX])
 	for (len = strlen(text); len && strchr(" \t", text[len - 1]); len--)
 		continue;
 	return snprintf(typed, sizeof(typed), "/%.*s/", (int)len, text) < (int)sizeof(typed) &&
-	       !strpbrk(typed, "?#*") && !fin_url_decode_path(typed, path, PATH_MAX);
+	       !strpbrk(typed, "?#*{") && !strstr(typed, "/:") &&
+	       !fin_url_decode_path(typed, path, PATH_MAX);
 }
 
 static int find_or_add_prefix(struct router *router, const char *text, struct prefix **result)
@@ -282,9 +292,6 @@ int router_add(struct router *router, const char *method, const char *text, stru
 int fin_http_route(struct fin_http_router *router, const char *method, const char *prefix,
 		   fin_http_handler handler, void *ctx)
 {
-	/* Other routers take these for parameters. Here the route would quietly match nothing. */
-	if (prefix && (strchr(prefix, '{') || strstr(prefix, "/:")))
-		return -FIN_EURL;
 	return router_add(router_of(router), method && !strcmp(method, "*") ? NULL : method, prefix,
 			  (struct route){ .handler = handler, .ctx = ctx });
 }

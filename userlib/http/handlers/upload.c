@@ -154,16 +154,18 @@ static void send_what_was_read(struct forward *forward)
 	struct fin_exchange *exchange = forward->exchange;
 	const struct buffer *contents = &exchange->reader.contents;
 
-	if (exchange->request_state == REQUEST_COMPLETE && contents->len == exchange->received) {
+	if (exchange->request_state != REQUEST_COMPLETE || contents->len != exchange->received) {
+		router_report(forward->proxy->router,
+			      "%s: an earlier handler has taken part of a body, and not all by "
+			      "fin_exchange_read_all()",
+			      forward->proxy->label);
+		forward_refuse(forward, 500);
+	} else if (exchange->request.trailers.nr_fields) {
 		was_read_ahead(&forward->upload, buffer_append(exchange->loop, &forward->start,
 							       contents->data, contents->len));
-		return;
+	} else {
+		forward_send(forward, contents->data, contents->len, NULL);
 	}
-	router_report(forward->proxy->router,
-		      "%s: an earlier handler has taken part of a body, and not all by "
-		      "fin_exchange_read_all()",
-		      forward->proxy->label);
-	forward_refuse(forward, 500);
 }
 
 void upload_start(struct forward *forward)

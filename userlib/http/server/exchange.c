@@ -73,7 +73,7 @@ void exchange_take_head(struct fin_exchange *exchange)
 	}
 }
 
-/* Undo what a handler has set up on the exchange, so that it is not called back. */
+/* Undo what a handler has set up on the exchange, so that only a pump still calls it back. */
 void exchange_forget_handler(struct fin_exchange *exchange)
 {
 	if (exchange->pump)

@@ -55,9 +55,9 @@ struct connection_slot {
 struct routing {
 	struct router *router; /* The exchange has a reference to it, unless it is NULL. */
 	void (*put)(struct router *router);
+	const struct route *first; /* The first route of the prefix. */
 	const struct route *route;
-	const char *rest;     /* What follows the route's prefix in the target. */
-	bool is_method_known; /* A route that names the request's method has had it. */
+	const char *rest; /* What follows the route's prefix in the target. */
 };
 
 struct upgrade {

@@ -119,10 +119,10 @@ void timeout_end_body_wait(struct connection *connection, size_t received)
 	if (timeout->wait != WAIT_BODY)
 		return;
 	timeout->wait = WAIT_NOTHING;
-	if (rate != FIN_NEVER)
-		timeout->body_lag_ns = remaining(
-			timeout->body_lag_ns + client_clock(connection->server) - timeout->began_ns,
-			FIN_SEC(received) / rate);
+	if (rate == FIN_NEVER)
+		return;
+	timeout->body_lag_ns += client_clock(connection->server) - body_owed_since(connection);
+	timeout->body_lag_ns = remaining(timeout->body_lag_ns, FIN_SEC(received) / rate);
 }
 
 void timeout_note_input(struct connection *connection, size_t received)

@@ -60,7 +60,8 @@ int fin_http_router_new(struct fin_loop *loop, struct fin_http_router **router,
  *
  * The longest prefix that matches whole segments of the path wins, and its first route that takes the
  * method gets the exchange. With no such prefix the answer is 404, and with no such route 405. A path
- * that could be resolved to another prefix, as by "..", "//" or "%2F", gets 400.
+ * that could be resolved to another prefix, as by "..", "//" or "%2F", gets 400. What the caller
+ * has begun on the exchange ends, as with fin_exchange_pass().
  */
 void fin_http_dispatch(void *router, struct fin_exchange *exchange,
 		       const struct fin_http_head *head);
@@ -82,8 +83,8 @@ int fin_http_route(struct fin_http_router *router, const char *method, const cha
  * fin_exchange_pass() - Give an exchange to the next route of the same prefix, or answer with 404.
  * @exchange: an exchange that a router gave to the caller, and that is no longer the caller's
  *
- * The caller's watch and its reading of the body end. If the routes that remain are for other methods,
- * and the caller's is for any, the answer is 405.
+ * The caller's watch, its reading of the body and its pause end. A pump is cancelled, and its callback
+ * must not use the exchange. If the prefix's routes name only other methods, the answer is 405.
  */
 void fin_exchange_pass(struct fin_exchange *exchange);
 
@@ -143,7 +144,7 @@ struct fin_http_files_opts {
  * call blocks while it looks at the directory.
  *
  * Return: as fin_http_route(); or -ENOENT, -ENOTDIR or -EACCES if @root cannot be entered. A fallback
- * gives -ENOENT if it is not a file, and -EINVAL if it is hidden or outside the root.
+ * gives -ENOENT if it is not a file, and -EINVAL if its name is hidden or has "..".
  */
 int fin_http_route_files(struct fin_http_router *router, const char *prefix, const char *root,
 			 const struct fin_http_files_opts *opts);
