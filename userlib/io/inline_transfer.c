@@ -164,15 +164,15 @@ static bool updates_atime(const struct known_file *file, int flags)
 	return !(flags & O_NOATIME) && read_updates_atime(file->mount, &file->st);
 }
 
-/* The ring loses the position of direct I/O. Starting it can wait for a file's map or the journal. */
-static enum io_need need_of_direct(const struct io *io, const struct known_file *file, int flags)
+/*
+ * The ring loses the position of direct I/O. On a file, starting it can wait for the file's map, for the
+ * journal, and for room in the disk's queue: a file system does not tell the block layer not to wait.
+ */
+static enum io_need need_of_direct(const struct io *io, const struct known_file *file)
 {
 	if (io->offset == IO_POSITION)
 		return NEEDS_THREAD;
-	if (file->mount->storage == STORAGE_DEVICE ||
-	    (io_has(io, IO_INPUT) && map_is_in_inode(&file->st) && !updates_atime(file, flags)))
-		return NEEDS_DISK_NOWAIT;
-	return NEEDS_DISK;
+	return file->mount->storage == STORAGE_DEVICE ? NEEDS_DISK_NOWAIT : NEEDS_DISK;
 }
 
 enum io_need inline_transfer(struct inline_context *context, struct io *io)
@@ -193,7 +193,7 @@ enum io_need inline_transfer(struct inline_context *context, struct io *io)
 	if (file.mount->storage == STORAGE_DISK || file.mount->storage == STORAGE_DEVICE)
 		flags = fcntl(io->fd, F_GETFL);
 	if (flags & O_DIRECT)
-		return need_of_direct(io, &file, flags);
+		return need_of_direct(io, &file);
 	if (!reads || !S_ISREG(file.st.stx_mode) || !mount_reads_inline(file.mount, io->fd))
 		return NEEDS_THREAD;
 	if (io_transfer_len(io) > MAX_INLINE_BYTES || updates_atime(&file, flags))
