@@ -90,6 +90,31 @@ test_addresses_that_do_not_fit_their_flags_are_refused() {
 	refused 'without TLS' --metrics https://127.0.0.1:0
 }
 
+test_the_log_says_that_a_file_has_changed_while_it_was_sent() {
+	make_site
+	truncate -s 64M "$tmp/site/large"
+	serve --root "$tmp/site" --access-log "$tmp/log"
+	exec 3<>"/dev/tcp/127.0.0.1/${url##*:}"
+	printf 'GET /large HTTP/1.0\r\n\r\n' >&3
+	read -r _ <&3
+	truncate -s 32M "$tmp/site/large"
+	[ "$(wc -c <&3)" -lt $((64 << 20)) ]
+	stop_server
+	grep 'GET /large.*"The file changed while it was sent"' "$tmp/log"
+}
+
+test_a_stop_that_cuts_requests_on_several_workers_says_so_once() {
+	start_backend
+	serve --workers 4 --stop-timeout 100ms --proxy "/=$backend"
+	for _ in {1..16}; do
+		get "$url/hang" >/dev/null 2>&1 &
+	done
+	eventually hangs 16
+	kill "$server"
+	! wait "$server" || false
+	has_said 1 'stop-timeout has passed'
+}
+
 test_a_low_limit_on_connections_leaves_each_worker_enough_for_a_share() {
 	serve --max-connections 2
 	grep 'with 1 worker,' "$tmp/said"

@@ -11,7 +11,7 @@ VMS=(bookworm:uring bookworm:epoll trixie:uring trixie-backports:uring)
 SAME_ON_EVERY_KERNEL=(dns:% loop:{extend,null_callback,wheel}_test log:{commit,fault}_test net:addr_test
 	pool:{balance,collect,estimate,false_timeout,hook,lease,limit,metrics,model,moved_name}_test
 	pool:{health,reserve,reserve_apart,share_model,share_race,slow_login,slow_name,time}_test
-	pool:{overdue,share,share_lock}_test http:{late,share}_test fs:replace_test thread:race_test
+	pool:{long_lease,overdue,share,share_lock}_test http:{late,share}_test fs:replace_test thread:race_test
 	http:{client,login,pump,random,refusal,resumption,route,route_cache,target,ticket}_test
 	http:{proxy,router,tls,tls_pool,upgrade_client,upgrade_server,url}_test)
 # A VM uses one CPU at most, and often waits.

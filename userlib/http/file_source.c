@@ -20,7 +20,10 @@
  */
 #define MAX_COPIED (128 << 10)
 
-/* Such a file costs half as much in one piece, so this many of the process's may be that large. */
+/*
+ * Copying such a file in one piece takes about half the CPU. But a client that stalls keeps that piece, so
+ * the process has only this many at a time.
+ */
 #define MAX_WHOLE 128
 
 #define HELD_BACK 512
@@ -35,7 +38,10 @@ static void drop_piece(struct file_source *file)
 	file->piece = NULL;
 }
 
-/* A small last piece and the end go together. A whole file counts until a full sink has drained. */
+/*
+ * The end follows the last piece at once, even if the sink is full. After a large piece it waits for the
+ * sink to drain, so that the piece counts in nr_whole for as long as it is in memory.
+ */
 static void push_piece(struct file_source *file)
 {
 	struct relay *relay = file->source.relay;

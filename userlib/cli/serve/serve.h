@@ -85,6 +85,7 @@ static inline bool logs_to_file(void)
 }
 
 /* upstreams.c */
+#define PREFIX_CURE "the prefix is the start of a path, such as /api, with no pattern or query"
 const char *read_proxy(void *unused, const char *text);
 bool upstreams_speak_tls(void);
 void upstreams_free(void);

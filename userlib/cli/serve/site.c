@@ -81,6 +81,11 @@ void site_check_values(struct fin_loop *loop)
 		die(EXIT_USAGE,
 		    "--fallback %s: this name is hidden: choose another, or add --serve-hidden",
 		    config.files.fallback);
+	for (size_t i = 0; router && i < config.nr_upstreams; i++) {
+		if (fin_http_route(router, NULL, config.upstreams[i].typed, fin_http_dispatch,
+				   NULL) == -FIN_EURL)
+			die(EXIT_USAGE, "--proxy \"%s\": " PREFIX_CURE, config.upstreams[i].prefix);
+	}
 	fin_close(router);
 	for (size_t i = 0; i < config.nr_headers; i++)
 		check_header(loop, &config.headers[i]);

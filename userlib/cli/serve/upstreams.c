@@ -20,8 +20,7 @@ static bool read_prefix(char typed[PATH_MAX], char plain[PATH_MAX], const char *
 		end--;
 	snprintf(typed, PATH_MAX, "/%.*s/", (int)(end - text), text);
 	plain[0] = '/';
-	if (strpbrk(typed, "?#*{") || strstr(typed, "/:") ||
-	    fin_url_decode_path(typed, plain + 1, PATH_MAX - 1))
+	if (strpbrk(typed, "?#") || fin_url_decode_path(typed, plain + 1, PATH_MAX - 1))
 		return false;
 	plain[strlen(plain) - 1] = '\0';
 	return true;
@@ -118,7 +117,7 @@ const char *read_proxy(void *unused, const char *text)
 	if (cure)
 		return cure;
 	if (!read_prefix(typed, prefix, text, equals))
-		return "the prefix is the start of a path, such as /api, with no pattern or query";
+		return PREFIX_CURE;
 	return add_backend(find_or_add_upstream(typed, prefix), backend);
 }
 

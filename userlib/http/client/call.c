@@ -295,7 +295,7 @@ static bool is_loss(int error)
 }
 
 /* The connection is lost. What the caller writes from now on only joins the copy of the body. */
-static void suspend(struct call *call, enum call_state state)
+static void suspend_upload(struct call *call, enum call_state state)
 {
 	call->state = state;
 	if (call->body_begun)
@@ -305,7 +305,7 @@ static void suspend(struct call *call, enum call_state state)
 static void retry(struct call *call)
 {
 	call->result.retried = true;
-	suspend(call, CALL_RETRYING);
+	suspend_upload(call, CALL_RETRYING);
 	drop_connection(call);
 	call_proceed(call);
 }
@@ -333,7 +333,7 @@ static void check_unread(struct call *call, int loss)
 {
 	fin_op op = fin_pool_check_unread(call->output.stream, checked, call);
 
-	suspend(call, CALL_CHECKING);
+	suspend_upload(call, CALL_CHECKING);
 	call->check = op;
 	call->loss = loss;
 	if (op < 0)

@@ -40,6 +40,7 @@ static int host_len(const char *host)
 				      strcspn(host, ":, "));
 }
 
+/* The prefix itself has a dot, so only the part from its last slash on is checked for ".." and the like. */
 static bool is_acme_challenge(const char *target)
 {
 	return !strncmp(target, ACME_PREFIX, strlen(ACME_PREFIX)) &&

@@ -67,7 +67,10 @@ static bool is_date_ambiguous(const struct open_file *file, time_t date, uint64_
 	return seen == tag;
 }
 
-/* A copy or the fallback has none, since it may share its second with another file of the same URL. */
+/*
+ * The date for Last-Modified, or -1 for none. A compressed copy or the fallback gets none, since another
+ * file that answers the same URL may have the same date.
+ */
 static time_t date_of(const struct open_file *file, const struct representation *representation)
 {
 	time_t changed = file->status.stx_ctime.tv_sec;

@@ -24,7 +24,7 @@ static void client_failed(void *ctx, ssize_t error)
 {
 	struct forward *forward = ctx;
 
-	/* The overload policy looks at the demand again as soon as this returns. */
+	/* Do this before the call ends, or the overload policy would cut more uploads for the same waiter. */
 	forward_give_up_place(forward);
 	if (forward->call)
 		cancel(forward);

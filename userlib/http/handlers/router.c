@@ -125,7 +125,7 @@ static void give(struct fin_exchange *exchange, const struct route *route)
 	route->handler(route->ctx, exchange, &exchange->request.head);
 }
 
-/* No route wants the exchange. That is for its method if routes name some, and none names that. */
+/* No route wants the exchange. Answer 405 if the prefix's routes name only other methods, or else 404. */
 static void refuse(struct fin_exchange *exchange)
 {
 	const struct route *route = exchange->routing.first;
