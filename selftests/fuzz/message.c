@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The header rules, on top of llhttp. A message is read alike however it is split, and whatever is
- * accepted can be passed on.
+ * The parser. A message is read alike however it is split, whatever is accepted can be passed on, and a
+ * request that llhttp accepts too ends at the same byte there.
  */
 #include "fuzz.h"
 
@@ -70,8 +70,23 @@ static uint64_t check_head(const struct parser *parser)
 	return sum + message->expects_continue + check_section(message, &message->headers);
 }
 
+static int stop_at_end(llhttp_t *llhttp)
+{
+	return HPE_PAUSED;
+}
+
+static void compare_with_llhttp(const char *request, size_t size, const char *our_end)
+{
+	static const llhttp_settings_t callbacks = { .on_message_complete = stop_at_end };
+	llhttp_t llhttp;
+
+	llhttp_init(&llhttp, HTTP_REQUEST, &callbacks);
+	if (llhttp_execute(&llhttp, request, size) == HPE_PAUSED)
+		assert(llhttp_get_error_pos(&llhttp) == our_end);
+}
+
 /* Returns a sum of the first message, or 0 if there is no whole one. */
-static uint64_t parse(struct fin_loop *loop, llhttp_type_t type, const char *data, size_t size,
+static uint64_t parse(struct fin_loop *loop, bool is_response, const char *data, size_t size,
 		      size_t step)
 {
 	struct input input = { .data = data };
@@ -81,7 +96,7 @@ static uint64_t parse(struct fin_loop *loop, llhttp_type_t type, const char *dat
 	uint64_t sum = 0;
 	int event;
 
-	parser_init(&parser, loop, type, &limits, &message);
+	parser_init(&parser, loop, is_response, &limits, &message);
 	do {
 		if (!input.len)
 			input = (struct input){ data,
@@ -100,6 +115,8 @@ static uint64_t parse(struct fin_loop *loop, llhttp_type_t type, const char *dat
 			event = PARSED_END;
 	} while (event >= 0 && event != PARSED_END && (event || data < end));
 	message_free(loop, &message);
+	if (event == PARSED_END && !is_response)
+		compare_with_llhttp(end - size, size, data);
 	return event == PARSED_END ? (sum + (end - data)) | 1 : 0;
 }
 
@@ -107,8 +124,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct fin_loop *loop = the_loop();
 	const char *text = (const char *)data;
-	llhttp_type_t type = size >= 2 && !memcmp(data, "HT", 2) ? HTTP_RESPONSE : HTTP_REQUEST;
+	bool is_response = size >= 2 && !memcmp(data, "HT", 2);
 
-	assert(parse(loop, type, text, size, size) == parse(loop, type, text, size, 1 + size % 3));
+	assert(parse(loop, is_response, text, size, size) ==
+	       parse(loop, is_response, text, size, 1 + size % 3));
 	return 0;
 }

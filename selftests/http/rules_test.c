@@ -13,18 +13,25 @@ static struct message *request_with(const struct fin_http_header *headers)
 {
 	static struct fin_loop *loop;
 	static struct message request;
-	struct buffer *text = &request.headers.text;
+	size_t count = 0;
 
 	if (!loop && fin_loop_new(&loop, NULL))
 		abort();
 	message_free(loop, &request);
 	request = (struct message){ .method = METHOD_GET };
-	buffer_append(loop, text, "/", 2);
-	for (; headers->name; headers++, request.headers.nr_fields++) {
-		buffer_append(loop, text, headers->name, strlen(headers->name) + 1);
-		buffer_append(loop, text, headers->value, strlen(headers->value) + 1);
+	while (headers[count].name)
+		count++;
+	if (section_reserve(loop, &request.headers, count))
+		abort();
+	for (; headers->name; headers++) {
+		enum token token = token_of(headers->name, strlen(headers->name));
+
+		section_add(&request.headers,
+			    &(struct field){ headers->name, headers->value, strlen(headers->name),
+					     strlen(headers->value), token,
+					     known_fields[token].is_for_one_hop });
 	}
-	if (message_index(loop, &request, &request.headers))
+	if (mark_hop_by_hop(loop, &request, &request.headers.fields))
 		abort();
 	return &request;
 }

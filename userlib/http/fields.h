@@ -75,8 +75,8 @@ struct element {
 
 /* token.c */
 extern const struct field known_fields[NR_TOKENS];
+extern const bool token_chars[256];
 enum token token_of(const char *name, size_t len);
-bool is_token_char(char c);
 bool is_token(const char *text, size_t len);
 
 /* fields.c */
@@ -96,6 +96,11 @@ struct keep_alive keep_alive_parse(const char *value);
 bool auth_signs_in(const struct fields *request);
 bool auth_is_offered(const struct fields *response);
 bool auth_continues(int status, const struct fields *response);
+
+static inline bool is_token_char(char c)
+{
+	return token_chars[(unsigned char)c];
+}
 
 static inline const struct field *fields_end(const struct fields *fields)
 {

@@ -57,14 +57,16 @@ static int build_table(struct fin_loop *loop, struct name_table *table, const st
 /* Returns false unless the element is one of the usual ones, which name nothing that is passed on. */
 static bool note_option(struct message *message, struct element element)
 {
-	if (ELEMENT_IS(element, "upgrade"))
+	if (ELEMENT_IS(element, "keep-alive"))
+		message->options |= OPTION_KEEP_ALIVE;
+	else if (ELEMENT_IS(element, "upgrade"))
 		message->options |= OPTION_UPGRADE;
 	else if (ELEMENT_IS(element, "TE"))
 		message->options |= OPTION_TE;
 	else if (ELEMENT_IS(element, "close"))
 		message->options |= OPTION_CLOSE;
 	else
-		return ELEMENT_IS(element, "keep-alive");
+		return false;
 	return true;
 }
 

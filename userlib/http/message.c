@@ -22,47 +22,19 @@ enum method method_of(const char *text)
 	return METHOD_OTHER;
 }
 
-/* Read the field at @name, and return where the next begins. */
-static char *read_field(char *name, struct field *field)
+/* Make room for @count calls of section_add(), behind the text, which may move. Returns 0 or -ENOMEM. */
+int section_reserve(struct fin_loop *loop, struct section *section, size_t count)
 {
-	size_t name_len = strlen(name);
-	char *value = name + name_len + 1, *end = strchr(value, '\0'), *next = end + 1;
-	enum token token = token_of(name, name_len);
+	size_t arrays_at = (section->text.len + alignof(struct field)) & -alignof(struct field);
 
-	while (end > value && (end[-1] == ' ' || end[-1] == '\t'))
-		*--end = '\0';
-	*field = (struct field){ name,	      value, name_len,
-				 end - value, token, known_fields[token].is_for_one_hop };
-	return next;
-}
-
-/* Build the arrays of a section that is complete. Returns 0, -FIN_EHTTP or -ENOMEM. */
-int message_index(struct fin_loop *loop, struct message *message, struct section *section)
-{
-	size_t count = section->nr_fields, arrays_at;
-	struct fin_http_header *list;
-	char *text;
-
-	arrays_at = (section->text.len + alignof(struct field)) & -alignof(struct field);
 	if (buffer_reserve(loop, &section->text,
 			   arrays_at - section->text.len + count * sizeof(struct field) +
-				   (count + 1) * sizeof(*list)))
+				   (count + 1) * sizeof(*section->list)))
 		return -ENOMEM;
-	text = strchr(buffer_string(&section->text), '\0') + 1;
 	section->fields = (struct fields){ .at = (void *)(section->text.data + arrays_at) };
-	list = (void *)(section->fields.at + count);
-	for (size_t i = 0; i < count; i++) {
-		struct field field;
-
-		text = read_field(text, &field);
-		if (!field.token && !is_token(field.name, field.name_len))
-			return -FIN_EHTTP;
-		fields_add(&section->fields, &field);
-		list[i] = (struct fin_http_header){ field.name, field.value };
-	}
-	list[count] = (struct fin_http_header){ 0 };
-	section->list = list;
-	return mark_hop_by_hop(loop, message, &section->fields);
+	section->list = (void *)(section->fields.at + count);
+	section->list[count] = (struct fin_http_header){ 0 };
+	return 0;
 }
 
 /* Returns false if the request expects something that is not known. */

@@ -32,20 +32,16 @@ enum method {
 };
 
 /* What a Connection header can say, besides the names of other fields. */
-#define OPTION_CLOSE   0x1U
-#define OPTION_UPGRADE 0x2U
-#define OPTION_TE      0x4U
+#define OPTION_CLOSE	  0x1U
+#define OPTION_UPGRADE	  0x2U
+#define OPTION_TE	  0x4U
+#define OPTION_KEEP_ALIVE 0x8U
 
 /* The headers or the trailers of a message that is received. */
 struct section {
-	/*
-	 * A framing writes the target or the reason, if there is one, and then a NUL before each name and
-	 * each value. message_index() appends the two arrays.
-	 */
-	struct buffer text;
-	size_t nr_fields;
+	struct buffer text; /* The strings of the fields, and of the target or the reason. */
 	struct fields fields;
-	const struct fin_http_header *list; /* The same, for the user. */
+	struct fin_http_header *list; /* The same, for the user. */
 };
 
 /* A message that is received. */
@@ -96,7 +92,7 @@ char *put_escape(char *out, unsigned char byte);
 
 /* message.c */
 enum method method_of(const char *text);
-int message_index(struct fin_loop *loop, struct message *message, struct section *section);
+int section_reserve(struct fin_loop *loop, struct section *section, size_t count);
 bool message_read_expectations(struct message *request);
 bool message_upgrades_to(const struct message *message, const char *protocol);
 const struct fin_http_header *message_trailers(const struct message *message);
@@ -113,6 +109,13 @@ const char *status_reason(int status);
 /* url.c */
 bool is_authority(const char *text, size_t len);
 size_t scheme_len(const char *text);
+
+static inline void section_add(struct section *section, const struct field *field)
+{
+	section->list[section->fields.count] = (struct fin_http_header){ field->name,
+									 field->value };
+	fields_add(&section->fields, field);
+}
 
 static inline bool status_has_body(int status)
 {

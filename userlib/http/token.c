@@ -63,16 +63,11 @@ enum token token_of(const char *name, size_t len)
 	return TOKEN_NONE;
 }
 
-bool is_token_char(char c)
-{
-	static const bool allowed[256] = {
-		['!'] = 1,	   ['#' ... '\''] = 1, ['*' ... '+'] = 1,
-		['-' ... '.'] = 1, ['0' ... '9'] = 1,  ['A' ... 'Z'] = 1,
-		['^' ... 'z'] = 1, ['|'] = 1,	       ['~'] = 1,
-	};
-
-	return allowed[(unsigned char)c];
-}
+const bool token_chars[256] = {
+	['!'] = 1,	   ['#' ... '\''] = 1, ['*' ... '+'] = 1,
+	['-' ... '.'] = 1, ['0' ... '9'] = 1,  ['A' ... 'Z'] = 1,
+	['^' ... 'z'] = 1, ['|'] = 1,	       ['~'] = 1,
+};
 
 /* Whether it is a token in the sense of RFC 9110, 5.6.2, as a name and a method must be. */
 bool is_token(const char *text, size_t len)

@@ -29,7 +29,7 @@ static bool is_worth_draining(const struct call *call, size_t budget)
 {
 	if (call->is_private || call->close || call->request.upgrade)
 		return false;
-	return call->parser.part != PART_BODY ||
+	return call->parser.part <= PART_HEADERS ||
 	       (call->parser.keep_alive && parser_body_due(&call->parser) <= budget);
 }
 

@@ -120,7 +120,7 @@ struct call *call_new(const struct upstream *upstream, const struct request *hea
 	if (head->upgrade)
 		call->request.upgrade = memcpy(call->head + call->head_len, head->upgrade,
 					       upgrade_size);
-	parser_init(&call->parser, client->loop, HTTP_RESPONSE, &client->limits, &call->response);
+	parser_init(&call->parser, client->loop, true, &client->limits, &call->response);
 	call->parser.answers_head = head->method_id == METHOD_HEAD;
 	call->parser.expects_upgrade = head->upgrade;
 	return call;

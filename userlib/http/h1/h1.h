@@ -27,41 +27,43 @@ enum parsed {
 };
 
 enum parser_part {
-	/* These are the parts of a request line, which request_line.c reads. */
 	PART_METHOD,
 	PART_TARGET,
 	PART_VERSION,
-	/* These are the parts that llhttp reads. */
-	PART_START_LINE,
-	PART_HEADERS,
-	PART_BODY, /* With its trailers. */
+	PART_HEADERS, /* With a response's reason. */
+	PART_BODY,    /* One that has no chunks. */
+	PART_CHUNKS,
+	PART_TRAILERS,
+	PART_END,
 };
 
-struct request_line {
+struct start_line {
 	uint8_t method_len;
-	uint8_t version_len; /* How much of "HTTP/1.1" and the line's end has been read. */
-	uint8_t version;     /* The digits of the version so far, such as 11. */
+	uint8_t version_len; /* How much of the version, and of what follows it, has been read. */
+	uint32_t digits;     /* Those of the version and the status so far, such as 11200. */
 };
 
 struct parser {
-	llhttp_t llhttp;
 	struct fin_loop *loop;
 	const struct head_limits *limits;
 	struct message *message;
 	enum parser_part part;
-	int event;	 /* Why a callback has stopped llhttp. */
 	int refusal;	 /* After an error, the status to answer with. */
 	size_t overhead; /* Bytes since the last piece of the body, or since the start. */
-	char last;	 /* The last of the bytes that overhead counts. */
-	bool is_in_name;
-	struct request_line line;
-	uint8_t protocol_len; /* How much of a response's "HTTP/" has been read. */
+	struct start_line line;
+	size_t fields_at; /* Where the lines begin in the text of the headers. */
+	size_t nr_lines;  /* How many whole ones the current section has. */
+	size_t line_len;  /* How much of the next has come. */
+	uint64_t left;	  /* Of the body or its chunk; FIN_HTTP_UNKNOWN if a close ends the body. */
 	const char *piece;
 	size_t piece_len;
 
+	bool is_response;
 	bool answers_head;    /* The client sets this if its request was a HEAD. */
 	bool expects_upgrade; /* The client sets this if a 101 is a valid answer. */
 	bool keep_alive;
+	char last; /* The last byte of the framing of chunks. */
+	llhttp_t llhttp;
 };
 
 /* How the body that is being written is framed. */
@@ -79,15 +81,19 @@ void input_free(struct fin_loop *loop, struct input *input);
 int input_give_back(struct input *input, struct fin_stream *stream);
 
 /* parser.c */
-void parser_init(struct parser *parser, struct fin_loop *loop, llhttp_type_t type,
+void parser_init(struct parser *parser, struct fin_loop *loop, bool is_response,
 		 const struct head_limits *limits, struct message *message);
 void parser_skip_interim(struct parser *parser);
+int parser_take_overhead(struct parser *parser, struct input *input, size_t len);
 int parser_next(struct parser *parser, struct input *input);
 uint64_t parser_body_due(const struct parser *parser);
-bool parser_ends_at_eof(const struct parser *parser);
 
-/* request_line.c */
-ssize_t request_line_read(struct parser *parser, const char *at, size_t len);
+/* start_line.c */
+int start_line_read(struct parser *parser, struct input *input);
+
+/* chunks.c */
+void chunks_begin(struct parser *parser);
+int chunks_read(struct parser *parser, struct input *input);
 
 /* head.c */
 int head_assemble(struct parser *parser);
@@ -109,6 +115,39 @@ int write_end(struct body_writer *body, struct output *output, const struct fiel
 static inline size_t fields_size(const struct fields *fields)
 {
 	return fields->text_len + fields->count * strlen(": \r\n");
+}
+
+static inline void input_consume(struct input *input, size_t len)
+{
+	input->data += len;
+	input->len -= len;
+}
+
+/* Whether the first of the lines that are being collected is the rest of a status line. */
+static inline bool parser_has_reason(const struct parser *parser)
+{
+	return parser->is_response && parser->part == PART_HEADERS;
+}
+
+/* Whether the end of the connection completes the message. */
+static inline bool parser_ends_at_eof(const struct parser *parser)
+{
+	return parser->part == PART_BODY && parser->left == FIN_HTTP_UNKNOWN;
+}
+
+/* How many of the next bytes on the connection can only be the body's, and so need no parsing. */
+static inline uint64_t parser_plain_len(const struct parser *parser)
+{
+	return parser->part == PART_BODY ? parser->left : 0;
+}
+
+/* Count @len such bytes. */
+static inline void parser_skip_body(struct parser *parser, size_t len)
+{
+	if (parser->left != FIN_HTTP_UNKNOWN)
+		parser->left -= len;
+	if (!parser->left)
+		parser->part = PART_END;
 }
 
 static inline int parser_refuse(struct parser *parser, int status, int error)

@@ -1,12 +1,83 @@
 // SPDX-License-Identifier: MIT
-/* Completing a message from what llhttp has parsed, and checking the rules that it does not check. */
+/* Completing a message from the lines that have been collected: its fields, and what they say of it. */
 #include "http/h1/h1.h"
 
-static int index_section(struct parser *parser, struct section *section)
+static int malformed(struct parser *parser)
 {
-	int err = message_index(parser->loop, parser->message, section);
+	return parser_refuse(parser, 400, -FIN_EHTTP);
+}
 
-	return err ? parser_refuse(parser, err == -ENOMEM ? 503 : 400, err) : 0;
+/*
+ * Make a string of the text at @at, and set *len to its length without any spaces at its end. Returns
+ * the next line, or NULL if this one has a control character. The last byte before @limit is a line feed.
+ *
+ * A message that two parsers split differently can smuggle another, so a line ends in CRLF. Only in the
+ * head of a response is a bare line feed accepted too (RFC 9112, 2.2), since some backends send that.
+ */
+static inline char *read_text(char *at, const char *limit, bool takes_bare_lf, uint32_t *len)
+{
+	char *end = at + printable_len(at, limit - at), *lf;
+
+	while (*end == '\t')
+		end += 1 + printable_len(end + 1, limit - end - 1);
+	lf = end + (*end == '\r' || !takes_bare_lf);
+	if (lf == limit || *lf != '\n' || (lf > end && *end != '\r'))
+		return NULL;
+	while (end > at && (unsigned char)end[-1] <= ' ')
+		end--;
+	*end = '\0';
+	*len = end - at;
+	return lf + 1;
+}
+
+/* As read_text(). A line that continues the last has no name, and is refused for that. */
+static char *read_field(char *at, const char *limit, bool takes_bare_lf, struct field *field)
+{
+	field->name = at;
+	while (is_token_char(*at))
+		at++;
+	field->name_len = at - field->name;
+	if (*at != ':' || !field->name_len)
+		return NULL;
+	field->token = token_of(field->name, field->name_len);
+	field->is_for_one_hop = known_fields[field->token].is_for_one_hop;
+	*at++ = '\0';
+	while (*at == ' ' || *at == '\t')
+		at++;
+	field->value = at;
+	return read_text(at, limit, takes_bare_lf, &field->value_len);
+}
+
+/* The section's lines begin at @offset in its text. */
+static int index_section(struct parser *parser, struct section *section, size_t offset)
+{
+	bool has_reason = parser_has_reason(parser);
+	size_t count = parser->nr_lines - has_reason;
+	char *at, *limit;
+	uint32_t len;
+
+	if (section_reserve(parser->loop, section, count))
+		return parser_refuse(parser, 503, -ENOMEM);
+	at = section->text.data + offset;
+	limit = section->text.data + section->text.len;
+	if (has_reason) {
+		if (*at != ' ' && *at != '\r' && *at != '\n')
+			return malformed(parser);
+		parser->message->head.reason = at += *at == ' ';
+		at = read_text(at, limit, true, &len);
+	}
+	while (at && count--) {
+		struct field field;
+
+		at = read_field(at, limit, has_reason, &field);
+		if (at)
+			section_add(section, &field);
+	}
+	if (!at || (limit - at == 1 ? !has_reason : *at != '\r'))
+		return malformed(parser);
+	if (mark_hop_by_hop(parser->loop, parser->message, &section->fields))
+		return parser_refuse(parser, 503, -ENOMEM);
+	return 0;
 }
 
 /*
@@ -58,7 +129,7 @@ static int check_request(struct parser *parser)
 	if (request->method == METHOD_CONNECT)
 		return parser_refuse(parser, 501, -FIN_EHTTP);
 	if (!has_valid_host(request) || !split_target(head, request->headers.text.data))
-		return parser_refuse(parser, 400, -FIN_EHTTP);
+		return malformed(parser);
 	/* An expectation of an HTTP/1.0 client is ignored (RFC 9110, 10.1.1). */
 	if (head->minor_version && !message_read_expectations(request))
 		return parser_refuse(parser, 417, -FIN_EHTTP);
@@ -68,63 +139,69 @@ static int check_request(struct parser *parser)
 static int check_response(struct parser *parser)
 {
 	struct message *response = parser->message;
-	struct fin_http_head *head = &response->head;
-	const char *reason = response->headers.text.data;
-	int status = parser->llhttp.status_code;
+	int status = response->head.status;
 
-	head->status = status;
-	head->reason = reason;
-	response->has_body = !parser->answers_head && status_has_body(status) && head->length;
-	if (!response->has_body)
-		parser->llhttp.flags |= F_SKIPBODY;
-	if (status == 101 && !parser->expects_upgrade)
-		return -FIN_EHTTP;
-	return status < 100 || !is_field_text(reason, strlen(reason)) ? -FIN_EHTTP : 0;
+	response->has_body = !parser->answers_head && status_has_body(status) &&
+			     response->head.length;
+	return status < 100 || (status == 101 && !parser->expects_upgrade) ? malformed(parser) : 0;
 }
 
-/* The only coding that we know is chunked, and with it there is no other framing (RFC 9112, 6). */
-static bool has_clear_framing(const struct parser *parser)
+/* Returns false unless there is no Content-Length, or just one that is a number and the only framing. */
+static bool read_length(const struct fields *fields, uint64_t *length)
 {
-	const struct fields *fields = &parser->message->headers.fields;
-	const struct field *coding = fields_find(fields, TOKEN_TRANSFER_ENCODING);
-	uint16_t flags = parser->llhttp.flags;
+	const struct field *field = fields_find(fields, TOKEN_CONTENT_LENGTH);
 
-	if ((flags & F_SKIPBODY) && !(flags & F_CONTENT_LENGTH))
+	*length = field ? 0 : FIN_HTTP_UNKNOWN;
+	if (!field)
 		return true;
-	if (!coding)
-		return !(flags & F_TRANSFER_ENCODING) && parser->llhttp.content_length <= INT64_MAX;
-	return !fields_find_from(fields, TOKEN_TRANSFER_ENCODING, coding + 1) &&
-	       !strcasecmp(coding->value, "chunked") && parser->message->head.minor_version &&
-	       (flags & (F_CHUNKED | F_CONTENT_LENGTH)) == F_CHUNKED;
+	for (const char *c = field->value; *c; c++) {
+		if (*c < '0' || *c > '9' || *length > INT64_MAX / 10)
+			return false;
+		*length = 10 * *length + *c - '0';
+	}
+	return field->value_len && *length <= INT64_MAX &&
+	       !fields_find_from(fields, TOKEN_CONTENT_LENGTH, field + 1) &&
+	       !fields_have(fields, TOKEN_TRANSFER_ENCODING);
+}
+
+/* The only coding that we know is chunked (RFC 9112, 6). */
+static int begin_body(struct parser *parser)
+{
+	const struct message *message = parser->message;
+	const struct fields *fields = &message->headers.fields;
+	const struct field *coding = fields_find(fields, TOKEN_TRANSFER_ENCODING);
+
+	parser->part = message->has_body ? PART_BODY : PART_END;
+	parser->left = message->has_body && !coding ? message->head.length : 0;
+	if (!message->has_body || !coding)
+		return 0;
+	if (fields_find_from(fields, TOKEN_TRANSFER_ENCODING, coding + 1) ||
+	    strcasecmp(coding->value, "chunked") != 0 || !message->head.minor_version)
+		return malformed(parser);
+	chunks_begin(parser);
+	return 0;
 }
 
 int head_assemble(struct parser *parser)
 {
-	const llhttp_t *llhttp = &parser->llhttp;
 	struct message *message = parser->message;
 	struct fin_http_head *head = &message->head;
 	int err;
 
-	if (llhttp->http_major != 1)
-		return parser_refuse(parser, 505, -FIN_EHTTP);
-	head->minor_version = llhttp->http_minor > 0;
-	head->length = llhttp->flags & F_CONTENT_LENGTH ? llhttp->content_length : FIN_HTTP_UNKNOWN;
 	head->method = head->target = head->host = head->reason = "";
-	err = index_section(parser, &message->headers);
-	if (err)
-		return err;
+	err = index_section(parser, &message->headers, parser->fields_at);
+	if (err || !read_length(&message->headers.fields, &head->length))
+		return err ?: malformed(parser);
 	head->headers = message->headers.list;
-	head->nr_headers = message->headers.nr_fields;
-	err = llhttp->type == HTTP_REQUEST ? check_request(parser) : check_response(parser);
-	if (!err && !has_clear_framing(parser))
-		return parser_refuse(parser, 400, -FIN_EHTTP);
-	parser->keep_alive = llhttp_should_keep_alive(llhttp) && !(message->options & OPTION_CLOSE);
+	head->nr_headers = message->headers.fields.count;
+	err = parser->is_response ? check_response(parser) : check_request(parser);
+	err = err ?: begin_body(parser);
+	parser->keep_alive = (head->minor_version || (message->options & OPTION_KEEP_ALIVE)) &&
+			     !(message->options & OPTION_CLOSE) && !parser_ends_at_eof(parser);
 	return err;
 }
 
 int trailers_assemble(struct parser *parser)
 {
-	struct section *trailers = &parser->message->trailers;
-
-	return trailers->nr_fields ? index_section(parser, trailers) : 0;
+	return index_section(parser, &parser->message->trailers, 0);
 }

@@ -69,7 +69,7 @@ int forward_request_fields(const struct forward *forward, struct field_array *ar
 	char *lowered = forwards > 0 ? exchange_alloc(exchange, 24) : NULL;
 	struct fields *ours = &array->fields;
 
-	if (fields_reserve(exchange->loop, array, request->headers.nr_fields + ADDED_HEADERS) ||
+	if (fields_reserve(exchange->loop, array, request->headers.fields.count + ADDED_HEADERS) ||
 	    !chain || (forwards > 0 && !lowered))
 		return -ENOMEM;
 	for_each_field(field, &request->headers.fields)

@@ -142,7 +142,7 @@ static void was_read_ahead(struct relay *relay, int error)
 
 	if (error)
 		forward_refuse(forward, 503);
-	else if (forward->exchange->request.trailers.nr_fields)
+	else if (forward->exchange->request.trailers.fields.count)
 		forward_send(forward, NULL, 0, backend_is_ready);
 	else
 		forward_send(forward, buffer_string(&forward->start), forward->start.len, NULL);
@@ -160,7 +160,7 @@ static void send_what_was_read(struct forward *forward)
 			      "fin_exchange_read_all()",
 			      forward->proxy->label);
 		forward_refuse(forward, 500);
-	} else if (exchange->request.trailers.nr_fields) {
+	} else if (exchange->request.trailers.fields.count) {
 		was_read_ahead(&forward->upload, buffer_append(exchange->loop, &forward->start,
 							       contents->data, contents->len));
 	} else {

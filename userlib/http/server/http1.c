@@ -80,8 +80,7 @@ static void begin_exchange(struct connection *connection)
 		connection_cut(connection, -ENOMEM);
 		return;
 	}
-	parser_init(&http1->parser, server->loop, HTTP_REQUEST, &server->limits,
-		    &exchange->request);
+	parser_init(&http1->parser, server->loop, false, &server->limits, &exchange->request);
 	http1->discarded = 0;
 	http1->is_last |= connection->requests >= server->opts.max_requests;
 }
