@@ -7,6 +7,7 @@
 #   fetch.sh source DIR           the whole source tree
 #   fetch.sh peers DIR            DIR/usr/bin/redis-server, promtool, nginx and haproxy; no service starts
 #   fetch.sh h2o DIR              DIR/usr/bin/h2o
+#   fetch.sh nginx DIR            DIR/peer/current-nginx, which is conda-forge's and needs micromamba
 #   fetch.sh llhttp DIR           its header, and its source or static library, in DIR/usr/share
 #   fetch.sh node DIR             DIR/bin/debian-node, which has a shared libuv, whatever Node is installed
 #   fetch.sh ws DIR               DIR/usr/share/nodejs/ws, a WebSocket client and server for any Node
@@ -23,6 +24,23 @@ SOURCE=linux-source-6.12
 what=$1
 dir=$(realpath -m "$2")
 [ ! -e "$dir" ] || exit 0
+
+# It finds its libraries beside itself, so it can be moved. Its link tells it from Debian's nginx.
+fetch_nginx() {
+	command -v micromamba >/dev/null || { echo "No micromamba to fetch a current nginx with." >&2 && false; }
+	rm -rf "$dir.part"
+	trap 'rm -rf "$dir.part"' EXIT
+	echo "Downloading into $dir: nginx"
+	micromamba create -qy -p "$dir.part" --override-channels -c conda-forge nginx
+	mkdir "$dir.part/peer"
+	ln -s ../sbin/nginx "$dir.part/peer/current-nginx"
+	mv "$dir.part" "$dir"
+}
+
+if [ "$what" = nginx ]; then
+	fetch_nginx
+	exit
+fi
 if ! command -v apt-get >/dev/null; then
 	echo "No apt-get to fetch the $what with. KSRC= and KDIR= can name a kernel tree." >&2
 	exit 1

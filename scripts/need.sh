@@ -78,6 +78,7 @@ table() {
 		bench	xfsprogs	program /sbin/mkfs.xfs
 		bench	wrk		program wrk
 		bench	openssl		program openssl
+		callgrind	valgrind	program valgrind
 		uv	libuv1-dev	header uv.h
 		deb	libuv1-dev	header uv.h
 		libuv	libuv1-dev	header uv.h

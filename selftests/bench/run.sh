@@ -12,6 +12,11 @@ if [[ " $* " != *" --engines "* ]]; then
 	scripts/need.sh bench || true
 	scripts/fetch.sh peers "$CACHE/peers" || true
 	scripts/fetch.sh h2o "$CACHE/h2o" || true
+	# A quick run uses these two if they are there, and does not wait for them.
+	if [[ " $* " != *" --quick "* ]]; then
+		scripts/need.sh callgrind || true
+		scripts/fetch.sh nginx "$CACHE/nginx" || true
+	fi
 	if [ -z "${NODES:-}" ] && scripts/fetch.sh node "$CACHE/node"; then
 		export NODES=$CACHE/node/bin/debian-node
 	fi
@@ -30,5 +35,6 @@ for peers in "$CACHE"/{peers,h2o}/usr; do
 	LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/lib/$(uname -m)-linux-gnu
 done
 export LD_LIBRARY_PATH
+PATH=$PATH:$(realpath -m "$CACHE/nginx/peer")
 PYTHONPATH=selftests/bench exec python3 -Bm driver "$BUILD/bench" \
 	${UNDER:+--under "$UNDER"} "$@"

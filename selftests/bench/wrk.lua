@@ -1,15 +1,20 @@
 -- SPDX-License-Identifier: GPL-2.0
--- wrk -s wrk.lua URL [-- PAGES PAUSE_MS [close]] - print wrk's figures as JSON, on the last line.
+-- wrk -s wrk.lua URL [-- PAGES PAUSE_MS UPLOAD [close]] - print wrk's figures as JSON, on the last line.
 --
 -- With more than one page, the requests go round /page-0.html and its successors. With a pause,
--- each connection waits for that long on average between a response and its next request.
+-- each connection waits for that long on average between a response and its next request. Unless
+-- UPLOAD is 0, each request is a PUT of that many bytes.
 
 -- wrk looks for request() and delay() after init(), and is faster without them.
 function init(args)
 	local pages, pause_ms = tonumber(args[1] or 1), tonumber(args[2] or 0)
+	local upload = tonumber(args[3] or 0)
 	local requests, sent = {}, 0
 
-	if args[3] == "close" then
+	if upload > 0 then
+		wrk.method, wrk.body = "PUT", string.rep("x", upload)
+	end
+	if args[4] == "close" then
 		wrk.headers["Connection"] = "close"
 	end
 	for n = 0, pages - 1 do

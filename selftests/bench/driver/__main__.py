@@ -9,39 +9,54 @@ import resource
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from . import chart, goals, report
+from . import chart, goals, network, report, web_site
 from .cases import CASES, EPOLL, RING, Case
 from .compare import Result, compare
 from .experiment import Run, run_experiment
-from .lab import CORES, Failure, Lab
+from .lab import CORES, Failure, Figures, Lab, Unavailable
 from .matrix import CELLS, Cell, Matrix, choose_cells, profile, run_matrix
 from .node import LOADS, Load, Node, choose_loads, find_nodes, run_nodes
 
 KEYS = [case.key for case in CASES] + ["node", "matrix", "pool"]
 HEADLINE = "read-1 whole-1 stat-1 echo-64 proxy-full static-one reap node-readfile-1 node-stat-1"
-# Each kind of load and of cell, but not at every depth.
-QUICK = "node-1 node-64 matrix-plain-64 matrix-ext4-write-8"
+# Each kind of load and of cell, but not at every depth, at every size or under each congestion control.
+QUICK = [case.key for case in CASES if not case.load] + (
+    "proxy-full proxy-half proxy-workers proxy-instructions proxy-1m-down-bbr proxy-1m-up-reno"
+    " static-many-overlay static-8m-reno tls node-1 node-64 matrix-plain-64 matrix-ext4-write-8 pool"
+).split()
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("programs", type=Path, help="where they were built, and results go")
-    parser.add_argument("cases", nargs="*", help=f"or their first words: {', '.join(KEYS)}")
+    parser.add_argument("cases", nargs="*", help=f"or some of their words: {', '.join(KEYS)}")
     parser.add_argument("--engines", action="store_true", help="only the ring beside epoll")
     parser.add_argument("--quick", action="store_true", help="only to see that it runs")
     parser.add_argument("--under", help="a profiler, to run one cell of the matrix under")
     return parser.parse_intermixed_args()
 
 
+def choose_keys(word: str) -> list[str]:
+    """The word is a case's key, or its first part and then any of the others that keys must have."""
+    if word in KEYS:
+        return [word]
+    first, *others = word.split("-")
+    keys = [key for key in KEYS if key.split("-")[0] == first and set(others) <= set(key.split("-"))]
+    if not keys:
+        raise Failure(f"{word} is not a case: choose from headline, {', '.join(KEYS)}")
+    return keys
+
+
 def choose(words: list[str], quick: bool) -> tuple[list[str], list[Load], list[Cell]]:
     """The cases, the loads for Node, and the cells of the matrix."""
     words = " ".join(words).lower().replace(",", " ").replace("headline", HEADLINE).split()
     if not words:
-        words = [case.key for case in CASES] + ["pool", *(QUICK if quick else "node matrix").split()]
+        words = QUICK if quick else KEYS
     keys: set[str] = set()
     loads: set[Load] = set()
     cells: set[Cell] = set()
@@ -51,10 +66,8 @@ def choose(words: list[str], quick: bool) -> tuple[list[str], list[Load], list[C
             loads.update(choose_loads(word))
         elif first == "matrix":
             cells.update(choose_cells(word))
-        elif named := [key for key in KEYS if word in (key, key.split("-")[0])]:
-            keys.update(named)
         else:
-            raise Failure(f"{word} is not a case: choose from headline, {', '.join(KEYS)}")
+            keys.update(choose_keys(word))
     return sorted(keys, key=KEYS.index), sorted(loads, key=LOADS.index), sorted(cells, key=CELLS.index)
 
 
@@ -65,6 +78,7 @@ def find_peers(lab: Lab) -> dict[str, str]:
         ("finloop", "finloop --version"),
         ("libuv", "files_libuv --version"),
         ("nginx", "nginx -v"),
+        ("current nginx", "current-nginx -v"),
         ("haproxy", "haproxy -v"),
         ("h2o", "h2o --version"),
         ("wrk", "wrk --version"),
@@ -112,7 +126,16 @@ def run_case(
     for each in wanted:
         missing |= {case.needs, each.needs} - set(peers)
     present = [each for each in wanted if {case.needs, each.needs} <= set(peers)]
-    return compare(lab, case, present, 1 if args.quick else case.rounds) if present else None
+    if not present:
+        return None
+
+    def run_rounds() -> dict[str, list[Figures]]:
+        return compare(lab, case, present, 1 if args.quick else case.rounds).rounds
+
+    load = case.load or web_site.Load()
+    with web_site.overlay(lab, load, args.quick) if load.overlay else nullcontext():
+        rounds = network.run_under(load.congestion, run_rounds) if load.congestion else run_rounds()
+    return Result(case, rounds)
 
 
 def add_node_cases(
@@ -127,9 +150,15 @@ def add_node_cases(
 
 
 def write_results(
-    directory: Path, machine: str, results: list[Result], matrix: Matrix, runs: list[Run]
+    directory: Path,
+    machine: str,
+    results: list[Result],
+    unmeasured: dict[str, str],
+    matrix: Matrix,
+    runs: list[Run],
 ) -> None:
     cases = {result.case.key: report.case_json(result) for result in results}
+    cases |= {key: {"not_measured": reason} for key, reason in unmeasured.items()}
     cells = {cell.key: report.case_json(result) for cell, result in matrix.results.items()}
     pool = [asdict(run) for run in runs]
     everything = {"machine": machine, "cases": cases, "matrix": cells, "pool": pool}
@@ -155,9 +184,16 @@ def run_all(
     runs: list[Run] = []
     failures: list[str] = []
     missing: set[str] = set()
-    for case in (case for case in CASES if case.key in keys):
+    unmeasured: dict[str, str] = {}
+    cases = [case for case in CASES if case.key in keys]
+    web_site.prepare(lab, [case.load for case in cases if case.load], args.quick)
+    for case in cases:
         try:
             result = run_case(lab, case, peers, missing, args)
+        except Unavailable as reason:
+            unmeasured[case.key] = str(reason)
+            document.add(case.title, f"Not measured: {reason}.\n")
+            continue
         except Failure as failure:
             lab.counting = False
             failures.append(f"{case.key}: {failure}")
@@ -197,7 +233,7 @@ def run_all(
         old.unlink()
     lead = "# Results\n\n![finloop over the best peer, in each case](overview.svg)"
     (directory / "results.md").write_text(f"{lead}\n\n{document.text.rstrip()}\n")
-    write_results(directory, machine, results, matrix, runs)
+    write_results(directory, machine, results, unmeasured, matrix, runs)
     print(f"The tables, the JSON and the charts are in {directory}/")
     if failures:
         raise Failure("\n".join(failures))

@@ -3,15 +3,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from . import web, web_servers
+from . import web, web_instructions, web_servers
 from .lab import LOAD_CORE, SERVER_CORE, Figures, Lab
+from .web_site import Load
 
 RING, EPOLL = "finloop", "finloop, epoll"
 ON_EPOLL = "FINLOOP_ENGINE=epoll"
 RAW, BY_HAND = "raw liburing", "epoll by hand"
 BEST = "the best peer"  # as a target's peer: whichever of the others does best
+TIE = 1.15
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Case:
     rounds: int = 11  # short ones, since the machine drifts within a second; 9 if set-up is slow
     counts_calls: bool = True
     needs: str = ""  # a program that makes the load
+    load: Load | None = None  # if it is over HTTP
 
 
 def program(name: str, command: str, needs: str = "") -> Contender:
@@ -149,34 +151,55 @@ def routes(count: int) -> Contender:
     return Contender(f"{RING}, {count:,}", run)
 
 
-def http(key: str, title: str, load: web.Load, *targets: Target) -> Case:
+def http(key: str, title: str, load: Load, cpu: float, *others: Target) -> Case:
+    """cpu is the most that the ring may take, over the best peer."""
+
     def server(name: str, configure: web_servers.Configure, needs: str, workers: int = 0) -> Contender:
         own = replace(load, workers=workers or load.workers)
         return Contender(name, lambda lab: web.run_round(lab, configure, own), needs)
 
-    def on_epoll(lab: Lab, site: web_servers.Site) -> str:
-        return f"{ON_EPOLL} {web_servers.finloop(lab, site)}"
-
-    contenders = [server(RING, web_servers.finloop, "finloop"), server(EPOLL, on_epoll, "finloop")]
+    contenders = [
+        server(RING, web_servers.finloop, "finloop"),
+        server(EPOLL, web_servers.finloop_on_epoll, "finloop"),
+    ]
     if load.workers > 1:
         contenders.append(server("finloop, one worker", web_servers.finloop, "finloop", 1))
+    contenders.append(server("nginx", web_servers.nginx, "nginx"))
+    contenders.append(server("current nginx", web_servers.current_nginx, "current nginx"))
     if load.proxied:
-        contenders.append(server("nginx", web_servers.nginx, "nginx"))
         contenders.append(server("HAProxy", web_servers.haproxy, "haproxy"))
-    else:
-        contenders.append(server("nginx, cache", web_servers.nginx, "nginx"))
-    if any(target.peer == "nginx" for target in targets) and not load.proxied:
-        contenders.append(server("nginx", partial(web_servers.nginx, cache=False), "nginx"))
     contenders.append(server("h2o", web_servers.h2o, "h2o"))
-    aims = list(targets) or [Target("cpu_us", BEST, 1)]
-    return Case(key, title, contenders, aims, rounds=9, counts_calls=False, needs="wrk")
+    targets = [Target("cpu_us", BEST, cpu), *others, Target("cpu_us", BEST, TIE, EPOLL)]
+    return Case(key, title, contenders, targets, rounds=9, counts_calls=False, needs="wrk", load=load)
 
 
-PROXY = web.Load(256, proxied=True)
-PROXY_TARGETS = [Target("cpu_us", peer, 0.8) for peer in ("nginx", "HAProxy")]
-LATENCY_TARGETS = [Target("p99_us", peer, 1) for peer in ("nginx", "HAProxy")]
-STATIC_TARGETS = [Target("cpu_us", "nginx", 0.6), Target("cpu_us", "nginx, cache", 0.9)]
+def large(key: str, title: str, load: Load, bbr: float, reno: float, *others: Target) -> list[Case]:
+    """BBR's pacing can double the cost of a large body, so there is a case with it and one without."""
+    return [
+        http(f"{key}-bbr", f"{title}, BBR", replace(load, congestion="bbr"), bbr, *others),
+        http(f"{key}-reno", f"{title}, reno", replace(load, congestion="reno"), reno, *others),
+    ]
+
+
+def instructions(key: str, title: str, load: Load, times_nginx: float) -> Case:
+    """Only on epoll, since valgrind does not follow what the kernel does for a ring."""
+
+    def server(name: str, configure: web_servers.Configure, needs: str) -> Contender:
+        return Contender(name, lambda lab: web_instructions.run_round(lab, configure, load), needs)
+
+    contenders = [
+        server(EPOLL, web_servers.finloop_on_epoll, "finloop"),
+        server("nginx", web_servers.nginx, "nginx"),
+        server("current nginx", web_servers.current_nginx, "current nginx"),
+    ]
+    targets = [Target("instructions", "nginx", times_nginx, EPOLL)]
+    return Case(key, title, contenders, targets, "instructions", 1, counts_calls=False, load=load)
+
+
 KIB, MIB = 1 << 10, 1 << 20
+PROXY = Load(256, proxied=True)
+PROXY_64K, PROXY_1M = Load(64 * KIB, proxied=True), Load(MIB, 8, proxied=True)
+MANY, MANY_ON_OVERLAY = Load(pages=64), Load(pages=64, overlay=True)
 
 CASES = [
     files("read", 1, "Cached 4 KiB read", 10),
@@ -197,17 +220,21 @@ CASES = [
     udp("receive", runs=True),
     udp("send", runs=False),
     udp("send", runs=True),
-    http("proxy-full", "Proxy, 256 B, saturated", PROXY, *PROXY_TARGETS, *LATENCY_TARGETS),
-    http("proxy-half", "Proxy, 256 B, at half load", replace(PROXY, half=True), *PROXY_TARGETS),
-    http("proxy-workers", "Proxy, 256 B, two workers", replace(PROXY, workers=2)),
-    http("proxy-64k", "Proxy, 64 KiB", replace(PROXY, size=64 * KIB)),
-    http("proxy-1m", "Proxy, 1 MiB", replace(PROXY, size=MIB, connections=8)),
-    http("static-one", "Static, one file of 4 KiB", web.Load(), *STATIC_TARGETS),
-    http("static-many", "Static, 64 files of 4 KiB", web.Load(pages=64), *STATIC_TARGETS),
-    http("static-8m", "Static, 8 MiB", web.Load(8 * MIB, 8)),
-    http("tls-handshake", "TLS, a handshake a request", web.Load(tls=True, connections=8, closing=True)),
-    http("tls-4k", "TLS, 4 KiB", web.Load(tls=True, connections=16)),
-    http("tls-1m", "TLS, 1 MiB", web.Load(MIB, 8, tls=True)),
+    http("proxy-full", "Proxy, 256 B, saturated", PROXY, 0.85),
+    http("proxy-half", "Proxy, 256 B, at half load", replace(PROXY, half=True), 0.85),
+    http("proxy-workers", "Proxy, 256 B, two workers", replace(PROXY, workers=2), 1),
+    instructions("proxy-instructions", "Proxy, 256 B, instructions in user space", PROXY, 0.6),
+    *large("proxy-64k", "Proxy, 64 KiB", PROXY_64K, 0.95, 0.95, Target("p99_us", BEST, 1)),
+    *large("proxy-1m-down", "Proxy, 1 MiB down", PROXY_1M, 0.9, 1),
+    *large("proxy-1m-up", "Proxy, 1 MiB up", replace(PROXY_1M, upload=True), 0.9, 1),
+    http("static-one", "Static, one file of 4 KiB", Load(), 0.8),
+    http("static-many-disk", "Static, 64 files of 4 KiB on a disk", MANY, 0.8),
+    http("static-many-overlay", "Static, 64 files of 4 KiB on an overlay", MANY_ON_OVERLAY, 0.8),
+    *large("static-200k", "Static, 200 KB", Load(200_000), 1, 1),
+    *large("static-8m", "Static, 8 MiB", Load(8 * MIB, 8), 1, 1),
+    http("tls-handshake", "TLS, a handshake a request", Load(tls=True, connections=8, closing=True), 1),
+    http("tls-4k", "TLS, 4 KiB", Load(tls=True, connections=16), 0.88),
+    http("tls-1m", "TLS, 1 MiB", Load(MIB, 8, tls=True), 1),
     timers("restart"),
     timers("stop"),
     Case(

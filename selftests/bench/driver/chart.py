@@ -4,14 +4,13 @@
 import math
 from html import escape
 
-from .cases import EPOLL, RING
+from .cases import EPOLL, RING, TIE
 from .compare import Result
 from .experiment import NAMES, TIMEOUTS_MS, Run
 from .report import POOL_HEADINGS, noun, short
 
 PANEL_WIDTH = 460
 OURS, ON_EPOLL, THEIRS, GREY = "#1f6feb", "#8cc0ff", "#9a6700", "#57606a"
-TIE = 1.15
 SCALE = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
@@ -49,8 +48,15 @@ def x_of_advantage(times: float) -> float:
     return 515 + 42 * math.log2(min(max(times, SCALE[0]), SCALE[-1]))
 
 
+def best_peer(result: Result) -> str:
+    """That of the ring, or of epoll in a case without the ring. Empty if there is none."""
+    ours = RING if RING in result.rounds else EPOLL
+    peer = result.best_peer(ours)
+    return peer if result.advantage(ours, peer) else ""
+
+
 def overview_row(result: Result, y: int) -> list[str]:
-    peer = f"{noun(result.case.headline)}; {result.best_peer()}"
+    peer = f"{noun(result.case.headline)}; {best_peer(result)}"
     parts = [
         text(375, y + 11, result.case.title, 'text-anchor="end"'),
         text(750, y + 11, peer, f'fill="{GREY}"'),
@@ -66,7 +72,7 @@ def overview_row(result: Result, y: int) -> list[str]:
 
 def overview(results: list[Result]) -> str:
     """finloop over the best peer, for each case that has one, on a logarithmic scale."""
-    shown = [result for result in results if result.advantage(RING, result.best_peer())]
+    shown = [result for result in results if best_peer(result)]
     top, bottom = 70, 70 + 19 * len(shown)
     parts = [
         text(10, 20, "How many times better finloop is than the best peer", 'font-weight="bold"'),

@@ -36,20 +36,23 @@ class Result:
         pairs = zip(self.values(ours, figure), self.values(peer, figure))
         return Spread.of([a / b for a, b in pairs if b])
 
-    def advantage(self, ours: str, peer: str) -> float:
-        """How many times better ours is, by the case's headline figure. 0 if it was not measured."""
-        figure = self.case.headline
+    def advantage(self, ours: str, peer: str, figure: str = "") -> float:
+        """How many times better ours is, by default in the headline. 0 if it was not measured."""
+        figure = figure or self.case.headline
         spread = self.ratio(ours, peer, figure) if figure == "rate" else self.ratio(peer, ours, figure)
         return spread.median if spread else 0
 
-    def best_peer(self, ours: str = RING) -> str:
+    def best_peer(self, ours: str = RING, figure: str = "") -> str:
         """Of those that a user could choose instead, and so with no ring if ours has none."""
         peers = [name for name in self.rounds if not name.startswith((RING, RAW, BY_HAND))]
         peers = [name for name in peers if ours != EPOLL or "SQPOLL" not in name]
-        return min(peers, key=lambda peer: self.advantage(ours, peer), default="")
+        return min(peers, key=lambda peer: self.advantage(ours, peer, figure), default="")
 
     def peer_of(self, target: Target) -> str | None:
-        return self.best_peer(target.ours) if target.peer == BEST else target.peer
+        """The best peer is chosen by the headline, except that a p99 is held to the lowest p99."""
+        if target.peer != BEST:
+            return target.peer
+        return self.best_peer(target.ours, "p99_us" if target.figure == "p99_us" else "")
 
     def attained(self, target: Target) -> Spread | None:
         peer = self.peer_of(target)

@@ -80,6 +80,7 @@ class Lab:
     directory: Path
     round_ms: int
     confine: Callable[[], object] | None = None  # what a program with no core of its own does first
+    wrapper: list[str] = field(default_factory=list)  # the command that programs run under
     counting: bool = field(default=False, init=False)  # system calls, in place of timing
 
     def fill(self) -> None:
@@ -105,7 +106,7 @@ class Lab:
             env[name] = value
         confine = self.confine if core is None else partial(os.sched_setaffinity, 0, {core})
         return subprocess.Popen(
-            [self.find(words[0]) or words[0], *words[1:]],
+            [*self.wrapper, self.find(words[0]) or words[0], *words[1:]],
             cwd=self.directory,
             env=env,
             text=True,

@@ -6,12 +6,13 @@ import shlex
 import subprocess
 from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 
 from . import goals
 from .cases import BEST, EPOLL, ON_EPOLL, RING, Case, Contender, Target
 from .compare import Result, compare
 from .conditions import CONDITIONS, PERIOD_US
-from .lab import BLOCKS, Failure, Figures, Lab, Unavailable
+from .lab import BLOCKS, Failure, Figures, Lab, Unavailable, fill_blocks
 from .mounts import FileSystem, file_system
 from .report import short, table
 
@@ -205,6 +206,10 @@ class Matrix:
         return "\n".join(parts + [f"{note}\n" for note in dict.fromkeys(self.notes)])
 
 
+def write_files(directory: Path) -> None:
+    fill_blocks(directory, COLD_BLOCKS)
+
+
 def run_cell(lab: Lab, cell: Cell, system: FileSystem, peers: dict[str, str], quick: bool) -> Result:
     present = [each for each in contenders(cell, system) if each.needs in peers]
     if cell.cache == "cached":
@@ -226,7 +231,7 @@ def run_matrix(lab: Lab, cells: list[Cell], peers: dict[str, str], quick: bool) 
     for kind in dict.fromkeys(cell.system for cell in cells):
         print(f"The matrix on {kind}", flush=True)
         try:
-            with file_system(lab, kind, COLD_BLOCKS) as system:
+            with file_system(lab, kind, write_files) as system:
                 for cell in (cell for cell in cells if cell.system == kind):
                     try:
                         matrix.results[cell] = run_cell(lab, cell, system, peers, quick)
@@ -245,7 +250,7 @@ def profile(lab: Lab, cells: list[Cell], profiler: str) -> None:
     command = [*shlex.split(profiler), str(lab.programs / "files_finloop"), *cell.arguments]
     env = {"BENCH_ROUND_MS": str(PROFILE_MS), **os.environ, **cell.settings}
     try:
-        with file_system(lab, cell.system, COLD_BLOCKS) as system:
+        with file_system(lab, cell.system, write_files) as system:
             if cell.cache == "cold":
                 system.remount()
             else:

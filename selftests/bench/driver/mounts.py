@@ -6,12 +6,12 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .lab import Failure, Lab, Unavailable, fill_blocks
+from .lab import Failure, Lab, Unavailable
 
 CLONE_NEWNS = 0x20000
 MS_REC, MS_PRIVATE = 0x4000, 0x40000
@@ -103,20 +103,20 @@ def make_device(lab: Lab, kind: str, stack: ExitStack) -> str:
     return stack.enter_context(loop_device(image))
 
 
-def fill(system: FileSystem, base: str, blocks: int) -> None:
+def fill(system: FileSystem, base: str, write_files: Callable[[Path], None]) -> None:
     """Leaves it mounted."""
     mount(system.device, system.directory, base)
     if system.kind == "overlay":
         for name in "lower", "upper", "work":
             (system.directory / name).mkdir()
     filled = system.directory / "lower" if system.kind == "overlay" else system.directory
-    fill_blocks(filled, blocks)
+    write_files(filled)
     if system.kind != "tmpfs":
         system.remount()  # which writes the files back
 
 
 @contextmanager
-def file_system(lab: Lab, kind: str, blocks: int) -> Iterator[FileSystem]:
+def file_system(lab: Lab, kind: str, write_files: Callable[[Path], None]) -> Iterator[FileSystem]:
     """A new one, with files that belong to root and that everyone may read."""
     base = "ext4" if kind == "overlay" else kind
     directory = lab.directory / kind
@@ -127,7 +127,7 @@ def file_system(lab: Lab, kind: str, blocks: int) -> Iterator[FileSystem]:
             enter_namespace()
             system = FileSystem(kind, make_device(lab, base, stack), directory)
             stack.callback(libc.umount, bytes(directory))
-            fill(system, base, blocks)
+            fill(system, base, write_files)
         except (OSError, Failure) as error:
             raise Unavailable(error) from error
         yield system

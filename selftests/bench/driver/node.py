@@ -8,12 +8,13 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from . import goals
 from .cases import RING, Case, Contender, Target
 from .compare import Result, compare
-from .lab import BLOCKS, LOAD_CORE, SERVER_CORE, Failure, Figures, Lab, Unavailable
+from .lab import BLOCKS, LOAD_CORE, SERVER_CORE, Failure, Figures, Lab, Unavailable, fill_blocks
 from .mounts import file_system
 
 SCRIPT = Path(__file__).resolve().parent.parent / "node.js"
@@ -202,7 +203,7 @@ def run_nodes(lab: Lab, nodes: list[Node], loads: list[Load], quick: bool) -> It
     own = replace(lab, directory=lab.directory / "node")
     own.directory.mkdir()
     try:
-        with file_system(own, "overlay", BLOCKS) as system:
+        with file_system(own, "overlay", partial(fill_blocks, count=BLOCKS)) as system:
             for file in system.directory.iterdir():
                 file.read_bytes()
             there = replace(lab, directory=system.directory)

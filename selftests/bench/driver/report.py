@@ -14,6 +14,7 @@ HEADINGS = {
     "p50_us": "p50 µs",
     "p99_us": "p99 µs",
     "waited_percent": "% that waited",
+    "instructions": "instructions",
     "system_calls": "system calls",
     "allocations": "allocations",
     "rss_kib": "MiB",
@@ -21,10 +22,10 @@ HEADINGS = {
 }
 UNITS = {"rate": 1000, "rss_kib": 1024}
 LEGEND = """\
-Each figure is a median of rounds. "1000/s" is thousands of operations a second. CPU, system calls and
-allocations are for each operation, p50 and p99 are latencies, "% busy" is of one core, and MiB is
-resident memory. The last column divides finloop's figure by that row's, with the lowest and the highest
-round in brackets. finloop's `docs/benchmarks.md` has the method, and each peer's settings.
+Each figure is a median of rounds. "1000/s" is thousands of operations a second. CPU, instructions, system
+calls and allocations are for each operation, p50 and p99 are latencies, "% busy" is of one core, and MiB
+is resident memory. The last column divides finloop's figure by that row's, with the lowest and the
+highest round in brackets. finloop's `docs/benchmarks.md` has the method, and each peer's settings.
 """
 POOL_HEADINGS = {
     "reused_percent": "reused, %",

@@ -13,11 +13,13 @@ LARGE = 64 << 10  # From this size on, bodies get larger buffers, sendfile or sp
 
 @dataclass(frozen=True)
 class Site:
-    """What a server is to serve: the lab's directory, or else what the backend has."""
+    """What a server is to serve: a directory, or else what the backend has."""
 
     port: int
     size: int  # of a body
+    root: str
     backend: int = 0
+    upload: bool = False
     tls: bool = False
     workers: int = 1
 
@@ -52,6 +54,7 @@ NGINX_PROXY = """
     proxy_set_header X-Forwarded-Proto http; proxy_set_header Via "1.1 nginx";
 """
 NGINX_LARGE_PROXY = "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
+NGINX_UPLOAD = "proxy_request_buffering off; client_max_body_size 0; client_body_buffer_size 256k;"
 
 HAPROXY = """
 global
@@ -90,15 +93,23 @@ def finloop(lab: Lab, site: Site) -> str:
     command = f"finloop serve --workers {site.workers} --listen 127.0.0.1:{site.port}"
     command += " --max-requests 1000000000"
     command += " --tls-cert cert.pem --tls-key key.pem" if site.tls else ""
-    return command + (f" --proxy /=http://127.0.0.1:{site.backend}" if site.backend else " --root .")
-
-
-def nginx(lab: Lab, site: Site, cache: bool = True) -> str:
-    large = site.size >= LARGE
     if site.backend:
+        return f"{command} --proxy /=http://127.0.0.1:{site.backend}"
+    return f"{command} --root {site.root}"
+
+
+def finloop_on_epoll(lab: Lab, site: Site) -> str:
+    return f"FINLOOP_ENGINE=epoll {finloop(lab, site)}"
+
+
+def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
+    large = site.size >= LARGE
+    if site.upload:
+        location = NGINX_PROXY + NGINX_UPLOAD
+    elif site.backend:
         location = NGINX_PROXY + (NGINX_LARGE_PROXY if large else "")
     else:
-        location = "root .;" + (" open_file_cache max=1000;" if cache else "")
+        location = f"root {site.root}; open_file_cache max=1000;"
         location += " sendfile on; tcp_nopush on; output_buffers 1 256k;" if large else ""
     text = NGINX.format(
         site=site,
@@ -109,11 +120,16 @@ def nginx(lab: Lab, site: Site, cache: bool = True) -> str:
         location=location,
     )
     (lab.directory / f"nginx-{site.port}.conf").write_text(text)
-    return f"nginx -p . -c nginx-{site.port}.conf -e stderr"
+    return f"{program} -p . -c nginx-{site.port}.conf -e stderr"
+
+
+def current_nginx(lab: Lab, site: Site) -> str:
+    return nginx(lab, site, "current-nginx")
 
 
 def haproxy(lab: Lab, site: Site) -> str:
-    splice = "option splice-response" if site.size >= LARGE else ""
+    direction = "request" if site.upload else "response"
+    splice = f"option splice-{direction}" if site.size >= LARGE else ""
     (lab.directory / "haproxy.cfg").write_text(HAPROXY.format(site=site, splice=splice))
     return "haproxy -db -f haproxy.cfg"
 
@@ -125,7 +141,7 @@ def h2o(lab: Lab, site: Site) -> str:
         site=site,
         user="" if os.geteuid() else "user: root",
         tls=H2O_TLS if site.tls else "",
-        handler=proxy if site.backend else "file.dir: .",
+        handler=proxy if site.backend else f"file.dir: {site.root}",
     )
     (lab.directory / "h2o.conf").write_text(text)
     return f"H2O_ROOT={Path(lab.find('h2o') or '').parent.parent} h2o -c h2o.conf"
