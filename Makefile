@@ -45,7 +45,7 @@ HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/h1 http/client
 CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/run cli/doctor))
 UV_OBJECTS := $(call objects,userlib/uv)
 # libfinloop hides its internal names, so libfinloop-http links its own copy of these.
-HTTP_UTIL_OBJECTS := $(addprefix $(BUILD)/obj/userlib/util/,hash_table.o heap.o)
+HTTP_UTIL_OBJECTS := $(addprefix $(BUILD)/obj/userlib/util/,hash_table.o heap.o walk.o)
 # These need only libc, and a program can take them from the archive without the rest.
 STANDALONE := $(BUILD)/obj/userlib/watch/watch.o $(BUILD)/obj/userlib/util/error.o
 

@@ -148,3 +148,8 @@ void fin_block_put(struct fin_loop *loop, void *block)
 {
 	block_put(&loop->blocks, block);
 }
+
+uint64_t fin_loop_now(const struct fin_loop *loop)
+{
+	return loop->counters.polled_ns;
+}

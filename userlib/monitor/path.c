@@ -1,25 +1,17 @@
 // SPDX-License-Identifier: MIT
 /*
- * Following a path. It is resolved one name at a time, and each directory is watched before the
- * name is looked up in it. So whatever changes the path's meaning later causes an event, and then
- * the path is resolved again.
- *
- * That walk only sets the watches. What the path names is then left to the kernel, which alone
- * knows which links may be followed.
+ * Following a path. It is walked to set the watches, and again after any event on its way. What the path
+ * names is then left to the kernel, which alone knows which links may be followed.
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "monitor/path.h"
-
-#define MAX_LINKS 40 /* The kernel's limit. */
+#include "util/walk.h"
 
 /* A name in a watched directory that paths lead through. The empty name is the inode itself. */
 struct watched_name {
@@ -34,14 +26,6 @@ struct interest {
 	struct path *path;
 	struct list on_name;
 	struct list on_path; /* On path->steps, if it is a step. */
-};
-
-struct walk {
-	struct path *path;
-	int fd; /* How far it has come. */
-	int nr_links;
-	char *rest; /* What remains. It is at the end of @buf, so a link's text can go before it. */
-	char buf[2 * PATH_MAX];
 };
 
 static struct watched_name *name_find(struct path_table *table, const struct watch *watch,
@@ -132,72 +116,20 @@ static void forget_steps(struct path *path)
 		interest_free(container_of(list_pop(&path->steps), struct interest, on_path));
 }
 
-static int move_to(struct walk *walk, int fd)
+static int take_step(struct path *path, struct walk *walk)
 {
-	if (fd < 0)
-		return -errno;
-	if (walk->fd >= 0)
-		close(walk->fd);
-	walk->fd = fd;
-	return 0;
-}
-
-/* Put @text before what remains. */
-static int push_path(struct walk *walk, const char *text, size_t len)
-{
-	if (len > (size_t)(walk->rest - walk->buf))
-		return -ENAMETOOLONG;
-	walk->rest = memcpy(walk->rest - len, text, len);
-	return *walk->rest == '/' ? move_to(walk, open("/", O_PATH | O_CLOEXEC)) : 0;
-}
-
-/* A link such as /proc/PID/root leads straight to a file, which its text need not name. */
-static bool is_in_proc(int fd)
-{
-	struct statfs fs;
-
-	return !fstatfs(fd, &fs) && fs.f_type == PROC_SUPER_MAGIC;
-}
-
-/* Enter @name, or if it is a symbolic link, go on with its text. */
-static int look_up(struct walk *walk, const char *name)
-{
-	int fd = openat(walk->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	char text[PATH_MAX];
-	ssize_t len;
-
-	if (fd < 0)
-		return -errno;
-	len = readlinkat(fd, "", text, sizeof(text));
-	if (len <= 0)
-		return move_to(walk, fd);
-	close(fd);
-	if (is_in_proc(walk->fd))
-		return move_to(walk, openat(walk->fd, name, O_PATH | O_CLOEXEC));
-	return ++walk->nr_links > MAX_LINKS ? -ELOOP : push_path(walk, text, (size_t)len);
-}
-
-static int take_step(struct walk *walk)
-{
-	size_t len = strcspn(walk->rest, "/");
 	struct watch *watch = NULL;
-	char name[NAME_MAX + 1];
-	int err;
+	int err = watch_add(path->table->watches, walk->fd, EVENTS_OF_NAMES, &watch);
 
-	if (len > NAME_MAX)
-		return -ENAMETOOLONG;
-	*(char *)mempcpy(name, walk->rest, len) = '\0';
-	walk->rest += len;
-	err = watch_add(walk->path->table->watches, walk->fd, EVENTS_OF_NAMES, &watch);
 	/*
 	 * A directory that may only be searched cannot be watched, which matters if the name is
 	 * absent.
 	 */
 	if (err == -EACCES)
-		return look_up(walk, name) ? err : 0;
-	err = err ?: add_step(walk->path, watch, "");
-	err = err ?: add_step(walk->path, watch, name);
-	return err ?: look_up(walk, name);
+		return walk_look_up(walk) ? err : 0;
+	err = err ?: add_step(path, watch, "");
+	err = err ?: add_step(path, watch, walk->name);
+	return err ?: walk_look_up(walk);
 }
 
 static bool is_absent(int err)
@@ -205,28 +137,19 @@ static bool is_absent(int err)
 	return err == -ENOENT || err == -ENOTDIR;
 }
 
-static int watch_steps(struct walk *walk)
+static int watch_steps(struct path *path, struct walk *walk)
 {
-	const char *text = walk->path->subject->path;
-	int err;
+	int err = walk_begin(walk, AT_FDCWD, path->subject->path);
 
-	walk->rest = walk->buf + sizeof(walk->buf) - 1;
-	*walk->rest = '\0';
-	err = push_path(walk, text, strlen(text));
-	while (!err) {
-		walk->rest += strspn(walk->rest, "/");
-		if (!*walk->rest)
-			break;
-		err = take_step(walk);
-	}
+	while (!err && (err = walk_next(walk)) > 0)
+		err = take_step(path, walk);
 	return is_absent(err) ? 0 : err;
 }
 
 /* Watch what the path names, and leave it open as walk->fd. *@watch stays NULL if it is absent. */
-static int watch_target(struct walk *walk, struct watch **watch)
+static int watch_target(struct path *path, struct walk *walk, struct watch **watch)
 {
-	struct path *path = walk->path;
-	int err = move_to(walk, open(path->subject->path, O_PATH | O_CLOEXEC));
+	int err = walk_move_to(walk, open(path->subject->path, O_PATH | O_CLOEXEC));
 
 	if (!err)
 		err = watch_add(path->table->watches, walk->fd,
@@ -313,12 +236,12 @@ void path_init(struct path *path, struct path_table *table, struct subject *subj
 
 void path_follow(struct path *path)
 {
-	struct walk walk = { .path = path, .fd = -1 };
 	struct watch *watch = NULL;
+	struct walk walk;
 	int err;
 
 	forget_steps(path);
-	err = watch_steps(&walk) ?: watch_target(&walk, &watch);
+	err = watch_steps(path, &walk) ?: watch_target(path, &walk, &watch);
 	/* After these errors the steps so far will tell of a repair. After others, nothing would. */
 	if (err && err != -EACCES && err != -ELOOP && err != -ENAMETOOLONG)
 		subject_fail(path->subject, err);

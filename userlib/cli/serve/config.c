@@ -10,8 +10,8 @@
 #include "cli/serve/serve.h"
 
 /* Descriptors that are opened later, besides those of connections. */
-#define MAIN_FDS   (10 + MAX_SCRAPERS)
-#define WORKER_FDS 6
+#define MAIN_FDS   (11 + MAX_SCRAPERS)
+#define WORKER_FDS 7
 
 /* Each worker has its part of the limit, and keeps an eighth of that from long-lived exchanges. */
 #define MIN_WORKER_CONNECTIONS 8

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The response for a file that has been found: its validators, and the check that it has not changed. */
-#include <fcntl.h>
 #include <stdatomic.h>
 
 #include <finloop/attr.h>
 
 #include "http/handlers/files.h"
 
-#define ETAG_SIZE  sizeof("\"0123456789abcdef\"")
 #define MAX_FIELDS 9
 
 #define DATE_SLOTS 16384
@@ -67,19 +65,6 @@ static bool is_date_ambiguous(const struct open_file *file, time_t date, uint64_
 	return seen == tag;
 }
 
-/*
- * The date for Last-Modified, or -1 for none. A compressed copy or the fallback gets none, since another
- * file that answers the same URL may have the same date.
- */
-static time_t date_of(const struct open_file *file, const struct representation *representation)
-{
-	time_t changed = file->status.stx_ctime.tv_sec;
-
-	if (representation->coding || representation->is_fallback)
-		return -1;
-	return changed < 0 ? 0 : (time_t)min_size(changed, time(NULL));
-}
-
 static const char *date_text(struct files *files, time_t when)
 {
 	if (when != files->date_time)
@@ -88,16 +73,32 @@ static const char *date_text(struct files *files, time_t when)
 	return files->date;
 }
 
+/* Work out what the heads of a file's responses say of it. */
+void describe_file(struct open_file *file)
+{
+	time_t changed = file->status.stx_ctime.tv_sec;
+	time_t date = changed < 0 ? 0 : (time_t)min_size(changed, time(NULL));
+	uint64_t version = version_of(file);
+
+	file->media = media_of(file->path);
+	format_etag(file->etag, version);
+	memcpy(file->date, date_text(file->files, date), sizeof(file->date));
+	file->validators = (struct validators){
+		.etag = file->etag,
+		.modified = date,
+		.is_date_ambiguous = is_date_ambiguous(file, date, version),
+		.size = file->status.stx_size,
+	};
+}
+
 /* The check before a large file's last bytes. */
 
 /* It is in its exchange's memory. */
 struct sending {
+	struct file_owner owner;
 	struct file_waiter waiter;
-	struct files *files;
+	struct open_file *file;
 	struct file_source *source;
-	struct statx status;
-	uint64_t generation;
-	char path[];
 };
 
 static void name_checked(void *ctx, const struct statx *status, int error)
@@ -106,7 +107,7 @@ static void name_checked(void *ctx, const struct statx *status, int error)
 
 	if (error == -ENOENT || error == -ENOTDIR)
 		error = 0;
-	else if (!error && is_same_inode(status, &sending->status))
+	else if (!error && is_same_inode(status, &sending->file->status))
 		error = -ESTALE;
 	file_source_checked(sending->source, error);
 }
@@ -114,12 +115,12 @@ static void name_checked(void *ctx, const struct statx *status, int error)
 static void check_name(struct file_waiter *waiter)
 {
 	struct sending *sending = container_of(waiter, struct sending, waiter);
-	const struct root *root = &sending->files->root;
+	const struct open_file *file = sending->file;
+	const struct root *root = &file->files->root;
 	fin_op op = -ENOENT;
 
-	if (root->generation == sending->generation)
-		op = fin_fs_statat(sending->files->loop, root->fd, sending->path, 0, name_checked,
-				   sending);
+	if (root->generation == file->generation)
+		op = fin_fs_statat(file->loop, root->fd, file->path, 0, name_checked, sending);
 	if (op < 0)
 		name_checked(sending, NULL, (int)op);
 }
@@ -131,7 +132,7 @@ static void check_name(struct file_waiter *waiter)
 static void check_status(void *ctx, const struct statx *now, int error)
 {
 	struct sending *sending = ctx;
-	const struct statx *then = &sending->status;
+	const struct statx *then = &sending->file->status;
 
 	if (!error && (now->stx_size != then->stx_size ||
 		       timestamp_ns(now->stx_mtime) != timestamp_ns(then->stx_mtime)))
@@ -143,12 +144,12 @@ static void check_status(void *ctx, const struct statx *now, int error)
 		return;
 	}
 	sending->waiter.wake = check_name;
-	root_refresh(sending->files, &sending->waiter);
+	root_refresh(sending->file->files, &sending->waiter);
 }
 
-static void check_file(struct file_source *source, void *ctx)
+static void check_file(struct file_owner *owner, struct file_source *source)
 {
-	struct sending *sending = ctx;
+	struct sending *sending = container_of(owner, struct sending, owner);
 	fin_op op = fin_fs_fstat(source->loop, source->fd, check_status, sending);
 
 	sending->source = source;
@@ -156,27 +157,28 @@ static void check_file(struct file_source *source, void *ctx)
 		check_status(sending, NULL, (int)op);
 }
 
-/* The last request that shares an open takes its descriptor, and the others get copies. */
+static void release_file(struct file_owner *owner)
+{
+	open_file_put(container_of(owner, struct sending, owner)->file);
+}
+
 static void send_large(struct fin_exchange *exchange, struct open_file *file,
 		       const struct response *response, uint64_t start)
 {
-	size_t size = strlen(file->path) + 1;
-	struct sending *sending = exchange_alloc(exchange, sizeof(*sending) + size);
-	int fd = !sending ? -1 : file->refs > 1 ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0) : file->fd;
+	struct sending *sending = exchange_alloc(exchange, sizeof(*sending));
+	bool is_sealed = file->snapshot_fd >= 0;
 
-	if (fd < 0) {
-		router_report(file->files->router, "cannot send a file under %s: %s",
-			      file->files->name, fin_strerror(sending ? -errno : -ENOMEM));
+	if (!sending) {
 		fin_exchange_reply(exchange, 503, NULL);
 		return;
 	}
-	if (fd == file->fd)
-		file->fd = -1;
-	sending->files = file->files;
-	sending->status = file->status;
-	sending->generation = file->generation;
-	memcpy(sending->path, file->path, size);
-	exchange_respond_file(exchange, response, fd, (int64_t)start, check_file, sending);
+	if (response->length == file->status.stx_size && exchange->request.method == METHOD_GET)
+		snapshot_note_use(file);
+	file->refs++;
+	*sending = (struct sending){ .owner = { is_sealed ? NULL : check_file, release_file },
+				     .file = file };
+	exchange_respond_file(exchange, response, is_sealed ? file->snapshot_fd : file->fd,
+			      (int64_t)start, &sending->owner);
 }
 
 /* The response. */
@@ -196,27 +198,21 @@ static void add_cache_fields(struct fields *fields, const struct representation 
 void respond_with_file(struct fin_exchange *exchange, struct open_file *file,
 		       const struct representation *representation)
 {
-	char etag[ETAG_SIZE], part[FIN_HTTP_RANGE_MAX];
-	uint64_t version = version_of(file);
-	struct validators validators = {
-		.etag = etag,
-		.modified = date_of(file, representation),
-		.size = file->status.stx_size,
-	};
+	struct validators validators = file->validators;
+	char part[FIN_HTTP_RANGE_MAX];
 	struct field array[MAX_FIELDS];
 	struct fields fields = { .at = array };
 	struct response response = { .fields = &fields };
 	struct fin_http_range range;
 
-	format_etag(etag, version);
-	validators.is_date_ambiguous = validators.modified >= 0 &&
-				       is_date_ambiguous(file, validators.modified, version);
+	/* Another file that answers the same URL may have the same date as a copy or the fallback. */
+	if (representation->coding || representation->is_fallback)
+		validators.modified = -1;
 	response.status = select_response(&exchange->request, &validators, &range);
-	fields_add_known(&fields, TOKEN_ETAG, etag);
+	fields_add_known(&fields, TOKEN_ETAG, file->etag);
 	add_cache_fields(&fields, representation);
 	if (response.status < 300 && validators.modified >= 0)
-		fields_add_known(&fields, TOKEN_LAST_MODIFIED,
-				 date_text(file->files, validators.modified));
+		fields_add_known(&fields, TOKEN_LAST_MODIFIED, file->date);
 	if (response.status < 300) {
 		response.length = range.len;
 		fields_add_known(&fields, TOKEN_CONTENT_TYPE, representation->media->type);

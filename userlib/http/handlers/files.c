@@ -133,7 +133,7 @@ static void found(struct lookup *lookup)
 		redirect_to_dir(lookup);
 		return;
 	}
-	lookup->representation.media = media_of(lookup->file->path);
+	lookup->representation.media = lookup->file->media;
 	lookup->representation.is_fallback = lookup->step == FIND_FALLBACK;
 	if (!lookup->representation.media->is_compressed)
 		rank_codings(&lookup->exchange->request.headers.fields, lookup->codings);
@@ -265,8 +265,6 @@ static void serve(void *ctx, struct fin_exchange *exchange, const struct fin_htt
 		fin_exchange_pass(exchange);
 	else if (status)
 		fin_exchange_reply(exchange, status, NULL);
-	else if (root_is_fresh(&lookup->files->root))
-		try_path(&lookup->waiter);
 	else
 		root_refresh(lookup->files, &lookup->waiter);
 }
@@ -279,6 +277,7 @@ static void stop_files(void *ctx)
 
 	fin_close(files->before_poll);
 	files->before_poll = NULL;
+	cache_stop(&files->cache);
 	root_close(files);
 }
 
@@ -286,6 +285,9 @@ static void free_files(void *ctx)
 {
 	struct files *files = ctx;
 
+	cache_free(&files->cache);
+	path_watch_free(files->root.watch);
+	watcher_close(&files->watcher);
 	fin_http_private_files_free(files->private_files);
 	free(files->root.path);
 	free(files->fallback);
@@ -328,9 +330,12 @@ static int set_up(struct files *files, const char *root, const struct fin_http_f
 	err = err ?: root_open(&files->root, root);
 	if (!err && opts.fallback)
 		err = set_fallback(files, opts.fallback);
-	return err   ?:
-		       fin_hook_new(files->loop, &files->before_poll, FIN_PHASE_PREPARE,
-				    open_files_close_to_joiners, files);
+	if (err)
+		return err;
+	watcher_open(&files->watcher);
+	return cache_open(files) ?:
+				   fin_hook_new(files->loop, &files->before_poll, FIN_PHASE_PREPARE,
+						open_files_close_to_joiners, files);
 }
 
 int fin_http_route_files(struct fin_http_router *handle, const char *prefix, const char *root,

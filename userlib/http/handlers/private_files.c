@@ -232,7 +232,29 @@ static void start_scan(struct open_file *file, bool checks_name,
 static bool may_be_new(const struct open_file *file)
 {
 	return file->status.stx_ctime.tv_sec + 1 >= file->files->private_time ||
-	       fin_now() >= file->files->private_due_ns;
+	       fin_loop_now(file->loop) >= file->files->private_due_ns;
+}
+
+static bool has_private_name(const struct open_file *file)
+{
+	const struct fin_http_private_files *files = file->files->private_files;
+
+	for (size_t i = 0; i < files->nr_paths; i++) {
+		if (is_copy_name(name_in(file->path), name_in(files->paths[i])))
+			return true;
+	}
+	return false;
+}
+
+static bool needs_scan(const struct open_file *file)
+{
+	return file->files->private_files->nr_paths && (has_private_name(file) || may_be_new(file));
+}
+
+/* Whether another check of a file would pass at once. */
+bool private_files_still_allow(const struct open_file *file)
+{
+	return !needs_scan(file) && !is_private(file->files->private_files, &file->status);
 }
 
 /*
@@ -242,12 +264,9 @@ static bool may_be_new(const struct open_file *file)
 void private_files_check(struct open_file *file, void (*done)(struct open_file *file, int error))
 {
 	const struct fin_http_private_files *files = file->files->private_files;
-	bool has_private_name = false;
 
-	for (size_t i = 0; i < files->nr_paths; i++)
-		has_private_name |= is_copy_name(name_in(file->path), name_in(files->paths[i]));
-	if (has_private_name || (files->nr_paths && may_be_new(file)))
-		start_scan(file, has_private_name, done);
+	if (needs_scan(file))
+		start_scan(file, has_private_name(file), done);
 	else
 		done(file, is_private(files, &file->status) ? -ENOENT : 0);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * The directory that files are served from. A deploy may switch a link to it or make it anew, so its path
- * is looked up again when its descriptor is old, and whenever a file is missing.
+ * is watched. While that shows a change, or if it cannot be watched, requests wait for a look at the path.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,10 +9,9 @@
 #include <unistd.h>
 
 #include <finloop/attr.h>
+#include <finloop/thread.h>
 
 #include "http/handlers/files.h"
-
-#define MAX_AGE_NS FIN_MS(500)
 
 #define OPEN_FLAGS (O_PATH | O_DIRECTORY | O_CLOEXEC)
 
@@ -48,11 +47,6 @@ int root_open(struct root *root, const char *name)
 	return root->path ? open_now(root) : -ENOMEM;
 }
 
-bool root_is_fresh(const struct root *root)
-{
-	return fin_now() < root->expires_ns;
-}
-
 /* The close waits for the opens that are beneath it. */
 void root_close(struct files *files)
 {
@@ -61,7 +55,7 @@ void root_close(struct files *files)
 	files->root.fd = -ENOENT;
 }
 
-static void look(struct files *files);
+static void queue_check(struct files *files);
 
 static void end_look(struct files *files)
 {
@@ -71,10 +65,9 @@ static void end_look(struct files *files)
 
 	root->is_looking = false;
 	root->waiting = NULL;
-	root->expires_ns = root->fd < 0 ? 0 : fin_now() + MAX_AGE_NS;
 	router->refs++;
 	if (root->later)
-		look(files);
+		queue_check(files);
 	for (struct file_waiter *next; waiter; waiter = next) {
 		next = waiter->next;
 		waiter->wake(waiter);
@@ -92,6 +85,8 @@ static void replace(struct files *files, int fd)
 		root_close(files);
 		root->fd = fd;
 	}
+	if (fd < 0)
+		root->expires_ns = 0;
 	if (files->router->is_closed)
 		root_close(files);
 	end_look(files);
@@ -129,7 +124,8 @@ static void looked(void *ctx, const struct statx *status, int error)
 	struct files *files = ctx;
 	fin_op op;
 
-	if (!error && files->root.fd >= 0 && is_same_inode(status, &files->root.status)) {
+	if (!error && files->root.fd >= 0 && is_same_inode(status, &files->root.status) &&
+	    status->stx_mnt_id == files->root.status.stx_mnt_id) {
 		end_look(files);
 		return;
 	}
@@ -138,24 +134,92 @@ static void looked(void *ctx, const struct statx *status, int error)
 		opened(files, op);
 }
 
-static void look(struct files *files)
+static ssize_t set_watch(void *ctx)
+{
+	struct files *files = ctx;
+	struct path_watch *old = files->root.watch;
+
+	files->root.watch = path_watch_new(&files->watcher, AT_FDCWD, files->root.path);
+	path_watch_free(old);
+	return 0;
+}
+
+static void watch_was_set(void *ctx, ssize_t result)
+{
+	struct files *files = ctx;
+
+	files->root.is_being_watched = false;
+	if (result < 0 || !files->root.watch)
+		files->root.next_watch_ns = fin_loop_now(files->loop) + KEPT_NS;
+	router_put(files->router);
+}
+
+/* Returns whether the path's watch is intact. If it is not, this has a worker set another. */
+static bool is_watched(struct files *files)
 {
 	struct root *root = &files->root;
 	fin_op op;
 
-	root->is_looking = true;
+	if (root->is_being_watched || !files->watcher.changes)
+		return false;
+	if (path_watch_is_intact(root->watch))
+		return true;
+	if (fin_loop_now(files->loop) < root->next_watch_ns)
+		return false;
+	root->is_being_watched = true;
+	files->router->refs++;
+	op = fin_work(files->loop, set_watch, watch_was_set, files);
+	if (op < 0)
+		watch_was_set(files, op);
+	return false;
+}
+
+static void check(void *ctx, ssize_t unused)
+{
+	struct files *files = ctx;
+	struct root *root = &files->root;
+	uint64_t now_ns = fin_loop_now(files->loop);
+	fin_op op;
+
 	root->waiting = root->later;
 	root->later = NULL;
+	if (files->watcher.changes)
+		watcher_poll(&files->watcher);
+	if (!is_watched(files)) {
+		root->expires_ns = 0;
+	} else if (now_ns < root->expires_ns) {
+		end_look(files);
+		return;
+	} else {
+		root->expires_ns = now_ns + KEPT_NS;
+	}
 	op = fin_fs_stat(files->loop, root->path, looked, files);
 	if (op < 0)
 		looked(files, NULL, (int)op);
 }
 
-/* Wake @waiter after a look at the path that begins no earlier than this call. */
+/* It comes after the callbacks that are ready now, so that all the requests of a poll share it. */
+static void queue_check(struct files *files)
+{
+	static const struct fin_op_type check_type = {
+		.size = sizeof(check_type),
+		.name = "fin_http_route_files",
+		.done = check,
+	};
+	fin_op op = fin_op_new(files->loop, &check_type, files);
+
+	files->root.is_looking = true;
+	if (op < 0)
+		check(files, op);
+	else
+		fin_op_finish(files->loop, op, 0);
+}
+
+/* Wake @waiter once the root and the cache show every change that has returned before this call. */
 void root_refresh(struct files *files, struct file_waiter *waiter)
 {
 	waiter->next = files->root.later;
 	files->root.later = waiter;
 	if (!files->root.is_looking)
-		look(files);
+		queue_check(files);
 }

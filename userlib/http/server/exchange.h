@@ -122,11 +122,13 @@ struct fin_exchange {
 	char address[INET6_ADDRSTRLEN];
 };
 
-/*
- * What exchange_respond_file() asks before it sends a file's last bytes. The answer goes to
- * file_source_checked(). The exchange and @arg last until then.
- */
-typedef void (*file_check_fn)(struct file_source *file, void *arg);
+/* Whose file a response is sent from. The exchange lasts until the release. */
+struct file_owner {
+	/* It comes before the last bytes, and answers by file_source_checked(). May be NULL. */
+	void (*check)(struct file_owner *owner, struct file_source *file);
+	/* A write may still name the descriptor, and fin_fs_close() waits for that. */
+	void (*release)(struct file_owner *owner);
+};
 
 /* exchange.c */
 void *exchange_alloc(struct fin_exchange *exchange, size_t size);
@@ -147,7 +149,7 @@ void exchange_finish(struct fin_exchange *exchange);
 
 /* file_response.c */
 int exchange_respond_file(struct fin_exchange *exchange, const struct response *response, int fd,
-			  int64_t offset, file_check_fn check, void *arg);
+			  int64_t offset, struct file_owner *owner);
 void close_file(struct fin_loop *loop, int fd);
 
 /* upgrade.c */

@@ -8,8 +8,7 @@ struct file_response {
 	struct file_source file;
 	struct relay relay;
 	struct fin_exchange *exchange;
-	file_check_fn check;
-	void *arg;
+	struct file_owner *owner; /* It is NULL if the response has to close the file. */
 };
 
 /* Closing a file can wait for storage, so the loop does it only if it has no memory left. */
@@ -25,14 +24,23 @@ static void check_file(struct file_source *file)
 {
 	struct file_response *sending = container_of(file, struct file_response, file);
 
-	sending->check(file, sending->arg);
+	sending->owner->check(sending->owner, file);
 }
 
-/* A write may still name the descriptor, and the close waits for that. */
+static void give_back(struct fin_loop *loop, int fd, struct file_owner *owner)
+{
+	if (owner)
+		owner->release(owner);
+	else
+		close_file(loop, fd);
+}
+
 static void release_file(struct file_source *file)
 {
-	close_file(file->loop, file->fd);
-	exchange_put(container_of(file, struct file_response, file)->exchange);
+	struct file_response *sending = container_of(file, struct file_response, file);
+
+	give_back(file->loop, file->fd, sending->owner);
+	exchange_put(sending->exchange);
 }
 
 static void sent(struct relay *relay, int error)
@@ -50,7 +58,7 @@ static void sent(struct relay *relay, int error)
 
 /* The head waits for the first piece, so a file that cannot be read at all gives a 500. */
 static int start(struct fin_exchange *exchange, const struct response *response, int fd,
-		 int64_t offset, file_check_fn check, void *arg)
+		 int64_t offset, struct file_owner *owner)
 {
 	struct file_response *sending = exchange_alloc(exchange, sizeof(*sending));
 	int err = offset < 0 ? -EINVAL :
@@ -64,11 +72,10 @@ static int start(struct fin_exchange *exchange, const struct response *response,
 			  .fd = fd,
 			  .offset = offset,
 			  .left = exchange->is_bodiless ? 0 : response->length,
-			  .check = check ? check_file : NULL,
+			  .check = owner && owner->check ? check_file : NULL,
 			  .release = release_file },
 		.exchange = exchange,
-		.check = check,
-		.arg = arg,
+		.owner = owner,
 	};
 	exchange->refs++;
 	file_source_init(&sending->file);
@@ -76,18 +83,18 @@ static int start(struct fin_exchange *exchange, const struct response *response,
 	return 0;
 }
 
-static int conclude(struct fin_exchange *exchange, int fd, int err)
+static int conclude(struct fin_exchange *exchange, int fd, struct file_owner *owner, int err)
 {
 	if (err)
-		close_file(exchange->loop, fd);
+		give_back(exchange->loop, fd, owner);
 	return response_conclude(exchange, err ?: exchange->error);
 }
 
-/* As fin_exchange_respond_file(). @check may be NULL. */
+/* As fin_exchange_respond_file(), but the descriptor stays @owner's. */
 int exchange_respond_file(struct fin_exchange *exchange, const struct response *response, int fd,
-			  int64_t offset, file_check_fn check, void *arg)
+			  int64_t offset, struct file_owner *owner)
 {
-	return conclude(exchange, fd, start(exchange, response, fd, offset, check, arg));
+	return conclude(exchange, fd, owner, start(exchange, response, fd, offset, owner));
 }
 
 int fin_exchange_respond_file(struct fin_exchange *exchange, const struct fin_http_response *theirs,
@@ -100,7 +107,7 @@ int fin_exchange_respond_file(struct fin_exchange *exchange, const struct fin_ht
 
 	if (!err && fd < 0 && response.length)
 		err = -EBADF;
-	err = err ?: start(exchange, &response, fd, offset, NULL, NULL);
+	err = err ?: start(exchange, &response, fd, offset, NULL);
 	fields_release(exchange->loop, &array);
-	return conclude(exchange, fd, err);
+	return conclude(exchange, fd, NULL, err);
 }

@@ -113,6 +113,17 @@ void fin_handle_put(void *handle);
 #define fin_handle_put(...)  fin_handle_put(FINLOOP_HANDLE(void, __VA_ARGS__))
 
 /**
+ * fin_loop_now() - Tell when the loop last came back from polling, with no read of the clock.
+ * @loop: the loop, which has run
+ *
+ * That is about when the input arrived that a callback is given. A callback may have taken long since,
+ * so do not start a timeout from it.
+ *
+ * Return: a time of fin_now().
+ */
+uint64_t fin_loop_now(const struct fin_loop *loop);
+
+/**
  * fin_opts_read() - Copy in an option struct, by the rules of FIN_OPTS().
  * @ours: receives it
  * @size: the size of @ours
