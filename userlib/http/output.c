@@ -57,6 +57,17 @@ int output_file(struct output *output, int fd, int64_t offset, size_t len)
 		len);
 }
 
+/* Returns FIN_HTTP_FULL, so that a peer which stalls keeps only one pipe; or an error. */
+int output_pipe(struct output *output, struct fin_pipe *pipe, size_t len)
+{
+	int err = count(output,
+			fin_stream_write_pipe(output->stream, pipe, output->written, output->ctx),
+			len);
+
+	output->is_full |= !err;
+	return err ?: FIN_HTTP_FULL;
+}
+
 /*
  * The mark does not apply while the socket has room for all that is queued, since the next send will
  * take that. One send of many pieces costs far less than a send for each.

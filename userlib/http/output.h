@@ -33,6 +33,7 @@ int output_block(struct output *output, void *block, size_t len);
 int output_lent(struct output *output, const void *data, size_t len);
 int output_piece(struct output *output, void *block, size_t len);
 int output_file(struct output *output, int fd, int64_t offset, size_t len);
+int output_pipe(struct output *output, struct fin_pipe *pipe, size_t len);
 int output_flush(struct output *output);
 bool output_has_drained(struct output *output);
 

@@ -57,6 +57,22 @@ void relay_push(struct source *source, const void *data, size_t len)
 		relay_settle(source->relay, result);
 }
 
+bool relay_takes_pipes(const struct source *source)
+{
+	struct sink *sink = source->relay ? source->relay->sink : NULL;
+
+	return sink && sink->ops->takes_pipes && sink->ops->takes_pipes(sink);
+}
+
+/* The source has offered to take pipes. If its relay has stopped since, the bytes are dropped. */
+void relay_push_pipe(struct source *source, struct fin_pipe *pipe, size_t len)
+{
+	struct relay *relay = source->relay;
+
+	if (relay)
+		relay_settle(relay, relay->sink->ops->write_pipe(relay->sink, pipe, len));
+}
+
 void relay_end(struct source *source, struct fields *trailers)
 {
 	struct relay *relay = source->relay;

@@ -6,6 +6,8 @@
  *	sources: a request on the server, a response in the client, a file, a stream
  *	sinks:   a response on the server, a request in the client, a pump, a stream, a callback
  *
+ * A piece is in memory, in a file, or in a pipe if it goes from one plain socket to another.
+ *
  * A source pushes from the loop, except that a file begins inside relay_start(), and may even end
  * there. Only a sink that calls the user can find its relay stopped in the middle of a write.
  */
@@ -33,6 +35,9 @@ struct sink_ops {
 	int (*write_file)(struct sink *sink, int fd, int64_t offset, size_t len);
 	/* Be full until the kernel has transmitted all that write_file gave it. */
 	int (*flush)(struct sink *sink);
+	/* Whether write_pipe would save a copy now. Both may be NULL. */
+	bool (*takes_pipes)(struct sink *sink);
+	int (*write_pipe)(struct sink *sink, struct fin_pipe *pipe, size_t len);
 };
 
 struct source {
@@ -89,6 +94,8 @@ void relay_stop(struct relay *relay);
 void relay_fail(struct relay *relay, int error);
 void relay_settle(struct relay *relay, int result);
 void relay_push(struct source *source, const void *data, size_t len);
+bool relay_takes_pipes(const struct source *source);
+void relay_push_pipe(struct source *source, struct fin_pipe *pipe, size_t len);
 void relay_end(struct source *source, struct fields *trailers);
 void relay_drained(struct sink *sink);
 

@@ -243,6 +243,16 @@ int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns)
 	return io->result;
 }
 
+/* Whether the caller may send this part of a file on the loop's thread. That counts as an inline call. */
+bool io_pages_are_ready(struct dispatcher *dispatcher, int fd, uint64_t start, size_t len)
+{
+	bool are_ready = !dispatcher->files_on_workers &&
+			 pages_are_ready(&dispatcher->context, fd, start, len);
+
+	dispatcher->file_calls[TIER_INLINE] += are_ready;
+	return are_ready;
+}
+
 /* The io still completes, with -ECANCELED or its real result. An idle io stays idle. */
 void io_cancel(struct dispatcher *dispatcher, struct io *io)
 {

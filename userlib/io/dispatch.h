@@ -62,6 +62,7 @@ void io_submit(struct dispatcher *dispatcher, struct io *io);
 void io_submit_with_need(struct dispatcher *dispatcher, struct io *io, enum io_need need);
 void io_cancel(struct dispatcher *dispatcher, struct io *io);
 void io_abandon(struct dispatcher *dispatcher, struct io *io);
+bool io_pages_are_ready(struct dispatcher *dispatcher, int fd, uint64_t start, size_t len);
 int io_try_inline(struct dispatcher *dispatcher, struct io *io, uint64_t now_ns);
 
 static inline bool dispatcher_is_forked(const struct dispatcher *dispatcher)

@@ -57,6 +57,7 @@ enum io_need inline_read_file(struct inline_context *context, struct io *io);
 
 /* inline_transfer.c */
 enum io_need inline_transfer(struct inline_context *context, struct io *io);
+bool pages_are_ready(struct inline_context *context, int fd, uint64_t start, size_t len);
 enum io_need need_of_descriptor(const struct io *io, mode_t mode);
 enum io_need read_if_cached(struct inline_context *context, const struct known_file *file,
 			    struct io *io);

@@ -60,12 +60,21 @@ static bool can_afford_miss(const struct known_file *file)
 }
 
 /*
- * The kernel may not say what is cached. And a read that finds its pages can set off readahead of those
- * beyond, unless they are cached too, for which one that is far enough ahead stands.
+ * A read that finds its pages can set off readahead of those beyond @end, unless they are cached too, for
+ * which one that is far enough ahead stands.
  */
-static bool may_try_read(const struct known_file *file, uint64_t start, uint64_t end)
+static bool can_afford_readahead(const struct known_file *file, uint64_t end)
 {
 	uint64_t size = file->st.stx_size, ahead = min_size(end + READAHEAD_REACH, size - 1);
+	struct page_counts counts;
+
+	return end == size || can_afford_miss(file) ||
+	       (count_pages(file->fd, ahead, 1, &counts) && counts.cached);
+}
+
+/* The kernel may not say what is cached. */
+static bool may_try_read(const struct known_file *file, uint64_t start, uint64_t end)
+{
 	struct page_counts counts;
 
 	if (start >= end)
@@ -73,9 +82,37 @@ static bool may_try_read(const struct known_file *file, uint64_t start, uint64_t
 	/* On a kernel that is too old to be asked, RWF_NOWAIT starts no I/O. */
 	if (!count_pages(file->fd, start, end - start, &counts))
 		return errno == ENOSYS ? queue_has_room(file->mount) : can_afford_miss(file);
-	return has_all_pages(&counts, start, end) &&
-	       (end == size || can_afford_miss(file) ||
-		(count_pages(file->fd, ahead, 1, &counts) && counts.cached));
+	return has_all_pages(&counts, start, end) && can_afford_readahead(file, end);
+}
+
+static bool updates_atime(const struct known_file *file, int flags)
+{
+	return !(flags & O_NOATIME) && read_updates_atime(file->mount, &file->st);
+}
+
+/*
+ * For a call that has no RWF_NOWAIT, such as sendfile(). Pages count as cached while the disk is still
+ * filling them, so the last is read too, as it is the one that was asked for last.
+ */
+bool pages_are_ready(struct inline_context *context, int fd, uint64_t start, size_t len)
+{
+	struct known_file file = { .fd = fd };
+	struct page_counts counts;
+	uint64_t end;
+	char byte;
+	int flags;
+
+	file.mount = mount_of(&context->mounts, fd, STATX_BASIC_STATS, &file.st);
+	if (!S_ISREG(file.st.stx_mode) || !mount_reads_inline(file.mount, fd))
+		return false;
+	if (file.mount->storage == STORAGE_MEMORY)
+		return true;
+	flags = fcntl(fd, F_GETFL);
+	end = min_size(start + len, file.st.stx_size);
+	return start < end && !(flags & O_DIRECT) && !updates_atime(&file, flags) &&
+	       count_pages(fd, start, end - start, &counts) && has_all_pages(&counts, start, end) &&
+	       can_afford_readahead(&file, end) &&
+	       preadv2(fd, &(struct iovec){ &byte, 1 }, 1, (off_t)end - 1, RWF_NOWAIT) == 1;
 }
 
 /* Where a read from @start has to end, if it is to stop only at the end of the file. */
@@ -157,11 +194,6 @@ enum io_need need_of_descriptor(const struct io *io, mode_t mode)
 	if (io_transfer_len(io) > MAX_INLINE_BYTES || !(fcntl(io->fd, F_GETFL) & O_NONBLOCK))
 		return NEEDS_DEVICE;
 	return NEEDS_PEER;
-}
-
-static bool updates_atime(const struct known_file *file, int flags)
-{
-	return !(flags & O_NOATIME) && read_updates_atime(file->mount, &file->st);
 }
 
 /*

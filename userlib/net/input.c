@@ -2,12 +2,14 @@
 /*
  * A stream's input. A receive is in flight only while someone wants input and none is held, so a
  * stream never has more than one buffer of it. It goes to the read callback, or to the one
- * fin_stream_read_into() that is in progress.
+ * fin_stream_read_into() that is in progress. Bulk input that is expected can go in pipes instead.
  */
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 
 #include "net/stream.h"
+#include "util/socket.h"
 
 #define FILE_PIECE_SIZE (64 << 10)
 #define FILTERED_SIZE	(16 << 10)
@@ -24,6 +26,7 @@ enum recv_target {
 	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
 	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
 	RECV_WITH_FDS,	  /* The io is a poll, and fds_receive() then fills a block. */
+	RECV_INTO_PIPE,	  /* The io is a poll, and deliver_pipe() then fills a pipe. */
 };
 
 static size_t held_len(const struct fin_stream *stream)
@@ -103,12 +106,23 @@ static bool input_is_direct(const struct fin_stream *stream)
 	return io_is_busy(&stream->recv) && stream->recv_target == RECV_INTO_READER;
 }
 
+/* Fewer bytes than fill a buffer are cheaper to copy. */
+static bool suits_pipe(const struct fin_stream *stream)
+{
+	const struct fin_loop *loop = stream_loop(stream);
+
+	return stream->is_bulk && stream->on_pipe && stream->expected > loop->buffers.size &&
+	       !stream->filter && pipe_is_available(loop, &stream->totals->pipes);
+}
+
 static enum recv_target choose_target(const struct fin_stream *stream)
 {
 	if (stream->received_fds)
 		return RECV_WITH_FDS;
 	if (stream->reader && !stream->filter)
 		return RECV_INTO_READER;
+	if (suits_pipe(stream))
+		return RECV_INTO_PIPE;
 	/* An engine lends a buffer when a poll reports input, and a file cannot be polled. */
 	return stream->type == STREAM_FILE ? RECV_INTO_BLOCK : RECV_INTO_LENT;
 }
@@ -120,7 +134,7 @@ static void start_receive(struct fin_stream *stream)
 	stream->recv_target = choose_target(stream);
 	if (stream->recv_target == RECV_INTO_LENT) {
 		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV_LENT : IO_READ_LENT;
-	} else if (stream->recv_target == RECV_WITH_FDS) {
+	} else if (stream->recv_target == RECV_WITH_FDS || stream->recv_target == RECV_INTO_PIPE) {
 		recv->kind = IO_POLL;
 		recv->events = POLLIN;
 	} else if (stream->recv_target == RECV_INTO_READER) {
@@ -182,6 +196,7 @@ static void read_finish(struct fin_stream *stream, ssize_t result)
 /* Input goes to the read operation if there is one, and otherwise to the read callback. */
 static void pass_to_user(struct fin_stream *stream, const void *data, ssize_t len)
 {
+	stream->expected = 0;
 	if (len > 0 && stream->owner)
 		stream->owner->checks_first_send = false;
 	if (stream->reader) {
@@ -241,9 +256,9 @@ static void deliver_filtered(struct fin_stream *stream)
 }
 
 /* Whether the reader is ready for more, and no write's callback has to come first. */
-static bool can_receive_now(const struct fin_stream *stream)
+static bool can_receive_now(const struct fin_stream *stream, enum recv_target target)
 {
-	return stream->reading == READING_FLOWING && choose_target(stream) == RECV_INTO_LENT &&
+	return stream->reading == READING_FLOWING && choose_target(stream) == target &&
 	       !held_len(stream) && !stream->input_end && !io_is_busy(&stream->recv) &&
 	       !stream->pending_write_callbacks && !io_is_done(&stream->send) &&
 	       !loop_is_forked(stream_loop(stream));
@@ -260,7 +275,9 @@ static bool receive_now(struct fin_stream *stream)
 	int len;
 
 	loop_after_callback(loop);
-	block = can_receive_now(stream) ? block_get(&loop->blocks, loop->buffers.size) : NULL;
+	block = can_receive_now(stream, RECV_INTO_LENT) ?
+			block_get(&loop->blocks, loop->buffers.size) :
+			NULL;
 	if (!block)
 		return false;
 	len = io_result_of(recv(stream->fd, block, loop->buffers.size, MSG_DONTWAIT));
@@ -271,18 +288,59 @@ static bool receive_now(struct fin_stream *stream)
 		return true;
 	}
 	block_put(&loop->blocks, block);
+	stream->is_bulk = false;
 	/* The next receive will find an end again, but an error is reported only once. */
 	if (len && len != -EAGAIN)
 		stream->input_end = len;
 	return stream->input_end;
 }
 
-/* Returns whether the held input was a whole buffer from a socket, which probably has more. */
+/* An end, and any error but one of the connection, is left for an ordinary receive to find. */
+static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, size_t max)
+{
+	int len = socket_would_block(stream->fd) ?
+			  0 :
+			  io_result_of(splice(stream->fd, NULL, pipe->write_fd, NULL, max,
+					      SPLICE_F_NONBLOCK));
+
+	if (ends_connection(-len)) {
+		stream->input_end = len;
+		input_schedule(stream);
+	}
+	return len < 0 ? 0 : len;
+}
+
+/* Returns whether the socket has probably been emptied. */
+static bool deliver_pipe(struct fin_stream *stream)
+{
+	struct fin_loop *loop = stream_loop(stream);
+	struct pipe_pool *pipes = &stream->totals->pipes;
+	struct fin_pipe *pipe = pipe_get(loop, pipes);
+	size_t max = min_size(stream->expected, PIPE_CAPACITY), len;
+
+	if (!pipe)
+		return false;
+	pipe->len = len = fill_pipe(stream, pipe, max);
+	stream->is_bulk = len >= loop->buffers.size;
+	pipes->offered = pipe;
+	if (len) {
+		stream->expected = 0;
+		stream->on_pipe(stream->read_ctx, pipe, len);
+	}
+	if (pipes->offered)
+		pipe_put(loop, pipes, pipe);
+	pipes->offered = NULL;
+	return len < max;
+}
+
+/* Returns whether the held input was a whole buffer from a socket. */
 static bool deliver_held(struct fin_stream *stream)
 {
 	bool is_bulk = stream->type == STREAM_SOCKET &&
 		       held_len(stream) == stream_loop(stream)->buffers.size;
 
+	if (held_len(stream))
+		stream->is_bulk = is_bulk;
 	/* During a direct receive the reader's buffer is the kernel's. */
 	if (input_is_awaited(stream) && !input_is_direct(stream)) {
 		if (stream->failed)
@@ -296,10 +354,22 @@ static bool deliver_held(struct fin_stream *stream)
 	return is_bulk;
 }
 
+/*
+ * A peer may hold back the end of a message until what it has sent is acknowledged, while the kernel
+ * delays that in the hope of an answer. So a wait for bytes that are due begins with an acknowledgement.
+ */
 static void deliver(struct fin_stream *stream)
 {
+	bool is_empty;
+
 	for (int n = 1; deliver_held(stream) && n < BULK_BUDGET && receive_now(stream); n++)
 		continue;
+	is_empty = stream->expected && can_receive_now(stream, RECV_INTO_PIPE) ?
+			   deliver_pipe(stream) :
+			   !stream->is_bulk;
+	if (is_empty && stream->expected && stream->expected != EXPECTED_ANY &&
+	    !stream->handle.closing)
+		socket_acknowledge_now(stream->fd);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);
@@ -344,6 +414,8 @@ static void record_result(struct fin_stream *stream, int result)
 {
 	bool direct = stream->recv_target == RECV_INTO_READER;
 
+	if (result > 0 && stream->recv_target == RECV_INTO_PIPE)
+		return;
 	if (result > 0 && stream->recv_target == RECV_WITH_FDS)
 		result = receive_with_fds(stream);
 	if (result > 0 && direct)
@@ -428,8 +500,15 @@ int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 		return -FIN_ECLOSED;
 	if (stream->reader || stream->is_pumped)
 		return -EBUSY;
+	stream->expected = 0;
 	input_flow(stream, cb ?: drop_input, ctx);
 	return 0;
+}
+
+void fin_stream_expect(struct fin_stream *stream, uint64_t len, fin_pipe_cb cb)
+{
+	stream->expected = len == UINT64_MAX ? EXPECTED_ANY : min_size(len, EXPECTED_ANY - 1);
+	stream->on_pipe = stream_is_ending(stream) ? NULL : cb;
 }
 
 void fin_stream_pause(struct fin_stream *stream)
@@ -442,8 +521,9 @@ void fin_stream_pause(struct fin_stream *stream)
 
 void fin_stream_resume(struct fin_stream *stream)
 {
-	if (stream->reading == READING_PAUSED && stream->on_read)
-		fin_stream_read(stream, stream->on_read, stream->read_ctx);
+	if (stream->reading == READING_PAUSED && stream->on_read && !stream_is_ending(stream) &&
+	    !stream->reader && !stream->is_pumped)
+		input_flow(stream, stream->on_read, stream->read_ctx);
 }
 
 static void report_read(struct task *task)

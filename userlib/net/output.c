@@ -384,6 +384,14 @@ static void prepare_vector(struct fin_stream *stream, struct gather *gather)
 	stream->send.len = gather->msg.msg_iovlen;
 }
 
+/* The call that stream->send describes has been made here, and not submitted. */
+void output_sent_now(struct fin_stream *stream, int result)
+{
+	stream->send.cancelled = false;
+	handle_hold(&stream->handle);
+	io_complete_now(&stream_loop(stream)->io, &stream->send, result);
+}
+
 /* Whether a file will follow the send that has just been prepared, with no copy and so no gathering. */
 static bool precedes_zero_copy(const struct fin_stream *stream)
 {
@@ -411,9 +419,7 @@ static bool send_with_more(struct fin_stream *stream)
 
 	if (result == -EAGAIN)
 		return false;
-	io->cancelled = false;
-	handle_hold(&stream->handle);
-	io_complete_now(&stream_loop(stream)->io, io, result);
+	output_sent_now(stream, result);
 	return true;
 }
 
@@ -440,12 +446,10 @@ static void start_send(struct fin_stream *stream)
 
 static void start_zero_copy(struct write_op *write)
 {
-	if (!zero_copy_prepare(write)) {
+	if (zero_copy_start(write))
+		write->state = WRITE_SENDING;
+	else
 		file_refill(write);
-		return;
-	}
-	write->state = WRITE_SENDING;
-	handle_submit(&write->stream->handle, &write->stream->send);
 }
 
 /* Descriptors go with the first byte of a send, so their write is not gathered with others. */

@@ -31,6 +31,7 @@ void stream_end_use(struct fin_stream *stream)
 		op_abort(&stream->reader->op, -ECANCELED);
 	fin_stream_pause(stream);
 	stream->on_read = NULL;
+	stream->expected = 0;
 }
 
 /* Call @fn when no write is left, which may be now. The stream fails if the peer stalls. */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * A write whose bytes come from a file. When its turn comes, most of a large file goes to a socket
+ * A write whose bytes come from a file or a pipe. When its turn comes, most of a large one goes to a socket
  * through zero_copy.c. All else is read here a piece at a time, and sent as any other bytes are.
  */
 #include "net/send_file.h"
@@ -23,7 +23,7 @@ static void piece_read(struct task *task)
 	if (write->state == WRITE_FINISHED) {
 		write_queue_callback(write);
 	} else if (len > 0) {
-		source->read.offset += len;
+		file_source_advance(source, len);
 		write->single_iov = (struct iovec){ source->piece, len };
 		output_schedule(write->stream);
 	} else {
@@ -91,8 +91,25 @@ bool file_release(struct write_op *write)
 		return false;
 	}
 	put_piece(source, loop);
-	fd_put(&loop->fds, source->read.fd);
+	if (source->pipe)
+		pipe_put(loop, &write->stream->totals->pipes, source->pipe);
+	else
+		fd_put(&loop->fds, source->read.fd);
 	return true;
+}
+
+static fin_op enqueue_source(struct write_op *write, struct file_source model, size_t len,
+			     const char *name)
+{
+	struct file_source *source = write->op.block;
+
+	*source = model;
+	source->write = write;
+	task_init(&source->read.task, piece_read);
+	zero_copy_init(source, len);
+	write->op.name = name;
+	write->kind = WRITE_FILE;
+	return write_enqueue(write, len);
 }
 
 fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, size_t len,
@@ -100,10 +117,9 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 {
 	int err = -EINVAL;
 	struct write_op *write = NULL;
-	struct file_source *source;
 
 	if (offset >= 0 && len <= (size_t)(INT64_MAX - offset))
-		write = write_new(stream, sizeof(*source), cb, ctx, &err);
+		write = write_new(stream, sizeof(struct file_source), cb, ctx, &err);
 	if (!write)
 		return err;
 	err = fd_hold(&stream_loop(stream)->fds, fd);
@@ -111,14 +127,28 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 		op_free(&write->op);
 		return err;
 	}
-	source = write->op.block;
-	*source = (struct file_source){
-		.read = { .kind = IO_READ, .fd = fd, .offset = offset },
-		.write = write,
-		.next = zero_copy_can_start(stream, fd, len) ? FILE_SENDFILE : FILE_COPY,
+	return enqueue_source(
+		write,
+		(struct file_source){ .read = { .kind = IO_READ, .fd = fd, .offset = offset } },
+		len, __func__);
+}
+
+fin_op fin_stream_write_pipe(struct fin_stream *stream, struct fin_pipe *pipe, fin_result_cb cb,
+			     void *ctx)
+{
+	struct pipe_pool *pipes = &stream->totals->pipes;
+	struct file_source source = {
+		.read = { .kind = IO_READ, .hints = IO_POLLABLE, .offset = IO_POSITION },
+		.pipe = pipe,
 	};
-	task_init(&source->read.task, piece_read);
-	write->op.name = __func__;
-	write->kind = WRITE_FILE;
-	return write_enqueue(write, len);
+	int err = -EINVAL;
+	struct write_op *write = pipe && pipe == pipes->offered ?
+					 write_new(stream, sizeof(source), cb, ctx, &err) :
+					 NULL;
+
+	if (!write)
+		return err;
+	pipes->offered = NULL;
+	source.read.fd = pipe->read_fd;
+	return enqueue_source(write, source, pipe->len, __func__);
 }

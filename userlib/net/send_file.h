@@ -19,7 +19,20 @@ struct file_source {
 	struct io read;
 	struct write_op *write;
 	char *piece;
+	struct fin_pipe *pipe; /* If it is not NULL, it stands in for the file. */
 	enum file_step next;
+	bool is_sealed; /* The file is in memory, and can never change. */
 };
+
+void zero_copy_init(struct file_source *source, size_t len);
+
+/* The next @len bytes have been read or sent. */
+static inline void file_source_advance(struct file_source *source, size_t len)
+{
+	if (source->pipe)
+		source->pipe->len -= len;
+	else
+		source->read.offset += (int64_t)len;
+}
 
 #endif

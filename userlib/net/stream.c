@@ -92,14 +92,23 @@ static const struct handle_type stream_handle_type = {
 	.destroy = stream_destroy,
 };
 
+static void destroy_totals(void *totals)
+{
+	pipes_close_spare(&((struct stream_totals *)totals)->pipes);
+}
+
 /* What a loop needs for any stream. Returns NULL with *err set if it cannot be had. */
 struct stream_totals *stream_totals_of(struct fin_loop *loop, int *err)
 {
-	static const struct loop_local totals_key = { .size = sizeof(struct stream_totals) };
+	static const struct loop_local totals_key = { sizeof(struct stream_totals),
+						      destroy_totals };
 	struct stream_totals *totals = loop_local(loop, &totals_key);
 
 	*err = totals ? buffer_pool_map(&loop->buffers) : -ENOMEM;
-	return *err ? NULL : totals;
+	if (*err)
+		return NULL;
+	pipes_init(&totals->pipes);
+	return totals;
 }
 
 /* Takes over @fd, unless it fails. */
@@ -186,6 +195,7 @@ void fin_stream_end(struct fin_stream *stream)
 	if (stream_is_ending(stream) || loop_is_forked(stream_loop(stream)))
 		return;
 	timeout_limit_flush(stream);
+	stream->expected = 0;
 	if (stream->reader)
 		op_abort(&stream->reader->op, -ECANCELED);
 	/* A filter may have a closing message to send, as TLS does. */

@@ -10,13 +10,17 @@
 
 #include <sys/uio.h>
 
+#include <finloop/extend.h>
 #include <finloop/filter.h>
 
 #include "loop/handle.h"
 #include "loop/op.h"
 #include "net/owner.h"
+#include "net/pipe.h"
 
 #define INPUT_EOF 1
+
+#define EXPECTED_ANY UINT32_MAX
 
 /* The hints of a send to anything but a STREAM_FILE. */
 #define PEER_HINTS (IO_POLLABLE | IO_LONG_LIVED)
@@ -54,6 +58,7 @@ struct held {
 struct stream_totals {
 	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
 	unsigned int streams_with_room; /* Those that count on an answer of fin_stream_room(). */
+	struct pipe_pool pipes;
 };
 
 struct fin_stream {
@@ -63,6 +68,8 @@ struct fin_stream {
 	int input_end;	  /* 0, INPUT_EOF or an error. The user gets it after the held input. */
 	int output_error; /* Once it is set, every write fails with it. */
 	uint32_t pending_write_callbacks;
+	uint32_t
+		expected; /* Until the next delivery: EXPECTED_ANY, or no more bytes than are due. */
 	uint8_t type;
 	uint8_t state;
 	uint8_t reading;
@@ -71,6 +78,7 @@ struct fin_stream {
 	bool reset_on_close : 1;
 	bool is_pumped : 1;    /* A pump owns the input, even while it has no read in progress. */
 	bool was_blocking : 1; /* The descriptor had no O_NONBLOCK when it was adopted. */
+	bool is_bulk : 1; /* The socket gave a whole buffer or more last time, so it probably has more. */
 	bool counts_on_room : 1; /* fin_stream_room() has found some since the output was last empty. */
 
 	struct io recv;
@@ -78,6 +86,7 @@ struct fin_stream {
 	struct held held;
 	fin_read_cb on_read;
 	void *read_ctx;
+	fin_pipe_cb on_pipe;	       /* It and expected are from fin_stream_expect(). */
 	struct read_op *reader;	       /* The fin_stream_read_into() in progress, if any. */
 	struct fd_queue *received_fds; /* NULL unless fin_stream_accept_fds() has been called. */
 
@@ -112,8 +121,8 @@ enum write_state {
 
 enum write_kind {
 	WRITE_BYTES,
-	WRITE_FILE,
-	WRITE_FDS, /* Bytes, with descriptors attached to the first. */
+	WRITE_FILE, /* From a file, or from a pipe. */
+	WRITE_FDS,  /* Bytes, with descriptors attached to the first. */
 	WRITE_SHUTDOWN,
 };
 
@@ -201,6 +210,7 @@ fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_c
 /* output.c */
 void output_init(struct fin_stream *stream);
 void output_schedule(struct fin_stream *stream);
+void output_sent_now(struct fin_stream *stream, int result);
 void output_take_result(struct fin_stream *stream);
 void output_stop(struct fin_stream *stream, int error);
 void output_when_flushed(struct fin_stream *stream, void (*fn)(struct fin_stream *stream));
@@ -217,9 +227,8 @@ void file_read_ahead(struct write_op *write);
 bool file_release(struct write_op *write);
 
 /* zero_copy.c */
-bool zero_copy_can_start(const struct fin_stream *stream, int fd, size_t len);
 bool zero_copy_suits(const struct write_op *write);
-bool zero_copy_prepare(struct write_op *write);
+bool zero_copy_start(struct write_op *write);
 int zero_copy_finish(struct write_op *write, int result);
 bool zero_copy_hides_reset(const struct fin_stream *stream);
 

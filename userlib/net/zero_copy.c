@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * Sending a file to a socket with sendfile(2). The call may wait for storage, so a file worker
- * makes it. The socket does not block, and it is the engine that waits for room, so no worker waits
- * for a peer. The job and the wait each take the place of the stream's send.
+ * Sending a file to a socket with sendfile(2), or a pipe with splice(2). If the bytes are in memory, the
+ * loop makes the call. Otherwise it may wait for storage, and a file worker makes it. The socket does not
+ * block, and it is the engine that waits for room, so neither waits for a peer. The job and the wait each
+ * take the place of the stream's send.
  *
- * Workers block SIGPIPE, which the kernel sends to the calling thread alone.
+ * These calls raise SIGPIPE, which the kernel sends to the calling thread alone. Workers block it.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -12,29 +13,35 @@
 
 #include "io/thread_pool.h"
 #include "net/send_file.h"
+#include "util/socket.h"
+#include "util/write_signals.h"
 
-/* Below this, the trip to a worker costs as much as the copies that it saves. */
-#define MIN_ZERO_COPY (64 << 10)
-#define MAX_PER_CALL  (2 << 20) /* A cancel takes effect between calls. */
-#define MAX_PER_JOB   (8 << 20) /* Then other jobs get the worker. */
+/* Below these, the checks or the trip to a worker cost as much as the copies that they save. */
+#define MIN_ZERO_COPY (32 << 10)
+#define MIN_PER_JOB   (64 << 10)
+
+#define MAX_PER_CALL (2 << 20) /* A cancel takes effect between calls, and the loop goes on. */
+#define MAX_PER_JOB  (8 << 20) /* Then other jobs get the worker. */
 
 /*
- * The end of a write is copied, and sent by the engine. If a worker sent it, the peer's answer could
- * reach the loop before the worker's result, and so be reported ahead of the write's callback.
+ * A worker leaves the end of a write to the loop. If it sent that, the peer's answer could reach the
+ * loop before the worker's result, and so be reported ahead of the write's callback.
  */
 #define COPIED_TAIL 512
 
-/* The stream's send_block, while a worker has its send. */
+/* The stream's send_block, while the job is its send. */
 struct sendfile_job {
 	int file;
-	off_t offset;
+	off_t offset; /* It is IO_POSITION for a pipe. */
+	bool is_on_worker;
 	int stopped_by; /* 0, or the errno that ended it early. */
 };
 
-/* Anyone who has a copy of the descriptor can clear the flag. */
-static bool would_block(int socket)
+static ssize_t send_once(int socket, struct sendfile_job *job, size_t len)
 {
-	return !(fcntl(socket, F_GETFL) & O_NONBLOCK);
+	if (job->offset == IO_POSITION)
+		return splice(job->file, NULL, socket, NULL, len, SPLICE_F_NONBLOCK);
+	return sendfile(socket, job->file, &job->offset, min_size(len, MAX_PER_CALL));
 }
 
 static ssize_t run_job(struct io *io)
@@ -42,11 +49,9 @@ static ssize_t run_job(struct io *io)
 	struct sendfile_job *job = container_of(io, struct fin_stream, send)->send_block;
 	ssize_t total = 0;
 
-	while (total < io->len && !job_is_cancelled()) {
-		ssize_t len = would_block(io->fd) ?
-				      set_errno(-EINVAL) :
-				      sendfile(io->fd, job->file, &job->offset,
-					       min_size(io->len - total, MAX_PER_CALL));
+	while (total < io->len && !(job->is_on_worker && job_is_cancelled())) {
+		ssize_t len = socket_would_block(io->fd) ? set_errno(-EINVAL) :
+							   send_once(io->fd, job, io->len - total);
 
 		if (len <= 0) {
 			job->stopped_by = len ? errno : ENODATA;
@@ -57,14 +62,42 @@ static ssize_t run_job(struct io *io)
 	return total;
 }
 
+/* A call that has raised the signal is followed by one that fails, and not for want of room. */
+static void run_job_now(struct fin_stream *stream, const struct sendfile_job *job)
+{
+	struct write_signals signals;
+	ssize_t sent;
+
+	write_signals_block(&signals);
+	sent = run_job(&stream->send);
+	if (job->stopped_by && job->stopped_by != EAGAIN)
+		write_signals_restore(&signals);
+	else
+		write_signals_unblock(&signals);
+	output_sent_now(stream, (int)sent);
+}
+
 /*
- * The socket refers to the file's pages until the peer has them, which can be after the callback. A
+ * The socket refers to a file's pages until the peer has them, which can be after the callback. A
  * caller that can write to the file may well fill it again by then, so its bytes are copied.
  */
-bool zero_copy_can_start(const struct fin_stream *stream, int fd, size_t len)
+static bool can_refer_to(struct file_source *source, size_t len)
 {
-	return stream->type == STREAM_SOCKET && len >= MIN_ZERO_COPY &&
-	       (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+	int seals;
+
+	if (source->pipe || len < MIN_ZERO_COPY)
+		return source->pipe;
+	seals = fcntl(source->read.fd, F_GET_SEALS);
+	source->is_sealed = seals >= 0 && (seals & F_SEAL_WRITE);
+	return source->is_sealed || (fcntl(source->read.fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+}
+
+void zero_copy_init(struct file_source *source, size_t len)
+{
+	source->next = source->write->stream->type == STREAM_SOCKET &&
+				       !source->write->stream->filter && can_refer_to(source, len) ?
+			       FILE_SENDFILE :
+			       FILE_COPY;
 }
 
 /* Whether the write's next bytes go without a copy. It must be on stream->writes. */
@@ -73,32 +106,44 @@ bool zero_copy_suits(const struct write_op *write)
 	const struct file_source *source = write->op.block;
 
 	return write->kind == WRITE_FILE && source->next != FILE_COPY &&
-	       write->left >= MIN_ZERO_COPY;
+	       write->left >= (source->pipe || source->is_sealed ? 1 : MIN_ZERO_COPY);
 }
 
-/* Make the stream's send the write's next step. Returns false if the write must be copied. */
-bool zero_copy_prepare(struct write_op *write)
+/* Make the write's next step the stream's send. Returns false if the write must be copied. */
+bool zero_copy_start(struct write_op *write)
 {
 	struct file_source *source = write->op.block;
 	struct fin_stream *stream = write->stream;
-	struct sendfile_job *job;
+	size_t len = min_size(write->left, MAX_PER_CALL);
+	struct sendfile_job *job = NULL;
+	bool is_in_memory;
 
 	if (source->next == FILE_AWAIT_ROOM) {
 		stream->send.kind = IO_POLL;
 		stream->send.events = POLLOUT;
+		handle_submit(&stream->handle, &stream->send);
 		return true;
 	}
-	job = block_get(&write->op.loop->blocks, sizeof(*job));
+	is_in_memory = source->pipe || source->is_sealed ||
+		       io_pages_are_ready(&write->op.loop->io, source->read.fd, source->read.offset,
+					  len);
+	if (is_in_memory || write->left >= MIN_PER_JOB)
+		job = block_get(&write->op.loop->blocks, sizeof(*job));
 	if (!job) {
 		source->next = FILE_COPY;
 		return false;
 	}
-	*job = (struct sendfile_job){ .file = source->read.fd, .offset = source->read.offset };
+	*job = (struct sendfile_job){ source->read.fd, source->read.offset,
+				      .is_on_worker = !is_in_memory };
 	stream->send_block = job;
 	stream->send.kind = IO_FILE_JOB;
 	stream->send.hints = 0;
 	stream->send.job = run_job;
-	stream->send.len = min_size(write->left - COPIED_TAIL, MAX_PER_JOB);
+	stream->send.len = is_in_memory ? len : min_size(write->left - COPIED_TAIL, MAX_PER_JOB);
+	if (is_in_memory)
+		run_job_now(stream, job);
+	else
+		handle_submit(&stream->handle, &stream->send);
 	return true;
 }
 
@@ -116,20 +161,10 @@ static bool is_hung_up(int socket)
  */
 static int socket_error(int socket, int sent, int stopped_by)
 {
-	switch (stopped_by) {
-	case EPIPE:
-		/* A sendfile() that has sent something takes the error and returns its count. */
+	/* A call that has sent something takes the error and returns its count. */
+	if (stopped_by == EPIPE)
 		return sent && is_hung_up(socket) ? -ECONNRESET : -EPIPE;
-	case ECONNRESET:
-	case ECONNABORTED:
-	case ECONNREFUSED:
-	case ETIMEDOUT:
-	case EHOSTUNREACH:
-	case ENETUNREACH:
-		return is_hung_up(socket) ? -stopped_by : 0;
-	default:
-		return 0;
-	}
+	return ends_connection(stopped_by) && is_hung_up(socket) ? -stopped_by : 0;
 }
 
 /* Whether a job that has yet to report may have taken the error of a broken connection. */
@@ -176,6 +211,6 @@ int zero_copy_finish(struct write_op *write, int result)
 		return err;
 	}
 	source->next = step_after_job(source->next, result, job->stopped_by);
-	source->read.offset += result;
+	file_source_advance(source, result);
 	return result;
 }

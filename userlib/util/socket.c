@@ -48,6 +48,25 @@ int socket_set_nodelay(int fd, bool nodelay)
 	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, nodelay);
 }
 
+/* Send any acknowledgement that TCP is delaying. With an even value, later ones are delayed as before. */
+void socket_acknowledge_now(int fd)
+{
+	socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 2);
+}
+
+/* For calls that have no MSG_DONTWAIT. Anyone who has a copy of the descriptor can clear the flag. */
+bool socket_would_block(int fd)
+{
+	return !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+}
+
+/* Whether @error is one with which a connection ends. Its socket reports that only once. */
+bool ends_connection(int error)
+{
+	return error == ECONNRESET || error == ECONNABORTED || error == ECONNREFUSED ||
+	       error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
+}
+
 /* Make close() send a reset, and discard what the kernel has yet to deliver. */
 void socket_reset_on_close(int fd)
 {

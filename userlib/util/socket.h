@@ -18,6 +18,9 @@ int socket_peer_addr(int fd, struct fin_addr *addr);
 int socket_set_nodelay(int fd, bool nodelay);
 int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigned int count);
 int socket_set_user_timeout(int fd, uint64_t timeout_ns);
+void socket_acknowledge_now(int fd);
+bool socket_would_block(int fd);
+bool ends_connection(int error);
 void socket_reset_on_close(int fd);
 
 #endif

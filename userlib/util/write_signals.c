@@ -32,6 +32,12 @@ void write_signals_restore(struct write_signals *signals)
 		if (info.si_pid != getpid())
 			kill(getpid(), info.si_signo);
 	}
+	write_signals_unblock(signals);
+}
+
+/* As write_signals_restore(), after writes that cannot have raised a signal. */
+void write_signals_unblock(const struct write_signals *signals)
+{
 	if (!sigismember(&signals->mask, SIGPIPE) || !sigismember(&signals->mask, SIGXFSZ))
 		pthread_sigmask(SIG_SETMASK, &signals->mask, NULL);
 }

@@ -17,5 +17,6 @@ struct write_signals {
 
 void write_signals_block(struct write_signals *signals);
 void write_signals_restore(struct write_signals *signals);
+void write_signals_unblock(const struct write_signals *signals);
 
 #endif

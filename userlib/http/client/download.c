@@ -185,6 +185,32 @@ static bool is_held_back(const struct call *call)
 	return call->paused && call->result.head && call->input.len;
 }
 
+static void parse(struct call *call);
+
+static void received_pipe(void *ctx, struct fin_pipe *pipe, size_t len)
+{
+	struct call *call = ctx;
+
+	if (call->writer.left)
+		upload_watch_for_stalls(call);
+	parser_skip_body(&call->parser, len);
+	relay_push_pipe(&call->response_body, pipe, len);
+	parse(call);
+}
+
+/* All the input has been parsed or is held back, and the response is not complete. */
+static void await_more(struct call *call)
+{
+	uint64_t due = call->input.len ? 0 : parser_plain_len(&call->parser);
+
+	if (due)
+		fin_stream_expect(call->output.stream, due,
+				  relay_takes_pipes(&call->response_body) ? received_pipe : NULL);
+	/* The next piece can wait in the kernel and not in our memory. */
+	if (call->paused && call->result.head)
+		fin_stream_pause(call->output.stream);
+}
+
 static void parse(struct call *call)
 {
 	int event = PARSED_HEAD;
@@ -203,10 +229,8 @@ static void parse(struct call *call)
 		event = input_settle(call->client->loop, &call->input, call->output.stream);
 	if (event < 0)
 		call_decide(call, event);
-	/* Nothing is left to parse, so the next piece can wait in the kernel and not in our memory. */
-	else if (call->state == CALL_CONNECTED && call->paused && call->result.head &&
-		 !call->answered)
-		fin_stream_pause(call->output.stream);
+	else if (call->state == CALL_CONNECTED && !call->answered)
+		await_more(call);
 }
 
 static void received(void *ctx, const void *data, ssize_t len)

@@ -156,7 +156,28 @@ static int end_body(struct sink *sink, const struct fields *trailers)
 	return after_write(call, write_end(&call->writer, &call->output, trailers));
 }
 
-const struct sink_ops upload_ops = { .write = write_body, .end = end_body };
+/* A body that may have to be sent again is needed in memory. */
+static bool takes_pipes(struct sink *sink)
+{
+	const struct call *call = container_of(sink, struct call, request_body);
+
+	return !call->secure && !call->replay.is_whole;
+}
+
+static int write_body_pipe(struct sink *sink, struct fin_pipe *pipe, size_t len)
+{
+	struct call *call = container_of(sink, struct call, request_body);
+
+	return check_open(call) ?:
+		       after_write(call, write_pipe(&call->writer, &call->output, pipe, len));
+}
+
+const struct sink_ops upload_ops = {
+	.write = write_body,
+	.end = end_body,
+	.takes_pipes = takes_pipes,
+	.write_pipe = write_body_pipe,
+};
 
 int fin_http_write(struct fin_http_client *client, fin_op op, const void *data, size_t len)
 {

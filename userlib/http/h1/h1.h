@@ -109,6 +109,7 @@ char *put_request_line(char *out, const struct request *request);
 char *put_request_fields(char *out, const struct request *request, bool closes);
 size_t request_head_size(const struct request *request);
 int write_piece(struct body_writer *body, struct output *output, const void *data, size_t len);
+int write_pipe(struct body_writer *body, struct output *output, struct fin_pipe *pipe, size_t len);
 int write_end(struct body_writer *body, struct output *output, const struct fields *trailers);
 
 /* What put_fields() writes at most. */

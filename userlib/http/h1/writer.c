@@ -100,6 +100,26 @@ int write_piece(struct body_writer *body, struct output *output, const void *dat
 	return output_piece(output, block, end - block);
 }
 
+/* As write_piece(). */
+int write_pipe(struct body_writer *body, struct output *output, struct fin_pipe *pipe, size_t len)
+{
+	char *line;
+	int result;
+
+	if (len > body->left)
+		return -EMSGSIZE;
+	if (body->left != FIN_HTTP_UNKNOWN)
+		body->left -= len;
+	if (!body->chunked)
+		return output_pipe(output, pipe, len);
+	line = fin_block_get(output->loop, CHUNK_FRAMING_MAX);
+	if (!line)
+		return -ENOMEM;
+	result = output_block(output, line, stpcpy(put_number(line, len, 16), "\r\n") - line);
+	result = result ?: output_pipe(output, pipe, len);
+	return result < 0 ? result : output_lent(output, "\r\n", 2) ?: result;
+}
+
 /* Returns -ENODATA if the body is shorter than announced. Only chunks can be followed by @trailers. */
 int write_end(struct body_writer *body, struct output *output, const struct fields *trailers)
 {

@@ -3,6 +3,8 @@
  * A WebSocket after its handshake: a relay in each direction, which passes the bytes on unread. Each
  * ends by itself, so that either peer can half-close.
  */
+#include <finloop/tls.h>
+
 #include "http/handlers/proxy.h"
 
 /* One of the two connections. */
@@ -13,6 +15,7 @@ struct side {
 	struct relay relay;   /* From this side to the other. */
 	struct output output; /* Its stream is NULL before the handover, and once it has closed. */
 	uint64_t bytes_written;
+	bool is_secure;
 };
 
 /* It is in its exchange's memory, and the exchange holds the client's place in the server's limit. */
@@ -68,10 +71,20 @@ static void direction_ended(struct relay *relay, int error)
 		finish(tunnel, 0);
 }
 
+static void received_pipe(void *ctx, struct fin_pipe *pipe, size_t len)
+{
+	struct side *side = ctx;
+
+	fin_stream_expect(side->output.stream, UINT64_MAX, received_pipe);
+	relay_push_pipe(&side->source, pipe, len);
+}
+
 static void received(void *ctx, const void *data, ssize_t len)
 {
 	struct side *side = ctx;
 
+	if (len > 0 && relay_takes_pipes(&side->source))
+		fin_stream_expect(side->output.stream, UINT64_MAX, received_pipe);
 	if (len < 0)
 		finish(side->tunnel, (int)len);
 	else if (len)
@@ -106,8 +119,23 @@ static int end_side(struct sink *sink, const struct fields *trailers)
 	return op < 0 ? (int)op : 0;
 }
 
+static bool side_takes_pipes(struct sink *sink)
+{
+	return !container_of(sink, struct side, sink)->is_secure;
+}
+
+static int write_pipe_to_side(struct sink *sink, struct fin_pipe *pipe, size_t len)
+{
+	return output_pipe(&container_of(sink, struct side, sink)->output, pipe, len);
+}
+
 static const struct source_ops source_ops = { resume_side, pause_side };
-static const struct sink_ops sink_ops = { .write = write_side, .end = end_side };
+static const struct sink_ops sink_ops = {
+	.write = write_side,
+	.end = end_side,
+	.takes_pipes = side_takes_pipes,
+	.write_pipe = write_pipe_to_side,
+};
 
 static void written(void *ctx, ssize_t result)
 {
@@ -141,6 +169,7 @@ static void attach(struct tunnel *tunnel, struct side *side, struct fin_stream *
 		.tunnel = tunnel,
 		.source.ops = &source_ops,
 		.sink.ops = &sink_ops,
+		.is_secure = fin_tls_openssl(stream),
 		.output = { .loop = tunnel->exchange->loop,
 			    .stream = stream,
 			    .written = written,

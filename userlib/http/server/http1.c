@@ -8,15 +8,16 @@ static void take_head(struct connection *connection)
 	exchange_take_head(connection->exchange);
 }
 
-static void take_piece(struct connection *connection)
+/* As request_body_count(). */
+static bool count_piece(struct connection *connection, size_t len)
 {
 	struct http1 *http1 = &connection->http1;
 
 	if (!connection->exchange->request_body.relay) {
-		http1->discarded += http1->parser.piece_len;
+		http1->discarded += len;
 		http1->is_last |= http1->discarded > MAX_DISCARD;
 	}
-	request_body_take(connection->exchange, http1->parser.piece, http1->parser.piece_len);
+	return request_body_count(connection->exchange, len);
 }
 
 /* Returns false if the exchange has to wait for the client, for the handler or for a write. */
@@ -48,8 +49,8 @@ static bool read_request(struct connection *connection)
 		exchange_refuse(exchange, http1->parser.refusal, event);
 	else if (event == PARSED_HEAD)
 		take_head(connection);
-	else if (event == PARSED_PIECE)
-		take_piece(connection);
+	else if (event == PARSED_PIECE && count_piece(connection, http1->parser.piece_len))
+		relay_push(&exchange->request_body, http1->parser.piece, http1->parser.piece_len);
 	else if (event == PARSED_END)
 		exchange->request_state = REQUEST_COMPLETE;
 	return event;
@@ -115,6 +116,40 @@ static bool has_switched(const struct connection *connection)
 	       !connection->output.writes && !connection->http1.ticks;
 }
 
+static void advance(struct connection *connection);
+
+static void received_pipe(void *ctx, struct fin_pipe *pipe, size_t len)
+{
+	struct connection *connection = ctx;
+
+	parser_skip_body(&connection->http1.parser, len);
+	timeout_note_input(connection, len);
+	if (!connection->exchange->error && count_piece(connection, len))
+		relay_push_pipe(&connection->exchange->request_body, pipe, len);
+	advance(connection);
+}
+
+/* Tell the stream what the request's body has still to bring. */
+static void expect_body(struct connection *connection)
+{
+	const struct fin_exchange *exchange = connection->exchange;
+	struct fin_stream *stream = connection->output.stream;
+	struct http1 *http1 = &connection->http1;
+	uint64_t due = exchange && !exchange->error && !http1->input.len ?
+			       parser_plain_len(&http1->parser) :
+			       0;
+	bool takes_pipes = due && !connection->tls && relay_takes_pipes(&exchange->request_body);
+	bool awaits_sink = takes_pipes && !exchange_is_reading(exchange);
+
+	if (due || http1->parser.part == PART_BODY)
+		fin_stream_expect(stream, due, takes_pipes ? received_pipe : NULL);
+	if (awaits_sink)
+		fin_stream_pause(stream);
+	else if (http1->awaits_sink && !http1->input.len)
+		fin_stream_resume(stream);
+	http1->awaits_sink = awaits_sink;
+}
+
 /* After an upgrade this frees the connection, so the caller must not use that again. */
 static void advance(struct connection *connection)
 {
@@ -130,12 +165,14 @@ static void advance(struct connection *connection)
 	}
 	switches = has_switched(connection);
 	if (switches ? input_give_back(input, stream) :
-		       input_settle(connection->server->loop, input, stream))
+		       input_settle(connection->server->loop, input, stream)) {
 		connection_cut(connection, -ENOMEM);
-	else if (switches)
+	} else if (switches) {
 		upgrade_hand_over(connection);
-	else
+	} else {
+		expect_body(connection);
 		timeout_update(connection);
+	}
 }
 
 static void advance_held(void *ctx)
@@ -224,7 +261,7 @@ enum wait http1_wait(const struct connection *connection)
 		return WAIT_NOTHING;
 	if (exchange->request_state == REQUEST_HEAD)
 		return WAIT_HEAD;
-	if (connection->http1.input.len)
+	if (connection->http1.input.len || connection->http1.awaits_sink)
 		return exchange->on_failed ? WAIT_HANGUP : WAIT_NOTHING;
 	if (exchange->request_state == REQUEST_COMPLETE ||
 	    (exchange_awaits_continue(exchange) && exchange->response_state == RESPONSE_NONE))

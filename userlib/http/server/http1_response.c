@@ -176,6 +176,15 @@ static int write_body(struct fin_exchange *exchange, const void *data, size_t le
 							   &connection->output, data, len));
 }
 
+static int write_body_pipe(struct fin_exchange *exchange, struct fin_pipe *pipe, size_t len)
+{
+	struct connection *connection = exchange->connection;
+
+	return send_deferred_head(exchange) ?:
+		       cut_if_failed(exchange, write_pipe(&connection->http1.body,
+							  &connection->output, pipe, len));
+}
+
 static int end_body(struct fin_exchange *exchange, const struct fields *trailers)
 {
 	struct connection *connection = exchange->connection;
@@ -227,6 +236,7 @@ const struct framing http1_framing = {
 	.end = end_body,
 	.write_file = write_file,
 	.flush = flush,
+	.write_pipe = write_body_pipe,
 	.give_up = give_up,
 	.update = http1_update,
 };

@@ -57,14 +57,14 @@ void fin_exchange_resume(struct fin_exchange *exchange)
 	set_paused(exchange, false);
 }
 
-/* The framing calls this with each piece. One that has no relay to go to is dropped. */
-void request_body_take(struct fin_exchange *exchange, const char *data, size_t len)
+/* The framing calls this for each piece. Returns whether that is to be pushed, and not dropped. */
+bool request_body_count(struct fin_exchange *exchange, size_t len)
 {
 	exchange->received += len;
-	if (exchange->received > exchange->connection->server->opts.max_body)
-		exchange_refuse(exchange, 413, -EMSGSIZE);
-	else if (exchange->request_body.relay)
-		relay_push(&exchange->request_body, data, len);
+	if (exchange->received <= exchange->connection->server->opts.max_body)
+		return exchange->request_body.relay;
+	exchange_refuse(exchange, 413, -EMSGSIZE);
+	return false;
 }
 
 /* Send "100 Continue", if the client is waiting for that. */

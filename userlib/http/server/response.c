@@ -194,7 +194,27 @@ static int flush(struct sink *sink)
 	return check_open(exchange) ?: exchange->framing->flush(exchange);
 }
 
-const struct sink_ops response_body_ops = { write_body, end_body, write_file, flush };
+static bool takes_pipes(struct sink *sink)
+{
+	return !exchange_of(sink)->is_secure && !exchange_of(sink)->is_bodiless;
+}
+
+static int write_body_pipe(struct sink *sink, struct fin_pipe *pipe, size_t len)
+{
+	struct fin_exchange *exchange = exchange_of(sink);
+
+	return check_open(exchange) ?:
+		       count(exchange, len, exchange->framing->write_pipe(exchange, pipe, len));
+}
+
+const struct sink_ops response_body_ops = {
+	.write = write_body,
+	.end = end_body,
+	.write_file = write_file,
+	.flush = flush,
+	.takes_pipes = takes_pipes,
+	.write_pipe = write_body_pipe,
+};
 
 /* The public calls, which validate what they are given. */
 

@@ -37,11 +37,12 @@ struct framing {
 	int (*begin)(struct fin_exchange *exchange, const struct response *response, bool defers);
 	/* Forget a head that is still deferred. Returns false if there is none. */
 	bool (*retract)(struct fin_exchange *exchange);
-	/* These four are as in struct sink_ops. */
+	/* These five are as in struct sink_ops. */
 	int (*write)(struct fin_exchange *exchange, const void *data, size_t len);
 	int (*end)(struct fin_exchange *exchange, const struct fields *trailers);
 	int (*write_file)(struct fin_exchange *exchange, int fd, int64_t offset, size_t len);
 	int (*flush)(struct fin_exchange *exchange);
+	int (*write_pipe)(struct fin_exchange *exchange, struct fin_pipe *pipe, size_t len);
 	/* No more of the request is wanted. If @is_truncated, show that the response is incomplete. */
 	void (*give_up)(struct fin_exchange *exchange, bool is_truncated);
 	/* The handler has changed something that may let the exchange go on, or finish. */
@@ -141,6 +142,7 @@ struct http1 {
 	size_t head_len;
 	uint32_t ticks; /* How many calls of advance() are queued. */
 	uint64_t discarded;
+	bool awaits_sink;    /* The stream is paused, so that the next piece can come in a pipe. */
 	bool is_last;	     /* No request is read after the current one. */
 	bool until_close;    /* Closing the connection marks the end of the body. */
 	uint8_t login_steps; /* How often a handshake has kept it from being ended. */
@@ -178,10 +180,10 @@ static inline bool connection_is_over(const struct connection *connection)
 	return connection->has_ended || fin_is_closing(connection->output.stream);
 }
 
-/* Whether it has stopped reading, since it has input that cannot be parsed yet. */
+/* Whether it has stopped reading, since it has input that cannot be passed on yet. */
 static inline bool connection_holds_input(const struct connection *connection)
 {
-	return connection->http1.input.block;
+	return connection->http1.input.block || connection->http1.awaits_sink;
 }
 
 static inline bool exchange_is_reading(const struct fin_exchange *exchange)
@@ -232,7 +234,7 @@ void exchange_release(struct fin_exchange *exchange);
 
 /* request_body.c */
 extern const struct source_ops request_body_ops;
-void request_body_take(struct fin_exchange *exchange, const char *data, size_t len);
+bool request_body_count(struct fin_exchange *exchange, size_t len);
 int request_body_join(struct fin_exchange *exchange, struct relay *relay, struct sink *sink,
 		      void (*done)(struct relay *relay, int error));
 void request_body_uncount(const struct fin_exchange *exchange);

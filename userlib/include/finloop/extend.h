@@ -162,6 +162,40 @@ void fin_block_put(struct fin_loop *loop, void *block);
 fin_op fin_stream_write_block(struct fin_stream *stream, void *block, size_t len, fin_result_cb cb,
 			      void *ctx);
 
+struct fin_pipe;
+
+/**
+ * typedef fin_pipe_cb - Bytes have arrived, in a pipe and not in memory.
+ * @ctx: the argument of the stream's read callback
+ * @pipe: the bytes, for one fin_stream_write_pipe() before the callback returns; or else they are dropped
+ * @len: how many, which is not 0
+ */
+typedef void (*fin_pipe_cb)(void *ctx, struct fin_pipe *pipe, size_t len);
+
+/**
+ * fin_stream_expect() - Say that a message has more bytes to come, and offer to take them uncopied.
+ * @stream: the stream, which has a read callback
+ * @len: how many are due, or UINT64_MAX for all of the input; 0 withdraws an earlier call
+ * @cb: may get up to @len bytes in place of the read callback. May be NULL.
+ *
+ * This holds until either callback is next called, or fin_stream_read() is. Pipes are used for bulk input
+ * from a socket with no filter, while the process has one to spare. If a known number of bytes are due
+ * when the socket is empty, TCP acknowledges at once, since the peer may be waiting for that.
+ */
+void fin_stream_expect(struct fin_stream *stream, uint64_t len, fin_pipe_cb cb);
+
+/**
+ * fin_stream_write_pipe() - As fin_stream_write(), with the bytes that a &fin_pipe_cb has been given.
+ * @stream: a stream of the same loop. Unless it is a socket with no filter, the bytes are copied after all.
+ * @pipe: the bytes. They stay in the kernel, and take one of the process's few pipes until the callback.
+ * @cb: gets their length
+ * @ctx: its argument
+ *
+ * Return: as fin_stream_write(); or -EINVAL if they have been written already.
+ */
+fin_op fin_stream_write_pipe(struct fin_stream *stream, struct fin_pipe *pipe, fin_result_cb cb,
+			     void *ctx);
+
 /**
  * struct fin_pump_source - A kind of input for fin_pump().
  * @size: see FIN_OPTS()
