@@ -41,6 +41,8 @@ static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t f
 	io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
 	if (!(flags & IORING_CQE_F_SOCK_NONEMPTY))
 		io->engine_flags |= RING_IO_SOCKET_EMPTY;
+	io->has_emptied = !(flags & IORING_CQE_F_SOCK_NONEMPTY) && result > 0 &&
+			  (uint32_t)result < ring->engine.buffers->size;
 }
 
 /* The io was waiting for readiness before another try. */
@@ -66,6 +68,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		result = -EIO;
 	if (result >= 0 && io_has(io, IO_RETURNS_FD) && !(io->file->flags & O_NONBLOCK))
 		fcntl(result, F_SETFL, io->file->flags);
+	io->has_emptied = false;
 	if (flags & IORING_CQE_F_BUFFER)
 		take_buffer(ring, io, result, flags);
 
@@ -219,6 +222,15 @@ int ring_wait(struct engine *engine, uint64_t timeout_ns)
 	if (ring->event_fd >= 0)
 		eventfd_read(ring->event_fd, &count);
 	return err;
+}
+
+/* An event on a descriptor that the ring waits for sets the flag, before the call that causes it returns. */
+bool ring_is_quiet(const struct engine *engine)
+{
+	const struct ring *ring = container_of(engine, const struct ring, engine);
+
+	return !kernel_flag(ring, IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW) &&
+	       !io_uring_cq_ready(&ring->uring) && !io_uring_sq_ready(&ring->uring);
 }
 
 /* The flag can stay set after its work has run, and then only a poll of the ring tells. */

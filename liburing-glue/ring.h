@@ -124,6 +124,7 @@ bool ring_fill(struct ring *ring);
 
 /* complete.c */
 int ring_wait(struct engine *engine, uint64_t timeout_ns);
+bool ring_is_quiet(const struct engine *engine);
 bool ring_has_work(const struct engine *engine);
 
 /* epoll_set.c */

@@ -216,6 +216,7 @@ static const struct engine_ops ring_ops = {
 	.wait = ring_wait,
 	.expose = ring_expose,
 	.has_work = ring_has_work,
+	.is_quiet = ring_is_quiet,
 	.destroy = ring_destroy,
 };
 

@@ -187,6 +187,7 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 	result = try_call(epoll, io);
 	if (tracked)
 		descriptor->is_empty = has_emptied(descriptor, io, result);
+	io->has_emptied = tracked && descriptor->is_empty && result > 0;
 	return result;
 }
 

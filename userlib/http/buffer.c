@@ -47,10 +47,11 @@ char *put_number(char *out, uint64_t number, unsigned int base)
 {
 	char digits[20], *first = digits + sizeof(digits);
 
-	do {
-		*--first = "0123456789abcdef"[base == 10 ? number % 10 : number % 16];
-		number = base == 10 ? number / 10 : number / 16;
-	} while (number);
+	for (; base == 16 && number > 15; number /= 16)
+		*--first = "0123456789abcdef"[number % 16];
+	for (; base == 10 && number > 9; number /= 10)
+		*--first = (char)('0' + number % 10);
+	*--first = "0123456789abcdef"[number];
 	return mempcpy(out, first, digits + sizeof(digits) - first);
 }
 

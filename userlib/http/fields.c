@@ -63,11 +63,11 @@ bool fields_list_has(const struct fields *fields, enum token token, const char *
 
 bool is_field_text(const char *text, size_t len)
 {
-	size_t at = printable_len(text, len);
-
-	while (at < len && text[at] == '\t')
-		at += 1 + printable_len(text + at + 1, len - at - 1);
-	return at == len;
+	for (size_t i = 0; i < len; i++) {
+		if (((unsigned char)text[i] < ' ' && text[i] != '\t') || text[i] == 0x7f)
+			return false;
+	}
+	return true;
 }
 
 static bool import_one(struct fields *fields, const struct fin_http_header *header)

@@ -6,7 +6,6 @@
 #ifndef HTTP_FIELDS_H
 #define HTTP_FIELDS_H
 
-#include <endian.h>
 #include <string.h>
 
 #include <finloop/extend.h>
@@ -61,8 +60,9 @@ struct element {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define for_each_field(pos, fields) \
-	for (const struct field *pos = (fields)->at; pos != fields_end(fields); pos++)
+#define for_each_field(pos, fields)                                                   \
+	for (const struct field *pos = (fields)->at, *pos##_end = fields_end(fields); \
+	     pos != pos##_end; pos++)
 
 /* It costs one test if no field has the token. */
 #define for_each_field_named(pos, fields, wanted)                        \
@@ -115,7 +115,7 @@ static inline bool fields_have(const struct fields *fields, enum token token)
 static inline const struct field *fields_find_from(const struct fields *fields, enum token token,
 						   const struct field *field)
 {
-	for (; field != fields_end(fields); field++) {
+	for (const struct field *end = fields_end(fields); field != end; field++) {
 		if (field->token == token)
 			return field;
 	}
@@ -156,28 +156,6 @@ static inline void fields_add_known(struct fields *fields, enum token token, con
 static inline bool may_be_trailer(const struct field *field)
 {
 	return !field->is_for_one_hop && (!field->token || field->token == TOKEN_ETAG);
-}
-
-/* How many of @len bytes come before the first control character. It looks at eight at a time. */
-static inline size_t printable_len(const char *text, size_t len)
-{
-	const uint64_t ones = UINT64_MAX / 0xff;
-	size_t at = 0;
-
-	for (uint64_t word; len - at >= sizeof(word); at += sizeof(word)) {
-		uint64_t controls;
-
-		memcpy(&word, text + at, sizeof(word));
-		word = le64toh(word);
-		/* A borrow can mark a byte wrongly, but only after one that is marked rightly. */
-		controls = ((word - ' ' * ones) | ((word ^ 0x7f * ones) - ones)) & ~word &
-			   0x80 * ones;
-		if (controls)
-			return at + __builtin_ctzll(controls) / 8;
-	}
-	while (at < len && (unsigned char)text[at] >= ' ' && text[at] != 0x7f)
-		at++;
-	return at;
 }
 
 #endif

@@ -77,8 +77,10 @@ int mark_hop_by_hop(struct fin_loop *loop, struct message *message, struct field
 
 	for_each_field_named(field, &message->headers.fields, TOKEN_CONNECTION)
 	{
-		struct element element;
+		struct element element = { field->value, field->value_len };
 
+		if (note_option(message, element))
+			continue;
 		for (const char *list = field->value; list_next(&list, &element);) {
 			if (note_option(message, element))
 				continue;

@@ -22,7 +22,10 @@ enum method method_of(const char *text)
 	return METHOD_OTHER;
 }
 
-/* Make room for @count calls of section_add(), behind the text, which may move. Returns 0 or -ENOMEM. */
+/*
+ * Make room for @count calls of section_add(). That is at least 16 bytes behind the text, which may move.
+ * Returns 0 or -ENOMEM.
+ */
 int section_reserve(struct fin_loop *loop, struct section *section, size_t count)
 {
 	size_t arrays_at = (section->text.len + alignof(struct field)) & -alignof(struct field);

@@ -34,19 +34,30 @@ __attribute__((constructor(101))) static void fill_table(void)
 	}
 }
 
-/*
- * A known name has only letters and hyphens. Bit 5 is a letter's case, and the only other byte that
- * it confuses with one of those is a carriage return.
- */
-static bool is_known_as(const char *name, const char *known, size_t len)
+/* A known name has only letters and hyphens. Of those, just the letters have bit 6, and bit 5 is their case. */
+static inline bool has_same_word(const char *name, const char *known, size_t size)
 {
-	if (!memcmp(name, known, len))
-		return true;
-	for (size_t i = 0; i < len; i++) {
-		if ((name[i] | 0x20) != (known[i] | 0x20) || name[i] == '\r')
+	uint64_t ours = 0, theirs = 0;
+
+	memcpy(&ours, known, size);
+	memcpy(&theirs, name, size);
+	return !((ours ^ theirs) & ~(ours >> 1 & UINT64_C(0x2020202020202020)));
+}
+
+/* Words may overlap. No known name is shorter than two bytes. */
+static inline bool is_known_as(const char *name, const char *known, size_t len)
+{
+	if (len < 4)
+		return has_same_word(name, known, 2) &&
+		       has_same_word(name + len - 2, known + len - 2, 2);
+	if (len < 8)
+		return has_same_word(name, known, 4) &&
+		       has_same_word(name + len - 4, known + len - 4, 4);
+	for (size_t at = 0; at < len - 8; at += 8) {
+		if (!has_same_word(name + at, known + at, 8))
 			return false;
 	}
-	return true;
+	return has_same_word(name + len - 8, known + len - 8, 8);
 }
 
 /* @name may have any bytes. One that has a token is valid. */

@@ -76,6 +76,15 @@ static inline bool dispatcher_is_stopping(const struct dispatcher *dispatcher)
 	return dispatcher->is_stopped && io_is_busy(&dispatcher->wakeup);
 }
 
+/* Whether the kernel is known to be still waiting for the io's descriptor. */
+static inline bool io_is_known_to_wait(const struct dispatcher *dispatcher, const struct io *io)
+{
+	const struct engine *engine = dispatcher->engine;
+
+	return io->state == IO_RUNNING && !io->cancelled && engine->ops->is_quiet &&
+	       engine->ops->is_quiet(engine);
+}
+
 /* Finish an io that has not been submitted, with a result that is known already. */
 static inline void io_complete_now(struct dispatcher *dispatcher, struct io *io, int result)
 {

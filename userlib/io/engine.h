@@ -37,6 +37,8 @@ struct engine_ops {
 	int (*expose)(struct engine *engine, int set_fd);
 	/* Whether wait() has something to do that the exposed descriptors may not show. */
 	bool (*has_work)(const struct engine *engine);
+	/* Whether it can tell, with no system call, that no running io has had an event. May be NULL. */
+	bool (*is_quiet)(const struct engine *engine);
 	/* A descriptor with IO_LONG_LIVED ios is about to be closed. May be NULL. */
 	void (*forget)(struct engine *engine, int fd);
 	/* No io may be queued or running. */

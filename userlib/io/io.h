@@ -129,7 +129,8 @@ struct io {
 
 	/* The result. If the kind borrows a buffer and result is above 0, buffer_id says which. */
 	uint16_t buffer_id;
-	int result; /* A count or a descriptor, or a negative error. */
+	int result;	  /* A count or a descriptor, or a negative error. */
+	bool has_emptied; /* A buffer was lent and not filled, and TCP had nothing behind those bytes. */
 
 	/* These are private to whoever carries the io out. */
 	uint8_t state;

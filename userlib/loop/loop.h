@@ -42,6 +42,7 @@ struct loop_counters {
 	uint64_t budgets_hit;
 	uint64_t started_ns; /* when it first ran, and its thread's CPU time then */
 	uint64_t started_cpu_ns;
+	uint64_t poll_began_ns;
 	uint64_t polled_ns;	   /* when it last came back from polling */
 	uint64_t between_polls_ns; /* in all, up to then */
 	uint64_t in_host_ns;	   /* how long an embedded loop has been in its host since then */

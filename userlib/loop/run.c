@@ -79,6 +79,7 @@ static int wait_for_io(struct fin_loop *loop, bool may_wait)
 	int err;
 
 	counters->iterations++;
+	counters->poll_began_ns = now_ns;
 	counters->lag_ns = now_ns - counters->polled_ns - counters->in_host_ns;
 	counters->in_host_ns = 0;
 	counters->between_polls_ns += counters->lag_ns;

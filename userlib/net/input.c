@@ -112,7 +112,7 @@ static bool suits_pipe(const struct fin_stream *stream)
 	const struct fin_loop *loop = stream_loop(stream);
 
 	return stream->is_bulk && stream->on_pipe && stream->expected > loop->buffers.size &&
-	       !stream->filter && pipe_is_available(loop, &stream->totals->pipes);
+	       !stream->filter && pipe_is_available(loop, &stream_totals(stream)->pipes);
 }
 
 static enum recv_target choose_target(const struct fin_stream *stream)
@@ -284,7 +284,7 @@ static bool receive_now(struct fin_stream *stream)
 	if (len > 0) {
 		stream->held = (struct held){ .data = block, .end = len };
 		if (stream->timer)
-			timeout_restart(stream->timer, TIMEOUT_IDLE);
+			timeout_restart(stream, TIMEOUT_IDLE);
 		return true;
 	}
 	block_put(&loop->blocks, block);
@@ -314,7 +314,7 @@ static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, 
 static bool deliver_pipe(struct fin_stream *stream)
 {
 	struct fin_loop *loop = stream_loop(stream);
-	struct pipe_pool *pipes = &stream->totals->pipes;
+	struct pipe_pool *pipes = &stream_totals(stream)->pipes;
 	struct fin_pipe *pipe = pipe_get(loop, pipes);
 	size_t max = min_size(stream->expected, PIPE_CAPACITY), len;
 
@@ -325,6 +325,8 @@ static bool deliver_pipe(struct fin_stream *stream)
 	pipes->offered = pipe;
 	if (len) {
 		stream->expected = 0;
+		if (stream->timer)
+			timeout_restart(stream, TIMEOUT_IDLE);
 		stream->on_pipe(stream->read_ctx, pipe, len);
 	}
 	if (pipes->offered)
@@ -370,6 +372,7 @@ static void deliver(struct fin_stream *stream)
 	if (is_empty && stream->expected && stream->expected != EXPECTED_ANY &&
 	    !stream->handle.closing)
 		socket_acknowledge_now(stream->fd);
+	stream->is_emptied = false;
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);
@@ -441,11 +444,12 @@ static void received(struct task *task)
 		return;
 	}
 	if (stream->timer && stream->recv.result > 0)
-		timeout_restart(stream->timer, TIMEOUT_IDLE);
+		timeout_note_progress(stream, TIMEOUT_IDLE);
 	if (stream->filter && stream->filter->needs_input) {
 		stream->filter->needs_input = false;
 		output_schedule(stream);
 	}
+	stream->is_emptied = stream->recv_target == RECV_INTO_LENT && stream->recv.has_emptied;
 	/* Report a request's write before its response, whose callback may free the request. */
 	if (stream->pending_write_callbacks)
 		list_move_to_end(&stream_loop(stream)->pending, &stream->deliver.link);
@@ -478,7 +482,7 @@ static void input_begin_wait(struct fin_stream *stream)
 	if (stream->filter || has_input(stream))
 		input_schedule(stream);
 	if (stream->timer)
-		timeout_restart(stream->timer, TIMEOUT_IDLE);
+		timeout_restart(stream, TIMEOUT_IDLE);
 	input_update(stream);
 }
 

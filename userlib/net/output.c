@@ -161,7 +161,7 @@ static void enqueue(struct write_op *write, size_t len, struct fin_filter *filte
 	handle_hold(&stream->handle);
 	output_schedule(stream);
 	if (first)
-		timeout_restart(stream->timer, TIMEOUT_WRITE);
+		timeout_restart(stream, TIMEOUT_WRITE);
 }
 
 fin_op write_enqueue(struct write_op *write, size_t len)
@@ -420,6 +420,8 @@ static bool send_with_more(struct fin_stream *stream)
 	if (result == -EAGAIN)
 		return false;
 	output_sent_now(stream, result);
+	/* The file then follows before the loop polls. */
+	output_take_result(stream);
 	return true;
 }
 
@@ -549,7 +551,7 @@ static void sent(struct task *task)
 	advance_writes(stream, result > 0 ? result : 0);
 	finish_empty_writes(stream);
 	if (stream->timer && result > 0)
-		timeout_restart(stream->timer, TIMEOUT_IDLE | TIMEOUT_WRITE);
+		timeout_note_progress(stream, TIMEOUT_IDLE | TIMEOUT_WRITE);
 	if (stream->output_error || (result < 0 && result != -ECANCELED)) {
 		output_stop(stream, result);
 		return;

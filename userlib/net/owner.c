@@ -63,15 +63,6 @@ void stream_abort(struct fin_stream *stream, int error)
 	stream_fail(stream, error);
 }
 
-/* After this, stream_move() can bring streams to @loop. */
-int stream_prepare_loop(struct fin_loop *loop)
-{
-	int err;
-
-	stream_totals_of(loop, &err);
-	return err;
-}
-
 bool stream_is_movable(const struct fin_stream *stream)
 {
 	for (const struct fin_filter *filter = stream->filter; filter; filter = filter->below) {
@@ -98,7 +89,6 @@ void stream_move(struct fin_stream *stream, struct fin_loop *loop)
 		stream_forget_room(stream);
 		fd_forget(&old->fds, old->io.engine, stream->fd);
 	}
-	stream->totals = loop ? stream_totals_of(loop, &(int){ 0 }) : NULL;
 	handle_move(&stream->handle, loop);
 }
 
@@ -111,6 +101,18 @@ enum buffered_input stream_buffered_input(const struct fin_stream *stream)
 	if (stream->input_end)
 		return stream->input_end == INPUT_EOF ? BUFFERED_EOF : BUFFERED_ERROR;
 	return input_is_buffered(stream) ? BUFFERED_DATA : BUFFERED_NOTHING;
+}
+
+/* Whether the receive whose input is being delivered found nothing behind that, not even a TCP FIN. */
+bool stream_was_emptied(const struct fin_stream *stream)
+{
+	return stream->is_emptied;
+}
+
+/* Whether the engine shows, with no system call, that the socket has no input at this moment. */
+bool stream_is_known_quiet(const struct fin_stream *stream)
+{
+	return io_is_known_to_wait(&stream_loop(stream)->io, &stream->recv);
 }
 
 /* Returns how many bytes the socket had been given when the present user took the stream. */

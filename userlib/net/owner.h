@@ -57,6 +57,8 @@ bool stream_is_at_rest(const struct fin_stream *stream);
 void stream_move(struct fin_stream *stream, struct fin_loop *loop);
 
 enum buffered_input stream_buffered_input(const struct fin_stream *stream);
+bool stream_was_emptied(const struct fin_stream *stream);
+bool stream_is_known_quiet(const struct fin_stream *stream);
 uint64_t stream_sent_before_use(const struct fin_stream *stream);
 bool stream_is_receiving(const struct fin_stream *stream);
 bool stream_is_flushed(const struct fin_stream *stream);

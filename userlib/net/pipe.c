@@ -77,11 +77,10 @@ static void trim(struct alarm *alarm)
 	pipes_close_spare(container_of(alarm, struct pipe_pool, trim));
 }
 
-/* @pool starts out zeroed. This may be called again. */
+/* @pool starts out zeroed. */
 void pipes_init(struct pipe_pool *pool)
 {
-	if (!pool->trim.fire)
-		alarm_init(&pool->trim, trim);
+	alarm_init(&pool->trim, trim);
 }
 
 /* Any bytes that are left in it are dropped. */

@@ -35,7 +35,7 @@ static void piece_read(struct task *task)
 
 static void put_piece(struct file_source *source, struct fin_loop *loop)
 {
-	struct stream_totals *totals = source->write->stream->totals;
+	struct stream_totals *totals = stream_totals(source->write->stream);
 
 	totals->large_file_pieces -= source->piece && source->read.len > SMALL_PIECE;
 	block_put(&loop->blocks, source->piece);
@@ -44,7 +44,7 @@ static void put_piece(struct file_source *source, struct fin_loop *loop)
 
 static size_t piece_size(const struct write_op *write)
 {
-	if (write->stream->totals->large_file_pieces < MAX_LARGE_PIECES)
+	if (stream_totals(write->stream)->large_file_pieces < MAX_LARGE_PIECES)
 		return LARGE_PIECE;
 	return write->stream->filter ? FILTERED_PIECE : SMALL_PIECE;
 }
@@ -60,7 +60,8 @@ void file_refill(struct write_op *write)
 	put_piece(source, loop);
 	source->read.len = min_size(write->left, piece_size(write));
 	source->read.buf = source->piece = block_get(&loop->blocks, source->read.len);
-	write->stream->totals->large_file_pieces += source->piece && source->read.len > SMALL_PIECE;
+	stream_totals(write->stream)->large_file_pieces += source->piece &&
+							   source->read.len > SMALL_PIECE;
 	if (source->piece)
 		io_submit(&loop->io, &source->read);
 	else
@@ -76,7 +77,7 @@ void file_read_ahead(struct write_op *write)
 	if (io_is_busy(&source->read))
 		return;
 	put_piece(source, loop);
-	if (write->stream->totals->large_file_pieces < MAX_LARGE_PIECES)
+	if (stream_totals(write->stream)->large_file_pieces < MAX_LARGE_PIECES)
 		file_refill(write);
 }
 
@@ -92,7 +93,7 @@ bool file_release(struct write_op *write)
 	}
 	put_piece(source, loop);
 	if (source->pipe)
-		pipe_put(loop, &write->stream->totals->pipes, source->pipe);
+		pipe_put(loop, &stream_totals(write->stream)->pipes, source->pipe);
 	else
 		fd_put(&loop->fds, source->read.fd);
 	return true;
@@ -136,7 +137,7 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 fin_op fin_stream_write_pipe(struct fin_stream *stream, struct fin_pipe *pipe, fin_result_cb cb,
 			     void *ctx)
 {
-	struct pipe_pool *pipes = &stream->totals->pipes;
+	struct pipe_pool *pipes = &stream_totals(stream)->pipes;
 	struct file_source source = {
 		.read = { .kind = IO_READ, .hints = IO_POLLABLE, .offset = IO_POSITION },
 		.pipe = pipe,

@@ -68,12 +68,12 @@ size_t fin_stream_room(struct fin_stream *stream)
 {
 	size_t room;
 
-	if (!stream->counts_on_room && stream->totals->streams_with_room == MAX_STREAMS)
+	if (!stream->counts_on_room && stream_totals(stream)->streams_with_room == MAX_STREAMS)
 		return 0;
 	room = measure_room(stream->fd);
 	if (room < MIN_ROOM)
 		return 0;
-	stream->totals->streams_with_room += !stream->counts_on_room;
+	stream_totals(stream)->streams_with_room += !stream->counts_on_room;
 	stream->counts_on_room = true;
 	return room;
 }

@@ -97,30 +97,36 @@ static void destroy_totals(void *totals)
 	pipes_close_spare(&((struct stream_totals *)totals)->pipes);
 }
 
-/* What a loop needs for any stream. Returns NULL with *err set if it cannot be had. */
-struct stream_totals *stream_totals_of(struct fin_loop *loop, int *err)
+static const struct loop_local totals_key = { sizeof(struct stream_totals), destroy_totals };
+
+struct stream_totals *stream_totals(const struct fin_stream *stream)
 {
-	static const struct loop_local totals_key = { sizeof(struct stream_totals),
-						      destroy_totals };
+	return loop_local(stream_loop(stream), &totals_key);
+}
+
+/* Make what a loop needs for any stream. After this, stream_move() can bring streams to it. */
+int stream_prepare_loop(struct fin_loop *loop)
+{
 	struct stream_totals *totals = loop_local(loop, &totals_key);
 
-	*err = totals ? buffer_pool_map(&loop->buffers) : -ENOMEM;
-	if (*err)
-		return NULL;
-	pipes_init(&totals->pipes);
-	return totals;
+	if (!totals)
+		return -ENOMEM;
+	if (!totals->unblock_signals.run) {
+		task_init(&totals->unblock_signals, zero_copy_unblock_signals);
+		pipes_init(&totals->pipes);
+	}
+	return buffer_pool_map(&loop->buffers);
 }
 
 /* Takes over @fd, unless it fails. */
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err)
 {
-	struct stream_totals *totals = stream_totals_of(loop, err);
 	struct fin_stream *stream;
 
-	stream = totals ? handle_new(loop, &stream_handle_type, sizeof(*stream), err) : NULL;
+	*err = stream_prepare_loop(loop);
+	stream = *err ? NULL : handle_new(loop, &stream_handle_type, sizeof(*stream), err);
 	if (!stream)
 		return NULL;
-	stream->totals = totals;
 	stream->fd = fd;
 	input_init(stream);
 	output_init(stream);

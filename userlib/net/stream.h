@@ -17,6 +17,7 @@
 #include "loop/op.h"
 #include "net/owner.h"
 #include "net/pipe.h"
+#include "util/write_signals.h"
 
 #define INPUT_EOF 1
 
@@ -54,31 +55,33 @@ struct held {
 	bool is_lent; /* True if data is the shared buffer buffer_id, and false if it is a block. */
 };
 
-/* What is limited for all of a loop's streams together. */
+/* What all of a loop's streams share. */
 struct stream_totals {
 	unsigned int large_file_pieces; /* Those that fin_stream_send_file() holds. */
 	unsigned int streams_with_room; /* Those that count on an answer of fin_stream_room(). */
 	struct pipe_pool pipes;
+	struct write_signals signals; /* They are blocked while the task is queued. */
+	struct task unblock_signals;
 };
 
 struct fin_stream {
 	struct handle handle;
-	struct stream_totals *totals;
 	int fd;
 	int input_end;	  /* 0, INPUT_EOF or an error. The user gets it after the held input. */
 	int output_error; /* Once it is set, every write fails with it. */
 	uint32_t pending_write_callbacks;
 	uint32_t
 		expected; /* Until the next delivery: EXPECTED_ANY, or no more bytes than are due. */
-	uint8_t type;
-	uint8_t state;
-	uint8_t reading;
-	uint8_t recv_target; /* That of the latest receive: see input.c. */
-	bool failed : 1;     /* After stream_fail(), the user gets input_end ahead of held input. */
+	enum stream_type type : 2;
+	enum stream_state state : 2;
+	enum reading reading : 2;
+	unsigned int recv_target : 3; /* That of the latest receive: see input.c. */
+	bool failed : 1; /* After stream_fail(), the user gets input_end ahead of held input. */
 	bool reset_on_close : 1;
 	bool is_pumped : 1;    /* A pump owns the input, even while it has no read in progress. */
 	bool was_blocking : 1; /* The descriptor had no O_NONBLOCK when it was adopted. */
 	bool is_bulk : 1; /* The socket gave a whole buffer or more last time, so it probably has more. */
+	bool is_emptied : 1; /* The input that is being delivered was all that the socket had. */
 	bool counts_on_room : 1; /* fin_stream_room() has found some since the output was last empty. */
 
 	struct io recv;
@@ -162,9 +165,12 @@ static inline struct fin_loop *stream_loop(const struct fin_stream *stream)
 	return stream->handle.loop;
 }
 
+struct stream_totals *stream_totals(const struct fin_stream *stream);
+
 static inline void stream_forget_room(struct fin_stream *stream)
 {
-	stream->totals->streams_with_room -= stream->counts_on_room;
+	if (stream->counts_on_room)
+		stream_totals(stream)->streams_with_room--;
 	stream->counts_on_room = false;
 }
 
@@ -192,7 +198,6 @@ static inline bool write_needs_refill(const struct write_op *write)
 }
 
 /* stream.c */
-struct stream_totals *stream_totals_of(struct fin_loop *loop, int *err);
 struct fin_stream *stream_new(struct fin_loop *loop, int fd, int *err);
 void stream_fail(struct fin_stream *stream, int error);
 
@@ -231,6 +236,7 @@ bool zero_copy_suits(const struct write_op *write);
 bool zero_copy_start(struct write_op *write);
 int zero_copy_finish(struct write_op *write, int result);
 bool zero_copy_hides_reset(const struct fin_stream *stream);
+void zero_copy_unblock_signals(struct task *task);
 
 /* unix.c */
 struct msghdr *fds_message(const struct write_op *write);
@@ -245,7 +251,8 @@ bool filters_have_input(const struct fin_stream *stream);
 void filters_free(struct fin_stream *stream);
 
 /* timeout.c */
-void timeout_restart(struct stream_timer *timer, unsigned int which);
+void timeout_restart(struct fin_stream *stream, unsigned int which);
+void timeout_note_progress(struct fin_stream *stream, unsigned int which);
 void timeout_limit_flush(struct fin_stream *stream);
 void timeout_linger(struct fin_stream *stream);
 void timeout_free(struct fin_stream *stream);

@@ -122,20 +122,32 @@ static void timer_fired(struct alarm *alarm)
 		check_timeouts(timer);
 }
 
-/* Restart the timeouts in @which, a mask of enum stream_timeout. */
-void timeout_restart(struct stream_timer *timer, unsigned int which)
+static void restart_at(struct stream_timer *timer, unsigned int which, uint64_t time_ns)
 {
-	uint64_t now_ns = fin_now(), due_ns;
+	uint64_t due_ns;
 
 	if (which & TIMEOUT_IDLE)
-		timer->activity_ns = now_ns;
+		advance_to(&timer->activity_ns, time_ns);
 	if (timer->state == TIMER_LINGERING)
 		return;
 	if (which & TIMEOUT_WRITE)
-		timer->sent_ns = now_ns;
+		advance_to(&timer->sent_ns, time_ns);
 	due_ns = first_due(timer);
-	if (!alarm_is_set(&timer->alarm) || due_ns < timer->alarm.due_ns)
+	if (alarm_is_set(&timer->alarm) ? due_ns < timer->alarm.due_ns : due_ns != FIN_NEVER)
 		alarm_set(stream_loop(timer->stream), &timer->alarm, due_ns);
+}
+
+/* Restart the timeouts in @which, a mask of enum stream_timeout. One that is not set needs no clock. */
+void timeout_restart(struct fin_stream *stream, unsigned int which)
+{
+	if (which != TIMEOUT_WRITE || stream->timer->write_timeout_ns != FIN_NEVER)
+		restart_at(stream->timer, which, fin_now());
+}
+
+/* The same, for bytes that the last poll has moved. */
+void timeout_note_progress(struct fin_stream *stream, unsigned int which)
+{
+	restart_at(stream->timer, which, stream_loop(stream)->counters.polled_ns);
 }
 
 void timeout_free(struct fin_stream *stream)
@@ -163,7 +175,7 @@ int fin_stream_set_timeouts(struct fin_stream *stream, uint64_t idle_ns, uint64_
 	}
 	timer->idle_timeout_ns = idle_ns ?: FIN_NEVER;
 	timer->write_timeout_ns = write_ns ?: FIN_NEVER;
-	timeout_restart(timer, TIMEOUT_IDLE | TIMEOUT_WRITE);
+	timeout_restart(stream, TIMEOUT_IDLE | TIMEOUT_WRITE);
 	return 0;
 }
 

@@ -14,7 +14,6 @@
 #include "io/thread_pool.h"
 #include "net/send_file.h"
 #include "util/socket.h"
-#include "util/write_signals.h"
 
 /* Below these, the checks or the trip to a worker cost as much as the copies that they save. */
 #define MIN_ZERO_COPY (32 << 10)
@@ -62,19 +61,29 @@ static ssize_t run_job(struct io *io)
 	return total;
 }
 
-/* A call that has raised the signal is followed by one that fails, and not for want of room. */
+void zero_copy_unblock_signals(struct task *task)
+{
+	write_signals_unblock(&container_of(task, struct stream_totals, unblock_signals)->signals);
+}
+
+/*
+ * The signal stays blocked for the streams that are flushed next. A call that has raised it is followed
+ * by one that fails, and not for want of room.
+ */
 static void run_job_now(struct fin_stream *stream, const struct sendfile_job *job)
 {
-	struct write_signals signals;
-	ssize_t sent;
+	struct stream_totals *totals = stream_totals(stream);
+	struct fin_loop *loop = stream_loop(stream);
 
-	write_signals_block(&signals);
-	sent = run_job(&stream->send);
-	if (job->stopped_by && job->stopped_by != EAGAIN)
-		write_signals_restore(&signals);
-	else
-		write_signals_unblock(&signals);
-	output_sent_now(stream, (int)sent);
+	if (list_empty(&totals->unblock_signals.link)) {
+		write_signals_block(&totals->signals);
+		loop_queue(loop, &loop->flush, &totals->unblock_signals);
+	}
+	output_sent_now(stream, (int)run_job(&stream->send));
+	if (job->stopped_by && job->stopped_by != EAGAIN) {
+		task_unqueue(&totals->unblock_signals);
+		write_signals_restore(&totals->signals);
+	}
 }
 
 /*

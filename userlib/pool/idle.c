@@ -5,10 +5,14 @@
  * Each has a timer for the next moment at which its state could change, so nothing sweeps the pool.
  * Since the loop may run that timer late, an acquire checks the time again.
  */
+#include <poll.h>
+
 #include "pool/conn.h"
 
 /* How long an acquire waits while idle input is read. The bytes have arrived, so this is ample. */
 #define READ_WAIT_NS FIN_MS(50)
+
+#define MAX_CHECKED_TOGETHER 32
 
 static void timer_fired(struct alarm *alarm);
 
@@ -69,15 +73,21 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 	return !is_partial && !is_risky;
 }
 
+static bool is_known_quiet(const struct conn *conn, uint64_t now_ns)
+{
+	return !conn_uses_finwatch(conn) && conn->ops->is_known_quiet &&
+	       conn->ops->is_known_quiet(conn, now_ns);
+}
+
 /* Returns the FIN_WATCH flags of any input that has arrived already. */
-static uint32_t start_watching(struct conn *conn)
+static uint32_t start_watching(struct conn *conn, uint64_t now_ns)
 {
 	uint32_t flags = conn->ops->buffered_input(conn);
 
 	if (flags)
 		return flags;
 	/* A FIN from during the lease must be found now, or it would pass for an idle timeout. */
-	flags = fin_watch_idle(&conn->watch);
+	flags = is_known_quiet(conn, now_ns) ? 0 : fin_watch_idle(&conn->watch);
 	if (!conn_uses_finwatch(conn))
 		conn->ops->poll(conn, !flags);
 	return flags;
@@ -100,7 +110,7 @@ void conn_return(struct conn *conn, uint64_t now_ns)
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
-	flags = start_watching(conn);
+	flags = start_watching(conn, now_ns);
 	if (flags)
 		conn_input_arrived(conn, flags, 0);
 	else
@@ -196,16 +206,62 @@ void conn_begin_move(struct conn *conn)
 	conn_set_state(conn, CONN_MOVING);
 }
 
-/* Check an idle connection for an acquire. If it fails the check, it is not in CONN_IDLE. */
-bool conn_try_take(struct conn *conn)
+/* With one system call, check an idle connection and those that the next waiters are likely to get. */
+static void check_together(struct conn *conn, uint64_t now_ns)
 {
-	uint32_t flags;
+	const struct list *idle = &conn->backend->slots.conns[CONN_IDLE], *pos = &conn->in_backend;
+	size_t max = min_size(conn->group->waiters.nr_matched, MAX_CHECKED_TOGETHER), count = 0;
+	bool is_oldest_first = conn->group->pool->opts.flags & FIN_POOL_OLDEST_FIRST;
+	struct pollfd sockets[MAX_CHECKED_TOGETHER];
+	struct conn *conns[MAX_CHECKED_TOGETHER];
 
-	conn->lease.checked_ns = fin_now();
+	for (; pos != idle && count < max; pos = is_oldest_first ? pos->next : pos->prev) {
+		conns[count] = conn_in_backend(pos);
+		sockets[count] = (struct pollfd){ conns[count]->watch.fd, POLLIN | POLLRDHUP, 0 };
+		count++;
+	}
+	if (poll(sockets, count, 0) < 0)
+		return;
+	while (count--)
+		conns[count]->quiet_ns = sockets[count].revents ? 0 : now_ns;
+}
+
+/*
+ * As check_input(), and set lease.checked_ns. A check that another waiter has made will do if it is later
+ * than this one's call, and no long callback has followed it.
+ */
+static uint32_t check_for(struct conn *conn, const struct waiter *waiter, uint64_t now_ns)
+{
+	uint32_t flags = conn->ops->buffered_input(conn);
+
+	conn->lease.checked_ns = now_ns;
+	if (flags || is_known_quiet(conn, now_ns))
+		return flags;
+	if (!waiter || conn_uses_finwatch(conn))
+		return fin_watch_check(&conn->watch);
+	if (conn->quiet_ns <= max_time(waiter->started_ns, conn->idle.since_ns) ||
+	    now_ns - conn->quiet_ns >= CHECK_LASTS_NS) {
+		conn->quiet_ns = 0;
+		check_together(conn, now_ns);
+	}
+	if (!conn->quiet_ns)
+		return fin_watch_check(&conn->watch);
+	conn->lease.checked_ns = conn->quiet_ns;
+	return 0;
+}
+
+/*
+ * Check an idle connection for @waiter, or a reserved one if that is NULL. If it fails the check, it is not
+ * in CONN_IDLE.
+ */
+bool conn_try_take(struct conn *conn, const struct waiter *waiter)
+{
+	uint64_t now_ns = fin_now();
 	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
-	flags = check_input(conn);
+	uint32_t flags = check_for(conn, waiter, now_ns);
+
 	if (!flags) {
-		if (!check_age(conn, conn->lease.checked_ns, false))
+		if (!check_age(conn, now_ns, false))
 			return false;
 		if (!slot_claim(&conn->slot)) {
 			conn_begin_move(conn);
@@ -247,7 +303,7 @@ static void end_probe(struct conn *conn)
  */
 bool conn_try_take_reserved(struct conn *conn)
 {
-	if (conn->state == CONN_RESERVED && conn_try_take(conn))
+	if (conn->state == CONN_RESERVED && conn_try_take(conn, NULL))
 		return true;
 	if (conn->state == CONN_RESERVED) {
 		if (start_probe(conn, conn->lease.checked_ns))

@@ -16,12 +16,6 @@
 #define FIRST_BACKLOG_DELAY_NS FIN_US(100)
 #define LAST_BACKLOG_DELAY_NS  FIN_MS(20)
 
-/*
- * If the first write of a lease comes later than this after the acquire's check, the connection is
- * checked again. A shorter time gains nothing, since a busy loop takes this long to start a send.
- */
-#define RECHECK_AFTER_NS FIN_MS(1)
-
 #define MAX_IDLE_INPUT (16 << 10)
 
 static void connected(void *ctx, struct fin_stream *stream, int error);
@@ -35,6 +29,17 @@ static uint32_t buffered_input(const struct conn *conn)
 	};
 
 	return flags[stream_buffered_input(to_stream_conn(conn)->stream)];
+}
+
+/* A lease mostly ends on the last bytes of a response, and their receive has seen what is behind them. */
+static bool is_known_quiet(const struct conn *conn, uint64_t now_ns)
+{
+	const struct stream_conn *sc = to_stream_conn(conn);
+
+	if (stream_was_emptied(sc->stream) && conn->state == CONN_LEASED)
+		return conn->backend->addr.sa.sa_family != AF_UNIX &&
+		       now_ns - sc->loop->counters.polled_ns < CHECK_LASTS_NS;
+	return stream_is_known_quiet(sc->stream);
 }
 
 /* Connecting, in turn if the backlog of a Unix socket is full. */
@@ -223,12 +228,14 @@ static void *begin_use(struct conn *conn)
 	return to_stream_conn(conn)->stream;
 }
 
+/* If the first write of a lease comes long after the acquire's check, the connection is checked again. */
 static int check_before_first_send(struct stream_owner *owner)
 {
 	const struct conn *conn = &stream_conn_of_owner(owner)->conn;
 
 	if (conn->state == CONN_CLOSED ||
-	    (fin_now() - conn->lease.checked_ns < RECHECK_AFTER_NS && !buffered_input(conn)))
+	    (!buffered_input(conn) && (stream_is_known_quiet(to_stream_conn(conn)->stream) ||
+				       fin_now() - conn->lease.checked_ns < CHECK_LASTS_NS)))
 		return 0;
 	return conn_is_usable(conn) ? 0 : -FIN_ENOTSENT;
 }
@@ -286,6 +293,7 @@ static void last_write_done(struct fin_stream *stream)
 		return;
 	}
 	stream_clear_checks(stream);
+	to_stream_conn(conn)->released_in = to_stream_conn(conn)->loop->counters.iterations;
 	conn_become_idle(conn);
 }
 
@@ -458,6 +466,19 @@ static bool has_more_to_receive(const struct stream_conn *sc)
 	return stream_is_receiving(sc->stream) && fin_watch_check(&peek);
 }
 
+/*
+ * When the input arrived that the last poll has brought, or 0 if that is not known. If the first poll after
+ * a release finds it at once, it may have come during the lease, and must not pass for an idle timeout.
+ */
+static uint64_t arrival_time(const struct stream_conn *sc)
+{
+	const struct loop_counters *counters = &sc->loop->counters;
+	bool was_waiting = counters->iterations == sc->released_in + 1 &&
+			   counters->polled_ns - counters->poll_began_ns < CHECK_LASTS_NS;
+
+	return was_waiting ? 0 : counters->polled_ns;
+}
+
 /* The stream has passed on what it could of its input. */
 static void check_idle_input(struct stream_owner *owner)
 {
@@ -470,7 +491,7 @@ static void check_idle_input(struct stream_owner *owner)
 		flags = buffered_input(conn);
 		if (flags)
 			conn_input_arrived(conn, flags | fin_watch_check(&conn->watch),
-					   sc->loop->counters.polled_ns);
+					   arrival_time(sc));
 		return;
 	}
 	if (!conn_is_being_read(conn))
@@ -558,6 +579,7 @@ static const struct conn_ops stream_conn_ops = {
 	.connect = connect_in_turn,
 	.stage = opening_stage,
 	.buffered_input = buffered_input,
+	.is_known_quiet = is_known_quiet,
 	.poll = poll_socket,
 	.expects_idle_input = expects_idle_input,
 	.read_idle_input = read_idle_input,

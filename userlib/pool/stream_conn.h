@@ -21,7 +21,8 @@ struct stream_conn {
 	struct list in_backlog;	       /* It is on that queue during the wait. */
 	struct alarm prepared;	       /* It defers the work of fin_pool_prepared() to the loop. */
 
-	char *idle_input; /* From block_get(): bytes that the judge hook has yet to accept. */
+	uint64_t released_in; /* The count of its loop's iterations when it last became idle. */
+	char *idle_input;     /* From block_get(): bytes that the judge hook has yet to accept. */
 	size_t idle_input_len;
 
 	void *user_state;

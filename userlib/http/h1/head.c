@@ -1,27 +1,72 @@
 // SPDX-License-Identifier: MIT
 /* Completing a message from the lines that have been collected: its fields, and what they say of it. */
+#include <endian.h>
+
 #include "http/h1/h1.h"
+
+/* The text is scanned 16 bytes at a time. Each scan ends at a line feed, and the arrays follow the last. */
+typedef int8_t block __attribute__((vector_size(16)));
 
 static int malformed(struct parser *parser)
 {
 	return parser_refuse(parser, 400, -FIN_EHTTP);
 }
 
+static inline block load(const char *at)
+{
+	block bytes;
+
+	memcpy(&bytes, at, sizeof(bytes));
+	return bytes;
+}
+
+/* The position of the first byte for which a comparison has come out true, or the size of a block. */
+static inline size_t first_of(block matches)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, &matches, sizeof(halves));
+	if (halves[0])
+		return __builtin_ctzll(le64toh(halves[0])) / 8;
+	return 8 + (halves[1] ? __builtin_ctzll(le64toh(halves[1])) / 8 : 8);
+}
+
+/* Returns the first control character other than a tab. */
+static inline char *skip_text(char *at)
+{
+	for (;;) {
+		block bytes = load(at);
+		size_t len = first_of(((bytes & ~0x1f) == 0) | (bytes == 0x7f));
+
+		at += len;
+		if (len < sizeof(block) && *at++ != '\t')
+			return at - 1;
+	}
+}
+
+/* Most names are short, and have only letters and hyphens. */
+static inline char *skip_token(char *at)
+{
+	block bytes = load(at), lower = bytes | 0x20;
+
+	at += first_of(((lower < 'a') | (lower > 'z')) & (bytes != '-'));
+	while (is_token_char(*at))
+		at++;
+	return at;
+}
+
 /*
  * Make a string of the text at @at, and set *len to its length without any spaces at its end. Returns
- * the next line, or NULL if this one has a control character. The last byte before @limit is a line feed.
+ * the next line, or NULL if this one has a control character.
  *
  * A message that two parsers split differently can smuggle another, so a line ends in CRLF. Only in the
  * head of a response is a bare line feed accepted too (RFC 9112, 2.2), since some backends send that.
  */
-static inline char *read_text(char *at, const char *limit, bool takes_bare_lf, uint32_t *len)
+static __always_inline char *read_text(char *at, bool takes_bare_lf, uint32_t *len)
 {
-	char *end = at + printable_len(at, limit - at), *lf;
+	char *end = skip_text(at), *lf = end + (*end == '\r');
 
-	while (*end == '\t')
-		end += 1 + printable_len(end + 1, limit - end - 1);
-	lf = end + (*end == '\r' || !takes_bare_lf);
-	if (lf == limit || *lf != '\n' || (lf > end && *end != '\r'))
+	if (*lf != '\n' || (lf == end && !takes_bare_lf))
 		return NULL;
 	while (end > at && (unsigned char)end[-1] <= ' ')
 		end--;
@@ -31,11 +76,10 @@ static inline char *read_text(char *at, const char *limit, bool takes_bare_lf, u
 }
 
 /* As read_text(). A line that continues the last has no name, and is refused for that. */
-static char *read_field(char *at, const char *limit, bool takes_bare_lf, struct field *field)
+static char *read_field(char *at, bool takes_bare_lf, struct field *field)
 {
 	field->name = at;
-	while (is_token_char(*at))
-		at++;
+	at = skip_token(at);
 	field->name_len = at - field->name;
 	if (*at != ':' || !field->name_len)
 		return NULL;
@@ -45,7 +89,7 @@ static char *read_field(char *at, const char *limit, bool takes_bare_lf, struct 
 	while (*at == ' ' || *at == '\t')
 		at++;
 	field->value = at;
-	return read_text(at, limit, takes_bare_lf, &field->value_len);
+	return read_text(at, takes_bare_lf, &field->value_len);
 }
 
 /* The section's lines begin at @offset in its text. */
@@ -64,12 +108,12 @@ static int index_section(struct parser *parser, struct section *section, size_t 
 		if (*at != ' ' && *at != '\r' && *at != '\n')
 			return malformed(parser);
 		parser->message->head.reason = at += *at == ' ';
-		at = read_text(at, limit, true, &len);
+		at = read_text(at, true, &len);
 	}
 	while (at && count--) {
 		struct field field;
 
-		at = read_field(at, limit, has_reason, &field);
+		at = read_field(at, has_reason, &field);
 		if (at)
 			section_add(section, &field);
 	}

@@ -67,9 +67,14 @@ static ssize_t read_version(struct parser *parser, const char *at, size_t len)
 {
 	const char *pattern = parser->is_response ? "HTTP/#.# ###" : "HTTP/#.#\r\n";
 	struct start_line line = parser->line;
-	size_t i;
+	size_t i = 0;
 
-	for (i = 0; i < len && pattern[line.version_len]; i++) {
+	if (!line.version_len && len >= strlen("HTTP/1.1") &&
+	    !memcmp(at, "HTTP/1.1", strlen("HTTP/1.1"))) {
+		line.version_len = i = strlen("HTTP/1.1");
+		line.digits = 11;
+	}
+	for (; i < len && pattern[line.version_len]; i++) {
 		char wanted = pattern[line.version_len];
 
 		if (wanted == '#' ? at[i] < '0' || at[i] > '9' : at[i] != wanted) {

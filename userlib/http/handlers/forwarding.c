@@ -7,6 +7,9 @@
 /* Host, Max-Forwards, Expect, Via and three of X-Forwarded-. */
 #define ADDED_HEADERS 7
 
+#define WITH_URL \
+	(TOKEN_BIT(TOKEN_LOCATION) | TOKEN_BIT(TOKEN_CONTENT_LOCATION) | TOKEN_BIT(TOKEN_REFRESH))
+
 /* How many more proxies a request may pass (RFC 9110, 7.6.2), or -1 for any number. */
 static int64_t forwards_left(const struct message *request)
 {
@@ -120,16 +123,14 @@ static const char *backend_path(const struct forward *forward, const char *url)
 	return NULL;
 }
 
-/* Returns where the URL in a field begins, or NULL if it is not one that has a URL. */
+/* Returns where the URL in such a field begins, or NULL if it has none. */
 static const char *url_in(const struct field *field)
 {
-	const char *equals = field->token == TOKEN_REFRESH ? strchr(field->value, '=') : NULL;
+	const char *equals = strchr(field->value, '=');
 
-	if (equals)
-		return equals + strspn(equals, "= '\"");
-	return field->token == TOKEN_LOCATION || field->token == TOKEN_CONTENT_LOCATION ?
-		       field->value :
-		       NULL;
+	if (field->token != TOKEN_REFRESH)
+		return field->value;
+	return equals ? equals + strspn(equals, "= '\"") : NULL;
 }
 
 /* A client that named no host gets a path alone, which "//" would turn into another host's. */
@@ -144,7 +145,7 @@ static char *put_gateway_url(char *out, const struct client_view *client, const 
 }
 
 /* A URL that points at a backend is made to point at the proxy. */
-static int add_response_field(const struct forward *forward, struct fields *ours,
+static int add_field_with_url(const struct forward *forward, struct fields *ours,
 			      const struct field *field)
 {
 	const char *url = url_in(field), *path = url ? backend_path(forward, url) : NULL;
@@ -177,9 +178,15 @@ int forward_response_fields(const struct forward *forward, const struct fields *
 
 	if (!fits)
 		return -EMSGSIZE;
-	for (const struct field *field = theirs->at; !err && field != fields_end(theirs); field++) {
-		if (!field->is_for_one_hop)
-			err = add_response_field(forward, &array->fields, field);
+	for (size_t i = 0; !err && i < theirs->count; i++) {
+		const struct field *field = &theirs->at[i];
+
+		if (field->is_for_one_hop)
+			continue;
+		if (TOKEN_BIT(field->token) & WITH_URL)
+			err = add_field_with_url(forward, &array->fields, field);
+		else
+			fields_add(&array->fields, field);
 	}
 	return err;
 }

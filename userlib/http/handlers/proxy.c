@@ -86,7 +86,10 @@ static int pass_final_head(struct forward *forward, const struct response *respo
 {
 	struct fin_exchange *exchange = forward->exchange;
 	struct call *call = forward->call;
-	int err = exchange_begin(exchange, response);
+	/* If the whole body has come with the head, the two go on together. */
+	bool defers = response->length <= call->input.len &&
+		      exchange->request_state == REQUEST_COMPLETE;
+	int err = exchange_begin(exchange, response, defers);
 
 	if (err)
 		return err;

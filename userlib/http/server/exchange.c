@@ -25,7 +25,7 @@ struct fin_exchange *exchange_new(struct connection *connection, const struct fr
 		.connection = connection,
 		.refs = 1,
 		.is_secure = connection->tls && !connection->is_misdirected,
-		.arrival_ns = fin_now(),
+		.arrival_ns = fin_loop_now(server->loop),
 		.request_body.ops = &request_body_ops,
 		.response_body.ops = &response_body_ops,
 	};

@@ -142,7 +142,7 @@ int exchange_continue(struct fin_exchange *exchange);
 
 /* response.c. Each is as the public call of the same name. */
 int exchange_inform(struct fin_exchange *exchange, const struct response *response);
-int exchange_begin(struct fin_exchange *exchange, const struct response *response);
+int exchange_begin(struct fin_exchange *exchange, const struct response *response, bool defers);
 int exchange_respond(struct fin_exchange *exchange, const struct response *response,
 		     const void *body);
 void exchange_finish(struct fin_exchange *exchange);

@@ -62,7 +62,7 @@ static int start(struct fin_exchange *exchange, const struct response *response,
 {
 	struct file_response *sending = exchange_alloc(exchange, sizeof(*sending));
 	int err = offset < 0 ? -EINVAL :
-		  sending    ? response_begin(exchange, response, true) :
+		  sending    ? exchange_begin(exchange, response, true) :
 			       -ENOMEM;
 
 	if (err)

@@ -5,6 +5,9 @@
 /* NTLM has one challenge with a token, and Negotiate may have two. This allows for one more. */
 #define MAX_LOGIN_STEPS 3
 
+/* A deferred head has room for a body of up to this size, so that the two are one write. */
+#define MAX_JOINED (16 << 10)
+
 static char *put_connection(char *out, const struct connection *connection)
 {
 	const struct fin_http_server_opts *opts = &connection->server->opts;
@@ -148,7 +151,9 @@ static int begin(struct fin_exchange *exchange, const struct response *response,
 	struct connection *connection = exchange->connection;
 	struct http1 *http1 = &connection->http1;
 
-	http1->head = fin_block_get(exchange->loop, head_size(connection->server, response));
+	http1->head_room = defers && response->length <= MAX_JOINED ? response->length : 0;
+	http1->head = fin_block_get(exchange->loop,
+				    head_size(connection->server, response) + http1->head_room);
 	if (!http1->head)
 		return -ENOMEM;
 	http1->head_len = put_head(http1->head, exchange, response,
@@ -170,7 +175,14 @@ static bool retract(struct fin_exchange *exchange)
 static int write_body(struct fin_exchange *exchange, const void *data, size_t len)
 {
 	struct connection *connection = exchange->connection;
+	struct http1 *http1 = &connection->http1;
 
+	if (http1->head && len <= http1->head_room && len <= http1->body.left) {
+		memcpy(http1->head + http1->head_len, data, len);
+		http1->head_len += len;
+		http1->body.left -= len;
+		return send_deferred_head(exchange);
+	}
 	return send_deferred_head(exchange) ?:
 		       cut_if_failed(exchange, write_piece(&connection->http1.body,
 							   &connection->output, data, len));

@@ -19,16 +19,26 @@
 
 #define LONG_LIVED_NS FIN_SEC(2)
 
-/* The time that counts against clients. It stands still while the process or its loop is stalled. */
-uint64_t client_clock(struct server *server)
+static uint64_t advance_clock(struct overload *overload, uint64_t now_ns)
 {
-	struct overload *overload = &server->overload;
-	uint64_t now_ns = fin_now(), gap_ns = now_ns - overload->clock_read_ns;
+	uint64_t gap_ns = now_ns > overload->clock_read_ns ? now_ns - overload->clock_read_ns : 0;
 
 	if (gap_ns > MAX_GAP_NS && overload->is_beating)
 		overload->stalled_ns += gap_ns - MAX_GAP_NS;
-	overload->clock_read_ns = now_ns;
-	return now_ns - overload->stalled_ns;
+	overload->clock_read_ns += gap_ns;
+	return overload->clock_read_ns - overload->stalled_ns;
+}
+
+/* The time that counts against clients. It stands still while the process or its loop is stalled. */
+uint64_t client_clock(struct server *server)
+{
+	return advance_clock(&server->overload, fin_now());
+}
+
+/* The same, as of the loop's last poll or a later reading. */
+uint64_t client_clock_at_poll(struct server *server)
+{
+	return advance_clock(&server->overload, fin_loop_now(server->loop));
 }
 
 /*

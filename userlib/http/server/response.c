@@ -57,7 +57,8 @@ int response_send_text(struct fin_exchange *exchange, int status, const char *te
 			  text ?: line);
 }
 
-int response_begin(struct fin_exchange *exchange, const struct response *response, bool defers)
+/* If @defers, the length must be known, and the head waits for the body's first piece or its end. */
+int exchange_begin(struct fin_exchange *exchange, const struct response *response, bool defers)
 {
 	int err = check(exchange, response, !defers);
 
@@ -124,11 +125,6 @@ int exchange_respond(struct fin_exchange *exchange, const struct response *respo
 void exchange_finish(struct fin_exchange *exchange)
 {
 	response_conclude(exchange, exchange->response_state == RESPONSE_ENDED ? 0 : -ECONNABORTED);
-}
-
-int exchange_begin(struct fin_exchange *exchange, const struct response *response)
-{
-	return response_begin(exchange, response, false);
 }
 
 int exchange_inform(struct fin_exchange *exchange, const struct response *response)
@@ -259,7 +255,7 @@ int fin_exchange_begin(struct fin_exchange *exchange, const struct fin_http_resp
 	const void *body;
 	int err = response_import(exchange, theirs, &response, &array, &body);
 
-	err = err ?: exchange_begin(exchange, &response);
+	err = err ?: exchange_begin(exchange, &response, false);
 	fields_release(exchange->loop, &array);
 	return err;
 }

@@ -140,7 +140,8 @@ struct http1 {
 	struct body_writer body;
 	char *head; /* A head that is deferred, or NULL. */
 	size_t head_len;
-	uint32_t ticks; /* How many calls of advance() are queued. */
+	size_t head_room; /* For the start of the body, behind it. */
+	uint32_t ticks;	  /* How many calls of advance() are queued. */
 	uint64_t discarded;
 	bool awaits_sink;    /* The stream is paused, so that the next piece can come in a pipe. */
 	bool is_last;	     /* No request is read after the current one. */
@@ -243,7 +244,6 @@ void request_body_uncount(const struct fin_exchange *exchange);
 extern const struct sink_ops response_body_ops;
 int response_import(struct fin_exchange *exchange, const struct fin_http_response *theirs,
 		    struct response *response, struct field_array *array, const void **body);
-int response_begin(struct fin_exchange *exchange, const struct response *response, bool defers);
 int response_send_text(struct fin_exchange *exchange, int status, const char *text);
 void response_give_up(struct fin_exchange *exchange, int status);
 void response_fail(struct fin_exchange *exchange, int error);
@@ -265,6 +265,7 @@ void timeout_schedule(struct connection *connection);
 
 /* progress.c */
 uint64_t client_clock(struct server *server);
+uint64_t client_clock_at_poll(struct server *server);
 void progress_sample(struct connection *connection, uint64_t now_ns);
 uint64_t progress_stalls_at(const struct connection *connection, enum demand demand);
 bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns);

@@ -102,7 +102,9 @@ void timeout_update(struct connection *connection)
 	timeout->state = ON_TIME;
 	if (wait == WAIT_NOTHING)
 		return;
-	timeout->began_ns = client_clock(connection->server);
+	/* A connection is idle from the poll that took the end of its response. */
+	timeout->began_ns = wait == WAIT_IDLE ? client_clock_at_poll(connection->server) :
+						client_clock(connection->server);
 	timeout_schedule(connection);
 }
 
