@@ -32,19 +32,6 @@ static bool kernel_declined(const struct io *io, int result)
 	       (result == -EAGAIN || (result == -ECANCELED && !io->cancelled));
 }
 
-static void take_buffer(struct ring *ring, struct io *io, int result, uint32_t flags)
-{
-	ring->provided.count--;
-	io->buffer_id = flags >> IORING_CQE_BUFFER_SHIFT;
-	if (result <= 0)
-		buffer_pool_put(ring->engine.buffers, io->buffer_id);
-	io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
-	if (!(flags & IORING_CQE_F_SOCK_NONEMPTY))
-		io->engine_flags |= RING_IO_SOCKET_EMPTY;
-	io->has_emptied = !(flags & IORING_CQE_F_SOCK_NONEMPTY) && result > 0 &&
-			  (uint32_t)result < ring->engine.buffers->size;
-}
-
 /* The io was waiting for readiness before another try. */
 static void poll_ended(struct ring *ring, struct io *io, int events)
 {
@@ -68,9 +55,8 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		result = -EIO;
 	if (result >= 0 && io_has(io, IO_RETURNS_FD) && !(io->file->flags & O_NONBLOCK))
 		fcntl(result, F_SETFL, io->file->flags);
-	io->has_emptied = false;
-	if (flags & IORING_CQE_F_BUFFER)
-		take_buffer(ring, io, result, flags);
+	if (io_takes(io, IO_ARGS_LENT) && !ring_take_received(ring, io, &result, flags))
+		return;
 
 	if ((io->engine_flags & RING_IO_POLLING) && result >= 0) {
 		poll_ended(ring, io, result);
@@ -86,7 +72,6 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		io->engine_flags |= RING_IO_NO_OFFSET;
 		try_again(ring, io, &ring->queued);
 	} else if (result == -ENOBUFS && io_takes(io, IO_ARGS_LENT)) {
-		io->engine_flags &= ~RING_IO_SOCKET_EMPTY;
 		ring_note_shortage(ring);
 		try_again(ring, io, &ring->starved);
 	} else {

@@ -34,16 +34,6 @@ int ring_opcode(enum io_kind kind)
 	return opcodes[kind];
 }
 
-/*
- * The receive is single-shot, and the kernel picks its buffer once there is data. So an idle
- * connection holds no buffer, and a flood on one connection takes only one at a time.
- */
-static void lend_buffer(struct io_uring_sqe *sqe)
-{
-	sqe->flags |= IOSQE_BUFFER_SELECT;
-	sqe->buf_group = RING_BUFFER_GROUP;
-}
-
 static void prep_peer(struct io_uring_sqe *sqe, const struct io *io)
 {
 	switch (io->kind) {
@@ -55,16 +45,6 @@ static void prep_peer(struct io_uring_sqe *sqe, const struct io *io)
 		break;
 	case IO_RECV:
 		io_uring_prep_recv(sqe, io->fd, io->buf, io->len, 0);
-		break;
-	case IO_RECV_LENT:
-		io_uring_prep_recv(sqe, io->fd, NULL, 0, 0);
-		lend_buffer(sqe);
-		if (io->engine_flags & RING_IO_SOCKET_EMPTY)
-			sqe->ioprio |= IORING_RECVSEND_POLL_FIRST;
-		break;
-	case IO_READ_LENT:
-		io_uring_prep_read(sqe, io->fd, NULL, 0, IO_POSITION);
-		lend_buffer(sqe);
 		break;
 	case IO_SEND:
 		io_uring_prep_send(sqe, io->fd, io->buf, io->len, MSG_NOSIGNAL);

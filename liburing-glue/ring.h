@@ -34,6 +34,9 @@ enum ring_io_flag {
 	RING_IO_SOCKET_EMPTY = 0x2, /* The last receive emptied the socket. */
 	RING_IO_IN_SET = 0x4,	    /* Its socket is in the epoll set. */
 	RING_IO_NO_OFFSET = 0x8,    /* Its descriptor has refused the offset, as a socket does. */
+	RING_IO_TCP = 0x10, /* It is an IO_RECV_LENT, and its socket has been found to be TCP, */
+	RING_IO_NOT_TCP = 0x20,	  /* or not to be. */
+	RING_IO_MULTISHOT = 0x40, /* Its latest receive was started as one. */
 };
 
 /* The receive buffers that the kernel has been given to choose from. */
@@ -64,6 +67,7 @@ struct ring {
 	uint32_t kernel_workers;
 	int event_fd; /* The kernel writes it when it has work for us, or -1: see ring_expose(). */
 	bool enabled;
+	bool lacks_multishot; /* Before Linux 6.17 such a receive cannot be limited. */
 };
 
 static inline struct ring *to_ring(struct engine *engine)
@@ -115,6 +119,10 @@ int ring_enable(struct ring *ring);
 /* prep.c */
 int ring_opcode(enum io_kind kind);
 void ring_prep(struct io_uring_sqe *sqe, const struct io *io);
+
+/* receive.c */
+void ring_prep_receive(struct ring *ring, struct io_uring_sqe *sqe, struct io *io);
+bool ring_take_received(struct ring *ring, struct io *io, int *result, uint32_t flags);
 
 /* submit.c */
 void ring_submit(struct engine *engine, struct io *io);

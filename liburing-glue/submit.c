@@ -8,7 +8,9 @@
 
 void ring_submit(struct engine *engine, struct io *io)
 {
-	io->state = IO_QUEUED;
+	io->state = io->is_multishot ? IO_RUNNING : IO_QUEUED;
+	if (io->is_multishot)
+		return;
 	io->engine_flags &= ~RING_IO_POLLING;
 	if (io->need == NEEDS_DEVICE)
 		io->engine_flags |= RING_IO_POLLING;
@@ -73,7 +75,10 @@ static void start(struct ring *ring, struct io *io)
 		return;
 	}
 	sqe = io_uring_get_sqe(&ring->uring);
-	ring_prep(sqe, io);
+	if (io_takes(io, IO_ARGS_LENT) && !(io->engine_flags & RING_IO_POLLING))
+		ring_prep_receive(ring, sqe, io);
+	else
+		ring_prep(sqe, io);
 	ring_tag(sqe, io, TAG_MAIN);
 	ring->writes_running += io_may_raise_signal(io);
 	if (io_is_fenced(io))

@@ -7,7 +7,6 @@
  */
 #include <errno.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -18,6 +17,7 @@
 #include "epoll/epoll.h"
 #include "io/nowait.h"
 #include "util/clock.h"
+#include "util/socket.h"
 
 #define MAX_EVENTS   256
 #define INPUT_EVENTS (EPOLLIN | EPOLLPRI | EPOLLRDHUP)
@@ -83,14 +83,6 @@ static int subscribe(struct epoll_engine *epoll, int fd, uint32_t events, bool a
 	return 0;
 }
 
-static bool is_tcp(int fd)
-{
-	socklen_t len = sizeof(int);
-	int protocol;
-
-	return !getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &len) && protocol == IPPROTO_TCP;
-}
-
 static void add_waiter(struct descriptor *descriptor, struct list *link)
 {
 	if (descriptor->waiting)
@@ -112,7 +104,7 @@ static int start_waiting(struct epoll_engine *epoll, struct io *io)
 	descriptor = &epoll->table[io->fd];
 	if ((io->hints & IO_LONG_LIVED) && !descriptor->is_long_lived) {
 		descriptor->is_long_lived = true;
-		descriptor->distrusts_short_reads |= !is_tcp(io->fd);
+		descriptor->distrusts_short_reads |= !socket_is_tcp(io->fd);
 	}
 	add_waiter(descriptor, &io->task.link);
 	io->state = IO_RUNNING;
@@ -187,6 +179,7 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 	result = try_call(epoll, io);
 	if (tracked)
 		descriptor->is_empty = has_emptied(descriptor, io, result);
+	io->has_filled = result > 0 && (uint32_t)result == io->len;
 	io->has_emptied = tracked && descriptor->is_empty && result > 0;
 	return result;
 }

@@ -129,8 +129,17 @@ struct io {
 
 	/* The result. If the kind borrows a buffer and result is above 0, buffer_id says which. */
 	uint16_t buffer_id;
-	int result;	  /* A count or a descriptor, or a negative error. */
-	bool has_emptied; /* A buffer was lent and not filled, and TCP had nothing behind those bytes. */
+	int result; /* A count or a descriptor, or a negative error. */
+
+	/* These go with a result above 0 from an IO_RECV_LENT. */
+	int16_t error_behind; /* 0, or the error with which the connection ended after those bytes. */
+	bool has_filled : 1;  /* It has taken all that it could, so the socket probably has more. */
+	bool has_emptied : 1; /* TCP had nothing behind the bytes, not even a FIN. */
+	/*
+	 * The kernel goes on receiving. The owner must submit the io again from its task, and can then cancel
+	 * it. All the results until this is false fit in one buffer together.
+	 */
+	bool is_multishot : 1;
 
 	/* These are private to whoever carries the io out. */
 	uint8_t state;

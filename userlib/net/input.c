@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * A stream's input. A receive is in flight only while someone wants input and none is held, so a
+ * A stream's input. A receive starts only while someone wants input and none is held, so a
  * stream never has more than one buffer of it. It goes to the read callback, or to the one
  * fin_stream_read_into() that is in progress. Bulk input that is expected can go in pipes instead.
  */
@@ -160,6 +160,8 @@ static bool wants_receive(const struct fin_stream *stream)
 	/* A receive into another buffer could take more from the socket than the reader wants. */
 	if (choose_target(stream) == RECV_INTO_READER && io_is_busy(&stream->recv))
 		return stream->recv_target == RECV_INTO_READER;
+	if (stream->recv.is_multishot && (stream->received_fds || suits_pipe(stream)))
+		return false;
 	return input_is_awaited(stream) || (stream->filter && stream->filter->needs_input) ||
 	       (stream->owner && stream->owner->wants_receive);
 }
@@ -283,6 +285,7 @@ static bool receive_now(struct fin_stream *stream)
 	len = io_result_of(recv(stream->fd, block, loop->buffers.size, MSG_DONTWAIT));
 	if (len > 0) {
 		stream->held = (struct held){ .data = block, .end = len };
+		stream->is_bulk = (uint32_t)len == loop->buffers.size;
 		if (stream->timer)
 			timeout_restart(stream, TIMEOUT_IDLE);
 		return true;
@@ -335,14 +338,11 @@ static bool deliver_pipe(struct fin_stream *stream)
 	return len < max;
 }
 
-/* Returns whether the held input was a whole buffer from a socket. */
+/* Returns whether there was input, and its socket probably has more. */
 static bool deliver_held(struct fin_stream *stream)
 {
-	bool is_bulk = stream->type == STREAM_SOCKET &&
-		       held_len(stream) == stream_loop(stream)->buffers.size;
+	bool is_bulk = held_len(stream) && stream->is_bulk;
 
-	if (held_len(stream))
-		stream->is_bulk = is_bulk;
 	/* During a direct receive the reader's buffer is the kernel's. */
 	if (input_is_awaited(stream) && !input_is_direct(stream)) {
 		if (stream->failed)
@@ -392,10 +392,35 @@ static int end_of_input(const struct fin_stream *stream)
 	return send_got_error ? stream->output_error : INPUT_EOF;
 }
 
+/* A multishot receive has brought more before the last was passed on. */
+static void hold_more(struct fin_stream *stream, uint32_t len)
+{
+	struct fin_loop *loop = stream_loop(stream);
+	size_t old_len = held_len(stream);
+	char *block = block_get(&loop->blocks, old_len + len);
+
+	if (block) {
+		input_take(stream, block, old_len);
+		memcpy(block + old_len, buffer_pool_address(&loop->buffers, stream->recv.buffer_id),
+		       len);
+		stream->held = (struct held){ .data = block, .end = old_len + len };
+	} else {
+		stream_fail(stream, -ENOMEM);
+	}
+	buffer_pool_put(&loop->buffers, stream->recv.buffer_id);
+}
+
 static void hold_received(struct fin_stream *stream, uint32_t len)
 {
 	struct held *held = &stream->held;
 
+	stream->is_bulk = stream->recv.kind == IO_RECV_LENT && stream->recv.has_filled;
+	if (!stream->failed && stream->recv.error_behind)
+		stream->input_end = stream->recv.error_behind;
+	if (held_len(stream)) {
+		hold_more(stream, len);
+		return;
+	}
 	*held = (struct held){ .data = stream->recv.buf, .end = len };
 	if (stream->recv_target != RECV_INTO_LENT)
 		return;
@@ -438,8 +463,13 @@ static void received(struct task *task)
 	struct fin_stream *stream = container_of(task, struct fin_stream, recv.task);
 
 	output_take_result(stream);
-	record_result(stream, handle_take(&stream->handle, &stream->recv));
+	record_result(stream, io_take(&stream->recv));
+	if (stream->recv.is_multishot)
+		io_submit(&stream_loop(stream)->io, &stream->recv);
+	else
+		handle_put(&stream->handle);
 	if (stream->handle.closing) {
+		io_cancel(&stream_loop(stream)->io, &stream->recv);
 		input_drop(stream);
 		return;
 	}
@@ -449,7 +479,8 @@ static void received(struct task *task)
 		stream->filter->needs_input = false;
 		output_schedule(stream);
 	}
-	stream->is_emptied = stream->recv_target == RECV_INTO_LENT && stream->recv.has_emptied;
+	stream->is_emptied = stream->recv.result > 0 && stream->recv_target == RECV_INTO_LENT &&
+			     stream->recv.has_emptied;
 	/* Report a request's write before its response, whose callback may free the request. */
 	if (stream->pending_write_callbacks)
 		list_move_to_end(&stream_loop(stream)->pending, &stream->deliver.link);

@@ -37,8 +37,7 @@ static bool is_known_quiet(const struct conn *conn, uint64_t now_ns)
 	const struct stream_conn *sc = to_stream_conn(conn);
 
 	if (stream_was_emptied(sc->stream) && conn->state == CONN_LEASED)
-		return conn->backend->addr.sa.sa_family != AF_UNIX &&
-		       now_ns - sc->loop->counters.polled_ns < CHECK_LASTS_NS;
+		return now_ns - sc->loop->counters.polled_ns < CHECK_LASTS_NS;
 	return stream_is_known_quiet(sc->stream);
 }
 
@@ -467,7 +466,7 @@ static bool has_more_to_receive(const struct stream_conn *sc)
 }
 
 /*
- * When the input arrived that the last poll has brought, or 0 if that is not known. If the first poll after
+ * When the input arrived that the last poll has brought. If the first poll after
  * a release finds it at once, it may have come during the lease, and must not pass for an idle timeout.
  */
 static uint64_t arrival_time(const struct stream_conn *sc)
@@ -476,7 +475,7 @@ static uint64_t arrival_time(const struct stream_conn *sc)
 	bool was_waiting = counters->iterations == sc->released_in + 1 &&
 			   counters->polled_ns - counters->poll_began_ns < CHECK_LASTS_NS;
 
-	return was_waiting ? 0 : counters->polled_ns;
+	return was_waiting ? sc->conn.idle.since_ns : counters->polled_ns;
 }
 
 /* The stream has passed on what it could of its input. */

@@ -20,6 +20,11 @@ int socket_get(int fd, int option)
 	return getsockopt(fd, SOL_SOCKET, option, &value, &len) ? -errno : value;
 }
 
+bool socket_is_tcp(int fd)
+{
+	return socket_get(fd, SO_PROTOCOL) == IPPROTO_TCP;
+}
+
 /* A number that no other socket has had since the system started, or 0 if @fd is no socket. */
 uint64_t socket_cookie(int fd)
 {

@@ -11,6 +11,7 @@ int socket_open_bound(const struct fin_addr *addr, int type, unsigned int flags)
 bool socket_adopt(int fd);
 
 int socket_get(int fd, int option);
+bool socket_is_tcp(int fd);
 uint64_t socket_cookie(int fd);
 int socket_addr(int fd, struct fin_addr *addr);
 int socket_peer_addr(int fd, struct fin_addr *addr);
