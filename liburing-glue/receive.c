@@ -20,14 +20,14 @@ static uint32_t multishot_limit(const struct ring *ring)
 /* The io still has the result of the last receive. */
 static bool suits_multishot(const struct ring *ring, const struct io *io)
 {
-	return io->kind == IO_RECV_LENT && io->has_emptied && !ring->lacks_multishot &&
+	return io->kind == IO_RECV_LENT && io->has_emptied && !io->len && !ring->lacks_multishot &&
 	       (uint32_t)io->result <= multishot_limit(ring) / 2;
 }
 
 void ring_prep_receive(struct ring *ring, struct io_uring_sqe *sqe, struct io *io)
 {
 	if (io->kind == IO_RECV_LENT)
-		io_uring_prep_recv(sqe, io->fd, NULL, 0, 0);
+		io_uring_prep_recv(sqe, io->fd, NULL, io->len, 0);
 	else
 		io_uring_prep_read(sqe, io->fd, NULL, 0, IO_POSITION);
 	sqe->flags |= IOSQE_BUFFER_SELECT;
@@ -55,6 +55,7 @@ static bool is_tcp(struct io *io)
 static void note_rest(const struct ring *ring, struct io *io, int len, uint32_t flags)
 {
 	uint32_t most = io->engine_flags & RING_IO_MULTISHOT ? multishot_limit(ring) :
+			io->len				     ?:
 							       ring->engine.buffers->size;
 	bool is_empty = (flags & IORING_CQE_F_BUFFER) && !(flags & IORING_CQE_F_SOCK_NONEMPTY);
 

@@ -135,7 +135,13 @@ static int stall_and_finish(void)
 
 	requests = summaries = 0;
 	for (size_t i = 0; i < COUNT(clients); i++) {
-		send_text(clients[i] = peer_connect(&addr), "GET /middle HTTP/1.0\r\n\r\n");
+		char name[32], request[64];
+
+		/* Under one name the file would be cached, and have a copy that all could share. */
+		sprintf(name, "site/%zu", i);
+		CHECK(!symlink("middle", name) || errno == EEXIST);
+		sprintf(request, "GET /%zu HTTP/1.0\r\n\r\n", i);
+		send_text(clients[i] = peer_connect(&addr), request);
 		receive_head(clients[i]);
 	}
 	for (size_t i = 0; i < COUNT(clients); i++)

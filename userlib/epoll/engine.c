@@ -143,6 +143,7 @@ static bool is_plain_input(const struct io *io)
 static int try_call(struct epoll_engine *epoll, struct io *io)
 {
 	struct buffer_pool *buffers = epoll->engine.buffers;
+	uint32_t asked = io->len;
 	int result;
 
 	if (!io_takes(io, IO_ARGS_LENT))
@@ -151,8 +152,10 @@ static int try_call(struct epoll_engine *epoll, struct io *io)
 		return -ENOBUFS;
 	io->buffer_id = buffer_pool_get(buffers);
 	io->buf = buffer_pool_address(buffers, io->buffer_id);
-	io->len = buffers->size;
+	io->len = asked ?: buffers->size;
 	result = io_call_now(io);
+	io->has_filled = result > 0 && (uint32_t)result == io->len;
+	io->len = asked;
 	if (result <= 0)
 		buffer_pool_put(buffers, io->buffer_id);
 	return result;
@@ -163,7 +166,7 @@ static bool has_emptied(const struct descriptor *descriptor, const struct io *io
 	if (result <= 0)
 		return result == -EAGAIN;
 	if (io->kind == IO_RECV_LENT)
-		return (uint32_t)result < io->len && !descriptor->distrusts_short_reads;
+		return !io->has_filled && !descriptor->distrusts_short_reads;
 	return io->hints & IO_ONE_READ_EMPTIES;
 }
 
@@ -179,7 +182,6 @@ static int attempt(struct epoll_engine *epoll, struct io *io)
 	result = try_call(epoll, io);
 	if (tracked)
 		descriptor->is_empty = has_emptied(descriptor, io, result);
-	io->has_filled = result > 0 && (uint32_t)result == io->len;
 	io->has_emptied = tracked && descriptor->is_empty && result > 0;
 	return result;
 }

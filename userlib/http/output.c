@@ -107,7 +107,9 @@ static void await_transmission(void *ctx, ssize_t result);
 
 static void flushed(struct output *output, ssize_t result)
 {
-	socket_limit_unsent(output->stream, output->allowance.granted);
+	if (output->is_flushing)
+		socket_limit_unsent(output->stream, output->allowance.granted);
+	output->is_flushing = false;
 	fin_handle_put(output->stream);
 	output->written(output->ctx, result);
 }
@@ -150,6 +152,7 @@ static void await_transmission(void *ctx, ssize_t result)
 	if (result >= 0 && fin_is_closing(output->stream))
 		result = -ECANCELED;
 	if (result >= 0 && !ioctl(fd, SIOCOUTQNSD, &unsent) && unsent) {
+		output->is_flushing = true;
 		socket_limit_unsent(output->stream, 1);
 		result = fin_poll(output->loop, fd, POLLOUT, polled, output);
 		if (result > 0)

@@ -23,6 +23,7 @@ struct output {
 	uint32_t writes;
 	uint32_t spare_room; /* What the socket is known to have room for, beyond the queue. */
 	bool is_full;
+	bool is_flushing; /* The flush has set its own limit on unsent bytes. */
 	bool is_budgeted; /* The peer is a client, which may never read. */
 	struct send_allowance allowance;
 	fin_op delay; /* Between two looks of a flush. */

@@ -5,7 +5,8 @@
  *
  * A socket that is sent much gets a small part of what is left of the budget, as its limit on unsent
  * bytes. So the parts shrink as they become many, and add up to no more than the budget and MIN_PART for
- * each. A socket gives its part back once it is empty and at rest.
+ * each. While half of the budget is left, a client that has shown that it reads gets a large part. A socket
+ * gives its part back once it is empty and at rest.
  */
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -19,10 +20,13 @@
 #include "http/output.h"
 #include "util/macros.h"
 
-/* A smaller part costs more CPU for each byte: a tenth more at the most, and 1.7 times at 128 KiB. */
+/* A smaller part costs more CPU for each byte: a quarter more at 1 MiB, and 1.7 times at 128 KiB. */
 #define MAX_PART (1 << 20)
 #define MIN_PART (32 << 10)
 #define PARTS	 128
+
+/* TCP seldom holds more than this in any case. A client earns it by taking as much. */
+#define LARGE_PART (4 << 20)
 
 /* A socket can be sent this much without a part, which keeps small responses off this path. */
 #define FREE_BYTES (64 << 10)
@@ -30,15 +34,18 @@
 #define CHECK_NS FIN_SEC(1)
 
 static _Atomic int64_t budget_left;
-static uint32_t largest_part;
+static int64_t budget;
+static uint32_t largest_part; /* The system may have a limit of its own. */
 
 /* The first number of tcp_mem is that below which TCP never saves memory. */
 static void find_budget(void)
 {
 	uint64_t tcp_pages = min_size(read_limit("/proc/sys/net/ipv4/tcp_mem"), UINT32_MAX);
 
-	budget_left = (int64_t)min_size(memory_limit() / 64, tcp_pages * sysconf(_SC_PAGESIZE) / 2);
-	largest_part = min_size(read_limit("/proc/sys/net/ipv4/tcp_notsent_lowat"), MAX_PART);
+	budget_left = budget = (int64_t)min_size(memory_limit() / 64,
+						 tcp_pages * sysconf(_SC_PAGESIZE) / 2);
+	largest_part = min_size(read_limit("/proc/sys/net/ipv4/tcp_notsent_lowat") ?: LARGE_PART,
+				LARGE_PART);
 }
 
 /* A @limit of 0 is the system's. A Unix socket refuses it, and has a small buffer in any case. */
@@ -68,13 +75,34 @@ void send_budget_release(struct output *output)
 	*allowance = (struct send_allowance){ .settled = output->total };
 }
 
-static void release_if_at_rest(void *ctx)
+static void grant(struct output *output, uint32_t part)
+{
+	part = min_size(part, largest_part);
+	budget_left -= (int64_t)part - output->allowance.granted;
+	output->allowance.granted = part;
+	if (!output->is_flushing)
+		socket_limit_unsent(output->stream, part);
+}
+
+static void enlarge_if_earned(struct output *output)
+{
+	const struct send_allowance *allowance = &output->allowance;
+	uint64_t taken = output->total - min_size(fin_stream_queued(output->stream), output->total);
+
+	if (allowance->granted < largest_part && budget_left > budget / 2 + LARGE_PART &&
+	    taken > allowance->settled + allowance->granted + LARGE_PART)
+		grant(output, LARGE_PART);
+}
+
+static void check_part(void *ctx)
 {
 	struct output *output = ctx;
 
 	if (output->total == output->allowance.seen && !output->writes &&
 	    !socket_undelivered(output->stream))
 		send_budget_release(output);
+	else
+		enlarge_if_earned(output);
 	output->allowance.seen = output->total;
 }
 
@@ -85,14 +113,14 @@ void send_budget_charge(struct output *output)
 	struct send_allowance *allowance = &output->allowance;
 	int64_t part;
 
+	if (allowance->granted)
+		enlarge_if_earned(output);
 	if (allowance->granted || output->total - allowance->settled <= FREE_BYTES)
 		return;
 	pthread_once(&once, find_budget);
 	part = budget_left / PARTS;
-	allowance->granted = min_size(part > MIN_PART ? part : MIN_PART, largest_part ?: MAX_PART);
-	budget_left -= allowance->granted;
-	socket_limit_unsent(output->stream, allowance->granted);
-	if (fin_timer_new(output->loop, &allowance->timer, release_if_at_rest, output))
+	grant(output, min_size(part > MIN_PART ? part : MIN_PART, MAX_PART));
+	if (fin_timer_new(output->loop, &allowance->timer, check_part, output))
 		return;
 	fin_unref(allowance->timer);
 	fin_timer_start(allowance->timer, CHECK_NS, CHECK_NS);

@@ -27,9 +27,9 @@ enum io_kind {
 /* Which members of struct io a kind reads, besides fd. */
 enum io_arguments {
 	IO_ARGS_NONE,
-	IO_ARGS_EVENTS,	 /* events */
-	IO_ARGS_BUFFER,	 /* buf and len, which for a connect are the address; offset */
-	IO_ARGS_LENT,	 /* None. The engine lends a buffer once there is input: see buffer_id. */
+	IO_ARGS_EVENTS, /* events */
+	IO_ARGS_BUFFER, /* buf and len, which for a connect are the address; offset */
+	IO_ARGS_LENT, /* len, which is 0 for a whole buffer. The engine lends one: see buffer_id. */
 	IO_ARGS_VECTOR,	 /* buf and len are an array of struct iovec; offset */
 	IO_ARGS_MESSAGE, /* buf is a struct msghdr, or an array of len struct mmsghdr */
 	IO_ARGS_FILE,	 /* file */

@@ -20,6 +20,9 @@
 /* The most receives in a row from a socket that has more than a buffer of input. */
 #define BULK_BUDGET 16
 
+/* After a message that has ended in a pipe, only this much of the next is taken before it can follow. */
+#define HEAD_SIZE 2048
+
 /* Whose memory a receive fills. */
 enum recv_target {
 	RECV_INTO_LENT,	  /* One of the loop's shared buffers, which the engine picks. */
@@ -134,6 +137,9 @@ static void start_receive(struct fin_stream *stream)
 	stream->recv_target = choose_target(stream);
 	if (stream->recv_target == RECV_INTO_LENT) {
 		recv->kind = stream->type == STREAM_SOCKET ? IO_RECV_LENT : IO_READ_LENT;
+		recv->len = stream->has_piped_all ?
+				    min_size(HEAD_SIZE, stream_loop(stream)->buffers.size) :
+				    0;
 	} else if (stream->recv_target == RECV_WITH_FDS || stream->recv_target == RECV_INTO_PIPE) {
 		recv->kind = IO_POLL;
 		recv->events = POLLIN;
@@ -325,6 +331,7 @@ static bool deliver_pipe(struct fin_stream *stream)
 		return false;
 	pipe->len = len = fill_pipe(stream, pipe, max);
 	stream->is_bulk = len >= loop->buffers.size;
+	stream->has_piped_all = len == stream->expected;
 	pipes->offered = pipe;
 	if (len) {
 		stream->expected = 0;
@@ -414,6 +421,7 @@ static void hold_received(struct fin_stream *stream, uint32_t len)
 {
 	struct held *held = &stream->held;
 
+	stream->has_piped_all = false;
 	stream->is_bulk = stream->recv.kind == IO_RECV_LENT && stream->recv.has_filled;
 	if (!stream->failed && stream->recv.error_behind)
 		stream->input_end = stream->recv.error_behind;

@@ -10,7 +10,7 @@
 
 #include "net/pipe.h"
 
-/* These are a quarter of what a user may have by default, before all of its new pipes are made small. */
+/* These are half of what a user may have by default, before all of its new pipes are made small. */
 #define MAX_PIPES 64
 
 /* The process has this many descriptors for each of its pipes. */

@@ -5,7 +5,7 @@
 
 #include "loop/loop.h"
 
-#define PIPE_CAPACITY (256 << 10)
+#define PIPE_CAPACITY (512 << 10)
 
 struct fin_pipe {
 	struct fin_pipe *next; /* While it is spare. */

@@ -81,7 +81,8 @@ struct fin_stream {
 	bool is_pumped : 1;    /* A pump owns the input, even while it has no read in progress. */
 	bool was_blocking : 1; /* The descriptor had no O_NONBLOCK when it was adopted. */
 	bool is_bulk : 1; /* The socket gave a whole buffer or more last time, so it probably has more. */
-	bool is_emptied : 1; /* The input that is being delivered was all that the socket had. */
+	bool has_piped_all : 1; /* The last input went into a pipe, and was all that was due. */
+	bool is_emptied : 1;	/* The input that is being delivered was all that the socket had. */
 	bool counts_on_room : 1; /* fin_stream_room() has found some since the output was last empty. */
 
 	struct io recv;

@@ -141,7 +141,9 @@ static int get_ready(struct channel *channel, struct fin_filter *filter)
 	int result;
 
 	channel->filter = filter;
-	ERR_clear_error();
+	/* Clearing an empty queue takes many times as long as a look. */
+	if (ERR_peek_error())
+		ERR_clear_error();
 	if (channel->established || channel->error)
 		return channel->error;
 	result = SSL_do_handshake(channel->ssl);
