@@ -76,7 +76,6 @@ TEST_F(routed, a_deploy_that_deletes_the_old_root_at_once_fails_no_request)
 	MUST(rmdir("one"));
 	EXPECT_STREQ("two", body_of(fetch_plainly("GET /page")));
 	deploy("three");
-	pass_time(FIN_MS(550));
 	EXPECT_STREQ("three", body_of(fetch_plainly("GET /page")));
 }
 

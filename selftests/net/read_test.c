@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A stream's input: pausing, buffers, and the end. */
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -58,6 +59,70 @@ TEST_F(read, input_is_known_to_wait_until_it_is_delivered)
 		usleep(100);
 	RUN_UNTIL(sink.len == 5);
 	EXPECT_FALSE(fin_stream_has_input(stream));
+}
+
+/* After small messages the ring has a receive that goes on by itself. */
+static void start_with_small_messages(size_t *offset)
+{
+	sink.pattern = true;
+	start();
+	for (int i = 0; i < 3; i++) {
+		CHECK(flood(peer, offset, *offset + 10));
+		RUN_UNTIL(sink.len == *offset);
+	}
+	run_iterations(2);
+}
+
+TEST_F(read, a_reset_right_behind_a_small_message_is_not_taken_for_an_end)
+{
+	size_t offset = 0;
+
+	start_with_small_messages(&offset);
+	ASSERT_TRUE(flood(peer, &offset, offset + 10));
+	peer_reset(peer);
+	ASSERT_TRUE(await_state(fin_stream_fd(stream), TCP_CLOSE));
+	RUN_UNTIL(sink.ends);
+	EXPECT_TRUE(sink.len == offset && sink.end == -ECONNRESET);
+}
+
+static void collect_and_pause(void *ctx, const void *data, ssize_t len)
+{
+	collect(ctx, data, len);
+	fin_stream_pause(stream);
+}
+
+TEST_F(read, a_flood_after_small_messages_stays_in_the_socket_of_a_paused_stream)
+{
+	size_t offset = 0, before;
+	int unread = 0, unsent = 0;
+
+	start_with_small_messages(&offset);
+	before = offset;
+	fin_stream_read(stream, collect_and_pause, &sink);
+	own(peer);
+	while (flood(peer, &offset, 60 << 10))
+		continue;
+	RUN_UNTIL(sink.len > before);
+	run_iterations(5);
+	POLL_UNTIL(!ioctl(peer, TIOCOUTQ, &unsent) && !unsent);
+	MUST(ioctl(fin_stream_fd(stream), FIONREAD, &unread));
+	EXPECT_LE(offset - before - unread, 17 << 10);
+	fin_stream_read(stream, collect, &sink);
+	RUN_UNTIL(sink.len == offset);
+}
+
+TEST_F(read, a_pause_in_the_callback_takes_nothing_more_from_the_socket)
+{
+	size_t offset = 0;
+
+	start_with_small_messages(&offset);
+	fin_stream_read(stream, collect_and_pause, &sink);
+	ASSERT_TRUE(flood(own(peer), &offset, offset + 10));
+	RUN_UNTIL(sink.len == offset);
+	ASSERT_TRUE(flood(peer, &offset, offset + 10));
+	ASSERT_TRUE(await_readable(fin_stream_fd(stream)));
+	run_iterations(3);
+	EXPECT_TRUE(is_readable(fin_stream_fd(stream)));
 }
 
 TEST_F(read, a_reset_is_an_error)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Sending a large file to a socket, which a worker does without a copy. */
+/* Sending a large file to a socket, which the loop or a worker does without a copy. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -15,10 +15,13 @@ FIXTURE(send_file){};
 FIXTURE_VARIANT(send_file)
 {
 	bool is_tcp;
+	uint32_t flags;
 };
 
-FIXTURE_VARIANT_ADD(send_file, tcp){ true };
-FIXTURE_VARIANT_ADD(send_file, local){ false };
+FIXTURE_VARIANT_ADD(send_file, tcp){ true, 0 };
+FIXTURE_VARIANT_ADD(send_file, local){ false, 0 };
+FIXTURE_VARIANT_ADD(send_file, tcp_on_workers){ true, FIN_LOOP_FILES_ON_WORKERS };
+FIXTURE_VARIANT_ADD(send_file, local_on_workers){ false, FIN_LOOP_FILES_ON_WORKERS };
 
 static char pattern[SIZE];
 static struct fin_stream *stream;
@@ -31,10 +34,11 @@ FIXTURE_SETUP(send_file)
 	int fds[2];
 
 	rig_setup();
-	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1));
+	rig_reopen(FIN_OPTS(fin_loop_opts, .file_workers = 1, .flags = variant->flags));
 	pattern_fill(pattern, SIZE, 0);
 	file_write("file", pattern, SIZE);
-	file = own(open("file", O_RDONLY));
+	/* A read that would set the access time is left to a worker. */
+	file = own(open("file", O_RDONLY | O_NOATIME));
 	if (variant->is_tcp)
 		peer_pair(fds, "127.0.0.1:0");
 	else

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Closed connections: reaped at once, and never handed out. */
+#include <sys/syscall.h>
+
 #include "backend.h"
 #include "framing.h"
 
@@ -99,6 +101,85 @@ TEST_F(pool, what_arrived_while_the_loop_was_blocked_is_never_handed_out)
 		EXPECT_TRUE(peer_receives(own(backend_accept()), "POST"));
 		fin_pool_discard(stream);
 	}
+}
+
+TEST_F(pool, acquires_that_wait_together_each_pass_over_a_closed_connection)
+{
+	struct outcome got[3] = { 0 };
+	int fds[6], peers[6];
+
+	make_idle(6, fds, peers);
+	run_iterations(2);
+	for (int i = 0; i < 3; i++)
+		start_acquire(route, &got[i]);
+	for (int i = 0; i < 6; i += 2) {
+		break_while_blocked(i / 2, fds[i], peers[i]);
+		own(peers[i + 1]);
+	}
+	RUN_UNTIL(got[2].calls);
+	EXPECT_EQ(3, stats().reused);
+	for (int i = 0; i < 3; i++)
+		EXPECT_FALSE(is_readable(fin_stream_fd(got[i].stream)));
+}
+
+static int idle_fds[3], idle_peers[3];
+
+/* Close the other idle connections, and take long over it. */
+static void close_others_slowly(void *ctx, struct fin_stream *stream, int error)
+{
+	for (int i = 0; i < 3; i++) {
+		if (idle_fds[i] == fin_stream_fd(stream))
+			own(idle_peers[i]);
+		else
+			break_while_blocked(0, idle_fds[i], idle_peers[i]);
+	}
+	frozen_ns += FIN_MS(2);
+}
+
+TEST_F(pool, a_close_during_the_long_callback_of_another_acquire_is_seen)
+{
+	struct outcome got = { 0 };
+
+	make_idle(3, idle_fds, idle_peers);
+	MUST(fin_pool_acquire(route, NULL, close_others_slowly, NULL));
+	start_acquire(route, &got);
+	RUN_UNTIL(got.calls);
+	EXPECT_EQ(1, stats().reused);
+	EXPECT_FALSE(is_readable(fin_stream_fd(got.stream)));
+}
+
+static void release_on_input(void *stream, const void *data, ssize_t len)
+{
+	fin_pool_release(stream);
+}
+
+/* A poll that fails counts as an error of the connection. */
+TEST_F(pool, on_a_quiet_ring_an_exchange_needs_no_system_call_for_its_checks)
+{
+	int fd, peer;
+
+	unsetenv("FINLOOP_ENGINE");
+	rig_reopen(NULL);
+	if (fin_loop_ring_error(loop))
+		SKIP(return, "needs io_uring");
+	pool = NULL;
+	reopen_pool(FIN_OPTS(fin_pool_opts, .watcher = FIN_WATCHER_POLL));
+	make_idle(1, &fd, &peer);
+	own(peer);
+	refuse_syscall(SYS_ppoll, EPERM);
+#ifdef SYS_poll
+	refuse_syscall(SYS_poll, EPERM);
+#endif
+	for (int i = 0; i < 3; i++) {
+		struct fin_stream *stream;
+
+		run_iterations(2);
+		stream = acquire(route);
+		fin_stream_read(stream, release_on_input, stream);
+		ASSERT_EQ(2, write(peer, "ok", 2));
+		RUN_UNTIL(!stats().leased);
+	}
+	EXPECT_TRUE(stats().reused == 3 && stats().available == 1);
 }
 
 TEST_F(pool, after_a_stall_before_the_first_write_it_is_checked_again)

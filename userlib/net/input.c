@@ -423,8 +423,10 @@ static void hold_received(struct fin_stream *stream, uint32_t len)
 
 	stream->has_piped_all = false;
 	stream->is_bulk = stream->recv.kind == IO_RECV_LENT && stream->recv.has_filled;
-	if (!stream->failed && stream->recv.error_behind)
+	if (!stream->failed && stream->recv.error_behind) {
 		stream->input_end = stream->recv.error_behind;
+		input_schedule(stream);
+	}
 	if (held_len(stream)) {
 		hold_more(stream, len);
 		return;

@@ -86,18 +86,12 @@ static size_t entry_bytes(const char *path)
 	return ENTRY_BYTES + 2 * strlen(path);
 }
 
-static void drop_file(struct cache_entry *entry)
-{
-	open_file_put(entry->file);
-	entry->file = NULL;
-}
-
 /* The caller has seen to its watch. */
 static void entry_free(struct cache_entry *entry)
 {
 	hash_table_remove(&entry->files->cache.entries, &entry->node);
 	cache_uncharge((struct cache_charge){ .bytes = entry_bytes(entry->path) });
-	drop_file(entry);
+	open_file_uncache(entry->file);
 	free(entry);
 }
 
@@ -121,7 +115,8 @@ static struct cache_entry *entry_new(struct files *files, const char *path, uint
 	return entry;
 }
 
-static struct cache_entry *entry_find(const struct file_cache *cache, const char *path, uint64_t hash)
+static struct cache_entry *entry_find(const struct file_cache *cache, const char *path,
+				      uint64_t hash)
 {
 	struct hash_node *node;
 
@@ -199,7 +194,7 @@ static void sweep_entry(struct hash_node *node, void *watches)
 
 	entry->uses = entry->misses = 0;
 	if (entry->file && fin_loop_now(entry->files->loop) >= entry->file->expires_ns)
-		drop_file(entry);
+		open_file_uncache(entry->file);
 	if (stays)
 		return;
 	if (entry->watch)
@@ -262,7 +257,7 @@ struct open_file **cache_place_of(struct files *files, const char *path, uint64_
 		return NULL;
 	if (entry->generation == files->root.generation && path_watch_is_intact(entry->watch))
 		return &entry->file;
-	drop_file(entry);
+	open_file_uncache(entry->file);
 	if (++entry->misses == MISSES_TO_WATCH)
 		begin_watch(entry);
 	return NULL;
@@ -286,7 +281,7 @@ int cache_open(struct files *files)
 
 static void stop_entry(struct hash_node *node, void *unused)
 {
-	drop_file(container_of(node, struct cache_entry, node));
+	open_file_uncache(container_of(node, struct cache_entry, node)->file);
 }
 
 void cache_stop(struct file_cache *cache)

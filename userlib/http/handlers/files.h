@@ -105,8 +105,9 @@ struct open_file {
 	unsigned int refs;
 	bool is_done;
 	int error;
-	uint64_t hash;	     /* That of its path. */
-	uint64_t expires_ns; /* It is 0 unless it is cached. */
+	uint64_t hash;		  /* That of its path. */
+	struct open_file **place; /* Where the cache has a reference to it, or NULL. */
+	uint64_t expires_ns;
 	struct cache_charge charge;
 	uint64_t generation;	  /* That of the root beneath which it was opened. */
 	struct timespec began_at; /* By the clock that gives files their times. */
@@ -160,6 +161,7 @@ void respond_with_file(struct fin_exchange *exchange, struct open_file *file,
 int open_file(struct files *files, const char *path, struct file_waiter *waiter,
 	      struct open_file **result);
 void open_file_put(struct open_file *file);
+void open_file_uncache(struct open_file *file);
 bool open_file_was_written(const struct open_file *file);
 void open_files_close_to_joiners(void *files);
 

@@ -44,6 +44,16 @@ void open_file_put(struct open_file *file)
 	fin_block_put(loop, file);
 }
 
+/* Drop the cache's reference. @file may be NULL. */
+void open_file_uncache(struct open_file *file)
+{
+	if (!file)
+		return;
+	*file->place = NULL;
+	file->place = NULL;
+	open_file_put(file);
+}
+
 /* A descriptor would keep its mount from being unmounted, as that of the root does already. */
 static bool can_keep(struct open_file *file)
 {
@@ -64,8 +74,8 @@ static void finish(struct open_file *file, int error)
 	file->error = error;
 	if (!error)
 		describe_file(file);
-	if (file->expires_ns && !can_keep(file))
-		file->expires_ns = 0;
+	if (file->place && !can_keep(file))
+		open_file_uncache(file);
 	for (struct file_waiter *waiter = file->waiters, *next; waiter; waiter = next) {
 		next = waiter->next;
 		waiter->wake(waiter);
@@ -193,6 +203,7 @@ static int join(struct files *files, const char *path, uint64_t hash, struct ope
 	err = start(files, path, hash);
 	if (!err && place && !*place) {
 		*place = *slot;
+		(*place)->place = place;
 		(*place)->refs++;
 		(*place)->expires_ns = fin_loop_now(files->loop) + KEPT_NS;
 	}
@@ -217,8 +228,7 @@ int open_file(struct files *files, const char *path, struct file_waiter *waiter,
 			waiter->wake(waiter);
 			return 0;
 		}
-		open_file_put(file);
-		*place = NULL;
+		open_file_uncache(file);
 	}
 	err = join(files, path, hash, place);
 	if (err)

@@ -45,8 +45,7 @@ static void copy_was_made(void *ctx, ssize_t result)
 /* Call this for each response from a large file. */
 void snapshot_note_use(struct open_file *file)
 {
-	if (++file->uses != USES_TO_COPY || !file->expires_ns ||
-	    file->status.stx_size > MAX_SNAPSHOT ||
+	if (++file->uses != USES_TO_COPY || !file->place || file->status.stx_size > MAX_SNAPSHOT ||
 	    !cache_charge(&file->charge, file->status.stx_size, true))
 		return;
 	file->refs++;

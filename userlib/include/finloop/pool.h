@@ -19,8 +19,8 @@ struct fin_connect_opts;
  * enum fin_watcher - How a pool learns that a peer has closed.
  * @FIN_WATCHER_AUTO: as FINLOOP_WATCHER says; by default finwatch if it can be opened, else poll
  * @FIN_WATCHER_FINWATCH: the kernel module, which reaps even while the process is stalled
- * @FIN_WATCHER_POLL: a receive waits on each idle connection, and there is a peek before handing it
- *	out
+ * @FIN_WATCHER_POLL: a receive waits on each idle connection, and it is checked before it is
+ *	handed out
  */
 enum fin_watcher {
 	FIN_WATCHER_AUTO,
