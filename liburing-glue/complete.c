@@ -55,7 +55,7 @@ static void complete(struct ring *ring, struct io *io, int result, uint32_t flag
 		result = -EIO;
 	if (result >= 0 && io_has(io, IO_RETURNS_FD) && !(io->file->flags & O_NONBLOCK))
 		fcntl(result, F_SETFL, io->file->flags);
-	if (io_takes(io, IO_ARGS_LENT) && !ring_take_received(ring, io, &result, flags))
+	if (io_takes(io, IO_ARGS_LENT) && !ring_take_received(ring, io, result, flags))
 		return;
 
 	if ((io->engine_flags & RING_IO_POLLING) && result >= 0) {

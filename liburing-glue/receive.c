@@ -7,10 +7,29 @@
  * all that the receive brings fits in one buffer, into which the results of one poll are joined.
  */
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "ring.h"
 #include "util/socket.h"
+
+/*
+ * Linux has had the limits since 6.17. But until a fix in 7.0, which stable kernels got too, such a receive
+ * never reported a reset that came right behind data. Only the version tells of that.
+ */
+bool kernel_has_sound_multishot(void)
+{
+	unsigned long parts[3];
+	struct utsname names;
+	char *at = names.release;
+
+	if (uname(&names))
+		return false;
+	for (int i = 0; i < 3; i++)
+		parts[i] = strtoul(at + (*at == '.'), &at, 10);
+	return parts[0] >= 7 || (parts[0] == 6 && parts[1] == 18 && parts[2] >= 44);
+}
 
 static uint32_t multishot_limit(const struct ring *ring)
 {
@@ -20,7 +39,7 @@ static uint32_t multishot_limit(const struct ring *ring)
 /* The io still has the result of the last receive. */
 static bool suits_multishot(const struct ring *ring, const struct io *io)
 {
-	return io->kind == IO_RECV_LENT && io->has_emptied && !io->len && !ring->lacks_multishot &&
+	return io->kind == IO_RECV_LENT && io->has_emptied && !io->len && ring->has_multishot &&
 	       (uint32_t)io->result <= multishot_limit(ring) / 2;
 }
 
@@ -75,7 +94,7 @@ static void join(struct ring *ring, struct io *io, int result, uint16_t buffer_i
 
 	if (result == -ENOBUFS)
 		ring_note_shortage(ring);
-	else if (ends_connection(-result) || result == -EPIPE)
+	else if (result < 0 && result != -ECANCELED && result != -EAGAIN && result != -EINTR)
 		io->error_behind = (int16_t)result;
 	if (result <= 0)
 		return;
@@ -85,24 +104,20 @@ static void join(struct ring *ring, struct io *io, int result, uint16_t buffer_i
 	io->result += result;
 }
 
-/* Returns false if the completion needs nothing more. Otherwise *result is as that of any other io. */
-bool ring_take_received(struct ring *ring, struct io *io, int *result, uint32_t flags)
+/* Returns false if the completion needs nothing more. */
+bool ring_take_received(struct ring *ring, struct io *io, int result, uint32_t flags)
 {
 	uint16_t buffer_id = flags >> IORING_CQE_BUFFER_SHIFT;
 	bool joins = io_is_done(io);
 
-	if (*result == -EINVAL && (io->engine_flags & RING_IO_MULTISHOT) && !joins) {
-		ring->lacks_multishot = true;
-		*result = -EAGAIN;
-	}
-	note_rest(ring, io, *result, flags);
+	note_rest(ring, io, result, flags);
 	if (joins)
-		join(ring, io, *result, buffer_id);
+		join(ring, io, result, buffer_id);
 	else
 		io->buffer_id = buffer_id;
 	if (flags & IORING_CQE_F_BUFFER) {
 		ring->provided.count--;
-		if (joins || *result <= 0)
+		if (joins || result <= 0)
 			buffer_pool_put(ring->engine.buffers, buffer_id);
 	}
 	return !joins;

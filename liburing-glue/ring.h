@@ -67,7 +67,7 @@ struct ring {
 	uint32_t kernel_workers;
 	int event_fd; /* The kernel writes it when it has work for us, or -1: see ring_expose(). */
 	bool enabled;
-	bool lacks_multishot; /* Before Linux 6.17 such a receive cannot be limited. */
+	bool has_multishot;
 };
 
 static inline struct ring *to_ring(struct engine *engine)
@@ -121,8 +121,9 @@ int ring_opcode(enum io_kind kind);
 void ring_prep(struct io_uring_sqe *sqe, const struct io *io);
 
 /* receive.c */
+bool kernel_has_sound_multishot(void);
 void ring_prep_receive(struct ring *ring, struct io_uring_sqe *sqe, struct io *io);
-bool ring_take_received(struct ring *ring, struct io *io, int *result, uint32_t flags);
+bool ring_take_received(struct ring *ring, struct io *io, int result, uint32_t flags);
 
 /* submit.c */
 void ring_submit(struct engine *engine, struct io *io);

@@ -242,6 +242,7 @@ int ring_create(struct engine **engine, struct buffer_pool *buffers,
 		return err;
 	}
 	ring->kernel_workers = config->kernel_workers;
+	ring->has_multishot = kernel_has_sound_multishot();
 	list_init(&ring->queued);
 	list_init(&ring->starved);
 	list_init(&ring->cancels);

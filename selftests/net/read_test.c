@@ -85,6 +85,31 @@ TEST_F(read, a_reset_right_behind_a_small_message_is_not_taken_for_an_end)
 	EXPECT_TRUE(sink.len == offset && sink.end == -ECONNRESET);
 }
 
+static void take_long(void *ctx, const void *data, ssize_t len)
+{
+	collect(ctx, data, len);
+	frozen_ns += len > 0 ? FIN_MS(150) : 0;
+}
+
+TEST_F(read, time_in_callbacks_does_not_count_towards_an_idle_timeout)
+{
+	int fds[2];
+
+	freeze_clock();
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+	MUST(fin_stream_adopt(loop, &stream, fds[0]));
+	peer = fds[1];
+	fin_stream_read(stream, take_long, &sink);
+	MUST(fin_stream_set_timeouts(stream, FIN_MS(100), 0));
+	ASSERT_EQ(1, write(own(peer), "a", 1));
+	RUN_UNTIL(sink.len);
+	advance_clock(FIN_MS(90));
+	EXPECT_EQ(0, sink.ends);
+	advance_clock(FIN_MS(20));
+	EXPECT_EQ(-ETIME, sink.end);
+	thaw_clock();
+}
+
 static void collect_and_pause(void *ctx, const void *data, ssize_t len)
 {
 	collect(ctx, data, len);

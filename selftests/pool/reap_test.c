@@ -124,8 +124,8 @@ TEST_F(pool, acquires_that_wait_together_each_pass_over_a_closed_connection)
 
 static int idle_fds[3], idle_peers[3];
 
-/* Close the other idle connections, and take long over it. */
-static void close_others_slowly(void *ctx, struct fin_stream *stream, int error)
+/* Close the other idle connections. */
+static void close_others(void *ctx, struct fin_stream *stream, int error)
 {
 	for (int i = 0; i < 3; i++) {
 		if (idle_fds[i] == fin_stream_fd(stream))
@@ -133,15 +133,14 @@ static void close_others_slowly(void *ctx, struct fin_stream *stream, int error)
 		else
 			break_while_blocked(0, idle_fds[i], idle_peers[i]);
 	}
-	frozen_ns += FIN_MS(2);
 }
 
-TEST_F(pool, a_close_during_the_long_callback_of_another_acquire_is_seen)
+TEST_F(pool, a_close_during_the_callback_of_another_acquire_is_seen)
 {
 	struct outcome got = { 0 };
 
 	make_idle(3, idle_fds, idle_peers);
-	MUST(fin_pool_acquire(route, NULL, close_others_slowly, NULL));
+	MUST(fin_pool_acquire(route, NULL, close_others, NULL));
 	start_acquire(route, &got);
 	RUN_UNTIL(got.calls);
 	EXPECT_EQ(1, stats().reused);

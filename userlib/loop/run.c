@@ -17,12 +17,10 @@ static void run_task(struct list *queue)
 }
 
 /* Run what the queue holds now. Tasks over the budget stay ahead of those queued meanwhile. */
-static void run_queue(struct fin_loop *loop, struct list *queue)
+static void run_batch(struct fin_loop *loop, struct list *queue)
 {
 	struct list batch;
 
-	if (list_empty(queue))
-		return;
 	list_init(&batch);
 	list_prepend_all(&batch, queue);
 	for (int n = 0; n < LOOP_BUDGET && !list_empty(&batch) && !loop_is_forked(loop); n++) {
@@ -31,6 +29,13 @@ static void run_queue(struct fin_loop *loop, struct list *queue)
 	}
 	loop->counters.budgets_hit += !list_empty(&batch);
 	list_prepend_all(queue, &batch);
+}
+
+/* Most queues are empty in most iterations. */
+static inline void run_queue(struct fin_loop *loop, struct list *queue)
+{
+	if (!list_empty(queue))
+		run_batch(loop, queue);
 }
 
 /* Returns whether any fired. */

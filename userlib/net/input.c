@@ -178,10 +178,13 @@ void input_update(struct fin_stream *stream)
 	if (stream->handle.closing)
 		return;
 	handle_set_active(&stream->handle, stream->reading == READING_FLOWING);
-	if (!wants_receive(stream))
-		io_cancel(&stream_loop(stream)->io, &stream->recv);
-	else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end)
+	if (!wants_receive(stream)) {
+		/* A delivery ends with another update, and until then the stream may be wanted again. */
+		if (!stream->is_emptied)
+			io_cancel(&stream_loop(stream)->io, &stream->recv);
+	} else if (!io_is_busy(&stream->recv) && !held_len(stream) && !stream->input_end) {
 		start_receive(stream);
+	}
 }
 
 /* Have the loop deliver any input later, for a caller that must not run user callbacks. */
@@ -292,8 +295,6 @@ static bool receive_now(struct fin_stream *stream)
 	if (len > 0) {
 		stream->held = (struct held){ .data = block, .end = len };
 		stream->is_bulk = (uint32_t)len == loop->buffers.size;
-		if (stream->timer)
-			timeout_restart(stream, TIMEOUT_IDLE);
 		return true;
 	}
 	block_put(&loop->blocks, block);
@@ -304,7 +305,7 @@ static bool receive_now(struct fin_stream *stream)
 	return stream->input_end;
 }
 
-/* An end, and any error but one of the connection, is left for an ordinary receive to find. */
+/* An end, or a call that is refused, is left for an ordinary receive to find. */
 static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, size_t max)
 {
 	int len = socket_would_block(stream->fd) ?
@@ -312,7 +313,7 @@ static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, 
 			  io_result_of(splice(stream->fd, NULL, pipe->write_fd, NULL, max,
 					      SPLICE_F_NONBLOCK));
 
-	if (ends_connection(-len)) {
+	if (len < 0 && len != -EAGAIN && len != -EPERM && len != -ENOSYS && len != -EINVAL) {
 		stream->input_end = len;
 		input_schedule(stream);
 	}
@@ -335,8 +336,6 @@ static bool deliver_pipe(struct fin_stream *stream)
 	pipes->offered = pipe;
 	if (len) {
 		stream->expected = 0;
-		if (stream->timer)
-			timeout_restart(stream, TIMEOUT_IDLE);
 		stream->on_pipe(stream->read_ctx, pipe, len);
 	}
 	if (pipes->offered)
@@ -369,7 +368,7 @@ static bool deliver_held(struct fin_stream *stream)
  */
 static void deliver(struct fin_stream *stream)
 {
-	bool is_empty;
+	bool got_input = held_len(stream) || stream->is_bulk, is_empty;
 
 	for (int n = 1; deliver_held(stream) && n < BULK_BUDGET && receive_now(stream); n++)
 		continue;
@@ -380,6 +379,9 @@ static void deliver(struct fin_stream *stream)
 	    !stream->handle.closing)
 		socket_acknowledge_now(stream->fd);
 	stream->is_emptied = false;
+	/* The reader waits from now, however long the callbacks have taken. */
+	if (got_input && stream->timer)
+		timeout_restart(stream, TIMEOUT_IDLE);
 	if (stream->owner && !loop_is_forked(stream_loop(stream)))
 		stream->owner->ops->after_input(stream->owner);
 	input_update(stream);

@@ -170,10 +170,20 @@ static bool is_hung_up(int socket)
  */
 static int socket_error(int socket, int sent, int stopped_by)
 {
-	/* A call that has sent something takes the error and returns its count. */
-	if (stopped_by == EPIPE)
+	switch (stopped_by) {
+	case EPIPE:
+		/* A call that has sent something takes the error and returns its count. */
 		return sent && is_hung_up(socket) ? -ECONNRESET : -EPIPE;
-	return ends_connection(stopped_by) && is_hung_up(socket) ? -stopped_by : 0;
+	case ECONNRESET:
+	case ECONNABORTED:
+	case ECONNREFUSED:
+	case ETIMEDOUT:
+	case EHOSTUNREACH:
+	case ENETUNREACH:
+		return is_hung_up(socket) ? -stopped_by : 0;
+	default:
+		return 0;
+	}
 }
 
 /* Whether a job that has yet to report may have taken the error of a broken connection. */

@@ -435,7 +435,7 @@ static void reuse(struct fin_route *route, struct waiter *waiter)
 	idle = &backend_to_reuse(group)->slots.conns[CONN_IDLE];
 	conn = conn_in_backend(group->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
 										 idle->prev);
-	if (!conn_try_take(conn, waiter))
+	if (!conn_try_take(conn))
 		return;
 	lookup_note_reuse(conn);
 	/* Each reuse earns a part of an eviction. */

@@ -9,9 +9,6 @@
 #include "pool/group.h"
 #include "pool/keepalive.h"
 
-/* A check of a socket stands for this long. A busy loop takes as long to start a send. */
-#define CHECK_LASTS_NS FIN_MS(1)
-
 struct conn_ops {
 	/* Start connecting to conn->backend, without calling the user. Returns 0 or an error. */
 	int (*connect)(struct conn *conn);
@@ -83,7 +80,6 @@ struct conn {
 	bool is_reserved; /* It is for one holder alone, and counts against no limit. */
 	struct lease lease;
 	struct idle_period idle;
-	uint64_t quiet_ns;     /* When a check along with other connections last found no input. */
 	uint64_t announced_ns; /* The idle timeout that the peer has announced, or FIN_NEVER. */
 
 	struct shared_slot slot;
@@ -125,7 +121,7 @@ void conn_watch_event(struct fin_watch *watch, uint64_t time_ns);
 void conn_input_incomplete(struct conn *conn);
 void conn_input_consumed(struct conn *conn);
 void conn_begin_move(struct conn *conn);
-bool conn_try_take(struct conn *conn, const struct waiter *waiter);
+bool conn_try_take(struct conn *conn);
 bool conn_try_take_reserved(struct conn *conn);
 void conn_evict(struct conn *conn, const struct conn_group *group);
 void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);

@@ -5,14 +5,10 @@
  * Each has a timer for the next moment at which its state could change, so nothing sweeps the pool.
  * Since the loop may run that timer late, an acquire checks the time again.
  */
-#include <poll.h>
-
 #include "pool/conn.h"
 
 /* How long an acquire waits while idle input is read. The bytes have arrived, so this is ample. */
 #define READ_WAIT_NS FIN_MS(50)
-
-#define MAX_CHECKED_TOGETHER 32
 
 static void timer_fired(struct alarm *alarm);
 
@@ -206,60 +202,15 @@ void conn_begin_move(struct conn *conn)
 	conn_set_state(conn, CONN_MOVING);
 }
 
-/* With one system call, check an idle connection and those that the next waiters are likely to get. */
-static void check_together(struct conn *conn, uint64_t now_ns)
-{
-	const struct list *idle = &conn->backend->slots.conns[CONN_IDLE], *pos = &conn->in_backend;
-	size_t max = min_size(conn->group->waiters.nr_matched, MAX_CHECKED_TOGETHER), count = 0;
-	bool is_oldest_first = conn->group->pool->opts.flags & FIN_POOL_OLDEST_FIRST;
-	struct pollfd sockets[MAX_CHECKED_TOGETHER];
-	struct conn *conns[MAX_CHECKED_TOGETHER];
-
-	for (; pos != idle && count < max; pos = is_oldest_first ? pos->next : pos->prev) {
-		conns[count] = conn_in_backend(pos);
-		sockets[count] = (struct pollfd){ conns[count]->watch.fd, POLLIN | POLLRDHUP, 0 };
-		count++;
-	}
-	if (poll(sockets, count, 0) < 0)
-		return;
-	while (count--)
-		conns[count]->quiet_ns = sockets[count].revents ? 0 : now_ns;
-}
-
-/*
- * As check_input(), and set lease.checked_ns. A check that another waiter has made will do if it is later
- * than this one's call, and no long callback has followed it.
- */
-static uint32_t check_for(struct conn *conn, const struct waiter *waiter, uint64_t now_ns)
-{
-	uint32_t flags = conn->ops->buffered_input(conn);
-
-	conn->lease.checked_ns = now_ns;
-	if (flags || is_known_quiet(conn, now_ns))
-		return flags;
-	if (!waiter || conn_uses_finwatch(conn))
-		return fin_watch_check(&conn->watch);
-	if (conn->quiet_ns <= max_time(waiter->started_ns, conn->idle.since_ns) ||
-	    now_ns - conn->quiet_ns >= CHECK_LASTS_NS) {
-		conn->quiet_ns = 0;
-		check_together(conn, now_ns);
-	}
-	if (!conn->quiet_ns)
-		return fin_watch_check(&conn->watch);
-	conn->lease.checked_ns = conn->quiet_ns;
-	return 0;
-}
-
-/*
- * Check an idle connection for @waiter, or a reserved one if that is NULL. If it fails the check, it is not
- * in CONN_IDLE.
- */
-bool conn_try_take(struct conn *conn, const struct waiter *waiter)
+/* Check an idle connection for an acquire. If it fails the check, it is not in CONN_IDLE. */
+bool conn_try_take(struct conn *conn)
 {
 	uint64_t now_ns = fin_now();
-	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
-	uint32_t flags = check_for(conn, waiter, now_ns);
+	uint32_t flags;
 
+	conn->lease.checked_ns = now_ns;
+	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
+	flags = is_known_quiet(conn, now_ns) ? conn->ops->buffered_input(conn) : check_input(conn);
 	if (!flags) {
 		if (!check_age(conn, now_ns, false))
 			return false;
@@ -303,7 +254,7 @@ static void end_probe(struct conn *conn)
  */
 bool conn_try_take_reserved(struct conn *conn)
 {
-	if (conn->state == CONN_RESERVED && conn_try_take(conn, NULL))
+	if (conn->state == CONN_RESERVED && conn_try_take(conn))
 		return true;
 	if (conn->state == CONN_RESERVED) {
 		if (start_probe(conn, conn->lease.checked_ns))

@@ -16,6 +16,9 @@
 #define FIRST_BACKLOG_DELAY_NS FIN_US(100)
 #define LAST_BACKLOG_DELAY_NS  FIN_MS(20)
 
+/* Once a lease has begun, a look at its socket stands for this long. A busy loop takes as long to send. */
+#define CHECK_LASTS_NS FIN_MS(1)
+
 #define MAX_IDLE_INPUT (16 << 10)
 
 static void connected(void *ctx, struct fin_stream *stream, int error);

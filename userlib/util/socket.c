@@ -65,13 +65,6 @@ bool socket_would_block(int fd)
 	return !(fcntl(fd, F_GETFL) & O_NONBLOCK);
 }
 
-/* Whether @error is one with which a connection ends. Its socket reports that only once. */
-bool ends_connection(int error)
-{
-	return error == ECONNRESET || error == ECONNABORTED || error == ECONNREFUSED ||
-	       error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
-}
-
 /* Make close() send a reset, and discard what the kernel has yet to deliver. */
 void socket_reset_on_close(int fd)
 {

@@ -21,7 +21,6 @@ int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigne
 int socket_set_user_timeout(int fd, uint64_t timeout_ns);
 void socket_acknowledge_now(int fd);
 bool socket_would_block(int fd);
-bool ends_connection(int error);
 void socket_reset_on_close(int fd);
 
 #endif

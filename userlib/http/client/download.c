@@ -265,7 +265,7 @@ int download_begin(struct call *call, struct fin_stream *stream)
 	if (err)
 		return err;
 	call->fate_before = call->result.fate;
-	call->sent_ns = fin_loop_now(call->client->loop);
+	call->sent_ns = fin_now();
 	call->unread_before = call->result.unread;
 	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
 	call->result.unread = false;

@@ -83,8 +83,9 @@ static struct changes *changes_get(void)
 	pthread_mutex_lock(&lock);
 	changes = shared ?: calloc(1, sizeof(*changes));
 	if (changes && !changes->refs++) {
-		changes->max_watches = min_size(
-			read_limit("/proc/sys/fs/inotify/max_user_watches") / USER_SHARE, MAX_WATCHES);
+		changes->max_watches =
+			min_size(read_limit("/proc/sys/fs/inotify/max_user_watches") / USER_SHARE,
+				 MAX_WATCHES);
 		changes->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	}
 	if (changes && changes->fd < 0) {
@@ -147,7 +148,8 @@ static bool read_events(struct changes *changes)
 		else
 			note_change(changes, &changes->of_inode[event->wd % SLOTS]);
 	}
-	return len < 0 ? errno == EAGAIN : (size_t)len + sizeof(*event) + NAME_MAX + 1 <= sizeof(buf);
+	return len < 0 ? errno == EAGAIN :
+			 (size_t)len + sizeof(*event) + NAME_MAX + 1 <= sizeof(buf);
 }
 
 /* The mount table reports a change once to each open file, so every watcher has its own. */
@@ -227,18 +229,15 @@ static bool hold_inode(struct changes *changes, int wd)
 static void put_inode(struct changes *changes, int wd)
 {
 	struct watched_inode *inode;
-	bool is_last;
 
 	pthread_mutex_lock(&lock);
 	inode = find_inode(changes, wd);
-	is_last = !--inode->refs;
-	if (is_last)
+	if (!--inode->refs) {
 		hash_table_remove(&changes->inodes, &inode->node);
+		inotify_rm_watch(changes->fd, wd);
+		free(inode);
+	}
 	pthread_mutex_unlock(&lock);
-	if (!is_last)
-		return;
-	inotify_rm_watch(changes->fd, wd);
-	free(inode);
 }
 
 /* Whether this kernel makes every change to the file, and reports it for this inode. */

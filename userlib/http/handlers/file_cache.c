@@ -21,6 +21,10 @@
 /* Setting a watch costs about as much as this many requests that are not cached. */
 #define MISSES_TO_WATCH 4
 
+/* No request waits for a watch, so these bound the descriptors and the work that clients can ask for. */
+#define MAX_WATCHING	  8
+#define WATCHES_PER_SWEEP 512
+
 /* An entry saves nothing unless it is used this often while its file is kept. */
 #define USES_TO_STAY 2
 
@@ -147,6 +151,7 @@ static void watch_was_set(void *ctx, ssize_t result)
 
 	close_file(router->loop, entry->root_fd);
 	entry->root_fd = -1;
+	entry->files->cache.nr_watching--;
 	if (result < 0) {
 		path_watch_free(entry->watch);
 		entry->watch = NULL;
@@ -154,6 +159,11 @@ static void watch_was_set(void *ctx, ssize_t result)
 	/* A path that cannot be watched is tried again only after a sweep. */
 	entry->misses = entry->watch ? 0 : MISSES_TO_WATCH;
 	router_put(router);
+}
+
+static bool may_begin_watch(const struct file_cache *cache)
+{
+	return cache->nr_watching < MAX_WATCHING && cache->nr_begun < WATCHES_PER_SWEEP;
 }
 
 static void begin_watch(struct cache_entry *entry)
@@ -165,6 +175,8 @@ static void begin_watch(struct cache_entry *entry)
 	if (entry->root_fd < 0)
 		return;
 	entry->generation = files->root.generation;
+	files->cache.nr_watching++;
+	files->cache.nr_begun++;
 	files->router->refs++;
 	op = fin_work(files->loop, set_watch, watch_was_set, entry);
 	if (op < 0)
@@ -216,6 +228,7 @@ static void sweep(void *ctx)
 	    fin_work(files->loop, free_watches, watches_were_freed, watches) < 0)
 		watches_were_freed(watches, 0);
 	memset(cache->misses, 0, sizeof(cache->misses));
+	cache->nr_begun = 0;
 	if (!cache->entries.count)
 		fin_timer_stop(cache->sweep);
 }
@@ -232,7 +245,8 @@ static bool count_miss(struct file_cache *cache, uint64_t hash)
 		fin_timer_start(cache->sweep, KEPT_NS, KEPT_NS);
 	if (miss->tag != tag)
 		*miss = (struct recent_miss){ .tag = tag };
-	return !(++miss->count % MISSES_TO_WATCH);
+	miss->count += miss->count < MISSES_TO_WATCH;
+	return miss->count == MISSES_TO_WATCH && may_begin_watch(cache);
 }
 
 /*
@@ -258,7 +272,7 @@ struct open_file **cache_place_of(struct files *files, const char *path, uint64_
 	if (entry->generation == files->root.generation && path_watch_is_intact(entry->watch))
 		return &entry->file;
 	open_file_uncache(entry->file);
-	if (++entry->misses == MISSES_TO_WATCH)
+	if (may_begin_watch(&files->cache) && ++entry->misses == MISSES_TO_WATCH)
 		begin_watch(entry);
 	return NULL;
 }
@@ -281,14 +295,23 @@ int cache_open(struct files *files)
 
 static void stop_entry(struct hash_node *node, void *unused)
 {
-	open_file_uncache(container_of(node, struct cache_entry, node)->file);
+	struct cache_entry *entry = container_of(node, struct cache_entry, node);
+
+	open_file_uncache(entry->file);
+	entry->uses = 0;
 }
 
-void cache_stop(struct file_cache *cache)
+/* A last sweep takes all the entries but those that a worker has. */
+void cache_stop(struct files *files)
 {
+	struct file_cache *cache = &files->cache;
+
+	if (!cache->sweep)
+		return;
+	hash_table_for_each(&cache->entries, stop_entry, NULL);
+	sweep(files);
 	fin_close(cache->sweep);
 	cache->sweep = NULL;
-	hash_table_for_each(&cache->entries, stop_entry, NULL);
 }
 
 static void free_entry(struct hash_node *node, void *unused)

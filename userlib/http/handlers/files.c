@@ -277,7 +277,7 @@ static void stop_files(void *ctx)
 
 	fin_close(files->before_poll);
 	files->before_poll = NULL;
-	cache_stop(&files->cache);
+	cache_stop(files);
 	root_close(files);
 }
 

@@ -51,7 +51,9 @@ struct root {
 
 struct file_cache {
 	struct hash_table entries;
-	struct fin_timer *sweep; /* It is NULL if there is no cache, or the router has closed. */
+	struct fin_timer *sweep;  /* It is NULL if there is no cache, or the router has closed. */
+	unsigned int nr_watching; /* The watches that workers are setting. */
+	unsigned int nr_begun;	  /* Those that have been begun since the last sweep. */
 	/* Requests since the last sweep for paths that have no entry, by their hashes. */
 	struct recent_miss {
 		uint8_t tag;
@@ -170,7 +172,7 @@ int cache_open(struct files *files);
 struct open_file **cache_place_of(struct files *files, const char *path, uint64_t hash);
 bool cache_charge(struct cache_charge *charge, size_t bytes, bool has_descriptor);
 void cache_uncharge(struct cache_charge charge);
-void cache_stop(struct file_cache *cache);
+void cache_stop(struct files *files);
 void cache_free(struct file_cache *cache);
 
 /* snapshot.c */

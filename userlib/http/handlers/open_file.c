@@ -170,12 +170,12 @@ static int start(struct files *files, const char *path, uint64_t hash)
 	return 0;
 }
 
-/* For a large file that is cached. Such a file is local, so this does not wait. */
+/* For a large file that is cached. The answer comes from memory. */
 bool open_file_was_written(const struct open_file *file)
 {
 	struct statx now;
 
-	return statx(file->fd, "", AT_EMPTY_PATH, STATX_CTIME, &now) ||
+	return statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME, &now) ||
 	       timestamp_ns(now.stx_ctime) != timestamp_ns(file->status.stx_ctime);
 }
 
