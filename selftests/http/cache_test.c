@@ -67,7 +67,8 @@ static int count_open_files(const char *part)
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		char name[512] = "";
 
-		count += readlink(found.gl_pathv[i], name, sizeof(name) - 1) > 0 && strstr(name, part);
+		count += readlink(found.gl_pathv[i], name, sizeof(name) - 1) > 0 &&
+			 strstr(name, part);
 	}
 	globfree(&found);
 	return count;

@@ -182,7 +182,8 @@ TEST_F(splice, a_pipe_can_be_written_to_a_stream_that_is_no_socket)
 	MUST(fin_stream_adopt(loop, &first->to, MUST(open("file", O_WRONLY | O_CREAT, 0600))));
 	POLL_UNTIL((feed(first), !first->left && !fin_stream_queued(first->to)));
 	EXPECT_NE(0, first->piped);
-	EXPECT_TRUE(file_read("file", back, sizeof(back)) == SIZE && pattern_matches(back, SIZE, 0));
+	EXPECT_TRUE(file_read("file", back, sizeof(back)) == SIZE &&
+		    pattern_matches(back, SIZE, 0));
 }
 
 TEST_F(splice, a_reader_that_leaves_fails_the_write_and_its_bytes_reach_nobody_else)

@@ -75,6 +75,11 @@ bool cache_charge(struct cache_charge *charge, size_t bytes, bool has_descriptor
 	return true;
 }
 
+bool cache_is_half_empty(void)
+{
+	return bytes_used < max_bytes / 2;
+}
+
 void cache_uncharge(struct cache_charge charge)
 {
 	if (charge.bytes)

@@ -117,7 +117,7 @@ struct open_file {
 	char *contents;	 /* Those of a small file, or NULL. */
 	int fd;		 /* That of a large one, or -1. */
 	int snapshot_fd; /* That of a sealed copy of it, or -1. */
-	unsigned int uses;
+	uint64_t bytes_sent;
 
 	/* What its responses' heads say of it. */
 	const struct media *media;
@@ -171,12 +171,13 @@ void open_files_close_to_joiners(void *files);
 int cache_open(struct files *files);
 struct open_file **cache_place_of(struct files *files, const char *path, uint64_t hash);
 bool cache_charge(struct cache_charge *charge, size_t bytes, bool has_descriptor);
+bool cache_is_half_empty(void);
 void cache_uncharge(struct cache_charge charge);
 void cache_stop(struct files *files);
 void cache_free(struct file_cache *cache);
 
 /* snapshot.c */
-void snapshot_note_use(struct open_file *file);
+void snapshot_note_sent(struct open_file *file, uint64_t len);
 
 /* root.c */
 int root_open(struct root *root, const char *name);
