@@ -61,7 +61,7 @@ static void find_limit(void)
 bool cache_charge(struct cache_charge *charge, size_t bytes, bool has_descriptor)
 {
 	const struct cache_charge more = { bytes, has_descriptor };
-	bool fits = (bytes_used += bytes) <= max_bytes;
+	bool fits = atomic_fetch_add(&bytes_used, bytes) + bytes <= max_bytes;
 
 	if (has_descriptor)
 		fits &= ++descriptors_used <=
