@@ -2,9 +2,8 @@
 /*
  * A stream's input. A receive starts only while someone wants input and none is held, so a
  * stream never has more than one buffer of it. It goes to the read callback, or to the one
- * fin_stream_read_into() that is in progress. Bulk input that is expected can go in pipes instead.
+ * fin_stream_read_into() that is in progress. Bulk input that is expected can go in pipes instead: see splice.c.
  */
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 
@@ -29,7 +28,7 @@ enum recv_target {
 	RECV_INTO_BLOCK,  /* Memory from block_get(), which the stream owns. */
 	RECV_INTO_READER, /* The buffer that was given to fin_stream_read_into(). */
 	RECV_WITH_FDS,	  /* The io is a poll, and fds_receive() then fills a block. */
-	RECV_INTO_PIPE,	  /* The io is a poll, and deliver_pipe() then fills a pipe. */
+	RECV_INTO_PIPE,	  /* The io is a poll, and splice_deliver() then fills a pipe. */
 };
 
 static size_t held_len(const struct fin_stream *stream)
@@ -109,22 +108,13 @@ static bool input_is_direct(const struct fin_stream *stream)
 	return io_is_busy(&stream->recv) && stream->recv_target == RECV_INTO_READER;
 }
 
-/* Fewer bytes than fill a buffer are cheaper to copy. */
-static bool suits_pipe(const struct fin_stream *stream)
-{
-	const struct fin_loop *loop = stream_loop(stream);
-
-	return stream->is_bulk && stream->on_pipe && stream->expected > loop->buffers.size &&
-	       !stream->filter && pipe_is_available(loop, &stream_totals(stream)->pipes);
-}
-
 static enum recv_target choose_target(const struct fin_stream *stream)
 {
 	if (stream->received_fds)
 		return RECV_WITH_FDS;
 	if (stream->reader && !stream->filter)
 		return RECV_INTO_READER;
-	if (suits_pipe(stream))
+	if (splice_suits(stream))
 		return RECV_INTO_PIPE;
 	/* An engine lends a buffer when a poll reports input, and a file cannot be polled. */
 	return stream->type == STREAM_FILE ? RECV_INTO_BLOCK : RECV_INTO_LENT;
@@ -166,7 +156,7 @@ static bool wants_receive(const struct fin_stream *stream)
 	/* A receive into another buffer could take more from the socket than the reader wants. */
 	if (choose_target(stream) == RECV_INTO_READER && io_is_busy(&stream->recv))
 		return stream->recv_target == RECV_INTO_READER;
-	if (stream->recv.is_multishot && (stream->received_fds || suits_pipe(stream)))
+	if (stream->recv.is_multishot && (stream->received_fds || splice_suits(stream)))
 		return false;
 	return input_is_awaited(stream) || (stream->filter && stream->filter->needs_input) ||
 	       (stream->owner && stream->owner->wants_receive);
@@ -305,45 +295,6 @@ static bool receive_now(struct fin_stream *stream)
 	return stream->input_end;
 }
 
-/* An end, or a call that is refused, is left for an ordinary receive to find. */
-static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, size_t max)
-{
-	int len = socket_would_block(stream->fd) ?
-			  0 :
-			  io_result_of(splice(stream->fd, NULL, pipe->write_fd, NULL, max,
-					      SPLICE_F_NONBLOCK));
-
-	if (len < 0 && len != -EAGAIN && len != -EPERM && len != -ENOSYS && len != -EINVAL) {
-		stream->input_end = len;
-		input_schedule(stream);
-	}
-	return len < 0 ? 0 : len;
-}
-
-/* Returns whether the socket has probably been emptied. */
-static bool deliver_pipe(struct fin_stream *stream)
-{
-	struct fin_loop *loop = stream_loop(stream);
-	struct pipe_pool *pipes = &stream_totals(stream)->pipes;
-	struct fin_pipe *pipe = pipe_get(loop, pipes);
-	size_t max = min_size(stream->expected, PIPE_CAPACITY), len;
-
-	if (!pipe)
-		return false;
-	pipe->len = len = fill_pipe(stream, pipe, max);
-	stream->is_bulk = len >= loop->buffers.size;
-	stream->has_piped_all = len == stream->expected;
-	pipes->offered = pipe;
-	if (len) {
-		stream->expected = 0;
-		stream->on_pipe(stream->read_ctx, pipe, len);
-	}
-	if (pipes->offered)
-		pipe_put(loop, pipes, pipe);
-	pipes->offered = NULL;
-	return len < max;
-}
-
 /* Returns whether there was input, and its socket probably has more. */
 static bool deliver_held(struct fin_stream *stream)
 {
@@ -373,7 +324,7 @@ static void deliver(struct fin_stream *stream)
 	for (int n = 1; deliver_held(stream) && n < BULK_BUDGET && receive_now(stream); n++)
 		continue;
 	is_empty = stream->expected && can_receive_now(stream, RECV_INTO_PIPE) ?
-			   deliver_pipe(stream) :
+			   splice_deliver(stream) :
 			   !stream->is_bulk;
 	if (is_empty && stream->expected && stream->expected != EXPECTED_ANY &&
 	    !stream->handle.closing)
@@ -550,12 +501,6 @@ int fin_stream_read(struct fin_stream *stream, fin_read_cb cb, void *ctx)
 	stream->expected = 0;
 	input_flow(stream, cb ?: drop_input, ctx);
 	return 0;
-}
-
-void fin_stream_expect(struct fin_stream *stream, uint64_t len, fin_pipe_cb cb)
-{
-	stream->expected = len == UINT64_MAX ? EXPECTED_ANY : min_size(len, EXPECTED_ANY - 1);
-	stream->on_pipe = stream_is_ending(stream) ? NULL : cb;
 }
 
 void fin_stream_pause(struct fin_stream *stream)

@@ -213,6 +213,10 @@ ssize_t input_take(struct fin_stream *stream, void *buf, size_t len);
 void input_drop(struct fin_stream *stream);
 fin_op read_start(struct fin_stream *stream, void *buf, size_t len, fin_result_cb cb, void *ctx);
 
+/* splice.c */
+bool splice_suits(const struct fin_stream *stream);
+bool splice_deliver(struct fin_stream *stream);
+
 /* output.c */
 void output_init(struct fin_stream *stream);
 void output_schedule(struct fin_stream *stream);
