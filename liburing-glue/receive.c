@@ -92,12 +92,22 @@ static void join(struct ring *ring, struct io *io, int result, uint16_t buffer_i
 {
 	const struct buffer_pool *buffers = ring->engine.buffers;
 
-	if (result == -ENOBUFS)
+	switch (-result) {
+	case ENOBUFS:
 		ring_note_shortage(ring);
-	else if (result < 0 && result != -ECANCELED && result != -EAGAIN && result != -EINTR)
-		io->error_behind = (int16_t)result;
-	if (result <= 0)
 		return;
+	case 0:
+	case ECANCELED:
+	case EAGAIN:
+	case EINTR:
+		return;
+	default:
+		break;
+	}
+	if (result < 0) {
+		io->error_behind = (int16_t)result;
+		return;
+	}
 	assert((uint32_t)io->result + result <= buffers->size);
 	memcpy(buffer_pool_address(buffers, io->buffer_id) + io->result,
 	       buffer_pool_address(buffers, buffer_id), result);

@@ -23,16 +23,17 @@ bool splice_suits(const struct fin_stream *stream)
 /* An end, or a call that is refused, is left for an ordinary receive to find. */
 static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, size_t max)
 {
-	int len = socket_would_block(stream->fd) ?
-			  0 :
-			  io_result_of(splice(stream->fd, NULL, pipe->write_fd, NULL, max,
-					      SPLICE_F_NONBLOCK));
+	ssize_t len = 0;
 
-	if (len < 0 && len != -EAGAIN && len != -EPERM && len != -ENOSYS && len != -EINVAL) {
-		stream->input_end = len;
+	if (!socket_would_block(stream->fd))
+		len = splice(stream->fd, NULL, pipe->write_fd, NULL, max, SPLICE_F_NONBLOCK);
+	if (len >= 0)
+		return len;
+	if (errno != EAGAIN && errno != EPERM && errno != ENOSYS && errno != EINVAL) {
+		stream->input_end = -errno;
 		input_schedule(stream);
 	}
-	return len < 0 ? 0 : len;
+	return 0;
 }
 
 /* The stream must be ready for more, and hold none. Returns whether the socket has probably been emptied. */
