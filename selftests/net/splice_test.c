@@ -137,7 +137,7 @@ static bool has_carried_all(struct relay *relay)
 	return relay->drained == SIZE;
 }
 
-/* Run a relay until it has a pipe that cannot all be sent unless its reader goes on. */
+/* Run a relay until it has a pipe that is too large for one send. */
 static void stall_with_pipe(struct relay *relay)
 {
 	POLL_UNTIL(!has_carried_all(relay) && relay->piped &&
@@ -198,21 +198,29 @@ TEST_F(splice, a_reader_that_leaves_fails_the_write_and_its_bytes_reach_nobody_e
 	EXPECT_NE(0, relays[1].piped);
 }
 
-TEST_F(splice, stalled_readers_take_only_their_share_of_descriptors_and_others_go_on)
+static bool have_all_carried_all(int most_fds)
+{
+	int done = 0;
+
+	for (int i = 0; i < 4; i++)
+		done += has_carried_all(&relays[i]);
+	CHECK(count_fds() <= most_fds);
+	return done == 4;
+}
+
+TEST_F(splice, pipes_take_only_their_share_of_descriptors_and_the_rest_is_copied)
 {
 	struct rlimit limit;
+	int before;
 
 	MUST(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = 128;
+	limit.rlim_cur = 127;
 	MUST(setrlimit(RLIMIT_NOFILE, &limit));
-	for (int i = 1; i < 3; i++)
+	for (int i = 1; i < 4; i++)
 		open_relay(&relays[i]);
-	for (int i = 0; i < 2; i++)
-		stall_with_pipe(&relays[i]);
-	POLL_UNTIL(has_carried_all(&relays[2]));
-	EXPECT_EQ(0, relays[2].piped);
-	for (int i = 0; i < 2; i++)
-		POLL_UNTIL(has_carried_all(&relays[i]));
+	before = count_fds();
+	POLL_UNTIL(have_all_carried_all(before + 2));
+	EXPECT_NE(0, relays[0].piped + relays[1].piped + relays[2].piped + relays[3].piped);
 }
 
 TEST_F(splice, spare_pipes_are_closed)
