@@ -95,6 +95,15 @@ TEST_F(beneath, random_paths_lead_where_the_kernel_leads_them)
 	}
 }
 
+/* The kernel says so of a ".." whenever anything on the machine is renamed during the lookup. */
+TEST_F(beneath, a_lookup_that_the_kernel_keeps_giving_up_on_succeeds)
+{
+	int root = make_tree();
+
+	refuse_syscall(SYS_openat2, EAGAIN);
+	EXPECT_GT(inode_of(open_beneath(root, "a/link", O_RDONLY)), 0);
+}
+
 TEST_F(beneath, files_are_created_inside_and_not_outside)
 {
 	int root = make_tree();

@@ -209,7 +209,7 @@ static int open_by_steps(int root, const char *path, int flags, mode_t mode)
 
 /*
  * As openat2() with RESOLVE_BENEATH. @path is shorter than PATH_MAX. The kernel gives up on a ".."
- * if anything at all was renamed meanwhile, so this tries several times.
+ * if anything at all was renamed or mounted meanwhile, and the walk only if its own directories were.
  */
 int open_beneath(int root, const char *path, int flags, mode_t mode)
 {
@@ -222,7 +222,7 @@ int open_beneath(int root, const char *path, int flags, mode_t mode)
 	do {
 		fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
 		/* EPERM may come from a seccomp filter. If it comes from the file, the walk fails too. */
-		if (fd < 0 && (errno == ENOSYS || errno == EPERM))
+		if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
 			fd = open_by_steps(root, path, flags, how.mode);
 	} while (fd < 0 && errno == EAGAIN && ++tries < MAX_TRIES);
 	return fd;
