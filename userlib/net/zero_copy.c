@@ -22,6 +22,8 @@
 #define MAX_PER_CALL (2 << 20) /* A cancel takes effect between calls, and the loop goes on. */
 #define MAX_PER_JOB  (8 << 20) /* Then other jobs get the worker. */
 
+#define MIN_LOOPBACK_SEGMENT (32 << 10) /* No other link's are so large. */
+
 /*
  * A worker leaves the end of a write to the loop. If it sent that, the peer's answer could reach the
  * loop before the worker's result, and so be reported ahead of the write's callback.
@@ -36,21 +38,34 @@ struct sendfile_job {
 	int stopped_by; /* 0, or the errno that ended it early. */
 };
 
+/*
+ * BBR sets a timer for each segment that is queued behind another, which costs more than sending it. Only
+ * on loopback is its pace so high that a segment in a call of its own is due at once, and needs no timer.
+ */
+static size_t splice_len(int socket, size_t len)
+{
+	size_t segment = len > 4 * MIN_LOOPBACK_SEGMENT ? socket_segment_size(socket) : 0;
+
+	return segment >= MIN_LOOPBACK_SEGMENT && socket_uses_bbr(socket) ? segment : len;
+}
+
 static ssize_t send_once(int socket, struct sendfile_job *job, size_t len)
 {
 	if (job->offset == IO_POSITION)
 		return splice(job->file, NULL, socket, NULL, len, SPLICE_F_NONBLOCK);
-	return sendfile(socket, job->file, &job->offset, min_size(len, MAX_PER_CALL));
+	return sendfile(socket, job->file, &job->offset, len);
 }
 
 static ssize_t run_job(struct io *io)
 {
 	struct sendfile_job *job = container_of(io, struct fin_stream, send)->send_block;
+	size_t per_call = job->offset == IO_POSITION ? splice_len(io->fd, io->len) : MAX_PER_CALL;
 	ssize_t total = 0;
 
 	while (total < io->len && !(job->is_on_worker && job_is_cancelled())) {
-		ssize_t len = socket_would_block(io->fd) ? set_errno(-EINVAL) :
-							   send_once(io->fd, job, io->len - total);
+		ssize_t len = socket_would_block(io->fd) ?
+				      set_errno(-EINVAL) :
+				      send_once(io->fd, job, min_size(io->len - total, per_call));
 
 		if (len <= 0) {
 			job->stopped_by = len ? errno : ENODATA;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "util/socket.h"
@@ -51,6 +52,23 @@ int socket_peer_addr(int fd, struct fin_addr *addr)
 int socket_set_nodelay(int fd, bool nodelay)
 {
 	return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, nodelay);
+}
+
+/* Returns 0 unless it is TCP. */
+size_t socket_segment_size(int fd)
+{
+	int size;
+
+	return getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &size, &(socklen_t){ sizeof(size) }) ? 0 :
+											      size;
+}
+
+bool socket_uses_bbr(int fd)
+{
+	char name[3];
+
+	return !getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){ sizeof(name) }) &&
+	       !memcmp(name, "bbr", sizeof(name));
 }
 
 /* Send any acknowledgement that TCP is delaying. With an even value, later ones are delayed as before. */

@@ -19,6 +19,8 @@ int socket_peer_addr(int fd, struct fin_addr *addr);
 int socket_set_nodelay(int fd, bool nodelay);
 int socket_set_keepalive(int fd, uint64_t idle_ns, uint64_t interval_ns, unsigned int count);
 int socket_set_user_timeout(int fd, uint64_t timeout_ns);
+size_t socket_segment_size(int fd);
+bool socket_uses_bbr(int fd);
 void socket_acknowledge_now(int fd);
 bool socket_would_block(int fd);
 void socket_reset_on_close(int fd);
