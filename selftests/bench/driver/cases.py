@@ -9,6 +9,7 @@ from .lab import LOAD_CORE, SERVER_CORE, Figures, Lab
 from .web_site import Load
 
 RING, EPOLL = "finloop", "finloop, epoll"
+SAME_OPENSSL = "finloop, epoll, current OpenSSL"
 ON_EPOLL = "FINLOOP_ENGINE=epoll"
 RAW, BY_HAND = "raw liburing", "epoll by hand"
 BEST = "the best peer"  # as a target's peer: whichever of the others does best
@@ -164,6 +165,10 @@ def http(key: str, title: str, load: Load, cpu: float, *others: Target) -> Case:
     ]
     if load.workers > 1:
         contenders.append(server("finloop, one worker", web_servers.finloop, "finloop", 1))
+    if load.tls:
+        configure = web_servers.finloop_with_current_openssl
+        contenders.append(server(SAME_OPENSSL, configure, "current nginx"))
+        others += (Target("cpu_us", BEST, TIE, SAME_OPENSSL),)
     contenders.append(server("nginx", web_servers.nginx, "nginx"))
     contenders.append(server("current nginx", web_servers.current_nginx, "current nginx"))
     if load.proxied:

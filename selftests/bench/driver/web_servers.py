@@ -102,6 +102,12 @@ def finloop_on_epoll(lab: Lab, site: Site) -> str:
     return f"FINLOOP_ENGINE=epoll {finloop(lab, site)}"
 
 
+def finloop_with_current_openssl(lab: Lab, site: Site) -> str:
+    """On epoll, and with the OpenSSL that current nginx brings along."""
+    libraries = Path(lab.find("current-nginx") or "").parent.parent / "lib"
+    return f"LD_LIBRARY_PATH={libraries} {finloop_on_epoll(lab, site)}"
+
+
 def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
     large = site.size >= LARGE
     if site.upload:
