@@ -57,8 +57,8 @@ static int count_watches(void)
 	return count;
 }
 
-/* Those whose names have @part in them. */
-static int count_open_files(const char *part)
+/* Those whose names have @part in them. @last gets the status of one. */
+static int stat_open_files(const char *part, struct stat *last)
 {
 	int count = 0;
 	glob_t found;
@@ -68,10 +68,15 @@ static int count_open_files(const char *part)
 		char name[512] = "";
 
 		count += readlink(found.gl_pathv[i], name, sizeof(name) - 1) > 0 &&
-			 strstr(name, part);
+			 strstr(name, part) && !stat(found.gl_pathv[i], last);
 	}
 	globfree(&found);
 	return count;
+}
+
+static int count_open_files(const char *part)
+{
+	return stat_open_files(part, &(struct stat){ 0 });
 }
 
 static bool has_all_of_middle(int fd, size_t *len)
@@ -191,6 +196,17 @@ TEST_F(routed, a_response_from_a_sealed_copy_is_finished_although_the_file_is_ov
 	EXPECT_STREQ("other", body_of(fetch_plainly("GET /middle")));
 	EXPECT_TRUE(finishes_whole(fd));
 	POLL_UNTIL(!count_open_files("memfd:finloop"));
+}
+
+/* A socket keeps the pages that it refers to, so in a huge one a few bytes would keep megabytes. */
+TEST_F(routed, a_sealed_copy_takes_no_more_pages_than_its_bytes_need)
+{
+	struct stat copy = { 0 };
+
+	serve_site(NULL);
+	POLL_UNTIL(finishes_whole(begin_middle()) && stat_open_files("memfd:finloop", &copy) &&
+		   copy.st_blocks * 512 >= MIDDLE);
+	EXPECT_LT(copy.st_blocks * 512, MIDDLE + getpagesize());
 }
 
 TEST_F(routed, a_cached_file_is_hidden_once_a_private_path_is_known_to_lead_to_it)

@@ -98,8 +98,7 @@ struct sending {
 	struct file_owner owner;
 	struct file_waiter waiter;
 	struct open_file *file;
-	struct file_source *source; /* It is NULL until the check. */
-	uint64_t len;
+	struct file_source *source;
 };
 
 static void name_checked(void *ctx, const struct statx *status, int error)
@@ -160,12 +159,7 @@ static void check_file(struct file_owner *owner, struct file_source *source)
 
 static void release_file(struct file_owner *owner)
 {
-	struct sending *sending = container_of(owner, struct sending, owner);
-
-	/* Only a response that has come to its check counts, so one that stalls earns no copy. */
-	if (sending->source)
-		snapshot_note_sent(sending->file, sending->len);
-	open_file_put(sending->file);
+	open_file_put(container_of(owner, struct sending, owner)->file);
 }
 
 static void send_large(struct fin_exchange *exchange, struct open_file *file,
@@ -178,10 +172,11 @@ static void send_large(struct fin_exchange *exchange, struct open_file *file,
 		fin_exchange_reply(exchange, 503, NULL);
 		return;
 	}
+	if (response->length == file->status.stx_size && exchange->request.method == METHOD_GET)
+		snapshot_note_use(file);
 	file->refs++;
 	*sending = (struct sending){ .owner = { is_sealed ? NULL : check_file, release_file },
-				     .file = file,
-				     .len = response->length };
+				     .file = file };
 	exchange_respond_file(exchange, response, is_sealed ? file->snapshot_fd : file->fd,
 			      (int64_t)start, &sending->owner);
 }

@@ -117,7 +117,7 @@ struct open_file {
 	char *contents;	 /* Those of a small file, or NULL. */
 	int fd;		 /* That of a large one, or -1. */
 	int snapshot_fd; /* That of a sealed copy of it, or -1. */
-	uint64_t bytes_sent;
+	unsigned int uses;
 
 	/* What its responses' heads say of it. */
 	const struct media *media;
@@ -177,7 +177,7 @@ void cache_stop(struct files *files);
 void cache_free(struct file_cache *cache);
 
 /* snapshot.c */
-void snapshot_note_sent(struct open_file *file, uint64_t len);
+void snapshot_note_use(struct open_file *file);
 
 /* root.c */
 int root_open(struct root *root, const char *name);
