@@ -51,8 +51,8 @@ struct watched_inode {
 struct changes {
 	int fd;
 	size_t max_watches;
-	size_t refs;		  /* Guarded by the lock, */
-	struct hash_table inodes; /* as is this, and any write to what follows. */
+	struct hash_table inodes; /* Guarded by inodes_lock. */
+	size_t refs;		  /* Guarded by the lock, as is any write to what follows. */
 	atomic_bool is_reading;	  /* Events may have left the kernel that have no number yet. */
 	_Atomic uint64_t latest;
 	_Atomic uint64_t of_all;
@@ -63,10 +63,14 @@ struct changes {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct changes *shared;
 
+/* Its holder can wait in the kernel while another thread adds a watch, so polling must not need it. */
+static pthread_mutex_t inodes_lock = PTHREAD_MUTEX_INITIALIZER;
+
 /* A child that read its parent's instance would take its parent's events. */
 static void forget_parents_instance(void)
 {
 	pthread_mutex_init(&lock, NULL);
+	pthread_mutex_init(&inodes_lock, NULL);
 	shared = NULL;
 }
 
@@ -192,7 +196,7 @@ void watcher_close(struct watcher *watcher)
 
 /* Watches. */
 
-/* The caller holds the lock. */
+/* The caller holds inodes_lock. */
 static struct watched_inode *find_inode(const struct changes *changes, uint64_t wd)
 {
 	struct hash_node *node;
@@ -209,7 +213,7 @@ static bool hold_inode(struct changes *changes, int wd)
 {
 	struct watched_inode *inode;
 
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&inodes_lock);
 	inode = find_inode(changes, wd);
 	if (!inode && changes->inodes.count < changes->max_watches) {
 		inode = calloc(1, sizeof(*inode));
@@ -222,7 +226,7 @@ static bool hold_inode(struct changes *changes, int wd)
 		inode->refs++;
 	else
 		inotify_rm_watch(changes->fd, wd);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&inodes_lock);
 	return inode;
 }
 
@@ -230,14 +234,14 @@ static void put_inode(struct changes *changes, int wd)
 {
 	struct watched_inode *inode;
 
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&inodes_lock);
 	inode = find_inode(changes, wd);
 	if (!--inode->refs) {
 		hash_table_remove(&changes->inodes, &inode->node);
 		inotify_rm_watch(changes->fd, wd);
 		free(inode);
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&inodes_lock);
 }
 
 /* Whether this kernel makes every change to the file, and reports it for this inode. */
