@@ -29,7 +29,8 @@ static size_t fill_pipe(struct fin_stream *stream, const struct fin_pipe *pipe, 
 		len = splice(stream->fd, NULL, pipe->write_fd, NULL, max, SPLICE_F_NONBLOCK);
 	if (len >= 0)
 		return len;
-	if (errno != EAGAIN && errno != EPERM && errno != ENOSYS && errno != EINVAL) {
+	if (errno != EAGAIN && errno != EPERM && errno != EACCES && errno != ENOSYS &&
+	    errno != EINVAL && errno != ENOMEM) {
 		stream->input_end = -errno;
 		input_schedule(stream);
 	}
