@@ -160,11 +160,26 @@ TEST_F(splice, what_follows_the_expected_bytes_goes_to_the_read_callback)
 	EXPECT_EQ(0, first->end);
 }
 
+static size_t piped_despite(int error)
+{
+	refuse_syscall(SYS_splice, error);
+	POLL_UNTIL(has_carried_all(first));
+	return first->piped;
+}
+
 TEST_F(splice, it_is_copied_if_splice_is_refused)
 {
-	refuse_syscall(SYS_splice, EPERM);
-	POLL_UNTIL(has_carried_all(first));
-	EXPECT_EQ(0, first->piped);
+	EXPECT_EQ(0, piped_despite(EPERM));
+}
+
+TEST_F(splice, it_is_copied_if_splice_is_denied)
+{
+	EXPECT_EQ(0, piped_despite(EACCES));
+}
+
+TEST_F(splice, it_is_copied_if_splice_is_short_of_memory)
+{
+	EXPECT_EQ(0, piped_despite(ENOMEM));
 }
 
 TEST_F(splice, sockets_that_were_made_blocking_do_not_block_the_loop)
