@@ -40,7 +40,7 @@ has_header = $(shell $(CC) $(CPPFLAGS) -E -include $(1) - </dev/null >/dev/null 
 objects	= $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 CORE_OBJECTS := $(call objects,liburing-glue $(addprefix userlib/,util io watch epoll loop \
 		fs log monitor net udp dns process pool))
-HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/h1 http/client http/server \
+HTTP_OBJECTS := $(call objects,$(addprefix userlib/,tls http http/h1 http/h2 http/client http/server \
 		http/handlers))
 CLI_OBJECTS := $(call objects,$(addprefix userlib/,cli cli/serve cli/run cli/doctor))
 UV_OBJECTS := $(call objects,userlib/uv)
@@ -57,9 +57,9 @@ CORE	:= $(BUILD)/lib/libfinloop.a $(BUILD)/lib/libfinloop.so \
 WITH_HTTP := $(BUILD)/lib/libfinloop-http.a $(BUILD)/lib/libfinloop-http.so $(BUILD)/bin/finloop \
 	     $(HTTP_EXAMPLES)
 
-# HTTP=no leaves out all that needs OpenSSL and llhttp.
+# HTTP=no leaves out all that needs OpenSSL, llhttp and nghttp2.
 ifndef HTTP
-HTTP	:= $(call has_header,openssl/ssl.h)
+HTTP	:= $(and $(call has_header,openssl/ssl.h),$(call has_header,nghttp2/nghttp2.h))
 else ifneq ($(filter-out yes no,$(HTTP)),)
 $(error HTTP must be yes or no)
 endif
@@ -82,13 +82,14 @@ LLHTTP_HEADER := $(LLHTTP)/include/llhttp/llhttp.h
 LLHTTP_CFLAGS := -isystem $(abspath $(LLHTTP))/include/llhttp -DLLHTTP_STRICT_MODE=1
 LLHTTP_OBJECTS := $(BUILD)/obj/llhttp.o
 endif
-HTTP_LIBS := $(LLHTTP_LIBS) -lssl -lcrypto
+HTTP_LIBS := $(LLHTTP_LIBS) -lnghttp2 -lssl -lcrypto
 
 .DELETE_ON_ERROR:
 .PHONY: all help kmod demo clean
 
 all: $(CORE) $(PRELOAD) $(PQ_EXAMPLE) $(if $(filter yes,$(HTTP)),$(WITH_HTTP))
-	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev), only the core was built.')
+	$(if $(HTTP),,@echo 'Without the headers of OpenSSL (libssl-dev) and nghttp2 (libnghttp2-dev),' \
+		'only the core was built.')
 
 define HELP
 make                    the libraries, the command and the examples, in $(BUILD)/; HTTP=no for the core

@@ -15,7 +15,7 @@ layers=(
 	"log monitor fs net udp dns process"
 	"tls pool"
 	"http"
-	"http/h1"
+	"http/h1 http/h2"
 	"http/client http/server"
 	"http/handlers"
 	"cli uv"

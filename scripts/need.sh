@@ -22,6 +22,7 @@ table() {
 		build	libc6-dev	header stdio.h
 		build	liburing-dev	header liburing.h
 		build	libssl-dev	header openssl/ssl.h
+		build	libnghttp2-dev	header nghttp2/nghttp2.h
 		test	xz-utils	program xz
 		test	rsync		program rsync
 		adapters	libhiredis-dev	header hiredis/async.h

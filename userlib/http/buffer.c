@@ -63,3 +63,19 @@ char *put_escape(char *out, unsigned char byte)
 	*out++ = "0123456789ABCDEF"[byte % 16];
 	return out;
 }
+
+/* Write a request's target, with spaces and bytes beyond ASCII encoded. It takes up to 3 * @len + 1 bytes. */
+char *put_target(char *out, const char *target, size_t len)
+{
+	if (!len || target[0] == '?')
+		*out++ = '/';
+	for (size_t i = 0; i < len; i++) {
+		unsigned char c = target[i];
+
+		if (c > ' ' && c < 0x80)
+			*out++ = (char)c;
+		else
+			out = put_escape(out, c);
+	}
+	return out;
+}

@@ -61,6 +61,24 @@ bool fields_list_has(const struct fields *fields, enum token token, const char *
 	return false;
 }
 
+/* Returns false unless there is no Content-Length, or just one that is a number and the only framing. */
+bool fields_read_length(const struct fields *fields, uint64_t *length)
+{
+	const struct field *field = fields_find(fields, TOKEN_CONTENT_LENGTH);
+
+	*length = field ? 0 : FIN_HTTP_UNKNOWN;
+	if (!field)
+		return true;
+	for (const char *c = field->value; *c; c++) {
+		if (*c < '0' || *c > '9' || *length > INT64_MAX / 10)
+			return false;
+		*length = 10 * *length + *c - '0';
+	}
+	return field->value_len && *length <= INT64_MAX &&
+	       !fields_find_from(fields, TOKEN_CONTENT_LENGTH, field + 1) &&
+	       !fields_have(fields, TOKEN_TRANSFER_ENCODING);
+}
+
 bool is_field_text(const char *text, size_t len)
 {
 	for (size_t i = 0; i < len; i++) {

@@ -83,6 +83,7 @@ bool is_token(const char *text, size_t len);
 bool is_field_text(const char *text, size_t len);
 bool list_next(const char **list, struct element *element);
 bool fields_list_has(const struct fields *fields, enum token token, const char *element);
+bool fields_read_length(const struct fields *fields, uint64_t *length);
 int fields_reserve(struct fin_loop *loop, struct field_array *array, size_t count);
 int fields_import(struct fin_loop *loop, struct field_array *array,
 		  const struct fin_http_header *list);

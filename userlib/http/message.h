@@ -11,6 +11,10 @@
 
 #define MAX_METHOD 31
 
+/* What TLS offers or selects from, unless its settings have a list. A peer may know only HTTP/1.0. */
+#define HTTP1_ALPN "\x08http/1.1\x08http/1.0"
+#define HTTP_ALPN "\x02h2" HTTP1_ALPN
+
 /* A buffer that grows. It is made of the loop's blocks, and always has room for a final NUL. */
 struct buffer {
 	char *data;
@@ -89,6 +93,7 @@ int buffer_append(struct fin_loop *loop, struct buffer *buffer, const void *data
 const char *buffer_string(struct buffer *buffer);
 char *put_number(char *out, uint64_t number, unsigned int base);
 char *put_escape(char *out, unsigned char byte);
+char *put_target(char *out, const char *target, size_t len);
 
 /* message.c */
 enum method method_of(const char *text);
@@ -115,6 +120,13 @@ static inline void section_add(struct section *section, const struct field *fiel
 	section->list[section->fields.count] = (struct fin_http_header){ field->name,
 									 field->value };
 	fields_add(&section->fields, field);
+}
+
+/* Whether the head says how long the body is. Some servers demand that of these methods. */
+static inline bool request_has_framing(const struct request *request)
+{
+	return request->has_body || request->method_id == METHOD_POST ||
+	       request->method_id == METHOD_PUT || request->method_id == METHOD_PATCH;
 }
 
 static inline bool status_has_body(int status)

@@ -47,6 +47,7 @@ static const struct {
 	ROW(FIN_EHTTP, "The peer sent malformed or ambiguous HTTP"),
 	ROW(FIN_EHANGUP, "The peer closed the connection too soon"),
 	ROW(FIN_EALPN, "The peer offers no application protocol (ALPN) that is spoken here"),
+	ROW(FIN_EREFUSED, "The server refused the request without processing it"),
 };
 
 static uint64_t number_of(int64_t error)

@@ -170,6 +170,13 @@ static const char *describe(int error)
 	return error ? fin_strerror(error) : "-";
 }
 
+static const char *version_of(const struct fin_http_head *head)
+{
+	if (head->major_version == 2)
+		return " HTTP/2.0";
+	return head->minor_version ? " HTTP/1.1" : " HTTP/1.0";
+}
+
 static int write_line(const struct fin_http_summary *summary)
 {
 	const struct fin_http_head *head = summary->head;
@@ -184,8 +191,7 @@ static int write_line(const struct fin_http_summary *summary)
 	out = line + sprintf(line, "%s - - [%s] \"%s", summary->peer, time_text(),
 			     head ? head->method : "-");
 	if (head)
-		out = stpcpy(put_escaped(stpcpy(out, " "), head->target),
-			     head->minor_version ? " HTTP/1.1" : " HTTP/1.0");
+		out = stpcpy(put_escaped(stpcpy(out, " "), head->target), version_of(head));
 	/* By nginx's convention, 499 means that the client left before any response. */
 	out += sprintf(out, "\" %d %" PRIu64 " \"", summary->status ?: 499, summary->body_bytes);
 	out = put_escaped(stpcpy(put_escaped(out, referer), "\" \""), agent);

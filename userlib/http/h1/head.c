@@ -190,24 +190,6 @@ static int check_response(struct parser *parser)
 	return status < 100 || (status == 101 && !parser->expects_upgrade) ? malformed(parser) : 0;
 }
 
-/* Returns false unless there is no Content-Length, or just one that is a number and the only framing. */
-static bool read_length(const struct fields *fields, uint64_t *length)
-{
-	const struct field *field = fields_find(fields, TOKEN_CONTENT_LENGTH);
-
-	*length = field ? 0 : FIN_HTTP_UNKNOWN;
-	if (!field)
-		return true;
-	for (const char *c = field->value; *c; c++) {
-		if (*c < '0' || *c > '9' || *length > INT64_MAX / 10)
-			return false;
-		*length = 10 * *length + *c - '0';
-	}
-	return field->value_len && *length <= INT64_MAX &&
-	       !fields_find_from(fields, TOKEN_CONTENT_LENGTH, field + 1) &&
-	       !fields_have(fields, TOKEN_TRANSFER_ENCODING);
-}
-
 /* The only coding that we know is chunked (RFC 9112, 6). */
 static int begin_body(struct parser *parser)
 {
@@ -234,8 +216,9 @@ int head_assemble(struct parser *parser)
 
 	head->method = head->target = head->host = head->reason = "";
 	err = index_section(parser, &message->headers, parser->fields_at);
-	if (err || !read_length(&message->headers.fields, &head->length))
+	if (err || !fields_read_length(&message->headers.fields, &head->length))
 		return err ?: malformed(parser);
+	head->major_version = 1;
 	head->headers = message->headers.list;
 	head->nr_headers = message->headers.fields.count;
 	err = parser->is_response ? check_response(parser) : check_request(parser);

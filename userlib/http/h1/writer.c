@@ -42,25 +42,14 @@ char *put_status_line(char *out, const struct response *response)
 char *put_request_line(char *out, const struct request *request)
 {
 	out = stpcpy(stpcpy(out, request->method), " ");
-	if (!request->target_len || request->target[0] == '?')
-		*out++ = '/';
-	for (size_t i = 0; i < request->target_len; i++) {
-		unsigned char c = request->target[i];
-
-		if (c > ' ' && c < 0x80)
-			*out++ = (char)c;
-		else
-			out = put_escape(out, c);
-	}
-	return stpcpy(out, " HTTP/1.1\r\n");
+	return stpcpy(put_target(out, request->target, request->target_len), " HTTP/1.1\r\n");
 }
 
 /* Write all of a request's head that follows its line and the Host that the caller adds. */
 char *put_request_fields(char *out, const struct request *request, bool closes)
 {
 	out = put_fields(out, request->fields);
-	if (request->has_body || request->method_id == METHOD_POST ||
-	    request->method_id == METHOD_PUT || request->method_id == METHOD_PATCH)
+	if (request_has_framing(request))
 		out = put_framing(out, request->length);
 	if (request->upgrade)
 		out = put_upgrade(out, request->upgrade);

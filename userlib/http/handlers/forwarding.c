@@ -62,6 +62,13 @@ static bool is_passed_on(const struct forward *forward, const struct field *fiel
 	return !claim || (claim == CLAIM_OTHER && forward->client.is_trusted);
 }
 
+static const char *via(const struct fin_http_head *head)
+{
+	if (head->major_version == 2)
+		return "2 finloop";
+	return head->minor_version ? "1.1 finloop" : "1.0 finloop";
+}
+
 /* Returns 0 or -ENOMEM. Call fields_release() in any case. */
 int forward_request_fields(const struct forward *forward, struct field_array *array)
 {
@@ -92,8 +99,7 @@ int forward_request_fields(const struct forward *forward, struct field_array *ar
 		fields_add_known(ours, TOKEN_X_FORWARDED_HOST, forward->client.host);
 	fields_add_known(ours, TOKEN_X_FORWARDED_FOR, chain);
 	fields_add_known(ours, TOKEN_X_FORWARDED_PROTO, forward->client.scheme);
-	fields_add_known(ours, TOKEN_VIA,
-			 request->head.minor_version ? "1.1 finloop" : "1.0 finloop");
+	fields_add_known(ours, TOKEN_VIA, via(&request->head));
 	return 0;
 }
 

@@ -176,8 +176,8 @@ static void free_login(void *login)
 }
 
 /*
- * Each client's connection is a login, so a backend's connection that it signs in is its alone, and
- * ends with it. Returns NULL if the client has left, or there is no memory.
+ * Each client's HTTP/1 connection is a login, so a backend's connection that it signs in is its alone, and
+ * ends with it. Without a login, such a connection ends with its request.
  */
 static struct fin_http_login *login_of(struct fin_exchange *exchange)
 {
@@ -228,7 +228,7 @@ void forward_send(struct forward *forward, const char *body, size_t len, fin_cb 
 		.on_head = pass_head,
 	};
 	/* The client may have left, or the upstream closed, while the request waited. */
-	struct call *call = request.login && proxy->upstream.route ? make_call(forward, &request) :
+	struct call *call = !exchange->error && proxy->upstream.route ? make_call(forward, &request) :
 								     NULL;
 
 	if (call) {

@@ -8,13 +8,14 @@
 #include "http/server/server.h"
 #include "tls/tls.h"
 
-/* A client of HTTP/1.0 may offer only that. */
-#define DEFAULT_ALPN "\x08http/1.1\x08http/1.0"
+/* This much of the preface of HTTP/2 is a request's line that HTTP/1 could only refuse. */
+#define PREFACE "PRI * HTTP/2"
 
 /* Close the connection now. The close callback tells the handler. */
-void connection_cut(struct connection *connection, int error)
+static void cut(struct channel *channel, int error)
 {
-	struct fin_exchange *exchange = connection->exchange;
+	struct connection *connection = channel->connection;
+	struct fin_exchange *exchange = connection->channel.exchange;
 
 	if (exchange)
 		exchange->error = exchange->error ?: error;
@@ -32,17 +33,48 @@ void connection_cut(struct connection *connection, int error)
 void connection_end(struct connection *connection)
 {
 	connection->has_ended = true;
-	connection->timeout.wait = WAIT_NOTHING;
-	if (connection->requests)
+	connection->channel.timeout.wait = WAIT_NOTHING;
+	if (connection->http2)
+		http2_end(connection);
+	if (connection->channel.requests || connection->http2)
 		fin_stream_end(connection->output.stream);
 	else
 		fin_close(connection->output.stream);
 }
 
+/* A reset frees what the kernel holds for a client that does not read. */
+void connection_give_way(struct channel *channel)
+{
+	if (channel->progress.is_behind)
+		fin_stream_reset(channel->connection->output.stream);
+	channel_cut(channel, -ETIME);
+}
+
+/*
+ * Only the kernel knows whether bytes are leaving, since its buffers hide that for seconds. Its count
+ * includes the overhead of TLS or of a Unix socket. A client that has made another request since the last
+ * sweep costs no system call.
+ */
+void connection_sample(struct channel *channel, uint64_t now_ns)
+{
+	const struct output *output = &channel->connection->output;
+	struct progress *progress = &channel->progress;
+	size_t in_kernel;
+
+	progress_note_written(progress, output->total, now_ns);
+	if (progress_note_requests(channel, now_ns) || progress->is_settled)
+		return;
+	in_kernel = socket_undelivered(output->stream);
+	progress_note_taken(progress,
+			    (int64_t)(output->total - fin_stream_queued(output->stream) - in_kernel),
+			    in_kernel > channel->connection->has_ended, now_ns);
+	progress->is_settled = !progress->is_behind && !output->writes;
+}
+
 /* The kernel may still be sending a response that has ended. */
 bool connection_is_still_receiving(const struct connection *connection)
 {
-	return connection->requests &&
+	return connection->channel.requests &&
 	       socket_undelivered(connection->output.stream) > connection->has_ended;
 }
 
@@ -58,13 +90,10 @@ void connection_free(struct connection *connection)
 	struct server *server = connection->server;
 
 	list_remove(&connection->link);
-	overload_remove(connection);
+	overload_remove(&connection->channel);
 	empty_slot(&connection->user_slot);
 	empty_slot(&connection->proxy_slot);
-	if (connection->timeout.timer) {
-		fin_close(connection->timeout.timer);
-		fin_handle_put(connection->timeout.timer);
-	}
+	timeout_free(&connection->channel);
 	send_budget_release(&connection->output);
 	http1_free(connection);
 	fin_tls_free(connection->tls);
@@ -78,10 +107,12 @@ static void closed(void *ctx)
 	struct connection *connection = ctx;
 
 	connection->has_ended = true;
-	if (connection->exchange) {
-		connection->exchange->error = connection->exchange->error ?: -ECANCELED;
-		exchange_retire(connection->exchange);
+	if (connection->channel.exchange) {
+		connection->channel.exchange->error = connection->channel.exchange->error ?: -ECANCELED;
+		exchange_retire(connection->channel.exchange);
 	}
+	if (connection->http2)
+		http2_free(connection);
 	connection_free(connection);
 }
 
@@ -116,6 +147,28 @@ static void secured(void *ctx, ssize_t result)
 		opts->on_error(opts->ctx, connection->address, (int)result);
 }
 
+static bool may_speak_http2(const struct connection *connection)
+{
+	const char *selected = connection->tls ? fin_tls_alpn(connection->output.stream) : "h2";
+
+	return selected && !strcmp(selected, "h2");
+}
+
+/* The first bytes choose the framing. */
+static void received(void *ctx, const void *data, ssize_t len)
+{
+	struct connection *connection = ctx;
+	size_t matched = connection->preface_len;
+	size_t count = len > 0 ? min_size(len, strlen(PREFACE) - matched) : 0;
+
+	if (!count || memcmp(data, &PREFACE[matched], count) != 0 || !may_speak_http2(connection))
+		http1_start(connection, PREFACE, matched, data, len);
+	else if (matched + count == strlen(PREFACE))
+		http2_start(connection, matched, data, len);
+	else
+		connection->preface_len += count;
+}
+
 /* A method begins with a capital, and no record of TLS does. The byte stays in the socket. */
 static void first_byte_arrived(void *ctx, ssize_t result)
 {
@@ -127,10 +180,10 @@ static void first_byte_arrived(void *ctx, ssize_t result)
 		recv(fin_stream_fd(stream), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
 		connection->is_misdirected = byte >= 'A' && byte <= 'Z';
 		if (!connection->is_misdirected)
-			result = tls_start(stream, connection->tls, NULL, DEFAULT_ALPN, secured,
+			result = tls_start(stream, connection->tls, NULL, HTTP_ALPN, secured,
 					   connection);
 	}
-	if (result < 0 || http1_start(connection))
+	if (result < 0 || fin_stream_read(stream, received, connection))
 		fin_close(stream);
 	else if (connection->is_misdirected)
 		secured(connection, -FIN_ETLS);
@@ -141,25 +194,21 @@ static int begin_reading(struct connection *connection)
 	fin_op op;
 
 	if (!connection->tls)
-		return http1_start(connection);
+		return fin_stream_read(connection->output.stream, received, connection);
 	op = fin_poll(connection->server->loop, fin_stream_fd(connection->output.stream), POLLIN,
 		      first_byte_arrived, connection);
 	return op < 0 ? (int)op : 0;
 }
 
-/* Start serving a connection that has been admitted. */
-void connection_start(struct connection *connection)
+static void start(struct channel *channel)
 {
-	struct fin_timer **timer = &connection->timeout.timer;
-
-	connection->started_ns = client_clock(connection->server);
-	if (!fin_timer_new(connection->server->loop, timer, timeout_expired, connection))
-		fin_handle_hold(*timer);
-	if (!*timer || begin_reading(connection))
-		fin_close(connection->output.stream);
+	if (begin_reading(channel->connection))
+		fin_close(channel->connection->output.stream);
 	else
-		timeout_update(connection);
+		timeout_update(channel);
 }
+
+static const struct channel_ops channel_ops = { start, http1_wait, connection_sample, cut, connection_give_way };
 
 static int add(struct server *server, struct fin_stream *stream, struct fin_tls *tls)
 {
@@ -167,13 +216,14 @@ static int add(struct server *server, struct fin_stream *stream, struct fin_tls 
 
 	if (!connection)
 		return -ENOMEM;
+	connection->channel = (struct channel){ .ops = &channel_ops, .connection = connection };
 	connection->server = server;
 	connection->tls = tls;
 	connection->output = (struct output){
 		.loop = server->loop, .stream = stream, .ctx = connection, .is_budgeted = true
 	};
 	note_address(connection);
-	if (overload_add(connection)) {
+	if (overload_add(&connection->channel)) {
 		free(connection);
 		return -ENOMEM;
 	}
@@ -215,8 +265,8 @@ void *fin_exchange_connection_state(const struct fin_exchange *exchange)
 	return exchange->error ? NULL : exchange->connection->user_slot.state;
 }
 
-/* Returns NULL if the exchange has failed. */
+/* Returns NULL if the exchange has failed, or if its connection may carry the requests of several users. */
 struct connection_slot *exchange_proxy_slot(struct fin_exchange *exchange)
 {
-	return exchange->error ? NULL : &exchange->connection->proxy_slot;
+	return exchange->error || exchange->connection->http2 ? NULL : &exchange->connection->proxy_slot;
 }

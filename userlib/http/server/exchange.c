@@ -12,8 +12,9 @@ struct allocation {
 	alignas(max_align_t) char data[];
 };
 
-struct fin_exchange *exchange_new(struct connection *connection, const struct framing *framing)
+struct fin_exchange *exchange_new(struct channel *channel, const struct framing *framing)
 {
+	struct connection *connection = channel->connection;
 	struct server *server = connection->server;
 	struct fin_exchange *exchange = fin_block_get(server->loop, sizeof(*exchange));
 
@@ -22,6 +23,7 @@ struct fin_exchange *exchange_new(struct connection *connection, const struct fr
 	*exchange = (struct fin_exchange){
 		.loop = server->loop,
 		.framing = framing,
+		.channel = channel,
 		.connection = connection,
 		.refs = 1,
 		.is_secure = connection->tls && !connection->is_misdirected,
@@ -30,10 +32,10 @@ struct fin_exchange *exchange_new(struct connection *connection, const struct fr
 		.response_body.ops = &response_body_ops,
 	};
 	memcpy(exchange->address, connection->address, sizeof(connection->address));
-	connection->exchange = exchange;
-	connection->requests++;
-	connection->timeout.body_lag_ns = 0;
-	overload_watch(connection);
+	channel->exchange = exchange;
+	channel->requests++;
+	channel->timeout.body_lag_ns = 0;
+	overload_watch(channel);
 	return exchange;
 }
 
@@ -155,22 +157,23 @@ static void summarize(const struct fin_exchange *exchange, int error)
 				 });
 }
 
-/* Call this when the connection has finished with the exchange, and has no write in flight. */
+/* Call this when the channel has finished with the exchange, and has no write in flight. */
 void exchange_retire(struct fin_exchange *exchange)
 {
-	struct connection *connection = exchange->connection;
+	struct channel *channel = exchange->channel;
 	/* An exchange that has been upgraded has an error only to refuse further calls. */
 	int error = exchange->upgrade.stream ? 0 : exchange->error;
 
-	connection->timeout.wait = WAIT_NOTHING;
+	channel->timeout.wait = WAIT_NOTHING;
 	if (exchange->upgrade.op)
 		fin_op_finish(exchange->loop, exchange->upgrade.op, error);
 	if (error)
 		exchange_fail(exchange, error);
-	if (connection->server->opts.on_done)
+	if (server_of(channel)->opts.on_done)
 		summarize(exchange, error);
 	request_body_uncount(exchange);
-	connection->exchange = NULL;
+	channel->exchange = NULL;
+	exchange->channel = NULL;
 	exchange->connection = NULL;
 	exchange_put(exchange);
 }
@@ -188,7 +191,7 @@ int fin_exchange_watch(struct fin_exchange *exchange, fin_cb on_writable, fin_re
 	if (on_failed && connection->has_hung_up)
 		connection_cut(connection, -FIN_EHANGUP);
 	else if (connection_holds_input(connection))
-		timeout_update(connection);
+		timeout_update(&connection->channel);
 	return 0;
 }
 

@@ -83,7 +83,8 @@ struct reader {
 struct fin_exchange {
 	struct fin_loop *loop;
 	const struct framing *framing;
-	/* NULL once the exchange is retired. If the handler still has it then, it has failed. */
+	/* Both are NULL once the exchange is retired. If the handler still has it then, it has failed. */
+	struct channel *channel;
 	struct connection *connection;
 	unsigned int refs; /* The connection, the handler and each operation on it have one. */
 	bool with_handler;

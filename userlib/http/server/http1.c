@@ -5,7 +5,7 @@
 static void take_head(struct connection *connection)
 {
 	connection->http1.is_last |= !connection->http1.parser.keep_alive;
-	exchange_take_head(connection->exchange);
+	exchange_take_head(connection->channel.exchange);
 }
 
 /* As request_body_count(). */
@@ -13,17 +13,17 @@ static bool count_piece(struct connection *connection, size_t len)
 {
 	struct http1 *http1 = &connection->http1;
 
-	if (!connection->exchange->request_body.relay) {
+	if (!connection->channel.exchange->request_body.relay) {
 		http1->discarded += len;
 		http1->is_last |= http1->discarded > MAX_DISCARD;
 	}
-	return request_body_count(connection->exchange, len);
+	return request_body_count(connection->channel.exchange, len);
 }
 
 /* Returns false if the exchange has to wait for the client, for the handler or for a write. */
 static bool read_request(struct connection *connection)
 {
-	struct fin_exchange *exchange = connection->exchange;
+	struct fin_exchange *exchange = connection->channel.exchange;
 	struct http1 *http1 = &connection->http1;
 	int event;
 
@@ -74,7 +74,7 @@ static void skip_blank_lines(struct input *input)
 static void begin_exchange(struct connection *connection)
 {
 	struct server *server = connection->server;
-	struct fin_exchange *exchange = exchange_new(connection, &http1_framing);
+	struct fin_exchange *exchange = exchange_new(&connection->channel, &http1_framing);
 	struct http1 *http1 = &connection->http1;
 
 	if (!exchange) {
@@ -83,13 +83,13 @@ static void begin_exchange(struct connection *connection)
 	}
 	parser_init(&http1->parser, server->loop, false, &server->limits, &exchange->request);
 	http1->discarded = 0;
-	http1->is_last |= connection->requests >= server->opts.max_requests;
+	http1->is_last |= connection->channel.requests >= server->opts.max_requests;
 }
 
 /* Returns whether there may be another step to take. */
 static bool step(struct connection *connection)
 {
-	struct fin_exchange *exchange = connection->exchange;
+	struct fin_exchange *exchange = connection->channel.exchange;
 	struct http1 *http1 = &connection->http1;
 
 	if (!exchange || (exchange->request_state == REQUEST_COMPLETE && !exchange->asks_upgrade))
@@ -104,13 +104,13 @@ static bool step(struct connection *connection)
 	}
 	if (http1->input.len)
 		begin_exchange(connection);
-	return connection->exchange;
+	return connection->channel.exchange;
 }
 
 /* Whether a 101 has gone, and the loop has no callback left that would be given the connection. */
 static bool has_switched(const struct connection *connection)
 {
-	const struct fin_exchange *exchange = connection->exchange;
+	const struct fin_exchange *exchange = connection->channel.exchange;
 
 	return exchange && exchange->response_state == RESPONSE_SWITCHING && !exchange->error &&
 	       !connection->output.writes && !connection->http1.ticks;
@@ -123,16 +123,16 @@ static void received_pipe(void *ctx, struct fin_pipe *pipe, size_t len)
 	struct connection *connection = ctx;
 
 	parser_skip_body(&connection->http1.parser, len);
-	timeout_note_input(connection, len);
-	if (!connection->exchange->error && count_piece(connection, len))
-		relay_push_pipe(&connection->exchange->request_body, pipe, len);
+	timeout_note_input(&connection->channel, len);
+	if (!connection->channel.exchange->error && count_piece(connection, len))
+		relay_push_pipe(&connection->channel.exchange->request_body, pipe, len);
 	advance(connection);
 }
 
 /* Tell the stream what the request's body has still to bring. */
 static void expect_body(struct connection *connection)
 {
-	const struct fin_exchange *exchange = connection->exchange;
+	const struct fin_exchange *exchange = connection->channel.exchange;
 	struct fin_stream *stream = connection->output.stream;
 	struct http1 *http1 = &connection->http1;
 	uint64_t due = exchange && !exchange->error && !http1->input.len ?
@@ -171,7 +171,7 @@ static void advance(struct connection *connection)
 		upgrade_hand_over(connection);
 	} else {
 		expect_body(connection);
-		timeout_update(connection);
+		timeout_update(&connection->channel);
 	}
 }
 
@@ -212,14 +212,14 @@ static void written(void *ctx, ssize_t result)
 	if (result < 0)
 		connection_cut(connection, (int)result);
 	if (output_has_drained(&connection->output))
-		exchange_drained(connection->exchange);
+		exchange_drained(connection->channel.exchange);
 	advance(connection);
 }
 
 /* A FIN may mean that the client has left, or that it has half-closed and still wants its response. */
 static void input_ended(struct connection *connection, int error)
 {
-	const struct fin_exchange *exchange = connection->exchange;
+	const struct fin_exchange *exchange = connection->channel.exchange;
 
 	connection->http1.is_last = connection->has_hung_up = true;
 	/* A write has failed the stream, and its callback has the cause. */
@@ -241,22 +241,31 @@ static void received(void *ctx, const void *data, ssize_t len)
 		connection->http1.input = (struct input){ .data = data, .len = len };
 	else
 		input_ended(connection, (int)len);
-	timeout_note_input(connection, len > 0 ? len : 0);
+	timeout_note_input(&connection->channel, len > 0 ? len : 0);
 	advance(connection);
 }
 
-int http1_start(struct connection *connection)
+/* The first input is @matched, which is a part of a request's line or empty, and then as for received(). */
+void http1_start(struct connection *connection, const char *matched, size_t matched_len,
+		 const void *data, ssize_t len)
 {
+	int err = fin_stream_read(connection->output.stream, received, connection);
+
 	connection->output.written = written;
-	return fin_stream_read(connection->output.stream, received, connection);
+	if (err)
+		connection_cut(connection, err);
+	if (matched_len)
+		received(connection, matched, (ssize_t)matched_len);
+	received(connection, data, len);
 }
 
-enum wait http1_wait(const struct connection *connection)
+enum wait http1_wait(const struct channel *channel)
 {
-	const struct fin_exchange *exchange = connection->exchange;
+	const struct connection *connection = channel->connection;
+	const struct fin_exchange *exchange = connection->channel.exchange;
 
 	if (!exchange)
-		return connection->requests ? WAIT_IDLE : WAIT_FIRST_BYTE;
+		return connection->channel.requests ? WAIT_IDLE : WAIT_FIRST_BYTE;
 	if (exchange->error)
 		return WAIT_NOTHING;
 	if (exchange->request_state == REQUEST_HEAD)

@@ -21,17 +21,8 @@ static char *put_connection(char *out, const struct connection *connection)
 			put_number(stpcpy(out, "timeout="), opts->idle_timeout_ns / FIN_SEC(1), 10),
 			", ");
 	return stpcpy(
-		put_number(stpcpy(out, "max="), opts->max_requests - connection->requests, 10),
+		put_number(stpcpy(out, "max="), opts->max_requests - connection->channel.requests, 10),
 		"\r\n");
-}
-
-/* Whether the rest of the request's body is too much to wait for, or may never be sent. */
-static bool abandons_body(const struct fin_exchange *exchange, bool goes_on_reading)
-{
-	return exchange->request_state == REQUEST_BODY &&
-	       (exchange_awaits_continue(exchange) ||
-		(!goes_on_reading &&
-		 exchange->request.head.length - exchange->received > MAX_DISCARD));
 }
 
 /*
@@ -72,7 +63,7 @@ static char *put_head(char *out, struct fin_exchange *exchange, const struct res
 	http1->until_close = !is_framed && !exchange->is_bodiless;
 	http1->is_last |= fields_list_has(response->fields, TOKEN_CONNECTION, "close") ||
 			  dismisses_client(exchange, response) ||
-			  abandons_body(exchange, goes_on_reading) || http1->until_close;
+			  exchange_abandons_body(exchange, goes_on_reading) || http1->until_close;
 	http1->body.left = exchange->is_bodiless ? 0 : response->length;
 	http1->body.chunked = http1->body.left == FIN_HTTP_UNKNOWN && is_framed;
 	connection->output.is_full = false;

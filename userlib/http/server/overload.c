@@ -10,6 +10,9 @@
  * At the limit on connections, one more is accepted on each socket and waits unread, and the rest stay
  * in the kernel's backlog. A heartbeat sweeps the connections that are not at rest, so a request does
  * nothing for any of this.
+ *
+ * Each stream of an HTTP/2 connection takes a place too, but for one that runs in the connection's own.
+ * Those that find no room wait in the same line, and are refused if that is as long as the limit.
  */
 #include <stdatomic.h>
 
@@ -17,6 +20,9 @@
 
 #define HEARTBEAT_NS	  FIN_MS(250)
 #define FAST_HEARTBEAT_NS FIN_MS(100)
+
+/* Even under a low limit, one client can have all its streams waiting. */
+#define MIN_STREAMS_WAITING 128
 
 /* At a stop, how long an endless response goes on, and how long one of unknown length may be silent. */
 #define STOP_ENDLESS_NS FIN_SEC(1)
@@ -34,44 +40,44 @@ static uint32_t limit_of(const struct server *server)
 
 /* Long-lived exchanges. */
 
-bool overload_has_long_lived_place(const struct connection *connection)
+bool overload_has_long_lived_place(const struct channel *channel)
 {
-	uint32_t limit = limit_of(connection->server);
+	uint32_t limit = limit_of(server_of(channel));
 
-	return connection->lifetime == LONG_LIVED ||
-	       connection->server->overload.nr_long_lived < (limit - (limit / 8 ?: 1) ?: 1);
+	return channel->lifetime == LONG_LIVED ||
+	       server_of(channel)->overload.nr_long_lived < (limit - (limit / 8 ?: 1) ?: 1);
 }
 
-static void set_lifetime(struct connection *connection, enum lifetime lifetime)
+static void set_lifetime(struct channel *channel, enum lifetime lifetime)
 {
-	connection->server->overload.nr_long_lived += (lifetime == LONG_LIVED) -
-						      (connection->lifetime == LONG_LIVED);
-	connection->lifetime = lifetime;
+	server_of(channel)->overload.nr_long_lived += (lifetime == LONG_LIVED) -
+						      (channel->lifetime == LONG_LIVED);
+	channel->lifetime = lifetime;
 }
 
-/* Make the connection a long-lived one now, and not at the next sweep. */
-void overload_keep_place(struct connection *connection)
+/* Make the channel a long-lived one now, and not at the next sweep. */
+void overload_keep_place(struct channel *channel)
 {
-	set_lifetime(connection,
-		     overload_has_long_lived_place(connection) ? LONG_LIVED : IN_EXCESS);
+	set_lifetime(channel,
+		     overload_has_long_lived_place(channel) ? LONG_LIVED : IN_EXCESS);
 }
 
 /* Giving way. */
 
 /* Input that waits for the loop is not the client's fault. A head that drips gains nothing by that. */
-static bool is_excused(const struct connection *connection)
+static bool is_excused(const struct channel *channel)
 {
-	return !connection->progress.is_behind && connection->timeout.wait != WAIT_HEAD &&
-	       fin_stream_has_input(connection->output.stream);
+	return !channel->progress.is_behind && channel->timeout.wait != WAIT_HEAD &&
+	       fin_stream_has_input(channel->connection->output.stream);
 }
 
-static uint64_t gives_way_at(const struct connection *connection, uint64_t now_ns)
+static uint64_t gives_way_at(const struct channel *channel, uint64_t now_ns)
 {
-	if (fin_is_closing(connection->output.stream))
+	if (channel_is_closing(channel))
 		return FIN_NEVER;
-	if (connection->lifetime == IN_EXCESS && progress_is_long_lived(connection, now_ns))
-		return min_size(now_ns, progress_stalls_at(connection, DEMAND_PATIENT));
-	return progress_stalls_at(connection, DEMAND_PATIENT);
+	if (channel->lifetime == IN_EXCESS && progress_is_long_lived(channel, now_ns))
+		return min_size(now_ns, progress_stalls_at(channel, DEMAND_PATIENT));
+	return progress_stalls_at(channel, DEMAND_PATIENT);
 }
 
 static void rank(struct heap *heap, struct heap_node *node, uint64_t key)
@@ -82,15 +88,7 @@ static void rank(struct heap *heap, struct heap_node *node, uint64_t key)
 		heap_set(heap, node, key);
 }
 
-/* A reset frees what the kernel holds for a client that does not read. */
-static void cut_off(struct connection *connection)
-{
-	if (connection->progress.is_behind)
-		fin_stream_reset(connection->output.stream);
-	connection_cut(connection, -ETIME);
-}
-
-/* Returns true if it has closed a connection. A client may have moved since it was ranked. */
+/* Returns true if it has ended a channel. A client may have moved since it was ranked. */
 static bool make_room(struct server *server)
 {
 	struct heap *victims = &server->overload.victims;
@@ -98,35 +96,35 @@ static bool make_room(struct server *server)
 	struct heap_node *first;
 
 	while ((first = heap_first(victims)) && first->key <= now_ns) {
-		struct connection *connection = container_of(first, struct connection, in_victims);
+		struct channel *channel = container_of(first, struct channel, in_victims);
 
 		heap_remove(victims, first);
-		if (gives_way_at(connection, now_ns) <= now_ns &&
-		    (connection->lifetime == IN_EXCESS || !is_excused(connection))) {
-			cut_off(connection);
+		if (gives_way_at(channel, now_ns) <= now_ns &&
+		    (channel->lifetime == IN_EXCESS || !is_excused(channel))) {
+			channel->ops->give_way(channel);
 			return true;
 		}
-		overload_watch(connection);
+		overload_watch(channel);
 	}
 	return false;
 }
 
-static struct resource *resource_of(const struct connection *connection)
+static struct resource *resource_of(const struct channel *channel)
 {
-	const struct fin_exchange *exchange = connection->exchange;
+	const struct fin_exchange *exchange = channel->exchange;
 
 	return exchange && !exchange->error ? exchange->resource : NULL;
 }
 
 /* From when the exchange gives up its resource, if the demand is urgent. */
-static uint64_t gives_up_resource_at(const struct connection *connection, uint64_t now_ns)
+static uint64_t gives_up_resource_at(const struct channel *channel, uint64_t now_ns)
 {
-	struct resource *resource = resource_of(connection);
-	uint64_t stalls_ns = progress_stalls_at(connection, DEMAND_URGENT);
+	struct resource *resource = resource_of(channel);
+	uint64_t stalls_ns = progress_stalls_at(channel, DEMAND_URGENT);
 
 	if (!resource)
 		return FIN_NEVER;
-	if (connection->lifetime != SHORT_LIVED && !resource->keep(resource))
+	if (channel->lifetime != SHORT_LIVED && !resource->keep(resource))
 		return min_size(now_ns, stalls_ns);
 	return stalls_ns;
 }
@@ -138,21 +136,21 @@ static void free_resources(struct server *server, uint64_t now_ns)
 	struct heap_node *first;
 
 	while ((first = heap_first(holders))) {
-		struct connection *connection = container_of(first, struct connection, in_holders);
-		struct resource *resource = resource_of(connection);
+		struct channel *channel = container_of(first, struct channel, in_holders);
+		struct resource *resource = resource_of(channel);
 		enum demand demand = resource ? resource->demand(resource) : DEMAND_NONE;
-		bool is_stalled = progress_stalls_at(connection, demand) <= now_ns;
+		bool is_stalled = progress_stalls_at(channel, demand) <= now_ns;
 
 		heap_remove(holders, first);
 		if (!demand ||
-		    (is_stalled ? is_excused(connection) :
-				  connection->lifetime == SHORT_LIVED || resource->keep(resource)))
+		    (is_stalled ? is_excused(channel) :
+				  channel->lifetime == SHORT_LIVED || resource->keep(resource)))
 			continue;
-		if (connection->exchange->response_state == RESPONSE_NONE) {
-			exchange_refuse(connection->exchange, is_stalled ? 408 : 503, -ETIME);
+		if (channel->exchange->response_state == RESPONSE_NONE) {
+			exchange_refuse(channel->exchange, is_stalled ? 408 : 503, -ETIME);
 		} else {
-			cut_off(connection);
-			exchange_fail(connection->exchange, -ETIME);
+			channel->ops->give_way(channel);
+			exchange_fail(channel->exchange, -ETIME);
 		}
 	}
 }
@@ -180,7 +178,34 @@ static void stop_beating(struct server *server)
 	fin_timer_stop(server->overload.heartbeat);
 }
 
-/* Start the connections that there is room for, and make room for the next. */
+static bool takes_a_place(const struct channel *channel)
+{
+	return !channel_is_stream(channel) || channel->connection->nr_streams_admitted;
+}
+
+static void stop_waiting(struct channel *channel)
+{
+	struct overload *overload = &server_of(channel)->overload;
+
+	list_remove(&channel->in_overload);
+	overload->nr_waiting--;
+	overload->nr_streams_waiting -= channel_is_stream(channel);
+}
+
+static void start(struct channel *channel)
+{
+	stop_waiting(channel);
+	overload_watch(channel);
+	if (channel_is_stream(channel)) {
+		channel->connection->nr_streams_admitted++;
+		channel->started_ns = client_clock_at_poll(server_of(channel));
+	} else {
+		channel->started_ns = client_clock(server_of(channel));
+	}
+	channel->ops->start(channel);
+}
+
+/* Start the channels that there is room for, and make room for the next. */
 static void admit(struct server *server)
 {
 	struct overload *overload = &server->overload;
@@ -188,63 +213,81 @@ static void admit(struct server *server)
 	if (fin_is_closing(server->handle))
 		return;
 	while (overload->nr_waiting && overload->nr_admitted < limit_of(server)) {
-		struct connection *connection = container_of(list_pop(&overload->waiting),
-							     struct connection, in_overload);
+		struct channel *channel = container_of(overload->waiting.next, struct channel, in_overload);
 
-		overload->nr_waiting--;
-		overload->nr_admitted++;
-		overload_watch(connection);
-		connection_start(connection);
+		overload->nr_admitted += takes_a_place(channel);
+		start(channel);
 	}
-	/* This runs again when the connection that gives way has closed. */
-	if (!overload->nr_waiting)
+	if (!server_has_waiting_connections(server))
 		sockets_resume(server);
-	else if (!make_room(server))
+	/* This runs again when the channel that gives way has gone. */
+	if (overload->nr_waiting && !make_room(server))
 		keep_beating(server);
 }
 
-/* Call this when a connection has been accepted. Returns 0 or -ENOMEM. */
-int overload_add(struct connection *connection)
+/* Start a stream that is waiting, in the place of its connection, which has no other that runs. */
+void overload_admit_stream(struct channel *channel)
 {
-	struct server *server = connection->server;
-	struct overload *overload = &server->overload;
-	size_t count = (size_t)overload->nr_admitted + overload->nr_waiting + 1;
+	start(channel);
+}
 
-	if (heap_reserve(&overload->victims, count) || heap_reserve(&overload->holders, count))
+/* Call this for a connection that has been accepted, or a stream that has its head. Returns 0 or an error. */
+int overload_add(struct channel *channel)
+{
+	struct server *server = server_of(channel);
+	struct overload *overload = &server->overload;
+	bool is_stream = channel_is_stream(channel);
+	bool has_place = !takes_a_place(channel);
+
+	if (is_stream && !has_place && overload->nr_streams_waiting >= MIN_STREAMS_WAITING &&
+	    overload->nr_streams_waiting >= limit_of(server))
+		return -EBUSY;
+	if (heap_reserve(&overload->victims, overload->nr_channels + 1) ||
+	    heap_reserve(&overload->holders, overload->nr_channels + 1))
 		return -ENOMEM;
-	list_append(&overload->waiting, &connection->in_overload);
+	list_append(&overload->waiting, &channel->in_overload);
+	overload->nr_channels++;
 	overload->nr_waiting++;
-	admit(server);
+	overload->nr_streams_waiting += is_stream;
+	if (has_place)
+		start(channel);
+	else
+		admit(server);
 	return 0;
 }
 
-/* Call this when a connection that has been admitted may no longer be at rest. */
-void overload_watch(struct connection *connection)
+/* Call this when a channel that has been admitted may no longer be at rest. */
+void overload_watch(struct channel *channel)
 {
-	struct overload *overload = &connection->server->overload;
+	struct overload *overload = &server_of(channel)->overload;
 
-	if (!list_empty(&connection->in_overload))
+	if (!list_empty(&channel->in_overload))
 		return;
-	list_append(&overload->active, &connection->in_overload);
+	list_append(&overload->active, &channel->in_overload);
 	if (!overload->is_beating)
-		keep_beating(connection->server);
+		keep_beating(server_of(channel));
 }
 
-/* Call this when a connection has closed, or has been upgraded. The latter keeps its place. */
-void overload_remove(struct connection *connection)
+/*
+ * Call this when a channel has gone. A connection that has been upgraded keeps its place. If it was a
+ * connection's only stream that ran, the caller goes on to overload_admit_stream() for any that waits.
+ */
+void overload_remove(struct channel *channel)
 {
-	struct server *server = connection->server;
+	struct server *server = server_of(channel);
 	struct overload *overload = &server->overload;
 
-	list_remove(&connection->in_overload);
-	heap_remove(&overload->victims, &connection->in_victims);
-	if (!connection->started_ns) {
-		overload->nr_waiting--;
-	} else if (!connection->is_upgraded) {
-		set_lifetime(connection, SHORT_LIVED);
-		overload->nr_admitted--;
+	list_remove(&channel->in_overload);
+	heap_remove(&overload->victims, &channel->in_victims);
+	overload->nr_channels--;
+	if (!channel->started_ns) {
+		stop_waiting(channel);
+	} else if (!channel->connection->is_upgraded) {
+		set_lifetime(channel, SHORT_LIVED);
+		channel->connection->nr_streams_admitted -= channel_is_stream(channel);
+		overload->nr_admitted -= takes_a_place(channel);
 	}
-	if (overload->nr_waiting || !connection->started_ns)
+	if (overload->nr_waiting || !channel->started_ns)
 		admit(server);
 	/* The heartbeat must not keep the loop alive after the last connection. */
 	if (!overload->nr_waiting && list_empty(&overload->active) &&
@@ -270,11 +313,11 @@ void overload_free_descriptor(struct server *server)
 /* The sweep. */
 
 /* Only a response that never ends can be ended in good order. The client of any other must see a cut. */
-static void end_stream_for_stop(struct connection *connection, uint64_t now_ns)
+static void end_stream_for_stop(struct channel *channel, uint64_t now_ns)
 {
-	struct fin_exchange *exchange = connection->exchange;
-	const struct progress *progress = &connection->progress;
-	uint64_t stop_ns = now_ns - connection->server->stop_ns;
+	struct fin_exchange *exchange = channel->exchange;
+	const struct progress *progress = &channel->progress;
+	uint64_t stop_ns = now_ns - server_of(channel)->stop_ns;
 
 	if (!exchange || exchange->error || exchange->response_state != RESPONSE_STREAMING ||
 	    !exchange->is_open_ended)
@@ -285,40 +328,40 @@ static void end_stream_for_stop(struct connection *connection, uint64_t now_ns)
 			    !progress->is_settled)
 		return;
 	exchange->was_stopped = exchange->is_endless;
-	if (progress_stalls_at(connection, DEMAND_URGENT) < now_ns + STOP_ENDLESS_NS)
-		cut_off(connection);
+	if (progress_stalls_at(channel, DEMAND_URGENT) < now_ns + STOP_ENDLESS_NS)
+		channel->ops->give_way(channel);
 	else if (exchange->is_endless)
 		exchange->response_body.ops->end(&exchange->response_body, &(struct fields){ 0 });
 	exchange_refuse(exchange, 503, -FIN_ECLOSED);
 }
 
-static void look_at(struct connection *connection, uint64_t now_ns)
+static void look_at(struct channel *channel, uint64_t now_ns)
 {
-	struct server *server = connection->server;
+	struct server *server = server_of(channel);
 	struct overload *overload = &server->overload;
-	const struct progress *progress = &connection->progress;
+	const struct progress *progress = &channel->progress;
 	uint64_t gives_up_ns;
 
-	progress_sample(connection, now_ns);
+	channel->ops->sample(channel, now_ns);
 	if (progress->is_behind && now_ns - progress->taken_ns >= server->opts.write_timeout_ns) {
-		cut_off(connection);
+		channel->ops->give_way(channel);
 		return;
 	}
 	if (server->stop)
-		end_stream_for_stop(connection, now_ns);
-	if (progress_is_long_lived(connection, now_ns))
-		overload_keep_place(connection);
+		end_stream_for_stop(channel, now_ns);
+	if (progress_is_long_lived(channel, now_ns))
+		overload_keep_place(channel);
 	else
-		set_lifetime(connection, SHORT_LIVED);
-	rank(&overload->victims, &connection->in_victims, gives_way_at(connection, now_ns));
-	gives_up_ns = gives_up_resource_at(connection, now_ns);
+		set_lifetime(channel, SHORT_LIVED);
+	rank(&overload->victims, &channel->in_victims, gives_way_at(channel, now_ns));
+	gives_up_ns = gives_up_resource_at(channel, now_ns);
 	if (gives_up_ns <= now_ns)
-		heap_set(&overload->holders, &connection->in_holders, gives_up_ns);
-	if (connection->timeout.wait == WAIT_IDLE && progress->is_settled)
-		list_remove(&connection->in_overload);
+		heap_set(&overload->holders, &channel->in_holders, gives_up_ns);
+	if (channel->timeout.wait == WAIT_IDLE && progress->is_settled)
+		list_remove(&channel->in_overload);
 }
 
-/* A handler that is called from here can close connections, but none is freed before this returns. */
+/* A handler that is called from here can end channels, but none is freed before this returns. */
 static void sweep(void *ctx)
 {
 	struct server *server = ctx;
@@ -326,9 +369,9 @@ static void sweep(void *ctx)
 	uint64_t now_ns = client_clock(server);
 
 	overload->swept_ns = overload->clock_read_ns;
-	list_for_each_entry(struct connection, connection, &overload->active, in_overload) {
-		if (!fin_is_closing(connection->output.stream))
-			look_at(connection, now_ns);
+	list_for_each_entry(struct channel, channel, &overload->active, in_overload) {
+		if (!channel_is_closing(channel))
+			look_at(channel, now_ns);
 	}
 	free_resources(server, now_ns);
 	if (overload->nr_waiting)

@@ -41,42 +41,36 @@ uint64_t client_clock_at_poll(struct server *server)
 	return advance_clock(&server->overload, fin_loop_now(server->loop));
 }
 
-/*
- * Only the kernel knows whether bytes are leaving, since its buffers hide that for seconds. Its count
- * includes the overhead of TLS or of a Unix socket, so only the direction of a change is exact.
- */
-static void ask_kernel(struct connection *connection, uint64_t now_ns)
+/* @total is how much has been written for the client. */
+void progress_note_written(struct progress *progress, uint64_t total, uint64_t now_ns)
 {
-	struct progress *progress = &connection->progress;
-	const struct output *output = &connection->output;
-	size_t in_kernel = socket_undelivered(output->stream);
-	int64_t taken = (int64_t)(output->total - fin_stream_queued(output->stream) - in_kernel);
-	bool is_behind = in_kernel > connection->has_ended;
+	if (progress->total == total)
+		return;
+	progress->total = total;
+	progress->written_ns = now_ns;
+	progress->is_settled = false;
+}
 
+/* Returns whether the client has made a request since the last sweep. */
+bool progress_note_requests(struct channel *channel, uint64_t now_ns)
+{
+	struct progress *progress = &channel->progress;
+
+	if (progress->requests == channel->requests)
+		return false;
+	progress->requests = channel->requests;
+	progress->request_ns = now_ns;
+	progress->is_behind = false;
+	return true;
+}
+
+/* Of @taken, only the direction of a change has to be exact. */
+void progress_note_taken(struct progress *progress, int64_t taken, bool is_behind, uint64_t now_ns)
+{
 	if (progress->is_behind ? taken > progress->taken : is_behind)
 		progress->taken_ns = now_ns;
 	progress->taken = taken;
 	progress->is_behind = is_behind;
-	progress->is_settled = !is_behind && !output->writes;
-}
-
-/* A client that has made another request since the last sweep costs no system call. */
-void progress_sample(struct connection *connection, uint64_t now_ns)
-{
-	struct progress *progress = &connection->progress;
-
-	if (progress->total != connection->output.total) {
-		progress->total = connection->output.total;
-		progress->written_ns = now_ns;
-		progress->is_settled = false;
-	}
-	if (progress->requests != connection->requests) {
-		progress->requests = connection->requests;
-		progress->request_ns = now_ns;
-		progress->is_behind = false;
-	} else if (!progress->is_settled) {
-		ask_kernel(connection, now_ns);
-	}
 }
 
 static uint64_t reading_time(const struct progress *progress)
@@ -92,12 +86,12 @@ static uint64_t later_of(uint64_t a_ns, uint64_t b_ns)
 }
 
 /* From when the client counts as stalled if it moves nothing more; FIN_NEVER if it is our turn. */
-uint64_t progress_stalls_at(const struct connection *connection, enum demand demand)
+uint64_t progress_stalls_at(const struct channel *channel, enum demand demand)
 {
-	const struct progress *progress = &connection->progress;
-	const struct timeout *timeout = &connection->timeout;
+	const struct progress *progress = &channel->progress;
+	const struct timeout *timeout = &channel->timeout;
 
-	if (progress->requests != connection->requests)
+	if (progress->requests != channel->requests)
 		return FIN_NEVER;
 	if (progress->is_behind)
 		return progress->taken_ns + STALLED_NS +
@@ -105,7 +99,7 @@ uint64_t progress_stalls_at(const struct connection *connection, enum demand dem
 	switch (timeout->wait) {
 	case WAIT_FIRST_BYTE:
 		/* A TLS handshake counts as part of the first head. */
-		return timeout->began_ns + (connection->tls ? HEAD_NS : IDLE_NS);
+		return timeout->began_ns + (channel->connection->tls ? HEAD_NS : IDLE_NS);
 	case WAIT_IDLE:
 		return progress->is_settled ?
 			       later_of(timeout->began_ns, progress->taken_ns) + IDLE_NS :
@@ -114,7 +108,7 @@ uint64_t progress_stalls_at(const struct connection *connection, enum demand dem
 		return timeout->began_ns + HEAD_NS;
 	case WAIT_BODY:
 		/* A client that sends a byte now and then restarts its wait, so its lag counts too. */
-		if (connection->exchange->response_state == RESPONSE_STREAMING)
+		if (channel->exchange->response_state == RESPONSE_STREAMING)
 			return FIN_NEVER;
 		return timeout->began_ns + STALLED_NS - min_size(timeout->body_lag_ns, STALLED_NS);
 	default:
@@ -126,10 +120,10 @@ uint64_t progress_stalls_at(const struct connection *connection, enum demand dem
  * Whether it has an upload that takes long, or a response with no end in sight. A download is not one of
  * those, and shows by its known length, or by a client that is slower than its source.
  */
-bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns)
+bool progress_is_long_lived(const struct channel *channel, uint64_t now_ns)
 {
-	const struct fin_exchange *exchange = connection->exchange;
-	const struct progress *progress = &connection->progress;
+	const struct fin_exchange *exchange = channel->exchange;
+	const struct progress *progress = &channel->progress;
 	bool is_old = now_ns - progress->request_ns >= LONG_LIVED_NS;
 
 	if (!exchange || exchange->error)
@@ -141,5 +135,5 @@ bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns
 		return true;
 	/* An upload that its handler holds up does not become long-lived by that. */
 	return is_old && exchange->request_state == REQUEST_BODY &&
-	       (connection->timeout.wait == WAIT_BODY || connection->lifetime == LONG_LIVED);
+	       (channel->timeout.wait == WAIT_BODY || channel->lifetime == LONG_LIVED);
 }

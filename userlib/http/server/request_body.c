@@ -13,7 +13,7 @@ static void note_change(struct fin_exchange *exchange, bool was_reading)
 	if (exchange->error || was_reading == exchange_is_reading(exchange))
 		return;
 	if (was_reading)
-		timeout_end_body_wait(exchange->connection, 0);
+		timeout_end_body_wait(exchange->channel, 0);
 	else
 		exchange->framing->update(exchange);
 }
@@ -65,6 +65,15 @@ bool request_body_count(struct fin_exchange *exchange, size_t len)
 		return exchange->request_body.relay;
 	exchange_refuse(exchange, 413, -EMSGSIZE);
 	return false;
+}
+
+/* Whether the rest of the request's body is too much to wait for, or may never be sent. */
+bool exchange_abandons_body(const struct fin_exchange *exchange, bool goes_on_reading)
+{
+	return exchange->request_state == REQUEST_BODY &&
+	       (exchange_awaits_continue(exchange) ||
+		(!goes_on_reading &&
+		 exchange->request.head.length - exchange->received > MAX_DISCARD));
 }
 
 /* Send "100 Continue", if the client is waiting for that. */

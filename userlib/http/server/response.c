@@ -86,7 +86,7 @@ void response_give_up(struct fin_exchange *exchange, int status)
 		exchange->response_state = RESPONSE_ENDED;
 		exchange->framing->give_up(exchange, true);
 	} else if (response_send_text(exchange, status, NULL)) {
-		connection_cut(exchange->connection, -ENOMEM);
+		channel_cut(exchange->channel, -ENOMEM);
 	}
 }
 
@@ -178,6 +178,8 @@ static int write_file(struct sink *sink, int fd, int64_t offset, size_t len)
 {
 	struct fin_exchange *exchange = exchange_of(sink);
 
+	if (!exchange->framing->write_file)
+		return -EOPNOTSUPP;
 	return check_open(exchange) ?:
 				      count(exchange, len,
 					    exchange->framing->write_file(exchange, fd, offset, len));
@@ -192,7 +194,9 @@ static int flush(struct sink *sink)
 
 static bool takes_pipes(struct sink *sink)
 {
-	return !exchange_of(sink)->is_secure && !exchange_of(sink)->is_bodiless;
+	const struct fin_exchange *exchange = exchange_of(sink);
+
+	return exchange->framing->write_pipe && !exchange->is_secure && !exchange->is_bodiless;
 }
 
 static int write_body_pipe(struct sink *sink, struct fin_pipe *pipe, size_t len)

@@ -190,9 +190,11 @@ void fin_http_server_addr(const struct fin_http_server *server, struct fin_addr 
 static bool has_request_in_progress(const struct server *server)
 {
 	list_for_each_entry(struct connection, connection, &server->connections, link) {
-		if (connection->exchange ?
-			    !connection->exchange->is_endless :
-			    !connection->started_ns || connection_is_still_receiving(connection))
+		if (connection->http2 && http2_has_request_in_progress(connection))
+			return true;
+		if (connection->channel.exchange ?
+			    !connection->channel.exchange->is_endless :
+			    !connection->channel.started_ns || connection_is_still_receiving(connection))
 			return true;
 	}
 	return false;
@@ -243,8 +245,11 @@ fin_op fin_http_server_drain(struct fin_http_server *handle, fin_result_cb cb, v
 	server->stop_cb = cb;
 	server->stop_ctx = ctx;
 	server->stop_ns = client_clock(server);
-	list_for_each_entry(struct connection, connection, &server->connections, link)
-		timeout_schedule(connection);
+	list_for_each_entry(struct connection, connection, &server->connections, link) {
+		if (connection->http2)
+			http2_dismiss(connection);
+		timeout_schedule(&connection->channel);
+	}
 	upgrade_stop(server, false);
 	sockets_drain(server);
 	server_check_stopped(server);

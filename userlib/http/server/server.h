@@ -5,14 +5,16 @@
  *   server.c, sockets.c              the handle, its listening sockets and its stop
  *   connection.c                     a client's connection, from its accept to its close
  *   http1.c, http1_response.c        its framing, which carries one exchange at a time
+ *   http2.c, http2_stream.c          its other framing, which carries one on each stream
  *   exchange.c, request_body.c,      an exchange, which knows its framing only as a table of calls
  *   response.c, file_response.c,
  *   pump.c, upgrade.c
  *   timeout.c, progress.c            how long a client has kept the server waiting
  *   overload.c                       who gives way when others wait
  *
- * A connection has an exchange from the first byte of a request until the kernel has the last byte of
- * its response. The handler may hold it for longer.
+ * A channel is a connection, or a stream of an HTTP/2 connection. It is what the timeouts and the policy
+ * for overload apply to. It has an exchange from the start of a request until the kernel has the last byte
+ * of its response. The handler may hold that for longer.
  */
 #ifndef HTTP_SERVER_H
 #define HTTP_SERVER_H
@@ -37,7 +39,7 @@ struct framing {
 	int (*begin)(struct fin_exchange *exchange, const struct response *response, bool defers);
 	/* Forget a head that is still deferred. Returns false if there is none. */
 	bool (*retract)(struct fin_exchange *exchange);
-	/* These five are as in struct sink_ops. */
+	/* These five are as in struct sink_ops. The last three are NULL if a body has to be copied. */
 	int (*write)(struct fin_exchange *exchange, const void *data, size_t len);
 	int (*end)(struct fin_exchange *exchange, const struct fields *trailers);
 	int (*write_file)(struct fin_exchange *exchange, int fd, int64_t offset, size_t len);
@@ -50,14 +52,15 @@ struct framing {
 };
 
 struct overload {
-	struct list
-		waiting; /* Connections that are accepted, and wait for room before they start. */
+	struct list waiting; /* Channels that wait for room before they start. */
 	struct list active;  /* Those that the next sweep looks at. */
 	struct heap victims; /* Those that could give way, by the time from which they do. */
 	struct heap holders; /* During a sweep, those that could give way for a resource. */
 	struct fin_timer *heartbeat;
+	uint32_t nr_channels;
 	uint32_t nr_waiting;
-	uint32_t nr_admitted;
+	uint32_t nr_streams_waiting; /* These are among the waiting. */
+	uint32_t nr_admitted; /* The places that are taken. */
 	uint32_t nr_long_lived;
 	/* The capacity of the whole process. It applies if the server has no limit of its own. */
 	uint32_t capacity;
@@ -149,27 +152,50 @@ struct http1 {
 	uint8_t login_steps; /* How often a handshake has kept it from being ended. */
 };
 
-struct connection {
-	struct server *server;
-	struct list link;
-	struct fin_exchange *exchange;
-	struct output output;
-	struct http1 http1;
-	struct fin_tls *tls; /* It is NULL on a plain socket. */
+struct channel;
+
+struct channel_ops {
+	/* It has been admitted. */
+	void (*start)(struct channel *channel);
+	enum wait (*wait)(const struct channel *channel);
+	/* Bring its progress up to date. */
+	void (*sample)(struct channel *channel, uint64_t now_ns);
+	/* End it now. The handler is told from the loop. */
+	void (*cut)(struct channel *channel, int error);
+	/* The same, for a client that has been too slow. */
+	void (*give_way)(struct channel *channel);
+};
+
+struct channel {
+	const struct channel_ops *ops;
+	struct connection *connection;
+	struct fin_exchange *exchange; /* That of an HTTP/2 connection is always NULL. */
 	uint32_t requests;
 	uint64_t started_ns; /* When it was admitted, or 0 while it waits for room. */
-	bool is_unix;
-	bool is_misdirected; /* Its client speaks plain HTTP on a socket for TLS. */
-	bool has_hung_up;
-	bool has_ended;
-	bool is_upgraded; /* Its stream is the handler's, and its exchange has its place. */
-
+	bool is_cut;	     /* It is about to go, though its socket is not closing. */
 	struct timeout timeout;
 	struct progress progress;
 	enum lifetime lifetime;
 	struct list in_overload; /* It is waiting, active, or on no list while it is at rest. */
 	struct heap_node in_victims;
 	struct heap_node in_holders;
+};
+
+struct connection {
+	struct channel channel;
+	struct server *server;
+	struct list link;
+	struct output output;
+	struct http1 http1;
+	struct http2 *http2; /* It is NULL unless the client has begun with the preface of HTTP/2. */
+	struct fin_tls *tls; /* It is NULL on a plain socket. */
+	uint32_t nr_streams_admitted; /* The first is in the connection's own place. */
+	uint8_t preface_len; /* How much of the first input could be the preface. */
+	bool is_unix;
+	bool is_misdirected; /* Its client speaks plain HTTP on a socket for TLS. */
+	bool has_hung_up;
+	bool has_ended;
+	bool is_upgraded; /* Its stream is the handler's, and its exchange has its place. */
 
 	struct connection_slot user_slot; /* For fin_exchange_set_connection_state(). */
 	struct connection_slot proxy_slot;
@@ -179,6 +205,36 @@ struct connection {
 static inline bool connection_is_over(const struct connection *connection)
 {
 	return connection->has_ended || fin_is_closing(connection->output.stream);
+}
+
+static inline struct server *server_of(const struct channel *channel)
+{
+	return channel->connection->server;
+}
+
+static inline bool channel_is_stream(const struct channel *channel)
+{
+	return channel != &channel->connection->channel;
+}
+
+static inline bool channel_is_closing(const struct channel *channel)
+{
+	return channel->is_cut || fin_is_closing(channel->connection->output.stream);
+}
+
+static inline void channel_cut(struct channel *channel, int error)
+{
+	channel->ops->cut(channel, error);
+}
+
+static inline void connection_cut(struct connection *connection, int error)
+{
+	channel_cut(&connection->channel, error);
+}
+
+static inline bool server_has_waiting_connections(const struct server *server)
+{
+	return server->overload.nr_waiting > server->overload.nr_streams_waiting;
 }
 
 /* Whether it has stopped reading, since it has input that cannot be passed on yet. */
@@ -208,23 +264,30 @@ void sockets_close(struct server *server);
 /* connection.c */
 void connection_accept(struct server *server, struct fin_stream *stream, int error,
 		       struct fin_tls *tls);
-void connection_start(struct connection *connection);
-void connection_cut(struct connection *connection, int error);
+void connection_sample(struct channel *channel, uint64_t now_ns);
+void connection_give_way(struct channel *channel);
 void connection_end(struct connection *connection);
 bool connection_is_still_receiving(const struct connection *connection);
 void connection_free(struct connection *connection);
 
 /* http1.c */
-int http1_start(struct connection *connection);
-enum wait http1_wait(const struct connection *connection);
+void http1_start(struct connection *connection, const char *matched, size_t matched_len, const void *data, ssize_t len);
+enum wait http1_wait(const struct channel *channel);
 void http1_update(struct fin_exchange *exchange);
 void http1_free(struct connection *connection);
 
 /* http1_response.c */
 extern const struct framing http1_framing;
 
+/* http2.c */
+void http2_start(struct connection *connection, size_t matched, const void *data, size_t len);
+void http2_dismiss(struct connection *connection);
+void http2_end(struct connection *connection);
+bool http2_has_request_in_progress(const struct connection *connection);
+void http2_free(struct connection *connection);
+
 /* exchange.c */
-struct fin_exchange *exchange_new(struct connection *connection, const struct framing *framing);
+struct fin_exchange *exchange_new(struct channel *channel, const struct framing *framing);
 void exchange_put(struct fin_exchange *exchange);
 void exchange_take_head(struct fin_exchange *exchange);
 void exchange_fail(struct fin_exchange *exchange, int error);
@@ -238,6 +301,7 @@ extern const struct source_ops request_body_ops;
 bool request_body_count(struct fin_exchange *exchange, size_t len);
 int request_body_join(struct fin_exchange *exchange, struct relay *relay, struct sink *sink,
 		      void (*done)(struct relay *relay, int error));
+bool exchange_abandons_body(const struct fin_exchange *exchange, bool goes_on_reading);
 void request_body_uncount(const struct fin_exchange *exchange);
 
 /* response.c */
@@ -257,28 +321,31 @@ void upgrade_hand_over(struct connection *connection);
 void upgrade_give_up_place(struct fin_exchange *exchange);
 
 /* timeout.c */
-void timeout_update(struct connection *connection);
-void timeout_note_input(struct connection *connection, size_t received);
-void timeout_end_body_wait(struct connection *connection, size_t received);
-void timeout_expired(void *connection);
-void timeout_schedule(struct connection *connection);
+void timeout_update(struct channel *channel);
+void timeout_note_input(struct channel *channel, size_t received);
+void timeout_end_body_wait(struct channel *channel, size_t received);
+void timeout_free(struct channel *channel);
+void timeout_schedule(struct channel *channel);
 
 /* progress.c */
 uint64_t client_clock(struct server *server);
 uint64_t client_clock_at_poll(struct server *server);
-void progress_sample(struct connection *connection, uint64_t now_ns);
-uint64_t progress_stalls_at(const struct connection *connection, enum demand demand);
-bool progress_is_long_lived(const struct connection *connection, uint64_t now_ns);
+void progress_note_written(struct progress *progress, uint64_t total, uint64_t now_ns);
+bool progress_note_requests(struct channel *channel, uint64_t now_ns);
+void progress_note_taken(struct progress *progress, int64_t taken, bool is_behind, uint64_t now_ns);
+uint64_t progress_stalls_at(const struct channel *channel, enum demand demand);
+bool progress_is_long_lived(const struct channel *channel, uint64_t now_ns);
 
 /* overload.c */
 int overload_init(struct server *server);
 void overload_stop(struct server *server);
 void overload_free(struct server *server);
-int overload_add(struct connection *connection);
-void overload_watch(struct connection *connection);
-void overload_remove(struct connection *connection);
-bool overload_has_long_lived_place(const struct connection *connection);
-void overload_keep_place(struct connection *connection);
+int overload_add(struct channel *channel);
+void overload_admit_stream(struct channel *channel);
+void overload_watch(struct channel *channel);
+void overload_remove(struct channel *channel);
+bool overload_has_long_lived_place(const struct channel *channel);
+void overload_keep_place(struct channel *channel);
 void overload_free_place(struct server *server);
 void overload_free_descriptor(struct server *server);
 

@@ -18,7 +18,7 @@ static void accepted(void *ctx, struct fin_stream *stream, int error)
 	struct server_socket *socket = ctx;
 
 	connection_accept(socket->server, stream, error, socket->tls);
-	if (socket->server->overload.nr_waiting)
+	if (server_has_waiting_connections(socket->server))
 		fin_listener_pause(socket->listener);
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The timeouts for what a client has to send. Each connection has one timer, which is moved only when it
+ * The timeouts for what a client has to send. Each channel has one timer, which is moved only when it
  * has to fire sooner. When it fires, it finds out whether anything is due.
  */
 #include <poll.h>
@@ -19,7 +19,7 @@ static uint64_t after(uint64_t time_ns, uint64_t span_ns)
 	return span_ns > FIN_NEVER - time_ns ? FIN_NEVER : time_ns + span_ns;
 }
 
-/* What is left of @timeout_ns when @used_ns have passed. */
+/* What is left of connectiontimeout_ns when connectionused_ns have passed. */
 static uint64_t remaining(uint64_t timeout_ns, uint64_t used_ns)
 {
 	if (timeout_ns == FIN_NEVER)
@@ -28,20 +28,20 @@ static uint64_t remaining(uint64_t timeout_ns, uint64_t used_ns)
 }
 
 /* A client that got a response in place of its 100 owes no body while that response keeps coming. */
-static uint64_t body_owed_since(const struct connection *connection)
+static uint64_t body_owed_since(const struct channel *channel)
 {
-	uint64_t began_ns = connection->timeout.began_ns;
-	uint64_t written_ns = connection->progress.written_ns;
+	uint64_t began_ns = channel->timeout.began_ns;
+	uint64_t written_ns = channel->progress.written_ns;
 
-	return exchange_awaits_continue(connection->exchange) && written_ns > began_ns ?
+	return exchange_awaits_continue(channel->exchange) && written_ns > began_ns ?
 		       written_ns :
 		       began_ns;
 }
 
-static uint64_t usual_deadline(const struct connection *connection)
+static uint64_t usual_deadline(const struct channel *channel)
 {
-	const struct fin_http_server_opts *opts = &connection->server->opts;
-	const struct timeout *timeout = &connection->timeout;
+	const struct fin_http_server_opts *opts = &server_of(channel)->opts;
+	const struct timeout *timeout = &channel->timeout;
 
 	switch (timeout->wait) {
 	case WAIT_NOTHING:
@@ -49,21 +49,21 @@ static uint64_t usual_deadline(const struct connection *connection)
 	case WAIT_IDLE:
 		return after(timeout->began_ns, opts->idle_timeout_ns);
 	case WAIT_BODY:
-		return after(body_owed_since(connection),
+		return after(body_owed_since(channel),
 			     remaining(opts->body_timeout_ns, timeout->body_lag_ns));
 	case WAIT_HANGUP:
 		return timeout->began_ns + HANGUP_CHECK_NS;
 	default:
 		/* A connection's first head is timed from the connection's start. */
-		return after(connection->requests > 1 ? timeout->began_ns : connection->started_ns,
+		return after(channel->requests > 1 ? timeout->began_ns : channel->started_ns,
 			     opts->head_timeout_ns);
 	}
 }
 
-static uint64_t stop_deadline(const struct connection *connection)
+static uint64_t stop_deadline(const struct channel *channel)
 {
-	const struct timeout *timeout = &connection->timeout;
-	uint64_t from_ns = connection->server->stop_ns;
+	const struct timeout *timeout = &channel->timeout;
+	uint64_t from_ns = server_of(channel)->stop_ns;
 
 	if (timeout->wait != WAIT_IDLE && timeout->wait != WAIT_FIRST_BYTE)
 		return FIN_NEVER;
@@ -72,29 +72,38 @@ static uint64_t stop_deadline(const struct connection *connection)
 	return from_ns + (timeout->wait == WAIT_IDLE ? STOP_IDLE_NS : STOP_FIRST_NS);
 }
 
-static uint64_t deadline_of(const struct connection *connection)
+static uint64_t deadline_of(const struct channel *channel)
 {
-	uint64_t deadline_ns = usual_deadline(connection);
+	uint64_t deadline_ns = usual_deadline(channel);
 
-	return connection->server->stop ? min_size(deadline_ns, stop_deadline(connection)) :
+	return server_of(channel)->stop ? min_size(deadline_ns, stop_deadline(channel)) :
 					  deadline_ns;
 }
 
-/* Call this when the connection's deadline may have come closer. */
-void timeout_schedule(struct connection *connection)
-{
-	uint64_t due_ns = after(connection->server->overload.stalled_ns, deadline_of(connection));
-	struct fin_timer *timer = connection->timeout.timer;
+static void timeout_expired(void *ctx);
 
-	if (due_ns != FIN_NEVER && !connection_is_over(connection) && due_ns < fin_timer_due(timer))
-		fin_timer_start(timer, remaining(due_ns, fin_now()), 0);
+/* Call this when the channel's deadline may have come closer. */
+void timeout_schedule(struct channel *channel)
+{
+	uint64_t due_ns = after(server_of(channel)->overload.stalled_ns, deadline_of(channel));
+	struct fin_timer **timer = &channel->timeout.timer;
+
+	if (due_ns == FIN_NEVER || connection_is_over(channel->connection))
+		return;
+	/* Most streams never wait for their client. */
+	if (!*timer && !fin_timer_new(server_of(channel)->loop, timer, timeout_expired, channel))
+		fin_handle_hold(*timer);
+	if (!*timer)
+		channel_cut(channel, -ENOMEM);
+	else if (due_ns < fin_timer_due(*timer))
+		fin_timer_start(*timer, remaining(due_ns, fin_now()), 0);
 }
 
-/* Call this when the connection may be waiting for something else. */
-void timeout_update(struct connection *connection)
+/* Call this when the channel may be waiting for something else. */
+void timeout_update(struct channel *channel)
 {
-	struct timeout *timeout = &connection->timeout;
-	enum wait wait = http1_wait(connection);
+	struct timeout *timeout = &channel->timeout;
+	enum wait wait = channel->ops->wait(channel);
 
 	if (wait == timeout->wait)
 		return;
@@ -103,9 +112,9 @@ void timeout_update(struct connection *connection)
 	if (wait == WAIT_NOTHING)
 		return;
 	/* A connection is idle from the poll that took the end of its response. */
-	timeout->began_ns = wait == WAIT_IDLE ? client_clock_at_poll(connection->server) :
-						client_clock(connection->server);
-	timeout_schedule(connection);
+	timeout->began_ns = wait == WAIT_IDLE ? client_clock_at_poll(server_of(channel)) :
+						client_clock(server_of(channel));
+	timeout_schedule(channel);
 }
 
 /*
@@ -113,62 +122,70 @@ void timeout_update(struct connection *connection)
  * to the client's lag, and each byte subtracts the time that it may take at the minimum rate. The
  * lag never goes below zero, so a client that starts fast cannot stall later.
  */
-void timeout_end_body_wait(struct connection *connection, size_t received)
+void timeout_end_body_wait(struct channel *channel, size_t received)
 {
-	uint64_t rate = connection->server->opts.min_body_rate;
-	struct timeout *timeout = &connection->timeout;
+	uint64_t rate = server_of(channel)->opts.min_body_rate;
+	struct timeout *timeout = &channel->timeout;
 
 	if (timeout->wait != WAIT_BODY)
 		return;
 	timeout->wait = WAIT_NOTHING;
 	if (rate == FIN_NEVER)
 		return;
-	timeout->body_lag_ns += client_clock(connection->server) - body_owed_since(connection);
+	timeout->body_lag_ns += client_clock(server_of(channel)) - body_owed_since(channel);
 	timeout->body_lag_ns = remaining(timeout->body_lag_ns, FIN_SEC(received) / rate);
 }
 
-void timeout_note_input(struct connection *connection, size_t received)
+void timeout_note_input(struct channel *channel, size_t received)
 {
-	if (connection->timeout.state == OVERDUE)
-		connection->timeout.state = HAD_LAST_CHANCE;
-	timeout_end_body_wait(connection, received);
+	if (channel->timeout.state == OVERDUE)
+		channel->timeout.state = HAD_LAST_CHANCE;
+	timeout_end_body_wait(channel, received);
 }
 
-static void check_for_hangup(struct connection *connection)
+static void check_for_hangup(struct channel *channel)
 {
-	struct pollfd socket = { .fd = fin_stream_fd(connection->output.stream),
+	struct pollfd socket = { .fd = fin_stream_fd(channel->connection->output.stream),
 				 .events = POLLRDHUP };
 
-	if (connection->exchange->on_failed && poll(&socket, 1, 0) > 0)
-		connection_cut(connection, -FIN_EHANGUP);
+	if (channel->exchange->on_failed && poll(&socket, 1, 0) > 0)
+		channel_cut(channel, -FIN_EHANGUP);
 	else
-		fin_timer_start(connection->timeout.timer, HANGUP_CHECK_NS, 0);
+		fin_timer_start(channel->timeout.timer, HANGUP_CHECK_NS, 0);
 }
 
-void timeout_expired(void *ctx)
+static void timeout_expired(void *ctx)
 {
-	struct connection *connection = ctx;
-	struct timeout *timeout = &connection->timeout;
-	uint64_t now_ns = client_clock(connection->server);
+	struct channel *channel = ctx;
+	struct timeout *timeout = &channel->timeout;
+	uint64_t now_ns = client_clock(server_of(channel));
 
-	if (connection_is_over(connection))
+	if (connection_is_over(channel->connection))
 		return;
-	if (now_ns < deadline_of(connection)) {
-		timeout_schedule(connection);
+	if (now_ns < deadline_of(channel)) {
+		timeout_schedule(channel);
 	} else if (timeout->wait == WAIT_HANGUP) {
-		check_for_hangup(connection);
+		check_for_hangup(channel);
 	} else if (timeout->state != HAD_LAST_CHANCE &&
-		   fin_stream_has_input(connection->output.stream)) {
+		   fin_stream_has_input(channel->connection->output.stream)) {
 		/* Timers run before the poll, and a busy loop may take several to get to this input. */
 		timeout->state = OVERDUE;
 		fin_timer_start(timeout->timer, FINAL_POLL_NS, 0);
-	} else if (connection->exchange) {
-		exchange_refuse(connection->exchange, 408, -ETIME);
-	} else if (now_ns < usual_deadline(connection) &&
-		   connection_is_still_receiving(connection)) {
+	} else if (channel->exchange) {
+		exchange_refuse(channel->exchange, 408, -ETIME);
+	} else if (now_ns < usual_deadline(channel) &&
+		   connection_is_still_receiving(channel->connection)) {
 		/* A client cannot send its next request before it has all of the last response. */
 		fin_timer_start(timeout->timer, STOP_IDLE_NS, 0);
 	} else {
-		connection_end(connection);
+		connection_end(channel->connection);
 	}
+}
+
+void timeout_free(struct channel *channel)
+{
+	if (!channel->timeout.timer)
+		return;
+	fin_close(channel->timeout.timer);
+	fin_handle_put(channel->timeout.timer);
 }

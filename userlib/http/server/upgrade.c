@@ -73,7 +73,7 @@ bool fin_exchange_can_upgrade(const struct fin_exchange *exchange, const char *p
 
 bool exchange_has_room_to_upgrade(const struct fin_exchange *exchange)
 {
-	return !exchange->error && overload_has_long_lived_place(exchange->connection);
+	return !exchange->error && overload_has_long_lived_place(exchange->channel);
 }
 
 /* Whether the exchange's server is stopping, or has closed. */
@@ -130,7 +130,7 @@ fin_op exchange_upgrade(struct fin_exchange *exchange, const char *protocol,
 	op = fin_op_new(exchange->loop, &upgrade_type, exchange);
 	if (op < 0)
 		return op;
-	overload_keep_place(exchange->connection);
+	overload_keep_place(exchange->channel);
 	exchange->refs++;
 	exchange->upgrade = (struct upgrade){ .op = op, .cb = cb, .ctx = ctx };
 	exchange->on_writable = NULL;
@@ -162,7 +162,7 @@ fin_op fin_exchange_upgrade(struct fin_exchange *exchange, const char *protocol,
 /* The framing calls this when the 101 has gone. It frees the connection, unless it has to cut it. */
 void upgrade_hand_over(struct connection *connection)
 {
-	struct fin_exchange *exchange = connection->exchange;
+	struct fin_exchange *exchange = connection->channel.exchange;
 	struct fin_stream *stream = connection->output.stream;
 	/* The read callback is replaced, so that fin_stream_resume() cannot bring ours back. */
 	int err = fin_stream_read(stream, NULL, NULL);

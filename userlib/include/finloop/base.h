@@ -69,6 +69,7 @@ extern "C" {
  * @FIN_EHTTP: the peer sent malformed or ambiguous HTTP
  * @FIN_EHANGUP: the peer closed the connection before the exchange was complete
  * @FIN_EALPN: a TLS client offered only application protocols that the server does not have
+ * @FIN_EREFUSED: an HTTP/2 server has said that it did not process the request
  */
 enum fin_error {
 	FIN_ECLOSED = 4000,
@@ -101,6 +102,7 @@ enum fin_error {
 	FIN_EHTTP,
 	FIN_EHANGUP,
 	FIN_EALPN,
+	FIN_EREFUSED,
 };
 
 /**

@@ -43,10 +43,11 @@ struct fin_http_header {
  * @host: of a request: from its target if that was a whole URL, else its Host header, else ""
  * @reason: of a response
  * @status: of a response
- * @minor_version: 0 for HTTP/1.0, 1 for HTTP/1.1
+ * @minor_version: 0 for HTTP/1.0; 1 for HTTP/1.1, and for HTTP/2, whose messages mean the same
  * @headers: in their order, without the spaces around values. Trailers are not among them.
  * @nr_headers: how many
  * @length: its Content-Length; without one, FIN_HTTP_UNKNOWN, or 0 for a request with no body
+ * @major_version: 1 or 2
  */
 struct fin_http_head {
 	const char *method;
@@ -58,6 +59,7 @@ struct fin_http_head {
 	const struct fin_http_header *headers;
 	size_t nr_headers;
 	uint64_t length;
+	int major_version;
 };
 
 /**
