@@ -152,14 +152,12 @@ static void open_both(bool secure)
 	REOPEN_CLIENT(.tls = client_tls);
 }
 
-TEST_F(client, both_ends_keep_their_tls_and_an_offer_that_was_set_in_openssl_holds)
+TEST_F(client, both_ends_keep_their_tls_and_do_without_http2)
 {
 	open_both(true);
-	SSL_CTX_set_alpn_protos(fin_tls_openssl_ctx(client_tls), (const void *)"\2h2\10http/1.0",
-				12);
 	MUST(START(.upgrade = "chat"));
 	ASSERT_EQ(0, await_answer());
-	EXPECT_STREQ("http/1.0", fin_tls_alpn(answer.result.stream) ?: "-");
+	EXPECT_STREQ("http/1.1", fin_tls_alpn(answer.result.stream) ?: "-");
 	MUST(fin_stream_read(answer.result.stream, collect, &sink));
 	RUN_UNTIL(sink.ends);
 	EXPECT_STREQ("hello", sink.text);

@@ -84,8 +84,8 @@ void acquire_serve(struct waiter *waiter, struct conn *conn)
 	struct conn_group *group = leave_queue(acquire);
 	void *lease;
 
-	group_record_time(group, acquire_wait, conn->lease.checked_ns - waiter->started_ns);
 	lease = conn_begin_lease(conn, waiter->op.block);
+	group_record_time(group, acquire_wait, conn->lease.latest_ns - waiter->started_ns);
 	waiter->op.block = NULL;
 	group_put(group);
 	finish(acquire, lease);
@@ -192,8 +192,8 @@ fin_op fin_conn_acquire(struct fin_route *route, const struct fin_acquire_opts *
 
 /* What a route can do next. */
 
-/* Match as many of the oldest waiters as there are expected connections. */
-static void match_waiters(struct wait_queue *queue, uint32_t nr_expected)
+/* Match as many of the oldest waiters as the expected connections can serve. */
+static void match_waiters(struct wait_queue *queue, uint64_t nr_expected)
 {
 	for (; queue->nr_matched < nr_expected && !list_empty(&queue->unmatched);
 	     queue->nr_matched++) {
@@ -226,7 +226,7 @@ static struct waiter *first_for_idle(const struct wait_queue *queue)
 /* @waiter may be NULL. */
 static bool waiter_can_reuse(const struct conn_group *group, const struct waiter *waiter)
 {
-	return waiter && !waiter->wants_new && group->slots.count[CONN_IDLE];
+	return waiter && !waiter->wants_new && slots_available(&group->slots);
 }
 
 /* While a route is down, its waiters share the result of one connect, unless that may have hung. */
@@ -256,7 +256,7 @@ static struct waiter *next_to_serve(const struct fin_route *route)
 	const struct conn_group *group = &route->group;
 	struct waiter *waiter = NULL;
 
-	if (group->slots.count[CONN_IDLE])
+	if (slots_available(&group->slots))
 		waiter = first_for_idle(&group->waiters);
 	if (waiter)
 		return waiter;
@@ -296,8 +296,10 @@ static void orphan_slow_conn(const struct conn_group *group)
 	if (!group->slots.count[CONN_OPENING])
 		return;
 	oldest = conn_in_group(group->slots.conns[CONN_OPENING].next);
-	if (oldest->is_slow && (group->waiters.nr_matched < group->slots.count[CONN_OPENING] ||
-				backend_is_left_out(oldest->backend)))
+	if (oldest->is_slow &&
+	    (group->waiters.nr_matched <=
+		     (group->slots.count[CONN_OPENING] - 1) * (uint64_t)group->leases_per_conn ||
+	     backend_is_left_out(oldest->backend)))
 		conn_orphan(oldest);
 }
 
@@ -323,7 +325,7 @@ void route_update(struct conn_group *group)
 	struct fin_pool *pool = route_pool(route);
 	struct waiter *next;
 
-	match_waiters(&group->waiters, slots_expected(&group->slots));
+	match_waiters(&group->waiters, group_expected(group));
 	next = next_to_serve(route);
 	set_in_heap(&pool->ready, &route->in_ready, next);
 	set_in_heap(&pool->reusable, &route->in_reusable,
@@ -395,9 +397,12 @@ static bool make_room_for(const struct backend *backend, const struct backend *b
 	struct conn_group *group = backend_group(backend);
 	struct conn *victim = conn_in_group(slots_first_to_evict(&group->slots));
 
+	if (!victim)
+		return false;
 	if (victim->state == CONN_IDLE) {
-		if (!backend->health.failures &&
-		    slots_shared(&busier->slots) <= slots_shared(&backend->slots) + 1)
+		if (!busier->slots.count[CONN_IDLE] ||
+		    (!backend->health.failures &&
+		     slots_shared(&busier->slots) <= slots_shared(&backend->slots) + 1))
 			return false;
 		victim = conn_in_backend(busier->slots.conns[CONN_IDLE].next);
 	}
@@ -419,23 +424,34 @@ static void spread_connections(struct conn_group *group)
 		open_conn(backend, NULL);
 }
 
-/* The route's next waiter can take an idle connection. This may call the user. */
+/* Returns NULL if the connection that was to be taken has failed its check. */
+static struct conn *take_from(const struct backend *backend, const struct waiter *waiter)
+{
+	const struct list *idle = &backend->slots.conns[CONN_IDLE];
+	struct conn *conn;
+
+	if (backend->slots.nr_with_room) {
+		conn = container_of(backend->slots.with_room.next, struct conn, in_with_room);
+		return conn_try_share(conn, waiter->started_ns) ? conn : NULL;
+	}
+	conn = conn_in_backend(backend_group(backend)->pool->opts.flags & FIN_POOL_OLDEST_FIRST ?
+				       idle->next :
+				       idle->prev);
+	return conn_try_take(conn) ? conn : NULL;
+}
+
+/* The route's next waiter can take a connection that is open. This may call the user. */
 static void reuse(struct fin_route *route, struct waiter *waiter)
 {
 	struct conn_group *group = &route->group;
-	const struct list *idle;
 	struct conn *conn;
 
 	if (share_is_wanted(&group->member, waiter->started_ns))
 		share_publish(&group->member);
 	if (group_has_choice(group))
 		spread_connections(group);
-	if (!group->slots.count[CONN_IDLE])
-		return;
-	idle = &backend_to_reuse(group)->slots.conns[CONN_IDLE];
-	conn = conn_in_backend(group->pool->opts.flags & FIN_POOL_OLDEST_FIRST ? idle->next :
-										 idle->prev);
-	if (!conn_try_take(conn))
+	conn = slots_available(&group->slots) ? take_from(backend_to_reuse(group), waiter) : NULL;
+	if (!conn)
 		return;
 	lookup_note_reuse(conn);
 	/* Each reuse earns a part of an eviction. */
@@ -469,7 +485,7 @@ static struct conn *eviction_victim(const struct conn_group *group)
 
 static bool expects_release(const struct conn_group *group)
 {
-	return group->slots.count[CONN_LEASED] || slots_expected(&group->slots);
+	return group->slots.count[CONN_LEASED] || group_expected(group);
 }
 
 static bool is_free_to_evict(const struct conn *victim, const struct conn_group *group)

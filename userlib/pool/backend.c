@@ -215,7 +215,8 @@ static uint32_t in_use(const struct backend *backend)
 {
 	const uint32_t *count = backend->slots.count;
 
-	return count[CONN_LEASED] + count[CONN_OPENING] + count[CONN_ORPHANED];
+	return count[CONN_LEASED] + backend->slots.extra_leases + count[CONN_OPENING] +
+	       count[CONN_ORPHANED];
 }
 
 static bool is_less_used(const struct backend *a, const struct backend *b)
@@ -244,13 +245,13 @@ struct backend *backend_to_open(const struct conn_group *group, const struct end
 	return best;
 }
 
-/* The backend whose idle connection to lease. The group must have one. */
+/* The backend whose open connection to lease. The group must have one. */
 struct backend *backend_to_reuse(const struct conn_group *group)
 {
 	struct backend *best = NULL;
 
 	for_each_backend(group, backend) {
-		if (backend->slots.count[CONN_IDLE] && (!best || is_less_used(backend, best)))
+		if (slots_available(&backend->slots) && (!best || is_less_used(backend, best)))
 			best = backend;
 	}
 	return best;
@@ -267,7 +268,8 @@ bool backend_lacks_share(const struct backend *backend, const struct backend *bu
 
 	if (backend->health.failures)
 		return backend_is_due_for_trial(backend);
-	if (backend->slots.count[CONN_IDLE])
+	if (slots_available(&backend->slots) ||
+	    (group->leases_per_conn > 1 && backend->slots.count[CONN_OPENING]))
 		return false;
 	if (in_use(backend) != in_use(busier))
 		return in_use(backend) < in_use(busier);

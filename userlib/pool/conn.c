@@ -17,6 +17,28 @@ static void offer(struct conn *conn)
 		slot_offer(&conn->slot, 0);
 }
 
+/* Call this after a change to the connection's state or its leases, and then tell its group. */
+void conn_update_room(struct conn *conn)
+{
+	bool has_room = conn->state == CONN_LEASED && conn->nr_leases &&
+			conn->nr_leases < conn->max_leases && !conn->is_winding_down &&
+			!conn->is_reserved;
+	uint32_t extra = conn->state == CONN_LEASED && conn->nr_leases ? conn->nr_leases - 1 : 0;
+	int change = has_room - conn->has_room;
+
+	conn->backend->slots.extra_leases += extra - conn->nr_extra_counted;
+	conn->nr_extra_counted = extra;
+	if (!change)
+		return;
+	conn->has_room = has_room;
+	conn->backend->slots.nr_with_room += change;
+	conn->group->slots.nr_with_room += change;
+	if (has_room)
+		list_append(&conn->backend->slots.with_room, &conn->in_with_room);
+	else
+		list_remove(&conn->in_with_room);
+}
+
 void conn_set_state(struct conn *conn, enum conn_state state)
 {
 	struct conn_group *group = conn->group;
@@ -34,6 +56,7 @@ void conn_set_state(struct conn *conn, enum conn_state state)
 		slots_add(&group->slots, state, &conn->in_group);
 		slots_add(&group->pool->slots, state, &conn->in_pool);
 	}
+	conn_update_room(conn);
 	if (conn->slot.route)
 		offer(conn);
 	group->ops->changed(group);
@@ -101,14 +124,14 @@ void conn_report_failure(struct conn *conn)
 		return;
 	conn->lease.is_reported = true;
 	conn_count(conn, reported, 1);
-	backend_note_report(conn->backend, conn->lease.checked_ns);
+	backend_note_report(conn->backend, conn->lease.latest_ns);
 }
 
 /* A lease that ends with nothing reported shows that its backend works. */
 void conn_note_served(struct conn *conn)
 {
 	if (!conn->lease.is_unanswered)
-		backend_note_served(conn->backend, conn->lease.checked_ns);
+		backend_note_served(conn->backend, conn->lease.latest_ns);
 }
 
 /* What it counts against. */

@@ -9,6 +9,9 @@
 #include "pool/group.h"
 #include "pool/keepalive.h"
 
+/* Once a lease has begun, a look at its socket stands for this long. A busy loop takes as long to send. */
+#define CHECK_LASTS_NS FIN_MS(1)
+
 struct conn_ops {
 	/* Start connecting to conn->backend, without calling the user. Returns 0 or an error. */
 	int (*connect)(struct conn *conn);
@@ -44,9 +47,10 @@ struct conn_ops {
 	void (*move)(struct conn *conn, const struct pool_base *pool);
 };
 
-/* One use of a connection, from an acquire to its release. */
+/* One use of a connection, from an acquire to its release. Leases that overlap have one between them. */
 struct lease {
 	uint64_t checked_ns; /* When the connection was last checked for an acquire. */
+	uint64_t latest_ns;  /* When the latest of them began. */
 	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
 	uint64_t turn;	     /* From group->turns, when it began. */
 	bool is_reuse;	     /* True if the connection had been idle. */
@@ -82,6 +86,16 @@ struct conn {
 	struct idle_period idle;
 	uint64_t announced_ns; /* The idle timeout that the peer has announced, or FIN_NEVER. */
 
+	/* These are for shared_lease.c. */
+	uint32_t nr_leases;
+	uint32_t max_leases;	   /* If it is 0, the connection ends with its leases. */
+	uint32_t nr_extra_counted; /* Its part of its backend's extra_leases. */
+	bool is_winding_down;	   /* It gets no more leases until it has been idle. */
+	bool has_room;
+	struct list in_with_room;
+	uint64_t looked_in; /* The iteration in which its socket was last checked for one more, */
+	uint64_t looked_ns; /* and the time. */
+
 	struct shared_slot slot;
 	uint32_t send_tries; /* How often it was not at rest since it became CONN_MOVING. */
 };
@@ -110,8 +124,15 @@ void conn_closed_by_user(struct conn *conn);
 void *conn_begin_lease(struct conn *conn, char *label);
 void conn_note_answer(struct conn *conn);
 void conn_note_silence(struct conn *conn);
+void conn_note_silence_in(struct conn *conn, uint64_t turn);
 uint64_t conn_await_late(struct conn *conn);
 void conn_end_lease(struct conn *conn, uint64_t announced_ns);
+
+/* shared_lease.c */
+void conn_recount(struct conn *conn);
+void conn_set_max_leases(struct conn *conn, uint32_t max);
+bool conn_try_share(struct conn *conn, uint64_t since_ns);
+void conn_end_shared_lease(struct conn *conn);
 
 /* idle.c */
 void conn_return(struct conn *conn, uint64_t now_ns);
@@ -127,6 +148,7 @@ void conn_evict(struct conn *conn, const struct conn_group *group);
 void conn_group_init(struct conn_group *group, struct pool_base *pool, const struct group_ops *ops);
 
 /* conn.c */
+void conn_update_room(struct conn *conn);
 void conn_set_state(struct conn *conn, enum conn_state state);
 void conn_free_slot(struct conn *conn);
 void conn_stop_watching(struct conn *conn);
@@ -194,6 +216,25 @@ static inline bool conn_uses_finwatch(const struct conn *conn)
 static inline bool conn_is_left_out(const struct conn *conn)
 {
 	return conn->backend->trial != conn && backend_is_left_out(conn->backend);
+}
+
+static inline uint64_t conn_end_of_life(const struct conn *conn)
+{
+	return backend_is_lost(conn->backend) ? 0 : conn->expires_ns;
+}
+
+static inline bool conn_is_known_quiet(const struct conn *conn, uint64_t now_ns)
+{
+	return !conn_uses_finwatch(conn) && conn->ops->is_known_quiet &&
+	       conn->ops->is_known_quiet(conn, now_ns);
+}
+
+static inline bool conn_is_over_limit(const struct conn *conn)
+{
+	if (conn->slot.route)
+		return slot_is_revoked(&conn->slot);
+	return !conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
+				      slots_remaining(&conn->group->pool->slots) < 0);
 }
 
 static inline bool conn_is_probing(const struct conn *conn)

@@ -46,7 +46,7 @@ struct waiter {
  * The acquires that wait on one route, oldest first.
  *
  * A connection is not tied to the acquire that caused it to be opened: whichever is ready first goes
- * to the oldest. So if N connections are expected, the N oldest waiters are "matched", and only the
+ * to the oldest. So if connections for N leases are expected, the N oldest waiters are "matched", and only the
  * others need a connection to be opened for them.
  */
 struct wait_queue {
@@ -75,6 +75,8 @@ struct conn_group {
 	struct list backends;
 	uint32_t nr_listed; /* It is never 0. */
 	uint64_t turns;	    /* How many leases and connects the backends have had. */
+
+	uint32_t leases_per_conn; /* What its latest connection carries at once. It is never 0. */
 
 	uint32_t warm;		/* How many connections to keep open although nobody uses them. */
 	uint64_t warm_delay_ns; /* The wait before opening more of those. */
@@ -140,6 +142,15 @@ static inline struct conn_group *member_group(const struct route_member *member)
 static inline struct fin_loop *group_loop(const struct conn_group *group)
 {
 	return group->pool->handle.loop;
+}
+
+/* How many acquires the connections can serve that are about to become available, or to make way. */
+static inline uint64_t group_expected(const struct conn_group *group)
+{
+	const uint32_t *count = group->slots.count;
+
+	return (uint64_t)group->leases_per_conn *
+	       (count[CONN_OPENING] + count[CONN_READING] + count[CONN_PROBING]);
 }
 
 static inline bool group_has_choice(const struct conn_group *group)

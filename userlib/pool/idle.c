@@ -33,11 +33,6 @@ static uint64_t idle_deadline(const struct conn *conn, uint64_t now_ns, bool is_
 	return deadline_ns;
 }
 
-static uint64_t end_of_life(const struct conn *conn)
-{
-	return backend_is_lost(conn->backend) ? 0 : conn->expires_ns;
-}
-
 /*
  * Give a connection that nobody holds the state that suits its age, and set its timer. Returns
  * whether it is fit for a lease.
@@ -45,14 +40,15 @@ static uint64_t end_of_life(const struct conn *conn)
 static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 {
 	uint64_t risky_ns = period_risky_from(&conn->idle, conn->announced_ns);
-	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial), end_of_life(conn));
+	uint64_t close_ns = min_time(idle_deadline(conn, now_ns, is_partial),
+				     conn_end_of_life(conn));
 	uint64_t next_ns;
 	bool is_risky;
 
 	if (close_ns <= now_ns) {
 		note_survival(conn, now_ns);
-		conn_close(conn,
-			   end_of_life(conn) <= now_ns ? FIN_CLOSED_LIFETIME : FIN_CLOSED_IDLE);
+		conn_close(conn, conn_end_of_life(conn) <= now_ns ? FIN_CLOSED_LIFETIME :
+								    FIN_CLOSED_IDLE);
 		return false;
 	}
 	is_risky = conn_is_forbidden(conn, now_ns, &next_ns) || risky_ns <= now_ns ||
@@ -69,12 +65,6 @@ static bool check_age(struct conn *conn, uint64_t now_ns, bool is_partial)
 	return !is_partial && !is_risky;
 }
 
-static bool is_known_quiet(const struct conn *conn, uint64_t now_ns)
-{
-	return !conn_uses_finwatch(conn) && conn->ops->is_known_quiet &&
-	       conn->ops->is_known_quiet(conn, now_ns);
-}
-
 /* Returns the FIN_WATCH flags of any input that has arrived already. */
 static uint32_t start_watching(struct conn *conn, uint64_t now_ns)
 {
@@ -83,18 +73,10 @@ static uint32_t start_watching(struct conn *conn, uint64_t now_ns)
 	if (flags)
 		return flags;
 	/* A FIN from during the lease must be found now, or it would pass for an idle timeout. */
-	flags = is_known_quiet(conn, now_ns) ? 0 : fin_watch_idle(&conn->watch);
+	flags = conn_is_known_quiet(conn, now_ns) ? 0 : fin_watch_idle(&conn->watch);
 	if (!conn_uses_finwatch(conn))
 		conn->ops->poll(conn, !flags);
 	return flags;
-}
-
-static bool is_over_limit(const struct conn *conn)
-{
-	if (conn->slot.route)
-		return slot_is_revoked(&conn->slot);
-	return !conn->is_reserved && (slots_remaining(&conn->group->slots) < 0 ||
-				      slots_remaining(&conn->group->pool->slots) < 0);
 }
 
 void conn_return(struct conn *conn, uint64_t now_ns)
@@ -102,7 +84,7 @@ void conn_return(struct conn *conn, uint64_t now_ns)
 	uint32_t flags;
 
 	conn->timer.fire = timer_fired;
-	if (is_over_limit(conn)) {
+	if (conn_is_over_limit(conn)) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
@@ -140,7 +122,7 @@ void conn_input_arrived(struct conn *conn, uint32_t flags, uint64_t when_ns)
 		return;
 	}
 	/* A lower limit spared it for its probe, which these bytes end. */
-	if (is_over_limit(conn)) {
+	if (conn_is_over_limit(conn)) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
 	}
@@ -210,7 +192,8 @@ bool conn_try_take(struct conn *conn)
 
 	conn->lease.checked_ns = now_ns;
 	/* Look for a FIN first, or a dead connection could count as outliving the estimate. */
-	flags = is_known_quiet(conn, now_ns) ? conn->ops->buffered_input(conn) : check_input(conn);
+	flags = conn_is_known_quiet(conn, now_ns) ? conn->ops->buffered_input(conn) :
+						    check_input(conn);
 	if (!flags) {
 		if (!check_age(conn, now_ns, false))
 			return false;
@@ -313,6 +296,7 @@ void conn_group_init(struct conn_group *group, struct pool_base *pool, const str
 {
 	group->ops = ops;
 	group->pool = pool;
+	group->leases_per_conn = 1;
 	slots_init(&group->slots, pool->opts.max_per_route);
 	list_init(&group->waiters.matched);
 	list_init(&group->waiters.unmatched);

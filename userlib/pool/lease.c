@@ -36,8 +36,14 @@ static void lease_timed_out(struct alarm *alarm)
 void *conn_begin_lease(struct conn *conn, char *label)
 {
 	struct conn_group *group = conn->group;
+	bool is_first = conn->state != CONN_LEASED;
 	void *handle = conn->ops->begin_use(conn);
 
+	if (is_first) {
+		conn->lease.latest_ns = conn->lease.checked_ns;
+		conn->is_winding_down = false;
+	}
+	conn->nr_leases = is_first ? 1 : conn->nr_leases + 1;
 	block_put(&group_loop(group)->blocks, conn->lease.label);
 	conn->lease.label = label;
 	conn->lease.is_overdue = false;
@@ -46,10 +52,15 @@ void *conn_begin_lease(struct conn *conn, char *label)
 	conn->lease.turn = ++group->turns;
 	conn->backend->last_turn = conn->lease.turn;
 	group->warm_delay_ns = 0;
-	conn_count(conn, reused, conn->lease.is_reuse);
+	conn_count(conn, reused, conn->lease.is_reuse || !is_first);
 	conn->timer.fire = lease_timed_out;
-	conn_set_timer(conn, time_add(conn->lease.checked_ns, group->pool->opts.lease_timeout_ns));
-	conn_set_state(conn, CONN_LEASED);
+	conn_set_timer(conn, time_add(conn->lease.latest_ns, group->pool->opts.lease_timeout_ns));
+	if (is_first) {
+		conn_set_state(conn, CONN_LEASED);
+	} else {
+		conn_update_room(conn);
+		group->ops->changed(group);
+	}
 	return handle;
 }
 
@@ -60,13 +71,19 @@ void conn_note_answer(struct conn *conn)
 		backend_note_answer(conn->backend);
 }
 
+/* The lease that began in @turn has had no answer. */
+void conn_note_silence_in(struct conn *conn, uint64_t turn)
+{
+	if (conn_has_holder(conn) && backend_note_silence(conn->backend, turn))
+		conn_report_failure(conn);
+}
+
 void conn_note_silence(struct conn *conn)
 {
 	if (!conn_has_holder(conn) || conn->lease.is_unanswered)
 		return;
 	conn->lease.is_unanswered = true;
-	if (backend_note_silence(conn->backend, conn->lease.turn))
-		conn_report_failure(conn);
+	conn_note_silence_in(conn, conn->lease.turn);
 }
 
 static bool take_room_for_late(struct conn *conn)
@@ -104,4 +121,6 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns)
 	conn_note_served(conn);
 	conn_set_late(conn, false);
 	conn_set_timer(conn, FIN_NEVER);
+	conn->nr_leases = 0;
+	conn_recount(conn);
 }

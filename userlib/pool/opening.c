@@ -65,6 +65,7 @@ void conn_start(struct conn *conn, struct backend *backend)
 	group_get(conn->group);
 	conn->state = CONN_CLOSED;
 	conn->announced_ns = FIN_NEVER;
+	conn->max_leases = 1;
 	list_init(&conn->in_lookup);
 	alarm_init(&conn->timer, check_opening);
 	join_backend(conn, backend);
@@ -137,9 +138,9 @@ static struct waiter *dependent_waiter(const struct conn *conn)
 	struct waiter *waiter = wait_queue_first(&group->waiters);
 
 	if (conn->state != CONN_OPENING || conn->retries_on_failure ||
-	    group->waiters.nr_matched < slots_expected(&group->slots))
+	    group->waiters.nr_matched + (uint64_t)group->leases_per_conn <= group_expected(group))
 		return NULL;
-	return !group->slots.count[CONN_IDLE] || waiter->wants_new ? waiter : NULL;
+	return !slots_available(&group->slots) || waiter->wants_new ? waiter : NULL;
 }
 
 /* Whether the cause is on this host, so that another backend would do no better. */
@@ -246,6 +247,7 @@ void conn_opened(struct conn *conn)
 	conn->backend->open_ns = now_ns - conn->started_ns;
 	conn->lease.checked_ns = now_ns;
 	conn->opened_ns = now_ns;
+	group->leases_per_conn = conn->max_leases ?: 1;
 	conn->expires_ns = time_add(now_ns, add_jitter(group->pool->opts.lifetime_ns, now_ns));
 	conn_count(conn, opened, 1);
 	if (waiter && !conn_is_left_out(conn))

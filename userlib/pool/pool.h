@@ -14,11 +14,12 @@
  *   route.c                                 finding, creating and freeing routes
  *   acquire.c                               an acquire, and who gets a connection
  *   handover.c                              passing connections between loops
+ *   stream_lease.c                          the calls of a stream's holder
  *   unread.c                                whether a request crossed a close
  *   stream_conn.c, foreign_conn.c           the two kinds of connection
  *   lookup.c                                the addresses of a name
  *   opening.c                               any connection until it has opened,
- *   lease.c, idle.c                         and after that
+ *   lease.c, shared_lease.c, idle.c         and after that
  *   conn.c                                  its state, and its close
  *   backend.c                               which backend a route uses
  *   health.c                                which of them are failing

@@ -238,7 +238,8 @@ static void publish(struct route_member *member)
 		first = NULL;
 	if (first && member->is_blocked) {
 		count = group->slots.stats.pending - group->waiters.nr_matched;
-		count -= first->wants_new ? 0 : min_size(count, group->slots.count[CONN_IDLE]);
+		count -= first->wants_new ? 0 : min_size(count, slots_available(&group->slots));
+		count = count ? (count - 1) / group->leases_per_conn + 1 : 0;
 	}
 	arbiter_set_demand(member, count, first ? first->started_ns : FIN_NEVER);
 	if (first && !member->is_held) {

@@ -25,6 +25,10 @@ struct slots {
 	uint32_t reserved; /* Those of the used that count against no limit. */
 	uint32_t late;	   /* The leases that wait for a late answer. */
 	struct long_leases long_leases;
+	/* These three are for connections that carry several leases: see shared_lease.c. */
+	uint32_t nr_with_room; /* A pool's is always 0, and only a backend has the other two. */
+	uint32_t extra_leases; /* Those beyond the first of each connection. */
+	struct list with_room;
 	uint32_t count[CONN_CLOSED];
 	struct list conns[CONN_CLOSED]; /* Each is in the order of entering that state. */
 	struct fin_pool_stats stats;	/* The limit, which is stats.max, and the counters. */
@@ -34,6 +38,7 @@ static inline void slots_init(struct slots *slots, uint32_t max)
 {
 	for (int state = 0; state < CONN_CLOSED; state++)
 		list_init(&slots->conns[state]);
+	list_init(&slots->with_room);
 	slots->stats.max = max;
 }
 
@@ -69,10 +74,10 @@ static inline int64_t slots_remaining(const struct slots *slots)
 	return (int64_t)slots->stats.max - slots_shared(slots);
 }
 
-/* How many connections are about to become available to an acquire, or to make way for it. */
-static inline uint32_t slots_expected(const struct slots *slots)
+/* How many connections an acquire could have now. */
+static inline uint32_t slots_available(const struct slots *slots)
 {
-	return slots->count[CONN_OPENING] + slots->count[CONN_READING] + slots->count[CONN_PROBING];
+	return slots->count[CONN_IDLE] + slots->nr_with_room;
 }
 
 /* The link of the connection to close first when a slot is needed, or NULL if all are in use. */

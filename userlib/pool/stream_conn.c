@@ -16,9 +16,6 @@
 #define FIRST_BACKLOG_DELAY_NS FIN_US(100)
 #define LAST_BACKLOG_DELAY_NS  FIN_MS(20)
 
-/* Once a lease has begun, a look at its socket stands for this long. A busy loop takes as long to send. */
-#define CHECK_LASTS_NS FIN_MS(1)
-
 #define MAX_IDLE_INPUT (16 << 10)
 
 static void connected(void *ctx, struct fin_stream *stream, int error);
@@ -222,11 +219,12 @@ void fin_pool_retry_on_failure(struct fin_stream *stream)
 	stream_conn_of(stream)->conn.retries_on_failure = true;
 }
 
-/* A lease, and the ways to end it. */
+/* A lease. The calls of its holder are in stream_lease.c. */
 
 static void *begin_use(struct conn *conn)
 {
-	stream_begin_use(to_stream_conn(conn)->stream);
+	if (conn->state != CONN_LEASED)
+		stream_begin_use(to_stream_conn(conn)->stream);
 	return to_stream_conn(conn)->stream;
 }
 
@@ -261,141 +259,6 @@ static bool answer_fin(struct conn *conn)
 	return true;
 }
 
-void fin_pool_set_state(struct fin_stream *stream, void *state, fin_cb destroy_state)
-{
-	stream_conn_of(stream)->user_state = state;
-	stream_conn_of(stream)->destroy_user_state = destroy_state;
-}
-
-void *fin_pool_state(const struct fin_stream *stream)
-{
-	return stream_conn_of(stream)->user_state;
-}
-
-const char *fin_pool_backend_of(const struct fin_stream *stream, struct fin_addr *addr)
-{
-	const struct backend *backend = stream_conn_of(stream)->conn.backend;
-
-	if (backend && addr)
-		*addr = backend->addr;
-	return backend ? backend->endpoint->target : NULL;
-}
-
-bool fin_pool_was_idle(const struct fin_stream *stream)
-{
-	return stream_conn_of(stream)->conn.lease.is_reuse;
-}
-
-static void last_write_done(struct fin_stream *stream)
-{
-	struct conn *conn = &stream_conn_of(stream)->conn;
-
-	if (conn->state != CONN_LEASED || conn->lease.is_exempt || stream_is_broken(stream)) {
-		fin_close(stream);
-		return;
-	}
-	stream_clear_checks(stream);
-	to_stream_conn(conn)->released_in = to_stream_conn(conn)->loop->counters.iterations;
-	conn_become_idle(conn);
-}
-
-void fin_pool_release_for(struct fin_stream *stream, uint64_t timeout_ns)
-{
-	struct stream_conn *sc = stream_conn_of(stream);
-
-	assert(conn_is_held(&sc->conn) || sc->conn.state == CONN_CLOSED);
-	fin_on_close(stream, NULL, NULL);
-	if (loop_is_forked(sc->loop) || stream_is_being_closed(stream))
-		return;
-	stream_end_use(stream);
-	if (sc->conn.state == CONN_LEASED)
-		conn_end_lease(&sc->conn, timeout_ns);
-	stream_flush_then(stream, last_write_done);
-}
-
-void fin_pool_release(struct fin_stream *stream)
-{
-	fin_pool_release_for(stream, FIN_NEVER);
-}
-
-void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns)
-{
-	struct conn *conn = &stream_conn_of(stream)->conn;
-
-	if (conn->state == CONN_LEASED && conn_has_holder(conn))
-		conn_set_reserved(conn, true);
-	fin_pool_release_for(stream, timeout_ns);
-}
-
-void fin_pool_exempt(struct fin_stream *stream)
-{
-	struct conn *conn = &stream_conn_of(stream)->conn;
-
-	if (conn->state != CONN_LEASED || !conn_has_holder(conn) || conn->is_reserved)
-		return;
-	conn->lease.is_exempt = true;
-	conn_set_reserved(conn, true);
-	conn->group->ops->changed(conn->group);
-}
-
-int fin_pool_take_reserved(struct fin_stream *stream)
-{
-	struct stream_conn *sc = stream_conn_of(stream);
-
-	if (loop_is_forked(sc->loop))
-		return -FIN_EFORKED;
-	/* A drain would never end if its leases could begin again. */
-	if (sc->conn.state != CONN_CLOSED && sc->conn.group->pool->drain)
-		conn_close(&sc->conn, FIN_CLOSED_POOL);
-	if (!conn_try_take_reserved(&sc->conn))
-		return -FIN_ECLOSED;
-	lookup_note_reuse(&sc->conn);
-	conn_begin_lease(&sc->conn, NULL);
-	return 0;
-}
-
-void fin_pool_detach(struct fin_stream *stream)
-{
-	struct stream_conn *sc = stream_conn_of(stream);
-
-	assert(conn_is_held(&sc->conn) || sc->conn.state == CONN_CLOSED);
-	fin_on_close(stream, NULL, NULL);
-	if (loop_is_forked(sc->loop) || stream_is_being_closed(stream))
-		return;
-	stream_end_use(stream);
-	stream_clear_checks(stream);
-	if (sc->conn.state == CONN_CLOSED)
-		conn_free_slot(&sc->conn);
-	else
-		conn_detach(&sc->conn, FIN_CLOSED_DISCARD);
-}
-
-void fin_pool_discard(struct fin_stream *stream)
-{
-	fin_close(stream);
-}
-
-void fin_pool_fail(struct fin_stream *stream)
-{
-	conn_report_failure(&stream_conn_of(stream)->conn);
-	fin_close(stream);
-}
-
-void fin_pool_answered(struct fin_stream *stream)
-{
-	conn_note_answer(&stream_conn_of(stream)->conn);
-}
-
-void fin_pool_unanswered(struct fin_stream *stream)
-{
-	conn_note_silence(&stream_conn_of(stream)->conn);
-}
-
-uint64_t fin_pool_await_late(struct fin_stream *stream)
-{
-	return conn_await_late(&stream_conn_of(stream)->conn);
-}
-
 /* Input that arrives while the connection is idle. */
 
 /*
@@ -407,27 +270,32 @@ static void poll_socket(struct conn *conn, bool enable)
 	stream_keep_receiving(to_stream_conn(conn)->stream, enable);
 }
 
+static fin_judge_cb judge_of(const struct stream_conn *sc)
+{
+	return sc->judge ?: sc->conn.group->pool->opts.judge;
+}
+
 /*
  * If a filter or the user's judge hook could find bytes on an idle stream harmless, as with a TLS
  * session ticket or a heartbeat, the pool reads them as any user of the stream would.
  */
 static bool expects_idle_input(const struct conn *conn)
 {
-	return stream_has_filter(to_stream_conn(conn)->stream) || conn->group->pool->opts.judge;
+	return stream_has_filter(to_stream_conn(conn)->stream) || judge_of(to_stream_conn(conn));
 }
 
 static enum fin_verdict ask_judge(struct stream_conn *sc, const void *data, size_t len)
 {
 	const struct fin_pool_opts *opts = &sc->conn.group->pool->opts;
 
-	if (!opts->judge || len > MAX_IDLE_INPUT - sc->idle_input_len)
+	if (!judge_of(sc) || len > MAX_IDLE_INPUT - sc->idle_input_len)
 		return FIN_VERDICT_EVICT;
 	sc->idle_input = sc->idle_input ?: block_get(&sc->loop->blocks, MAX_IDLE_INPUT);
 	if (!sc->idle_input)
 		return FIN_VERDICT_EVICT;
 	memcpy(sc->idle_input + sc->idle_input_len, data, len);
 	sc->idle_input_len += len;
-	return opts->judge(opts->ctx, sc->stream, sc->idle_input, sc->idle_input_len);
+	return judge_of(sc)(opts->ctx, sc->stream, sc->idle_input, sc->idle_input_len);
 }
 
 static void got_idle_input(void *ctx, const void *data, ssize_t len)

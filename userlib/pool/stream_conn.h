@@ -22,6 +22,7 @@ struct stream_conn {
 	struct alarm prepared;	       /* It defers the work of fin_pool_prepared() to the loop. */
 
 	uint64_t released_in; /* The count of its loop's iterations when it last became idle. */
+	fin_judge_cb judge;   /* It takes the place of the pool's hook, unless it is NULL. */
 	char *idle_input;     /* From block_get(): bytes that the judge hook has yet to accept. */
 	size_t idle_input_len;
 

@@ -273,9 +273,9 @@ static void handshake_ended(void *ctx, ssize_t result)
 		channel->cb(channel->ctx, result);
 }
 
-/* @default_alpn is a constant ALPN list, or NULL. It applies if the settings have none. */
-fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
-		 const char *default_alpn, fin_result_cb cb, void *ctx)
+/* @alpn is a constant ALPN list, or NULL. It applies if the settings have none, or if it @overrides. */
+fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name, const char *alpn,
+		 bool overrides, fin_result_cb cb, void *ctx)
 {
 	struct channel *channel;
 	int err;
@@ -286,7 +286,7 @@ fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *nam
 	if (!channel)
 		return -ENOMEM;
 	channel->conn.tls = tls_hold_current(tls);
-	channel->conn.alpn = channel->conn.tls->alpn ?: default_alpn;
+	channel->conn.alpn = overrides ? alpn : channel->conn.tls->alpn ?: alpn;
 	channel->conn.peer = channel->peer;
 	err = set_up(channel, stream, name) ?: fin_filter_push(stream, &tls_ops, channel);
 	if (err) {
@@ -301,7 +301,7 @@ fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *nam
 fin_op fin_tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
 		     fin_result_cb cb, void *ctx)
 {
-	return tls_start(stream, tls, name, NULL, cb, ctx);
+	return tls_start(stream, tls, name, NULL, false, cb, ctx);
 }
 
 const char *fin_tls_alpn(const struct fin_stream *stream)

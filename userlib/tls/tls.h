@@ -53,8 +53,8 @@ static inline struct fin_tls *tls_hold(struct fin_tls *tls)
 /* The files are layers, and these are in order from the top. */
 
 /* filter.c */
-fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name,
-		 const char *default_alpn, fin_result_cb cb, void *ctx);
+fin_op tls_start(struct fin_stream *stream, struct fin_tls *tls, const char *name, const char *alpn,
+		 bool overrides, fin_result_cb cb, void *ctx);
 bool tls_ticket_is_unproven(const struct fin_stream *stream);
 
 /* settings.c */

@@ -6,6 +6,8 @@
 
 #define UNIX_CURE "write a Unix socket as PREFIX=unix:PATH; it is spoken to without TLS"
 
+#define H2C "h2c://"
+
 /* This is the most that fin_http_route_proxy() takes. */
 #define MAX_BACKENDS 64
 
@@ -44,9 +46,16 @@ static const char *read_unix_backend(char backend[BACKEND_SIZE], const char *tex
 /* @backend receives the plain form. */
 static const char *read_backend(char backend[BACKEND_SIZE], const char *text)
 {
+	char as_http[PATH_MAX];
 	struct fin_url url;
+	bool is_h2c;
 
 	text += strspn(text, " \t\r\n");
+	is_h2c = !strncasecmp(text, H2C, strlen(H2C));
+	if (is_h2c) {
+		snprintf(as_http, sizeof(as_http), "http://%s", text + strlen(H2C));
+		text = as_http;
+	}
 	if (strchr(text, ','))
 		return "give one backend, with no comma: repeat --proxy with the same prefix for more";
 	if (!strncasecmp(text, "unix:", strlen("unix:")))
@@ -59,7 +68,11 @@ static const char *read_backend(char backend[BACKEND_SIZE], const char *text)
 		return UNIX_CURE;
 	if (strspn(url.path, "/") < url.path_len)
 		return "leave the path out of the URL: each request's own is passed on unchanged";
-	snprintf(backend, BACKEND_SIZE, "%s://%s", url.tls ? "https" : "http", url.authority);
+	if (is_h2c)
+		snprintf(backend, BACKEND_SIZE, H2C "%s", url.authority);
+	else
+		snprintf(backend, BACKEND_SIZE, "%s://%s", url.tls ? "https" : "http",
+			 url.authority);
 	return NULL;
 }
 
@@ -97,6 +110,9 @@ static const char *add_backend(struct upstream *upstream, const char *backend)
 
 	if (upstream->nr_backends && upstream->is_secure != is_secure)
 		return "the backends of one prefix must all be https, or none of them";
+	if (upstream->nr_backends &&
+	    !strncmp(upstream->backends, H2C, strlen(H2C)) != !strncmp(backend, H2C, strlen(H2C)))
+		return "the backends of one prefix must all be h2c, or none of them";
 	if (lists(upstream->backends, backend))
 		return "that prefix has this backend already: give it once";
 	if (++upstream->nr_backends > MAX_BACKENDS)

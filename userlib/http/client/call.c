@@ -7,6 +7,9 @@
 /* A cancel after this long without an answer is a timeout of the caller's own. */
 #define LONG_WAIT_NS FIN_SEC(1)
 
+/* A server that refuses a request this often is not just closing its connections. */
+#define MAX_REFUSALS 16
+
 enum blame {
 	BLAME_NOBODY,
 	BLAME_UNLESS_UNREAD,
@@ -89,12 +92,15 @@ static void report(void *ctx, ssize_t unused)
 	call_put(call);
 }
 
+static bool has_whole_body(const struct call *call)
+{
+	return !call->body_begun || call->replay.is_whole;
+}
+
 /* Whether to try again after the loss of a connection on which the request was sent. */
 static bool may_retry(const struct call *call, bool is_unread)
 {
-	bool has_body = !call->body_begun || call->replay.is_whole;
-
-	return !call->result.retried && has_body &&
+	return !call->has_retried && has_whole_body(call) &&
 	       (call->repeatable || (is_unread && call->retries_unread));
 }
 
@@ -117,7 +123,7 @@ static enum blame blame_for(const struct call *call, int error)
 static void blame_backend(struct call *call)
 {
 	if (!call->has_blamed)
-		fin_pool_unanswered(call->output.stream);
+		call->framing->blame(call);
 	call->has_blamed = true;
 }
 
@@ -129,7 +135,7 @@ static void abort_call(void *ctx, ssize_t reason)
 	    call->result.fate != FIN_HTTP_RESPONSE_BEGUN &&
 	    (reason == -ETIME || fin_now() - call->sent_ns >= LONG_WAIT_NS))
 		blame_backend(call);
-	if (reason == -ETIME && call->state == CALL_CONNECTED)
+	if (reason == -ETIME && call->state == CALL_CONNECTED && !call->stream)
 		late_begin(call);
 	/* The request had failed before its deadline, and only the evidence was still to come. */
 	if (reason == -ETIME && call->state == CALL_CHECKING && !may_retry(call, true))
@@ -155,13 +161,40 @@ struct call *call_find(struct fin_http_client *handle, fin_op op)
 
 static int acquire(struct call *call, uint64_t flags);
 
+/* The server has seen nothing of the current attempt. */
+static void note_not_sent(struct call *call)
+{
+	call->result.fate = call->fate_before;
+	call->result.unread = call->unread_before;
+}
+
 static int begin_attempt(struct call *call, struct fin_stream *stream, bool is_private)
 {
+	const struct pooled_connection *connection = fin_pool_state(stream);
+	const struct fin_http_request *request = &call->request;
+	int err;
+
+	call->framing = connection->http2 ? &http2_call_framing : &http1_call_framing;
 	call->state = CALL_CONNECTED;
 	call->result.stage = FIN_HTTP_SEND;
 	call->is_private = is_private;
 	call->is_exempt = false;
-	return upload_begin(call, stream) ?: download_begin(call, stream);
+	call->may_be_refused = false;
+	call->output = (struct output){ .loop = call->client->loop, .stream = stream };
+	call->writer = (struct body_writer){
+		.left = request->on_writable ? request->body_len : 0,
+		.chunked = request->body_len == FIN_HTTP_UNKNOWN,
+	};
+	call->upload = request->on_writable ? UPLOAD_WAITING : UPLOAD_ENDED;
+	call->sent_ns = fin_now();
+	call->fate_before = call->result.fate;
+	call->unread_before = call->result.unread;
+	call->result.fate = FIN_HTTP_POSSIBLY_PROCESSED;
+	call->result.unread = false;
+	err = call->framing->start(call);
+	if (err)
+		note_not_sent(call);
+	return err;
 }
 
 static void acquired(void *ctx, struct fin_stream *stream, int error)
@@ -183,6 +216,11 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 	} else if (stream && !route_accepts(call->route, stream)) {
 		fin_pool_discard(stream);
 		error = acquire(call, 0);
+	} else if (stream && call->needs_http1 &&
+		   ((struct pooled_connection *)fin_pool_state(stream))->http2) {
+		route_note_max_streams(call->route, route_max_streams(call->route) ?: 1);
+		fin_pool_release(stream);
+		error = acquire(call, 0);
 	} else if (stream) {
 		error = begin_attempt(call, stream, call->signs_in);
 	}
@@ -193,11 +231,18 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 
 static int acquire(struct call *call, uint64_t flags)
 {
-	fin_op op = fin_pool_acquire(
-		call->route,
-		FIN_OPTS(fin_acquire_opts, .flags = flags, .stage = &call->acquire_stage), acquired,
-		call);
+	struct fin_route *other = NULL;
+	fin_op op = call->needs_http1 && route_max_streams(call->route) ?
+			    route_for_http1(call->client, call->route, &other) :
+			    0;
 
+	if (!op)
+		op = fin_pool_acquire(
+			other ?: call->route,
+			FIN_OPTS(fin_acquire_opts, .flags = flags, .stage = &call->acquire_stage),
+			acquired, call);
+	if (other)
+		fin_route_put(other);
 	call->state = CALL_ACQUIRING;
 	call->result.stage = FIN_HTTP_ROOM;
 	call->acquire = op > 0 ? op : 0;
@@ -254,14 +299,18 @@ void call_proceed(struct call *call)
 		return;
 	if (call->state == CALL_DECIDED)
 		fin_op_finish(call->client->loop, call->op, 0);
-	err = call->state == CALL_RETRYING ? acquire(call, FIN_ACQUIRE_NEW) : 0;
+	if (call->state != CALL_RETRYING)
+		return;
+	/* All the streams of a connection fail together, and must not get a new one each. */
+	err = acquire(call, call->framing == &http1_call_framing ? FIN_ACQUIRE_NEW : 0);
 	if (err)
 		call_decide(call, err);
 }
 
 static void drop_connection(struct call *call)
 {
-	fin_close(call->output.stream);
+	if (call->output.stream)
+		call->framing->drop(call);
 	call->output.stream = NULL;
 }
 
@@ -302,12 +351,29 @@ static void suspend_upload(struct call *call, enum call_state state)
 		call->upload = UPLOAD_BROKEN;
 }
 
-static void retry(struct call *call)
+static void try_again(struct call *call)
 {
 	call->result.retried = true;
 	suspend_upload(call, CALL_RETRYING);
 	drop_connection(call);
 	call_proceed(call);
+}
+
+static void retry(struct call *call)
+{
+	call->has_retried = true;
+	try_again(call);
+}
+
+/* Call this when there is proof that the server has not processed the request, and never will. */
+void call_refused(struct call *call)
+{
+	note_not_sent(call);
+	if (has_whole_body(call) && ++call->refusals < MAX_REFUSALS &&
+	    !(call->request.flags & FIN_HTTP_NO_RETRY))
+		try_again(call);
+	else
+		call_decide(call, -FIN_EREFUSED);
 }
 
 static void checked(void *ctx, ssize_t unread)
@@ -345,10 +411,11 @@ static void discard_checked(void *stream, ssize_t unread)
 	fin_pool_discard(stream);
 }
 
-/* A request that is repeated in any case does not wait for the check, which only counts it. */
+/* A request that is repeated in any case does not wait for the check, which only counts it. That takes the whole connection. */
 static void count_if_unread(struct call *call)
 {
-	if (fin_pool_check_unread(call->output.stream, discard_checked, call->output.stream) > 0)
+	if (!call->stream &&
+	    fin_pool_check_unread(call->output.stream, discard_checked, call->output.stream) > 0)
 		call->output.stream = NULL;
 }
 
@@ -373,11 +440,9 @@ void call_lost(struct call *call, int error)
 {
 	struct fin_http_result *result = &call->result;
 
-	if (error == -FIN_ENOTSENT) {
-		result->fate = call->fate_before;
-		result->unread = call->unread_before;
-	}
-	if (error == -FIN_ENOTSENT && !result->retried)
+	if (error == -FIN_ENOTSENT)
+		note_not_sent(call);
+	if (error == -FIN_ENOTSENT && !call->has_retried)
 		retry(call);
 	else if ((is_loss(error) || error == -ETIME) && result->fate != FIN_HTTP_RESPONSE_BEGUN)
 		lost_unanswered(call, error);

@@ -11,6 +11,7 @@ static void stop_client(void *ctx)
 		call_decide(container_of(client->calls.next, struct call, link), -ECANCELED);
 	while (!list_empty(&client->late_calls))
 		late_end(container_of(client->late_calls.next, struct call, late.link));
+	http2_close_all(client);
 	while (!list_empty(&client->upstreams))
 		upstream_close(container_of(client->upstreams.next, struct upstream, link));
 	fin_close(client->pool);
@@ -78,6 +79,7 @@ int fin_http_client_new(struct fin_loop *loop, struct fin_http_client **result,
 	list_init(&client->calls);
 	list_init(&client->late_calls);
 	list_init(&client->upstreams);
+	list_init(&client->http2_connections);
 	route_cache_init(&client->route_cache);
 	err = open_pool(client, opts.pool);
 	if (err)

@@ -3,6 +3,9 @@
  * The internals of the HTTP client. A call is one request, from fin_http_send() to its callback.
  * Any code may decide a call's outcome at any time, but the callback runs only after every
  * operation that the call started has ended.
+ *
+ * Each attempt of a call has a connection, whose framing it knows only as a table of calls. Those are in
+ * http1.c and late.c, and in http2.c and http2_stream.c.
  */
 #ifndef HTTP_CLIENT_H
 #define HTTP_CLIENT_H
@@ -14,6 +17,9 @@
 #include "http/relay.h"
 #include "util/list.h"
 
+/* The copy of a streamed body holds this much, unless the server may yet refuse the request. */
+#define MAX_REPLAY (64 << 10)
+
 struct client {
 	struct fin_loop *loop;
 	void *handle; /* Each call holds a reference to the handle. */
@@ -24,6 +30,7 @@ struct client {
 	struct list calls;	/* The calls whose outcome is not decided yet. */
 	struct list late_calls; /* Those that are decided, and whose response is being drained. */
 	struct list upstreams;	/* Those that last, as a proxy's do. */
+	struct list http2_connections; /* Those that are leased. */
 	struct route_cache route_cache;
 };
 
@@ -48,8 +55,11 @@ struct pooled_connection {
 	struct fin_stream *stream; /* It is set while the connection is in that list. */
 	uint64_t requests_left;	   /* How many more the server takes. It starts at UINT64_MAX. */
 	bool has_answered;
-	unsigned long tls_id; /* From tls_id() in route.c. */
-	char name[];	      /* The name that was verified, or "" without TLS. */
+	const struct client
+		*preparer; /* It is valid only until the connection has been prepared. */
+	struct http2_connection *http2; /* It is NULL for HTTP/1. */
+	unsigned long tls_id;		/* From tls_id() in route.c. */
+	char name[];			/* As that of its route's origin, in route.c. */
 };
 
 enum call_state {
@@ -84,6 +94,25 @@ struct late {
 	size_t budget; /* How many more bytes may be read. */
 };
 
+struct call;
+
+struct call_framing {
+	/* Send the request on call->output.stream, and read its response. Returns 0 or an error. */
+	int (*start)(struct call *call);
+	/* These three are as in struct sink_ops. The last is NULL if a body has to be copied. */
+	int (*write)(struct call *call, const void *data, size_t len);
+	int (*end)(struct call *call, const struct fields *trailers);
+	int (*write_pipe)(struct call *call, struct fin_pipe *pipe, size_t len);
+	/* How much has arrived behind the response's head, and has yet to be passed on. */
+	size_t (*buffered)(const struct call *call);
+	/* The response's body is no longer paused. */
+	void (*resume)(struct call *call);
+	/* Tell the pool that the backend has not answered. */
+	void (*blame)(struct call *call);
+	/* Give up the attempt, and its lease if it still has that. */
+	void (*drop)(struct call *call);
+};
+
 struct call {
 	struct client *client;
 	struct list link;
@@ -98,6 +127,11 @@ struct call {
 	uint64_t wait_timeout_ns;
 	uint64_t sent_ns; /* When the current attempt got its connection. */
 	bool has_blamed;  /* The request has counted against a backend. */
+	bool has_retried; /* It has used its one retry after a loss. */
+	uint8_t refusals; /* How often a server has said that it did not process it. */
+	bool may_be_refused;
+	bool needs_http1;
+	const struct call_framing *framing; /* It is NULL until the first attempt. */
 	enum call_state state;
 	enum upload upload;
 	/* True until a streamed body is asked for, or a byte of a response arrives. */
@@ -121,6 +155,7 @@ struct call {
 	fin_op check;
 	int loss; /* In CALL_CHECKING, the error with which the connection ended. */
 	struct replay replay;
+	struct client_stream *stream; /* That of the current attempt, with HTTP/2. */
 	struct input input;
 	struct parser parser;
 	struct body_writer writer;
@@ -133,14 +168,16 @@ struct call {
 	struct fin_http_result result;
 	struct late late;
 
-	size_t host_at; /* Where the backend's own name goes in the head, or 0. */
-	size_t head_len;
-	char head[]; /* The copy of request.upgrade follows it. */
+	struct request head;
+	const char *authority; /* As the upstream's. */
+	struct fields fields;
+	struct field field_array[]; /* The head's strings follow it, unless they are lent. */
 };
 
 /* request.c */
 struct call *call_new(const struct upstream *upstream, const struct request *head,
-		      const struct fin_http_request *request);
+		      const struct fin_http_request *request, bool is_lent);
+int call_authority(const struct call *call, const char **authority, struct fin_url *url);
 
 /* upstream.c */
 int upstream_resolve(struct upstream *upstream, struct client *client, const struct fin_url *url,
@@ -154,6 +191,10 @@ void upstream_end_long(struct upstream *upstream);
 void client_prepare(void *ctx, struct fin_stream *stream);
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request);
+int route_for_http1(struct client *client, struct fin_route *route, struct fin_route **result);
+bool route_serves(const struct fin_route *other, const struct fin_route *route);
+uint32_t route_max_streams(const struct fin_route *route);
+void route_note_max_streams(const struct fin_route *route, uint32_t max);
 bool route_accepts(const struct fin_route *route, const struct fin_stream *stream);
 bool *route_offers_sign_in(const struct fin_route *route);
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url);
@@ -170,13 +211,12 @@ struct call *call_find(struct fin_http_client *client, fin_op op);
 void call_put(struct call *call);
 void call_decide(struct call *call, int error);
 void call_lost(struct call *call, int error);
+void call_refused(struct call *call);
 void call_proceed(struct call *call);
 
 /* upload.c */
 extern const struct sink_ops upload_ops;
-int upload_begin(struct call *call, struct fin_stream *stream);
-int upload_watch_for_stalls(struct call *call);
-bool upload_is_complete(const struct call *call);
+void upload_ask_for_more(struct call *call);
 
 /* replay.c */
 void replay_give_up(struct call *call);
@@ -189,10 +229,24 @@ int replay_send(struct call *call);
 
 /* download.c */
 extern const struct source_ops download_ops;
-int download_begin(struct call *call, struct fin_stream *stream);
+void download_note_answer(struct call *call);
 void download_note_sign_in(struct call *call);
-bool download_release(struct call *call, struct fin_stream *stream);
-void download_complete(struct call *call);
+int download_head(struct call *call);
+int download_piece(struct call *call, const char *data, size_t len);
+bool download_end(struct call *call);
+
+/* http1.c */
+extern const struct call_framing http1_call_framing;
+bool http1_has_sent_all(const struct call *call);
+bool http1_release(struct call *call, struct fin_stream *stream);
+
+/* http2.c */
+int http2_prepare(const struct client *client, struct fin_stream *stream);
+void http2_close_all(struct client *client);
+void http2_free_connection(struct http2_connection *connection);
+
+/* http2_stream.c */
+extern const struct call_framing http2_call_framing;
 
 /* late.c */
 void late_begin(struct call *call);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Draining a response that has missed its deadline, so that its connection can be reused. The call
+ * Draining an HTTP/1 response that has missed its deadline, so that its connection can be reused. The call
  * has been decided, and only lends its parser: nothing here may touch what is the caller's.
  */
 #include <finloop/timer.h>
@@ -58,7 +58,7 @@ static void drain(struct call *call)
 	int event = skip_input(call);
 	bool is_fit = event >= 0 && is_worth_draining(call, call->late.budget);
 
-	if (is_fit && event == PARSED_END && download_release(call, call->late.stream))
+	if (is_fit && event == PARSED_END && http1_release(call, call->late.stream))
 		call->late.stream = NULL;
 	input_free(call->client->loop, &call->input);
 	if (!is_fit || event == PARSED_END)
@@ -86,7 +86,7 @@ void late_begin(struct call *call)
 	uint64_t timeout_ns;
 
 	/* During a pause, some of the response may have been read and not yet parsed. */
-	if ((call->request.flags & FIN_HTTP_CLOSE_AT_DEADLINE) || !upload_is_complete(call) ||
+	if ((call->request.flags & FIN_HTTP_CLOSE_AT_DEADLINE) || !http1_has_sent_all(call) ||
 	    !is_worth_draining(call, MAX_LATE_BYTES + call->input.len))
 		return;
 	timeout_ns = fin_pool_await_late(stream);

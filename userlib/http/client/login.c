@@ -75,7 +75,7 @@ struct fin_stream *login_take(struct fin_http_login *login, const struct fin_rou
 		struct fin_stream *stream = connection->stream;
 
 		link = link->next;
-		if (fin_pool_route_of(stream) != route)
+		if (!route_serves(fin_pool_route_of(stream), route))
 			continue;
 		list_remove(&connection->in_login);
 		if (!fin_pool_take_reserved(stream))

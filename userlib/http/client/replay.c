@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * The copy of a streamed body, from which a request that the server did not read is sent again.
+ * The copy of a streamed body, from which a request that the server did not read, or refused, is sent again.
  * The caller is not told of that. From the loss of the first connection until the second one is
  * ready, what it writes only joins the copy, and it is asked to wait.
  */
 #include <stdlib.h>
 
 #include "http/client/client.h"
-
-#define MAX_REPLAY (64 << 10)
 
 /* From now on, a streamed body that has been begun cannot be sent again. */
 void replay_give_up(struct call *call)
@@ -24,7 +22,7 @@ void replay_record(struct call *call, const void *data, size_t len)
 	struct replay *replay = &call->replay;
 
 	if (replay->is_whole && len &&
-	    (replay->body.len + len > MAX_REPLAY ||
+	    ((replay->body.len + len > MAX_REPLAY && !call->may_be_refused) ||
 	     buffer_append(call->client->loop, &replay->body, data, len)))
 		replay_give_up(call);
 }
@@ -73,17 +71,14 @@ int replay_hold_end(struct call *call, const struct fields *trailers)
 	return -EPIPE;
 }
 
-/* Write the copy behind the head on the second connection. */
+/* Write the copy behind the head on the next connection. */
 int replay_send(struct call *call)
 {
 	const struct replay *replay = &call->replay;
-	int result = write_piece(&call->writer, &call->output, replay->body.data, replay->body.len);
+	int result = call->framing->write(call, replay->body.data, replay->body.len);
 
 	if (result >= 0 && replay->has_ended)
-		result = write_end(&call->writer, &call->output, &replay->trailers);
+		result = call->framing->end(call, &replay->trailers);
 	call->upload = replay->has_ended ? UPLOAD_ENDED : UPLOAD_OPEN;
-	/* The caller may be waiting for on_writable, which is called when a full output drains. */
-	call->output.is_full = true;
-	replay_give_up(call);
 	return result < 0 ? result : 0;
 }

@@ -5,7 +5,7 @@
 
 #define KNOWN_FLAGS                                                                             \
 	(FIN_HTTP_IDEMPOTENT | FIN_HTTP_NO_RETRY | FIN_HTTP_RETRY_UNREAD | FIN_HTTP_OWN_NAMES | \
-	 FIN_HTTP_CLOSE_AT_DEADLINE)
+	 FIN_HTTP_CLOSE_AT_DEADLINE | FIN_HTTP_H2C)
 
 static bool is_repeatable(const struct fin_http_request *request, enum method method)
 {
@@ -72,31 +72,60 @@ static int check(struct fin_http_request *request, struct fin_url *url)
 	return 0;
 }
 
-static char *put_head(struct call *call, const struct request *head, const char *authority)
+/* Find the value for Host. It may be in @url. Returns 0 or an error. */
+int call_authority(const struct call *call, const char **authority, struct fin_url *url)
 {
-	char *out = put_request_line(call->head, head);
+	*authority = fields_value(&call->fields, TOKEN_HOST) ?: call->authority;
+	if (*authority)
+		return 0;
+	*authority = url->authority;
+	return backend_url(call->output.stream, call->secure, url);
+}
 
-	if (fields_have(head->fields, TOKEN_HOST))
-		return put_request_fields(out, head, call->close);
-	if (authority)
-		out = stpcpy(stpcpy(stpcpy(out, "Host: "), authority), "\r\n");
-	else
-		call->host_at = out - call->head;
-	return put_request_fields(out, head, call->close);
+static size_t size_of_strings(const struct request *head, const char *authority)
+{
+	return head->fields->text_len + 2 * head->fields->count + strlen(head->method) +
+	       head->target_len + strlen(head->upgrade ?: "") + strlen(authority ?: "") + 4;
+}
+
+/* Returns where the next goes. *text may be NULL. */
+static char *copy_string(char *out, const char **text, size_t len)
+{
+	if (!*text)
+		return out;
+	*text = memcpy(out, *text, len);
+	out[len] = '\0';
+	return out + len + 1;
+}
+
+static void copy_strings(struct call *call)
+{
+	struct request *head = &call->head;
+	char *out = (char *)(call->field_array + call->fields.count);
+
+	for (struct field *field = call->field_array; field != fields_end(&call->fields); field++) {
+		out = copy_string(out, &field->name, field->name_len);
+		out = copy_string(out, &field->value, field->value_len);
+	}
+	out = copy_string(out, &head->method, strlen(head->method));
+	out = copy_string(out, &head->target, head->target_len);
+	out = copy_string(out, &head->upgrade, strlen(head->upgrade ?: ""));
+	copy_string(out, &call->authority, strlen(call->authority ?: ""));
 }
 
 /*
  * Returns a call for call_start(), or NULL if there is no memory. Of @request it takes the body, the
- * flags, the login and the callbacks.
+ * flags, the login and the callbacks. The strings of @head and @upstream are copied, unless @is_lent says
+ * that they last until the callback.
  */
 struct call *call_new(const struct upstream *upstream, const struct request *head,
-		      const struct fin_http_request *request)
+		      const struct fin_http_request *request, bool is_lent)
 {
 	struct client *client = upstream->client;
-	size_t upgrade_size = head->upgrade ? strlen(head->upgrade) + 1 : 0;
-	struct call *call = fin_block_get(client->loop, sizeof(*call) + request_head_size(head) +
-								strlen(upstream->authority ?: "") +
-								upgrade_size);
+	size_t array_size = head->fields->count * sizeof(struct field);
+	struct call *call = fin_block_get(
+		client->loop, sizeof(*call) + array_size +
+				      (is_lent ? 0 : size_of_strings(head, upstream->authority)));
 
 	if (!call)
 		return NULL;
@@ -114,15 +143,17 @@ struct call *call_new(const struct upstream *upstream, const struct request *hea
 		.signs_in = auth_signs_in(head->fields),
 		.request_body.ops = &upload_ops,
 		.response_body.ops = &download_ops,
+		.head = *head,
+		.authority = upstream->authority,
+		.fields = *head->fields,
 	};
+	call->fields.at = memcpy(call->field_array, head->fields->at, array_size);
+	call->head.fields = &call->fields;
+	if (!is_lent)
+		copy_strings(call);
+	call->request.upgrade = call->head.upgrade;
+	call->needs_http1 = head->upgrade || call->signs_in;
 	call->replay.is_whole = call->retries_unread && request->on_writable;
-	call->head_len = put_head(call, head, upstream->authority) - call->head;
-	if (head->upgrade)
-		call->request.upgrade = memcpy(call->head + call->head_len, head->upgrade,
-					       upgrade_size);
-	parser_init(&call->parser, client->loop, true, &client->limits, &call->response);
-	call->parser.answers_head = head->method_id == METHOD_HEAD;
-	call->parser.expects_upgrade = head->upgrade;
 	return call;
 }
 
@@ -145,7 +176,7 @@ static int make_call(struct client *client, const struct fin_http_request *reque
 
 	if (err)
 		return err;
-	*call = call_new(&upstream, &head, request);
+	*call = call_new(&upstream, &head, request, false);
 	upstream_close(&upstream);
 	return *call ? 0 : -ENOMEM;
 }

@@ -5,11 +5,14 @@
  * A user who looks up a target in the pool gives no key, so the key "" goes to the target's
  * ordinary requests: plain ones, or https to the target's own name under the client's settings,
  * whichever come first. Other requests get a key that says how they are secured.
+ *
+ * A route that has HTTP/2 gets a second one for the requests that need HTTP/1.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "http/client/client.h"
+#include "http/h2/h2.h"
 #include "tls/tls.h"
 
 /* If a server does not answer a resumed handshake within this time, a full handshake is tried. */
@@ -18,12 +21,20 @@
 /* This stands for the name of whichever backend a connection goes to. No host has it. */
 #define OWN_NAME "*"
 
+/* This stands for the name where there is no TLS, and the server is known to speak HTTP/2. */
+#define H2C "h2c"
+
+#define KEY_SIZE (sizeof(((struct fin_url *)0)->host) + 48)
+
 /* A route's owner state. It is set by the first request or by fin_http_client_route(). */
 struct origin {
-	bool offers_sign_in; /* A response has named a scheme that signs in a connection. */
+	bool offers_sign_in;  /* A response has named a scheme that signs in a connection. */
+	uint32_t max_streams; /* What a server has last allowed, or 0 if none has had HTTP/2. */
+	/* In a route for HTTP/1 alone, the one that it stands in for. It is only compared. */
+	const struct fin_route *main;
 	struct fin_tls *tls;
 	unsigned long tls_id;
-	char name[]; /* The name that the certificate must have. */
+	char name[]; /* The name that the certificate must have; or "" or H2C without TLS. */
 };
 
 static void free_origin(void *ctx)
@@ -47,9 +58,9 @@ static int set_origin(const struct client *client, struct fin_route *route, stru
 
 	if (!origin)
 		return -ENOMEM;
-	origin->offers_sign_in = false;
-	origin->tls = tls_hold(tls);
-	origin->tls_id = tls_id(client, tls);
+	*origin = (struct origin){ .max_streams = !tls && *name ? H2_MAX_STREAMS : 0,
+				   .tls = tls_hold(tls),
+				   .tls_id = tls_id(client, tls) };
 	stpcpy(origin->name, name);
 	fin_route_set_owner_state(route, origin, free_origin);
 	return 0;
@@ -88,6 +99,33 @@ bool *route_offers_sign_in(const struct fin_route *route)
 	return &((struct origin *)fin_route_owner_state(route))->offers_sign_in;
 }
 
+/* These two take any route of the client's, or NULL. */
+uint32_t route_max_streams(const struct fin_route *route)
+{
+	const struct origin *origin = route ? fin_route_owner_state(route) : NULL;
+
+	return origin ? origin->max_streams : 0;
+}
+
+void route_note_max_streams(const struct fin_route *route, uint32_t max)
+{
+	struct origin *origin = route ? fin_route_owner_state(route) : NULL;
+
+	if (origin)
+		origin->max_streams = max;
+}
+
+/* Whether a connection of @other, which may be NULL, can carry a request of @route. */
+bool route_serves(const struct fin_route *other, const struct fin_route *route)
+{
+	const struct origin *theirs = other ? fin_route_owner_state(other) : NULL;
+	const struct origin *ours = fin_route_owner_state(route);
+
+	return other == route ||
+	       (theirs && theirs->main == route && is_secured_by(theirs, ours->tls, ours->name) &&
+		!strcmp(fin_route_target(other), fin_route_target(route)));
+}
+
 /* Fill in the host and the authority by which FIN_HTTP_OWN_NAMES addresses a stream's backend. */
 int backend_url(const struct fin_stream *stream, bool secure, struct fin_url *url)
 {
@@ -117,12 +155,18 @@ static int load_default_tls(struct client *client)
 
 static void secured(void *stream, ssize_t result)
 {
+	const char *selected = result ? NULL : fin_tls_alpn(stream);
+
+	if (selected && !strcmp(selected, "h2") && !fin_is_closing(stream))
+		result = http2_prepare(
+			((struct pooled_connection *)fin_pool_state(stream))->preparer, stream);
 	fin_pool_prepared(stream, (int)result);
 }
 
-static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *name)
+static void secure(struct fin_stream *stream, struct fin_tls *tls, const char *name, bool is_http1)
 {
-	fin_op op = fin_tls_start(stream, tls, name, secured, stream);
+	fin_op op = tls_start(stream, tls, name, is_http1 ? HTTP1_ALPN : HTTP_ALPN, is_http1,
+			      secured, stream);
 
 	if (op < 0) {
 		fin_pool_prepared(stream, (int)op);
@@ -138,16 +182,20 @@ static void free_connection(void *ctx)
 	struct pooled_connection *connection = ctx;
 
 	list_remove(&connection->in_login);
+	http2_free_connection(connection->http2);
 	free(connection);
 }
 
-static int attach_connection(struct fin_stream *stream, unsigned long id, const char *name)
+static int attach_connection(const struct client *client, struct fin_stream *stream,
+			     unsigned long id, const char *name)
 {
 	struct pooled_connection *connection = malloc(sizeof(*connection) + strlen(name) + 1);
 
 	if (!connection)
 		return -ENOMEM;
-	*connection = (struct pooled_connection){ .requests_left = UINT64_MAX, .tls_id = id };
+	*connection = (struct pooled_connection){ .requests_left = UINT64_MAX,
+						  .preparer = client,
+						  .tls_id = id };
 	list_init(&connection->in_login);
 	stpcpy(connection->name, name);
 	fin_pool_set_state(stream, connection, free_connection);
@@ -156,18 +204,20 @@ static int attach_connection(struct fin_stream *stream, unsigned long id, const 
 
 /* @tls is NULL for plain HTTP. */
 static void prepare_as(const struct client *client, struct fin_stream *stream, struct fin_tls *tls,
-		       const char *name)
+		       const char *name, bool is_http1)
 {
 	bool has_own_name = !strcmp(name, OWN_NAME);
-	int err = attach_connection(stream, tls_id(client, tls), name);
+	int err = attach_connection(client, stream, tls_id(client, tls), name);
 	struct fin_url url;
 
 	if (!err && has_own_name)
 		err = backend_url(stream, true, &url);
+	if (!err && !tls && *name && !is_http1)
+		err = http2_prepare(client, stream);
 	if (err || !tls)
 		fin_pool_prepared(stream, err);
 	else
-		secure(stream, tls, has_own_name ? url.host : name);
+		secure(stream, tls, has_own_name ? url.host : name, is_http1);
 }
 
 /*
@@ -183,18 +233,18 @@ void client_prepare(void *ctx, struct fin_stream *stream)
 	int err;
 
 	if (origin) {
-		prepare_as(client, stream, origin->tls, origin->name);
+		prepare_as(client, stream, origin->tls, origin->name, origin->main);
 		return;
 	}
 	if (*fin_route_key(route) || !parse_target(route, &url) || url.port != 443) {
-		prepare_as(client, stream, NULL, "");
+		prepare_as(client, stream, NULL, "", false);
 		return;
 	}
 	err = load_default_tls(client);
 	if (err)
 		fin_pool_prepared(stream, err);
 	else
-		prepare_as(client, stream, client->opts.tls, url.host);
+		prepare_as(client, stream, client->opts.tls, url.host, false);
 }
 
 static bool may_use_keyless(const struct client *client, const struct fin_route *keyless,
@@ -209,15 +259,45 @@ static bool may_use_keyless(const struct client *client, const struct fin_route 
 	       (tls == client->opts.tls && parse_target(keyless, &url) && !strcmp(url.host, name));
 }
 
+static char *put_key(char key[KEY_SIZE], const struct client *client, const struct fin_tls *tls,
+		     const char *name)
+{
+	if (tls)
+		return key + sprintf(key, "tls%lu %s", tls_id(client, tls), name);
+	return stpcpy(key, *name ? H2C : "plain");
+}
+
+/* Find the route for those of @route's requests that need HTTP/1. The caller must drop the reference. */
+int route_for_http1(struct client *client, struct fin_route *route, struct fin_route **result)
+{
+	const struct origin *origin = fin_route_owner_state(route);
+	struct fin_route *other;
+	char key[KEY_SIZE];
+	int err;
+
+	stpcpy(put_key(key, client, origin->tls, origin->name), " http/1.1");
+	err = fin_pool_route(client->pool, &other, fin_route_target(route), key);
+	if (err)
+		return err;
+	err = fin_route_owner_state(other) ? 0 :
+					     set_origin(client, other, origin->tls, origin->name);
+	if (err) {
+		fin_route_put(other);
+		return err;
+	}
+	((struct origin *)fin_route_owner_state(other))->main = route;
+	*result = other;
+	return 0;
+}
+
 static int find_route(struct client *client, struct fin_route **result, const char *target,
 		      struct fin_tls *tls, const char *name)
 {
-	char key[sizeof(((struct fin_url *)0)->host) + 32] = "plain";
+	char key[KEY_SIZE];
 	struct fin_route *keyed, *keyless, *route;
 	int err;
 
-	if (tls)
-		snprintf(key, sizeof(key), "tls%lu %s", tls_id(client, tls), name);
+	put_key(key, client, tls, name);
 	err = fin_pool_route(client->pool, &keyed, target, key);
 	if (err)
 		return err;
@@ -238,13 +318,18 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 	return err;
 }
 
+static const char *origin_name(const struct fin_url *url, uint64_t flags)
+{
+	if (!url->tls)
+		return flags & FIN_HTTP_H2C ? H2C : "";
+	return flags & FIN_HTTP_OWN_NAMES ? OWN_NAME : url->host;
+}
+
 /* Find the route for a request. The caller must drop the reference with fin_route_put(). */
 int client_route(struct client *client, struct fin_route **route, const struct fin_url *url,
 		 const struct fin_http_request *request)
 {
-	const char *name = !url->tls			       ? "" :
-			   request->flags & FIN_HTTP_OWN_NAMES ? OWN_NAME :
-								 url->host;
+	const char *name = origin_name(url, request->flags);
 	const char *target = request->connect_to ?: url->target;
 	int err = url->tls && !request->tls ? load_default_tls(client) : 0;
 	struct fin_route *found;

@@ -169,6 +169,12 @@ static inline bool h2_is_synced(const struct h2_session *session, uint64_t mark)
 	return session->settings_acked >= mark;
 }
 
+/* Whether it has an error that is not only its output's, so that it takes no more input. */
+static inline bool h2_is_broken(const struct h2_session *session)
+{
+	return session->error == -FIN_EHTTP || session->error == -ENOMEM;
+}
+
 /* Whether either side has said that it is over, and nothing is left to do. */
 static inline bool h2_has_ended(const struct h2_session *session)
 {

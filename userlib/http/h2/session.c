@@ -207,7 +207,7 @@ void h2_feed(struct h2_session *session, const void *data, size_t len)
 {
 	ssize_t result;
 
-	if (session->error)
+	if (h2_is_broken(session))
 		return;
 	session->is_running = true;
 	result = nghttp2_session_mem_recv(session->nghttp2, data, len);

@@ -65,8 +65,11 @@ static bool keep_connection(struct resource *resource)
 			forward->has_place = upstream_begin_long(&forward->proxy->upstream, false);
 		return forward->has_place;
 	}
-	fin_pool_exempt(connection_of(forward));
-	forward->call->is_exempt = true;
+	/* A stream takes only a small part of its connection, and others go on using the rest. */
+	if (!forward->call->stream) {
+		fin_pool_exempt(connection_of(forward));
+		forward->call->is_exempt = true;
+	}
 	forward_give_up_place(forward);
 	return true;
 }
@@ -87,7 +90,7 @@ static int pass_final_head(struct forward *forward, const struct response *respo
 	struct fin_exchange *exchange = forward->exchange;
 	struct call *call = forward->call;
 	/* If the whole body has come with the head, the two go on together. */
-	bool defers = response->length <= call->input.len &&
+	bool defers = response->length <= call->framing->buffered(call) &&
 		      exchange->request_state == REQUEST_COMPLETE;
 	int err = exchange_begin(exchange, response, defers);
 
@@ -208,7 +211,7 @@ static struct call *make_call(const struct forward *forward, const struct fin_ht
 	};
 	struct call *call = forward_request_fields(forward, &array) ?
 				    NULL :
-				    call_new(&forward->proxy->upstream, &head, request);
+				    call_new(&forward->proxy->upstream, &head, request, true);
 
 	fields_release(forward->exchange->loop, &array);
 	return call;
@@ -228,8 +231,9 @@ void forward_send(struct forward *forward, const char *body, size_t len, fin_cb 
 		.on_head = pass_head,
 	};
 	/* The client may have left, or the upstream closed, while the request waited. */
-	struct call *call = !exchange->error && proxy->upstream.route ? make_call(forward, &request) :
-								     NULL;
+	struct call *call = !exchange->error && proxy->upstream.route ?
+				    make_call(forward, &request) :
+				    NULL;
 
 	if (call) {
 		call->timeout_ns = FIN_NEVER;

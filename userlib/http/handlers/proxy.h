@@ -20,6 +20,7 @@ struct proxy {
 	struct upstream upstream;
 	struct fin_url *backends; /* Their paths are not used. */
 	size_t nr_backends;
+	bool is_h2c;
 	char *label; /* The backends, for messages. */
 	struct fin_gauge *websockets;
 

@@ -16,14 +16,26 @@
 
 #define TARGET_SIZE sizeof(((struct fin_url *)0)->target)
 
+#define MAX_BACKEND_TEXT (2 * TARGET_SIZE)
+
+static bool is_h2c(const char *backend)
+{
+	return !strncasecmp(backend, "h2c://", strlen("h2c://"));
+}
+
 /* Sets @url, and @target to the entry for the pool. */
 static bool read_backend(const char *text, struct fin_url *url, char *target)
 {
+	char as_http[MAX_BACKEND_TEXT + 1];
 	struct fin_addr addr;
 
 	if (!strncasecmp(text, "unix:", strlen("unix:")))
 		return !fin_addr_parse(&addr, text) && fin_addr_format(&addr, target) &&
 		       !fin_url_parse(url, UNIX_URL);
+	if (is_h2c(text)) {
+		stpcpy(stpcpy(as_http, "http"), text + strlen("h2c"));
+		text = as_http;
+	}
 	/* As a route's target, "unix:80" would be a socket in the current directory. */
 	if (fin_url_parse(url, text) || !strcmp(url->host, "unix") ||
 	    strspn(url->path, "/") < url->path_len)
@@ -41,7 +53,7 @@ static int read_backends(struct proxy *proxy, const char *list, char *targets)
 	while (list_next(&list, &element)) {
 		struct fin_url *url = reallocarray(proxy->backends, proxy->nr_backends + 1,
 						   sizeof(*url));
-		char text[2 * TARGET_SIZE];
+		char text[MAX_BACKEND_TEXT];
 
 		if (!url)
 			return -ENOMEM;
@@ -51,7 +63,10 @@ static int read_backends(struct proxy *proxy, const char *list, char *targets)
 			return -FIN_EURL;
 		*(char *)mempcpy(text, element.text, element.len) = '\0';
 		end = stpcpy(end, end > targets ? "," : "");
-		if (!read_backend(text, url, end) || url->tls != proxy->backends[0].tls)
+		if (url == proxy->backends)
+			proxy->is_h2c = is_h2c(text);
+		if (!read_backend(text, url, end) || url->tls != proxy->backends[0].tls ||
+		    is_h2c(text) != proxy->is_h2c)
 			return -FIN_EURL;
 		end += strlen(end);
 	}
@@ -84,6 +99,7 @@ static int resolve(struct proxy *proxy, const char *list)
 	if (err)
 		return err;
 	request.flags = proxy->nr_backends > 1 ? FIN_HTTP_OWN_NAMES : 0;
+	request.flags |= proxy->is_h2c ? FIN_HTTP_H2C : 0;
 	err = upstream_resolve(&proxy->upstream, fin_handle_data(proxy->opts.client),
 			       &proxy->backends[0], &request);
 	if (!err)

@@ -65,9 +65,9 @@ void connection_sample(struct channel *channel, uint64_t now_ns)
 	if (progress_note_requests(channel, now_ns) || progress->is_settled)
 		return;
 	in_kernel = socket_undelivered(output->stream);
-	progress_note_taken(progress,
-			    (int64_t)(output->total - fin_stream_queued(output->stream) - in_kernel),
-			    in_kernel > channel->connection->has_ended, now_ns);
+	progress_note_taken(
+		progress, (int64_t)(output->total - fin_stream_queued(output->stream) - in_kernel),
+		in_kernel > channel->connection->has_ended, now_ns);
 	progress->is_settled = !progress->is_behind && !output->writes;
 }
 
@@ -108,7 +108,8 @@ static void closed(void *ctx)
 
 	connection->has_ended = true;
 	if (connection->channel.exchange) {
-		connection->channel.exchange->error = connection->channel.exchange->error ?: -ECANCELED;
+		connection->channel.exchange->error = connection->channel.exchange->error ?:
+							      -ECANCELED;
 		exchange_retire(connection->channel.exchange);
 	}
 	if (connection->http2)
@@ -180,7 +181,7 @@ static void first_byte_arrived(void *ctx, ssize_t result)
 		recv(fin_stream_fd(stream), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
 		connection->is_misdirected = byte >= 'A' && byte <= 'Z';
 		if (!connection->is_misdirected)
-			result = tls_start(stream, connection->tls, NULL, HTTP_ALPN, secured,
+			result = tls_start(stream, connection->tls, NULL, HTTP_ALPN, false, secured,
 					   connection);
 	}
 	if (result < 0 || fin_stream_read(stream, received, connection))
@@ -208,7 +209,8 @@ static void start(struct channel *channel)
 		timeout_update(channel);
 }
 
-static const struct channel_ops channel_ops = { start, http1_wait, connection_sample, cut, connection_give_way };
+static const struct channel_ops channel_ops = { start, http1_wait, connection_sample, cut,
+						connection_give_way };
 
 static int add(struct server *server, struct fin_stream *stream, struct fin_tls *tls)
 {
@@ -268,5 +270,6 @@ void *fin_exchange_connection_state(const struct fin_exchange *exchange)
 /* Returns NULL if the exchange has failed, or if its connection may carry the requests of several users. */
 struct connection_slot *exchange_proxy_slot(struct fin_exchange *exchange)
 {
-	return exchange->error || exchange->connection->http2 ? NULL : &exchange->connection->proxy_slot;
+	return exchange->error || exchange->connection->http2 ? NULL :
+								&exchange->connection->proxy_slot;
 }

@@ -209,6 +209,8 @@ struct fin_http_request {
 #define FIN_HTTP_CLOSE_AT_DEADLINE \
 	0x10U /* a missed deadline closes the connection, as a cancel does */
 
+#define FIN_HTTP_H2C 0x20U /* the server of an http URL is known to speak HTTP/2 */
+
 /**
  * fin_http_send() - Make a request.
  * @client: the client

@@ -41,6 +41,18 @@ enum fin_verdict {
 };
 
 /**
+ * typedef fin_judge_cb - As the @judge of &struct fin_pool_opts.
+ * @ctx: the pool's
+ * @stream: the idle connection, which it may write to
+ * @data: the bytes
+ * @len: how many
+ *
+ * Return: what they mean.
+ */
+typedef enum fin_verdict (*fin_judge_cb)(void *ctx, struct fin_stream *stream, const void *data,
+					 size_t len);
+
+/**
  * struct fin_pool_opts - Options of fin_pool_new(). FIN_NEVER turns any of the times off.
  * @size: see FIN_OPTS()
  * @max_total: most connections in all, whether leased, idle or connecting (400)
@@ -423,6 +435,42 @@ void fin_pool_answered(struct fin_stream *stream);
  * began, the backend is left out as by fin_pool_fail(), until it answers a request in time.
  */
 void fin_pool_unanswered(struct fin_stream *stream);
+
+/**
+ * fin_pool_set_max_leases() - Say how many leases a connection can carry at once.
+ * @stream: as a hook got it, or from fin_pool_acquire()
+ * @max: how many, which is 1 at first; or 0 to have it closed when the leases that it has have ended
+ *
+ * While it has room, an acquire gets the same stream again, before any idle connection. Its holders
+ * share its reading and writing, and each calls fin_pool_release(). Only the last release makes it idle.
+ * Closing or detaching it ends all its leases. The limits and the statistics go on counting connections.
+ *
+ * It gets no more leases once its peer has closed, its lifetime is over or its backend is left out.
+ * Acquires in one iteration and one millisecond share one look at its socket.
+ */
+void fin_pool_set_max_leases(struct fin_stream *stream, uint32_t max);
+
+/**
+ * fin_pool_lease() - Get the number of a connection's latest lease.
+ * @stream: from fin_pool_acquire(), in whose callback this is that acquire's lease
+ *
+ * Return: the number.
+ */
+uint64_t fin_pool_lease(const struct fin_stream *stream);
+
+/**
+ * fin_pool_lease_unanswered() - As fin_pool_unanswered(), for one of a connection's several leases.
+ * @stream: from fin_pool_acquire()
+ * @lease: from fin_pool_lease(). Report it once, and report no answer to it afterwards.
+ */
+void fin_pool_lease_unanswered(struct fin_stream *stream, uint64_t lease);
+
+/**
+ * fin_pool_set_judge() - Give one connection a judge hook of its own, as for the protocol that it has chosen.
+ * @stream: as the prepare hook got it, or from fin_pool_acquire()
+ * @judge: the hook, or NULL for the pool's
+ */
+void fin_pool_set_judge(struct fin_stream *stream, fin_judge_cb judge);
 
 /**
  * fin_pool_await_late() - Ask for time to read an answer that nobody waits for any more.
