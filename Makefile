@@ -126,8 +126,9 @@ endef
 help:
 	@$(info $(HELP)):
 
-# Without LTO, whose objects objcopy cannot hide names in.
-PIC	:= -fPIC -fno-semantic-interposition -fno-plt -fno-lto
+# Without LTO, whose objects objcopy cannot hide names in. With strict aliasing, GCC 12 misses that a loop
+# which unlinks the nodes of a list changes its head.
+PIC	:= -fPIC -fno-semantic-interposition -fno-plt -fno-lto -fno-strict-aliasing
 
 $(BUILD)/obj/%.o: %.c Makefile
 	$(call say,CC)

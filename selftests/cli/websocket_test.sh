@@ -122,9 +122,9 @@ test_sigterm_closes_it_and_the_exit_is_clean() {
 	grep '" 101 ' "$tmp/log"
 }
 
-test_a_tls_client_that_offers_only_h2_gets_the_alert() {
+test_a_tls_client_that_offers_only_spdy_gets_the_alert() {
 	serve_tls
-	node -e 'require("tls").connect({ host: "127.0.0.1", port: process.argv[1], ALPNProtocols: ["h2"],
+	node -e 'require("tls").connect({ host: "127.0.0.1", port: process.argv[1], ALPNProtocols: ["spdy/3"],
 		rejectUnauthorized: false }, () => process.exit()).on("error", e => console.log(e.code))' \
 		"${url##*:}" | grep ALERT_NO_APPLICATION_PROTOCOL
 	for how in --no-alpn --http1.0 --http1.1 --http2; do
