@@ -26,7 +26,8 @@ HEADLINE = "read-1 whole-1 stat-1 echo-64 proxy-full static-one reap node-readfi
 # Each kind of load and of cell, but not at every depth, at every size or under each congestion control.
 QUICK = [case.key for case in CASES if not case.load] + (
     "proxy-full proxy-half proxy-workers proxy-instructions proxy-1m-down-bbr proxy-1m-up-reno"
-    " static-many-overlay static-8m-reno tls node-1 node-64 matrix-plain-64 matrix-ext4-write-8 pool"
+    " static-many-overlay static-8m-reno tls h2-both-alike node-1 node-64 matrix-plain-64"
+    " matrix-ext4-write-8 pool"
 ).split()
 ENGINE_KEYS = ["read", "whole", "stat", "echo"]
 
@@ -82,6 +83,7 @@ def find_peers(lab: Lab) -> dict[str, str]:
         ("haproxy", "haproxy -v"),
         ("h2o", "h2o --version"),
         ("wrk", "wrk --version"),
+        ("h2load", "h2load --version"),
     ):
         if lab.find(command.split()[0]):
             version = re.search(r"\d+\.\d+\.\d+", "".join(lab.start(command).communicate()))

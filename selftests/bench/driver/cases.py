@@ -152,11 +152,12 @@ def routes(count: int) -> Contender:
     return Contender(f"{RING}, {count:,}", run)
 
 
-def http(key: str, title: str, load: Load, cpu: float, *others: Target) -> Case:
-    """cpu is the most that the ring may take, over the best peer."""
+def http(key: str, title: str, load: Load, cpu: float, *others: Target, peers: Load | None = None) -> Case:
+    """cpu is the most that the ring may take, over the best peer. The peers may have a load of their own."""
+    theirs = peers or load
 
     def server(name: str, configure: web_servers.Configure, needs: str, workers: int = 0) -> Contender:
-        own = replace(load, workers=workers or load.workers)
+        own = replace(load if name.startswith(RING) else theirs, workers=workers or load.workers)
         return Contender(name, lambda lab: web.run_round(lab, configure, own), needs)
 
     contenders = [
@@ -169,13 +170,15 @@ def http(key: str, title: str, load: Load, cpu: float, *others: Target) -> Case:
         configure = web_servers.finloop_with_current_openssl
         contenders.append(server(SAME_OPENSSL, configure, "current nginx"))
         others += (Target("cpu_us", BEST, TIE, SAME_OPENSSL),)
-    contenders.append(server("nginx", web_servers.nginx, "nginx"))
     contenders.append(server("current nginx", web_servers.current_nginx, "current nginx"))
     if load.proxied:
         contenders.append(server("HAProxy", web_servers.haproxy, "haproxy"))
-    contenders.append(server("h2o", web_servers.h2o, "h2o"))
+    if not theirs.http2_backend:  # These two speak only HTTP/1 to a backend.
+        contenders.append(server("nginx", web_servers.nginx, "nginx"))
+        contenders.append(server("h2o", web_servers.h2o, "h2o"))
     targets = [Target("cpu_us", BEST, cpu), *others, Target("cpu_us", BEST, TIE, EPOLL)]
-    return Case(key, title, contenders, targets, rounds=9, counts_calls=False, needs="wrk", load=load)
+    needs = "h2load" if load.streams else "wrk"
+    return Case(key, title, contenders, targets, rounds=9, counts_calls=False, needs=needs, load=load)
 
 
 def large(key: str, title: str, load: Load, bbr: float, reno: float, *others: Target) -> list[Case]:
@@ -204,6 +207,8 @@ def instructions(key: str, title: str, load: Load, times_nginx: float) -> Case:
 KIB, MIB = 1 << 10, 1 << 20
 PROXY = Load(256, proxied=True)
 PROXY_64K, PROXY_1M = Load(64 * KIB, proxied=True), Load(MIB, 8, proxied=True)
+TO_HTTP2 = replace(PROXY, http2_backend=True)
+ALL_HTTP2 = replace(TO_HTTP2, connections=4, streams=16)
 MANY, MANY_ON_OVERLAY = Load(pages=64), Load(pages=64, overlay=True)
 
 CASES = [
@@ -240,6 +245,12 @@ CASES = [
     http("tls-handshake", "TLS, a handshake a request", Load(tls=True, connections=8, closing=True), 1),
     http("tls-4k", "TLS, 4 KiB", Load(tls=True, connections=16), 0.88),
     http("tls-1m", "TLS, 1 MiB", Load(MIB, 8, tls=True), 1),
+    http("h2-backend-http1", "Proxy to HTTP/2, beside peers on HTTP/1.1", TO_HTTP2, 0.65, peers=PROXY),
+    http("h2-backend-alike", "Proxy to HTTP/2", TO_HTTP2, 0.9),
+    http("h2-both-http1", "Proxy, all HTTP/2, beside peers on HTTP/1.1", ALL_HTTP2, 0.5, peers=PROXY),
+    http("h2-both-alike", "Proxy, all HTTP/2", ALL_HTTP2, 0.9),
+    http("h2-clear", "Static over HTTP/2, 4 KiB", Load(connections=4, streams=16), 0.9),
+    http("h2-secure", "Static over HTTP/2 and TLS, 4 KiB", Load(connections=4, streams=16, tls=True), 0.9),
     timers("restart"),
     timers("stop"),
     Case(

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""One round of an HTTP server under wrk."""
+"""One round of an HTTP server under wrk, or under h2load for HTTP/2."""
 
 import json
+import re
 import signal
 import ssl
 import time
@@ -24,11 +25,12 @@ INTERRUPT_AFTER_ROUNDS = 2.5
 def site_of(lab: Lab, load: Load) -> Iterator[Site]:
     """With its backend running, if it has one."""
     with ExitStack() as stack:
-        site = Site(free_port(), load.size, load.root)
+        site = Site(free_port(), load.size, load.root, http2=load.http2_backend)
         if load.proxied:
             command, port = ("sink", 0) if load.upload else (nginx(lab, site), site.port)
             backend = stack.enter_context(lab.server(command, LOAD_CORE, port))
             site = replace(site, port=free_port(), backend=backend.port)
+        site = replace(site, http2=bool(load.streams), http2_backend=load.http2_backend)
         yield replace(site, tls=load.tls, workers=load.workers, upload=load.upload)
 
 
@@ -69,13 +71,35 @@ def run_wrk(lab: Lab, url: str, load: Load, pause_ms: float) -> Figures:
     return said
 
 
+def run_h2load(lab: Lab, url: str, load: Load) -> Figures:
+    """It gives no percentiles, unless it is slowed down by a log of every request."""
+    duration_ms = round(3 * lab.round_ms)
+    command = f"h2load -t1 -c{load.connections} -m{load.streams} -D{duration_ms}ms {url}"
+    output = lab.output(command, LOAD_CORE)
+    good = re.search(r"(\d+) succeeded, 0 failed, 0 errored", output)
+    body = re.search(r"\((\d+)\) data", output)
+    if not good or not body or int(body[1]) < int(good[1]) * load.size:
+        raise Failure(f"{command}: {output}")
+    return {"requests": int(good[1]), "duration_us": 1000 * duration_ms}
+
+
+def check_http2_body(lab: Lab, url: str, load: Load) -> None:
+    command = "curl -sS --http2-prior-knowledge --cacert cert.pem -o body -w %{http_version}"
+    version = lab.output(f"{command} {url}")
+    if version != "2" or (lab.directory / "body").read_bytes() != pattern(load.size):
+        raise Failure(f"{url} has the wrong body, or is not HTTP/2")
+
+
 def measure(lab: Lab, configure: Configure, load: Load, pause_ms: float) -> Figures:
     core = SERVER_CORE if load.workers == 1 else None
     with site_of(lab, load) as site, lab.server(configure(lab, site), core, site.port) as server:
-        check_bodies(lab, site, load, 1, {})  # wrk looks only at the status.
         url = f"{'https' if load.tls else 'http'}://127.0.0.1:{site.port}/{load.names[0]}"
+        if load.streams:  # The load itself looks only at the status.
+            check_http2_body(lab, url, load)
+        else:
+            check_bodies(lab, site, load, 1, {})
         cpu_ns = server.cpu_ns()
-        said = run_wrk(lab, url, load, pause_ms)
+        said = run_h2load(lab, url, load) if load.streams else run_wrk(lab, url, load, pause_ms)
         cpu_ns = server.cpu_ns() - cpu_ns
         resident_kib = server.resident_kib()
     # Large responses are few, so those that were under way at the end count in part.
@@ -84,10 +108,8 @@ def measure(lab: Lab, configure: Configure, load: Load, pause_ms: float) -> Figu
         "rate": count * 1e6 / said["duration_us"],
         "cpu_us": cpu_ns / 1e3 / (count or 1),
         "busy_percent": cpu_ns / 10 / said["duration_us"],
-        "p50_us": said["p50_us"],
-        "p99_us": said["p99_us"],
         "rss_kib": resident_kib,
-    }
+    } | {figure: said[figure] for figure in ("p50_us", "p99_us") if figure in said}
 
 
 PAUSES_MS: dict[Load, float] = {}

@@ -22,6 +22,8 @@ class Site:
     upload: bool = False
     tls: bool = False
     workers: int = 1
+    http2: bool = False
+    http2_backend: bool = False
 
 
 # Writes the server's configuration, and returns its command.
@@ -42,14 +44,14 @@ http {{
     types {{ text/html html; }}
     upstream backend {{ server 127.0.0.1:{backend}; keepalive 256; keepalive_requests 1000000000; }}
     server {{
-        listen 127.0.0.1:{site.port} reuseport {tls};
+        listen 127.0.0.1:{site.port} reuseport {http2} {tls};
         location / {{ {location} }}
     }}
 }}
 """
 NGINX_TLS = "ssl; ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem"
 NGINX_PROXY = """
-    proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection "";
+    proxy_pass http://backend; proxy_http_version {version}; proxy_set_header Connection "";
     proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-For $remote_addr;
     proxy_set_header X-Forwarded-Proto http; proxy_set_header Via "1.1 nginx";
 """
@@ -73,7 +75,7 @@ listen proxy
     http-request set-header X-Forwarded-Host %[req.hdr(host)]
     http-request set-header X-Forwarded-Proto http
     http-request add-header Via "1.1 haproxy"
-    server backend 127.0.0.1:{site.backend}
+    server backend 127.0.0.1:{site.backend} {protocol}
 """
 
 H2O = """
@@ -94,7 +96,8 @@ def finloop(lab: Lab, site: Site) -> str:
     command += " --max-requests 1000000000"
     command += " --tls-cert cert.pem --tls-key key.pem" if site.tls else ""
     if site.backend:
-        return f"{command} --proxy /=http://127.0.0.1:{site.backend}"
+        scheme = "h2c" if site.http2_backend else "http"
+        return f"{command} --proxy /={scheme}://127.0.0.1:{site.backend}"
     return f"{command} --root {site.root}"
 
 
@@ -110,10 +113,11 @@ def finloop_with_current_openssl(lab: Lab, site: Site) -> str:
 
 def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
     large = site.size >= LARGE
+    proxy = NGINX_PROXY.format(version=2 if site.http2_backend else 1.1)
     if site.upload:
-        location = NGINX_PROXY + NGINX_UPLOAD
+        location = proxy + NGINX_UPLOAD
     elif site.backend:
-        location = NGINX_PROXY + (NGINX_LARGE_PROXY if large else "")
+        location = proxy + (NGINX_LARGE_PROXY if large else "")
     else:
         location = f"root {site.root}; open_file_cache max=1000;"
         location += " sendfile on; tcp_nopush on; output_buffers 1 256k;" if large else ""
@@ -122,6 +126,7 @@ def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
         master="on" if site.workers > 1 else "off",
         user="" if os.geteuid() else "user root;",
         backend=site.backend or site.port,
+        http2="http2" if site.http2 else "",
         tls=NGINX_TLS if site.tls else "",
         location=location,
     )
@@ -136,7 +141,9 @@ def current_nginx(lab: Lab, site: Site) -> str:
 def haproxy(lab: Lab, site: Site) -> str:
     direction = "request" if site.upload else "response"
     splice = f"option splice-{direction}" if site.size >= LARGE else ""
-    (lab.directory / "haproxy.cfg").write_text(HAPROXY.format(site=site, splice=splice))
+    protocol = "proto h2" if site.http2_backend else ""
+    text = HAPROXY.format(site=site, splice=splice, protocol=protocol)
+    (lab.directory / "haproxy.cfg").write_text(text)
     return "haproxy -db -f haproxy.cfg"
 
 

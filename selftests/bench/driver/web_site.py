@@ -28,6 +28,8 @@ class Load:
     workers: int = 1
     half: bool = False  # half of the rate that nginx reaches
     overlay: bool = False
+    streams: int = 0  # at once on each connection, with HTTP/2
+    http2_backend: bool = False
     congestion: str = ""  # or else the host's
 
     @property
