@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An HTTP/1.1 client on the pool. Part of libfinloop-http. */
+/* A client of HTTP/1.1 and HTTP/2, on the pool. Part of libfinloop-http. */
 #ifndef FINLOOP_HTTP_CLIENT_H
 #define FINLOOP_HTTP_CLIENT_H
 
@@ -119,10 +119,10 @@ enum fin_http_fate {
  * struct fin_http_result - How a request ended.
  * @error: 0 if a whole response came, whatever its status. -ETIME for a deadline, -FIN_EHANGUP if
  *	the server closed too soon, -FIN_EHTTP for a malformed response, -EMSGSIZE for one over a
- *	limit, or an error of the pool, of TLS or of the socket.
+ *	limit, -FIN_EREFUSED, or an error of the pool, of TLS or of the socket.
  * @stage: where it ended
  * @fate: whether a failed request may have had an effect
- * @retried: whether it was tried again, on a new connection
+ * @retried: whether it was tried again
  * @message: the error, the stage and the fate in one line; "" on success
  * @head: of the response, or NULL if that did not come
  * @body: the body and then a NUL; "" on failure, or if on_body has had it
@@ -165,7 +165,7 @@ typedef void (*fin_http_cb)(void *ctx, const struct fin_http_result *result);
  * @body: lent until the last callback; NULL with @on_writable
  * @body_len: its length, which with @on_writable may be FIN_HTTP_UNKNOWN
  * @flags: FIN_HTTP_IDEMPOTENT, FIN_HTTP_OWN_NAMES, FIN_HTTP_CLOSE_AT_DEADLINE, and
- *	FIN_HTTP_NO_RETRY or FIN_HTTP_RETRY_UNREAD
+ *	FIN_HTTP_NO_RETRY or FIN_HTTP_RETRY_UNREAD; FIN_HTTP_H2C
  * @tls: other settings than the client's. Connections are shared only under the same ones.
  * @connect_to: where to connect in place of the URL's host and port, such as "unix:/run/app.sock".
  *	It may be a list, as for fin_pool_route(). Host and the name for TLS are still the URL's, or
@@ -229,6 +229,10 @@ struct fin_http_request {
  * reuses the connection. That keeps no loop alive. To tell the server to stop, close the connection
  * with fin_op_cancel() or FIN_HTTP_CLOSE_AT_DEADLINE.
  *
+ * HTTP/2 is used if TLS selects it, or with FIN_HTTP_H2C, except for an upgrade or a login. There a
+ * deadline or a cancel resets the request's stream and keeps the connection. A request that the server
+ * says it has not processed is sent again whatever its method, unless it has FIN_HTTP_NO_RETRY.
+ *
  * Return: the operation; -FIN_EURL; -FIN_EHEADER for a bad method, target, header or protocol;
  * -EINVAL; or an error of fin_pool_route().
  */
@@ -239,7 +243,7 @@ fin_op fin_http_send(struct fin_http_client *client, const struct fin_http_reque
  * fin_http_client_route() - Find or create the route that a request would take, and send nothing.
  * @client: the client
  * @route: receives it, valid until fin_route_put() or until the client is closed
- * @request: of which only the url, tls, connect_to and FIN_HTTP_OWN_NAMES count
+ * @request: of which only the url, tls, connect_to, FIN_HTTP_OWN_NAMES and FIN_HTTP_H2C count
  *
  * Use it for the route's limits and statistics. Connections that are kept warm for an https URL
  * have done their handshake.
@@ -285,7 +289,7 @@ int fin_http_end(struct fin_http_client *client, fin_op op);
  * fin_http_end_with() - As fin_http_end(), with trailers.
  * @client: the client
  * @op: the request
- * @trailers: a list, or NULL. They are sent only if the body's length is FIN_HTTP_UNKNOWN.
+ * @trailers: a list, or NULL. They are sent if the body's length is FIN_HTTP_UNKNOWN.
  *
  * Return: as fin_http_end(); or -FIN_EHEADER or -ENOMEM, and then the body is still open.
  */
@@ -293,7 +297,7 @@ int fin_http_end_with(struct fin_http_client *client, fin_op op,
 		      const struct fin_http_header *trailers);
 
 /**
- * fin_http_pause() - Stop calling on_body, from this moment. TCP then holds the server back.
+ * fin_http_pause() - Stop calling on_body, from this moment. That holds the server back.
  * @client: the client
  * @op: the request, whose deadline runs on. If it has ended, nothing happens.
  */

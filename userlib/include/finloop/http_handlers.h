@@ -180,7 +180,8 @@ struct fin_http_proxy_opts {
  * @router: the router
  * @prefix: as for fin_http_route(). A backend gets the path unchanged, with the prefix.
  * @backends: up to 64 URLs without paths, or Unix sockets, with commas between them, such as
- *	"http://10.0.0.1:9000, unix:/run/app.sock". Either all are https or none is.
+ *	"http://10.0.0.1:9000, unix:/run/app.sock". Either all are https or none is. The same
+ *	holds for "h2c://", which is HTTP/2 in clear text.
  * @opts: options, or NULL
  *
  * Return: as fin_http_route(), with -FIN_EURL for @backends too; or an error of

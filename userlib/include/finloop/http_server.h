@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An HTTP/1.1 server. Part of libfinloop-http. */
+/* A server of HTTP/1.1 and HTTP/2. Part of libfinloop-http. */
 #ifndef FINLOOP_HTTP_SERVER_H
 #define FINLOOP_HTTP_SERVER_H
 
@@ -60,8 +60,8 @@ struct fin_http_summary {
  * @max_headers: headers in a head; then 431 (100)
  * @max_body: bytes in a request's body, or FIN_HTTP_UNKNOWN for any number; then 413 (16 MiB)
  * @min_body_rate: bytes a second that a client must send of a body, or FIN_NEVER for any (256)
- * @max_connections: most connections that are served at once. By default the process's servers
- *	share fin_http_connection_capacity(2, 0) equally.
+ * @max_connections: most connections that are served at once, with each HTTP/2 stream beyond a
+ *	connection's first. By default the process's servers share fin_http_connection_capacity(2, 0) equally.
  * @upgrades: the protocols that fin_exchange_upgrade() may switch to, such as "websocket", with
  *	commas between them; copied. If a request names one and gets no 101, its connection ends
  *	after the response, and what followed the request is discarded (none)
@@ -120,7 +120,9 @@ uint32_t fin_http_connection_capacity(unsigned int descriptors_each, unsigned in
  * @addr: where, as for fin_listen()
  * @opts: options
  *
- * Pipelined requests reach the handler one at a time, each when the last response has gone.
+ * Pipelined requests reach the handler one at a time, each when the last response has gone. Those of an
+ * HTTP/2 connection run at once. There, what would end a connection ends only the exchange's stream, and
+ * GOAWAY takes the place of "Connection: close".
  *
  * Return: 0, -EINVAL, or an error of fin_listen().
  */
@@ -288,7 +290,7 @@ void fin_exchange_end(struct fin_exchange *exchange);
 /**
  * fin_exchange_end_with() - As fin_exchange_end(), with trailers.
  * @exchange: the exchange
- * @trailers: a list, or NULL. They are sent only if the body's length is FIN_HTTP_UNKNOWN, and not to
+ * @trailers: a list, or NULL. They are sent if the body's length is FIN_HTTP_UNKNOWN, but not to
  *	an HTTP/1.0 client.
  *
  * Return: 0; or an error such as -FIN_EHEADER, and then this was fin_exchange_abort().
@@ -401,7 +403,7 @@ fin_op fin_exchange_pump(struct fin_exchange *exchange, int fd, int64_t offset, 
 			 fin_result_cb cb, void *ctx);
 
 /**
- * fin_exchange_pause() - Stop passing on the body, from this moment. TCP holds the client back.
+ * fin_exchange_pause() - Stop passing on the body, from this moment. That holds the client back.
  * @exchange: the exchange
  */
 void fin_exchange_pause(struct fin_exchange *exchange);
@@ -480,7 +482,7 @@ void *fin_exchange_data(const struct fin_exchange *exchange);
 
 /**
  * fin_exchange_stream() - Get an exchange's connection, for its addresses or fin_tls_openssl().
- * @exchange: the exchange
+ * @exchange: the exchange. With HTTP/2, others may have the same connection at the same time.
  *
  * Return: the stream, which is not to be read, written or kept; NULL if the exchange has failed.
  */
@@ -489,7 +491,8 @@ struct fin_stream *fin_exchange_stream(const struct fin_exchange *exchange);
 /**
  * fin_exchange_set_connection_state() - Attach the handler's state to an exchange's connection.
  * @exchange: the exchange
- * @state: the state, for all the connection's requests. An earlier one is the caller's again.
+ * @state: the state, for all the connection's requests, which with HTTP/2 can run at once. An earlier
+ *	one is the caller's again.
  * @destroy: gets it when the connection has closed or been upgraded, which may be before the handler
  *	has ended its last exchange; may be NULL
  *

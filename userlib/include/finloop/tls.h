@@ -23,7 +23,8 @@ struct ssl_st;
  * @flags: FIN_TLS_SERVER, FIN_TLS_INSECURE and FIN_TLS_NO_RESUMPTION
  * @alpn: application protocols, the best first, such as "h2,http/1.1"; copied. A client offers them.
  *	A server selects the first that is offered, refuses with -FIN_EALPN a client that offers
- *	only others, and accepts one that offers none. (None; but HTTP/1.1 for an HTTP server.)
+ *	only others, and accepts one that offers none. (None; but HTTP/2 and HTTP/1 for an HTTP
+ *	client or server.)
  */
 struct fin_tls_opts {
 	size_t size;
