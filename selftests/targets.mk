@@ -22,14 +22,14 @@ $(BENCHMARKS): $(BUILD)/bench/%: selftests/bench/%.c $(wildcard selftests/bench/
 .PHONY: $(UV_BENCHMARKS)
 
 # A fuzzer has the code that it explores compiled in, with clang's coverage and sanitizers.
-FUZZED	:= $(wildcard userlib/http/*.c userlib/http/h1/*.c) userlib/cli/quantity.c \
+FUZZED	:= $(wildcard userlib/http/*.c userlib/http/h[12]/*.c) userlib/cli/quantity.c \
 	   $(patsubst %,userlib/http/handlers/%.c,cidr client_claims conditional location media_type negotiation path)
 
 $(BUILD)/fuzz/%: selftests/fuzz/%.c selftests/fuzz/fuzz.h $(FUZZED) $(LLHTTP_OBJECTS) $(BUILD)/lib/libfinloop.a
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(COMPILE) $(PRIVATE) $(LLHTTP_CFLAGS) -fsanitize=fuzzer -fsanitize-link-runtime \
-		$(filter-out %.h,$^) $(LLHTTP_LIBS) -luring -o $@
+		$(filter-out %.h,$^) $(LLHTTP_LIBS) -lnghttp2 -luring -o $@
 
 # The tests, installed in kselftest's layout under $(BUILD)/kselftest. KSRC is a kernel source tree.
 selftests: all

@@ -21,11 +21,24 @@ seeds() {
 		echo -n 'GET /\xc3\xa9 HTTP/1.0\r\n\r\n|HTTP/1.1 200 OK\nA: b\r\nContent-Length: 1\n\n\n|'
 		echo 'HTTP/1.0 200 OK\r\nKeep-Alive: timeout=1, max=2\r\nContent-Length: 1\r\n\r\na'
 		;;
+	http2)
+		echo -n '4:method=GET;:scheme=https;:authority=a:1;:path=/\xc3\xa9?b;cookie=a;te=trailers;cookie= b;|'
+		echo -n '2:method=POST;:scheme=http;:path=/;host=[::1];content-length=2;expect=100-continue;!'
+		echo -n '\x00\x00\x02\x00\x00\x00\x00\x00\x01ab\x00\x00\x05\x01\x05\x00\x00\x00\x01\x00\x01c\x01d|'
+		echo -n '0:method=OPTIONS;:scheme=http;:authority=A;:path=*;host=a;!'
+		echo -n '\x00\x00\x04\x01\x01\x00\x00\x00\x03\x82\x86\x84\xbe\x00\x00\x00\x09\x04\x00\x00\x00\x03'
+		echo -n '\x00\x00\x04\x03\x00\x00\x00\x00\x01\x00\x00\x00\x08\x00\x00\x08\x06\x00\x00\x00\x00\x0012345678|'
+		echo -n '1:status=103;link=a;!\x00\x00\x01\x01\x04\x00\x00\x00\x01\x88'
+		echo -n '\x00\x00\x03\x00\x09\x00\x00\x00\x01\x01a\x00|'
+		echo -n '3:status=200;content-length=1;set-cookie=a;!\x00\x00\x01\x00\x01\x00\x00\x00\x01a'
+		echo -n '\x00\x00\x04\x08\x00\x00\x00\x00\x03\x00\x00\x00\x01'
+		echo '\x00\x00\x08\x07\x00\x00\x00\x00\x00\x00\x00\x00\x03\x00\x00\x00\x00'
+		;;
 	esac
 }
 
 scripts/need.sh build fuzz
-for name in ${names:-url path range message setting}; do
+for name in ${names:-url path range message setting http2}; do
 	# Only the final link may take the sanitizers' runtime, and not the partial link of llhttp.
 	make -s -j"$(nproc)" BUILD="$out" CC=clang SANITIZE=address,undefined \
 		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link -fno-sanitize-link-runtime" \
