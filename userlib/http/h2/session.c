@@ -51,9 +51,9 @@ static void earn(struct h2_session *session)
 	session->credit += session->credit < MAX_CREDIT;
 }
 
-static void refuse_flood(struct h2_session *session)
+static void refuse_peer(struct h2_session *session, uint32_t code)
 {
-	h2_terminate(session, NGHTTP2_ENHANCE_YOUR_CALM);
+	h2_terminate(session, code);
 	session->error = session->error ?: -FIN_EHTTP;
 }
 
@@ -66,7 +66,7 @@ static void charge(struct h2_session *session)
 	if (session->credit)
 		session->credit--;
 	else
-		refuse_flood(session);
+		refuse_peer(session, NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
 /* Input. */
@@ -101,7 +101,7 @@ static int on_begin_frame(nghttp2_session *nghttp2, const nghttp2_frame_hd *head
 	}
 	if (nghttp2_session_get_outbound_queue_size(nghttp2) >
 	    MAX_QUEUED_FRAMES + FRAMES_PER_STREAM * (size_t)session->nr_streams)
-		refuse_flood(session);
+		refuse_peer(session, NGHTTP2_ENHANCE_YOUR_CALM);
 	return 0;
 }
 
@@ -214,8 +214,10 @@ void h2_feed(struct h2_session *session, const void *data, size_t len)
 	session->is_running = false;
 	if (result == NGHTTP2_ERR_NOMEM || result == NGHTTP2_ERR_CALLBACK_FAILURE)
 		session->error = -ENOMEM;
+	else if (result == NGHTTP2_ERR_BAD_CLIENT_MAGIC)
+		refuse_peer(session, NGHTTP2_PROTOCOL_ERROR);
 	else if (result < 0)
-		refuse_flood(session);
+		refuse_peer(session, NGHTTP2_ENHANCE_YOUR_CALM);
 }
 
 /* Output. */
@@ -241,8 +243,8 @@ static int on_send_data(nghttp2_session *nghttp2, nghttp2_frame *frame, const ui
 	batch->len += FRAME_HEADER_LEN + len;
 	session->queued -= len;
 	stream->framed_at = session->body_bytes += len;
-	if (len >= USEFUL_DATA_LEN)
-		earn(session);
+	/* gRPC's peers may answer each piece with a ping, however small it is. */
+	earn(session);
 	if (stream->is_full && !stream->output.len)
 		h2_wake(stream);
 	return is_batch_full(session) ? NGHTTP2_ERR_PAUSE : 0;

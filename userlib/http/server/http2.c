@@ -21,7 +21,7 @@ void http2_dismiss(struct connection *connection)
 	struct http2 *http2 = connection->http2;
 	struct h2_session *session = &http2->session;
 
-	if (http2->state != HTTP2_OPEN)
+	if (http2->state != HTTP2_OPEN || connection_is_over(connection))
 		return;
 	http2->state = HTTP2_NOTIFIED;
 	http2->notified_ns = fin_now();

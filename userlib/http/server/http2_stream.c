@@ -91,7 +91,6 @@ static int begin(struct fin_exchange *exchange, const struct response *response,
 {
 	struct server_stream *stream = stream_of(exchange);
 
-	free(stream->head_fields.at);
 	if (fields_copy(&stream->head_fields, response->fields))
 		return -ENOMEM;
 	stream->head = (struct response){ response->status, NULL, &stream->head_fields,
@@ -182,7 +181,9 @@ static void continue_response(struct server_stream *stream, struct fin_exchange 
 
 static void pass_piece(struct fin_exchange *exchange, struct chunk *chunk)
 {
-	if (!exchange->error && request_body_count(exchange, chunk->end))
+	if (exchange->error || !exchange->with_handler)
+		exchange->received += chunk->end;
+	else if (request_body_count(exchange, chunk->end))
 		relay_push(&exchange->request_body, chunk->data, chunk->end);
 	fin_block_put(exchange->loop, chunk);
 }
@@ -248,7 +249,10 @@ static enum wait wait_of(const struct channel *channel)
 	if (exchange->response_state == RESPONSE_STREAMING && exchange->is_open_ended &&
 	    exchange->request.head.length == FIN_HTTP_UNKNOWN)
 		return WAIT_NOTHING;
-	return exchange_is_reading(exchange) || !exchange->with_handler ? WAIT_BODY : WAIT_NOTHING;
+	/* A client may stop sending a body that nobody wants as soon as it sees the response begin. */
+	if (!exchange->with_handler)
+		return stream->h2.is_sent ? WAIT_BODY : WAIT_NOTHING;
+	return exchange_is_reading(exchange) ? WAIT_BODY : WAIT_NOTHING;
 }
 
 /* A stream that only waits for its turn moves whenever another does. */
@@ -296,10 +300,14 @@ static const struct channel_ops stream_channel_ops = { start, wait_of, sample, c
 
 struct h2_stream *stream_accept(struct h2_session *session)
 {
-	struct connection *connection = container_of(session, struct http2, session)->connection;
+	struct http2 *http2 = container_of(session, struct http2, session);
+	struct connection *connection = http2->connection;
 	struct server *server = connection->server;
 	struct server_stream *stream;
 
+	/* nghttp2 refuses none until the last GOAWAY has left, and that says this one was not served. */
+	if (http2->state == HTTP2_CLOSED)
+		return NULL;
 	/* A stream that the client has finished with may still have its handler. */
 	if (session->nr_streams >= 4 * H2_MAX_STREAMS)
 		return NULL;

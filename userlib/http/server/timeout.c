@@ -19,7 +19,7 @@ static uint64_t after(uint64_t time_ns, uint64_t span_ns)
 	return span_ns > FIN_NEVER - time_ns ? FIN_NEVER : time_ns + span_ns;
 }
 
-/* What is left of connectiontimeout_ns when connectionused_ns have passed. */
+/* What is left of @timeout_ns when @used_ns have passed. */
 static uint64_t remaining(uint64_t timeout_ns, uint64_t used_ns)
 {
 	if (timeout_ns == FIN_NEVER)
@@ -168,8 +168,11 @@ static void timeout_expired(void *ctx)
 		check_for_hangup(channel);
 	} else if (timeout->state != HAD_LAST_CHANCE &&
 		   fin_stream_has_input(channel->connection->output.stream)) {
-		/* Timers run before the poll, and a busy loop may take several to get to this input. */
-		timeout->state = OVERDUE;
+		/*
+		 * Timers run before the poll, and a busy loop may take several to get to this input. A
+		 * stream gets only one, since the input may all be for others, and may never cease.
+		 */
+		timeout->state = channel_is_stream(channel) ? HAD_LAST_CHANCE : OVERDUE;
 		fin_timer_start(timeout->timer, FINAL_POLL_NS, 0);
 	} else if (channel->exchange) {
 		exchange_refuse(channel->exchange, 408, -ETIME);
