@@ -321,7 +321,7 @@ int h2_take_trailers(struct h2_stream *stream, struct message *message)
 /* Sending. nghttp2 copies the fields, with their names in lower case. */
 
 /* These manage an HTTP/1 connection, or are sent in another form. */
-#define LEFT_OUT                                                                               \
+#define LEFT_OUT                                                                                \
 	(TOKEN_BIT(TOKEN_CONNECTION) | TOKEN_BIT(TOKEN_KEEP_ALIVE) | TOKEN_BIT(TOKEN_UPGRADE) | \
 	 TOKEN_BIT(TOKEN_PROXY_CONNECTION) | TOKEN_BIT(TOKEN_TE) | TOKEN_BIT(TOKEN_HOST))
 

@@ -20,9 +20,9 @@ static char *put_connection(char *out, const struct connection *connection)
 		out = stpcpy(
 			put_number(stpcpy(out, "timeout="), opts->idle_timeout_ns / FIN_SEC(1), 10),
 			", ");
-	return stpcpy(
-		put_number(stpcpy(out, "max="), opts->max_requests - connection->channel.requests, 10),
-		"\r\n");
+	return stpcpy(put_number(stpcpy(out, "max="),
+				 opts->max_requests - connection->channel.requests, 10),
+		      "\r\n");
 }
 
 /*

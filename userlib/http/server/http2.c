@@ -53,8 +53,9 @@ static void write_last_frame(struct connection *connection)
 static void retire_streams(struct http2 *http2, int error)
 {
 	while (http2->session.nr_streams)
-		stream_retire(container_of(http2->session.streams.prev, struct server_stream, h2.link),
-			      http2->session.error ?: error);
+		stream_retire(
+			container_of(http2->session.streams.prev, struct server_stream, h2.link),
+			http2->session.error ?: error);
 }
 
 /* Write a GOAWAY, and fail any stream that is left. This calls the user. */

@@ -23,10 +23,10 @@ struct server_stream {
 	struct h2_stream h2;
 	struct channel channel;
 	uint64_t arrival_ns;
-	bool has_head; /* From then on the overload policy knows of it. */
+	bool has_head;	   /* From then on the overload policy knows of it. */
 	bool is_abandoned; /* The rest of the request is not waited for. */
 
-	struct response head; /* It is waiting to be sent, unless its status is 0. */
+	struct response head;	   /* It is waiting to be sent, unless its status is 0. */
 	struct fields head_fields; /* From fields_copy(). */
 	bool defers;
 	uint64_t left;	  /* Of the response's body, or FIN_HTTP_UNKNOWN. */

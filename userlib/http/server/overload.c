@@ -58,8 +58,7 @@ static void set_lifetime(struct channel *channel, enum lifetime lifetime)
 /* Make the channel a long-lived one now, and not at the next sweep. */
 void overload_keep_place(struct channel *channel)
 {
-	set_lifetime(channel,
-		     overload_has_long_lived_place(channel) ? LONG_LIVED : IN_EXCESS);
+	set_lifetime(channel, overload_has_long_lived_place(channel) ? LONG_LIVED : IN_EXCESS);
 }
 
 /* Giving way. */
@@ -213,7 +212,8 @@ static void admit(struct server *server)
 	if (fin_is_closing(server->handle))
 		return;
 	while (overload->nr_waiting && overload->nr_admitted < limit_of(server)) {
-		struct channel *channel = container_of(overload->waiting.next, struct channel, in_overload);
+		struct channel *channel = container_of(overload->waiting.next, struct channel,
+						       in_overload);
 
 		overload->nr_admitted += takes_a_place(channel);
 		start(channel);

@@ -194,7 +194,8 @@ static bool has_request_in_progress(const struct server *server)
 			return true;
 		if (connection->channel.exchange ?
 			    !connection->channel.exchange->is_endless :
-			    !connection->channel.started_ns || connection_is_still_receiving(connection))
+			    !connection->channel.started_ns ||
+				    connection_is_still_receiving(connection))
 			return true;
 	}
 	return false;

@@ -60,7 +60,7 @@ struct overload {
 	uint32_t nr_channels;
 	uint32_t nr_waiting;
 	uint32_t nr_streams_waiting; /* These are among the waiting. */
-	uint32_t nr_admitted; /* The places that are taken. */
+	uint32_t nr_admitted;	     /* The places that are taken. */
 	uint32_t nr_long_lived;
 	/* The capacity of the whole process. It applies if the server has no limit of its own. */
 	uint32_t capacity;
@@ -187,10 +187,11 @@ struct connection {
 	struct list link;
 	struct output output;
 	struct http1 http1;
-	struct http2 *http2; /* It is NULL unless the client has begun with the preface of HTTP/2. */
-	struct fin_tls *tls; /* It is NULL on a plain socket. */
+	struct http2
+		*http2; /* It is NULL unless the client has begun with the preface of HTTP/2. */
+	struct fin_tls *tls;	      /* It is NULL on a plain socket. */
 	uint32_t nr_streams_admitted; /* The first is in the connection's own place. */
-	uint8_t preface_len; /* How much of the first input could be the preface. */
+	uint8_t preface_len;	      /* How much of the first input could be the preface. */
 	bool is_unix;
 	bool is_misdirected; /* Its client speaks plain HTTP on a socket for TLS. */
 	bool has_hung_up;
@@ -271,7 +272,8 @@ bool connection_is_still_receiving(const struct connection *connection);
 void connection_free(struct connection *connection);
 
 /* http1.c */
-void http1_start(struct connection *connection, const char *matched, size_t matched_len, const void *data, ssize_t len);
+void http1_start(struct connection *connection, const char *matched, size_t matched_len,
+		 const void *data, ssize_t len);
 enum wait http1_wait(const struct channel *channel);
 void http1_update(struct fin_exchange *exchange);
 void http1_free(struct connection *connection);

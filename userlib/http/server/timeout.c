@@ -33,9 +33,8 @@ static uint64_t body_owed_since(const struct channel *channel)
 	uint64_t began_ns = channel->timeout.began_ns;
 	uint64_t written_ns = channel->progress.written_ns;
 
-	return exchange_awaits_continue(channel->exchange) && written_ns > began_ns ?
-		       written_ns :
-		       began_ns;
+	return exchange_awaits_continue(channel->exchange) && written_ns > began_ns ? written_ns :
+										      began_ns;
 }
 
 static uint64_t usual_deadline(const struct channel *channel)
