@@ -299,7 +299,8 @@ int h2_take_response(struct h2_stream *stream, struct message *response, bool an
 
 	if (err)
 		return err;
-	if (!taking.pseudo.status || !complete_head(response))
+	/* nghttp2 asks only for three digits. */
+	if (!taking.pseudo.status || taking.pseudo.status[0] == '0' || !complete_head(response))
 		return -FIN_EHTTP;
 	head->method = head->target = head->host = "";
 	head->status = (int)strtol(taking.pseudo.status, NULL, 10);
