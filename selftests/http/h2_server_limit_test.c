@@ -230,6 +230,14 @@ static void put_continuation(struct peer *peer)
 	put_frame(peer, NGHTTP2_CONTINUATION, 0, 1, NULL, 0);
 }
 
+/* The stream is reset for its first field, and nghttp2 tells us of none of the frames that follow. */
+static void put_continuation_of_refused_head(struct peer *peer)
+{
+	if (!peer->nr_streams)
+		put_frame(peer, NGHTTP2_HEADERS, 0, new_stream(peer)->id, "\0\1X\1y", 5);
+	put_continuation(peer);
+}
+
 static uint32_t flood(void (*put)(struct peer *peer))
 {
 	struct peer *peer = new_peer();
@@ -253,6 +261,7 @@ FLOOD_TEST(settings, put_settings)
 FLOOD_TEST(priorities, put_priority)
 FLOOD_TEST(empty_data, put_empty_data)
 FLOOD_TEST(continuations, put_continuation)
+FLOOD_TEST(continuations_of_a_refused_head, put_continuation_of_refused_head)
 FLOOD_TEST(malformed_requests, put_malformed_request)
 FLOOD_TEST(streams_that_the_server_must_reset, put_overflowing_request)
 
