@@ -367,6 +367,22 @@ static inline void respond_with_pattern(struct fin_exchange *exchange, size_t le
 				  MUST(open("pattern", O_RDONLY)), 0);
 }
 
+/* Fill the socket and the server's queue behind it, so that no further frame can be made. */
+static inline void block_output(struct peer *peer)
+{
+	static char body[2 << 20];
+	struct reply *reply = put_request(peer, END, H2_GET("/x"));
+
+	put_word(peer, NGHTTP2_WINDOW_UPDATE, reply->id, 1 << 30);
+	TALK_UNTIL(held);
+	talk();
+	peer->is_deaf = true;
+	MUST(fin_exchange_respond(
+		take_held(), FIN_OPTS(fin_http_response, .body = body, .body_len = sizeof(body))));
+	talk();
+	talk();
+}
+
 static inline void open_server(struct fin_http_server_opts opts)
 {
 	static int count;

@@ -130,13 +130,13 @@ TEST_F(h2, a_body_or_trailers_beyond_a_limit_get_the_status_for_that)
 
 TEST_F(h2, a_head_that_decodes_to_megabytes_is_reset)
 {
-	static uint8_t block[MAX_FRAME] = { 0x82, 0x86, 0x84 };
+	static uint8_t block[MAX_FRAME] = { 0x82, 0x86, 0x84, 0x01, 1, 'a' };
 	struct peer *peer = new_peer();
 	struct reply *reply;
 
-	/* Each byte stands for the latest field in the table, which is the long one. */
+	/* After a request's four fields, each byte stands for the long one in the table. */
 	fetch(peer, with_long_value(H2_GET("/") "|x=", 2500));
-	memset(block + 3, 0xbe, sizeof(block) - 3);
+	memset(block + 6, 0xbe, sizeof(block) - 6);
 	reply = new_stream(peer);
 	put_frame(peer, NGHTTP2_HEADERS, END | NGHTTP2_FLAG_END_HEADERS, reply->id, block,
 		  sizeof(block));
@@ -302,20 +302,22 @@ TEST_F(h2, a_client_may_ping_for_each_small_piece_that_it_gets)
 	fin_exchange_end(exchange);
 }
 
-TEST_F(h2, a_client_that_never_reads_holds_little_memory)
+TEST_F(h2, a_client_that_never_reads_holds_little_memory_and_is_cut_off)
 {
 	struct peer *peer = new_peer();
-	struct reply *reply = put_request(peer, END, H2_GET("/x"));
+	ptrdiff_t before;
 
-	peer->is_deaf = true;
-	put_word(peer, NGHTTP2_WINDOW_UPDATE, reply->id, 1 << 30);
-	respond_with_pattern(take_held(), 4 << 20);
+	peer->is_mute = true;
+	block_output(peer);
+	before = bytes_in_blocks;
 	for (int i = 1; i < 2400; i++) {
 		put_request(peer, END, H2_GET("/"));
 		if (i % 50 == 0)
 			talk();
-		ASSERT_GT(2 << 20, bytes_in_blocks);
+		ASSERT_GT(1 << 20, bytes_in_blocks - before);
 	}
+	TALK_UNTIL(summaries == requests);
+	EXPECT_EQ(-FIN_EHTTP, summary.error);
 }
 
 /* Returns how much was written before the stream stayed full. */

@@ -145,23 +145,6 @@ TEST_F(h2, a_stream_that_takes_nothing_is_reset_while_a_slow_one_goes_on)
 	EXPECT_FALSE(slow->is_reset);
 }
 
-/* Fill the socket and the server's queue behind it, so that no further frame can be made. */
-static struct reply *block_output(struct peer *peer)
-{
-	static char body[1 << 20];
-	struct reply *reply = put_request(peer, END, H2_GET("/x"));
-
-	put_word(peer, NGHTTP2_WINDOW_UPDATE, reply->id, 1 << 30);
-	TALK_UNTIL(held);
-	talk();
-	peer->is_deaf = true;
-	MUST(fin_exchange_respond(
-		take_held(), FIN_OPTS(fin_http_response, .body = body, .body_len = sizeof(body))));
-	talk();
-	talk();
-	return reply;
-}
-
 TEST_F(h2, a_connection_that_takes_nothing_is_closed)
 {
 	struct peer *peer;
