@@ -209,7 +209,7 @@ static void open_session(bool is_client)
 }
 
 /* Copy a string of HPACK, up to @mark. */
-static uint8_t *put_string(uint8_t *out, const uint8_t **at, const uint8_t *end, char mark)
+static uint8_t *put_string(uint8_t *out, const uint8_t **at, const uint8_t *end, uint8_t mark)
 {
 	uint8_t *len = out++;
 

@@ -213,7 +213,7 @@ TEST_F(h2, a_server_or_a_loop_that_closes_at_any_point_leaks_nothing)
 		rig_reopen(NULL);
 		server = NULL;
 		free_peers();
-		ASSERT_EQ(0, bytes_in_blocks) TH_LOG("seed %d", seed);
+		ASSERT_EQ(0, (ptrdiff_t)bytes_in_blocks) TH_LOG("seed %d", seed);
 	}
 }
 

@@ -239,9 +239,10 @@ static bool read_target(struct message *request, const struct taking *taking)
 {
 	const char *path = taking->pseudo.path, *scheme = taking->pseudo.scheme;
 
-	if (!path || !scheme || (strcasecmp(scheme, "https") && strcasecmp(scheme, "http")))
+	if (!path || !scheme ||
+	    (strcasecmp(scheme, "https") != 0 && strcasecmp(scheme, "http") != 0))
 		return false;
-	if (path[0] != '/' && (strcmp(path, "*") || request->method != METHOD_OPTIONS))
+	if (path[0] != '/' && (strcmp(path, "*") != 0 || request->method != METHOD_OPTIONS))
 		return false;
 	request->head.target = taking->spare;
 	*put_target(taking->spare, path, taking->path_len) = '\0';

@@ -367,7 +367,7 @@ static int reset_error(const struct server_stream *stream)
 	if (stream->channel.is_cut)
 		return -ECONNABORTED;
 	if (!h2->is_closed ||
-	    (h2->has_framed_end && (h2->has_input_ended || !exchange->with_handler)))
+	    (exchange && h2->has_framed_end && (h2->has_input_ended || !exchange->with_handler)))
 		return 0;
 	if (h2->was_reset)
 		return -FIN_EHANGUP;
