@@ -239,9 +239,10 @@ static bool read_target(struct message *request, const struct taking *taking)
 {
 	const char *path = taking->pseudo.path, *scheme = taking->pseudo.scheme;
 
-	if (!path || !scheme || (strcasecmp(scheme, "https") && strcasecmp(scheme, "http")))
+	if (!path || !scheme ||
+	    (strcasecmp(scheme, "https") != 0 && strcasecmp(scheme, "http") != 0))
 		return false;
-	if (path[0] != '/' && (strcmp(path, "*") || request->method != METHOD_OPTIONS))
+	if (path[0] != '/' && (strcmp(path, "*") != 0 || request->method != METHOD_OPTIONS))
 		return false;
 	request->head.target = taking->spare;
 	*put_target(taking->spare, path, taking->path_len) = '\0';
@@ -299,7 +300,8 @@ int h2_take_response(struct h2_stream *stream, struct message *response, bool an
 
 	if (err)
 		return err;
-	if (!taking.pseudo.status || !complete_head(response))
+	/* nghttp2 asks only for three digits. */
+	if (!taking.pseudo.status || taking.pseudo.status[0] == '0' || !complete_head(response))
 		return -FIN_EHTTP;
 	head->method = head->target = head->host = "";
 	head->status = (int)strtol(taking.pseudo.status, NULL, 10);
@@ -321,7 +323,7 @@ int h2_take_trailers(struct h2_stream *stream, struct message *message)
 /* Sending. nghttp2 copies the fields, with their names in lower case. */
 
 /* These manage an HTTP/1 connection, or are sent in another form. */
-#define LEFT_OUT                                                                               \
+#define LEFT_OUT                                                                                \
 	(TOKEN_BIT(TOKEN_CONNECTION) | TOKEN_BIT(TOKEN_KEEP_ALIVE) | TOKEN_BIT(TOKEN_UPGRADE) | \
 	 TOKEN_BIT(TOKEN_PROXY_CONNECTION) | TOKEN_BIT(TOKEN_TE) | TOKEN_BIT(TOKEN_HOST))
 
