@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Seeded steps on a pool, with its counts checked against a model after each. Some routes have one
- * backend, and others a list or a name, of which some addresses refuse.
+ * backend, and others a list or a name, of which some addresses refuse. A connection may carry
+ * several leases, and how many may change at any time.
  */
 #include "pool/pool.h"
+#include "pool/stream_conn.h"
 
 #include "backend.h"
 #include "library.h"
@@ -15,23 +17,57 @@ static struct caller {
 	int route;
 	fin_op op; /* It is set while the client waits. */
 	bool cancelled;
-	void *lease; /* A stream or a foreign connection, while the client holds one. */
+	bool wants_new;
+	void *lease;	 /* A stream or a foreign connection, while the client holds one. */
+	uint64_t number; /* From fin_pool_lease(). */
 } callers[CALLERS];
 
 static struct fin_route *routes[ROUTES];
 static uint64_t leases, reuses, made, destroyed, ceiling;
 static int peers[4096], nr_peers, listeners[2];
-static bool is_foreign;
+static uint64_t shared_leases;
+static bool is_foreign, is_shared;
 
 static void count_destroyed(void *ctx)
 {
 	destroyed++;
+	free(ctx);
+}
+
+/* A stream's state is the maximum that it was last given. */
+static uint32_t *max_leases_of(const struct fin_stream *stream)
+{
+	return fin_pool_state(stream);
+}
+
+static void set_max_leases(struct fin_stream *stream, uint32_t max)
+{
+	*max_leases_of(stream) = max;
+	fin_pool_set_max_leases(stream, max);
+}
+
+/* How many of the callers before @end hold @lease. */
+static uint32_t count_holders(const void *lease, const struct caller *end)
+{
+	uint32_t count = 0;
+
+	for (const struct caller *caller = callers; caller < end; caller++)
+		count += caller->lease == lease;
+	return count;
+}
+
+static uint32_t nr_holders(const void *lease)
+{
+	return count_holders(lease, callers + CALLERS);
 }
 
 static void prepare(void *ctx, struct fin_stream *stream)
 {
 	made++;
-	fin_pool_set_state(stream, NULL, count_destroyed);
+	fin_pool_set_state(stream, calloc(1, sizeof(uint32_t)), count_destroyed);
+	*max_leases_of(stream) = 1;
+	if (is_shared)
+		set_max_leases(stream, 1 + random_below(4));
 	fin_pool_prepared(stream, random_below(10) ? 0 : -EACCES);
 }
 
@@ -58,20 +94,47 @@ static void check_backends(int index, const struct fin_pool_stats *statistics)
 	CHECK(sum.opened == statistics->opened && sum.reported == statistics->reported);
 }
 
+/* What the balance of backends and the choice of a connection go by. */
+static void check_sharing(int index, uint64_t extra_leases)
+{
+	const struct conn_group *group = &routes[index]->group;
+	uint32_t nr_with_room = 0;
+	struct list *pos;
+
+	for_each_backend(group, each) {
+		extra_leases -= each->slots.extra_leases;
+		nr_with_room += each->slots.nr_with_room;
+	}
+	CHECK(!extra_leases && nr_with_room == group->slots.nr_with_room);
+	list_for_each(pos, &group->slots.conns[CONN_LEASED]) {
+		const struct conn *conn = conn_in_group(pos);
+		const struct fin_stream *stream = to_stream_conn(conn)->stream;
+
+		CHECK(conn->nr_leases == nr_holders(stream));
+		nr_with_room -= conn->nr_leases < *max_leases_of(stream) && !conn->is_winding_down;
+	}
+	CHECK(!nr_with_room);
+}
+
 static void check_route(int index, struct fin_pool_stats *sum)
 {
 	struct fin_pool_stats statistics = { .size = sizeof(statistics) };
-	uint64_t leased = 0, pending = 0, closed = 0;
+	uint64_t held = 0, leased = 0, pending = 0, closed = 0;
 
 	fin_route_get_stats(routes[index], &statistics);
 	for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
-		leased += caller->route == index && caller->lease;
+		bool holds = caller->route == index && caller->lease;
+
+		held += holds;
+		leased += holds && !count_holders(caller->lease, caller);
 		pending += caller->route == index && caller->op && !caller->cancelled;
 	}
 	for (int reason = 0; reason < FIN_CLOSE_REASONS; reason++)
 		closed += statistics.closed[reason];
 	CHECK(statistics.leased == leased);
 	check_backends(index, &statistics);
+	if (is_shared)
+		check_sharing(index, held - leased);
 	/* One whose connection has failed has left the queue, and its callback is on the way. */
 	CHECK(statistics.pending <= pending && pending - statistics.pending <= statistics.failed);
 	CHECK(statistics.opened - closed == total_of(&statistics) - statistics.connecting);
@@ -107,6 +170,14 @@ static uint64_t nr_objects(void)
 	return is_foreign ? library.opens - library.closes : made - destroyed;
 }
 
+/* Whether the route's oldest waiter would take a connection that has room. */
+static bool could_share(int index)
+{
+	const struct conn_group *group = &routes[index]->group;
+
+	return group->slots.nr_with_room && !wait_queue_first(&group->waiters)->wants_new;
+}
+
 /* At the total limit, a waiter may have to wait a moment for another route's idle connection. */
 static bool is_at_rest(void)
 {
@@ -121,8 +192,8 @@ static bool is_at_rest(void)
 		struct fin_pool_stats statistics = { .size = sizeof(statistics) };
 
 		fin_route_get_stats(routes[i], &statistics);
-		if (statistics.pending && statistics.leased < statistics.max &&
-		    all.leased < all.max)
+		if (statistics.pending && all.leased < all.max &&
+		    (statistics.leased < statistics.max || could_share(i)))
 			return false;
 	}
 	return true;
@@ -149,8 +220,14 @@ static void record_lease(struct caller *caller, void *lease, int error)
 static void served(void *ctx, struct fin_stream *stream, int error)
 {
 	CHECK(!stream || fin_pool_route_of(stream) == routes[((struct caller *)ctx)->route]);
-	reuses += stream && fin_pool_was_idle(stream);
+	if (stream) {
+		CHECK(nr_holders(stream) < *max_leases_of(stream));
+		CHECK(!nr_holders(stream) || !((struct caller *)ctx)->wants_new);
+		shared_leases += !!nr_holders(stream);
+		reuses += nr_holders(stream) || fin_pool_was_idle(stream);
+	}
 	record_lease(ctx, stream, error);
+	((struct caller *)ctx)->number = stream ? fin_pool_lease(stream) : 0;
 }
 
 static void served_foreign(void *ctx, struct fin_conn *conn, int error)
@@ -162,10 +239,28 @@ static void served_foreign(void *ctx, struct fin_conn *conn, int error)
 
 static void end_stream_lease(struct fin_stream *stream, uint32_t choice, uint64_t timeout_ns)
 {
-	if (choice < 2)
-		(choice ? fin_pool_discard : fin_pool_fail)(stream);
-	else
+	if (choice >= 2) {
 		fin_pool_release_for(stream, timeout_ns);
+		return;
+	}
+	for (struct caller *caller = callers; caller < callers + CALLERS; caller++) {
+		if (caller->lease == stream)
+			caller->lease = NULL;
+	}
+	(choice ? fin_pool_discard : fin_pool_fail)(stream);
+}
+
+/* What a holder may say just before its lease ends. */
+static void report_on_shared(const struct caller *caller)
+{
+	uint32_t choice = random_below(10);
+
+	if (choice == 0)
+		set_max_leases(caller->lease, random_below(6));
+	else if (choice == 1)
+		fin_pool_lease_unanswered(caller->lease, caller->number);
+	else if (choice < 6)
+		fin_pool_answered(caller->lease);
 }
 
 static void end_foreign_lease(struct fin_conn *conn, uint32_t choice, uint64_t timeout_ns)
@@ -183,6 +278,7 @@ static void start_acquire_for(struct caller *caller, uint64_t flags)
 	const struct fin_acquire_opts *opts = FIN_OPTS(fin_acquire_opts, .flags = flags);
 
 	caller->route = random_below(ROUTES);
+	caller->wants_new = flags & FIN_ACQUIRE_NEW;
 	caller->op = MUST(
 		is_foreign ? fin_conn_acquire(routes[caller->route], opts, served_foreign, caller) :
 			     fin_pool_acquire(routes[caller->route], opts, served, caller));
@@ -194,6 +290,8 @@ static void move(struct caller *caller)
 	uint64_t timeout_ns = choice < 4 ? random_below(FIN_MS(3)) : FIN_NEVER;
 	void *lease = caller->lease;
 
+	if (lease && is_shared)
+		report_on_shared(caller);
 	caller->lease = NULL;
 	if (lease && is_foreign) {
 		end_foreign_lease(lease, choice, timeout_ns);
@@ -253,7 +351,8 @@ static void make_routes(void)
 
 static bool has_covered_enough(void)
 {
-	return reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported;
+	return reuses > rounds(1000) && closed_for(FIN_CLOSED_ROOM) && stats().reported &&
+	       (!is_shared || shared_leases > rounds(1000));
 }
 
 static void run_model(struct fin_pool_opts *opts)
@@ -267,7 +366,8 @@ static void run_model(struct fin_pool_opts *opts)
 	reopen_pool(opts);
 	make_routes();
 
-	for (int step = 0; step < rounds(40000) || !has_covered_enough(); step++) {
+	for (int step = 0; step < rounds(is_shared ? 20000 : 40000) || !has_covered_enough();
+	     step++) {
 		uint32_t choice = random_below(100);
 
 		skip_time(FIN_US(10));
@@ -296,6 +396,12 @@ static void run_model(struct fin_pool_opts *opts)
 
 TEST_F_TIMEOUT(pool, the_counts_of_streams_are_right_after_every_step, 200)
 {
+	run_model(FIN_OPTS(fin_pool_opts, .prepare = prepare));
+}
+
+TEST_F_TIMEOUT(pool, the_counts_of_shared_leases_are_right_after_every_step, 200)
+{
+	is_shared = true;
 	run_model(FIN_OPTS(fin_pool_opts, .prepare = prepare));
 }
 

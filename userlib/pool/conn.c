@@ -117,20 +117,27 @@ bool conn_is_forbidden(struct conn *conn, uint64_t now_ns, uint64_t *until_ns)
 	return result;
 }
 
-/* The holder blames the backend. */
+static void end_trial(const struct conn *conn)
+{
+	if (conn->backend->trial == conn)
+		conn->backend->trial = NULL;
+}
+
+/* The holder blames the backend. The connection may stay open, but is no longer its trial. */
 void conn_report_failure(struct conn *conn)
 {
 	if (!conn_has_holder(conn) || conn->lease.is_reported)
 		return;
 	conn->lease.is_reported = true;
 	conn_count(conn, reported, 1);
+	end_trial(conn);
 	backend_note_report(conn->backend, conn->lease.latest_ns);
 }
 
 /* A lease that ends with nothing reported shows that its backend works. */
 void conn_note_served(struct conn *conn)
 {
-	if (!conn->lease.is_unanswered)
+	if (!conn->lease.nr_unanswered)
 		backend_note_served(conn->backend, conn->lease.latest_ns);
 }
 
@@ -160,8 +167,7 @@ void conn_set_late(struct conn *conn, bool is_late)
 
 void conn_leave_backend(struct conn *conn)
 {
-	if (conn->backend->trial == conn)
-		conn->backend->trial = NULL;
+	end_trial(conn);
 	backend_free_if_unused(conn->backend);
 	conn->backend = NULL;
 }
@@ -201,8 +207,7 @@ static enum fin_close_reason reason_for(uint32_t flags, enum fin_close_reason ot
 /* A leased connection has ended, as @flags says. It stays its holder's, and stays on its route. */
 void conn_give_up_slot(struct conn *conn, uint32_t flags)
 {
-	if (conn->backend->trial == conn)
-		conn->backend->trial = NULL;
+	end_trial(conn);
 	retire(conn, reason_for(flags, FIN_CLOSED_DISCARD));
 	conn_set_state(conn, CONN_DEAD);
 	conn_free_slot(conn);

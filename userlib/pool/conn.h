@@ -49,11 +49,12 @@ struct conn_ops {
 
 /* One use of a connection, from an acquire to its release. Leases that overlap have one between them. */
 struct lease {
-	uint64_t checked_ns; /* When the connection was last checked for an acquire. */
-	uint64_t latest_ns;  /* When the latest of them began. */
-	char *label;	     /* The acquire's label, from block_copy(), or NULL. */
-	uint64_t turn;	     /* From group->turns, when it began. */
-	bool is_reuse;	     /* True if the connection had been idle. */
+	uint64_t checked_ns;	/* When the connection was last checked for an acquire. */
+	uint64_t latest_ns;	/* When the latest of them began. */
+	char *label;		/* The acquire's label, from block_copy(), or NULL. */
+	uint64_t turn;		/* From group->turns, when it began. */
+	uint32_t nr_unanswered; /* How many of them have been reported so, and have not ended. */
+	bool is_reuse;		/* True if the connection had been idle. */
 	bool is_overdue;
 	bool is_unanswered;
 	bool is_reported;
@@ -90,7 +91,7 @@ struct conn {
 	uint32_t nr_leases;
 	uint32_t max_leases;	   /* If it is 0, the connection ends with its leases. */
 	uint32_t nr_extra_counted; /* Its part of its backend's extra_leases. */
-	bool is_winding_down;	   /* It gets no more leases until it has been idle. */
+	bool is_winding_down;	   /* It has failed its check for one more lease. */
 	bool has_room;
 	struct list in_with_room;
 	uint64_t looked_in; /* The iteration in which its socket was last checked for one more, */
@@ -131,6 +132,7 @@ void conn_end_lease(struct conn *conn, uint64_t announced_ns);
 /* shared_lease.c */
 void conn_recount(struct conn *conn);
 void conn_set_max_leases(struct conn *conn, uint32_t max);
+void group_recheck_shared(struct conn_group *group);
 bool conn_try_share(struct conn *conn, uint64_t since_ns);
 void conn_end_shared_lease(struct conn *conn);
 
@@ -185,6 +187,21 @@ static inline struct conn *conn_in_group(const struct list *link)
 static inline struct conn *conn_in_pool(const struct list *link)
 {
 	return link ? container_of(link, struct conn, in_pool) : NULL;
+}
+
+/*
+ * How many acquires the connections can serve that are about to become available, or to make way. A slow
+ * connect may have hung, so only one acquire relies on it.
+ */
+static inline uint64_t group_expected(const struct conn_group *group)
+{
+	const struct slots *slots = &group->slots;
+	uint32_t nr_slow = slots->count[CONN_OPENING] &&
+			   conn_in_group(slots->conns[CONN_OPENING].next)->is_slow;
+	uint32_t nr_others = slots->count[CONN_OPENING] - nr_slow + slots->count[CONN_READING] +
+			     slots->count[CONN_PROBING];
+
+	return nr_slow + (uint64_t)nr_others * group->leases_per_conn;
 }
 
 static inline bool conn_is_opening(const struct conn *conn)

@@ -46,8 +46,8 @@ struct waiter {
  * The acquires that wait on one route, oldest first.
  *
  * A connection is not tied to the acquire that caused it to be opened: whichever is ready first goes
- * to the oldest. So if connections for N leases are expected, the N oldest waiters are "matched", and only the
- * others need a connection to be opened for them.
+ * to the oldest. So if connections for N leases are expected, the N oldest waiters are "matched", and
+ * only the others need a connection to be opened for them.
  */
 struct wait_queue {
 	struct list matched;
@@ -81,7 +81,7 @@ struct conn_group {
 	uint32_t warm;		/* How many connections to keep open although nobody uses them. */
 	uint64_t warm_delay_ns; /* The wait before opening more of those. */
 
-	struct alarm recheck_idle; /* It gives each idle connection the state that suits it. */
+	struct alarm recheck_idle; /* It checks the connections that are idle or winding down. */
 };
 
 /* Add to a member of struct fin_pool_stats, for both the group and its pool. */
@@ -142,15 +142,6 @@ static inline struct conn_group *member_group(const struct route_member *member)
 static inline struct fin_loop *group_loop(const struct conn_group *group)
 {
 	return group->pool->handle.loop;
-}
-
-/* How many acquires the connections can serve that are about to become available, or to make way. */
-static inline uint64_t group_expected(const struct conn_group *group)
-{
-	const uint32_t *count = group->slots.count;
-
-	return (uint64_t)group->leases_per_conn *
-	       (count[CONN_OPENING] + count[CONN_READING] + count[CONN_PROBING]);
 }
 
 static inline bool group_has_choice(const struct conn_group *group)

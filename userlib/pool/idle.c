@@ -84,6 +84,10 @@ void conn_return(struct conn *conn, uint64_t now_ns)
 	uint32_t flags;
 
 	conn->timer.fire = timer_fired;
+	if (!conn->max_leases) {
+		conn_close(conn, FIN_CLOSED_DISCARD);
+		return;
+	}
 	if (conn_is_over_limit(conn)) {
 		conn_close(conn, FIN_CLOSED_ROOM);
 		return;
@@ -289,6 +293,7 @@ static void check_all_ages(struct alarm *alarm)
 		list_for_each(pos, &group->slots.conns[states[i]])
 			conn_set_timer(conn_in_group(pos), 0);
 	}
+	group_recheck_shared(group);
 }
 
 /* @group must be zeroed. The caller goes on to give it at least one endpoint. */

@@ -41,6 +41,7 @@ void *conn_begin_lease(struct conn *conn, char *label)
 
 	if (is_first) {
 		conn->lease.latest_ns = conn->lease.checked_ns;
+		conn->lease.nr_unanswered = 0;
 		conn->is_winding_down = false;
 	}
 	conn->nr_leases = is_first ? 1 : conn->nr_leases + 1;
@@ -74,7 +75,10 @@ void conn_note_answer(struct conn *conn)
 /* The lease that began in @turn has had no answer. */
 void conn_note_silence_in(struct conn *conn, uint64_t turn)
 {
-	if (conn_has_holder(conn) && backend_note_silence(conn->backend, turn))
+	if (!conn_has_holder(conn))
+		return;
+	conn->lease.nr_unanswered++;
+	if (backend_note_silence(conn->backend, turn))
 		conn_report_failure(conn);
 }
 
@@ -100,6 +104,9 @@ uint64_t conn_await_late(struct conn *conn)
 	const struct pool_base *pool;
 
 	if (conn->state != CONN_LEASED || !conn_has_holder(conn) || conn->lease.is_late)
+		return 0;
+	/* Another loop may shut a late connection down, which would end its other leases too. */
+	if (conn->nr_leases > 1 || conn->max_leases > 1)
 		return 0;
 	pool = conn->group->pool;
 	if (pool->opts.late_timeout_ns == FIN_NEVER || pool->drain || conn->is_reserved ||

@@ -76,6 +76,13 @@ static uint64_t wanted_in_share(const struct shared_route *route)
 	return FIN_NEVER;
 }
 
+/* Returns @first, which may be NULL, unless it is about to share a connection. */
+static const struct waiter *unless_sharing(const struct conn_group *group,
+					   const struct waiter *first)
+{
+	return first && (first->wants_new || !group->slots.nr_with_room) ? first : NULL;
+}
+
 /* A route is ready if only the pool's limit can be in its way. */
 static uint64_t wanted_in_pool(const struct fin_route *route)
 {
@@ -84,13 +91,15 @@ static uint64_t wanted_in_pool(const struct fin_route *route)
 	struct heap_node *ready = heap_first(&pool->ready);
 	int64_t total_room = slots_remaining(&pool->base.slots);
 	int64_t unmatched = (int64_t)group->slots.stats.pending - group->waiters.nr_matched;
+	int64_t nr_conns = slots_remaining(&group->slots) + group->slots.count[CONN_IDLE];
 	const struct waiter *waiter = NULL;
 
-	if (unmatched > slots_remaining(&group->slots) + group->slots.count[CONN_IDLE])
-		waiter = wait_queue_first_unmatched(&group->waiters);
-	if (!waiter && ready && total_room <= 0 && !pool->base.slots.count[CONN_IDLE])
-		waiter = wait_queue_first(
-			&container_of(ready, struct fin_route, in_ready)->group.waiters);
+	if (unmatched > 0 && (unmatched - 1) / group->leases_per_conn >= nr_conns)
+		waiter = unless_sharing(group, wait_queue_first_unmatched(&group->waiters));
+	if (!waiter && ready && total_room <= 0 && !pool->base.slots.count[CONN_IDLE]) {
+		group = &container_of(ready, struct fin_route, in_ready)->group;
+		waiter = unless_sharing(group, wait_queue_first(&group->waiters));
+	}
 	return waiter ? waiter->started_ns : FIN_NEVER;
 }
 

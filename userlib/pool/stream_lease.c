@@ -31,8 +31,7 @@ static void last_write_done(struct fin_stream *stream)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
-	if (conn->state != CONN_LEASED || conn->lease.is_exempt || !conn->max_leases ||
-	    stream_is_broken(stream)) {
+	if (conn->state != CONN_LEASED || conn->lease.is_exempt || stream_is_broken(stream)) {
 		fin_close(stream);
 		return;
 	}
@@ -64,12 +63,20 @@ void fin_pool_release(struct fin_stream *stream)
 	fin_pool_release_for(stream, FIN_NEVER);
 }
 
+/* Other leases may keep the connection in its state, so the route is told of the free slot here. */
+static void leave_limits(struct conn *conn)
+{
+	conn_set_reserved(conn, true);
+	conn_update_room(conn);
+	conn->group->ops->changed(conn->group);
+}
+
 void fin_pool_reserve(struct fin_stream *stream, uint64_t timeout_ns)
 {
 	struct conn *conn = &stream_conn_of(stream)->conn;
 
 	if (conn->state == CONN_LEASED && conn_has_holder(conn))
-		conn_set_reserved(conn, true);
+		leave_limits(conn);
 	fin_pool_release_for(stream, timeout_ns);
 }
 
@@ -80,9 +87,7 @@ void fin_pool_exempt(struct fin_stream *stream)
 	if (conn->state != CONN_LEASED || !conn_has_holder(conn) || conn->is_reserved)
 		return;
 	conn->lease.is_exempt = true;
-	conn_set_reserved(conn, true);
-	conn_update_room(conn);
-	conn->group->ops->changed(conn->group);
+	leave_limits(conn);
 }
 
 int fin_pool_take_reserved(struct fin_stream *stream)

@@ -445,7 +445,8 @@ void fin_pool_unanswered(struct fin_stream *stream);
  * share its reading and writing, and each calls fin_pool_release(). Only the last release makes it idle.
  * Closing or detaching it ends all its leases. The limits and the statistics go on counting connections.
  *
- * It gets no more leases once its peer has closed, its lifetime is over or its backend is left out.
+ * It gets no more leases once its peer has closed or its lifetime is over, nor while its backend is left
+ * out or its slot is needed elsewhere. It is overdue when its latest lease is.
  * Acquires in one iteration and one millisecond share one look at its socket.
  */
 void fin_pool_set_max_leases(struct fin_stream *stream, uint32_t max);
@@ -477,7 +478,8 @@ void fin_pool_set_judge(struct fin_stream *stream, fin_judge_cb judge);
  * @stream: from fin_pool_acquire(), whose request has missed its deadline
  *
  * If the holder reads the whole answer within that time, it can release the connection, which saves
- * a new one. Otherwise it discards it. Such leases get at most half of any limit.
+ * a new one. Otherwise it discards it. Such leases get at most half of any limit, and a connection
+ * that can carry several gets no time.
  *
  * Return: the time in nanoseconds; or 0, and then the holder discards the connection now.
  */
