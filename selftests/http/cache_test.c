@@ -6,7 +6,7 @@
 #include <finloop/stats.h>
 
 #include "files.h"
-#include "routed.h"
+#include "versions.h"
 
 #define MIDDLE 200001
 
@@ -87,7 +87,7 @@ static bool has_all_of_middle(int fd, size_t *len)
 /* The response has begun, and little of it fits in the sockets. */
 static int begin_middle(void)
 {
-	int fd = peer_connect(&addr);
+	int fd = connect_client(&addr);
 
 	send_text(fd, "GET /middle HTTP/1.0\r\n\r\n");
 	receive_head(fd);
@@ -103,7 +103,7 @@ static bool finishes_whole(int fd)
 	return len == MIDDLE;
 }
 
-TEST_F(routed, a_file_in_demand_and_its_missing_copies_need_no_file_call)
+TEST_F(handler, a_file_in_demand_and_its_missing_copies_need_no_file_call)
 {
 	serve_site(NULL);
 	EXPECT_FALSE(is_served_from_cache("GET /page"));
@@ -112,7 +112,7 @@ TEST_F(routed, a_file_in_demand_and_its_missing_copies_need_no_file_call)
 	POLL_UNTIL(is_served_from_cache("HEAD /middle"));
 }
 
-TEST_F(routed, a_scan_takes_no_watch_and_leaves_the_cache_as_it_is)
+TEST_F(handler, a_scan_takes_no_watch_and_leaves_the_cache_as_it_is)
 {
 	char line[32];
 	int watches;
@@ -132,7 +132,7 @@ TEST_F(routed, a_scan_takes_no_watch_and_leaves_the_cache_as_it_is)
 	EXPECT_TRUE(is_served_from_cache("GET /page"));
 }
 
-TEST_F(routed, a_file_that_is_no_longer_asked_for_is_closed_and_not_watched)
+TEST_F(handler, a_file_that_is_no_longer_asked_for_is_closed_and_not_watched)
 {
 	int watches;
 
@@ -146,7 +146,7 @@ TEST_F(routed, a_file_that_is_no_longer_asked_for_is_closed_and_not_watched)
 	POLL_UNTIL(!count_open_files("/site/middle") && count_watches() == watches - 1);
 }
 
-TEST_F(routed, large_files_keep_only_their_share_of_descriptors)
+TEST_F(handler, large_files_keep_only_their_share_of_descriptors)
 {
 	struct rlimit limit;
 	char line[32];
@@ -177,20 +177,23 @@ static void narrow_socket(void *ctx, struct fin_exchange *exchange,
 	fin_exchange_pass(exchange);
 }
 
-TEST_F(routed, a_response_from_a_sealed_copy_is_finished_although_the_file_is_overwritten)
+TEST_F(handler, a_response_from_a_sealed_copy_is_finished_although_the_file_is_overwritten)
 {
+	int (*connect_in_version)(const struct fin_addr *addr) = connect_client;
 	int fd;
 
 	MUST(fin_http_route(router, NULL, "/", narrow_socket, NULL));
 	serve_site(NULL);
 	MUST(fin_addr_parse(&addr, "unix:socket"));
 	MUST(fin_http_server_listen(server, &addr, NULL));
+	/* On HTTP/1 a response from the copy reads nothing, which shows that the copy is ready. */
+	connect_client = peer_connect;
 	POLL_UNTIL(finishes_whole(begin_middle()) && count_open_files("memfd:finloop"));
-	/* A response from the copy reads nothing. */
 	for (uint64_t before = 0; before != file_calls();) {
 		before = file_calls();
 		ASSERT_TRUE(finishes_whole(begin_middle()));
 	}
+	connect_client = connect_in_version;
 	fd = begin_middle();
 	file_make("site/middle", "other", 0644);
 	EXPECT_STREQ("other", body_of(fetch_plainly("GET /middle")));
@@ -199,7 +202,7 @@ TEST_F(routed, a_response_from_a_sealed_copy_is_finished_although_the_file_is_ov
 }
 
 /* A socket keeps the pages that it refers to, so in a huge one a few bytes would keep megabytes. */
-TEST_F(routed, a_sealed_copy_takes_no_more_pages_than_its_bytes_need)
+TEST_F(handler, a_sealed_copy_takes_no_more_pages_than_its_bytes_need)
 {
 	struct stat copy = { 0 };
 
@@ -209,7 +212,7 @@ TEST_F(routed, a_sealed_copy_takes_no_more_pages_than_its_bytes_need)
 	EXPECT_LT(copy.st_blocks * 512, MIDDLE + getpagesize());
 }
 
-TEST_F(routed, a_cached_file_is_hidden_once_a_private_path_is_known_to_lead_to_it)
+TEST_F(handler, a_cached_file_is_hidden_once_a_private_path_is_known_to_lead_to_it)
 {
 	struct fin_http_private_files *private;
 
@@ -224,7 +227,7 @@ TEST_F(routed, a_cached_file_is_hidden_once_a_private_path_is_known_to_lead_to_i
 	fin_http_private_files_free(private);
 }
 
-TEST_F(routed, an_event_that_one_route_has_read_counts_for_the_others)
+TEST_F(handler, an_event_that_one_route_has_read_counts_for_the_others)
 {
 	serve_site(NULL);
 	MUST(fin_http_route_files(router, "/other", "site", NULL));
@@ -243,7 +246,7 @@ static void write_and_pass(void *ctx, struct fin_exchange *exchange,
 	fin_exchange_pass(exchange);
 }
 
-TEST_F(routed, what_an_earlier_handler_has_just_written_is_sent)
+TEST_F(handler, what_an_earlier_handler_has_just_written_is_sent)
 {
 	MUST(fin_http_route(router, NULL, "/", write_and_pass, NULL));
 	serve_site(NULL);

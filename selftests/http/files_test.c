@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The handler for files: deploys, files that change, validators, compressed copies and the fallback. */
 #include "files.h"
-#include "routed.h"
+#include "versions.h"
 
 #define LARGE (8 << 20)
 
@@ -37,7 +37,7 @@ static void copy_header(char value[64], const char *name)
 	CHECK(line && sscanf(line + strlen(name), ": %63[^\r]", value) == 1);
 }
 
-TEST_F(routed, what_follows_the_prefix_names_the_file)
+TEST_F(handler, what_follows_the_prefix_names_the_file)
 {
 	MUST(mkdir("site", 0755));
 	MUST(mkdir("site/dir", 0755));
@@ -66,7 +66,7 @@ static void deploy(const char *directory)
 	MUST(rename("next", "current"));
 }
 
-TEST_F(routed, a_deploy_that_deletes_the_old_root_at_once_fails_no_request)
+TEST_F(handler, a_deploy_that_deletes_the_old_root_at_once_fails_no_request)
 {
 	deploy("one");
 	MUST(fin_http_route_files(router, "/", "current", NULL));
@@ -140,7 +140,7 @@ static int stall_and_finish(void)
 		sprintf(name, "site/%zu", i);
 		CHECK(!symlink("middle", name) || errno == EEXIST);
 		sprintf(request, "GET /%zu HTTP/1.0\r\n\r\n", i);
-		send_text(clients[i] = peer_connect(&addr), request);
+		send_text(clients[i] = connect_client(&addr), request);
 		receive_head(clients[i]);
 	}
 	for (size_t i = 0; i < COUNT(clients); i++)
@@ -174,7 +174,7 @@ static void overwrite_middle(void)
 	CHECK(pwrite(own(MUST(open("site/large", O_WRONLY))), "other", 5, LARGE / 2) == 5);
 }
 
-TEST_F(routed, a_file_that_is_overwritten_while_it_is_sent_is_cut_short)
+TEST_F(handler, a_file_that_is_overwritten_while_it_is_sent_is_cut_short)
 {
 	int fd = begin_download();
 
@@ -183,7 +183,7 @@ TEST_F(routed, a_file_that_is_overwritten_while_it_is_sent_is_cut_short)
 	EXPECT_EQ(-ESTALE, summary.error);
 }
 
-TEST_F(routed, a_file_that_is_overwritten_is_cut_short_even_if_its_time_is_set_back)
+TEST_F(handler, a_file_that_is_overwritten_is_cut_short_even_if_its_time_is_set_back)
 {
 	int fd = begin_download();
 
@@ -193,7 +193,7 @@ TEST_F(routed, a_file_that_is_overwritten_is_cut_short_even_if_its_time_is_set_b
 	EXPECT_EQ(-ESTALE, summary.error);
 }
 
-TEST_F(routed, a_file_that_is_replaced_by_a_rename_is_finished)
+TEST_F(handler, a_file_that_is_replaced_by_a_rename_is_finished)
 {
 	int fd = begin_download();
 
@@ -204,7 +204,7 @@ TEST_F(routed, a_file_that_is_replaced_by_a_rename_is_finished)
 	EXPECT_EQ(0, summary.error);
 }
 
-TEST_F(routed, a_file_that_is_moved_aside_is_finished)
+TEST_F(handler, a_file_that_is_moved_aside_is_finished)
 {
 	int fd = begin_download();
 
@@ -213,7 +213,7 @@ TEST_F(routed, a_file_that_is_moved_aside_is_finished)
 	EXPECT_EQ(0, summary.error);
 }
 
-TEST_F(routed, no_validator_confirms_other_contents_of_the_same_size_and_time)
+TEST_F(handler, no_validator_confirms_other_contents_of_the_same_size_and_time)
 {
 	char etag[64], date[64];
 
@@ -235,7 +235,7 @@ TEST_F(routed, no_validator_confirms_other_contents_of_the_same_size_and_time)
 	EXPECT_EQ(200, status_of(fetch("GET /page", "Range: bytes=3-\r\nIf-Range: %s\r\n", date)));
 }
 
-TEST_F(routed, a_date_does_not_confirm_the_older_files_of_a_rollback)
+TEST_F(handler, a_date_does_not_confirm_the_older_files_of_a_rollback)
 {
 	char date[64];
 
@@ -256,7 +256,7 @@ static const char *fetch_accepting(const char *codings)
 	return body_of(fetch("GET /app.js", "Accept-Encoding: %s\r\n", codings));
 }
 
-TEST_F(routed, a_compressed_copy_is_sent_if_the_client_takes_it_and_it_is_not_older)
+TEST_F(handler, a_compressed_copy_is_sent_if_the_client_takes_it_and_it_is_not_older)
 {
 	char plain_etag[64];
 
@@ -283,7 +283,7 @@ TEST_F(routed, a_compressed_copy_is_sent_if_the_client_takes_it_and_it_is_not_ol
 	EXPECT_EQ(404, status_of(received_text));
 }
 
-TEST_F(routed, a_copy_that_is_still_empty_is_not_sent)
+TEST_F(handler, a_copy_that_is_still_empty_is_not_sent)
 {
 	serve_site(NULL);
 	make_dated("site/app.js", "plain", 1000);
@@ -305,7 +305,7 @@ static void serve_single_page(void)
 }
 
 /* Files that are made together share their date, so it cannot tell which of them a client has. */
-TEST_F(routed, a_date_confirms_neither_a_copy_nor_the_fallback)
+TEST_F(handler, a_date_confirms_neither_a_copy_nor_the_fallback)
 {
 	char date[FIN_HTTP_DATE_MAX];
 	struct stat st;
@@ -325,7 +325,7 @@ TEST_F(routed, a_date_confirms_neither_a_copy_nor_the_fallback)
 	EXPECT_EQ(NULL, strstr(received_text, "Last-Modified"));
 }
 
-TEST_F(routed, a_fallback_that_would_not_be_served_is_refused)
+TEST_F(handler, a_fallback_that_would_not_be_served_is_refused)
 {
 	serve_single_page();
 	file_make("outside", "secret", 0644);
@@ -337,7 +337,7 @@ TEST_F(routed, a_fallback_that_would_not_be_served_is_refused)
 	EXPECT_EQ(-EINVAL, route_with_fallback(".env"));
 }
 
-TEST_F(routed, the_fallback_answers_deep_links_and_not_missing_scripts)
+TEST_F(handler, the_fallback_answers_deep_links_and_not_missing_scripts)
 {
 	serve_single_page();
 	file_make("site/real", "real", 0644);
@@ -352,7 +352,7 @@ TEST_F(routed, the_fallback_answers_deep_links_and_not_missing_scripts)
 	EXPECT_EQ(404, status_of(fetch("GET /users/42", "Accept: application/json\r\n")));
 }
 
-TEST_F(routed, a_missing_file_goes_to_the_next_route)
+TEST_F(proxy, a_missing_file_goes_to_the_next_route)
 {
 	int fd, far;
 
@@ -366,7 +366,7 @@ TEST_F(routed, a_missing_file_goes_to_the_next_route)
 	receive_until(fd, "\r\n\r\nok");
 }
 
-TEST_F(routed, private_files_get_404_under_any_name)
+TEST_F(handler, private_files_get_404_under_any_name)
 {
 	struct fin_http_private_files *files;
 

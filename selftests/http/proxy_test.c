@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The proxy: what passes through it, and how its clients share the connections to a backend. */
-#include "routed.h"
+#include "versions.h"
 
 #define EXPECTING POST("/") "Content-Length: 4\r\nExpect: 100-continue\r\n\r\n"
 #define UPLOAD	  "Content-Length: 1000000\r\n\r\n"
@@ -39,23 +39,31 @@ static int answer_with(const char *response)
 	return far;
 }
 
-TEST_F(routed, trailers_pass_both_ways_without_claims_or_fields_for_one_hop)
+TEST_F(routed, a_trailer_for_one_hop_is_dropped)
+{
+	route_all();
+	ask(POST("/") "Connection: X-Hop\r\n" CHUNKED
+		      "2\r\nhi\r\n0\r\nX-Hop: 1\r\nx-sum: 1\r\n\r\n");
+	receive_until(backend_accept(), "2\r\nhi\r\n0\r\nx-sum: 1\r\n\r\n");
+}
+
+TEST_F(proxy, trailers_pass_both_ways_without_claims)
 {
 	int fd, far;
 
 	route_all();
-	fd = ask(POST("/") "Connection: TE, X-Hop\r\nTE: trailers\r\n" CHUNKED
-			   "2\r\nhi\r\n0\r\nX-Sum: 1\r\nX-Real-IP: 10.0.0.1\r\nX-Hop: 1\r\n\r\n");
+	fd = ask(POST("/") "Connection: TE\r\nTE: trailers\r\n" CHUNKED
+			   "2\r\nhi\r\n0\r\nx-sum: 1\r\nX-Real-IP: 10.0.0.1\r\n\r\n");
 	EXPECT_HAS(receive_head(far = backend_accept()), "TE: trailers\r\n");
-	EXPECT_EQ(NULL, strstr(received_text, "X-Sum"));
-	EXPECT_STREQ("2\r\nhi\r\n0\r\nX-Sum: 1\r\n\r\n", receive_head(far));
+	EXPECT_EQ(NULL, strstr(received_text, "x-sum"));
+	EXPECT_STREQ("2\r\nhi\r\n0\r\nx-sum: 1\r\n\r\n", receive_head(far));
 	send_text(far, "HTTP/1.1 200 OK\r\nTrailer: grpc-status\r\n" CHUNKED
 		       "2\r\nok\r\n0\r\ngrpc-status: 0\r\n\r\n");
-	EXPECT_HAS(receive_head(fd), "Trailer: grpc-status\r\n");
+	EXPECT_NE(NULL, strcasestr(receive_head(fd), "Trailer: grpc-status\r\n"));
 	EXPECT_STREQ("2\r\nok\r\n0\r\ngrpc-status: 0\r\n\r\n", receive_head(fd));
 }
 
-TEST_F(routed, a_backend_can_refuse_an_expect_before_the_body_is_sent)
+TEST_F(proxy, a_backend_can_refuse_an_expect_before_the_body_is_sent)
 {
 	int fd, far;
 
@@ -69,7 +77,7 @@ TEST_F(routed, a_backend_can_refuse_an_expect_before_the_body_is_sent)
 	EXPECT_STREQ("", receive_all(far));
 }
 
-TEST_F(routed, a_backend_that_agrees_to_an_expect_gets_the_body)
+TEST_F(proxy, a_backend_that_agrees_to_an_expect_gets_the_body)
 {
 	int fd, far;
 
@@ -83,7 +91,7 @@ TEST_F(routed, a_backend_that_agrees_to_an_expect_gets_the_body)
 	EXPECT_EQ(200, status_of(receive_head(fd)));
 }
 
-TEST_F(routed, a_backend_that_ignores_an_expect_gets_the_body_too)
+TEST_F(proxy, a_backend_that_ignores_an_expect_gets_the_body_too)
 {
 	int fd, far;
 
@@ -98,7 +106,7 @@ TEST_F(routed, a_backend_that_ignores_an_expect_gets_the_body_too)
 	EXPECT_EQ(200, status_of(receive_head(fd)));
 }
 
-TEST_F(routed, a_put_with_an_expect_is_sent_again_if_its_backend_closes_first)
+TEST_F(handler, a_put_with_an_expect_is_sent_again_if_its_backend_closes_first)
 {
 	static const char *const befores[] = { "", "bo" };
 	int fd, far;
@@ -132,14 +140,14 @@ static void read_and_pass(void *ctx, struct fin_exchange *exchange,
 	MUST(fin_exchange_read_all(exchange, check_and_pass, exchange));
 }
 
-TEST_F(routed, a_body_that_a_guard_has_read_whole_reaches_the_backend)
+TEST_F(proxy, a_body_that_a_guard_has_read_whole_reaches_the_backend)
 {
 	MUST(fin_http_route(router, NULL, "/", read_and_pass, NULL));
 	route_all();
 	ask(POST("/") "Content-Length: 6\r\n\r\nsigned");
 	EXPECT_HAS(receive_until(backend_accept(), "signed"), "Content-Length: 6\r\n");
-	ask(POST("/") CHUNKED "2\r\nhi\r\n0\r\nX-Sum: 1\r\n\r\n");
-	receive_until(backend_accept(), "2\r\nhi\r\n0\r\nX-Sum: 1\r\n\r\n");
+	ask(POST("/") CHUNKED "2\r\nhi\r\n0\r\nx-sum: 1\r\n\r\n");
+	receive_until(backend_accept(), "2\r\nhi\r\n0\r\nx-sum: 1\r\n\r\n");
 }
 
 static void peek_and_pass(void *exchange, const void *data, ssize_t len)
@@ -152,7 +160,7 @@ static void take_a_piece(void *ctx, struct fin_exchange *exchange, const struct 
 	MUST(fin_exchange_read(exchange, peek_and_pass, exchange));
 }
 
-TEST_F(routed, a_body_of_which_a_guard_has_taken_a_piece_is_not_passed_on_short)
+TEST_F(proxy, a_body_of_which_a_guard_has_taken_a_piece_is_not_passed_on_short)
 {
 	MUST(fin_http_route(router, NULL, "/", take_a_piece, NULL));
 	route_all();
@@ -170,7 +178,7 @@ TEST_F(routed, what_a_recipient_is_to_ignore_is_ignored)
 	fd = ask("POST / HTTP/1.0\r\nExpect: 100-continue\r\nUpgrade: websocket\r\n"
 		 "Connection: upgrade\r\nContent-Length: 2\r\n\r\nhi");
 	answer_with("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.2 200 OK\r\n" CHUNKED
-		    "2;name=value\r\nok\r\n0\r\nX-Sum: 1\r\n\r\n");
+		    "2;name=value\r\nok\r\n0\r\nx-sum: 1\r\n\r\n");
 	EXPECT_EQ(NULL, strstr(received_text, "Expect"));
 	EXPECT_EQ(NULL, strstr(received_text, "Upgrade"));
 	EXPECT_EQ(200, status_of(receive_all(fd)));
@@ -208,7 +216,7 @@ static int open_event_stream(void)
 	return fd;
 }
 
-TEST_F(routed, event_streams_do_not_use_up_the_pool)
+TEST_F(proxy, event_streams_do_not_use_up_the_pool)
 {
 	int streams[6], fd;
 
@@ -222,7 +230,7 @@ TEST_F(routed, event_streams_do_not_use_up_the_pool)
 		EXPECT_FALSE(is_readable(streams[i]));
 }
 
-TEST_F(routed, under_strict_limits_only_the_stream_beyond_their_share_gives_way)
+TEST_F(handler, under_strict_limits_only_the_stream_beyond_their_share_gives_way)
 {
 	int streams[8], fd;
 
@@ -240,7 +248,7 @@ TEST_F(routed, under_strict_limits_only_the_stream_beyond_their_share_gives_way)
 		EXPECT_FALSE(is_readable(streams[i]));
 }
 
-TEST_F(routed, the_share_of_uploads_does_not_shrink_with_the_routes)
+TEST_F(handler, the_share_of_uploads_does_not_shrink_with_the_routes)
 {
 	const struct fin_http_proxy_opts *opts = FIN_OPTS(fin_http_proxy_opts,
 							  .client = client_with(16));
@@ -263,7 +271,7 @@ TEST_F(routed, the_share_of_uploads_does_not_shrink_with_the_routes)
 	EXPECT_EQ(200, status_of(receive_head(fd)));
 }
 
-TEST_F(routed, one_upload_that_waits_costs_one_stalled_upload_its_place)
+TEST_F(handler, one_upload_that_waits_costs_one_stalled_upload_its_place)
 {
 	static char start[17 << 10];
 	int stalled[7], refused = 0;
@@ -283,7 +291,7 @@ TEST_F(routed, one_upload_that_waits_costs_one_stalled_upload_its_place)
 	EXPECT_EQ(1, refused);
 }
 
-TEST_F(routed, a_client_that_awaits_a_100_is_not_left_waiting_when_the_router_closes)
+TEST_F(proxy, a_client_that_awaits_a_100_is_not_left_waiting_when_the_router_closes)
 {
 	int fd;
 
@@ -314,7 +322,7 @@ static bool is_download_kept(int fd, int far, size_t step, uint64_t span_ns)
 	return true;
 }
 
-TEST_F(routed, a_stalled_reader_gives_up_its_backend_only_when_a_request_waits)
+TEST_F(handler, a_stalled_reader_gives_up_its_backend_only_when_a_request_waits)
 {
 	int stalled, far, fd;
 
@@ -328,7 +336,7 @@ TEST_F(routed, a_stalled_reader_gives_up_its_backend_only_when_a_request_waits)
 	EXPECT_EQ(200, status_of(receive_head(fd)));
 }
 
-TEST_F(routed, a_steady_reader_is_not_cut_for_a_request_that_can_still_wait)
+TEST_F(handler, a_steady_reader_is_not_cut_for_a_request_that_can_still_wait)
 {
 	int steady, far;
 
@@ -340,7 +348,7 @@ TEST_F(routed, a_steady_reader_is_not_cut_for_a_request_that_can_still_wait)
 	EXPECT_TRUE(is_download_kept(steady, far, 2048, FIN_SEC(14)));
 }
 
-TEST_F(routed, at_a_stop_an_event_stream_is_ended_in_good_order)
+TEST_F(proxy, at_a_stop_an_event_stream_is_ended_in_good_order)
 {
 	int fd;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Pumping a request's body to a file. */
-#include "served.h"
+#include "versions.h"
 
 static struct fin_exchange *exchange;
 static struct outcome pumped;
@@ -24,7 +24,7 @@ static ssize_t await_pump(void)
 	return pumped.result;
 }
 
-TEST_F(server, chunks_of_any_size_reach_the_file_and_the_next_request_is_served)
+TEST_F(exchange, chunks_of_any_size_reach_the_file_and_the_next_request_is_served)
 {
 	static char data[1 << 20];
 	int fd = upload(POST("/x") CHUNKED, sizeof(data));
@@ -50,14 +50,14 @@ TEST_F(server, chunks_of_any_size_reach_the_file_and_the_next_request_is_served)
 	EXPECT_HAS(receive_until(fd, "hello"), " 204 ");
 }
 
-TEST_F(server, an_empty_body_has_length_zero)
+TEST_F(exchange, an_empty_body_has_length_zero)
 {
 	upload(GET("/x"), 0);
 	EXPECT_EQ(0, await_pump());
 	fin_exchange_abort(exchange);
 }
 
-TEST_F(server, a_body_that_is_cut_short_is_an_error)
+TEST_F(exchange, a_body_that_is_cut_short_is_an_error)
 {
 	const char *const cases[] = { POST("/x") "Content-Length: 4\r\n\r\nabc",
 				      POST("/x") CHUNKED "3\r\nabc\r\n" };
@@ -69,7 +69,7 @@ TEST_F(server, a_body_that_is_cut_short_is_an_error)
 	}
 }
 
-TEST_F(server, a_length_beyond_the_limit_is_refused_without_100_continue)
+TEST_F(exchange, a_length_beyond_the_limit_is_refused_without_100_continue)
 {
 	int fd = ask(POST("/x") "Expect: 100-continue\r\nContent-Length: 4\r\n\r\n");
 
@@ -80,7 +80,7 @@ TEST_F(server, a_length_beyond_the_limit_is_refused_without_100_continue)
 	EXPECT_HAS(receive_head(fd), " 413 ");
 }
 
-TEST_F(server, the_handler_can_answer_chunks_that_pass_the_limit)
+TEST_F(exchange, the_handler_can_answer_chunks_that_pass_the_limit)
 {
 	int fd = upload(POST("/x") CHUNKED "9\r\n123456789\r\n", 3);
 
@@ -90,7 +90,7 @@ TEST_F(server, the_handler_can_answer_chunks_that_pass_the_limit)
 	EXPECT_HAS(receive_head(fd), " 413 ");
 }
 
-TEST_F(server, ending_the_exchange_cancels_the_pump)
+TEST_F(exchange, ending_the_exchange_cancels_the_pump)
 {
 	int fd = upload(POST("/x") "Content-Length: 4\r\n\r\nab", 4);
 
@@ -107,7 +107,7 @@ static void abort_exchange(void *ctx, ssize_t result)
 	fin_exchange_abort(ctx);
 }
 
-TEST_F(server, closing_the_loop_cancels_the_pump)
+TEST_F(exchange, closing_the_loop_cancels_the_pump)
 {
 	ask(POST("/x") "Content-Length: 4\r\n\r\nab");
 	exchange = await_held();

@@ -30,9 +30,7 @@ static inline void reopen_router(struct fin_http_router_opts opts)
 
 #define REOPEN_ROUTER(...) reopen_router((struct fin_http_router_opts){ __VA_ARGS__ })
 
-FIXTURE(routed){};
-
-FIXTURE_SETUP(routed)
+static inline void set_up_router(void)
 {
 	struct fin_addr backend_addr;
 
@@ -42,6 +40,13 @@ FIXTURE_SETUP(routed)
 	snprintf(backend_url, sizeof(backend_url), "http://127.0.0.1:%u",
 		 fin_addr_port(&backend_addr));
 	REOPEN_ROUTER(0);
+}
+
+FIXTURE(routed){};
+
+FIXTURE_SETUP(routed)
+{
+	set_up_router();
 }
 
 FIXTURE_TEARDOWN(routed)
@@ -60,7 +65,7 @@ static inline int backend_accept(void)
 static inline __attribute__((format(printf, 2, 3))) const char *fetch(const char *line,
 								      const char *headers, ...)
 {
-	int fd = peer_connect(&addr);
+	int fd = connect_client(&addr);
 	va_list args;
 
 	dprintf(fd, "%s HTTP/1.1\r\nHost: a\r\nConnection: close\r\n", line);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Choosing a handler, and what a handler can ask of its exchange. */
 #include "certs.h"
-#include "routed.h"
+#include "versions.h"
 
 static void say(void *text, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
@@ -13,7 +13,7 @@ static void hold(void *ctx, struct fin_exchange *exchange, const struct fin_http
 	held = exchange;
 }
 
-TEST_F(routed, the_longest_prefix_of_whole_segments_wins)
+TEST_F(handler, the_longest_prefix_of_whole_segments_wins)
 {
 	static const char *const cases[][2] = {
 		{ "GET /", "root" },	      { "GET /api", "api" },
@@ -32,7 +32,7 @@ TEST_F(routed, the_longest_prefix_of_whole_segments_wins)
 	}
 }
 
-TEST_F(routed, a_path_that_could_be_resolved_to_another_prefix_gets_400)
+TEST_F(handler, a_path_that_could_be_resolved_to_another_prefix_gets_400)
 {
 	static const char *const lines[] = {
 		"GET /api/v1/../admin", "GET /api%2Fadmin", "GET /api//admin",
@@ -49,7 +49,7 @@ TEST_F(routed, a_path_that_could_be_resolved_to_another_prefix_gets_400)
 	EXPECT_STREQ("api", body_of(fetch_plainly("GET /api/v1/../v2")));
 }
 
-TEST_F(routed, each_of_thousands_of_routes_is_found)
+TEST_F(handler, each_of_thousands_of_routes_is_found)
 {
 	static char names[5000][16];
 	char line[32];
@@ -65,7 +65,7 @@ TEST_F(routed, each_of_thousands_of_routes_is_found)
 	EXPECT_EQ(404, status_of(fetch_plainly("GET /r/5000")));
 }
 
-TEST_F(routed, a_method_without_a_route_gets_405_and_no_shorter_prefix)
+TEST_F(handler, a_method_without_a_route_gets_405_and_no_shorter_prefix)
 {
 	MUST(fin_http_route(router, NULL, "/", say, "root"));
 	MUST(fin_http_route(router, "GET", "/item", say, "get"));
@@ -76,7 +76,7 @@ TEST_F(routed, a_method_without_a_route_gets_405_and_no_shorter_prefix)
 	EXPECT_HAS(received_text, "Allow: GET, HEAD, PUT\r\n");
 }
 
-TEST_F(routed, an_exchange_that_is_passed_on_keeps_its_data_and_ends_in_404)
+TEST_F(handler, an_exchange_that_is_passed_on_keeps_its_data_and_ends_in_404)
 {
 	struct fin_exchange *exchange;
 	int fd;
@@ -99,7 +99,7 @@ static void pass(void *ctx, struct fin_exchange *exchange, const struct fin_http
 	fin_exchange_pass(exchange);
 }
 
-TEST_F(routed, a_guard_for_every_method_hides_no_405)
+TEST_F(handler, a_guard_for_every_method_hides_no_405)
 {
 	MUST(fin_http_route(router, "GET", "/", pass, NULL));
 	MUST(fin_http_route(router, "*", "/", pass, NULL));
@@ -109,11 +109,11 @@ TEST_F(routed, a_guard_for_every_method_hides_no_405)
 	EXPECT_EQ(404, status_of(fetch_plainly("GET /")));
 }
 
-TEST_F(routed, a_handler_that_has_passed_an_exchange_on_is_not_called_back)
+TEST_F(handler, a_handler_that_has_passed_an_exchange_on_is_not_called_back)
 {
 	struct outcome failure = { 0 };
 	struct fin_exchange *exchange;
-	int fd = peer_connect(&addr);
+	int fd = connect_client(&addr);
 
 	MUST(fin_http_route(router, NULL, "/", hold, NULL));
 	MUST(fin_http_route(router, NULL, "/", hold, NULL));
@@ -127,7 +127,7 @@ TEST_F(routed, a_handler_that_has_passed_an_exchange_on_is_not_called_back)
 	fin_exchange_abort(exchange);
 }
 
-TEST_F(routed, an_exchange_can_be_passed_on_after_its_router_has_closed)
+TEST_F(handler, an_exchange_can_be_passed_on_after_its_router_has_closed)
 {
 	struct fin_exchange *exchange;
 	int fd;
@@ -142,7 +142,7 @@ TEST_F(routed, an_exchange_can_be_passed_on_after_its_router_has_closed)
 	EXPECT_EQ(503, status_of(receive_head(fd)));
 }
 
-TEST_F(routed, a_bad_route_is_refused)
+TEST_F(handler, a_bad_route_is_refused)
 {
 	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a?b", say, NULL));
 	EXPECT_EQ(-FIN_EURL, fin_http_route(router, NULL, "/a/*", say, NULL));
@@ -156,7 +156,7 @@ TEST_F(routed, a_bad_route_is_refused)
 	EXPECT_EQ(404, status_of(fetch_plainly("GET /a")));
 }
 
-TEST_F(routed, metrics_are_one_call)
+TEST_F(handler, metrics_are_one_call)
 {
 	MUST(fin_http_route_metrics(router, "/metrics", NULL));
 	MUST(fin_http_route_proxy(router, "/api", backend_url, NULL));
@@ -200,7 +200,7 @@ static struct answer fetch_securely(const struct fin_addr *tls_addr)
 	return answer;
 }
 
-TEST_F(routed, one_server_has_plain_and_tls_sockets)
+TEST_F(handler, one_server_has_plain_and_tls_sockets)
 {
 	struct fin_addr tls_addr = add_tls_socket();
 	struct answer answer;
@@ -218,7 +218,7 @@ TEST_F(routed, plain_http_on_a_tls_socket_is_told_so)
 	EXPECT_NE(NULL, strcasestr(body_of(received_text), "https"));
 }
 
-TEST_F(routed, the_redirect_to_https_keeps_the_target_and_the_method_and_spares_acme)
+TEST_F(handler, the_redirect_to_https_keeps_the_target_and_the_method_and_spares_acme)
 {
 	struct fin_addr tls_addr;
 
@@ -234,7 +234,7 @@ TEST_F(routed, the_redirect_to_https_keeps_the_target_and_the_method_and_spares_
 	EXPECT_EQ(200, fetch_securely(&tls_addr).status);
 }
 
-TEST_F(routed, a_trusted_proxy_that_has_had_https_is_not_redirected)
+TEST_F(handler, a_trusted_proxy_that_has_had_https_is_not_redirected)
 {
 	REOPEN_ROUTER(.https_port = 443, .trusted_proxies = "10.0.0.0/8, 127.0.0.1");
 	MUST(fin_http_route(router, NULL, "/", say_scheme, NULL));
@@ -242,7 +242,7 @@ TEST_F(routed, a_trusted_proxy_that_has_had_https_is_not_redirected)
 	EXPECT_HAS(fetch_plainly("GET /"), "Location: https://a/\r\n");
 }
 
-TEST_F(server, a_query_is_read_as_a_form)
+TEST_F(exchange, a_query_is_read_as_a_form)
 {
 	struct fin_exchange *exchange;
 	const char *first, *value;
@@ -279,10 +279,10 @@ TEST_F(server, an_exchange_arrives_with_its_first_byte)
 	fin_exchange_abort(held);
 }
 
-TEST_F(server, the_memory_of_an_exchange_is_zeroed_and_outlasts_its_client)
+TEST_F(exchange, the_memory_of_an_exchange_is_zeroed_and_outlasts_its_client)
 {
 	static const char zeroes[100000];
-	int fd = peer_connect(&addr);
+	int fd = connect_client(&addr);
 	char *pieces[3];
 
 	send_text(fd, GET("/x"));
@@ -300,23 +300,23 @@ TEST_F(server, the_memory_of_an_exchange_is_zeroed_and_outlasts_its_client)
 	fin_exchange_abort(held);
 }
 
-TEST_F(server, a_handler_reads_trailers_and_sends_its_own)
+TEST_F(exchange, a_handler_reads_trailers_and_sends_its_own)
 {
-	int fd = ask(POST("/x") CHUNKED "2\r\nhi\r\n0\r\nX-Sum: 1\r\n\r\n");
+	int fd = ask(POST("/x") CHUNKED "2\r\nhi\r\n0\r\nx-sum: 1\r\n\r\n");
 	struct fin_exchange *exchange = await_held();
 	struct sink body = { 0 };
 
 	MUST(fin_exchange_read(exchange, collect, &body));
 	RUN_UNTIL(body.ends);
-	EXPECT_STREQ("X-Sum", fin_exchange_trailers(exchange)->name);
+	EXPECT_STREQ("x-sum", fin_exchange_trailers(exchange)->name);
 	MUST(fin_exchange_begin(exchange,
 				FIN_OPTS(fin_http_response, .body_len = FIN_HTTP_UNKNOWN)));
 	MUST(fin_exchange_end_with(exchange, fin_exchange_trailers(exchange)));
 	receive_head(fd);
-	EXPECT_STREQ("0\r\nX-Sum: 1\r\n\r\n", receive_head(fd));
+	EXPECT_STREQ("0\r\nx-sum: 1\r\n\r\n", receive_head(fd));
 }
 
-TEST_F(server, its_headers_go_on_every_response_but_none_that_caches_a_failure)
+TEST_F(exchange, its_headers_go_on_every_response_but_none_that_caches_a_failure)
 {
 	int fd;
 
@@ -324,13 +324,15 @@ TEST_F(server, its_headers_go_on_every_response_but_none_that_caches_a_failure)
 					     { "Cache-Control", "max-age=60" }));
 	EXPECT_HAS(fetch_plainly("GET /"),
 		   "X-Frame-Options: DENY\r\nCache-Control: max-age=60\r\n");
-	EXPECT_HAS(receive_head(ask("GET / HTTP/1.1\r\n\r\n")), "X-Frame-Options: DENY\r\n");
+	EXPECT_HAS(receive_head(ask(POST("/") "Expect: more\r\n\r\n")),
+		   "X-Frame-Options: DENY\r\n");
+	EXPECT_EQ(417, status_of(received_text));
 	EXPECT_EQ(NULL, strstr(received_text, "max-age"));
 	fd = ask(GET("/x"));
 	MUST(fin_exchange_respond(
 		await_held(),
 		FIN_OPTS(fin_http_response, .headers = FIN_HEADERS({ "x-frame-options", "own" }))));
-	EXPECT_HAS(receive_head(fd), "x-frame-options: own\r\n");
+	EXPECT_NE(NULL, strcasestr(receive_head(fd), "x-frame-options: own\r\n"));
 	EXPECT_EQ(NULL, strstr(received_text, "DENY"));
 }
 

@@ -20,6 +20,8 @@ static struct fin_exchange *held;
 static const struct fin_http_head *held_head;
 static struct fin_http_summary summary;
 static int requests, summaries;
+/* versions.h replaces this to have a client speak HTTP/2. */
+static int (*connect_client)(const struct fin_addr *addr) = peer_connect;
 
 static inline void echo(void *exchange, const char *body, ssize_t len)
 {
@@ -60,13 +62,18 @@ static inline void reopen_server(struct fin_http_server_opts opts)
 
 #define REOPEN_SERVER(...) reopen_server((struct fin_http_server_opts){ __VA_ARGS__ })
 
-FIXTURE(server){};
-
-FIXTURE_SETUP(server)
+static inline void set_up_server(void)
 {
 	freeze_clock();
 	rig_setup();
 	REOPEN_SERVER(0);
+}
+
+FIXTURE(server){};
+
+FIXTURE_SETUP(server)
+{
+	set_up_server();
 }
 
 FIXTURE_TEARDOWN(server)
@@ -78,7 +85,7 @@ FIXTURE_TEARDOWN(server)
 /* Send @request on a new connection, and return that connection. */
 static inline int ask(const char *request)
 {
-	int fd = own(peer_connect(&addr));
+	int fd = own(connect_client(&addr));
 
 	send_text(fd, request);
 	return fd;
