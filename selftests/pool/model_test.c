@@ -135,8 +135,8 @@ static void check_route(int index, struct fin_pool_stats *sum)
 	check_backends(index, &statistics);
 	if (is_shared)
 		check_sharing(index, held - leased);
-	/* One whose connection has failed has left the queue, and its callback is on the way. */
-	CHECK(statistics.pending <= pending && pending - statistics.pending <= statistics.failed);
+	/* A failure can take all from the queue if the route is down. Their callbacks are on the way. */
+	CHECK(statistics.pending == pending || (statistics.pending < pending && statistics.failed));
 	CHECK(statistics.opened - closed == total_of(&statistics) - statistics.connecting);
 	/* A lower limit closes idle connections at once, but lets a probe run its few milliseconds. */
 	CHECK(total_of(&statistics) <= statistics.max ||
