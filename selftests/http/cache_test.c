@@ -87,7 +87,7 @@ static bool has_all_of_middle(int fd, size_t *len)
 /* The response has begun, and little of it fits in the sockets. */
 static int begin_middle(void)
 {
-	int fd = connect_client(&addr);
+	int fd = dial_server(&addr);
 
 	send_text(fd, "GET /middle HTTP/1.0\r\n\r\n");
 	receive_head(fd);
@@ -179,7 +179,7 @@ static void narrow_socket(void *ctx, struct fin_exchange *exchange,
 
 TEST_F(handler, a_response_from_a_sealed_copy_is_finished_although_the_file_is_overwritten)
 {
-	int (*connect_in_version)(const struct fin_addr *addr) = connect_client;
+	int (*dial_in_version)(const struct fin_addr *addr) = dial_server;
 	int fd;
 
 	MUST(fin_http_route(router, NULL, "/", narrow_socket, NULL));
@@ -187,13 +187,13 @@ TEST_F(handler, a_response_from_a_sealed_copy_is_finished_although_the_file_is_o
 	MUST(fin_addr_parse(&addr, "unix:socket"));
 	MUST(fin_http_server_listen(server, &addr, NULL));
 	/* On HTTP/1 a response from the copy reads nothing, which shows that the copy is ready. */
-	connect_client = peer_connect;
+	dial_server = peer_connect;
 	POLL_UNTIL(finishes_whole(begin_middle()) && count_open_files("memfd:finloop"));
 	for (uint64_t before = 0; before != file_calls();) {
 		before = file_calls();
 		ASSERT_TRUE(finishes_whole(begin_middle()));
 	}
-	connect_client = connect_in_version;
+	dial_server = dial_in_version;
 	fd = begin_middle();
 	file_make("site/middle", "other", 0644);
 	EXPECT_STREQ("other", body_of(fetch_plainly("GET /middle")));

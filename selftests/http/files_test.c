@@ -140,7 +140,7 @@ static int stall_and_finish(void)
 		sprintf(name, "site/%zu", i);
 		CHECK(!symlink("middle", name) || errno == EEXIST);
 		sprintf(request, "GET /%zu HTTP/1.0\r\n\r\n", i);
-		send_text(clients[i] = connect_client(&addr), request);
+		send_text(clients[i] = dial_server(&addr), request);
 		receive_head(clients[i]);
 	}
 	for (size_t i = 0; i < COUNT(clients); i++)

@@ -65,7 +65,7 @@ static inline int backend_accept(void)
 static inline __attribute__((format(printf, 2, 3))) const char *fetch(const char *line,
 								      const char *headers, ...)
 {
-	int fd = connect_client(&addr);
+	int fd = dial_server(&addr);
 	va_list args;
 
 	dprintf(fd, "%s HTTP/1.1\r\nHost: a\r\nConnection: close\r\n", line);

@@ -113,7 +113,7 @@ TEST_F(handler, a_handler_that_has_passed_an_exchange_on_is_not_called_back)
 {
 	struct outcome failure = { 0 };
 	struct fin_exchange *exchange;
-	int fd = connect_client(&addr);
+	int fd = dial_server(&addr);
 
 	MUST(fin_http_route(router, NULL, "/", hold, NULL));
 	MUST(fin_http_route(router, NULL, "/", hold, NULL));
@@ -282,7 +282,7 @@ TEST_F(server, an_exchange_arrives_with_its_first_byte)
 TEST_F(exchange, the_memory_of_an_exchange_is_zeroed_and_outlasts_its_client)
 {
 	static const char zeroes[100000];
-	int fd = connect_client(&addr);
+	int fd = dial_server(&addr);
 	char *pieces[3];
 
 	send_text(fd, GET("/x"));

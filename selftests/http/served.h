@@ -21,7 +21,7 @@ static const struct fin_http_head *held_head;
 static struct fin_http_summary summary;
 static int requests, summaries;
 /* versions.h replaces this to have a client speak HTTP/2. */
-static int (*connect_client)(const struct fin_addr *addr) = peer_connect;
+static int (*dial_server)(const struct fin_addr *addr) = peer_connect;
 
 static inline void echo(void *exchange, const char *body, ssize_t len)
 {
@@ -85,7 +85,7 @@ FIXTURE_TEARDOWN(server)
 /* Send @request on a new connection, and return that connection. */
 static inline int ask(const char *request)
 {
-	int fd = own(connect_client(&addr));
+	int fd = own(dial_server(&addr));
 
 	send_text(fd, request);
 	return fd;

@@ -23,7 +23,7 @@ static inline void set_up_versions(void (*set_up)(void), int front, int back)
 	if (front == 2 || back == 2)
 		translator_start();
 	if (front == 2)
-		connect_client = connect_translated;
+		dial_server = connect_translated;
 	if (back == 2) {
 		MUST(getsockname(backend, &backend_addr.sa, &backend_addr.len));
 		translate_for_backend(&backend_addr);
