@@ -218,6 +218,7 @@ static void acquired(void *ctx, struct fin_stream *stream, int error)
 		error = acquire(call, 0);
 	} else if (stream && call->needs_http1 &&
 		   ((struct pooled_connection *)fin_pool_state(stream))->http2) {
+		/* It may have come from another client, so that this one's route has yet to know. */
 		route_note_max_streams(call->route, route_max_streams(call->route) ?: 1);
 		fin_pool_release(stream);
 		error = acquire(call, 0);
@@ -366,11 +367,11 @@ static void retry(struct call *call)
 }
 
 /* Call this when there is proof that the server has not processed the request, and never will. */
-void call_refused(struct call *call)
+void call_refused(struct call *call, bool was_sent)
 {
 	note_not_sent(call);
 	if (has_whole_body(call) && ++call->refusals < MAX_REFUSALS &&
-	    !(call->request.flags & FIN_HTTP_NO_RETRY))
+	    !(was_sent && (call->request.flags & FIN_HTTP_NO_RETRY)))
 		try_again(call);
 	else
 		call_decide(call, -FIN_EREFUSED);
@@ -411,7 +412,10 @@ static void discard_checked(void *stream, ssize_t unread)
 	fin_pool_discard(stream);
 }
 
-/* A request that is repeated in any case does not wait for the check, which only counts it. That takes the whole connection. */
+/*
+ * A request that is repeated in any case does not wait for the check, which only counts it. The check
+ * takes the connection with it, so a stream goes without.
+ */
 static void count_if_unread(struct call *call)
 {
 	if (!call->stream &&
@@ -442,7 +446,7 @@ void call_lost(struct call *call, int error)
 
 	if (error == -FIN_ENOTSENT)
 		note_not_sent(call);
-	if (error == -FIN_ENOTSENT && !call->has_retried)
+	if (error == -FIN_ENOTSENT && !call->has_retried && has_whole_body(call))
 		retry(call);
 	else if ((is_loss(error) || error == -ETIME) && result->fate != FIN_HTTP_RESPONSE_BEGUN)
 		lost_unanswered(call, error);

@@ -211,7 +211,7 @@ struct call *call_find(struct fin_http_client *client, fin_op op);
 void call_put(struct call *call);
 void call_decide(struct call *call, int error);
 void call_lost(struct call *call, int error);
-void call_refused(struct call *call);
+void call_refused(struct call *call, bool was_sent);
 void call_proceed(struct call *call);
 
 /* upload.c */

@@ -10,12 +10,24 @@
  */
 #define PROBE_NS FIN_SEC(5)
 
+static void wake_all(const struct http2_connection *connection)
+{
+	list_for_each_entry(struct h2_stream, stream, &connection->session.streams, link)
+		h2_wake(stream);
+}
+
+/* The server's limit. */
+uint32_t http2_max_streams(const struct http2_connection *connection)
+{
+	return nghttp2_session_get_remote_settings(connection->session.nghttp2,
+						   NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+}
+
 static void tell_pool(struct http2_connection *connection)
 {
 	struct h2_session *session = &connection->session;
 	struct fin_stream *stream = connection->output.stream;
-	uint32_t max = nghttp2_session_get_remote_settings(session->nghttp2,
-							   NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+	uint32_t max = http2_max_streams(connection);
 
 	/* Until the server has answered our settings, its own may not have come. */
 	if (!session->settings_acked)
@@ -24,6 +36,9 @@ static void tell_pool(struct http2_connection *connection)
 		max = 0;
 	if (max == connection->max_leases)
 		return;
+	/* Those that have yet to leave have to find another connection. */
+	if (max < session->nr_streams)
+		wake_all(connection);
 	connection->max_leases = max;
 	connection->is_retired |= !max;
 	fin_pool_set_max_leases(stream, max);
@@ -35,12 +50,6 @@ void http2_retire(struct http2_connection *connection)
 {
 	connection->is_retired = true;
 	tell_pool(connection);
-}
-
-static void wake_all(const struct http2_connection *connection)
-{
-	list_for_each_entry(struct h2_stream, stream, &connection->session.streams, link)
-		h2_wake(stream);
 }
 
 /* Each stream fails once it has passed on what it has. */
@@ -127,11 +136,25 @@ static void end_last_lease(struct http2_connection *connection, bool closes)
 		fin_handle_put(connection->timer);
 		connection->timer = NULL;
 	}
+	fin_on_close(stream, NULL, NULL);
 	if (closes)
 		fin_close(stream);
 	else
 		fin_pool_release(stream);
-	fin_handle_put(stream);
+}
+
+/* The session has closed it for want of memory, or the loop is closing. */
+static void closed(void *ctx)
+{
+	struct http2_connection *connection = ctx;
+	struct h2_session *session = &connection->session;
+
+	session->is_stopped = true;
+	while (session->nr_streams)
+		call_decide(
+			container_of(session->streams.next, struct client_stream, h2.link)->call,
+			session->error ?: -ECANCELED);
+	end_last_lease(connection, true);
 }
 
 /* The client is closing, and its calls have been decided. */
@@ -141,6 +164,13 @@ void http2_close_all(struct client *client)
 		end_last_lease(
 			container_of(client->http2_connections.next, struct http2_connection, link),
 			true);
+}
+
+/* Whether it would be in vain to wait for its last writes. */
+static bool is_dead(const struct http2_connection *connection)
+{
+	return connection->loss || connection->probe ||
+	       fin_stream_queued(connection->output.stream) >= H2_BATCH;
 }
 
 /* After a write has failed, the read finds either the same failure, or first a GOAWAY that explains it. */
@@ -158,9 +188,7 @@ static void settle(struct h2_session *session)
 	if (session->nr_streams)
 		return;
 	if (connection->is_retired)
-		end_last_lease(connection,
-			       connection->loss ||
-				       fin_stream_queued(connection->output.stream) >= H2_BATCH);
+		end_last_lease(connection, is_dead(connection));
 	else if (!connection->probe && !session->immediate &&
 		 !nghttp2_session_want_write(session->nghttp2))
 		end_last_lease(connection, false);
@@ -203,7 +231,7 @@ int http2_begin_lease(struct http2_connection *connection, struct client *client
 	join_client(connection, client);
 	connection->session.is_stopped = false;
 	list_append(&client->http2_connections, &connection->link);
-	fin_handle_hold(stream);
+	fin_on_close(stream, closed, connection);
 	/* Its calls keep the loop alive, and the wait for a probe must not. */
 	fin_unref(stream);
 	return fin_stream_read(stream, received, connection);

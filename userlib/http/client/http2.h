@@ -31,7 +31,7 @@ struct client_stream {
 	uint64_t lease;	    /* From fin_pool_lease(). */
 	size_t body_queued; /* How much of a body that is not streamed. */
 	uint64_t receipt;   /* From an h2_sync() that has followed the head, or 0. */
-	uint64_t moved_ns;  /* When the server last took or sent anything. */
+	uint64_t moved_ns;  /* Since when the server has stalled, or 0 if it is not its turn. */
 	uint64_t framed_at; /* What h2.framed_at was then. */
 };
 
@@ -43,6 +43,7 @@ static inline struct http2_connection *http2_connection_of(const struct h2_sessi
 /* http2.c */
 int http2_begin_lease(struct http2_connection *connection, struct client *client);
 void http2_end_leases(struct http2_connection *connection);
+uint32_t http2_max_streams(const struct http2_connection *connection);
 void http2_retire(struct http2_connection *connection);
 void http2_probe(struct http2_connection *connection);
 void http2_wake_by(struct http2_connection *connection, uint64_t due_ns);

@@ -19,14 +19,16 @@ static struct http2_connection *connection_of(const struct client_stream *stream
  * A request that is refused can be sent again only from the copy of its body. So when that is full, the
  * caller waits until the server has read the head, and has not refused it.
  */
-static bool awaits_receipt(struct call *call, size_t len)
+static void ask_for_receipt(struct call *call, size_t len)
 {
-	struct client_stream *stream = call->stream;
-
-	if (call->replay.is_whole && call->may_be_refused && !stream->receipt &&
+	if (call->replay.is_whole && call->may_be_refused && !call->stream->receipt &&
 	    call->replay.body.len + len >= MAX_REPLAY)
-		stream->receipt = h2_sync(stream->h2.session);
-	return stream->receipt && call->may_be_refused;
+		call->stream->receipt = h2_sync(call->stream->h2.session);
+}
+
+static bool awaits_receipt(const struct call *call)
+{
+	return call->stream->receipt && call->may_be_refused;
 }
 
 static int write_body(struct call *call, const void *data, size_t len)
@@ -38,14 +40,11 @@ static int write_body(struct call *call, const void *data, size_t len)
 		return -EMSGSIZE;
 	if (body->left != FIN_HTTP_UNKNOWN)
 		body->left -= len;
-	if (call->stall_timeout_ns && !stream->h2.output.len) {
-		stream->moved_ns = fin_now();
+	/* It is the server's turn. And the last bytes are the end, whether or not the caller says so. */
+	if (call->stall_timeout_ns || !body->left)
 		h2_wake(&stream->h2);
-	}
-	/* The last bytes of a body are its end, whether or not the caller says so. */
-	if (!body->left)
-		h2_wake(&stream->h2);
-	stream->h2.is_full |= awaits_receipt(call, len);
+	ask_for_receipt(call, len);
+	stream->h2.is_full |= awaits_receipt(call);
 	return h2_write(&stream->h2, data, len);
 }
 
@@ -56,6 +55,8 @@ static int end_body(struct call *call, const struct fields *trailers)
 	if (call->writer.left && call->writer.left != FIN_HTTP_UNKNOWN)
 		return -ENODATA;
 	call->writer.left = 0;
+	if (call->stall_timeout_ns)
+		h2_wake(h2);
 	return h2->output_state == H2_OUTPUT_OPEN ? h2_end(h2, trailers) : 0;
 }
 
@@ -83,23 +84,22 @@ static void continue_request(struct call *call)
 	struct h2_stream *h2 = &stream->h2;
 	int err = 0;
 
-	if (stream->receipt && call->may_be_refused && h2_is_synced(h2->session, stream->receipt)) {
+	if (awaits_receipt(call) && h2_is_synced(h2->session, stream->receipt)) {
 		call->may_be_refused = false;
 		replay_give_up(call);
 	}
 	if (h2->output_state != H2_OUTPUT_OPEN) {
-		if (h2->has_framed_end && call->result.stage == FIN_HTTP_SEND)
+		if (h2->has_framed_end && !call->result.head)
 			call->result.stage = FIN_HTTP_WAIT;
 	} else if (!call->request.on_writable) {
 		err = h2_has_drained(h2) ? queue_whole_body(call) : 0;
-	} else if (call->upload != UPLOAD_WAITING && !call->writer.left &&
-		   !call->request_body.relay) {
+	} else if (!call->writer.left && !call->request_body.relay) {
 		err = h2_end(h2, NULL);
 	}
 	if (err)
 		call_decide(call, err);
 	else if (call->upload == UPLOAD_WAITING ||
-		 (call->upload == UPLOAD_OPEN && !awaits_receipt(call, 0) && h2_has_drained(h2)))
+		 (call->upload == UPLOAD_OPEN && !awaits_receipt(call) && h2_has_drained(h2)))
 		upload_ask_for_more(call);
 }
 
@@ -159,35 +159,65 @@ static int read_response(struct call *call)
 	return h2->has_input_ended && !call->answered ? take_end(call) ?: 1 : 0;
 }
 
-/* The stream has closed or its connection has, and all that it had received has been passed on. */
+/* Whether the stream can get no further, although it may have input to pass on. */
+static bool is_over(const struct call *call)
+{
+	const struct http2_connection *connection = connection_of(call->stream);
+	const struct h2_stream *h2 = &call->stream->h2;
+
+	if (connection->loss)
+		return true;
+	/* The caller may close the client once it has its result, so the kernel must have the request. */
+	if (call->answered && h2->has_framed_end)
+		return h2->is_sent;
+	/* After the limit has fallen, nghttp2 would keep the head until other streams have ended. */
+	return h2->is_closed ||
+	       (!h2->has_framed_head && h2->session->nr_streams > http2_max_streams(connection));
+}
+
+/* Why a stream has closed. Our side resets one with an internal error if it cannot record a field. */
+static int close_error(const struct h2_stream *h2)
+{
+	if (h2->was_reset)
+		return -ECONNRESET;
+	if (h2->close_code != NGHTTP2_INTERNAL_ERROR)
+		return -FIN_EHTTP;
+	return h2->section_size > h2->session->limits->bytes ? -EMSGSIZE : -ENOMEM;
+}
+
+/* The stream is over, and all that it had received has been passed on. */
 static void fail(struct call *call)
 {
 	const struct h2_stream *h2 = &call->stream->h2;
-	bool has_begun = call->result.fate == FIN_HTTP_RESPONSE_BEGUN;
+	int loss = connection_of(call->stream)->loss;
+	bool was_sent = h2->has_framed_head && loss != -FIN_ENOTSENT;
 
-	if (!h2->is_closed) {
-		if (h2->has_framed_head)
-			call_lost(call, connection_of(call->stream)->loss);
-		else
-			call_refused(call);
-	} else if (!has_begun && (h2->close_code == NGHTTP2_REFUSED_STREAM ||
-				  h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED)) {
+	if (!h2->is_closed && !was_sent) {
+		call_refused(call, false);
+	} else if (!h2->is_closed) {
+		call_lost(call, loss);
+	} else if (call->result.fate != FIN_HTTP_RESPONSE_BEGUN &&
+		   (h2->close_code == NGHTTP2_REFUSED_STREAM ||
+		    h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED)) {
 		call->needs_http1 = h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED;
-		call_refused(call);
+		call_refused(call, was_sent);
 	} else {
-		call_lost(call, h2->was_reset ? -ECONNRESET : -FIN_EHTTP);
+		call_lost(call, close_error(h2));
 	}
 }
 
 /* The server is not expected to send anything while the caller has more to write, or has paused. */
-static void watch_for_stalls(struct call *call)
+static void watch_for_stalls(struct call *call, bool has_moved)
 {
 	struct client_stream *stream = call->stream;
 	const struct h2_stream *h2 = &stream->h2;
-	bool is_servers_turn = h2->output.len || (!call->writer.left && !h2->input.len);
+	bool is_servers_turn = h2->output.len || awaits_receipt(call) ||
+			       (!call->writer.left && !h2->input.len);
 	uint64_t now_ns = fin_now();
 
-	if (!is_servers_turn || stream->framed_at != h2->framed_at)
+	if (!is_servers_turn)
+		stream->moved_ns = 0;
+	else if (has_moved || !stream->moved_ns || stream->framed_at != h2->framed_at)
 		stream->moved_ns = now_ns;
 	stream->framed_at = h2->framed_at;
 	if (!is_servers_turn || call->stall_timeout_ns > FIN_NEVER - now_ns)
@@ -200,9 +230,8 @@ static void watch_for_stalls(struct call *call)
 
 void client_stream_advance(struct h2_stream *h2)
 {
-	struct client_stream *stream = container_of(h2, struct client_stream, h2);
-	struct call *call = stream->call;
-	bool has_moved = false, is_over;
+	struct call *call = container_of(h2, struct client_stream, h2)->call;
+	bool has_moved = false;
 	int result = 0;
 
 	while (call->state == CALL_CONNECTED && (result = read_response(call)) > 0)
@@ -211,18 +240,15 @@ void client_stream_advance(struct h2_stream *h2)
 		call_decide(call, result);
 	if (call->state != CALL_CONNECTED)
 		return;
-	is_over = h2->is_closed || connection_of(stream)->loss;
-	if (call->answered && (is_over || h2->has_framed_end))
-		call_decide(call, 0);
-	else if (!is_over)
+	if (!is_over(call)) {
 		continue_request(call);
-	else if (!h2->input.len)
+		if (call->state == CALL_CONNECTED && call->stall_timeout_ns)
+			watch_for_stalls(call, has_moved);
+	} else if (call->answered) {
+		call_decide(call, 0);
+	} else if (!h2->input.len) {
 		fail(call);
-	if (call->state != CALL_CONNECTED || !call->stall_timeout_ns || is_over)
-		return;
-	if (has_moved)
-		stream->moved_ns = fin_now();
-	watch_for_stalls(call);
+	}
 }
 
 /* The framing. */
@@ -236,8 +262,7 @@ static int open_stream(struct call *call, struct http2_connection *connection)
 
 	if (!err) {
 		*stream = (struct client_stream){ .call = call,
-						  .lease = fin_pool_lease(call->output.stream),
-						  .moved_ns = call->sent_ns };
+						  .lease = fin_pool_lease(call->output.stream) };
 		err = h2_put_request(&connection->session, &stream->h2, &call->head, authority,
 				     call->secure);
 	}
@@ -260,7 +285,7 @@ static int start(struct call *call)
 	if (err)
 		h2_schedule(&connection->session);
 	if (err == -FIN_EREFUSED)
-		call_refused(call);
+		call_refused(call, false);
 	if (err)
 		return err == -FIN_EREFUSED ? 0 : err;
 	if (call->stall_timeout_ns)
@@ -302,7 +327,7 @@ static void drop(struct call *call)
 	if (!stream)
 		return;
 	connection = connection_of(stream);
-	if (!stream->h2.is_closed && !stream->h2.has_input_ended)
+	if (stream->h2.has_framed_head && !stream->h2.is_closed && !stream->h2.has_input_ended)
 		http2_probe(connection);
 	h2_stream_close(&stream->h2, NGHTTP2_CANCEL);
 	fin_block_put(call->client->loop, stream);
