@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Client and server together, plain and under TLS, with random calls at both ends. */
+/* Client and server together, in both versions, plain and under TLS, with random calls at both ends. */
 #include "certs.h"
 #include "fast_forward.h"
 #include "wire.h"
@@ -19,7 +19,7 @@ static struct endpoint callers[SLOTS], handlers[4 * SLOTS];
 static struct fin_http_client *client;
 static struct fin_http_server *server;
 static char pattern[200000], url[FIN_ADDR_TEXT_MAX + 16];
-static int succeeded, failed, unsettling;
+static int succeeded, failed, unsettling, version;
 
 static bool seldom(void)
 {
@@ -78,6 +78,7 @@ static void caller_done(void *ctx, const struct fin_http_result *result)
 
 static void caller_got_head(void *ctx, const struct fin_http_head *head)
 {
+	CHECK(head->major_version == version);
 	if (head->status != 200)
 		fin_op_cancel(loop, ((struct endpoint *)ctx)->op);
 }
@@ -90,6 +91,7 @@ static void call(struct endpoint *caller)
 	caller->op = fin_http_send(
 		client,
 		FIN_OPTS(fin_http_request, .method = "PUT", .url = url,
+			 .flags = version == 2 ? FIN_HTTP_H2C : 0,
 			 .body = streamed ? NULL : pattern,
 			 .body_len = streamed && random_below(2) ? FIN_HTTP_UNKNOWN : caller->total,
 			 .on_writable = streamed ? stir_caller : NULL, .on_head = caller_got_head,
@@ -218,25 +220,48 @@ static void step(void)
 
 static bool has_covered_enough(void)
 {
-	return succeeded > 10 + rounds(400) && failed > 10 + rounds(400);
+	return succeeded > 10 + rounds(100) && failed > 10 + rounds(100);
 }
 
-RIG_FIXTURE(random);
+FIXTURE(stirred){};
 
-TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 300)
+FIXTURE_VARIANT(stirred)
+{
+	int version;
+	bool is_secure;
+};
+
+FIXTURE_VARIANT_ADD(stirred, http1){ 1, false };
+FIXTURE_VARIANT_ADD(stirred, http1_tls){ 1, true };
+FIXTURE_VARIANT_ADD(stirred, http2){ 2, false };
+FIXTURE_VARIANT_ADD(stirred, http2_tls){ 2, true };
+
+FIXTURE_SETUP(stirred)
+{
+	version = variant->version;
+	rig_setup();
+}
+
+FIXTURE_TEARDOWN(stirred)
+{
+	rig_teardown();
+}
+
+TEST_F_TIMEOUT(stirred, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 300)
 {
 	struct fin_tls *client_tls, *server_tls;
 
 	make_certs();
-	MUST(fin_tls_new(&client_tls, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem")));
+	MUST(fin_tls_new(&client_tls, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem",
+					       .alpn = version == 1 ? "http/1.1" : NULL)));
 	MUST(fin_tls_new(&server_tls, FIN_OPTS(fin_tls_opts, .cert_file = "server.pem",
 					       .flags = FIN_TLS_SERVER)));
 	pattern_fill(pattern, sizeof(pattern), 0);
 	file_write("file", pattern, sizeof(pattern));
-	for (int seed = 1; seed <= 4 + rounds(40) || !has_covered_enough(); seed++) {
+	for (int seed = 1; seed <= 5 + rounds(8) || !has_covered_enough(); seed++) {
 		random_state = seed;
 		unsettling = 20 * (1 + seed % 4);
-		open_both(client_tls, seed % 3 ? NULL : server_tls);
+		open_both(client_tls, variant->is_secure ? server_tls : NULL);
 		fail_allocations(seed % 2 ? 0 : 20);
 		for (int i = 0; i < 300; i++)
 			step();
@@ -251,6 +276,8 @@ TEST_F_TIMEOUT(random, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 3
 	fin_tls_free(client_tls);
 	fin_tls_free(server_tls);
 }
+
+RIG_FIXTURE(random);
 
 static void greet(void *ctx, struct fin_exchange *exchange, const struct fin_http_head *head)
 {
