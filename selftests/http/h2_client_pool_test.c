@@ -3,8 +3,7 @@
 #define WITH_FINWATCH
 #include "h2_client.h"
 
-#define PROBE_NS    FIN_SEC(5)
-#define NR_CLOGGING 8
+#define PROBE_NS FIN_SEC(5)
 
 static struct caller *send_many(int count)
 {
@@ -114,35 +113,19 @@ TEST_F(h2, a_limit_that_rises_lets_a_waiting_request_in)
 	EXPECT_EQ(far.ends[0], next_seen()->end);
 }
 
-/* Upload to a server that has hung, until nothing more is framed. Returns the NR_CLOGGING uploads. */
-static struct caller *clog(void)
-{
-	struct caller *first = NULL;
-	struct end *end;
-
-	far.window = 1 << 30;
-	end = make_idle_end();
-	end->is_hung = true;
-	set_option(end->fd, SOL_SOCKET, SO_RCVBUF, 4096);
-	for (int i = 0; i < NR_CLOGGING; i++) {
-		struct caller *caller = SEND(POST(sizeof(pattern)));
-
-		first = first ?: caller;
-		await_sent_packets();
-		run_iterations(40);
-	}
-	return first;
-}
-
 TEST_F(h2, a_limit_that_falls_before_a_head_has_left_holds_up_no_request)
 {
-	struct caller *upload = clog(), *caller = SEND(POST(1), .flags = FIN_HTTP_NO_RETRY);
+	struct end *end = make_idle_end();
+	struct caller *slow = SEND(0), *caller;
 
-	run_iterations(3);
-	put_setting(far.ends[0], NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 1);
+	round_trip(next_seen()->end);
+	caller = SEND(POST(1), .flags = FIN_HTTP_NO_RETRY);
+	put_setting(end, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 1);
+	end_flush(end);
+	await_sent_packets();
 	far.on_end = put_ok;
 	EXPECT_EQ(0, error_of(caller));
-	EXPECT_EQ(0, upload->answer.calls);
+	EXPECT_EQ(0, slow->answer.calls);
 }
 
 TEST_F(h2, a_request_to_close_ends_the_connection_after_its_streams)
@@ -361,10 +344,15 @@ TEST_F(h2, neither_an_idle_connection_nor_a_probe_keeps_the_loop_alive)
 
 TEST_F(h2, a_write_that_a_hung_server_does_not_take_ends_with_the_probe)
 {
-	struct caller *callers = clog();
+	struct caller *uploads[8];
 
-	for (int i = 0; i < NR_CLOGGING; i++)
-		fin_op_cancel(loop, callers[i].op);
+	far.window = 1 << 30;
+	make_idle_end()->is_hung = true;
+	for (size_t i = 0; i < COUNT(uploads); i++)
+		uploads[i] = SEND(POST(sizeof(pattern)));
+	run_iterations(200);
+	for (size_t i = 0; i < COUNT(uploads); i++)
+		fin_op_cancel(loop, uploads[i]->op);
 	fast_forward(PROBE_NS + FIN_MS(100));
 	MUST(fin_loop_run(loop, FIN_RUN_DEFAULT));
 }
