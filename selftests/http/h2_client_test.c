@@ -207,7 +207,7 @@ static void fill_socket(struct caller *caller)
 	}
 }
 
-TEST_F(h2, after_an_early_success_closing_the_client_loses_none_of_the_request)
+TEST_F(h2, after_an_early_success_closing_the_loop_loses_none_of_the_request)
 {
 	struct caller *caller = SEND(STREAMED(FIN_HTTP_UNKNOWN));
 	struct seen *seen;
@@ -223,7 +223,7 @@ TEST_F(h2, after_an_early_success_closing_the_client_loses_none_of_the_request)
 	run_iterations(5);
 	seen->end->is_hung = false;
 	EXPECT_EQ(0, error_of(caller));
-	REOPEN_CLIENT(0);
+	rig_reopen(NULL);
 	SERVE_UNTIL(!far.nr_open);
 	EXPECT_TRUE(seen->has_ended);
 }

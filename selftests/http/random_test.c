@@ -218,9 +218,9 @@ static void step(void)
 	run_iterations(1);
 }
 
-static bool has_covered_enough(void)
+static bool has_covered_enough(int effort)
 {
-	return succeeded > 10 + rounds(100) && failed > 10 + rounds(100);
+	return succeeded > 10 + rounds(10 * effort) && failed > 10 + rounds(10 * effort);
 }
 
 FIXTURE(stirred){};
@@ -249,6 +249,7 @@ FIXTURE_TEARDOWN(stirred)
 
 TEST_F_TIMEOUT(stirred, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 300)
 {
+	const int effort = variant->is_secure ? 1 : 30; /* Handshakes take most of the time. */
 	struct fin_tls *client_tls, *server_tls;
 
 	make_certs();
@@ -258,7 +259,7 @@ TEST_F_TIMEOUT(stirred, bodies_arrive_whole_or_fail_and_nothing_is_left_behind, 
 					       .flags = FIN_TLS_SERVER)));
 	pattern_fill(pattern, sizeof(pattern), 0);
 	file_write("file", pattern, sizeof(pattern));
-	for (int seed = 1; seed <= 5 + rounds(8) || !has_covered_enough(); seed++) {
+	for (int seed = 1; seed <= 5 + rounds(effort) || !has_covered_enough(effort); seed++) {
 		random_state = seed;
 		unsettling = 20 * (1 + seed % 4);
 		open_both(client_tls, variant->is_secure ? server_tls : NULL);

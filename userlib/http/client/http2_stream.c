@@ -167,7 +167,7 @@ static bool is_over(const struct call *call)
 
 	if (connection->loss)
 		return true;
-	/* The caller may close the client once it has its result, so the kernel must have the request. */
+	/* The caller may close the loop once it has its result, so the kernel must have the request. */
 	if (call->answered && h2->has_framed_end)
 		return h2->is_sent;
 	/* After the limit has fallen, nghttp2 would keep the head until other streams have ended. */
