@@ -300,6 +300,19 @@ TEST_F(h2, a_backend_that_lets_requests_time_out_is_failing_until_it_answers_one
 	SERVE_UNTIL(!stats().failing);
 }
 
+TEST_F(h2, a_cancel_does_not_show_that_a_failing_backend_works)
+{
+	struct caller *caller;
+
+	listen_twice();
+	time_out_on_second();
+	time_out_on_second();
+	reach_second(&caller);
+	fin_op_cancel(loop, caller->op);
+	SERVE_UNTIL(caller->answer.calls && !stats().leased);
+	EXPECT_EQ(1, stats().failing);
+}
+
 TEST_F(h2, requests_at_once_are_spread_over_the_backends)
 {
 	int on_second = 0;
