@@ -13,6 +13,8 @@ set -u
 	header() { echo "#include <$1>" | ${CC:-cc} -E - >/dev/null 2>&1; }
 	fuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang "$1" -xc - -o /dev/null 2>/dev/null; }
 	library() { [ -e "$(${CC:-cc} -print-file-name="$1" 2>/dev/null)" ]; }
+	# Debian's modules are for Debian's Python, which another may come before in PATH.
+	python_module() { /usr/bin/python3 -c "import $1" 2>/dev/null; }
 }
 
 # group, Debian package, how to tell that it is there
@@ -41,6 +43,8 @@ table() {
 		peers	libpcre2-8-0	library libpcre2-8.so.0
 		peers	nodejs		program node
 		peers	openssl		program openssl
+		peers	nghttp2-client	program nghttp
+		peers	python3-grpcio	python_module grpc
 		sanitizers	libtsan2	library libtsan.a
 		sanitizers	libasan8	library libasan.a
 		sanitizers	libubsan1	library libubsan.a

@@ -104,6 +104,19 @@ test_each_example_compiles_without_the_makefiles_flags() {
 	done
 }
 
+test_only_the_http_library_needs_nghttp2() {
+	needs pkg-config
+	install_under_tmp
+	readelf -d "$tmp/fin/lib/libfinloop-http.so" | grep -F '[libnghttp2.so'
+	pkg-config --static --libs finloop-http | grep -w -- -lnghttp2
+	{
+		ldd "$tmp/fin/lib/libfinloop.so"
+		nm -u "$tmp/fin/lib/libfinloop.a"
+		pkg-config --static --libs finloop
+	} >"$tmp/needed"
+	! grep -E '(lib|-l| )nghttp2' "$tmp/needed" || false
+}
+
 # Its threads can outlast every loop.
 test_dlclose_leaves_the_library_loaded() {
 	readelf -d "$BUILD/lib/libfinloop.so" | grep -w NODELETE
@@ -123,10 +136,10 @@ test_each_installed_adapter_compiles_alone_as_c_and_as_cxx() {
 	done
 }
 
-test_the_core_builds_with_given_flags_and_without_openssl_or_llhttp() {
+test_the_core_builds_with_given_flags_and_without_openssl_llhttp_or_nghttp2() {
 	needs pkg-config
-	mkdir -p "$tmp/broken/openssl"
-	echo '#error' >"$tmp/broken/openssl/ssl.h"
+	mkdir -p "$tmp"/broken/{openssl,nghttp2}
+	echo '#error' | tee "$tmp/broken/openssl/ssl.h" >"$tmp/broken/nghttp2/nghttp2.h"
 	install_under_tmp -j"$(nproc)" BUILD="$tmp/build" LLHTTP="$tmp/absent" CPPFLAGS="-I$tmp/broken" \
 		CC=gcc CFLAGS='-O0 -frecord-gcc-switches' LDFLAGS=-Wl,--build-id=0xf1f1f1f1
 	[ -z "$(find "$tmp/fin" -name '*http*' -o -name '*tls*')" ]
