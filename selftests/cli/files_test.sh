@@ -100,7 +100,8 @@ test_wrk_meets_no_error() {
 test_tls_with_client_certificates_and_resumption() {
 	make_certs
 	serve_site --tls-cert "$tmp/server.pem" --tls-client-ca "$tmp/ca.pem" --max-requests 1
-	get -v --cacert "$tmp/ca.pem" --cert "$tmp/client.pem" "$url/big" "$url/big" 2>"$tmp/trace" |
+	# After HTTP/2, curl 7.88 sends no close_notify, and its OpenSSL then drops the session.
+	get -v --http1.1 --cacert "$tmp/ca.pem" --cert "$tmp/client.pem" "$url/big" "$url/big" 2>"$tmp/trace" |
 		cmp <(cat "$tmp/root/big" "$tmp/root/big")
 	[ "$(grep -c 'IN.*Request CERT' "$tmp/trace")" = 1 ]
 	! get --cacert "$tmp/ca.pem" "$url" || false

@@ -181,7 +181,7 @@ all_give() {
 		requests+=(-o /dev/null "$url/$path")
 	done
 	# shellcheck disable=SC2086 # a list of arguments
-	get ${flags:-} -H 'Connection: close' -w '%{http_code} %{url}\n' "${requests[@]}" >"$tmp/statuses" &&
+	get ${flags:-} --http1.1 -H 'Connection: close' -w '%{http_code} %{url}\n' "${requests[@]}" >"$tmp/statuses" &&
 		! grep -v "^$1 " "$tmp/statuses"
 }
 

@@ -15,9 +15,9 @@ reload() {
 	eventually has_said $((before + 1)) 'certificates for'
 }
 
-# is_trusted_by CA - on enough connections to reach each worker.
+# is_trusted_by CA - on enough connections to reach each worker. HTTP/2 would use only one.
 is_trusted_by() {
-	get --fail-early --cacert "$1" -H 'Connection: close' "$url/tap.sh?[1-12]" >/dev/null
+	get --fail-early --cacert "$1" --http1.1 -H 'Connection: close' "$url/tap.sh?[1-12]" >/dev/null
 }
 
 # Makes certificates from two authorities, in $tmp/0 and $tmp/1. $tmp/live leads to the first.
