@@ -221,7 +221,10 @@ void config_read(int argc, char **argv)
 		"be none. A CIDR is such as 10.0.0.0/8 or ::1, or unix for a Unix socket's clients.\n"
 		"An address can start with http:// or https://. Without that, it has TLS if there\n"
 		"is a certificate.\n"
-		"Backends that are given the same PREFIX form an upstream, and share its requests.\n",
+		"Backends that are given the same PREFIX form an upstream, and share its requests.\n"
+		"A backend's URL starts with http://, https:// or h2c://. HTTP/2 is spoken to one\n"
+		"with https:// if it agrees, and to one with h2c:// in clear text, as for gRPC.\n"
+		"Clients can use HTTP/2 with TLS and without.\n",
 		argc, argv);
 	count_workers();
 	if (insecure && back.ca_file)

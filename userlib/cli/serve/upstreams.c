@@ -4,7 +4,8 @@
 
 #include "cli/serve/serve.h"
 
-#define UNIX_CURE "write a Unix socket as PREFIX=unix:PATH; it is spoken to without TLS"
+#define UNIX_CURE \
+	"write a Unix socket as PREFIX=unix:PATH; it is spoken to in HTTP/1.1, without TLS"
 
 #define H2C "h2c://"
 
@@ -63,7 +64,7 @@ static const char *read_backend(char backend[BACKEND_SIZE], const char *text)
 	if (strcasestr(text, "://unix:") || strcasestr(text, "+unix:"))
 		return UNIX_CURE;
 	if (fin_url_parse(&url, text))
-		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000 or /api=unix:/run/app.sock";
+		return "give PREFIX=URL, such as /api=http://127.0.0.1:9000 or /api=unix:/run/app.sock; HTTP/2 without TLS is h2c://HOST:PORT";
 	if (!strcmp(url.host, "unix"))
 		return UNIX_CURE;
 	if (strspn(url.path, "/") < url.path_len)
