@@ -3,8 +3,8 @@
 WITH_HTTP := yes
 TEST_PROGS := $(wildcard *_test.sh)
 TEST_GEN_FILES := make_certs hardened holder reserve_port
-TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js websocket.js load.lua \
-	      $(BUILD)/bin/finloop $(addprefix $(BUILD)/examples/,hello fetch fanout store)
+TEST_FILES := ../lib/tap.sh peers.sh backend.js clients.js websocket.js http2.js grpc_peers.py \
+	      load.lua $(BUILD)/bin/finloop $(addprefix $(BUILD)/examples/,hello fetch fanout store)
 
 include ../lib/collection.mk
 

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 // backend.js [PORT [FILE]] - a backend that misbehaves on request. The last part of the path says
 // how. It prints its port, and appends the body of each POST to /once to FILE. PORT may be the
-// absolute path of a Unix socket. It speaks TLS if $BACKEND_PEM names a certificate with its key.
+// absolute path of a Unix socket. It speaks TLS if $BACKEND_PEM names a certificate with its key,
+// and only HTTP/2 if $BACKEND_HTTP2 is set.
 const crypto = require('crypto');
 const fs = require('fs');
 const http = require('http');
+const http2 = require('http2');
 const https = require('https');
 
 const block = Buffer.alloc(1 << 20, 'finloop\n');
@@ -91,6 +93,13 @@ const ways = {
 		if (gathered.push(response) >= number)
 			gathered.splice(0).forEach((held) => held.end('$'));
 	},
+	trailer(request, response) {
+		request.resume().on('end', () => {
+			response.write('body');
+			response.addTrailers({ 'x-sum': `${request.trailers['x-sum']} back` });
+			response.end();
+		});
+	},
 	counted,
 	connections: (request, response) => response.end(`${spans.size} ${mostAtOnce()}`),
 	drop: (request) => request.socket.destroy(),
@@ -117,7 +126,9 @@ function dispatch(request, response) {
 }
 
 const pem = process.env.BACKEND_PEM && fs.readFileSync(process.env.BACKEND_PEM);
-const server = pem ? https.createServer({ cert: pem, key: pem }, dispatch) : http.createServer(dispatch);
+const [plain, secure] = process.env.BACKEND_HTTP2 ? [http2.createServer, http2.createSecureServer] :
+	[http.createServer, https.createServer];
+const server = pem ? secure({ cert: pem, key: pem }, dispatch) : plain(dispatch);
 
 // A close for idleness could cross a request.
 server.keepAliveTimeout = 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // A WebSocket backend, and clients for it.
 //
-//   websocket.js backend [PEM]    prints its port
+//   websocket.js backend [PEM]    prints its port; with TLS, it offers HTTP/2 if $BACKEND_HTTP2 is set
 //   websocket.js CLIENT URL [CA]  fails if what it expects does not happen
 'use strict';
 const assert = require('assert');
@@ -34,10 +34,11 @@ const rawPaths = {
 };
 
 function backend(pem) {
-	const answer = (request, response) => response.end(`upgrade=${request.headers.upgrade}`);
+	const answer = (request, response) =>
+		response.end(request.url === '/version' ? request.httpVersion : `upgrade=${request.headers.upgrade}`);
 	const key = pem && fs.readFileSync(pem);
-	const server = pem ? require('https').createServer({ key, cert: key }, answer) :
-		require('http').createServer(answer);
+	const secure = process.env.BACKEND_HTTP2 ? require('http2').createSecureServer : require('https').createServer;
+	const server = pem ? secure({ key, cert: key, allowHTTP1: true }, answer) : require('http').createServer(answer);
 	const sockets = new WebSocket.Server({ noServer: true });
 
 	server.on('upgrade', (request, socket, head) => {
@@ -95,6 +96,17 @@ const clients = {
 		await once(ws, 'pong');
 		ws.close(4001);
 		assert.equal((await once(ws, 'close'))[0], 4001);
+	},
+
+	// A browser would try it on the HTTP/2 connection if the server's settings allowed that.
+	async besideHttp2() {
+		const session = require('http2').connect(args[0], { ca });
+		const [settings] = await once(session, 'remoteSettings');
+
+		assert(!settings.enableConnectProtocol);
+		await clients.echo();
+		assert.equal((await once(session.request().resume(), 'response'))[0][':status'], 200);
+		session.close();
 	},
 
 	async hold() {

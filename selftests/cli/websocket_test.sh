@@ -65,6 +65,19 @@ test_messages_and_half_closes_pass_under_tls() {
 	talk
 }
 
+test_a_server_that_offers_http2_takes_one_on_a_connection_of_its_own() {
+	serve_tls
+	client besideHttp2
+	stop_server
+}
+
+test_a_backend_that_prefers_http2_gets_one_over_http1() {
+	BACKEND_HTTP2=1 serve_tls
+	[ "$(get --cacert "$tmp/ca.pem" "$url/version")" = 2.0 ]
+	client echo
+	stop_server
+}
+
 test_only_a_websocket_is_passed_on_and_nothing_is_smuggled() {
 	serve_plain
 	[ "$(get -H 'Connection: Upgrade' -H 'Upgrade: h2c' "$url")" = upgrade=undefined ]
