@@ -13,7 +13,7 @@ from pathlib import Path
 
 import grpc
 
-OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
+OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 METADATA = (("x-text", "a b"), ("x-bytes-bin", b"\0\xff\r\n"))
 DETAILS = "no such thing: café, 100%"
 
@@ -40,9 +40,9 @@ def serve(pem=None):
             over.wait()
 
     def hold(request, context):
+        context.add_callback(lambda: ended.put(request))
         yield request
         hang(request, context)
-        ended.put(request)
 
     unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
     methods = {

@@ -39,21 +39,50 @@ async function get(session, path) {
 	return String(await bodyOf(session.request({ ':path': path })));
 }
 
+// Node itself refuses a request that it has not sent when a GOAWAY comes.
+function ignoreRefusal(stream) {
+	return error => {
+		if (stream.rstCode !== http2.constants.NGHTTP2_REFUSED_STREAM)
+			throw error;
+	};
+}
+
 // Posts until the session takes no more, and prints the body of each request that is answered.
 async function postInTurn(session) {
 	while (!session.closed && !session.destroyed) {
 		const name = crypto.randomUUID();
 		const stream = post(session, '/once');
 
-		try {
-			await bodyOf(stream.end(name));
-			console.log(`answered ${name}`);
-		} catch (error) {
-			// Node itself refuses a request that it has not sent when the GOAWAY comes.
-			if (stream.rstCode !== http2.constants.NGHTTP2_REFUSED_STREAM)
-				throw error;
-		}
+		await bodyOf(stream.end(name)).then(() => console.log(`answered ${name}`), ignoreRefusal(stream));
 	}
+}
+
+// Its response goes on for as long as its request does.
+function echo(session) {
+	const stream = post(session, '/echo');
+
+	stream.write('a');
+	return stream;
+}
+
+async function cancelOne(session) {
+	const stream = echo(session);
+
+	await once(stream, 'data').then(() => stream.destroy(), ignoreRefusal(stream));
+}
+
+// Cancel more requests than a flood of resets may have, with at most @each on a connection. One
+// request is open all the while.
+async function outlastCancels(session, each) {
+	const bystander = echo(session);
+
+	await once(bystander, 'data');
+	for (let done = 0; done < 1200; done += 25) {
+		if (session.closed || (done && done % each === 0))
+			session = await connect();
+		await Promise.all(Array.from({ length: 25 }, () => cancelOne(session)));
+	}
+	assert.equal(String(await once(bystander.end('b'), 'data')), 'b');
 }
 
 const clients = {
@@ -109,6 +138,9 @@ const clients = {
 		stream.close(http2.constants.NGHTTP2_CANCEL);
 		while (await get(session, '/hanging') !== '0');
 	},
+
+	cancelOften: session => outlastCancels(session, Infinity),
+	cancelOnManyConnections: session => outlastCancels(session, 100),
 
 	// On one connection, until the server ends it.
 	async post(session) {

@@ -156,6 +156,21 @@ test_a_cancel_reaches_the_backend() {
 	stop_server
 }
 
+test_many_cancels_do_not_fail_the_clients_other_request() {
+	serve_h2c_backend
+	client cancelOften
+	stop_server
+}
+
+# The backend is a second proxy, which limits resets.
+test_the_cancels_of_many_clients_do_not_fail_a_request_on_the_same_backend() {
+	serve_h2c_backend
+	rm "$tmp/said"
+	serve --proxy "/=h2c${url#http}" --workers 1
+	client cancelOnManyConnections
+	stop_server
+}
+
 test_h2c_can_be_typed_in_any_case_with_spaces_and_a_slash() {
 	start_h2c_backend
 	address=${backend#*//}
