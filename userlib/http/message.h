@@ -13,7 +13,7 @@
 
 /* What TLS offers or selects from, unless its settings have a list. A peer may know only HTTP/1.0. */
 #define HTTP1_ALPN "\x08http/1.1\x08http/1.0"
-#define HTTP_ALPN "\x02h2" HTTP1_ALPN
+#define HTTP_ALPN  "\x02h2" HTTP1_ALPN
 
 /* A buffer that grows. It is made of the loop's blocks, and always has room for a final NUL. */
 struct buffer {

@@ -134,10 +134,14 @@ void conn_report_failure(struct conn *conn)
 	backend_note_report(conn->backend, conn->lease.latest_ns);
 }
 
-/* A lease that ends with nothing reported shows that its backend works. */
+/*
+ * A lease that ends with nothing reported shows that its backend works. But one of several is released
+ * even when it is given up, so then a backend that has been silent has to answer.
+ */
 void conn_note_served(struct conn *conn)
 {
-	if (!conn->lease.nr_unanswered)
+	if (!conn->lease.nr_unanswered &&
+	    (conn->max_leases == 1 || !conn->backend->health.is_silent))
 		backend_note_served(conn->backend, conn->lease.latest_ns);
 }
 

@@ -187,8 +187,7 @@ struct connection {
 	struct list link;
 	struct output output;
 	struct http1 http1;
-	struct http2
-		*http2; /* It is NULL unless the client has begun with the preface of HTTP/2. */
+	struct http2 *http2;	      /* It is NULL with HTTP/1. */
 	struct fin_tls *tls;	      /* It is NULL on a plain socket. */
 	uint32_t nr_streams_admitted; /* The first is in the connection's own place. */
 	uint8_t preface_len;	      /* How much of the first input could be the preface. */
