@@ -82,6 +82,8 @@ table() {
 		bench	e2fsprogs	program /sbin/mkfs.ext4
 		bench	xfsprogs	program /sbin/mkfs.xfs
 		bench	wrk		program wrk
+		bench	nghttp2-client	program h2load
+		bench	curl		program curl
 		bench	openssl		program openssl
 		callgrind	valgrind	program valgrind
 		uv	libuv1-dev	header uv.h

@@ -7,7 +7,7 @@
 THREADED=(thread:% process:% pool:share_race_test loop:random_test log:{log,fault}_test
 	fs:{batch,copy,device,file,parity,ring_tier,tier,whole_file}_test
 	monitor:mirror_test dns:name_test kmod:watchset_test pool:{collect,metrics}_test uv:{bypass,loop,order,request,write}_test
-	examples:{frontend,network}_test.sh cli:{process,reload}_test.sh)
+	http:h2_client_share_test examples:{frontend,network}_test.sh cli:{process,reload}_test.sh)
 # Tests spend most of their time waiting, so several share each CPU.
 PROGRAMS_AT_ONCE=$((4 * $(nproc)))
 

@@ -16,7 +16,7 @@ test_every_case_runs_and_the_results_are_written() {
 		import json, re, xml.dom.minidom
 		results = json.load(open("results.json"))
 		node = [key for key in results["cases"] if key.startswith("node-")]
-		assert len(results["cases"]) - len(node) == 35 and len(results["pool"]) == 15
+		assert len(results["cases"]) - len(node) == 36 and len(results["pool"]) == 15
 		assert results["cases"]["echo-64"]["contenders"]["finloop"]["p99_us"]["median"] > 0
 		text = open("results.md").read()
 		assert len(node) == 16 - 3 * ("Not measured on an overlay" in text) - 2 * ("it needs wrk" in text)

@@ -13,7 +13,9 @@ SAME_ON_EVERY_KERNEL=(dns:% loop:{extend,null_callback,wheel}_test log:{commit,f
 	pool:{health,reserve,reserve_apart,share_model,share_race,slow_login,slow_name,time}_test
 	pool:{long_lease,overdue,share,share_lock}_test http:{late,share}_test fs:replace_test thread:race_test
 	http:{client,login,pump,random,refusal,resumption,route,route_cache,target,ticket}_test
-	http:{proxy,router,tls,tls_pool,upgrade_client,upgrade_server,url}_test)
+	http:{proxy,router,tls,tls_pool,upgrade_client,upgrade_server,url}_test
+	pool:shared_{health,lease}_test http:{versions,h2_client,h2_client_retry,h2_client_share}_test
+	http:h2_server{,_limit,_random}_test)
 # A VM uses one CPU at most, and often waits.
 VMS_AT_ONCE=$((2 * $(nproc)))
 

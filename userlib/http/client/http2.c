@@ -23,6 +23,12 @@ uint32_t http2_max_streams(const struct http2_connection *connection)
 						   NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
 }
 
+/*
+ * Servers end a connection that resets many streams, and its other streams fail with it. One caller's
+ * cancels must not do that to the others, so a connection is replaced after this many.
+ */
+#define MAX_RESETS 100
+
 static void tell_pool(struct http2_connection *connection)
 {
 	struct h2_session *session = &connection->session;
@@ -95,6 +101,8 @@ void http2_wake_by(struct http2_connection *connection, uint64_t due_ns)
 /* Call this after resetting a stream. The answer also shows that no more of that stream is on its way. */
 void http2_probe(struct http2_connection *connection)
 {
+	if (++connection->nr_resets >= MAX_RESETS)
+		http2_retire(connection);
 	if (connection->probe || connection->is_retired)
 		return;
 	connection->probe = h2_sync(&connection->session);

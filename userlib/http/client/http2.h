@@ -15,6 +15,7 @@ struct http2_connection {
 	struct output output;
 	uint32_t nr_leases;
 	uint32_t max_leases; /* What the pool has been told. */
+	uint32_t nr_resets;  /* By us. */
 	bool is_retired;     /* It takes no more streams. */
 	int loss;	     /* Why it has ended, or 0. */
 

@@ -16,6 +16,7 @@ struct http2 {
 	} state;
 	uint64_t notice; /* From h2_sync(). */
 	uint64_t notified_ns;
+	uint32_t nr_cancels; /* Exchanges that the client has reset. */
 };
 
 /* It has its exchange from when the overload policy has admitted it. */
