@@ -126,8 +126,8 @@ def run_case(
     """Adds to missing what a contender needs and the machine lacks."""
     wanted = [each for each in case.contenders if not args.engines or each.name in (RING, EPOLL)]
     for each in wanted:
-        missing |= {case.needs, each.needs} - set(peers)
-    present = [each for each in wanted if {case.needs, each.needs} <= set(peers)]
+        missing |= {*case.needs, each.needs} - set(peers)
+    present = [each for each in wanted if {*case.needs, each.needs} <= set(peers)]
     if not present:
         return None
 

@@ -46,7 +46,7 @@ class Case:
     headline: str = "cpu_us"
     rounds: int = 11  # short ones, since the machine drifts within a second; 9 if set-up is slow
     counts_calls: bool = True
-    needs: str = ""  # a program that makes the load
+    needs: tuple[str, ...] = ()  # programs that make the load, or are the backend
     load: Load | None = None  # if it is over HTTP
 
 
@@ -177,7 +177,7 @@ def http(key: str, title: str, load: Load, cpu: float, *others: Target, peers: L
         contenders.append(server("nginx", web_servers.nginx, "nginx"))
         contenders.append(server("h2o", web_servers.h2o, "h2o"))
     targets = [Target("cpu_us", BEST, cpu), *others, Target("cpu_us", BEST, TIE, EPOLL)]
-    needs = "h2load" if load.streams else "wrk"
+    needs = ("h2load" if load.streams else "wrk", "h2o" if load.http2_backend else "")
     return Case(key, title, contenders, targets, rounds=9, counts_calls=False, needs=needs, load=load)
 
 

@@ -13,7 +13,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
 from .lab import LOAD_CORE, SERVER_CORE, Failure, Figures, Lab, free_port, pattern
-from .web_servers import LARGE, Configure, Site, nginx
+from .web_servers import LARGE, Configure, Site, h2o, nginx
 from .web_site import Load
 
 SCRIPT = Path(__file__).resolve().parent.parent / "wrk.lua"
@@ -25,9 +25,11 @@ INTERRUPT_AFTER_ROUNDS = 2.5
 def site_of(lab: Lab, load: Load) -> Iterator[Site]:
     """With its backend running, if it has one."""
     with ExitStack() as stack:
-        site = Site(free_port(), load.size, load.root, http2=load.http2_backend)
+        site = Site(free_port(), load.size, load.root)
         if load.proxied:
-            command, port = ("sink", 0) if load.upload else (nginx(lab, site), site.port)
+            # With HTTP/2, nginx is so slow a backend that the proxy would wait for each response.
+            configure = h2o if load.http2_backend else nginx
+            command, port = ("sink", 0) if load.upload else (configure(lab, site), site.port)
             backend = stack.enter_context(lab.server(command, LOAD_CORE, port))
             site = replace(site, port=free_port(), backend=backend.port)
         site = replace(site, http2=bool(load.streams), http2_backend=load.http2_backend)

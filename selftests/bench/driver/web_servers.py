@@ -156,5 +156,5 @@ def h2o(lab: Lab, site: Site) -> str:
         tls=H2O_TLS if site.tls else "",
         handler=proxy if site.backend else f"file.dir: {site.root}",
     )
-    (lab.directory / "h2o.conf").write_text(text)
-    return f"H2O_ROOT={Path(lab.find('h2o') or '').parent.parent} h2o -c h2o.conf"
+    (lab.directory / f"h2o-{site.port}.conf").write_text(text)
+    return f"H2O_ROOT={Path(lab.find('h2o') or '').parent.parent} h2o -c h2o-{site.port}.conf"
