@@ -4,13 +4,11 @@
 
 #define FIRST_CAPACITY 2048
 
-int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more)
+int buffer_grow(struct fin_loop *loop, struct buffer *buffer, size_t more)
 {
 	size_t capacity = buffer->capacity ?: FIRST_CAPACITY;
 	char *data;
 
-	if (more < buffer->capacity - buffer->len)
-		return 0;
 	while (more >= capacity - buffer->len)
 		capacity *= 2;
 	data = fin_block_get(loop, capacity);
@@ -26,7 +24,7 @@ int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more)
 
 int buffer_append(struct fin_loop *loop, struct buffer *buffer, const void *data, size_t len)
 {
-	int err = len < buffer->capacity - buffer->len ? 0 : buffer_reserve(loop, buffer, len);
+	int err = buffer_reserve(loop, buffer, len);
 
 	if (err)
 		return err;

@@ -88,7 +88,7 @@ struct head_limits {
 };
 
 /* buffer.c */
-int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more);
+int buffer_grow(struct fin_loop *loop, struct buffer *buffer, size_t more);
 int buffer_append(struct fin_loop *loop, struct buffer *buffer, const void *data, size_t len);
 const char *buffer_string(struct buffer *buffer);
 char *put_number(char *out, uint64_t number, unsigned int base);
@@ -114,6 +114,12 @@ const char *status_reason(int status);
 /* url.c */
 bool is_authority(const char *text, size_t len);
 size_t scheme_len(const char *text);
+
+/* Make room for @more bytes. Returns 0 or -ENOMEM. */
+static inline int buffer_reserve(struct fin_loop *loop, struct buffer *buffer, size_t more)
+{
+	return more < buffer->capacity - buffer->len ? 0 : buffer_grow(loop, buffer, more);
+}
 
 static inline void section_add(struct section *section, const struct field *field)
 {

@@ -43,7 +43,7 @@ struct taking {
 	struct pseudo_fields pseudo;
 };
 
-static void trim(const char **text, size_t *len)
+static inline void trim(const char **text, size_t *len)
 {
 	for (; *len && (**text == ' ' || **text == '\t'); --*len)
 		++*text;
@@ -64,7 +64,7 @@ int h2_record_field(struct h2_stream *stream, const char *name, size_t name_len,
 	stream->section_size += name_len + value_len + FIELD_OVERHEAD;
 	if (stream->section_size > limit)
 		return stream->section_size / OVERSIZE_FACTOR > limit ? -EMSGSIZE : 0;
-	if (!strcmp(name, ":status"))
+	if (name_len == strlen(":status") && !memcmp(name, ":status", name_len))
 		stream->is_interim = value[0] == '1';
 	trim(&value, &value_len);
 	if (buffer_reserve(h2_loop(stream), sections,
@@ -92,7 +92,7 @@ int h2_record_end(struct h2_stream *stream)
 /* Taking. */
 
 /* Read the record at *at, and move past it. Returns false at the end of the section. */
-static bool next_record(const char **at, struct field *field)
+static inline bool next_record(const char **at, struct field *field)
 {
 	struct record record;
 
@@ -114,26 +114,29 @@ static void measure(struct taking *taking, const char *start)
 
 	while (next_record(&at, &field)) {
 		taking->count++;
-		if (field.name_len == strlen("cookie") && !strcmp(field.name, "cookie"))
+		if (field.name_len == strlen("cookie") &&
+		    !memcmp(field.name, "cookie", field.name_len))
 			taking->cookies_len += field.value_len + 2;
-		else if (field.name_len == strlen(":path") && !strcmp(field.name, ":path"))
+		else if (field.name_len == strlen(":path") &&
+			 !memcmp(field.name, ":path", field.name_len))
 			taking->path_len = field.value_len;
 	}
 	taking->is_oversize = field.value_len;
 	taking->len = at - start;
 }
 
+/* nghttp2 refuses any other than these five, which two letters tell apart. */
 static void note_pseudo_field(struct pseudo_fields *pseudo, const struct field *field)
 {
 	if (field->name[1] == 'm')
 		pseudo->method = field->value;
 	else if (field->name[1] == 'a')
 		pseudo->authority = field->value;
-	else if (!strcmp(field->name, ":path"))
+	else if (field->name[1] == 'p')
 		pseudo->path = field->value;
-	else if (!strcmp(field->name, ":scheme"))
+	else if (field->name[2] == 'c')
 		pseudo->scheme = field->value;
-	else if (!strcmp(field->name, ":status"))
+	else
 		pseudo->status = field->value;
 }
 
@@ -343,8 +346,8 @@ static int list_reserve(struct fin_loop *loop, struct field_list *list, const st
 	return list->at ? 0 : -ENOMEM;
 }
 
-static void add(struct field_list *list, const char *name, size_t name_len, const char *value,
-		size_t value_len)
+static inline void add(struct field_list *list, const char *name, size_t name_len,
+		       const char *value, size_t value_len)
 {
 	trim(&value, &value_len);
 	list->at[list->count++] = (nghttp2_nv){ (uint8_t *)name, (uint8_t *)value, name_len,
