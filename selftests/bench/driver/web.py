@@ -28,8 +28,8 @@ def site_of(lab: Lab, load: Load) -> Iterator[Site]:
         site = Site(free_port(), load.size, load.root)
         if load.proxied:
             # With HTTP/2, nginx is so slow a backend that the proxy would wait for each response.
-            configure = h2o if load.http2_backend else nginx
-            command, port = ("sink", 0) if load.upload else (configure(lab, site), site.port)
+            command = h2o(lab, site) if load.http2_backend else nginx(lab, site)
+            command, port = ("sink", 0) if load.upload else (command, site.port)
             backend = stack.enter_context(lab.server(command, LOAD_CORE, port))
             site = replace(site, port=free_port(), backend=backend.port)
         site = replace(site, http2=bool(load.streams), http2_backend=load.http2_backend)
