@@ -283,12 +283,15 @@ TEST_F(h2, a_client_is_told_to_continue_only_when_its_body_is_read)
 	EXPECT_STREQ("body", await_reply(reply)->body);
 }
 
-TEST_F(h2, a_body_that_nobody_wants_is_stopped_after_the_response)
+TEST_F(h2, a_body_that_nobody_wants_is_stopped_a_moment_after_the_response)
 {
 	struct reply *reply = put_request(new_peer(), 0, H2_POST("/"));
 
+	await_reply(reply);
+	talk_for(FIN_MS(100));
+	EXPECT_FALSE(reply->is_reset);
+	talk_for(FIN_SEC(1));
 	EXPECT_EQ(NGHTTP2_NO_ERROR, await_reset(reply));
-	EXPECT_TRUE(reply->has_ended);
 	EXPECT_EQ(0, summary.error);
 }
 

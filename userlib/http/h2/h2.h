@@ -136,6 +136,7 @@ int h2_check(struct h2_session *session, int result);
 /* stream.c */
 extern const nghttp2_data_provider h2_body_provider;
 void h2_stream_open(struct h2_stream *stream, struct h2_session *session, int32_t id);
+void h2_stream_detach(struct h2_stream *stream);
 void h2_stream_reset(struct h2_stream *stream, uint32_t code);
 void h2_stream_close(struct h2_stream *stream, uint32_t code);
 void h2_wake(struct h2_stream *stream);

@@ -41,16 +41,22 @@ void h2_wake(struct h2_stream *stream)
 	h2_schedule(stream->session);
 }
 
-/* Reset the stream unless it is closed. From now on nghttp2 does not know of it, and nothing arrives. */
+/* From now on nothing arrives on the stream. The caller sees to it that its ID is reset. */
+void h2_stream_detach(struct h2_stream *stream)
+{
+	stream->is_closed = true;
+	nghttp2_session_set_stream_user_data(stream->session->nghttp2, stream->id, NULL);
+}
+
+/* Reset the stream unless it is closed. */
 void h2_stream_reset(struct h2_stream *stream, uint32_t code)
 {
 	struct h2_session *session = stream->session;
 
 	if (stream->is_closed)
 		return;
-	stream->is_closed = true;
+	h2_stream_detach(stream);
 	stream->close_code = code;
-	nghttp2_session_set_stream_user_data(session->nghttp2, stream->id, NULL);
 	h2_check(session,
 		 nghttp2_submit_rst_stream(session->nghttp2, NGHTTP2_FLAG_NONE, stream->id, code));
 	h2_wake(stream);

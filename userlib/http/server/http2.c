@@ -15,6 +15,39 @@
 /* How long the last write of a connection that gives way may take. */
 #define LAST_WRITE_NS FIN_SEC(1)
 
+/* curl drops a response if the reset that stops its upload comes right behind it. */
+#define LINGER_NS FIN_MS(250)
+
+static void reset_lingering(void *ctx)
+{
+	struct http2 *http2 = ctx;
+	struct h2_session *session = &http2->session;
+
+	while (http2->nr_lingering) {
+		int32_t id = http2->lingering[--http2->nr_lingering];
+
+		if (nghttp2_session_find_stream(session->nghttp2, id))
+			h2_check(session,
+				 nghttp2_submit_rst_stream(session->nghttp2, NGHTTP2_FLAG_NONE, id,
+							   NGHTTP2_NO_ERROR));
+	}
+	h2_schedule(session);
+}
+
+/* The stream's response has gone, and the rest of its request is not wanted. Put its reset off, if possible. */
+void http2_linger(struct http2 *http2, struct h2_stream *stream)
+{
+	if (!http2->timer && !fin_timer_new(h2_loop(stream), &http2->timer, reset_lingering, http2))
+		fin_handle_hold(http2->timer);
+	if (!http2->timer)
+		return;
+	if (http2->nr_lingering == ARRAY_SIZE(http2->lingering))
+		reset_lingering(http2);
+	http2->lingering[http2->nr_lingering++] = stream->id;
+	h2_stream_detach(stream);
+	fin_timer_start(http2->timer, LINGER_NS, 0);
+}
+
 /* Begin the orderly end. The streams that are open go on. */
 void http2_dismiss(struct connection *connection)
 {
@@ -209,6 +242,10 @@ void http2_free(struct connection *connection)
 
 	http2->session.is_stopped = true;
 	retire_streams(http2, -ECANCELED);
+	if (http2->timer) {
+		fin_close(http2->timer);
+		fin_handle_put(http2->timer);
+	}
 	h2_free(&http2->session);
 	free(http2);
 	connection->http2 = NULL;

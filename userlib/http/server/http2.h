@@ -17,6 +17,11 @@ struct http2 {
 	uint64_t notice; /* From h2_sync(). */
 	uint64_t notified_ns;
 	uint32_t nr_cancels; /* Exchanges that the client has reset. */
+
+	/* The streams that have been answered, and whose requests are to be stopped when the timer fires. */
+	struct fin_timer *timer; /* It is NULL until it is needed. */
+	uint32_t nr_lingering;
+	int32_t lingering[H2_MAX_STREAMS];
 };
 
 /* It has its exchange from when the overload policy has admitted it. */
@@ -36,6 +41,9 @@ struct server_stream {
 
 #define for_each_stream(pos, http2) \
 	list_for_each_entry(struct server_stream, pos, &(http2)->session.streams, h2.link)
+
+/* http2.c */
+void http2_linger(struct http2 *http2, struct h2_stream *stream);
 
 /* http2_stream.c */
 struct h2_stream *stream_accept(struct h2_session *session);

@@ -418,9 +418,12 @@ void stream_advance(struct h2_stream *h2)
 	} else if (exchange) {
 		read_request(stream, exchange);
 		continue_response(stream, exchange);
-		if (is_finished(stream, exchange))
-			stream_retire(stream, 0);
-		else
+		if (!is_finished(stream, exchange)) {
 			timeout_update(&stream->channel);
+			return;
+		}
+		if (!h2->is_closed)
+			http2_linger(exchange->connection->http2, h2);
+		stream_retire(stream, 0);
 	}
 }

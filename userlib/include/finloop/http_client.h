@@ -289,7 +289,8 @@ int fin_http_end(struct fin_http_client *client, fin_op op);
  * fin_http_end_with() - As fin_http_end(), with trailers.
  * @client: the client
  * @op: the request
- * @trailers: a list, or NULL. They are sent if the body's length is FIN_HTTP_UNKNOWN.
+ * @trailers: a list, or NULL. With HTTP/1.1 they are sent only if the body's length is
+ *	FIN_HTTP_UNKNOWN.
  *
  * Return: as fin_http_end(); or -FIN_EHEADER or -ENOMEM, and then the body is still open.
  */

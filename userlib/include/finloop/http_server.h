@@ -290,8 +290,8 @@ void fin_exchange_end(struct fin_exchange *exchange);
 /**
  * fin_exchange_end_with() - As fin_exchange_end(), with trailers.
  * @exchange: the exchange
- * @trailers: a list, or NULL. They are sent if the body's length is FIN_HTTP_UNKNOWN, but not to
- *	an HTTP/1.0 client.
+ * @trailers: a list, or NULL. With HTTP/1.1 they are sent only if the body's length is
+ *	FIN_HTTP_UNKNOWN, and with HTTP/1.0 never.
  *
  * Return: 0; or an error such as -FIN_EHEADER, and then this was fin_exchange_abort().
  */
