@@ -112,24 +112,35 @@ TEST_F(handler, a_file_in_demand_and_its_missing_copies_need_no_file_call)
 	POLL_UNTIL(is_served_from_cache("HEAD /middle"));
 }
 
-TEST_F(handler, a_scan_takes_no_watch_and_leaves_the_cache_as_it_is)
+static bool is_unchanged_by_a_scan(void)
 {
+	static int first;
 	char line[32];
 	int watches;
 
-	serve_site(NULL);
+	first += 300;
 	for (int i = 0; i < 300; i++) {
-		sprintf(line, "site/%d", i);
+		sprintf(line, "site/%d", first + i);
 		file_make(line, "scanned", 0644);
 	}
 	POLL_UNTIL(is_served_from_cache("GET /page"));
 	watches = count_watches();
 	for (int i = 0; i < 300; i++) {
-		sprintf(line, "GET /%d", i);
-		ASSERT_STREQ("scanned", body_of(fetch_plainly(line)));
+		sprintf(line, "GET /%d", first + i);
+		CHECK(!strcmp("scanned", body_of(fetch_plainly(line))));
 	}
-	EXPECT_EQ(watches, count_watches());
-	EXPECT_TRUE(is_served_from_cache("GET /page"));
+	return watches == count_watches() && is_served_from_cache("GET /page");
+}
+
+/* Another program's name in /tmp can share a slot with one on the root's path, and cost the cache a look. */
+TEST_F(handler, a_scan_takes_no_watch_and_leaves_the_cache_as_it_is)
+{
+	int tries = 5;
+
+	serve_site(NULL);
+	while (tries && !is_unchanged_by_a_scan())
+		tries--;
+	EXPECT_NE(0, tries);
 }
 
 TEST_F(handler, a_file_that_is_no_longer_asked_for_is_closed_and_not_watched)

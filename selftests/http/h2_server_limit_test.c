@@ -238,6 +238,7 @@ static void put_continuation_of_refused_head(struct peer *peer)
 	put_continuation(peer);
 }
 
+/* Returns the code of the last GOAWAY, or UINT32_MAX if the connection is still open. */
 static uint32_t flood(void (*put)(struct peer *peer))
 {
 	struct peer *peer = new_peer();
@@ -247,7 +248,7 @@ static uint32_t flood(void (*put)(struct peer *peer))
 		if (i % 50 == 0)
 			talk();
 	}
-	return peer->goaways ? await_close(peer) : NGHTTP2_NO_ERROR;
+	return peer->goaways ? await_close(peer) : UINT32_MAX;
 }
 
 #define FLOOD_TEST(name, put)                                     \
@@ -267,8 +268,8 @@ FLOOD_TEST(streams_that_the_server_must_reset, put_overflowing_request)
 
 TEST_F(h2, a_flood_of_resets_ends_the_connection_and_reaches_no_handler)
 {
-	/* A newer nghttp2 has a limit of its own, with another code. */
-	EXPECT_NE(NGHTTP2_NO_ERROR, flood(put_reset_request));
+	/* It is an orderly end, since this client acknowledges the first GOAWAY. */
+	EXPECT_EQ(NGHTTP2_NO_ERROR, flood(put_reset_request));
 	EXPECT_EQ(0, requests);
 }
 
@@ -314,7 +315,8 @@ TEST_F(h2, a_client_that_never_reads_holds_little_memory_and_is_cut_off)
 		put_request(peer, END, H2_GET("/"));
 		if (i % 50 == 0)
 			talk();
-		ASSERT_GT(1 << 20, bytes_in_blocks - before);
+		/* 2,400 streams would take several times this. */
+		ASSERT_GT(2 << 20, bytes_in_blocks - before);
 	}
 	TALK_UNTIL(summaries == requests);
 	EXPECT_EQ(-FIN_EHTTP, summary.error);

@@ -98,11 +98,15 @@ void http2_wake_by(struct http2_connection *connection, uint64_t due_ns)
 	fin_timer_start(connection->timer, due_ns > now_ns ? due_ns - now_ns : 0, 0);
 }
 
-/* Call this after resetting a stream. The answer also shows that no more of that stream is on its way. */
-void http2_probe(struct http2_connection *connection)
+void http2_count_reset(struct http2_connection *connection)
 {
 	if (++connection->nr_resets >= MAX_RESETS)
 		http2_retire(connection);
+}
+
+/* Call this after resetting a stream whose response has not ended. The answer also shows that no more of that stream is on its way. */
+void http2_probe(struct http2_connection *connection)
+{
 	if (connection->probe || connection->is_retired)
 		return;
 	connection->probe = h2_sync(&connection->session);

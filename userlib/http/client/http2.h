@@ -17,6 +17,7 @@ struct http2_connection {
 	uint32_t max_leases; /* What the pool has been told. */
 	uint32_t nr_resets;  /* By us. */
 	bool is_retired;     /* It takes no more streams. */
+	bool has_blamed;     /* Its loss has counted against its backend. */
 	int loss;	     /* Why it has ended, or 0. */
 
 	/* These are only for while it has a lease. */
@@ -46,6 +47,7 @@ int http2_begin_lease(struct http2_connection *connection, struct client *client
 void http2_end_leases(struct http2_connection *connection);
 uint32_t http2_max_streams(const struct http2_connection *connection);
 void http2_retire(struct http2_connection *connection);
+void http2_count_reset(struct http2_connection *connection);
 void http2_probe(struct http2_connection *connection);
 void http2_wake_by(struct http2_connection *connection, uint64_t due_ns);
 

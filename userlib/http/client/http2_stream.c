@@ -200,6 +200,9 @@ static void fail(struct call *call)
 		   (h2->close_code == NGHTTP2_REFUSED_STREAM ||
 		    h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED)) {
 		call->needs_http1 = h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED;
+		/* That asks for the request again, but does not promise that it had no effect. */
+		if (call->needs_http1)
+			call->fate_before = FIN_HTTP_POSSIBLY_PROCESSED;
 		call_refused(call, was_sent);
 	} else {
 		call_lost(call, close_error(h2));
@@ -314,9 +317,20 @@ static void resume(struct call *call)
 	h2_wake(&call->stream->h2);
 }
 
+/* A server that resets a stream is not silent, and a lost connection counts once for all its streams. */
 static void blame(struct call *call)
 {
+	struct http2_connection *connection = connection_of(call->stream);
+
+	if (call->stream->h2.was_reset || connection->has_blamed)
+		return;
+	connection->has_blamed = connection->loss;
 	fin_pool_lease_unanswered(call->output.stream, call->stream->lease);
+}
+
+static bool shares_connection(const struct call *call)
+{
+	return !connection_of(call->stream)->is_retired;
 }
 
 static void drop(struct call *call)
@@ -327,8 +341,11 @@ static void drop(struct call *call)
 	if (!stream)
 		return;
 	connection = connection_of(stream);
-	if (stream->h2.has_framed_head && !stream->h2.is_closed && !stream->h2.has_input_ended)
-		http2_probe(connection);
+	if (stream->h2.has_framed_head && !stream->h2.is_closed) {
+		http2_count_reset(connection);
+		if (!stream->h2.has_input_ended)
+			http2_probe(connection);
+	}
 	h2_stream_close(&stream->h2, NGHTTP2_CANCEL);
 	fin_block_put(call->client->loop, stream);
 	call->stream = NULL;
@@ -343,5 +360,6 @@ const struct call_framing http2_call_framing = {
 	.buffered = buffered,
 	.resume = resume,
 	.blame = blame,
+	.shares_connection = shares_connection,
 	.drop = drop,
 };

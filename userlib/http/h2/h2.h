@@ -109,6 +109,7 @@ struct h2_session {
 
 	uint32_t credit; /* For frames that do no useful work. */
 	uint64_t credited_ns;
+	uint64_t resets_received;
 
 	bool wants_sync; /* These three are for h2_sync(). */
 	uint64_t settings_sent;

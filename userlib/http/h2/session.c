@@ -88,8 +88,10 @@ static int on_begin_frame(nghttp2_session *nghttp2, const nghttp2_frame_hd *head
 		else if (!header->length && !(header->flags & NGHTTP2_FLAG_END_STREAM))
 			charge(session);
 		break;
-	case NGHTTP2_HEADERS:
 	case NGHTTP2_RST_STREAM:
+		session->resets_received++;
+		break;
+	case NGHTTP2_HEADERS:
 	case NGHTTP2_WINDOW_UPDATE:
 		break;
 	case NGHTTP2_SETTINGS:
@@ -107,6 +109,8 @@ static int on_begin_frame(nghttp2_session *nghttp2, const nghttp2_frame_hd *head
 
 static int on_begin_headers(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *ctx)
 {
+	static const nghttp2_extpri in_turns = { .urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY,
+						 .inc = 1 };
 	struct h2_session *session = ctx;
 	int32_t id = frame->hd.stream_id;
 	struct h2_stream *stream;
@@ -118,6 +122,10 @@ static int on_begin_headers(nghttp2_session *nghttp2, const nghttp2_frame *frame
 		return h2_check(session, nghttp2_submit_rst_stream(nghttp2, NGHTTP2_FLAG_NONE, id,
 								   NGHTTP2_REFUSED_STREAM));
 	h2_stream_open(stream, session, id);
+	/* Unless the client asks for an order, streams take turns. nghttp2 would finish the oldest first. */
+	if (h2_check(session,
+		     nghttp2_session_change_extpri_stream_priority(nghttp2, id, &in_turns, 0)))
+		return NGHTTP2_ERR_CALLBACK_FAILURE;
 	return nghttp2_session_set_stream_user_data(nghttp2, id, stream);
 }
 

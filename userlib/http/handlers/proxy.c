@@ -57,19 +57,18 @@ static enum demand demand_for_connection(struct resource *resource)
 static bool keep_connection(struct resource *resource)
 {
 	struct forward *forward = container_of(resource, struct forward, connection);
+	const struct call *call = forward->call;
 
-	if (!connection_of(forward))
+	if (!connection_of(forward) ||
+	    (call->framing->shares_connection && call->framing->shares_connection(call)))
 		return true;
 	if (forward->proxy->opts.flags & FIN_PROXY_STRICT_LIMITS) {
 		if (!forward->has_place)
 			forward->has_place = upstream_begin_long(&forward->proxy->upstream, false);
 		return forward->has_place;
 	}
-	/* A stream takes only a small part of its connection, and others go on using the rest. */
-	if (!forward->call->stream) {
-		fin_pool_exempt(connection_of(forward));
-		forward->call->is_exempt = true;
-	}
+	fin_pool_exempt(connection_of(forward));
+	forward->call->is_exempt = true;
 	forward_give_up_place(forward);
 	return true;
 }

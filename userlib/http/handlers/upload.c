@@ -5,7 +5,7 @@
  * A small one is read first, so that it goes with its head and can be sent again. Any other holds a
  * connection for as long as its client likes, so it needs one of the pool's places for long leases. If
  * there is none, the client first has to deliver SMALL_BODY bytes, so that those which send a head and
- * little more are not in line before real uploads.
+ * little more are not in line before real uploads. A stream of HTTP/2 holds no connection, and needs no place.
  */
 #include "http/handlers/proxy.h"
 
@@ -173,6 +173,7 @@ void upload_start(struct forward *forward)
 	static const struct sink_ops read_ahead_ops = { .write = read_ahead };
 	struct fin_exchange *exchange = forward->exchange;
 	struct proxy *proxy = forward->proxy;
+	bool is_multiplexed = route_max_streams(proxy->upstream.route), is_streamed;
 
 	if (exchange->received) {
 		send_what_was_read(forward);
@@ -181,10 +182,11 @@ void upload_start(struct forward *forward)
 	/* A handshake can go on only if the backend gets the whole request, whatever it answers. */
 	forward->passes_expect = exchange_awaits_continue(exchange) &&
 				 !auth_signs_in(&exchange->request.headers.fields);
-	if (forward->passes_expect || exchange->request.head.length > SMALL_BODY)
+	is_streamed = forward->passes_expect || exchange->request.head.length > SMALL_BODY;
+	if (is_streamed && !is_multiplexed)
 		forward->has_place = list_empty(&proxy->waiting) &&
 				     upstream_begin_long(&proxy->upstream, false);
-	if (forward->has_place) {
+	if (forward->has_place || (is_streamed && is_multiplexed)) {
 		forward_send(forward, NULL, 0, backend_is_ready);
 	} else if (forward->passes_expect) {
 		wait_for_place(forward);

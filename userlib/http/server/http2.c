@@ -15,6 +15,12 @@
 /* How long the last write of a connection that gives way may take. */
 #define LAST_WRITE_NS FIN_SEC(1)
 
+/*
+ * A client that cancels often would reach the limits on resets, ours or nghttp2's, and lose its other
+ * streams. So after this many it is asked to go on with a new connection.
+ */
+#define MAX_CANCELS 750
+
 /* curl drops a response if the reset that stops its upload comes right behind it. */
 #define LINGER_NS FIN_MS(250)
 
@@ -60,6 +66,14 @@ void http2_dismiss(struct connection *connection)
 	http2->notified_ns = fin_now();
 	h2_check(session, nghttp2_submit_shutdown_notice(session->nghttp2));
 	http2->notice = h2_sync(session);
+}
+
+/* The first GOAWAY may still be on its way, behind what a slow client has yet to read. */
+static bool has_had_notice(const struct http2 *http2)
+{
+	return h2_is_synced(&http2->session, http2->notice) ||
+	       (!http2->connection->channel.progress.is_behind &&
+		fin_now() - http2->notified_ns > NOTICE_NS);
 }
 
 static void refuse_more_streams(struct http2 *http2)
@@ -160,8 +174,9 @@ static void settle(struct h2_session *session)
 	} else if (session->error || (!session->nr_streams && h2_has_ended(session))) {
 		connection_end(connection);
 	} else {
-		if (http2->state == HTTP2_NOTIFIED && (h2_is_synced(session, http2->notice) ||
-						       fin_now() - http2->notified_ns > NOTICE_NS))
+		if (session->resets_received >= MAX_CANCELS)
+			http2_dismiss(connection);
+		if (http2->state == HTTP2_NOTIFIED && has_had_notice(http2))
 			refuse_more_streams(http2);
 		timeout_update(&connection->channel);
 	}

@@ -16,7 +16,6 @@ struct http2 {
 	} state;
 	uint64_t notice; /* From h2_sync(). */
 	uint64_t notified_ns;
-	uint32_t nr_cancels; /* Exchanges that the client has reset. */
 
 	/* The streams that have been answered, and whose requests are to be stopped when the timer fires. */
 	struct fin_timer *timer; /* It is NULL until it is needed. */

@@ -4,12 +4,6 @@
 
 #include "http/server/http2.h"
 
-/*
- * A client that cancels often would reach the limits on resets, ours or nghttp2's, and lose its other
- * streams. So after this many it is asked to go on with a new connection.
- */
-#define MAX_CANCELS 750
-
 static struct server_stream *to_stream(const struct channel *channel)
 {
 	return container_of(channel, struct server_stream, channel);
@@ -410,10 +404,6 @@ void stream_advance(struct h2_stream *h2)
 		await_admission(stream);
 	exchange = stream->channel.exchange;
 	if (reset_error(stream)) {
-		struct connection *connection = stream->channel.connection;
-
-		if (exchange && h2->was_reset && ++connection->http2->nr_cancels >= MAX_CANCELS)
-			http2_dismiss(connection);
 		stream_retire(stream, reset_error(stream));
 	} else if (exchange) {
 		read_request(stream, exchange);

@@ -287,7 +287,8 @@ void overload_remove(struct channel *channel)
 		channel->connection->nr_streams_admitted -= channel_is_stream(channel);
 		overload->nr_admitted -= takes_a_place(channel);
 	}
-	if (overload->nr_waiting || !channel->started_ns)
+	/* Unless that has freed a place, another client would give way for the same waiter. */
+	if (!channel->started_ns || (overload->nr_waiting && takes_a_place(channel)))
 		admit(server);
 	/* The heartbeat must not keep the loop alive after the last connection. */
 	if (!overload->nr_waiting && list_empty(&overload->active) &&
