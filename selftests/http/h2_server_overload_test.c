@@ -257,6 +257,24 @@ TEST_F(h2, the_stream_that_has_been_stalled_for_longest_gives_way)
 	EXPECT_FALSE(newer->is_reset);
 }
 
+TEST_F(h2, only_one_stalled_client_gives_way_to_a_connection_that_waits)
+{
+	struct reply *stalled[4];
+	struct reply *waiting;
+	int nr_cut = 0;
+
+	OPEN_SERVER(.max_connections = COUNT(stalled));
+	for (size_t i = 0; i < COUNT(stalled); i++)
+		stalled[i] = stall_download(new_peer());
+	talk_for(FIN_SEC(13));
+	waiting = put_request(new_peer(), END, H2_GET("/"));
+	talk_for(FIN_SEC(2));
+	EXPECT_EQ(200, waiting->status);
+	for (size_t i = 0; i < COUNT(stalled); i++)
+		nr_cut += stalled[i]->is_reset || peers[i]->is_closed;
+	EXPECT_EQ(1, nr_cut);
+}
+
 TEST_F(h2, an_idle_connection_gives_way_with_a_goaway)
 {
 	struct peer *peer;

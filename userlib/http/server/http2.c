@@ -240,6 +240,11 @@ void http2_start(struct connection *connection, size_t matched, const void *data
 	received(connection, data, (ssize_t)len);
 }
 
+uint32_t http2_count_streams(const struct connection *connection)
+{
+	return connection->http2->session.nr_streams;
+}
+
 bool http2_has_request_in_progress(const struct connection *connection)
 {
 	for_each_stream(stream, connection->http2)

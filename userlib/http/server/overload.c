@@ -87,6 +87,16 @@ static void rank(struct heap *heap, struct heap_node *node, uint64_t key)
 		heap_set(heap, node, key);
 }
 
+/* A connection's only stream runs in the connection's place, so that is free only when both have gone. */
+static void give_up_place(struct channel *channel)
+{
+	struct connection *connection = channel->connection;
+
+	channel->ops->give_way(channel);
+	if (channel_is_stream(channel) && http2_count_streams(connection) == 1)
+		connection->channel.ops->give_way(&connection->channel);
+}
+
 /* Returns true if it has ended a channel. A client may have moved since it was ranked. */
 static bool make_room(struct server *server)
 {
@@ -100,7 +110,7 @@ static bool make_room(struct server *server)
 		heap_remove(victims, first);
 		if (gives_way_at(channel, now_ns) <= now_ns &&
 		    (channel->lifetime == IN_EXCESS || !is_excused(channel))) {
-			channel->ops->give_way(channel);
+			give_up_place(channel);
 			return true;
 		}
 		overload_watch(channel);

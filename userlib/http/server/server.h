@@ -284,6 +284,7 @@ extern const struct framing http1_framing;
 void http2_start(struct connection *connection, size_t matched, const void *data, size_t len);
 void http2_dismiss(struct connection *connection);
 void http2_end(struct connection *connection);
+uint32_t http2_count_streams(const struct connection *connection);
 bool http2_has_request_in_progress(const struct connection *connection);
 void http2_free(struct connection *connection);
 
