@@ -162,6 +162,29 @@ TEST_F(h2, a_deadline_or_a_cancel_resets_the_stream_and_keeps_the_connection)
 	}
 }
 
+static void answer_too_large(struct seen *seen)
+{
+	PUT_FIELDS(seen, true, ":status", "413");
+}
+
+TEST_F(h2, a_connection_is_replaced_after_100_uploads_that_were_answered_early)
+{
+	struct end *end = make_idle_end();
+
+	far.on_head = answer_too_large;
+	for (int i = 0; i < 100; i++) {
+		struct caller *caller = SEND(STREAMED(FIN_HTTP_UNKNOWN));
+		struct seen *seen;
+
+		caller->stays_open = true;
+		ASSERT_EQ(end, (seen = next_seen())->end);
+		ASSERT_EQ(0, error_of(caller));
+		SERVE_UNTIL(seen->was_reset || end->fd < 0);
+	}
+	far.on_head = NULL;
+	EXPECT_NE(end, fetch());
+}
+
 static struct end *give_up_on_hung_end(void)
 {
 	struct end *end = make_idle_end();
@@ -311,6 +334,54 @@ TEST_F(h2, a_cancel_does_not_show_that_a_failing_backend_works)
 	fin_op_cancel(loop, caller->op);
 	SERVE_UNTIL(caller->answer.calls && !stats().leased);
 	EXPECT_EQ(1, stats().failing);
+}
+
+/* Leave several requests unanswered on a new connection to the second backend, and return one of them. */
+static struct seen *crowd_second(struct caller **callers, int count)
+{
+	struct seen *on_second = NULL;
+	struct caller *first;
+
+	listen_twice();
+	reach_second(&first);
+	*callers = SEND(.method = "POST", .connect_to = list);
+	for (int i = 1; i < count; i++)
+		SEND(.method = "POST", .connect_to = list);
+	for (int i = 0; i < count; i++) {
+		struct seen *seen = next_seen();
+
+		if (seen->end->listener)
+			on_second = seen;
+		else
+			put_ok(seen);
+	}
+	CHECK(on_second);
+	return on_second;
+}
+
+TEST_F(h2, one_lost_connection_does_not_make_its_backend_failing)
+{
+	struct caller *callers;
+
+	end_close(crowd_second(&callers, 10)->end);
+	FAST_FORWARD_UNTIL((far_serve(), !stats().leased));
+	EXPECT_GT(9, count_successes(callers, 10));
+	EXPECT_EQ(0, stats().failing);
+}
+
+TEST_F(h2, resets_do_not_make_a_backend_failing)
+{
+	listen_twice();
+	for (int i = 0; i < 3; i++) {
+		struct caller *caller;
+		struct seen *seen = reach_second(&caller);
+
+		put_reset(seen, NGHTTP2_INTERNAL_ERROR);
+		FAST_FORWARD_UNTIL((far_serve(), caller->answer.calls));
+		EXPECT_EQ(-ECONNRESET, error_of(caller));
+		SERVE_UNTIL(!stats().leased);
+		ASSERT_EQ(0, stats().failing);
+	}
 }
 
 TEST_F(h2, requests_at_once_are_spread_over_the_backends)

@@ -157,6 +157,18 @@ TEST_F(h2, a_refusal_after_a_loss_leaves_the_request_possibly_processed)
 	EXPECT_EQ(FIN_HTTP_POSSIBLY_PROCESSED, caller->answer.result.fate);
 }
 
+TEST_F(h2, a_demand_for_http1_leaves_the_request_possibly_processed)
+{
+	struct caller *caller = SEND(POST(1));
+	struct seen *seen = next_whole();
+
+	MUST(shutdown(backend, SHUT_RD));
+	far.nr_listeners = 0;
+	put_reset(seen, NGHTTP2_HTTP_1_1_REQUIRED);
+	EXPECT_EQ(-ECONNREFUSED, error_of(caller));
+	EXPECT_EQ(FIN_HTTP_POSSIBLY_PROCESSED, caller->answer.result.fate);
+}
+
 TEST_F(h2, a_refusal_after_part_of_a_response_is_not_believed)
 {
 	struct caller *caller = SEND(POST(1));

@@ -273,6 +273,29 @@ TEST_F(h2, a_flood_of_resets_ends_the_connection_and_reaches_no_handler)
 	EXPECT_EQ(0, requests);
 }
 
+TEST_F(h2, resets_that_come_after_their_responses_end_the_connection_in_good_order)
+{
+	struct peer *peer = new_peer();
+	struct reply *download = put_request(peer, END, H2_GET("/x"));
+
+	download->is_stalled = true;
+	respond_with_pattern(take_held(), 1 << 20);
+	while (!peer->goaways && peer->nr_streams < 1500) {
+		struct reply *first = put_request(peer, END, H2_GET("/"));
+
+		for (int i = 1; i < 50; i++)
+			put_request(peer, END, H2_GET("/"));
+		for (int i = 0; i < 50; i++)
+			put_reset(peer, await_reply(first + i));
+		talk();
+	}
+	ASSERT_NE(0, peer->goaways);
+	ASSERT_EQ(NGHTTP2_NO_ERROR, peer->goaway_code);
+	put_word(peer, NGHTTP2_WINDOW_UPDATE, download->id, 1 << 20);
+	EXPECT_EQ(1 << 20, await_reply(download)->len);
+	EXPECT_EQ(NGHTTP2_NO_ERROR, await_close(peer));
+}
+
 TEST_F(h2, pings_at_a_modest_rate_are_all_answered)
 {
 	struct peer *peer = new_peer();
@@ -359,6 +382,36 @@ TEST_F(h2, a_response_that_is_not_read_stops_its_writer_and_no_other_stream)
 	put_word(peer, NGHTTP2_WINDOW_UPDATE, stalled->id, 1 << 20);
 	EXPECT_EQ(total, await_reply(stalled)->len);
 	EXPECT_FALSE(stalled->is_garbled);
+}
+
+/* nghttp2 has another scheduler for a client that has given up the older priorities. */
+TEST_F(h2, a_small_response_does_not_wait_for_earlier_downloads)
+{
+	static const uint8_t setting[] = { 0, NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 0, 0, 0, 1 };
+	static char body[1 << 20];
+
+	for (int has_setting = 0; has_setting < 2; has_setting++) {
+		struct peer *peer = new_peer();
+		struct fin_exchange *downloads[8];
+
+		peer->out_len = NGHTTP2_CLIENT_MAGIC_LEN;
+		put_frame(peer, NGHTTP2_SETTINGS, 0, 0, setting, has_setting ? sizeof(setting) : 0);
+		put_word(peer, NGHTTP2_WINDOW_UPDATE, 0, MAX_WINDOW - WINDOW);
+		for (size_t i = 0; i < COUNT(downloads); i++) {
+			put_word(peer, NGHTTP2_WINDOW_UPDATE,
+				 put_request(peer, END, H2_GET("/x"))->id, sizeof(body));
+			downloads[i] = take_held();
+		}
+		for (size_t i = 0; i < COUNT(downloads); i++)
+			MUST(fin_exchange_respond(downloads[i],
+						  FIN_OPTS(fin_http_response, .body = body,
+							   .body_len = sizeof(body))));
+		TALK_UNTIL(peer->replies[0].has_data);
+		EXPECT_STREQ("hello", fetch(peer, H2_GET("/"))->body);
+		for (size_t i = 0; i < COUNT(downloads); i++) {
+			EXPECT_FALSE(peer->replies[i].has_ended);
+		}
+	}
 }
 
 TEST_F(h2, a_body_that_is_not_read_stops_its_sender_and_no_other_stream)
