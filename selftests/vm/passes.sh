@@ -15,7 +15,7 @@ SAME_ON_EVERY_KERNEL=(dns:% loop:{extend,null_callback,wheel}_test log:{commit,f
 	http:{client,login,pump,random,refusal,resumption,route,route_cache,target,ticket}_test
 	http:{proxy,router,tls,tls_pool,upgrade_client,upgrade_server,url}_test
 	pool:shared_{health,lease}_test http:{versions,h2_client,h2_client_retry,h2_client_share}_test
-	http:h2_server{,_limit,_random}_test)
+	http:h2_server{,_limit,_random}_test http:h2_proxy_test)
 # A VM uses one CPU at most, and often waits.
 VMS_AT_ONCE=$((2 * $(nproc)))
 
