@@ -168,11 +168,11 @@ TEST_F(setup, timers_are_not_early_where_epoll_pwait2_is_refused_too)
 
 TEST(every_error_has_a_description_of_its_own)
 {
-	for (int error = FIN_ECLOSED; error <= FIN_EALPN; error++) {
+	for (int error = FIN_ECLOSED; error <= FIN_EREFUSED; error++) {
 		ASSERT_NE(NULL, fin_strerror(-error));
 		EXPECT_STRNE("Unknown error", fin_strerror(-error));
 	}
-	EXPECT_STREQ("Unknown error", fin_strerror(-FIN_EALPN - 1));
+	EXPECT_STREQ("Unknown error", fin_strerror(-FIN_EREFUSED - 1));
 	EXPECT_STREQ(strerror(EPIPE), fin_strerror(-EPIPE));
 	EXPECT_STREQ("Unknown error", fin_strerror(-(INT64_C(1) << 32) - EPIPE));
 }

@@ -93,7 +93,7 @@ TEST(errors_have_names)
 	EXPECT_STREQ("OK", fin_error_name(0));
 	EXPECT_STREQ("UNKNOWN", fin_error_name(INT64_MIN));
 	EXPECT_STREQ("UNKNOWN", fin_error_name(-3999));
-	for (int error = FIN_ECLOSED; error <= FIN_EALPN; error++) {
+	for (int error = FIN_ECLOSED; error <= FIN_EREFUSED; error++) {
 		EXPECT_EQ(0, strncmp("FIN_E", fin_error_name(-error), 5));
 	}
 }
