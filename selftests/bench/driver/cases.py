@@ -170,11 +170,12 @@ def http(key: str, title: str, load: Load, cpu: float, *others: Target, peers: L
         configure = web_servers.finloop_with_current_openssl
         contenders.append(server(SAME_OPENSSL, configure, "current nginx"))
         others += (Target("cpu_us", BEST, TIE, SAME_OPENSSL),)
-    contenders.append(server("current nginx", web_servers.current_nginx, "current nginx"))
     if load.proxied:
         contenders.append(server("HAProxy", web_servers.haproxy, "haproxy"))
-    if not theirs.http2_backend:  # These two speak only HTTP/1 to a backend.
+    # The current nginx has HTTP/2 for backends, but cannot decode h2o's heads. The other two have none.
+    if not theirs.http2_backend:
         contenders.append(server("nginx", web_servers.nginx, "nginx"))
+        contenders.append(server("current nginx", web_servers.current_nginx, "current nginx"))
         contenders.append(server("h2o", web_servers.h2o, "h2o"))
     targets = [Target("cpu_us", BEST, cpu), *others, Target("cpu_us", BEST, TIE, EPOLL)]
     needs = ("h2load" if load.streams else "wrk", "h2o" if load.http2_backend else "")

@@ -51,7 +51,7 @@ http {{
 """
 NGINX_TLS = "ssl; ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem"
 NGINX_PROXY = """
-    proxy_pass http://backend; proxy_http_version {version}; proxy_set_header Connection "";
+    proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection "";
     proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-For $remote_addr;
     proxy_set_header X-Forwarded-Proto http; proxy_set_header Via "1.1 nginx";
 """
@@ -113,11 +113,10 @@ def finloop_with_current_openssl(lab: Lab, site: Site) -> str:
 
 def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
     large = site.size >= LARGE
-    proxy = NGINX_PROXY.format(version=2 if site.http2_backend else 1.1)
     if site.upload:
-        location = proxy + NGINX_UPLOAD
+        location = NGINX_PROXY + NGINX_UPLOAD
     elif site.backend:
-        location = proxy + (NGINX_LARGE_PROXY if large else "")
+        location = NGINX_PROXY + (NGINX_LARGE_PROXY if large else "")
     else:
         location = f"root {site.root}; open_file_cache max=1000;"
         location += " sendfile on; tcp_nopush on; output_buffers 1 256k;" if large else ""
