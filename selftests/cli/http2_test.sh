@@ -197,6 +197,18 @@ test_a_wrong_way_to_ask_for_it_is_told_the_right_one() {
 	./finloop serve --help | grep h2c://
 }
 
+test_a_backend_with_the_wrong_scheme_is_reported_as_that() {
+	start_backend
+	old=$backend
+	start_h2c_backend
+	serve --proxy "/1=h2c${old#http}" --proxy "/2=http${backend#h2c}"
+	for side in 1 2; do
+		get -i "$url/$side/x" | grep '^HTTP/1.1 502'
+	done
+	stop_server
+	[ "$(grep -c 'is its scheme (http, https or h2c) right' "$tmp/said")" = 2 ]
+}
+
 test_the_access_log_has_the_version_and_the_size() {
 	serve_site --access-log "$tmp/log"
 	get2 -A agent -e referer "$url/?a=b"

@@ -49,6 +49,17 @@ TEST_F(h2, requests_share_a_connection_and_end_in_any_order)
 	SERVE_UNTIL(stats().available == 1 && !stats().leased);
 }
 
+TEST_F(h2, a_burst_opens_one_connection_once_the_version_is_known)
+{
+	if (variant->is_secure) {
+		end_close(make_idle_end());
+		SERVE_UNTIL(!stats().available);
+	}
+	send_many(20);
+	SERVE_UNTIL(far.nr_seen == 20 + variant->is_secure);
+	EXPECT_EQ(1 + variant->is_secure, far.nr_ends);
+}
+
 TEST_F(h2, more_connections_open_at_the_servers_limit)
 {
 	far.max_streams = 4;

@@ -77,6 +77,17 @@ TEST_F(h2, a_request_for_which_the_server_requires_http1_is_repeated_in_it)
 	EXPECT_EQ(1, caller->version);
 }
 
+TEST_F(h2, a_goaway_can_require_http1_too)
+{
+	const uint32_t goaway[] = { 0, htonl(NGHTTP2_HTTP_1_1_REQUIRED) };
+	struct caller *caller = SEND(POST(10));
+
+	put_frame(next_whole()->end, NGHTTP2_GOAWAY, 0, 0, goaway, sizeof(goaway));
+	EXPECT_EQ(10, next_seen()->body_len);
+	EXPECT_EQ(0, error_of(caller));
+	EXPECT_EQ(1, caller->version);
+}
+
 /* Messages. */
 
 TEST_F(h2, bodies_larger_than_any_window_arrive_whole)

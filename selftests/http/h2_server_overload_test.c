@@ -351,6 +351,23 @@ TEST_F(h2, no_stream_beyond_the_last_goaway_is_served_while_that_waits_to_be_sen
 	EXPECT_EQ(peer->last_id, 2 * requests - 1);
 }
 
+TEST_F(h2, a_drain_serves_a_slow_reader_that_has_yet_to_reach_its_first_goaway)
+{
+	struct peer *peer = new_peer();
+	struct reply *reply;
+
+	block_output(peer);
+	MUST(fin_http_server_drain(server, record, &waited));
+	talk_for(FIN_SEC(2));
+	put_ping(peer);
+	talk();
+	reply = put_request(peer, END, H2_GET("/"));
+	talk();
+	peer->is_deaf = false;
+	await_close(peer);
+	EXPECT_EQ(200, reply->status);
+}
+
 TEST_F(h2, a_drain_does_not_wait_long_for_a_client_that_says_nothing)
 {
 	struct peer *peer = new_peer();

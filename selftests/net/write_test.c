@@ -108,6 +108,57 @@ TEST_F(write, the_queued_count_follows_a_slow_reader)
 	EXPECT_EQ(0, fin_stream_queued(stream));
 }
 
+TEST_F(write, a_flush_sends_without_the_loop_and_calls_nobody)
+{
+	struct outcome first = { 0 }, second = { 0 };
+	char got[8];
+
+	fin_stream_flush(stream);
+	fin_stream_write(stream, "ab", 2, record, &first);
+	fin_stream_write(stream, "c", 1, record, &second);
+	fin_stream_flush(stream);
+	EXPECT_EQ(0, fin_stream_queued(stream));
+	ASSERT_EQ(1, poll(&(struct pollfd){ .fd = peer, .events = POLLIN }, 1, 10000));
+	ASSERT_EQ(3, recv(peer, got, sizeof(got), 0));
+	EXPECT_EQ(0, memcmp(got, "abc", 3));
+	EXPECT_EQ(0, first.calls + second.calls);
+	POLL_UNTIL(second.calls);
+	EXPECT_EQ(2, first.result);
+	EXPECT_EQ(1, second.result);
+}
+
+TEST_F(write, flushes_keep_the_order_of_what_the_socket_cannot_take)
+{
+	size_t offset = 0;
+
+	while (offset < sizeof(pattern) / 4) {
+		size_t len = random_below(20000);
+
+		MUST(fin_stream_write(stream, pattern + offset, len, NULL, NULL));
+		offset += len;
+		fin_stream_flush(stream);
+		if (random_below(2))
+			run_iterations(1);
+		if (!random_below(4))
+			peer_drain(peer, &received);
+	}
+	fin_stream_shutdown(stream, NULL, NULL);
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(offset, received);
+}
+
+TEST_F(write, a_flush_that_fails_is_reported_by_the_loop)
+{
+	struct outcome written = { 0 };
+
+	MUST(shutdown(fin_stream_fd(stream), SHUT_WR));
+	fin_stream_write(stream, "a", 1, record, &written);
+	fin_stream_flush(stream);
+	EXPECT_EQ(0, written.calls);
+	POLL_UNTIL(written.calls);
+	EXPECT_EQ(-EPIPE, written.result);
+}
+
 TEST_F(write, a_socket_takes_all_that_it_has_room_for)
 {
 	const char *const places[] = { "127.0.0.1:0", "unix:socket" };

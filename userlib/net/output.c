@@ -406,13 +406,10 @@ static bool precedes_zero_copy(const struct fin_stream *stream)
 	return false;
 }
 
-/*
- * Let a file's head share a packet with its first bytes. If those are late, the kernel sends the head
- * alone after about 200 ms. Returns false if the socket is full.
- */
-static bool send_with_more(struct fin_stream *stream)
+/* Make the send that has been prepared here, and not by the engine. Returns false if the socket is full. */
+static bool try_send(struct fin_stream *stream, int more_flags)
 {
-	const int flags = MSG_MORE | MSG_DONTWAIT | MSG_NOSIGNAL;
+	const int flags = more_flags | MSG_DONTWAIT | MSG_NOSIGNAL;
 	struct io *io = &stream->send;
 	int result = io_result_of(io->kind == IO_SEND ? send(io->fd, io->buf, io->len, flags) :
 							sendmsg(io->fd, io->buf, flags));
@@ -420,12 +417,22 @@ static bool send_with_more(struct fin_stream *stream)
 	if (result == -EAGAIN)
 		return false;
 	output_sent_now(stream, result);
-	/* The file then follows before the loop polls. */
-	output_take_result(stream);
 	return true;
 }
 
-static void start_send(struct fin_stream *stream)
+/*
+ * A file's head shares a packet with its first bytes, which follow before the loop polls. If those are late,
+ * the kernel sends the head alone after about 200 ms.
+ */
+static void submit_send(struct fin_stream *stream, bool is_urgent)
+{
+	if (precedes_zero_copy(stream) && try_send(stream, MSG_MORE))
+		output_take_result(stream);
+	else if (!is_urgent || stream->type != STREAM_SOCKET || !try_send(stream, 0))
+		handle_submit(&stream->handle, &stream->send);
+}
+
+static void start_send(struct fin_stream *stream, bool is_urgent)
 {
 	bool coalesces = stream->queued <= MAX_COALESCED;
 	struct iovec only = { 0 };
@@ -442,8 +449,7 @@ static void start_send(struct fin_stream *stream)
 	} else {
 		prepare_vector(stream, stream->send_block);
 	}
-	if (!precedes_zero_copy(stream) || !send_with_more(stream))
-		handle_submit(&stream->handle, &stream->send);
+	submit_send(stream, is_urgent);
 }
 
 static void start_zero_copy(struct write_op *write)
@@ -473,9 +479,8 @@ static int check_first_send(struct stream_owner *owner)
 	return owner->ops->before_first_send(owner);
 }
 
-static void flush(struct task *task)
+static void flush(struct fin_stream *stream, bool is_urgent)
 {
-	struct fin_stream *stream = container_of(task, struct fin_stream, flush);
 	struct write_op *write;
 	int err;
 
@@ -489,8 +494,8 @@ static void flush(struct task *task)
 		check_flushed(stream);
 		return;
 	}
-	/* The filter's output has queued this task again. */
-	task_unqueue(task);
+	/* The filter's output has queued the task again. */
+	task_unqueue(&stream->flush);
 	if (write_needs_refill(write) && !zero_copy_suits(write)) {
 		file_refill(write);
 		return;
@@ -503,7 +508,20 @@ static void flush(struct task *task)
 	else if (write_has_unsent_fds(write))
 		start_fds(write);
 	else
-		start_send(stream);
+		start_send(stream, is_urgent);
+}
+
+static void flush_before_poll(struct task *task)
+{
+	flush(container_of(task, struct fin_stream, flush), false);
+}
+
+void fin_stream_flush(struct fin_stream *stream)
+{
+	if (list_empty(&stream->flush.link))
+		return;
+	task_unqueue(&stream->flush);
+	flush(stream, true);
 }
 
 /* Share out the bytes that the kernel took among the writes that they came from. */
@@ -580,6 +598,6 @@ void output_init(struct fin_stream *stream)
 {
 	stream->send = (struct io){ .hints = PEER_HINTS, .fd = stream->fd, .offset = IO_POSITION };
 	task_init(&stream->send.task, sent);
-	task_init(&stream->flush, flush);
+	task_init(&stream->flush, flush_before_poll);
 	list_init(&stream->writes);
 }

@@ -192,6 +192,7 @@ static void fail(struct call *call)
 	int loss = connection_of(call->stream)->loss;
 	bool was_sent = h2->has_framed_head && loss != -FIN_ENOTSENT;
 
+	call->needs_http1 = h2->session->goaway_code == NGHTTP2_HTTP_1_1_REQUIRED;
 	if (!h2->is_closed && !was_sent) {
 		call_refused(call, false);
 	} else if (!h2->is_closed) {
@@ -199,10 +200,11 @@ static void fail(struct call *call)
 	} else if (call->result.fate != FIN_HTTP_RESPONSE_BEGUN &&
 		   (h2->close_code == NGHTTP2_REFUSED_STREAM ||
 		    h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED)) {
-		call->needs_http1 = h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED;
 		/* That asks for the request again, but does not promise that it had no effect. */
-		if (call->needs_http1)
+		if (h2->close_code == NGHTTP2_HTTP_1_1_REQUIRED) {
+			call->needs_http1 = true;
 			call->fate_before = FIN_HTTP_POSSIBLY_PROCESSED;
+		}
 		call_refused(call, was_sent);
 	} else {
 		call_lost(call, close_error(h2));

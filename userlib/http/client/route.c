@@ -309,8 +309,11 @@ static int find_route(struct client *client, struct fin_route **result, const ch
 			fin_route_put(route == keyed ? keyless : keyed);
 		}
 	}
-	if (!err && !fin_route_owner_state(route))
+	if (!err && !fin_route_owner_state(route)) {
 		err = set_origin(client, route, tls, name);
+		if (route_max_streams(route))
+			fin_route_expect_leases(route, route_max_streams(route));
+	}
 	if (err)
 		fin_route_put(route);
 	else

@@ -101,6 +101,7 @@ struct h2_session {
 	bool is_stopped; /* Nothing more is scheduled. */
 	int error;	 /* Why it cannot go on, or 0. */
 	bool has_goaway; /* The peer has sent one. */
+	uint32_t goaway_code;
 
 	struct buffer batch;
 	uint64_t nr_batches; /* How many have been written. */

@@ -182,18 +182,24 @@ static int take_section(struct h2_stream *stream, struct taking *taking)
 {
 	const char *start = stream->sections.data + stream->sections_taken;
 	struct section *section = taking->section;
-	size_t size;
+	size_t spare_len;
 
 	measure(taking, start);
 	stream->sections_taken += taking->len;
 	stream->nr_sections--;
 	if (taking->is_oversize)
 		return -EMSGSIZE;
-	size = taking->len + taking->cookies_len + 3 * taking->path_len + 1;
-	if (buffer_reserve(h2_loop(stream), &section->text, size))
+	spare_len = taking->cookies_len + 3 * taking->path_len + 1;
+	if (taking->len == stream->sections.len) {
+		section->text = stream->sections;
+		stream->sections = (struct buffer){ 0 };
+		stream->sections_taken = 0;
+	} else if (buffer_append(h2_loop(stream), &section->text, start, taking->len)) {
 		return -ENOMEM;
-	memcpy(section->text.data, start, taking->len);
-	section->text.len = size;
+	}
+	if (buffer_reserve(h2_loop(stream), &section->text, spare_len))
+		return -ENOMEM;
+	section->text.len += spare_len;
 	if (section_reserve(h2_loop(stream), section, taking->count))
 		return -ENOMEM;
 	taking->spare = section->text.data + taking->len;

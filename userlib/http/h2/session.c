@@ -25,6 +25,9 @@
 /* This is for a head that is sent. Its size is the user's to choose, and the peer's to refuse. */
 #define MAX_SENT_HEAD (16 << 20)
 
+/* A write of this size is sent at once, so that the peer reads it while other connections are served. */
+#define FLUSH_LEN (16 << 10)
+
 #define FRAME_HEADER_LEN 9
 
 static nghttp2_session_callbacks *callbacks;
@@ -179,7 +182,10 @@ static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *
 
 	if (type == NGHTTP2_SETTINGS && (frame->hd.flags & NGHTTP2_FLAG_ACK))
 		note_settings_ack(session);
-	session->has_goaway |= type == NGHTTP2_GOAWAY;
+	if (type == NGHTTP2_GOAWAY) {
+		session->has_goaway = true;
+		session->goaway_code = frame->goaway.error_code;
+	}
 	if (!stream)
 		return 0;
 	stream->was_reset |= type == NGHTTP2_RST_STREAM;
@@ -339,6 +345,8 @@ void h2_send(struct h2_session *session)
 	if (!err && session->batch.len) {
 		err = output_block(output, session->batch.data, session->batch.len);
 		session->nr_batches += !err;
+		if (session->batch.len >= FLUSH_LEN)
+			fin_stream_flush(output->stream);
 	} else {
 		fin_block_put(output->loop, session->batch.data);
 	}

@@ -158,6 +158,9 @@ static void finished(void *ctx, const struct fin_http_result *result)
 		router_report(proxy->router,
 			      "%s: a response has an unknown status, or over %d headers",
 			      proxy->label, MAX_RESPONSE_HEADERS);
+	else if (result->error == -FIN_EHTTP && !result->head)
+		router_report(proxy->router, "%s: %s; is its scheme (http, https or h2c) right?",
+			      proxy->label, result->message);
 	else if (result->error && result->error != -ECANCELED)
 		router_report(proxy->router, "%s: %s", proxy->label, result->message);
 	if (result->stream) {

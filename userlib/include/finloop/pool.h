@@ -213,6 +213,16 @@ void fin_route_put(struct fin_route *route);
 void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm);
 
 /**
+ * fin_route_expect_leases() - Say how many leases a route's next connection is likely to carry at once.
+ * @route: the route
+ * @count: how many; 0 stands for 1
+ *
+ * A burst of acquires opens as many connections as it needs at that rate. Without this call the rate is 1
+ * at first. Each connection that opens, and fin_pool_set_max_leases(), correct it.
+ */
+void fin_route_expect_leases(struct fin_route *route, uint32_t count);
+
+/**
  * fin_route_target() - Get a route's target.
  * @route: the route
  *

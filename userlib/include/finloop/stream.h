@@ -191,6 +191,16 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
 			    fin_result_cb cb, void *ctx);
 
 /**
+ * fin_stream_flush() - Start sending what has been written now, and not when the loop next polls.
+ * @stream: the stream
+ *
+ * The peer can then read one large batch while the program prepares others. It costs a system call, which
+ * the ring would have shared among all its streams. The call never waits, and it does nothing while an earlier
+ * send is under way. Callbacks come as they would have.
+ */
+void fin_stream_flush(struct fin_stream *stream);
+
+/**
  * fin_stream_queued() - Count the bytes written that the kernel has not yet taken.
  * @stream: the stream
  *
