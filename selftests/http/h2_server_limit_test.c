@@ -384,6 +384,25 @@ TEST_F(h2, a_response_that_is_not_read_stops_its_writer_and_no_other_stream)
 	EXPECT_FALSE(stalled->is_garbled);
 }
 
+TEST_F(h2, a_file_is_read_no_further_ahead_than_its_window)
+{
+	struct reply *reply = put_request(new_peer(), END, H2_GET("/x"));
+	struct fin_exchange *exchange = take_held();
+	int fd;
+
+	reply->is_stalled = true;
+	file_write("zeros", "", 0);
+	MUST(truncate("zeros", 4 << 20));
+	fd = MUST(open("zeros", O_RDONLY));
+	fin_exchange_respond_file(exchange, FIN_OPTS(fin_http_response, .body_len = 4 << 20), fd,
+				  0);
+	TALK_UNTIL(reply->len == WINDOW);
+	talk();
+	put_reset(peers[0], reply);
+	TALK_UNTIL(summaries);
+	EXPECT_GE(WINDOW + (32 << 10), summary.body_bytes);
+}
+
 /* nghttp2 has another scheduler for a client that has given up the older priorities. */
 TEST_F(h2, a_small_response_does_not_wait_for_earlier_downloads)
 {

@@ -11,7 +11,7 @@
 #include "http/relay.h"
 #include "util/macros.h"
 
-/* A client that stalls keeps one piece in memory. */
+/* A client that stalls keeps one piece in memory. It is larger only for a sink that has room for more. */
 #define PIECE_SIZE (32 << 10)
 
 /*
@@ -91,12 +91,15 @@ static void was_read(void *ctx, ssize_t len)
 
 static size_t piece_size(struct file_source *file)
 {
+	struct sink *sink = file->source.relay->sink;
+	size_t room = sink->ops->room ? sink->ops->room(sink) : 0;
+
 	if (file->left > PIECE_SIZE && file->left <= MAX_COPIED && nr_whole < MAX_WHOLE) {
 		file->is_whole = true;
 		nr_whole++;
 		return file->left;
 	}
-	return min_size(file->left, PIECE_SIZE);
+	return min_size(file->left, room > PIECE_SIZE ? room : PIECE_SIZE);
 }
 
 static int read_piece(struct file_source *file)

@@ -35,6 +35,8 @@ struct sink_ops {
 	int (*write_file)(struct sink *sink, int fd, int64_t offset, size_t len);
 	/* Be full until the kernel has transmitted all that write_file gave it. */
 	int (*flush)(struct sink *sink);
+	/* How large a piece it could pass on at once; or 0 if it cannot tell. May be NULL. */
+	size_t (*room)(struct sink *sink);
 	/* Whether write_pipe would save a copy now. Both may be NULL. */
 	bool (*takes_pipes)(struct sink *sink);
 	int (*write_pipe)(struct sink *sink, struct fin_pipe *pipe, size_t len);

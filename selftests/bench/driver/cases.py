@@ -252,6 +252,7 @@ CASES = [
     http("h2-both-alike", "Proxy, all HTTP/2", ALL_HTTP2, 0.9),
     http("h2-clear", "Static over HTTP/2, 4 KiB", Load(connections=4, streams=16), 0.9),
     http("h2-secure", "Static over HTTP/2 and TLS, 4 KiB", Load(connections=4, streams=16, tls=True), 0.9),
+    http("h2-large", "Static over HTTP/2, 1 MiB", Load(MIB, 4, streams=1), 1),
     timers("restart"),
     timers("stop"),
     Case(

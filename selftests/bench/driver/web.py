@@ -82,7 +82,7 @@ def run_h2load(lab: Lab, url: str, load: Load) -> Figures:
     body = re.search(r"\((\d+)\) data", output)
     if not good or not body or int(body[1]) < int(good[1]) * load.size:
         raise Failure(f"{command}: {output}")
-    return {"requests": int(good[1]), "duration_us": 1000 * duration_ms}
+    return {"requests": int(good[1]), "bytes": int(body[1]), "duration_us": 1000 * duration_ms}
 
 
 def check_http2_body(lab: Lab, url: str, load: Load) -> None:

@@ -143,6 +143,7 @@ void h2_stream_reset(struct h2_stream *stream, uint32_t code);
 void h2_stream_close(struct h2_stream *stream, uint32_t code);
 void h2_wake(struct h2_stream *stream);
 struct chunk *h2_read(struct h2_stream *stream);
+size_t h2_room(const struct h2_stream *stream);
 int h2_write(struct h2_stream *stream, const void *data, size_t len);
 int h2_end(struct h2_stream *stream, const struct fields *trailers);
 void h2_truncate(struct h2_stream *stream);

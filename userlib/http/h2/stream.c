@@ -170,6 +170,16 @@ bool h2_has_window(const struct h2_stream *stream)
 	return send_window(stream) > 0;
 }
 
+/* The stream's share of the next write, as far as the peer would take it. */
+size_t h2_room(const struct h2_stream *stream)
+{
+	const struct h2_session *session = stream->session;
+	size_t taken = min_size(fin_stream_queued(session->output->stream), H2_BATCH);
+	int32_t window = send_window(stream);
+
+	return window > 0 ? min_size(window, (H2_BATCH - taken) / session->nr_streams) : 0;
+}
+
 /* The mark does not apply while the next write can take all that is queued. */
 static bool is_full(const struct h2_stream *stream)
 {

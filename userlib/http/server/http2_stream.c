@@ -138,6 +138,11 @@ static int end_body(struct fin_exchange *exchange, const struct fields *trailers
 	return cut_if_failed(exchange, h2_end(&stream->h2, has_trailers ? trailers : NULL));
 }
 
+static size_t room(struct fin_exchange *exchange)
+{
+	return h2_room(&stream_of(exchange)->h2);
+}
+
 static void give_up(struct fin_exchange *exchange, bool is_truncated)
 {
 	struct server_stream *stream = stream_of(exchange);
@@ -159,6 +164,7 @@ static const struct framing http2_framing = {
 	.retract = retract,
 	.write = write_body,
 	.end = end_body,
+	.room = room,
 	.give_up = give_up,
 	.update = update,
 };

@@ -192,6 +192,15 @@ static int flush(struct sink *sink)
 	return check_open(exchange) ?: exchange->framing->flush(exchange);
 }
 
+static size_t room(struct sink *sink)
+{
+	struct fin_exchange *exchange = exchange_of(sink);
+
+	return exchange->framing->room && !check_open(exchange) ?
+		       exchange->framing->room(exchange) :
+		       0;
+}
+
 static bool takes_pipes(struct sink *sink)
 {
 	const struct fin_exchange *exchange = exchange_of(sink);
@@ -212,6 +221,7 @@ const struct sink_ops response_body_ops = {
 	.end = end_body,
 	.write_file = write_file,
 	.flush = flush,
+	.room = room,
 	.takes_pipes = takes_pipes,
 	.write_pipe = write_body_pipe,
 };

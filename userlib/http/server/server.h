@@ -39,12 +39,13 @@ struct framing {
 	int (*begin)(struct fin_exchange *exchange, const struct response *response, bool defers);
 	/* Forget a head that is still deferred. Returns false if there is none. */
 	bool (*retract)(struct fin_exchange *exchange);
-	/* These five are as in struct sink_ops. The last three are NULL if a body has to be copied. */
+	/* These six are as in struct sink_ops. The last four may be NULL. */
 	int (*write)(struct fin_exchange *exchange, const void *data, size_t len);
 	int (*end)(struct fin_exchange *exchange, const struct fields *trailers);
 	int (*write_file)(struct fin_exchange *exchange, int fd, int64_t offset, size_t len);
 	int (*flush)(struct fin_exchange *exchange);
 	int (*write_pipe)(struct fin_exchange *exchange, struct fin_pipe *pipe, size_t len);
+	size_t (*room)(struct fin_exchange *exchange);
 	/* No more of the request is wanted. If @is_truncated, show that the response is incomplete. */
 	void (*give_up)(struct fin_exchange *exchange, bool is_truncated);
 	/* The handler has changed something that may let the exchange go on, or finish. */
