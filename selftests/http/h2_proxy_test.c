@@ -5,11 +5,11 @@
 
 #define POOL_LIMIT 2
 
-static void route_to_h2c(void)
+static void route_to_h2c(uint64_t lifetime_ns)
 {
-	const struct fin_pool_opts *pool = FIN_OPTS(fin_pool_opts, .max_total = POOL_LIMIT,
-						    .max_per_route = POOL_LIMIT,
-						    .flags = FIN_POOL_NO_LEARNING);
+	const struct fin_pool_opts *pool =
+		FIN_OPTS(fin_pool_opts, .max_total = POOL_LIMIT, .max_per_route = POOL_LIMIT,
+			 .lifetime_ns = lifetime_ns, .flags = FIN_POOL_NO_LEARNING);
 	struct fin_http_client *client;
 	char url[sizeof(backend_url)];
 
@@ -34,7 +34,7 @@ static int status_of_get(void)
 
 TEST_F(routed, long_streams_on_connections_that_have_had_a_goaway_do_not_fill_the_pool)
 {
-	route_to_h2c();
+	route_to_h2c(0);
 	for (int i = 0; i < POOL_LIMIT; i++) {
 		int fd = ask(GET("/events"));
 		struct seen *seen = next_seen();
@@ -65,7 +65,7 @@ static void begin_conversations(int count)
 
 TEST_F(routed, more_conversations_than_connections_reach_the_backend)
 {
-	route_to_h2c();
+	route_to_h2c(0);
 	ASSERT_EQ(200, status_of_get());
 	begin_conversations(POOL_LIMIT + 1);
 	far_close_all();
@@ -73,8 +73,59 @@ TEST_F(routed, more_conversations_than_connections_reach_the_backend)
 
 TEST_F(routed, conversations_that_come_before_the_first_connection_all_reach_the_backend)
 {
-	route_to_h2c();
+	route_to_h2c(0);
 	begin_conversations(POOL_LIMIT + 1);
+	far_close_all();
+}
+
+/* Give each of the pool's connections a stream that never ends. Returns the status of one more request. */
+static int status_behind_endless_streams(void)
+{
+	int fd;
+
+	for (int i = 0; i < POOL_LIMIT; i++) {
+		struct seen *seen;
+
+		fd = ask(GET("/events"));
+		seen = next_seen();
+		PUT_FIELDS(seen, false, ":status", "200", "content-type", "text/event-stream");
+		round_trip(seen->end);
+		receive_head(fd);
+		pass_time(FIN_SEC(5));
+	}
+	CHECK(far.nr_ends == POOL_LIMIT);
+	far.on_end = put_ok;
+	fd = ask(GET("/"));
+	FAST_FORWARD_UNTIL((far_serve(), is_readable(fd)));
+	return status_of(receive_head(fd));
+}
+
+TEST_F(routed, endless_streams_on_connections_past_their_lifetime_do_not_fill_the_pool)
+{
+	route_to_h2c(FIN_SEC(3));
+	EXPECT_EQ(200, status_behind_endless_streams());
+	far_close_all();
+}
+
+TEST_F(routed, endless_streams_on_full_connections_do_not_fill_the_pool)
+{
+	route_to_h2c(0);
+	far.max_streams = 1;
+	EXPECT_EQ(200, status_behind_endless_streams());
+	far_close_all();
+}
+
+TEST_F(routed, uploads_that_need_http1_do_not_fill_the_pool)
+{
+	route_to_h2c(0);
+	for (int i = 0; i < POOL_LIMIT; i++)
+		ask(POST("/") "Authorization: NTLM abc=\r\nContent-Length: 100000\r\n\r\n");
+	SERVE_UNTIL(far.nr_ends);
+	for (int i = 0; i < 5; i++) {
+		pass_time(FIN_MS(100));
+		far_serve();
+	}
+	EXPECT_EQ(1, far.nr_ends);
 	far_close_all();
 }
 

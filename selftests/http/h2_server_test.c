@@ -295,6 +295,29 @@ TEST_F(h2, a_body_that_nobody_wants_is_stopped_a_moment_after_the_response)
 	EXPECT_EQ(0, summary.error);
 }
 
+TEST_F(h2, later_bodies_that_nobody_wants_do_not_put_off_that_reset)
+{
+	struct peer *peer = new_peer();
+	struct reply *first = await_reply(put_request(peer, 0, H2_POST("/")));
+
+	for (int i = 0; i < 5; i++) {
+		talk_for(FIN_MS(200));
+		await_reply(put_request(peer, 0, H2_POST("/")));
+	}
+	EXPECT_TRUE(first->is_reset);
+}
+
+TEST_F(h2, trailers_that_nobody_wants_are_no_error)
+{
+	struct peer *peer = new_peer();
+	struct reply *reply = await_reply(put_request(peer, 0, H2_POST("/")));
+
+	talk();
+	put_fields(peer, reply->id, END, "x=y");
+	fetch(peer, H2_GET("/"));
+	EXPECT_EQ(NGHTTP2_NO_ERROR, reply->code);
+}
+
 TEST_F(h2, a_paused_handler_gets_nothing_and_then_the_body_and_its_trailers)
 {
 	struct peer *peer = new_peer();

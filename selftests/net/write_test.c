@@ -147,6 +147,38 @@ TEST_F(write, flushes_keep_the_order_of_what_the_socket_cannot_take)
 	EXPECT_EQ(offset, received);
 }
 
+TEST_F(write, a_flush_in_a_child_of_fork_sends_nothing)
+{
+	pid_t child;
+
+	fin_stream_write(stream, pattern, 2, NULL, NULL);
+	child = MUST(fork());
+	if (!child) {
+		fin_stream_flush(stream);
+		_exit(0);
+	}
+	ASSERT_EQ(0, exit_status(child));
+	fin_stream_shutdown(stream, NULL, NULL);
+	POLL_UNTIL(!peer_drain(peer, &received));
+	EXPECT_EQ(2, received);
+}
+
+TEST_F(write, a_flush_before_a_file_leaves_no_signal_blocked)
+{
+	sigset_t blocked;
+	int fd;
+
+	file_write("file", pattern, 1 << 20);
+	fd = MUST(open("file", O_RDONLY));
+	fin_stream_send_file(stream, fd, 0, 1 << 20, record, &waited);
+	fin_stream_flush(stream);
+	sigprocmask(SIG_BLOCK, NULL, &blocked);
+	EXPECT_EQ(0, sigismember(&blocked, SIGPIPE));
+	POLL_UNTIL((peer_drain(peer, &received), waited.calls));
+	EXPECT_EQ(1 << 20, waited.result);
+	close(fd);
+}
+
 TEST_F(write, a_flush_that_fails_is_reported_by_the_loop)
 {
 	struct outcome written = { 0 };

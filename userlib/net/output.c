@@ -496,6 +496,10 @@ static void flush(struct fin_stream *stream, bool is_urgent)
 	}
 	/* The filter's output has queued the task again. */
 	task_unqueue(&stream->flush);
+	if (is_urgent && write_needs_refill(write)) {
+		output_schedule(stream);
+		return;
+	}
 	if (write_needs_refill(write) && !zero_copy_suits(write)) {
 		file_refill(write);
 		return;
@@ -518,7 +522,7 @@ static void flush_before_poll(struct task *task)
 
 void fin_stream_flush(struct fin_stream *stream)
 {
-	if (list_empty(&stream->flush.link))
+	if (list_empty(&stream->flush.link) || loop_is_forked(stream_loop(stream)))
 		return;
 	task_unqueue(&stream->flush);
 	flush(stream, true);

@@ -250,6 +250,14 @@ void fin_pool_set_limits(struct fin_pool *pool, uint32_t max_total, uint32_t max
 		conn_close(conn_in_pool(excess_conn(&base->slots)), FIN_CLOSED_ROOM);
 }
 
+void fin_route_expect_leases(struct fin_route *route, uint32_t count)
+{
+	if (loop_is_forked(group_loop(&route->group)))
+		return;
+	route->group.leases_per_conn = count ?: 1;
+	route_update(&route->group);
+}
+
 void fin_route_set_limits(struct fin_route *route, uint32_t max, uint32_t warm)
 {
 	struct conn_group *group = &route->group;

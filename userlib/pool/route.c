@@ -308,12 +308,6 @@ void *fin_route_state(const struct fin_route *route)
 	return route->user_state;
 }
 
-void fin_route_expect_leases(struct fin_route *route, uint32_t count)
-{
-	route->group.leases_per_conn = count ?: 1;
-	route_update(&route->group);
-}
-
 void fin_route_set_owner_state(struct fin_route *route, void *state, fin_cb destroy)
 {
 	route->owner_state = state;

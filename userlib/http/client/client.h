@@ -109,8 +109,6 @@ struct call_framing {
 	void (*resume)(struct call *call);
 	/* Tell the pool that the backend has not answered. */
 	void (*blame)(struct call *call);
-	/* Whether other calls can get its connection while it goes on. It is NULL if they never can. */
-	bool (*shares_connection)(const struct call *call);
 	/* Give up the attempt, and its lease if it still has that. */
 	void (*drop)(struct call *call);
 };

@@ -10,6 +10,12 @@
  */
 #define PROBE_NS FIN_SEC(5)
 
+/*
+ * Servers end a connection that resets many streams, and its other streams fail with it. One caller's
+ * cancels must not do that to the others, so a connection is replaced after this many.
+ */
+#define MAX_RESETS 100
+
 static void wake_all(const struct http2_connection *connection)
 {
 	list_for_each_entry(struct h2_stream, stream, &connection->session.streams, link)
@@ -22,12 +28,6 @@ uint32_t http2_max_streams(const struct http2_connection *connection)
 	return nghttp2_session_get_remote_settings(connection->session.nghttp2,
 						   NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
 }
-
-/*
- * Servers end a connection that resets many streams, and its other streams fail with it. One caller's
- * cancels must not do that to the others, so a connection is replaced after this many.
- */
-#define MAX_RESETS 100
 
 static void tell_pool(struct http2_connection *connection)
 {
@@ -104,7 +104,10 @@ void http2_count_reset(struct http2_connection *connection)
 		http2_retire(connection);
 }
 
-/* Call this after resetting a stream whose response has not ended. The answer also shows that no more of that stream is on its way. */
+/*
+ * Call this after resetting a stream whose response has not ended. The answer also shows that no more of
+ * that stream is on its way.
+ */
 void http2_probe(struct http2_connection *connection)
 {
 	if (connection->probe || connection->is_retired)

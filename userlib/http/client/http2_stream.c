@@ -330,11 +330,6 @@ static void blame(struct call *call)
 	fin_pool_lease_unanswered(call->output.stream, call->stream->lease);
 }
 
-static bool shares_connection(const struct call *call)
-{
-	return !connection_of(call->stream)->is_retired;
-}
-
 static void drop(struct call *call)
 {
 	struct client_stream *stream = call->stream;
@@ -362,6 +357,5 @@ const struct call_framing http2_call_framing = {
 	.buffered = buffered,
 	.resume = resume,
 	.blame = blame,
-	.shares_connection = shares_connection,
 	.drop = drop,
 };

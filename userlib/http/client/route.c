@@ -29,7 +29,7 @@
 /* A route's owner state. It is set by the first request or by fin_http_client_route(). */
 struct origin {
 	bool offers_sign_in;  /* A response has named a scheme that signs in a connection. */
-	uint32_t max_streams; /* What a server has last allowed, or 0 if none has had HTTP/2. */
+	uint32_t max_streams; /* What a server has last allowed, or 0 if it had no HTTP/2. */
 	/* In a route for HTTP/1 alone, the one that it stands in for. It is only compared. */
 	const struct fin_route *main;
 	struct fin_tls *tls;
@@ -160,6 +160,8 @@ static void secured(void *stream, ssize_t result)
 	if (selected && !strcmp(selected, "h2") && !fin_is_closing(stream))
 		result = http2_prepare(
 			((struct pooled_connection *)fin_pool_state(stream))->preparer, stream);
+	else if (!result)
+		route_note_max_streams(fin_pool_route_of(stream), 0);
 	fin_pool_prepared(stream, (int)result);
 }
 

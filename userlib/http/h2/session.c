@@ -138,6 +138,10 @@ static int on_header(nghttp2_session *nghttp2, const nghttp2_frame *frame, const
 {
 	struct h2_stream *stream = find_stream(ctx, frame->hd.stream_id);
 
+	/* A request that has been answered may still have trailers, and that is no error. */
+	if (!stream)
+		h2_check(ctx, nghttp2_submit_rst_stream(nghttp2, NGHTTP2_FLAG_NONE,
+							frame->hd.stream_id, NGHTTP2_NO_ERROR));
 	/* The stream is reset, and the rest of its fields are decoded without being looked at. */
 	if (!stream ||
 	    h2_record_field(stream, (const char *)name, name_len, (const char *)value, value_len))

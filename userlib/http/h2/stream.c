@@ -175,9 +175,11 @@ size_t h2_room(const struct h2_stream *stream)
 {
 	const struct h2_session *session = stream->session;
 	size_t taken = min_size(fin_stream_queued(session->output->stream), H2_BATCH);
+	size_t shared = min_size(H2_BATCH - taken,
+				 nghttp2_session_get_remote_window_size(session->nghttp2));
 	int32_t window = send_window(stream);
 
-	return window > 0 ? min_size(window, (H2_BATCH - taken) / session->nr_streams) : 0;
+	return window > 0 ? min_size(window, shared / session->nr_streams) : 0;
 }
 
 /* The mark does not apply while the next write can take all that is queued. */

@@ -57,10 +57,9 @@ static enum demand demand_for_connection(struct resource *resource)
 static bool keep_connection(struct resource *resource)
 {
 	struct forward *forward = container_of(resource, struct forward, connection);
-	const struct call *call = forward->call;
 
-	if (!connection_of(forward) ||
-	    (call->framing->shares_connection && call->framing->shares_connection(call)))
+	/* A stream leaves its connection to others, unless one of them is waiting all the same. */
+	if (!connection_of(forward) || (forward->call->stream && !demand_for_connection(resource)))
 		return true;
 	if (forward->proxy->opts.flags & FIN_PROXY_STRICT_LIMITS) {
 		if (!forward->has_place)

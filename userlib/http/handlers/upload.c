@@ -173,15 +173,15 @@ void upload_start(struct forward *forward)
 	static const struct sink_ops read_ahead_ops = { .write = read_ahead };
 	struct fin_exchange *exchange = forward->exchange;
 	struct proxy *proxy = forward->proxy;
-	bool is_multiplexed = route_max_streams(proxy->upstream.route), is_streamed;
+	bool signs_in = auth_signs_in(&exchange->request.headers.fields);
+	bool is_multiplexed = !signs_in && route_max_streams(proxy->upstream.route), is_streamed;
 
 	if (exchange->received) {
 		send_what_was_read(forward);
 		return;
 	}
 	/* A handshake can go on only if the backend gets the whole request, whatever it answers. */
-	forward->passes_expect = exchange_awaits_continue(exchange) &&
-				 !auth_signs_in(&exchange->request.headers.fields);
+	forward->passes_expect = exchange_awaits_continue(exchange) && !signs_in;
 	is_streamed = forward->passes_expect || exchange->request.head.length > SMALL_BODY;
 	if (is_streamed && !is_multiplexed)
 		forward->has_place = list_empty(&proxy->waiting) &&

@@ -29,14 +29,20 @@ static void reset_lingering(void *ctx)
 	struct http2 *http2 = ctx;
 	struct h2_session *session = &http2->session;
 
-	while (http2->nr_lingering) {
-		int32_t id = http2->lingering[--http2->nr_lingering];
+	for (uint32_t i = 0; i < http2->nr_due; i++) {
+		int32_t id = http2->lingering[i];
 
 		if (nghttp2_session_find_stream(session->nghttp2, id))
 			h2_check(session,
 				 nghttp2_submit_rst_stream(session->nghttp2, NGHTTP2_FLAG_NONE, id,
 							   NGHTTP2_NO_ERROR));
 	}
+	http2->nr_lingering -= http2->nr_due;
+	memmove(http2->lingering, http2->lingering + http2->nr_due,
+		http2->nr_lingering * sizeof(*http2->lingering));
+	http2->nr_due = http2->nr_lingering;
+	if (http2->nr_due)
+		fin_timer_start(http2->timer, LINGER_NS, 0);
 	h2_schedule(session);
 }
 
@@ -51,7 +57,10 @@ void http2_linger(struct http2 *http2, struct h2_stream *stream)
 		reset_lingering(http2);
 	http2->lingering[http2->nr_lingering++] = stream->id;
 	h2_stream_detach(stream);
-	fin_timer_start(http2->timer, LINGER_NS, 0);
+	if (!http2->nr_due) {
+		http2->nr_due = 1;
+		fin_timer_start(http2->timer, LINGER_NS, 0);
+	}
 }
 
 /* Begin the orderly end. The streams that are open go on. */

@@ -20,6 +20,7 @@ struct http2 {
 	/* The streams that have been answered, and whose requests are to be stopped when the timer fires. */
 	struct fin_timer *timer; /* It is NULL until it is needed. */
 	uint32_t nr_lingering;
+	uint32_t nr_due; /* The first so many. The rest wait for one more period. */
 	int32_t lingering[H2_MAX_STREAMS];
 };
 
