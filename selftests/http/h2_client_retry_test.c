@@ -139,12 +139,26 @@ TEST_F(h2, a_server_that_refuses_for_ever_is_given_up)
 {
 	for (int i = 0; i < 2; i++) {
 		struct caller *caller = SEND(POST(1));
+		uint64_t began_ns = frozen_ns;
 
 		far.on_head = i ? refuse : go_away_before;
+		FAST_FORWARD_UNTIL((far_serve(), caller->answer.calls));
+		EXPECT_LT(FIN_SEC(4), frozen_ns - began_ns);
 		EXPECT_EQ(-FIN_EREFUSED, error_of(caller));
 		EXPECT_EQ(FIN_HTTP_NOT_SENT, caller->answer.result.fate);
 		EXPECT_EQ(16 * (i + 1), far.nr_seen);
 	}
+}
+
+TEST_F(h2, a_deadline_ends_the_pause_after_a_refusal)
+{
+	struct caller *caller = SEND(POST(1));
+
+	fin_op_deadline(loop, caller->op, FIN_SEC(1));
+	far.on_head = refuse;
+	FAST_FORWARD_UNTIL((far_serve(), caller->answer.calls));
+	EXPECT_EQ(-ETIME, error_of(caller));
+	EXPECT_GT(16, far.nr_seen);
 }
 
 TEST_F(h2, a_refusal_after_a_loss_leaves_the_request_possibly_processed)
@@ -153,6 +167,7 @@ TEST_F(h2, a_refusal_after_a_loss_leaves_the_request_possibly_processed)
 
 	once(reset);
 	far.on_head = refuse;
+	FAST_FORWARD_UNTIL((far_serve(), caller->answer.calls));
 	EXPECT_EQ(-FIN_EREFUSED, error_of(caller));
 	EXPECT_EQ(FIN_HTTP_POSSIBLY_PROCESSED, caller->answer.result.fate);
 }

@@ -60,7 +60,7 @@ struct peer {
 	struct reply replies[2500];
 };
 
-static struct peer *peers[8];
+static struct peer *peers[48];
 static int nr_peers;
 
 static inline void put_bytes(struct peer *peer, const void *data, size_t len)

@@ -226,17 +226,22 @@ TEST_F(h2, streams_that_are_reset_or_cut_off_give_back_their_places)
 	answer_kept(0, 4);
 }
 
-TEST_F(h2, a_stream_is_refused_if_too_many_wait)
+/* Each connection runs one stream in its own place. How many more can wait depends on the memory. */
+TEST_F(h2, hundreds_of_streams_can_wait_and_more_than_4096_cannot)
 {
-	OPEN_SERVER(.max_connections = 2, .on_request = keep);
-	new_peer();
-	new_peer();
+	const int count = 4096 / 99 + 1;
+
+	OPEN_SERVER(.max_connections = count, .on_request = keep);
+	while (nr_peers < count)
+		new_peer();
 	talk();
-	ask_for_many(peers[0], 100);
-	ask_for_many(peers[1], 31);
-	EXPECT_EQ(NGHTTP2_REFUSED_STREAM, await_reset(&peers[1]->replies[30]));
-	EXPECT_FALSE(peers[1]->replies[29].is_reset);
-	answer_kept(0, 130);
+	for (int i = 0; i < count; i++)
+		ask_for_many(peers[i], 100);
+	EXPECT_EQ(NGHTTP2_REFUSED_STREAM, await_reset(&peers[count - 1]->replies[99]));
+	EXPECT_FALSE(peers[1]->replies[99].is_reset);
+	fin_close(server);
+	for (int i = 0; i < requests; i++)
+		fin_exchange_abort(kept[i]);
 }
 
 TEST_F(h2, the_stream_that_has_been_stalled_for_longest_gives_way)

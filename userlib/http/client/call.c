@@ -10,6 +10,10 @@
 /* A server that refuses a request this often is not just closing its connections. */
 #define MAX_REFUSALS 16
 
+/* It may be overloaded, so the later attempts wait, twice as long each time. That takes five seconds in all. */
+#define QUICK_REFUSALS 3
+#define MAX_BACKOFF_NS FIN_SEC(1)
+
 enum blame {
 	BLAME_NOBODY,
 	BLAME_UNLESS_UNREAD,
@@ -296,7 +300,7 @@ void call_proceed(struct call *call)
 {
 	int err;
 
-	if (call->acquire || call->check || call->output.writes || call->resuming)
+	if (call->acquire || call->check || call->backoff || call->output.writes || call->resuming)
 		return;
 	if (call->state == CALL_DECIDED)
 		fin_op_finish(call->client->loop, call->op, 0);
@@ -333,6 +337,7 @@ void call_decide(struct call *call, int error)
 	else
 		fin_op_cancel(call->client->loop, call->acquire);
 	fin_op_cancel(call->client->loop, call->check);
+	fin_op_cancel(call->client->loop, call->backoff);
 	drop_connection(call);
 	fin_route_put(call->route);
 	call_proceed(call);
@@ -366,15 +371,49 @@ static void retry(struct call *call)
 	try_again(call);
 }
 
+static void end_backoff(void *ctx, ssize_t reason)
+{
+	struct call *call = ctx;
+
+	fin_op_finish(call->client->loop, call->backoff, 0);
+}
+
+static void backed_off(void *ctx, ssize_t unused)
+{
+	struct call *call = ctx;
+
+	call->backoff = 0;
+	call_proceed(call);
+}
+
+/* Without the memory to wait, the next attempt comes at once. */
+static void back_off(struct call *call)
+{
+	static const struct fin_op_type type = {
+		.size = sizeof(type),
+		.name = "http backoff",
+		.abort = end_backoff,
+		.done = backed_off,
+	};
+	fin_op op = fin_op_new(call->client->loop, &type, call);
+
+	call->backoff = op > 0 ? op : 0;
+	fin_op_deadline(call->client->loop, call->backoff,
+			min_size(FIN_MS(2) << (call->refusals - QUICK_REFUSALS), MAX_BACKOFF_NS));
+}
+
 /* Call this when there is proof that the server has not processed the request, and never will. */
 void call_refused(struct call *call, bool was_sent)
 {
 	note_not_sent(call);
-	if (has_whole_body(call) && ++call->refusals < MAX_REFUSALS &&
-	    !(was_sent && (call->request.flags & FIN_HTTP_NO_RETRY)))
-		try_again(call);
-	else
+	if (!has_whole_body(call) || ++call->refusals == MAX_REFUSALS ||
+	    (was_sent && (call->request.flags & FIN_HTTP_NO_RETRY))) {
 		call_decide(call, -FIN_EREFUSED);
+		return;
+	}
+	if (call->refusals > QUICK_REFUSALS)
+		back_off(call);
+	try_again(call);
 }
 
 static void checked(void *ctx, ssize_t unread)

@@ -153,6 +153,7 @@ struct call {
 	enum fin_http_fate fate_before; /* The request's fate before the current attempt. */
 	bool unread_before;		/* The same for result.unread. */
 	fin_op check;
+	fin_op backoff;
 	int loss; /* In CALL_CHECKING, the error with which the connection ended. */
 	struct replay replay;
 	struct client_stream *stream; /* That of the current attempt, with HTTP/2. */

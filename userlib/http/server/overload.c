@@ -12,17 +12,22 @@
  * nothing for any of this.
  *
  * Each stream of an HTTP/2 connection takes a place too, but for one that runs in the connection's own.
- * Those that find no room wait in the same line, and are refused if that is as long as the limit.
+ * Those that find no room wait in the same line, and are refused if too many do.
  */
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "http/server/server.h"
 
 #define HEARTBEAT_NS	  FIN_MS(250)
 #define FAST_HEARTBEAT_NS FIN_MS(100)
 
-/* Even under a low limit, one client can have all its streams waiting. */
+/*
+ * Streams wait as connections do in the kernel's backlog, but each can hold its head and its window. So a
+ * server lets one wait for each MiB of a CPU's share of the memory. One client can always have all its own waiting.
+ */
 #define MIN_STREAMS_WAITING 128
+#define MAX_STREAMS_WAITING 4096
 
 /* At a stop, how long an endless response goes on, and how long one of unknown length may be silent. */
 #define STOP_ENDLESS_NS FIN_SEC(1)
@@ -250,7 +255,7 @@ int overload_add(struct channel *channel)
 	bool has_place = !takes_a_place(channel);
 
 	if (is_stream && !has_place && overload->nr_streams_waiting >= MIN_STREAMS_WAITING &&
-	    overload->nr_streams_waiting >= limit_of(server))
+	    overload->nr_streams_waiting >= overload->stream_backlog)
 		return -EBUSY;
 	if (heap_reserve(&overload->victims, overload->nr_channels + 1) ||
 	    heap_reserve(&overload->holders, overload->nr_channels + 1))
@@ -398,6 +403,8 @@ int overload_init(struct server *server)
 
 	list_init(&overload->waiting);
 	list_init(&overload->active);
+	overload->stream_backlog = min_size(memory_limit() / sysconf(_SC_NPROCESSORS_ONLN) >> 20,
+					    MAX_STREAMS_WAITING);
 	if (!server->opts.max_connections) {
 		overload->capacity = fin_http_connection_capacity(2, 0);
 		servers_sharing++;

@@ -61,6 +61,7 @@ struct overload {
 	uint32_t nr_channels;
 	uint32_t nr_waiting;
 	uint32_t nr_streams_waiting; /* These are among the waiting. */
+	uint32_t stream_backlog;     /* How many of those the memory allows. */
 	uint32_t nr_admitted;	     /* The places that are taken. */
 	uint32_t nr_long_lived;
 	/* The capacity of the whole process. It applies if the server has no limit of its own. */

@@ -195,8 +195,8 @@ fin_op fin_stream_send_file(struct fin_stream *stream, int fd, int64_t offset, s
  * @stream: the stream
  *
  * The peer can then read one large batch while the program prepares others. It costs a system call, which
- * the ring would have shared among all its streams. The call never waits, and it does nothing while an earlier
- * send is under way or a file is next. Callbacks come as they would have.
+ * the ring would have shared among all its streams. The call never waits, and it does nothing until the loop has
+ * seen the end of an earlier send, or if a file is next. Callbacks come as they would have.
  */
 void fin_stream_flush(struct fin_stream *stream);
 
