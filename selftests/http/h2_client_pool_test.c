@@ -423,6 +423,8 @@ TEST_F(h2, what_one_backend_refuses_goes_to_another)
 	callers = SEND(POST(1), .connect_to = list);
 	for (int i = 1; i < 50; i++)
 		SEND(POST(1), .connect_to = list);
+	for (int i = 0; i < 50; i++)
+		FAST_FORWARD_UNTIL((far_serve(), callers[i].answer.calls));
 	EXPECT_EQ(50, count_successes(callers, 50));
 }
 
