@@ -201,12 +201,13 @@ test_a_backend_with_the_wrong_scheme_is_reported_as_that() {
 	start_backend
 	old=$backend
 	start_h2c_backend
-	serve --proxy "/1=h2c${old#http}" --proxy "/2=http${backend#h2c}"
-	for side in 1 2; do
-		get -i "$url/$side/x" | grep '^HTTP/1.1 502'
+	# A worker prints one complaint a second, so each mistake has a server of its own.
+	for mistake in "h2c${old#http}" "http${backend#h2c}"; do
+		serve --proxy "/=$mistake"
+		get -i "$url/x" | grep '^HTTP/1.1 502'
+		stop_server
+		grep "$mistake: .*is its scheme (http, https or h2c) right" "$tmp/said"
 	done
-	stop_server
-	[ "$(grep -c 'is its scheme (http, https or h2c) right' "$tmp/said")" = 2 ]
 }
 
 test_the_access_log_has_the_version_and_the_size() {
