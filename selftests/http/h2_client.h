@@ -110,6 +110,29 @@ static inline void refuse(struct seen *seen)
 	put_reset(seen, NGHTTP2_REFUSED_STREAM);
 }
 
+static inline void open_h2_rig(bool is_secure)
+{
+	freeze_clock();
+	rig_setup();
+	pattern_fill(pattern, sizeof(pattern), 0);
+	if (is_secure) {
+		make_certs();
+		MUST(fin_tls_new(&trusting, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem")));
+	}
+	backend = own(peer_listen(&backend_addr, private_address("127.0.0.1")));
+	far_start(backend, is_secure);
+	set_url(is_secure ? "https://127.0.0.1" : "http://127.0.0.1");
+	REOPEN_CLIENT(0);
+}
+
+static inline void close_h2_rig(void)
+{
+	thaw_clock();
+	far_close_all();
+	rig_teardown();
+	fin_tls_free(trusting);
+}
+
 FIXTURE(h2){};
 
 FIXTURE_VARIANT(h2)
@@ -127,25 +150,12 @@ FIXTURE_VARIANT_ADD(h2, finwatch){ "finwatch", false };
 FIXTURE_SETUP(h2)
 {
 	setenv("FINLOOP_WATCHER", variant->watcher, 1);
-	freeze_clock();
-	rig_setup();
-	pattern_fill(pattern, sizeof(pattern), 0);
-	if (variant->is_secure) {
-		make_certs();
-		MUST(fin_tls_new(&trusting, FIN_OPTS(fin_tls_opts, .ca_file = "ca.pem")));
-	}
-	backend = own(peer_listen(&backend_addr, private_address("127.0.0.1")));
-	far_start(backend, variant->is_secure);
-	set_url(variant->is_secure ? "https://127.0.0.1" : "http://127.0.0.1");
-	REOPEN_CLIENT(0);
+	open_h2_rig(variant->is_secure);
 }
 
 FIXTURE_TEARDOWN(h2)
 {
-	thaw_clock();
-	far_close_all();
-	rig_teardown();
-	fin_tls_free(trusting);
+	close_h2_rig();
 }
 
 #endif

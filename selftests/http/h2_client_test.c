@@ -88,6 +88,33 @@ TEST_F(h2, a_goaway_can_require_http1_too)
 	EXPECT_EQ(1, caller->version);
 }
 
+FIXTURE(alpn){};
+
+FIXTURE_SETUP(alpn)
+{
+	open_h2_rig(true);
+}
+
+FIXTURE_TEARDOWN(alpn)
+{
+	close_h2_rig();
+}
+
+TEST_F(alpn, an_origin_that_no_longer_has_http2_needs_no_second_route_for_an_upgrade)
+{
+	struct end *end;
+
+	put_goaway(make_idle_end(), 1);
+	SERVE_UNTIL(!stats().available);
+	SSL_CTX_set_alpn_select_cb(far.tls, NULL, NULL);
+	far.http1 = OK;
+	EXPECT_EQ(0, error_of(SEND(0)));
+	end = next_seen()->end;
+	EXPECT_EQ(END_HTTP1, end->speaks);
+	EXPECT_EQ(0, error_of(SEND(.upgrade = "chat")));
+	EXPECT_EQ(end, next_seen()->end);
+}
+
 /* Messages. */
 
 TEST_F(h2, bodies_larger_than_any_window_arrive_whole)

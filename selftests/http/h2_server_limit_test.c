@@ -384,9 +384,9 @@ TEST_F(h2, a_response_that_is_not_read_stops_its_writer_and_no_other_stream)
 	EXPECT_FALSE(stalled->is_garbled);
 }
 
-TEST_F(h2, a_file_is_read_no_further_ahead_than_its_window)
+/* Answer with a large file, of which @peer takes one window. Returns how much of it has been read. */
+static uint64_t read_for_stalled(struct peer *peer, struct reply *reply)
 {
-	struct reply *reply = put_request(new_peer(), END, H2_GET("/x"));
 	struct fin_exchange *exchange = take_held();
 	int fd;
 
@@ -398,9 +398,29 @@ TEST_F(h2, a_file_is_read_no_further_ahead_than_its_window)
 				  0);
 	TALK_UNTIL(reply->len == WINDOW);
 	talk();
-	put_reset(peers[0], reply);
+	put_reset(peer, reply);
 	TALK_UNTIL(summaries);
-	EXPECT_GE(WINDOW + (32 << 10), summary.body_bytes);
+	return summary.body_bytes;
+}
+
+TEST_F(h2, a_file_is_read_no_further_ahead_than_its_window)
+{
+	struct peer *peer = new_peer();
+
+	EXPECT_GE(WINDOW + (32 << 10),
+		  read_for_stalled(peer, put_request(peer, END, H2_GET("/x"))));
+}
+
+TEST_F(h2, a_file_is_read_no_further_ahead_than_the_window_of_its_connection)
+{
+	struct peer *peer = new_peer();
+	struct reply *reply;
+
+	peer->out_len = NGHTTP2_CLIENT_MAGIC_LEN;
+	put_frame(peer, NGHTTP2_SETTINGS, 0, 0, NULL, 0);
+	reply = put_request(peer, END, H2_GET("/x"));
+	put_word(peer, NGHTTP2_WINDOW_UPDATE, reply->id, 4 << 20);
+	EXPECT_GE(WINDOW + (32 << 10), read_for_stalled(peer, reply));
 }
 
 /* nghttp2 has another scheduler for a client that has given up the older priorities. */
