@@ -105,30 +105,16 @@ TEST_F(server, a_reader_gives_way_even_if_the_kernel_has_its_whole_response)
 	EXPECT_TRUE(is_cut(stalled));
 }
 
-static int server_end_of(int fd)
-{
-	struct fin_addr ours = { .len = sizeof(ours.storage) }, theirs;
-
-	MUST(getsockname(fd, &ours.sa, &ours.len));
-	for (int other = 0; other < 1024; other++) {
-		theirs.len = sizeof(theirs.storage);
-		if (!getpeername(other, &theirs.sa, &theirs.len) &&
-		    !memcmp(&ours.sa, &theirs.sa, ours.len))
-			return other;
-	}
-	return MUST(-ENOENT);
-}
-
 static bool is_full(int fd)
 {
-	return !poll(&(struct pollfd){ .fd = server_end_of(fd), .events = POLLOUT }, 1, 0);
+	return !poll(&(struct pollfd){ .fd = MUST(other_end_of(fd)), .events = POLLOUT }, 1, 0);
 }
 
 static int held_by_kernel(int fd)
 {
 	int bytes;
 
-	MUST(ioctl(server_end_of(fd), SIOCOUTQ, &bytes));
+	MUST(ioctl(MUST(other_end_of(fd)), SIOCOUTQ, &bytes));
 	return bytes;
 }
 

@@ -334,20 +334,10 @@ static void narrow_client_side(void *ctx, struct fin_exchange *exchange,
 /* No call gives the proxy's socket to the backend, so it is found by its address. */
 static void narrow_backend_side(int far)
 {
-	struct fin_addr theirs = { .len = sizeof(theirs.in) }, ours = theirs, own_addr = theirs;
+	int fd = other_end_of(far);
 
-	MUST(getsockname(far, &ours.sa, &ours.len));
-	if (getpeername(far, &theirs.sa, &theirs.len))
-		return;
-	for (int fd = 0; fd < 1024; fd++) {
-		if (!getsockname(fd, &own_addr.sa, &(socklen_t){ sizeof(own_addr.in) }) &&
-		    !memcmp(&own_addr.in, &theirs.in, sizeof(theirs.in)) &&
-		    !getpeername(fd, &own_addr.sa, &(socklen_t){ sizeof(own_addr.in) }) &&
-		    !memcmp(&own_addr.in, &ours.in, sizeof(ours.in))) {
-			narrow(fd);
-			return;
-		}
-	}
+	if (fd >= 0)
+		narrow(fd);
 }
 
 static int connect_client(void)

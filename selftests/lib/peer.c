@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The far end of a connection: plain sockets on loopback. */
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <unistd.h>
@@ -83,6 +84,29 @@ void peer_pair(int fds[2], const char *where)
 	fds[0] = peer_connect(&addr);
 	fds[1] = MUST(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
 	close(listener);
+}
+
+static bool get_ends(int fd, struct fin_addr *local, struct fin_addr *remote)
+{
+	*local = *remote = (struct fin_addr){ .len = sizeof(local->storage) };
+	return !getsockname(fd, &local->sa, &local->len) &&
+	       !getpeername(fd, &remote->sa, &remote->len);
+}
+
+/* One address is not enough, since a UDP socket can have the same port. */
+int other_end_of(int fd)
+{
+	struct fin_addr ours, theirs, local, remote;
+
+	if (!get_ends(fd, &ours, &theirs))
+		return -ENOENT;
+	for (int other = 0; other < 1024; other++) {
+		if (get_ends(other, &local, &remote) &&
+		    !memcmp(&local.sa, &theirs.sa, theirs.len) &&
+		    !memcmp(&remote.sa, &ours.sa, ours.len))
+			return other;
+	}
+	return -ENOENT;
 }
 
 void peer_reset(int fd)

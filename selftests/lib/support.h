@@ -89,6 +89,8 @@ int reserve_udp_port(struct fin_addr *addr);
 int peer_connect(const struct fin_addr *addr);
 void peer_pair(int fds[2], const char *where);
 void peer_reset(int fd);
+/* The descriptor that this process has for the other end of a TCP connection, or -ENOENT. */
+int other_end_of(int fd);
 void shrink_buffers(int sender, int receiver);
 int tcp_state(int fd);
 bool await_state(int fd, int state);
