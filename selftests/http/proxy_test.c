@@ -342,6 +342,8 @@ TEST_F(handler, a_steady_reader_is_not_cut_for_a_request_that_can_still_wait)
 
 	route_limited(1, 0);
 	steady = ask(GET("/"));
+	/* By the kernel's clock this reader is fast, and would get a buffer of megabytes. */
+	set_option(steady, SOL_SOCKET, SO_RCVBUF, 64 << 10);
 	far = answer_with("HTTP/1.1 200 OK\r\nContent-Length: 9999999999\r\n\r\n");
 	ask(GET("/"));
 	/* At 20 KiB a second, loopback's window opens every three seconds or more. */
