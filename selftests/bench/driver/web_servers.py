@@ -119,7 +119,10 @@ def nginx(lab: Lab, site: Site, program: str = "nginx") -> str:
         location = NGINX_PROXY + (NGINX_LARGE_PROXY if large else "")
     else:
         location = f"root {site.root}; open_file_cache max=1000;"
-        location += " sendfile on; tcp_nopush on; output_buffers 1 256k;" if large else ""
+        if large:
+            # With HTTP/2, sendfile takes a call for each frame, and costs five times as much.
+            location += " http2_chunk_size 16k;" if site.http2 else " sendfile on; tcp_nopush on;"
+            location += " output_buffers 1 256k;"
     text = NGINX.format(
         site=site,
         master="on" if site.workers > 1 else "off",
