@@ -125,7 +125,7 @@ static int echo_body(struct fuzzed_stream *stream)
 	while ((chunk = h2_read(h2))) {
 		stream->received += chunk->end;
 		h2_write(h2, chunk->data, chunk->end);
-		fin_block_put(output.loop, chunk);
+		chunk_free(output.loop, chunk);
 	}
 	assert(stream->received <= message->head.length);
 	if (!h2->has_input_ended || h2->output_state != H2_OUTPUT_OPEN)

@@ -45,7 +45,7 @@ static void drop_piece(struct file_source *file)
 static void push_piece(struct file_source *file)
 {
 	struct relay *relay = file->source.relay;
-	int result = relay->sink->ops->write(relay->sink, file->piece, file->piece_len);
+	int result = relay->sink->ops->write_block(relay->sink, &file->piece, file->piece_len);
 
 	drop_piece(file);
 	if (result < 0) {

@@ -127,7 +127,7 @@ static int take_piece(struct call *call)
 	struct chunk *chunk = h2_read(&call->stream->h2);
 	int err = download_piece(call, chunk->data, chunk->end);
 
-	fin_block_put(call->client->loop, chunk);
+	chunk_free(call->client->loop, chunk);
 	return err;
 }
 

@@ -31,7 +31,8 @@ struct chunk {
 	uint32_t start;
 	uint32_t end;
 	uint32_t capacity;
-	char data[];
+	char *data; /* It is either the space below, or a block that the chunk owns. */
+	char space[];
 };
 
 struct byte_queue {
@@ -119,7 +120,9 @@ struct h2_session {
 
 /* queue.c */
 int queue_append(struct fin_loop *loop, struct byte_queue *queue, const void *data, size_t len);
+int queue_append_block(struct fin_loop *loop, struct byte_queue *queue, char **block, size_t len);
 struct chunk *queue_pop(struct byte_queue *queue);
+void chunk_free(struct fin_loop *loop, struct chunk *chunk);
 void queue_move(struct fin_loop *loop, struct byte_queue *queue, char *to, size_t len);
 void queue_free(struct fin_loop *loop, struct byte_queue *queue);
 
@@ -145,6 +148,7 @@ void h2_wake(struct h2_stream *stream);
 struct chunk *h2_read(struct h2_stream *stream);
 size_t h2_room(const struct h2_stream *stream);
 int h2_write(struct h2_stream *stream, const void *data, size_t len);
+int h2_write_block(struct h2_stream *stream, char **block, size_t len);
 int h2_end(struct h2_stream *stream, const struct fields *trailers);
 void h2_truncate(struct h2_stream *stream);
 bool h2_has_drained(struct h2_stream *stream);

@@ -5,14 +5,13 @@
 #define MIN_CHUNK 960
 #define MAX_CHUNK (64 << 10)
 
-static struct chunk *add_chunk(struct fin_loop *loop, struct byte_queue *queue, size_t len)
+static struct chunk *add_chunk(struct fin_loop *loop, struct byte_queue *queue, size_t capacity)
 {
-	size_t capacity = len < MIN_CHUNK ? MIN_CHUNK : min_size(len, MAX_CHUNK);
 	struct chunk *chunk = fin_block_get(loop, sizeof(*chunk) + capacity);
 
 	if (!chunk)
 		return NULL;
-	*chunk = (struct chunk){ .capacity = capacity };
+	*chunk = (struct chunk){ .capacity = capacity, .data = chunk->space };
 	*(queue->last ? &queue->last->next : &queue->first) = chunk;
 	queue->last = chunk;
 	return chunk;
@@ -26,7 +25,8 @@ int queue_append(struct fin_loop *loop, struct byte_queue *queue, const void *da
 		size_t part;
 
 		if (!chunk || chunk->end == chunk->capacity)
-			chunk = add_chunk(loop, queue, len);
+			chunk = add_chunk(loop, queue,
+					  len < MIN_CHUNK ? MIN_CHUNK : min_size(len, MAX_CHUNK));
 		if (!chunk)
 			return -ENOMEM;
 		part = min_size(len, chunk->capacity - chunk->end);
@@ -39,7 +39,27 @@ int queue_append(struct fin_loop *loop, struct byte_queue *queue, const void *da
 	return 0;
 }
 
-/* Returns the first chunk, which is a block that the caller gives back; or NULL. */
+/* Returns 0, and has then taken *@block and set it to NULL; or -ENOMEM. */
+int queue_append_block(struct fin_loop *loop, struct byte_queue *queue, char **block, size_t len)
+{
+	struct chunk *chunk = add_chunk(loop, queue, 0);
+
+	if (!chunk)
+		return -ENOMEM;
+	*chunk = (struct chunk){ .end = len, .capacity = len, .data = *block };
+	*block = NULL;
+	queue->len += len;
+	return 0;
+}
+
+void chunk_free(struct fin_loop *loop, struct chunk *chunk)
+{
+	if (chunk->data != chunk->space)
+		fin_block_put(loop, chunk->data);
+	fin_block_put(loop, chunk);
+}
+
+/* Returns the first chunk, which the caller frees; or NULL. */
 struct chunk *queue_pop(struct byte_queue *queue)
 {
 	struct chunk *chunk = queue->first;
@@ -65,12 +85,12 @@ void queue_move(struct fin_loop *loop, struct byte_queue *queue, char *to, size_
 		queue->len -= part;
 		len -= part;
 		if (chunk->start == chunk->end)
-			fin_block_put(loop, queue_pop(queue));
+			chunk_free(loop, queue_pop(queue));
 	}
 }
 
 void queue_free(struct fin_loop *loop, struct byte_queue *queue)
 {
 	while (queue->first)
-		fin_block_put(loop, queue_pop(queue));
+		chunk_free(loop, queue_pop(queue));
 }

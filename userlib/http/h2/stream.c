@@ -104,7 +104,7 @@ static void grow_window(struct h2_stream *stream)
 						       stream->id, (int32_t)window));
 }
 
-/* Take the next piece of the body, which is a block that the caller gives back. Returns NULL if none waits. */
+/* Take the next piece of the body, for the caller to free. Returns NULL if none waits. */
 struct chunk *h2_read(struct h2_stream *stream)
 {
 	struct chunk *chunk = queue_pop(&stream->input);
@@ -192,17 +192,32 @@ static bool is_full(const struct h2_stream *stream)
 		session->queued + fin_stream_queued(session->output->stream) >= H2_BATCH);
 }
 
+/* The output was @before bytes long, until an append that returned @err. */
+static int note_appended(struct h2_stream *stream, size_t before, int err)
+{
+	stream->session->queued += stream->output.len - before;
+	if (err || (stream->output.len > before && resume_output(stream)))
+		return -ENOMEM;
+	stream->is_full = stream->is_full || is_full(stream);
+	return stream->is_full ? FIN_HTTP_FULL : 0;
+}
+
 /* Returns 0, FIN_HTTP_FULL or -ENOMEM. */
 int h2_write(struct h2_stream *stream, const void *data, size_t len)
 {
 	size_t before = stream->output.len;
-	int err = queue_append(h2_loop(stream), &stream->output, data, len);
 
-	stream->session->queued += stream->output.len - before;
-	if (err || (len && resume_output(stream)))
-		return -ENOMEM;
-	stream->is_full = stream->is_full || is_full(stream);
-	return stream->is_full ? FIN_HTTP_FULL : 0;
+	return note_appended(stream, before,
+			     queue_append(h2_loop(stream), &stream->output, data, len));
+}
+
+/* As h2_write(), without a copy. It sets *@block to NULL if it has taken that. */
+int h2_write_block(struct h2_stream *stream, char **block, size_t len)
+{
+	size_t before = stream->output.len;
+
+	return note_appended(stream, before,
+			     queue_append_block(h2_loop(stream), &stream->output, block, len));
 }
 
 /* @trailers may be NULL. Returns 0 or -ENOMEM. */

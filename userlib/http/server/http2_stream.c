@@ -110,7 +110,7 @@ static int send_waiting_head(struct fin_exchange *exchange, bool has_body)
 	return head.status ? cut_if_failed(exchange, put_head(exchange, &head, has_body)) : 0;
 }
 
-static int write_body(struct fin_exchange *exchange, const void *data, size_t len)
+static int prepare_piece(struct fin_exchange *exchange, size_t len)
 {
 	struct server_stream *stream = stream_of(exchange);
 
@@ -120,8 +120,22 @@ static int write_body(struct fin_exchange *exchange, const void *data, size_t le
 		stream->left -= len;
 	if (!stream->left)
 		h2_wake(&stream->h2);
-	return send_waiting_head(exchange, true) ?:
-		       cut_if_failed(exchange, h2_write(&stream->h2, data, len));
+	return send_waiting_head(exchange, true);
+}
+
+static int write_body(struct fin_exchange *exchange, const void *data, size_t len)
+{
+	struct h2_stream *h2 = &stream_of(exchange)->h2;
+
+	return prepare_piece(exchange, len) ?: cut_if_failed(exchange, h2_write(h2, data, len));
+}
+
+static int write_block(struct fin_exchange *exchange, char **block, size_t len)
+{
+	struct h2_stream *h2 = &stream_of(exchange)->h2;
+
+	return prepare_piece(exchange, len) ?:
+					      cut_if_failed(exchange, h2_write_block(h2, block, len));
 }
 
 static int end_body(struct fin_exchange *exchange, const struct fields *trailers)
@@ -164,6 +178,7 @@ static const struct framing http2_framing = {
 	.retract = retract,
 	.write = write_body,
 	.end = end_body,
+	.write_block = write_block,
 	.room = room,
 	.give_up = give_up,
 	.update = update,
@@ -191,7 +206,7 @@ static void pass_piece(struct fin_exchange *exchange, struct chunk *chunk)
 		exchange->received += chunk->end;
 	else if (request_body_count(exchange, chunk->end))
 		relay_push(&exchange->request_body, chunk->data, chunk->end);
-	fin_block_put(exchange->loop, chunk);
+	chunk_free(exchange->loop, chunk);
 }
 
 static void take_end(struct server_stream *stream, struct fin_exchange *exchange)

@@ -164,6 +164,16 @@ static int write_body(struct sink *sink, const void *data, size_t len)
 	return err ?: count(exchange, len, exchange->framing->write(exchange, data, len));
 }
 
+static int write_block(struct sink *sink, char **block, size_t len)
+{
+	struct fin_exchange *exchange = exchange_of(sink);
+
+	if (!exchange->framing->write_block)
+		return write_body(sink, *block, len);
+	return check_open(exchange) ?:
+		       count(exchange, len, exchange->framing->write_block(exchange, block, len));
+}
+
 static int end_body(struct sink *sink, const struct fields *trailers)
 {
 	struct fin_exchange *exchange = exchange_of(sink);
@@ -218,6 +228,7 @@ static int write_body_pipe(struct sink *sink, struct fin_pipe *pipe, size_t len)
 
 const struct sink_ops response_body_ops = {
 	.write = write_body,
+	.write_block = write_block,
 	.end = end_body,
 	.write_file = write_file,
 	.flush = flush,

@@ -39,9 +39,10 @@ struct framing {
 	int (*begin)(struct fin_exchange *exchange, const struct response *response, bool defers);
 	/* Forget a head that is still deferred. Returns false if there is none. */
 	bool (*retract)(struct fin_exchange *exchange);
-	/* These six are as in struct sink_ops. The last four may be NULL. */
+	/* These seven are as in struct sink_ops. The last five may be NULL. */
 	int (*write)(struct fin_exchange *exchange, const void *data, size_t len);
 	int (*end)(struct fin_exchange *exchange, const struct fields *trailers);
+	int (*write_block)(struct fin_exchange *exchange, char **block, size_t len);
 	int (*write_file)(struct fin_exchange *exchange, int fd, int64_t offset, size_t len);
 	int (*flush)(struct fin_exchange *exchange);
 	int (*write_pipe)(struct fin_exchange *exchange, struct fin_pipe *pipe, size_t len);
