@@ -387,15 +387,14 @@ TEST_F(h2, a_response_that_is_not_read_stops_its_writer_and_no_other_stream)
 /* Answer with a large file, of which @peer takes one window. Returns how much of it has been read. */
 static uint64_t read_for_stalled(struct peer *peer, struct reply *reply)
 {
+	static const char zeros[1 << 20];
 	struct fin_exchange *exchange = take_held();
-	int fd;
 
 	reply->is_stalled = true;
-	file_write("zeros", "", 0);
-	MUST(truncate("zeros", 4 << 20));
-	fd = MUST(open("zeros", O_RDONLY));
-	fin_exchange_respond_file(exchange, FIN_OPTS(fin_http_response, .body_len = 4 << 20), fd,
-				  0);
+	/* It is cached, so that no read is still on its way to a disk at the reset. */
+	file_write("zeros", zeros, sizeof(zeros));
+	fin_exchange_respond_file(exchange, FIN_OPTS(fin_http_response, .body_len = sizeof(zeros)),
+				  MUST(open("zeros", O_RDONLY)), 0);
 	TALK_UNTIL(reply->len == WINDOW);
 	talk();
 	put_reset(peer, reply);

@@ -170,26 +170,29 @@ bool h2_has_window(const struct h2_stream *stream)
 	return send_window(stream) > 0;
 }
 
+/* How much of all the streams' output the next write can take. */
+static size_t session_room(const struct h2_session *session)
+{
+	size_t taken = min_size(fin_stream_queued(session->output->stream), H2_BATCH);
+
+	return min_size(H2_BATCH - taken, nghttp2_session_get_remote_window_size(session->nghttp2));
+}
+
 /* The stream's share of the next write, as far as the peer would take it. */
 size_t h2_room(const struct h2_stream *stream)
 {
 	const struct h2_session *session = stream->session;
-	size_t taken = min_size(fin_stream_queued(session->output->stream), H2_BATCH);
-	size_t shared = min_size(H2_BATCH - taken,
-				 nghttp2_session_get_remote_window_size(session->nghttp2));
 	int32_t window = send_window(stream);
 
-	return window > 0 ? min_size(window, shared / session->nr_streams) : 0;
+	return window > 0 ? min_size(window, session_room(session) / session->nr_streams) : 0;
 }
 
 /* The mark does not apply while the next write can take all that is queued. */
 static bool is_full(const struct h2_stream *stream)
 {
-	const struct h2_session *session = stream->session;
-
 	return stream->output.len >= HIGH_WATER &&
 	       ((ssize_t)stream->output.len >= send_window(stream) ||
-		session->queued + fin_stream_queued(session->output->stream) >= H2_BATCH);
+		stream->session->queued >= session_room(stream->session));
 }
 
 /* The output was @before bytes long, until an append that returned @err. */
