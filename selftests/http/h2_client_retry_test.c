@@ -154,11 +154,14 @@ TEST_F(h2, a_deadline_ends_the_pause_after_a_refusal)
 {
 	struct caller *caller = SEND(POST(1));
 
-	fin_op_deadline(loop, caller->op, FIN_SEC(1));
 	far.on_head = refuse;
+	FAST_FORWARD_UNTIL((far_serve(), far.nr_seen == 13));
+	SERVE_UNTIL(!stats().leased);
+	fin_op_deadline(loop, caller->op, FIN_MS(10));
 	FAST_FORWARD_UNTIL((far_serve(), caller->answer.calls));
 	EXPECT_EQ(-ETIME, error_of(caller));
-	EXPECT_GT(16, far.nr_seen);
+	EXPECT_EQ(FIN_HTTP_ROOM, caller->answer.result.stage);
+	EXPECT_EQ(13, far.nr_seen);
 }
 
 TEST_F(h2, a_refusal_after_a_loss_leaves_the_request_possibly_processed)

@@ -5,7 +5,7 @@
 
 #define POOL_LIMIT 2
 
-static void route_to_h2c(uint64_t lifetime_ns)
+static void route_to_h2c(uint64_t lifetime_ns, uint64_t flags)
 {
 	const struct fin_pool_opts *pool =
 		FIN_OPTS(fin_pool_opts, .max_total = POOL_LIMIT, .max_per_route = POOL_LIMIT,
@@ -17,7 +17,7 @@ static void route_to_h2c(uint64_t lifetime_ns)
 	far_start(backend, false);
 	MUST(fin_http_client_new(loop, &client, FIN_OPTS(fin_http_client_opts, .pool = pool)));
 	MUST(fin_http_route_proxy(router, "/", url,
-				  FIN_OPTS(fin_http_proxy_opts, .client = client)));
+				  FIN_OPTS(fin_http_proxy_opts, .client = client, .flags = flags)));
 }
 
 /* The status of an ordinary request, which the backend answers at once. */
@@ -34,7 +34,7 @@ static int status_of_get(void)
 
 TEST_F(routed, long_streams_on_connections_that_have_had_a_goaway_do_not_fill_the_pool)
 {
-	route_to_h2c(0);
+	route_to_h2c(0, 0);
 	for (int i = 0; i < POOL_LIMIT; i++) {
 		int fd = ask(GET("/events"));
 		struct seen *seen = next_seen();
@@ -65,7 +65,7 @@ static void begin_conversations(int count)
 
 TEST_F(routed, more_conversations_than_connections_reach_the_backend)
 {
-	route_to_h2c(0);
+	route_to_h2c(0, 0);
 	ASSERT_EQ(200, status_of_get());
 	begin_conversations(POOL_LIMIT + 1);
 	far_close_all();
@@ -73,17 +73,17 @@ TEST_F(routed, more_conversations_than_connections_reach_the_backend)
 
 TEST_F(routed, conversations_that_come_before_the_first_connection_all_reach_the_backend)
 {
-	route_to_h2c(0);
+	route_to_h2c(0, 0);
 	begin_conversations(POOL_LIMIT + 1);
 	far_close_all();
 }
 
-/* Give each of the pool's connections a stream that never ends. Returns the status of one more request. */
-static int status_behind_endless_streams(void)
+/* Give each of the pool's connections @count endless streams. Returns the status of one more request. */
+static int status_behind_endless_streams(int count)
 {
 	int fd;
 
-	for (int i = 0; i < POOL_LIMIT; i++) {
+	for (int i = 1; i <= POOL_LIMIT * count; i++) {
 		struct seen *seen;
 
 		fd = ask(GET("/events"));
@@ -91,7 +91,8 @@ static int status_behind_endless_streams(void)
 		PUT_FIELDS(seen, false, ":status", "200", "content-type", "text/event-stream");
 		round_trip(seen->end);
 		receive_head(fd);
-		pass_time(FIN_SEC(5));
+		if (i % count == 0)
+			pass_time(FIN_SEC(5));
 	}
 	CHECK(far.nr_ends == POOL_LIMIT);
 	far.on_end = put_ok;
@@ -102,22 +103,34 @@ static int status_behind_endless_streams(void)
 
 TEST_F(routed, endless_streams_on_connections_past_their_lifetime_do_not_fill_the_pool)
 {
-	route_to_h2c(FIN_SEC(3));
-	EXPECT_EQ(200, status_behind_endless_streams());
+	route_to_h2c(FIN_SEC(3), 0);
+	EXPECT_EQ(200, status_behind_endless_streams(1));
 	far_close_all();
 }
 
 TEST_F(routed, endless_streams_on_full_connections_do_not_fill_the_pool)
 {
-	route_to_h2c(0);
+	route_to_h2c(0, 0);
 	far.max_streams = 1;
-	EXPECT_EQ(200, status_behind_endless_streams());
+	EXPECT_EQ(200, status_behind_endless_streams(1));
+	far_close_all();
+}
+
+TEST_F(routed, under_strict_limits_the_endless_streams_of_a_connection_share_its_place)
+{
+	int kept = 0;
+
+	route_to_h2c(FIN_SEC(3), FIN_PROXY_STRICT_LIMITS);
+	EXPECT_EQ(200, status_behind_endless_streams(8));
+	for (int i = 0; i < POOL_LIMIT * 8; i++)
+		kept += !far.seen[i].was_reset && far.seen[i].end->fd >= 0;
+	EXPECT_EQ(8, kept);
 	far_close_all();
 }
 
 TEST_F(routed, uploads_that_need_http1_do_not_fill_the_pool)
 {
-	route_to_h2c(0);
+	route_to_h2c(0, 0);
 	for (int i = 0; i < POOL_LIMIT; i++)
 		ask(POST("/") "Authorization: NTLM abc=\r\nContent-Length: 100000\r\n\r\n");
 	SERVE_UNTIL(far.nr_ends);

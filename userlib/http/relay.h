@@ -29,7 +29,7 @@ struct source_ops {
 /* Each returns 0, FIN_HTTP_FULL or an error. After FIN_HTTP_FULL the sink calls relay_drained(). */
 struct sink_ops {
 	int (*write)(struct sink *sink, const void *data, size_t len);
-	/* As write. It may take the block, and then sets *@block to NULL. Only a file's sink needs it. */
+	/* As write, and it sets *@block to NULL if it takes that. Only a file as the source uses it. */
 	int (*write_block)(struct sink *sink, char **block, size_t len);
 	/* @trailers may be empty, and are dropped if the sink has no place for them. May be NULL. */
 	int (*end)(struct sink *sink, const struct fields *trailers);

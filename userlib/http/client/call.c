@@ -398,6 +398,7 @@ static void back_off(struct call *call)
 	fin_op op = fin_op_new(call->client->loop, &type, call);
 
 	call->backoff = op > 0 ? op : 0;
+	call->result.stage = FIN_HTTP_ROOM;
 	fin_op_deadline(call->client->loop, call->backoff,
 			min_size(FIN_MS(2) << (call->refusals - QUICK_REFUSALS), MAX_BACKOFF_NS));
 }

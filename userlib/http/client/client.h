@@ -144,6 +144,7 @@ struct call {
 	bool signs_in;	 /* The request has credentials that sign in its connection. */
 	bool is_private; /* The current connection may be signed in, so it is not to be shared. */
 	bool is_exempt;	 /* It counts against no limit of the pool. */
+	bool is_long;	 /* Its caller has a place among the long leases for it, until it ends. */
 	bool answered;	 /* The whole response has arrived, and the request is still being sent. */
 	bool paused;
 	bool resuming; /* A tick is queued that will resume reading. */
@@ -248,6 +249,7 @@ void http2_free_connection(struct http2_connection *connection);
 
 /* http2_stream.c */
 extern const struct call_framing http2_call_framing;
+bool http2_has_long_call(const struct call *call);
 
 /* late.c */
 void late_begin(struct call *call);

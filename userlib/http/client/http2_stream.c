@@ -13,6 +13,17 @@ static struct http2_connection *connection_of(const struct client_stream *stream
 	return http2_connection_of(stream->h2.session);
 }
 
+/* Whether any call on this one's connection has is_long set. */
+bool http2_has_long_call(const struct call *call)
+{
+	list_for_each_entry(struct client_stream, stream, &call->stream->h2.session->streams,
+			    h2.link) {
+		if (stream->call->is_long)
+			return true;
+	}
+	return false;
+}
+
 /* The request. */
 
 /*

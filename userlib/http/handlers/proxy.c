@@ -54,6 +54,17 @@ static enum demand demand_for_connection(struct resource *resource)
 									 DEMAND_PATIENT;
 }
 
+/* A place stands for a connection, so one stream's covers the others. */
+static bool find_place(struct forward *forward)
+{
+	if (!forward->has_place && forward->call->stream && http2_has_long_call(forward->call))
+		return true;
+	forward->has_place = forward->has_place ||
+			     upstream_begin_long(&forward->proxy->upstream, false);
+	forward->call->is_long = forward->has_place;
+	return forward->has_place;
+}
+
 static bool keep_connection(struct resource *resource)
 {
 	struct forward *forward = container_of(resource, struct forward, connection);
@@ -61,11 +72,8 @@ static bool keep_connection(struct resource *resource)
 	/* A stream leaves its connection to others, unless one of them is waiting all the same. */
 	if (!connection_of(forward) || (forward->call->stream && !demand_for_connection(resource)))
 		return true;
-	if (forward->proxy->opts.flags & FIN_PROXY_STRICT_LIMITS) {
-		if (!forward->has_place)
-			forward->has_place = upstream_begin_long(&forward->proxy->upstream, false);
-		return forward->has_place;
-	}
+	if (forward->proxy->opts.flags & FIN_PROXY_STRICT_LIMITS)
+		return find_place(forward);
 	fin_pool_exempt(connection_of(forward));
 	forward->call->is_exempt = true;
 	forward_give_up_place(forward);

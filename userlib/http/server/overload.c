@@ -24,7 +24,7 @@
 
 /*
  * Streams wait as connections do in the kernel's backlog, but each can hold its head and its window. So a
- * server lets one wait for each MiB of a CPU's share of the memory. One client can always have all its own waiting.
+ * server lets one wait for each MiB of a CPU's share of the memory. The least is what one client can open.
  */
 #define MIN_STREAMS_WAITING 128
 #define MAX_STREAMS_WAITING 4096

@@ -83,7 +83,7 @@ void fin_http_login_free(struct fin_http_login *login);
 
 /**
  * enum fin_http_stage - How far a request had come.
- * @FIN_HTTP_ROOM: waiting for room in the pool
+ * @FIN_HTTP_ROOM: waiting for room in the pool, or at a server that has refused the request
  * @FIN_HTTP_RESOLVE: looking up the name
  * @FIN_HTTP_CONNECT: connecting
  * @FIN_HTTP_TLS: in the handshake
