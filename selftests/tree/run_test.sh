@@ -142,6 +142,13 @@ test_the_vm_passes_only_if_module_tests_ran() {
 	run pool vm
 }
 
+test_the_vm_passes_one_program_that_has_no_test_of_the_module() {
+	make_tree
+	mkdir "$tmp/selftests/http"
+	touch "$tmp/selftests/http/a_test.c"
+	run http:a_test vm
+}
+
 test_a_test_counts_once_and_passes_only_if_each_variant_has() {
 	make_tree
 	program_prints 1..4 "ok 1 a.one.whole" "ok 2 a.two.whole" "ok 3 a.one.half" \

@@ -56,10 +56,9 @@ has_module_tests() {
 
 # vm_pass SUITE:ENGINE TESTS - run the programs in the directory TESTS, on the kernel got last.
 vm_pass() {
-	local log=vm-${1/:/-} engine=${1#*:} program whole='' module_only='' with_module=''
+	local log=vm-${1/:/-} engine=${1#*:} program whole='' module_only=''
 
 	for program in $(programs "$engine"); do
-		[ -n "$with_module" ] || ! has_module_tests "$program" || with_module=yes
 		if [ "$1" = "${VMS[0]}" ] || ! matches "$program" "${SAME_ON_EVERY_KERNEL[@]}"; then
 			whole+=" -t $program"
 		elif has_module_tests "$program"; then
@@ -72,7 +71,8 @@ vm_pass() {
 		${whole:+./run_kselftest.sh$whole}
 		${module_only:+FINLOOP_TEST_ONLY_MODULE=1 ./run_kselftest.sh$module_only}" |
 		judge "$log" finwatch
-	runs_everything || [ -n "$with_module" ] || return 0
+	# Each of these collections has tests of the module, though a single program need not.
+	[[ $(patterns_of kmod pool http) = *%* ]] || return 0
 	grep -aqE '^# (not )?ok [0-9]+ ([a-z_]+\.)?finwatch\.' "$BUILD/results/$log.tap" ||
 		fail "none of the module's tests ran"
 }
