@@ -8,14 +8,15 @@
 # beside IMAGE is loaded too.
 #
 # VM_ACCEL (tcg,thread=single; or kvm), VM_MEMORY (1024, in MiB, besides what DIRECTORY needs),
-# VM_TIMEOUT (900, in seconds) and VM_APPEND (more kernel arguments) are taken from the environment.
+# VM_TIMEOUT (3600, in seconds) and VM_APPEND (more kernel arguments) are taken from the environment.
+# That time is only for a guest that has hung: each test program has a limit of its own.
 # With thread=multi the two CPUs truly race, but now and then one runs code that the kernel has just
 # patched, and it oopses on int3. The CPU has no cmpxchg16b, because QEMU 7.2 can leave garbage in the
 # flags after one, and the kernel then dies of a double fault.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-image=$1 module=$2 directory=$3 command=$4
+image=$1 module=$2 directory=$3 command=$4 seconds=${VM_TIMEOUT:-3600}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -47,13 +48,13 @@ make_initramfs
 # The archive is in memory while it is unpacked, and the root may fill only half of the rest.
 memory=$((${VM_MEMORY:-1024} + 3 * ($(stat -c %s "$work/initramfs") >> 20)))
 touch "$work/console"
-timeout --foreground "${VM_TIMEOUT:-900}" qemu-system-x86_64 \
+timeout --foreground "$seconds" qemu-system-x86_64 \
 	-accel "${VM_ACCEL:-tcg,thread=single}" -cpu qemu64,-cx16 -smp 2 -m "$memory" \
 	-nic none -nodefaults -display none -no-reboot \
 	-kernel "$image" -initrd "$work/initramfs" \
 	-append "console=ttyS0 loglevel=5 panic=-1 oops=panic tsc=reliable ${VM_APPEND:-}" \
 	-serial "file:$work/console" -serial stdio </dev/null ||
-	bail_out "QEMU failed, or was still running after ${VM_TIMEOUT:-900} seconds"
+	bail_out "QEMU failed, or was still running after $seconds seconds"
 
 ! grep -q 'Kernel panic' "$work/console" || bail_out "the kernel panicked"
 ! grep -qE 'WARNING:|BUG:|INFO: task|Call Trace:' "$work/console" || bail_out "the kernel warned"

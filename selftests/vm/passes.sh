@@ -135,7 +135,7 @@ run_debug_kernel() {
 	copy_tests "$tests" kmod pool
 	cp selftests/vm/debug-run.sh "$tests"
 	echo "== VM, debug kernel"
-	VM_ACCEL=${VM_ACCEL:-tcg,thread=multi} VM_TIMEOUT=3600 VM_MEMORY=2048 \
+	VM_ACCEL=${VM_ACCEL:-tcg,thread=multi} VM_MEMORY=2048 \
 		selftests/vm/boot.sh "$image" "$BUILD/linux-debug/kmod/finwatch.ko" "$tests" \
 		./debug-run.sh | judge vm-debug finwatch
 }
